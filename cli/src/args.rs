@@ -1,0 +1,110 @@
+//! The command line, which is datafusion-cli's.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Parser;
+use clap::builder::NonEmptyStringValueParser;
+use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreMode;
+use datafusion_cli::pool_type::PoolType;
+use datafusion_cli::print_format::PrintFormat;
+use datafusion_cli::print_options::MaxRows;
+
+const EXAMPLE: &str = "\
+With neither -c nor -f, statements are read from standard input.
+
+Example:
+  CREATE EXTERNAL TABLE events STORED AS PARQUET LOCATION 'data/events/';
+  CREATE INDEX errors ON events (user_id) WHERE status = 'error';
+  EXPLAIN INDEXES SELECT * FROM events WHERE user_id = 7 AND status = 'error';
+  SHOW INDEXES;";
+
+/// The datafusion-cli shell, with indexes on Parquet files
+#[derive(Debug, Parser)]
+#[command(version, after_help = EXAMPLE)]
+pub struct Args {
+    /// The folder that relative paths start from [default: the current one]
+    #[arg(short = 'p', long, value_parser = existing_folder)]
+    pub data_path: Option<PathBuf>,
+
+    /// Rows in each batch [default: DataFusion's]
+    #[arg(short, long)]
+    pub batch_size: Option<NonZeroUsize>,
+
+    /// Run these statements and exit, stopping at the first that fails
+    #[arg(short, long, num_args = 0.., value_parser = NonEmptyStringValueParser::new())]
+    pub command: Vec<String>,
+
+    /// The memory that queries and index builds may take, such as 10g [default: no limit]
+    #[arg(short, long, value_parser = byte_size)]
+    pub memory_limit: Option<usize>,
+
+    /// Run these files and exit, stopping at the first statement that fails
+    #[arg(short, long, num_args = 0.., value_parser = existing_file)]
+    pub file: Vec<PathBuf>,
+
+    /// Run these files at the start, in place of ~/.datafusionrc
+    #[arg(short, long, num_args = 0.., value_parser = existing_file, conflicts_with = "file")]
+    rc: Option<Vec<PathBuf>>,
+
+    /// How results are printed
+    #[arg(long, value_enum, default_value_t = PrintFormat::Automatic)]
+    pub format: PrintFormat,
+
+    /// Print results only
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// How the memory limit is shared: greedy or fair
+    #[arg(long, default_value_t = PoolType::Greedy)]
+    pub mem_pool_type: PoolType,
+
+    /// How many of the largest consumers to name when memory runs out; 0 turns tracking off
+    #[arg(long, default_value_t = 3)]
+    pub top_memory_consumers: usize,
+
+    /// The most rows that a table shows: a number, or inf
+    #[arg(long, default_value = "40")]
+    pub maxrows: MaxRows,
+
+    /// Highlight SQL as it is typed
+    #[arg(long)]
+    pub color: bool,
+
+    /// The disk space that spilling may take, such as 10g [default: 100g]
+    #[arg(short, long, value_parser = byte_size)]
+    pub disk_limit: Option<usize>,
+
+    /// Report object store requests after each query: disabled, summary or trace
+    #[arg(long, default_value_t = InstrumentedObjectStoreMode::Disabled)]
+    pub object_store_profiling: InstrumentedObjectStoreMode,
+}
+
+impl Args {
+    pub fn reads_statements_from_stdin(&self) -> bool {
+        self.command.is_empty() && self.file.is_empty()
+    }
+
+    pub fn startup_files(&self) -> Vec<PathBuf> {
+        let default = || dirs::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| file.exists());
+        self.rc.clone().unwrap_or_else(|| default().into_iter().collect())
+    }
+}
+
+fn existing_folder(path: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(path)).filter(|path| path.is_dir()).ok_or("there is no such folder")
+}
+
+/// Made absolute, since `--data-path` changes the current folder. A pipe is a file too.
+fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
+    std::path::absolute(path).ok().filter(|path| path.exists() && !path.is_dir()).ok_or("there is no such file")
+}
+
+fn byte_size(text: &str) -> Result<usize, &'static str> {
+    let text = text.to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|next: char| !next.is_ascii_digit()).unwrap_or(text.len()));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.strip_suffix('b').unwrap_or(unit));
+    let bytes =
+        power.and_then(|power| number.parse::<usize>().ok()?.checked_mul(1024_usize.checked_pow(power as u32)?));
+    bytes.ok_or("use a whole number with k, m, g or t, such as 512m")
+}

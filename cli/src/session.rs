@@ -1,0 +1,74 @@
+//! The session, set up as datafusion-cli sets up its own.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool, TrackConsumersPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_cli::catalog::DynamicObjectStoreCatalog;
+use datafusion_cli::functions::{ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc};
+use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
+use datafusion_cli::object_storage::{StdinCarriesCommands, is_stdin_location};
+use datafusion_cli::pool_type::PoolType;
+use datafusion_index::SessionContextIndexExt;
+
+use crate::args::Args;
+
+pub async fn create(args: &Args, stores: Arc<InstrumentedObjectStoreRegistry>) -> Result<SessionContext> {
+    let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(stores);
+    if let Some(limit) = args.memory_limit {
+        runtime = runtime.with_memory_pool(match args.mem_pool_type {
+            PoolType::Fair => tracked(FairSpillPool::new(limit), args),
+            PoolType::Greedy => tracked(GreedyMemoryPool::new(limit), args),
+        });
+    }
+    if let Some(limit) = args.disk_limit {
+        runtime =
+            runtime.with_disk_manager_builder(DiskManagerBuilder::default().with_max_temp_directory_size(limit as u64));
+    }
+
+    let context =
+        SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?).with_indexes().enable_url_table();
+    context.refresh_catalogs().await?;
+    let catalogs = DynamicObjectStoreCatalog::new(context.state().catalog_list().clone(), context.state_weak_ref());
+    context.register_catalog_list(Arc::new(catalogs));
+
+    let caches = || context.runtime_env().cache_manager.clone();
+    context.register_udtf("parquet_metadata", Arc::new(ParquetMetadataFunc {}));
+    context.register_udtf("metadata_cache", Arc::new(MetadataCacheFunc::new(caches())));
+    context.register_udtf("statistics_cache", Arc::new(StatisticsCacheFunc::new(caches())));
+    context.register_udtf("list_files_cache", Arc::new(ListFilesCacheFunc::new(caches())));
+    Ok(context)
+}
+
+fn tracked(pool: impl MemoryPool, args: &Args) -> Arc<dyn MemoryPool> {
+    match NonZeroUsize::new(args.top_memory_consumers) {
+        Some(top) => Arc::new(TrackConsumersPool::new(pool, top)),
+        None => Arc::new(pool),
+    }
+}
+
+fn config(args: &Args) -> Result<SessionConfig> {
+    let mut options = ConfigOptions::from_env()?;
+    for (variable, key, default) in [
+        ("DATAFUSION_EXPLAIN_FORMAT", "datafusion.explain.format", "tree"),
+        ("DATAFUSION_FORMAT_NULL", "datafusion.format.null", "NULL"),
+    ] {
+        if std::env::var_os(variable).is_none() {
+            options.set(key, default)?;
+        }
+    }
+    let mut config = SessionConfig::from(options).with_information_schema(true);
+    if let Some(rows) = args.batch_size {
+        config = config.with_batch_size(rows.get());
+    }
+    // Standard input cannot be both the statements and a table's data.
+    if args.reads_statements_from_stdin() || args.file.iter().any(|file| is_stdin_location(&file.to_string_lossy())) {
+        config = config.with_extension(Arc::new(StdinCarriesCommands));
+    }
+    Ok(config)
+}

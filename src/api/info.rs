@@ -1,0 +1,145 @@
+//! Descriptions of a table's indexes, commits and files.
+
+use chrono::{DateTime, Utc};
+use datafusion::error::Result;
+
+use crate::definition::{IndexLayout, IndexVersion};
+use crate::error::{ErrorKind, cause};
+use crate::log::{IndexSlot, Log, Snapshot};
+
+/// A row of `SHOW INDEXES`.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct IndexInfo {
+    /// The table's name.
+    pub table: String,
+    /// The index's name.
+    pub name: String,
+    /// The statement that makes the index. `None`, like the next two, if this release cannot read it.
+    pub definition: Option<String>,
+    /// What a hash index hashes.
+    pub version: Option<IndexVersion>,
+    /// How entries are divided.
+    pub layout: Option<IndexLayout>,
+    /// How many file groups there are.
+    pub file_groups: u64,
+    /// The entries of data files that are still there.
+    pub entries: u64,
+    /// The size of the index's current files.
+    pub bytes: u64,
+    /// The number of those files.
+    pub files: u64,
+    /// The share of the table's bytes that the index covers, from 0 to 1.
+    pub coverage: f64,
+    /// Why no query can use the index, if so.
+    pub problem: Option<String>,
+}
+
+impl IndexInfo {
+    pub(super) fn of(table: &str, slot: &IndexSlot, snapshot: &Snapshot) -> Self {
+        let (definition, manifest) = (slot.record.as_ref().map(|record| &record.definition), slot.manifest.as_deref());
+        let live = manifest
+            .iter()
+            .flat_map(|manifest| &manifest.files)
+            .filter_map(|file| Some((snapshot.position(file.id)?, file.entries)));
+        let (covered_bytes, entries) = live.fold((0, 0), |(bytes, entries), (position, own)| {
+            (bytes + snapshot.file(position).meta.size, entries + own)
+        });
+        let table_bytes: u64 = snapshot.listing.files.iter().map(|file| file.meta.size).sum();
+        Self {
+            table: table.into(),
+            name: slot.name.clone(),
+            definition: definition.map(|definition| definition.to_sql(table)),
+            version: definition.map(|definition| definition.version),
+            layout: definition.map(|definition| definition.layout),
+            file_groups: manifest.map_or(0, |manifest| manifest.group_count().into()),
+            entries,
+            bytes: manifest.map_or(0, |manifest| manifest.stored_bytes()),
+            files: manifest.map_or(0, |manifest| manifest.segments.len() as u64),
+            coverage: if table_bytes == 0 { 1.0 } else { covered_bytes as f64 / table_bytes as f64 },
+            problem: slot.open.as_ref().err().map(ToString::to_string),
+        }
+    }
+}
+
+/// A row of `index_commits`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CommitInfo {
+    /// The commit's number.
+    pub id: u64,
+    /// When it was made, by the writer's clock.
+    pub time: DateTime<Utc>,
+    /// What made it, such as `create`, `refresh` or `clean`.
+    pub operation: String,
+    /// The index or savepoint concerned, or what was done.
+    pub detail: String,
+    /// The savepoints that mark it.
+    pub savepoints: Vec<String>,
+    /// The indexes that the table had after it.
+    pub indexes: Vec<String>,
+}
+
+pub(crate) async fn commits(log: &Log) -> Result<Vec<CommitInfo>> {
+    let head = log.head().await?;
+    head.check_format()?;
+    let mut commits = Vec::new();
+    for entry in &head.entries {
+        match log.read(entry).await {
+            Ok(commit) => commits.push(CommitInfo {
+                id: commit.id,
+                time: commit.time,
+                operation: commit.operation.clone(),
+                detail: commit.detail.clone(),
+                savepoints: head
+                    .commit
+                    .savepoints
+                    .iter()
+                    .filter(|(_, id)| **id == commit.id)
+                    .map(|(name, _)| name.clone())
+                    .collect(),
+                indexes: commit.index_names().map(String::from).collect(),
+            }),
+            Err(error) if ErrorKind::Damaged.caused(&error) => log::warn!("passing over a commit: {}", cause(&error)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(commits)
+}
+
+/// A row of `index_lineage`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// The file's id, which is never reused.
+    pub id: u64,
+    /// Its path, relative to the table.
+    pub path: String,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Its modification time.
+    pub modified: DateTime<Utc>,
+    /// The id of its first row. The others follow in order.
+    pub first_row_id: u64,
+    /// How many rows it has.
+    pub rows: u64,
+    /// Whether the table still has it, unchanged.
+    pub is_present: bool,
+}
+
+pub(crate) fn files(snapshot: &Snapshot) -> Result<Vec<FileInfo>> {
+    snapshot.head.check_format()?;
+    if let Some(problem) = &snapshot.lineage_problem {
+        return Err(problem.clone().into());
+    }
+    let files = snapshot.lineage.files.iter().map(|file| FileInfo {
+        id: file.id.into(),
+        path: file.identity.path.clone(),
+        size: file.identity.size,
+        modified: file.identity.modified,
+        first_row_id: file.first_row_id,
+        rows: file.rows,
+        is_present: snapshot.position(file.id).is_some(),
+    });
+    Ok(files.collect())
+}

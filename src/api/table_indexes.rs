@@ -1,0 +1,182 @@
+//! The handle on one table's indexes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+
+use super::{CommitInfo, FileInfo, IndexInfo, MaintenanceTask, commits, files};
+use crate::definition::{IndexOptions, IndexSpec};
+use crate::error::failure;
+use crate::log::{CleanMode, CleanPolicy};
+use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, Verification};
+use crate::optimizer::IndexPlanner;
+use crate::source::ParquetTable;
+
+/// One table's indexes, from [`table_indexes`](crate::SessionContextIndexExt::table_indexes).
+///
+/// It keeps the settings that the session had when it was made. Names are exact: unlike in SQL,
+/// they are not folded to lower case. Methods that only commit return the commit's number, or
+/// `None` if there was nothing to do.
+#[derive(Clone)]
+pub struct TableIndexes(pub(crate) Maintainer);
+
+pub(crate) async fn provider_of(session: &SessionState, table: &TableReference) -> Result<Arc<dyn TableProvider>> {
+    let provider = session.schema_for_ref(table.clone())?.table(table.table()).await?;
+    provider.ok_or_else(|| {
+        failure!(NotFound, "there is no table named {table}: register it first, as with CREATE EXTERNAL TABLE")
+    })
+}
+
+pub(crate) fn indexable(name: &TableReference, provider: &Arc<dyn TableProvider>) -> Result<ParquetTable> {
+    ParquetTable::try_new(provider).map_err(|reason| failure!(Invalid, "table {name} cannot have indexes: {reason}"))
+}
+
+impl TableIndexes {
+    pub(crate) async fn open(session: Arc<SessionState>, name: &TableReference) -> Result<Self> {
+        let table = indexable(name, &provider_of(&session, name).await?)?;
+        Self::new(session, name, table)
+    }
+
+    pub(crate) fn new(session: Arc<SessionState>, name: &TableReference, table: ParquetTable) -> Result<Self> {
+        Ok(Self(Maintainer {
+            registry: IndexPlanner::of(&session)?.registry.clone(),
+            session,
+            table,
+            table_name: name.to_quoted_string(),
+            listener: None,
+        }))
+    }
+
+    /// Calls `listener` often while an index is built, rewritten or verified.
+    pub fn with_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.0.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// `CREATE INDEX`.
+    pub async fn create(&self, spec: IndexSpec) -> Result<IndexChange> {
+        self.0.create(&spec).await
+    }
+
+    /// `DROP INDEX`.
+    pub async fn drop(&self, name: &str) -> Result<Option<u64>> {
+        self.0.drop_index(name, false).await
+    }
+
+    /// `DROP INDEX IF EXISTS`.
+    pub async fn drop_if_exists(&self, name: &str) -> Result<Option<u64>> {
+        self.0.drop_index(name, true).await
+    }
+
+    /// `SHOW INDEXES`.
+    pub async fn list(&self) -> Result<Vec<IndexInfo>> {
+        if self.0.index_names().await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let snapshot = self.0.snapshot().await?;
+        Ok(snapshot.indexes.iter().map(|slot| IndexInfo::of(&self.0.table_name, slot, &snapshot)).collect())
+    }
+
+    /// `REFRESH INDEX`: indexes the new files, and forgets those that are gone.
+    pub async fn refresh(&self, name: &str) -> Result<IndexChange> {
+        self.0.refresh(name, false).await
+    }
+
+    /// `REFRESH INDEX … FULL`: builds the index anew, which also repairs it.
+    pub async fn rebuild(&self, name: &str) -> Result<IndexChange> {
+        self.0.refresh(name, true).await
+    }
+
+    /// `OPTIMIZE INDEX`: merges each file group into one file, and reads no data file.
+    pub async fn optimize(&self, name: &str) -> Result<IndexChange> {
+        self.0.optimize(name).await
+    }
+
+    /// `ALTER INDEX … SET`.
+    pub async fn alter(&self, name: &str, options: IndexOptions) -> Result<IndexChange> {
+        self.0.alter(name, &options).await
+    }
+
+    /// `VERIFY INDEX`.
+    pub async fn verify(&self, name: &str) -> Result<Verification> {
+        self.0.verify(name).await
+    }
+
+    /// `CALL adopt`: gives ids to the files that have none.
+    pub async fn adopt(&self) -> Result<Adoption> {
+        self.0.adopt(false).await
+    }
+
+    /// What [`Self::adopt`] would do.
+    pub async fn adopt_dry_run(&self) -> Result<Adoption> {
+        self.0.adopt(true).await
+    }
+
+    /// `CALL adopt(…, mode => 'abort')`. Fails if the table has an index.
+    pub async fn abort_adoption(&self) -> Result<Adoption> {
+        self.0.abort_adoption(false).await
+    }
+
+    /// `CALL clean`, by `policy` or else by the table's own.
+    pub async fn clean(&self, policy: Option<CleanPolicy>) -> Result<CleanReport> {
+        self.0.clean(policy, false).await
+    }
+
+    /// What [`Self::clean`] would delete.
+    pub async fn clean_dry_run(&self, policy: Option<CleanPolicy>) -> Result<CleanReport> {
+        self.0.clean(policy, true).await
+    }
+
+    /// The policy that is stored with the table, and when it runs.
+    pub async fn clean_policy(&self) -> Result<(CleanPolicy, CleanMode)> {
+        self.0.clean_policy().await
+    }
+
+    /// `CALL set_clean_policy`.
+    pub async fn set_clean_policy(&self, policy: CleanPolicy, mode: CleanMode) -> Result<Option<u64>> {
+        self.0.set_clean_policy(policy, mode).await
+    }
+
+    /// `CALL create_savepoint`.
+    pub async fn create_savepoint(&self, name: &str) -> Result<Option<u64>> {
+        self.0.create_savepoint(name).await
+    }
+
+    /// `CALL restore_savepoint`.
+    pub async fn restore_savepoint(&self, name: &str) -> Result<Option<u64>> {
+        self.0.restore_savepoint(name).await
+    }
+
+    /// `CALL drop_savepoint`.
+    pub async fn drop_savepoint(&self, name: &str) -> Result<Option<u64>> {
+        self.0.drop_savepoint(name).await
+    }
+
+    /// `index_commits`, oldest first.
+    pub async fn commits(&self) -> Result<Vec<CommitInfo>> {
+        commits(&self.0.log().await?).await
+    }
+
+    /// `index_lineage`.
+    pub async fn lineage(&self) -> Result<Vec<FileInfo>> {
+        files(&*self.0.snapshot().await?)
+    }
+
+    /// Starts a task on the current Tokio runtime that refreshes every index and cleans, now and
+    /// after each pause of `refresh_every`. It also optimizes, at most once in `optimize_every`,
+    /// since that rewrites whole file groups. Failures are logged, and the next round tries again.
+    pub fn maintain_in_background(&self, refresh_every: Duration, optimize_every: Duration) -> MaintenanceTask {
+        MaintenanceTask::start(self.0.clone(), refresh_every, optimize_every)
+    }
+}
+
+impl fmt::Debug for TableIndexes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("TableIndexes").field(&self.0.table_name).finish()
+    }
+}

@@ -1,0 +1,82 @@
+//! A way to get a request's rows through indexes.
+
+use std::collections::BTreeMap;
+
+use datafusion::logical_expr::Expr;
+use roaring::RoaringBitmap;
+
+use super::lookup::Size;
+use super::{Lookup, Request};
+
+/// Where the file ids and row numbers come from.
+#[derive(Debug, Clone)]
+pub(crate) enum RowSource {
+    Lookup(Box<Lookup>, Size),
+    Union(Vec<RowSource>),
+    Intersection(Vec<RowSource>),
+}
+
+impl RowSource {
+    pub fn lookups(&self) -> Vec<(&Lookup, &Size)> {
+        match self {
+            Self::Lookup(lookup, size) => vec![(lookup, size)],
+            Self::Union(parts) | Self::Intersection(parts) => parts.iter().flat_map(Self::lookups).collect(),
+        }
+    }
+
+    /// About how many rows it would give with no limit.
+    pub(super) fn matches(&self, rows: f64) -> f64 {
+        match self {
+            Self::Lookup(_, size) => size.matches,
+            _ => self.entries(rows),
+        }
+    }
+
+    /// About how many rows it gives, of a table of `rows`. Conditions are taken as independent.
+    pub fn entries(&self, rows: f64) -> f64 {
+        match self {
+            Self::Lookup(_, size) => size.entries,
+            Self::Union(parts) => parts.iter().map(|part| part.entries(rows)).sum::<f64>().min(rows),
+            Self::Intersection(parts) => {
+                parts.iter().map(|part| part.entries(rows) / rows.max(1.0)).product::<f64>() * rows
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Access {
+    pub source: RowSource,
+    /// The files that it serves. The request's other files are scanned.
+    pub files: RoaringBitmap,
+    /// The conditions to apply to the rows.
+    pub residual: Vec<Expr>,
+    /// The needed columns that entries supply, as expressions on the entry's columns.
+    pub supplied: BTreeMap<usize, Expr>,
+    /// The needed columns that come from the data files, or their partition folders.
+    pub fetched: Vec<usize>,
+}
+
+impl Access {
+    pub(super) fn new(source: RowSource, request: &Request) -> Self {
+        let files = source.lookups().into_iter().map(|(lookup, _)| lookup.files.clone()).reduce(|a, b| a & b);
+        // A set of rows carries no values, and is only known to hold the wanted rows among others.
+        let (residual, mut supplied) = match &source {
+            RowSource::Lookup(lookup, _) => (lookup.residual.clone(), lookup.supplied.clone()),
+            _ => (request.row_filters.clone(), BTreeMap::new()),
+        };
+        let needed = request.columns_with(&residual);
+        supplied.retain(|column, _| needed.contains(column));
+        Self {
+            fetched: needed.into_iter().filter(|column| !supplied.contains_key(column)).collect(),
+            files: files.unwrap_or_default(),
+            source,
+            residual,
+            supplied,
+        }
+    }
+
+    pub(super) fn uses(&self, index: &str) -> bool {
+        self.source.lookups().iter().any(|(lookup, _)| lookup.index.bound.name() == index)
+    }
+}

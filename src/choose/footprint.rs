@@ -1,0 +1,113 @@
+//! How much of each data file a scan would have to read.
+
+use datafusion::arrow::array::Array;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Request;
+use crate::key::{Value, ValueSet, share_a_line};
+use crate::lineage::FileId;
+use crate::log::Snapshot;
+use crate::predicate::Premise;
+use crate::source::Footer;
+
+/// The row groups of one file that min/max pruning leaves.
+#[derive(Debug)]
+pub(super) struct Footprint {
+    pub id: Option<FileId>,
+    pub row_groups: f64,
+    pub rows: f64,
+    /// The rows of the row groups that were pruned.
+    pub pruned_rows: f64,
+    /// Whether the scan can also prune pages, and a fetch request single ones.
+    pub has_page_index: bool,
+    /// Decompressed bytes, for each column of the table.
+    pub column_bytes: Vec<f64>,
+}
+
+impl Footprint {
+    /// A guess from the listing alone, good enough to rank indexes against each other.
+    pub fn rough(snapshot: &Snapshot, request: &Request) -> Vec<Self> {
+        const BYTES_PER_ROW: f64 = 50.0;
+        let columns = request.schema.fields().len();
+        let of_file = |&position: &usize| {
+            let bytes = snapshot.file(position).meta.size as f64;
+            let rows = snapshot.source(position).map_or(bytes / BYTES_PER_ROW, |source| source.rows as f64);
+            Self {
+                id: snapshot.file_ids[position],
+                row_groups: (rows / f64::from(1 << 20)).ceil(),
+                rows,
+                pruned_rows: 0.0,
+                has_page_index: false,
+                column_bytes: vec![bytes / columns as f64; columns],
+            }
+        };
+        request.files.iter().map(of_file).collect()
+    }
+
+    /// What the filters leave of each column that they narrow.
+    pub fn bounds<'a>(request: &'a Request, premise: &mut Premise<'a>) -> Vec<(usize, ValueSet)> {
+        let filtered = request.columns_in(&request.row_filters).into_iter();
+        filtered
+            .map(|column| (column, premise.values_of(&request.column_exprs[column])))
+            .filter(|(_, set)| !set.contains(&Value::Null))
+            .collect()
+    }
+
+    /// Reads the footers, which a scan would need anyway.
+    pub async fn pruned(snapshot: &Snapshot, request: &Request, bounds: &[(usize, ValueSet)]) -> Result<Vec<Self>> {
+        const CONCURRENT_READS: usize = 32;
+        let mut footprints = Vec::new();
+        for &position in &request.files {
+            footprints.push(async move {
+                Ok(Self::of(&*snapshot.footer(position).await?, snapshot.file_ids[position], request, bounds))
+            });
+        }
+        stream::iter(footprints).buffered(CONCURRENT_READS).try_collect().await
+    }
+
+    fn of(footer: &Footer, id: Option<FileId>, request: &Request, bounds: &[(usize, ValueSet)]) -> Self {
+        let (groups, leaves) = (footer.metadata.row_groups(), footer.metadata.file_metadata().schema_descr());
+        let mut is_left = vec![true; groups.len()];
+        for (column, set) in bounds {
+            let field = request.schema.field(*column);
+            let converter = StatisticsConverter::try_new(field.name(), &footer.schema, leaves).ok();
+            let limits = converter.and_then(|converter| {
+                converter.row_group_mins(groups).ok().zip(converter.row_group_maxes(groups).ok())
+            });
+            if let Some((mins, maxes)) = limits.filter(|(mins, _)| share_a_line(mins.data_type(), field.data_type())) {
+                for (group, is_left) in is_left.iter_mut().enumerate() {
+                    let (min, max) = (Value::at(&mins, group), Value::at(&maxes, group));
+                    *is_left &= min == Value::Null || max == Value::Null || set.touches(&min, &max);
+                }
+            }
+        }
+
+        let mut footprint = Self {
+            id,
+            row_groups: 0.0,
+            rows: 0.0,
+            pruned_rows: 0.0,
+            has_page_index: footer.metadata.offset_index().is_some(),
+            column_bytes: vec![0.0; request.schema.fields().len()],
+        };
+        let column_of = |leaf| request.schema.index_of_column_by_name(None, leaves.get_column_root(leaf).name());
+        let columns: Vec<_> =
+            if is_left.contains(&true) { (0..leaves.num_columns()).map(column_of).collect() } else { Vec::new() };
+        for (group, is_left) in groups.iter().zip(is_left) {
+            if !is_left {
+                footprint.pruned_rows += group.num_rows() as f64;
+                continue;
+            }
+            footprint.row_groups += 1.0;
+            footprint.rows += group.num_rows() as f64;
+            for (chunk, column) in group.columns().iter().zip(&columns) {
+                if let Some(column) = column {
+                    footprint.column_bytes[*column] += chunk.uncompressed_size() as f64;
+                }
+            }
+        }
+        footprint
+    }
+}

@@ -1,0 +1,12 @@
+//! What an index is: as the user asks for it, as the log stores it, and as a table sees it.
+
+mod bound;
+mod codec;
+mod normalize;
+mod spec;
+mod stored;
+
+pub(crate) use bound::BoundIndex;
+pub(crate) use spec::Clause;
+pub use spec::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
+pub(crate) use stored::{Definition, TableColumns};

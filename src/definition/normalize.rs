@@ -1,0 +1,48 @@
+//! Checking an index's expressions, and bringing them into the form that queries have.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+use super::Clause;
+use crate::error::bail;
+use crate::predicate::{mutable_part, unqualified};
+
+/// Coerces and simplifies `expr` as DataFusion does a query's filter, so that the two can be matched.
+/// Fails unless it has one fixed value for each row.
+pub(super) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
+    if let Some(part) = mutable_part(&expr) {
+        let what = match part {
+            Expr::ScalarFunction(call) => format!("{}(), which is not immutable", call.name()),
+            Expr::Placeholder(_) | Expr::ScalarVariable(..) => format!("the parameter {part}"),
+            Expr::AggregateFunction(call) => format!("the aggregate function {}()", call.func.name()),
+            Expr::WindowFunction(call) => format!("the window function {}()", call.fun.name()),
+            Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_) => {
+                "a subquery".into()
+            }
+            _ => part.to_string(),
+        };
+        return Err(Clause::cannot_use(&what));
+    }
+    let options = session.config().options();
+    let context = SimplifyContext::builder().with_schema(Arc::clone(schema)).with_config_options(Arc::clone(options));
+    let simplifier = ExprSimplifier::new(context.build());
+    let expr = unqualified(simplifier.simplify(simplifier.coerce(unqualified(expr)?, schema)?)?)?;
+
+    // Checked last, since such a function of constants has become a constant.
+    expr.apply(|part| match part {
+        Expr::ScalarFunction(call) if call.func.inner().with_updated_config(options).is_some() => bail!(
+            Invalid,
+            "an index cannot use {}() on a column, because its result depends on the session's settings: use a cast",
+            call.name()
+        ),
+        _ => Ok(TreeNodeRecursion::Continue),
+    })?;
+    Ok(expr)
+}

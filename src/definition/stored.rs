@@ -1,0 +1,242 @@
+//! An index's definition as the log stores it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::DFSchema;
+use datafusion::common::utils::quote_identifier;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::codec::Node;
+use super::normalize::normalize;
+use super::{Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion};
+use crate::error::{bail, failure};
+use crate::key::{KeyType, logical_type};
+
+const MAX_KEYS: usize = 32;
+
+/// A table's schema, whose columns from `first_partition` on come from folder names.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct TableColumns {
+    pub schema: SchemaRef,
+    pub first_partition: usize,
+}
+
+impl TableColumns {
+    pub(super) fn describe(&self, name: &str) -> Result<SourceColumn> {
+        let Some((position, field)) = self.schema.column_with_name(name) else {
+            let known = self.schema.fields().iter().map(|field| quote_identifier(field.name())).join(", ");
+            bail!(Invalid, "the table has no column {}: its columns are {known}", quote_identifier(name));
+        };
+        Ok(SourceColumn {
+            name: name.into(),
+            data_type: logical_type(field.data_type()).to_string(),
+            partition: position >= self.first_partition,
+        })
+    }
+}
+
+/// The first six fields are Apache Hudi's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Definition {
+    index_name: String,
+    index_type: String,
+    index_function: String,
+    pub version: IndexVersion,
+    source_fields: Vec<String>,
+    pub index_options: StoredOptions,
+    pub layout: IndexLayout,
+    pub(super) keys: Vec<StoredKey>,
+    pub(super) include: Vec<String>,
+    pub(super) predicate: Option<StoredClause>,
+    /// Every column that the index reads.
+    pub(super) columns: Vec<SourceColumn>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredOptions {
+    /// `None` if the count follows the table's size.
+    pub file_groups: Option<u32>,
+    pub seek_map: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct StoredClause {
+    pub expr: Node,
+    /// For display only: never parsed.
+    pub sql: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct StoredKey {
+    #[serde(flatten)]
+    pub clause: StoredClause,
+    #[serde(rename = "type")]
+    pub data_type: String,
+    descending: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct SourceColumn {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: String,
+    pub partition: bool,
+}
+
+impl Definition {
+    const PREFIX: &str = "secondary_index_";
+
+    /// The key of the index `name` in a commit.
+    pub fn key_of(name: &str) -> String {
+        format!("{}{name}", Self::PREFIX)
+    }
+
+    pub fn name_of(key: &str) -> &str {
+        key.strip_prefix(Self::PREFIX).unwrap_or(key)
+    }
+
+    pub fn name(&self) -> &str {
+        Self::name_of(&self.index_name)
+    }
+
+    /// Checks `spec` against the table.
+    pub fn try_new(spec: &IndexSpec, table: &TableColumns, session: &dyn Session) -> Result<Self> {
+        if spec.name.is_empty() {
+            bail!(Invalid, "an index's name cannot be empty");
+        }
+        if !(1..=MAX_KEYS).contains(&spec.keys.len()) {
+            bail!(
+                Invalid,
+                "an index needs from 1 to {MAX_KEYS} keys, and {} has {}: move columns that are only read to INCLUDE",
+                spec.name,
+                spec.keys.len()
+            );
+        }
+        spec.options.check(spec.layout)?;
+        if let Some(column) = spec.include.iter().duplicates().next() {
+            bail!(Invalid, "INCLUDE names the column {column} twice: keep one");
+        }
+
+        // NOT NULL is left out, so that the stored form stays right if a column later allows NULL.
+        let nullable = table.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+        let schema = Arc::new(DFSchema::try_from(Schema::new(nullable.collect_vec()))?);
+        let mut read: BTreeSet<String> = spec.include.iter().cloned().collect();
+        let mut store = |clause: &Clause| -> Result<(StoredClause, Expr)> {
+            for column in clause.expr.column_refs() {
+                table.describe(&column.name)?;
+            }
+            let expr = normalize(clause.expr.clone(), &schema, session)?;
+            read.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
+            let (node, sql) = (Node::encode(&expr)?, clause.sql.clone());
+            Ok((StoredClause { expr: node, sql }, expr))
+        };
+
+        let mut keys: Vec<StoredKey> = Vec::new();
+        let mut source_fields = Vec::new();
+        for (key, descending) in &spec.keys {
+            let (clause, expr) = store(key)?;
+            let data_type = logical_type(&expr.get_type(&schema)?);
+            if !expr.any_column_refs() {
+                bail!(
+                    Invalid,
+                    "the key {} is a constant: name a column, in double quotes if it needs quoting",
+                    key.sql
+                );
+            }
+            if KeyType::of(&data_type).is_none() {
+                bail!(
+                    Invalid,
+                    "the key {} has type {data_type}, which has no order: index a scalar taken from it, or put it in INCLUDE",
+                    key.sql
+                );
+            }
+            if keys.iter().any(|earlier| earlier.clause.expr == clause.expr) {
+                bail!(Invalid, "the key {} is given twice: keep one", key.sql);
+            }
+            source_fields.extend(expr.column_refs().into_iter().map(|column| column.name.clone()).sorted());
+            keys.push(StoredKey { clause, data_type: data_type.to_string(), descending: *descending });
+        }
+        let predicate = spec.predicate.as_ref().map(|predicate| {
+            let (clause, expr) = store(predicate)?;
+            match expr.get_type(&schema)? {
+                DataType::Boolean => Ok(clause),
+                other => Err(failure!(
+                    Invalid,
+                    "WHERE {} has type {other}: an index's predicate must be a condition",
+                    clause.sql
+                )),
+            }
+        });
+        let predicate = predicate.transpose()?;
+
+        let is_plain = keys.iter().all(|key| matches!(key.clause.expr, Node::Column(_)));
+        Ok(Self {
+            index_name: Self::key_of(&spec.name),
+            index_type: "secondary_index".into(),
+            index_function: if is_plain { "identity" } else { "expression" }.into(),
+            version: spec.options.version.unwrap_or_default(),
+            source_fields: source_fields.into_iter().unique().collect(),
+            index_options: StoredOptions {
+                file_groups: spec.options.file_groups,
+                seek_map: spec.options.seek_map.unwrap_or(true),
+            },
+            layout: spec.layout,
+            keys,
+            include: spec.include.clone(),
+            predicate,
+            columns: read.iter().map(|name| table.describe(name)).try_collect()?,
+        })
+    }
+
+    /// The same index with the options that `changes` sets.
+    pub fn altered(&self, changes: &IndexOptions) -> Result<Self> {
+        changes.check(self.layout)?;
+        let mut altered = self.clone();
+        altered.version = changes.version.unwrap_or(self.version);
+        altered.index_options.file_groups = changes.file_groups.or(self.index_options.file_groups);
+        altered.index_options.seek_map = changes.seek_map.unwrap_or(self.index_options.seek_map);
+        Ok(altered)
+    }
+
+    pub fn key_sql(&self, position: usize) -> &str {
+        &self.keys[position].clause.sql
+    }
+
+    pub fn predicate_sql(&self) -> Option<&str> {
+        self.predicate.as_ref().map(|predicate| predicate.sql.as_str())
+    }
+
+    /// The statement that makes this index on `table`.
+    pub fn to_sql(&self, table: &str) -> String {
+        let (local, using) = match self.layout {
+            IndexLayout::Hash => ("", ""),
+            IndexLayout::BTree => ("", " USING BTREE"),
+            IndexLayout::Local => ("LOCAL ", ""),
+        };
+        let key = |key: &StoredKey| format!("{}{}", key.clause.sql, if key.descending { " DESC" } else { "" });
+        let keys = self.keys.iter().map(key).join(", ");
+        let mut sql = format!("CREATE {local}INDEX {} ON {table}{using} ({keys})", quote_identifier(self.name()));
+        if !self.include.is_empty() {
+            sql += &format!(" INCLUDE ({})", self.include.iter().map(|name| quote_identifier(name)).join(", "));
+        }
+        let options = [
+            (self.version != IndexVersion::default()).then(|| format!("version = '{}'", self.version)),
+            self.index_options.file_groups.map(|count| format!("file_groups = {count}")),
+            (!self.index_options.seek_map).then(|| "seek_map = false".into()),
+        ];
+        if options.iter().any(Option::is_some) {
+            sql += &format!(" WITH ({})", options.iter().flatten().join(", "));
+        }
+        if let Some(predicate) = self.predicate_sql() {
+            sql += &format!(" WHERE {predicate}");
+        }
+        sql
+    }
+}

@@ -1,0 +1,87 @@
+//! The errors that this crate adds to DataFusion's.
+
+use std::error::Error;
+
+use datafusion::error::DataFusionError;
+
+/// What went wrong, at the level that a caller can act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The statement, definition or setting is not valid, or the table cannot be indexed.
+    Invalid,
+    /// The name is taken.
+    AlreadyExists,
+    /// The table, index, savepoint or commit does not exist.
+    NotFound,
+    /// A data file changed or a writer got in the way. Running the statement again can succeed.
+    Retry,
+    /// The index folder cannot be written.
+    Unwritable,
+    /// A stored file is corrupt, missing or in an unknown format.
+    Damaged,
+}
+
+/// An error from this crate. It travels inside [`DataFusionError::External`].
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct IndexError {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl IndexError {
+    /// Finds the index error that caused `error`, however deeply it is wrapped.
+    pub fn find(error: &DataFusionError) -> Option<&IndexError> {
+        let first: &(dyn Error + 'static) = error;
+        std::iter::successors(Some(first), |&error| error.source()).find_map(|error| error.downcast_ref())
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl ErrorKind {
+    pub(crate) fn error(self, message: impl Into<String>) -> IndexError {
+        IndexError { kind: self, message: message.into() }
+    }
+
+    pub(crate) fn caused(self, error: &DataFusionError) -> bool {
+        IndexError::find(error).is_some_and(|found| found.kind == self)
+    }
+}
+
+impl From<IndexError> for DataFusionError {
+    fn from(error: IndexError) -> Self {
+        DataFusionError::External(Box::new(error))
+    }
+}
+
+/// The message of `error` on one line, without DataFusion's prefixes.
+pub(crate) fn cause(error: &DataFusionError) -> String {
+    let message = match IndexError::find(error) {
+        Some(error) => error.to_string(),
+        None => error.find_root().message().into_owned(),
+    };
+    message.replace('\n', " ")
+}
+
+/// Makes a [`DataFusionError`] of the given [`ErrorKind`] with a formatted message.
+macro_rules! failure {
+    ($kind:ident, $($message:tt)*) => {
+        datafusion::error::DataFusionError::from(
+            $crate::error::ErrorKind::$kind.error(format!($($message)*)),
+        )
+    };
+}
+
+/// Returns a [`failure!`].
+macro_rules! bail {
+    ($($arguments:tt)*) => {
+        return Err($crate::error::failure!($($arguments)*))
+    };
+}
+
+pub(crate) use {bail, failure};

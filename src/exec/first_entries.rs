@@ -1,0 +1,119 @@
+//! Lookups that stop early, for `LIMIT` and `ORDER BY … LIMIT`.
+//!
+//! The query's own sort and limit stay in the plan, so this need only give a superset of the answer.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
+use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::entry_stream::{Batches, EntryReader};
+use crate::choose::{FirstEntries, Lookup};
+use crate::key::{Value, partition_point};
+use crate::segment::{Segment, SegmentRead};
+
+pub(super) fn first_entries(
+    reader: &Arc<EntryReader>,
+    lookup: &Lookup,
+    first: FirstEntries,
+    context: &TaskContext,
+) -> Result<Batches> {
+    let Some((key, options)) = first.order else {
+        return Ok(take(reader.in_order(lookup.reads(), first.count, false), first.count, None));
+    };
+    // Segments hold NULLs first, whichever end the query wants them at.
+    let key_type = lookup.index.bound.key_types[key];
+    let mut parts = [key_type.null(), key_type.not_null()];
+    if !options.nulls_first {
+        parts.reverse();
+    }
+    let merge = |part| merged(reader, lookup.narrowed(key, part).reads(), key, options, first.count, context);
+    let parts: Vec<Batches> = parts.iter().map(merge).try_collect()?;
+    Ok(take(stream::iter(parts).flatten().boxed(), first.count, first.with_ties.then_some(key)))
+}
+
+fn merged(
+    reader: &Arc<EntryReader>,
+    reads: Vec<SegmentRead>,
+    key: usize,
+    options: SortOptions,
+    wanted: usize,
+    context: &TaskContext,
+) -> Result<Batches> {
+    let schema = &reader.index.bound.entry_schema;
+    let read_run = |mut run: Vec<SegmentRead>| {
+        if options.descending {
+            run.reverse();
+        }
+        reader.in_order(run, wanted, options.descending)
+    };
+    let mut runs = disjoint_runs(reads, &reader.index.manifest.segments).into_iter().map(read_run).collect_vec();
+    if runs.len() <= 1 {
+        return Ok(runs.pop().unwrap_or_else(|| stream::empty().boxed()));
+    }
+    let order = [PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), options)].into();
+    let merge = StreamingMergeBuilder::new()
+        .with_streams(
+            runs.into_iter().map(|run| Box::pin(RecordBatchStreamAdapter::new(schema.clone(), run)) as _).collect(),
+        )
+        .with_schema(schema.clone())
+        .with_expressions(&order)
+        .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
+        // One more than is wanted shows whether the last has ties.
+        .with_batch_size(wanted.saturating_add(1).max(64).min(reader.batch_size))
+        .with_reservation(MemoryConsumer::new("IndexLookupExec").register(context.memory_pool()));
+    Ok(merge.build()?.boxed())
+}
+
+/// Chains segments that follow each other in key order, so that later ones stay unopened.
+fn disjoint_runs(reads: Vec<SegmentRead>, segments: &[Segment]) -> Vec<Vec<SegmentRead>> {
+    let mut runs: Vec<Vec<SegmentRead>> = Vec::new();
+    for read in reads.into_iter().sorted_by_key(|read| &segments[read.segment].first) {
+        let ends_before = |run: &&mut Vec<SegmentRead>| {
+            run.last().is_some_and(|last| segments[last.segment].last <= segments[read.segment].first)
+        };
+        match runs.iter_mut().find(ends_before) {
+            Some(run) => run.push(read),
+            None => runs.push(vec![read]),
+        }
+    }
+    runs
+}
+
+/// The first `count` entries, and those that tie with the last of them on the key `ties`.
+fn take(entries: Batches, count: usize, ties: Option<usize>) -> Batches {
+    let cut = move |batch: &RecordBatch, left: usize, last: &mut Option<Value<'static>>| {
+        let rows = left.min(batch.num_rows());
+        let Some(keys) = ties.map(|key| batch.column(key)).filter(|_| rows == left) else {
+            return rows;
+        };
+        if rows > 0 {
+            *last = Some(Value::at(keys, rows - 1).into_owned());
+        }
+        partition_point(rows, batch.num_rows(), |row| last.as_ref() == Some(&Value::at(keys, row)))
+    };
+    let next = move |(entries, left, mut last): (Option<Batches>, usize, Option<Value<'static>>)| async move {
+        let Some(mut entries) = entries.filter(|_| left > 0 || last.is_some()) else {
+            return Ok(None);
+        };
+        let Some(batch) = entries.try_next().await? else {
+            return Ok(None);
+        };
+        let rows = cut(&batch, left, &mut last);
+        Ok(Some((
+            batch.slice(0, rows),
+            ((rows == batch.num_rows()).then_some(entries), left.saturating_sub(rows), last),
+        )))
+    };
+    stream::try_unfold((Some(entries), count, None), next).boxed()
+}

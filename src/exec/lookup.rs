@@ -1,0 +1,199 @@
+//! `IndexLookupExec`: the entries of one index that match a query.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, apply_expression_roots, execute_stream,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::entry_stream::{Batches, EntryReader, LookupMetrics};
+use super::first_entries::first_entries;
+use super::recovery::recovering;
+use super::{JoinKeys, Plan, about, display, rows_that_fit, unordered};
+use crate::choose::Lookup;
+use crate::definition::IndexLayout;
+use crate::log::Snapshot;
+use crate::maintain::scan_entries;
+use crate::predicate::{compile, conjoin};
+use crate::source::DataReader;
+
+#[derive(Debug, Clone)]
+pub(crate) struct IndexLookupExec {
+    lookup: Arc<Lookup>,
+    /// If set, a join gives the lookup its keys at run time.
+    join_keys: Option<Arc<JoinKeys>>,
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    outputs: Vec<Arc<dyn PhysicalExpr>>,
+    estimated_rows: Option<usize>,
+    /// For recovery from damage.
+    snapshot: Arc<Snapshot>,
+    data: Arc<DataReader>,
+    props: ExecutionProps,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl IndexLookupExec {
+    /// `outputs` are expressions on the entry's columns, one for each field of `schema`.
+    pub fn try_new(
+        lookup: Lookup,
+        outputs: &[Expr],
+        schema: SchemaRef,
+        snapshot: &Arc<Snapshot>,
+        data: &Arc<DataReader>,
+        props: &ExecutionProps,
+    ) -> Result<Self> {
+        let on_entries = |expr: &Expr| compile(expr, &lookup.index.bound.entry_schema, props);
+        Ok(Self {
+            filter: conjoin(lookup.entry_filters.iter().cloned()).as_ref().map(on_entries).transpose()?,
+            outputs: outputs.iter().map(on_entries).try_collect()?,
+            lookup: Arc::new(lookup),
+            join_keys: None,
+            estimated_rows: None,
+            snapshot: snapshot.clone(),
+            data: data.clone(),
+            props: props.clone(),
+            properties: unordered(schema, 1),
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+
+    pub fn with_estimated_rows(mut self, rows: f64) -> Self {
+        self.estimated_rows = Some(rows.ceil() as usize);
+        self
+    }
+
+    pub fn with_join_keys(mut self, join_keys: Arc<JoinKeys>) -> Self {
+        self.join_keys = Some(join_keys);
+        self
+    }
+
+    /// The entries of the lookup's files, made from the files themselves once the stream is polled.
+    fn rescan(&self, context: Arc<TaskContext>) -> Batches {
+        let (lookup, snapshot, data, props) =
+            (self.lookup.clone(), self.snapshot.clone(), self.data.clone(), self.props.clone());
+        let start = async move {
+            let partitions = context.session_config().target_partitions();
+            execute_stream(
+                scan_entries(
+                    &data,
+                    &lookup.index.bound,
+                    snapshot.positions_of(&lookup.files),
+                    partitions,
+                    &props,
+                    |_| {},
+                )?,
+                context,
+            )
+        };
+        stream::once(start).try_flatten().boxed()
+    }
+
+    fn attributes(&self) -> Vec<(&'static str, String)> {
+        let (lookup, index) = (&self.lookup, &self.lookup.index);
+        let (definition, manifest) = (&index.bound.definition, &index.manifest);
+        let groups = match self.join_keys {
+            Some(_) => "?".into(),
+            None => lookup.reads().iter().map(|read| manifest.segments[read.segment].group).dedup().count().to_string(),
+        };
+        let mut attributes = vec![
+            ("index", definition.name().into()),
+            ("version", definition.version.to_string()),
+            ("file_groups", format!("{groups}/{}", manifest.group_count())),
+        ];
+        if definition.layout != IndexLayout::Hash {
+            attributes.push(("layout", definition.layout.to_string()));
+        }
+        if let Some(first) = lookup.first {
+            let order = first.order.map(|(key, options)| format!(" by {} {options}", definition.key_sql(key)));
+            attributes.push(("first", format!("{}{}", first.count, order.unwrap_or_default())));
+        }
+        attributes
+    }
+}
+
+impl DisplayAs for IndexLookupExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        display(self.name(), self.attributes(), format, f)
+    }
+}
+
+impl ExecutionPlan for IndexLookupExec {
+    fn name(&self) -> &str {
+        "IndexLookupExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        apply_expression_roots(self.filter.iter().chain(&self.outputs), visit)
+    }
+
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        Ok(about(self.estimated_rows, &self.schema()))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let lookup = self.join_keys.as_ref().and_then(|keys| keys.lookup()).unwrap_or_else(|| self.lookup.clone());
+        let (index, config) = (&lookup.index, context.session_config());
+        let table = self.data.table.columns().schema;
+        let reader = Arc::new(EntryReader {
+            index: index.clone(),
+            files: (index.has_dead_entries() || lookup.files != index.live_files).then(|| lookup.files.clone()),
+            filter: self.filter.clone(),
+            batch_size: lookup
+                .supplied
+                .keys()
+                .map(|&column| rows_that_fit(table.field(column).data_type()))
+                .fold(config.batch_size(), usize::min),
+            metrics: LookupMetrics::new(&self.metrics),
+        });
+        let entries = match lookup.first {
+            Some(first) => first_entries(&reader, &lookup, first, &context)?,
+            None => reader.unordered(lookup.reads(), config.target_partitions()),
+        };
+
+        let (schema, outputs, baseline) =
+            (self.schema(), self.outputs.clone(), BaselineMetrics::new(&self.metrics, partition));
+        let rows = recovering(entries, reader, self.rescan(context)).map(move |entries| {
+            let entries = entries?;
+            let columns =
+                outputs.iter().map(|expr| expr.evaluate(&entries)?.into_array(entries.num_rows())).try_collect()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(entries.num_rows()));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?.record_output(&baseline))
+        });
+        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows))))
+    }
+}

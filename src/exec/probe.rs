@@ -1,0 +1,142 @@
+//! `IndexProbeExec`: on a hash join's probe side, runs either a lookup of the build side's keys or
+//! the plan that the table would have had without them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Statistics, internal_err};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
+};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, EmptyRecordBatchStream, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr,
+    PlanProperties,
+};
+use futures::{TryStreamExt, stream};
+
+use super::{JoinKeys, Plan, about, unordered};
+
+/// A lookup that a join could drive.
+#[derive(Debug, Clone)]
+pub(crate) struct ProbeOption {
+    /// The index's joined key, on the columns that the table returns.
+    pub key: Arc<dyn PhysicalExpr>,
+    pub plan: Plan,
+    pub shared: Arc<JoinKeys>,
+}
+
+#[derive(Debug)]
+pub(crate) struct IndexProbeExec {
+    pub fallback: Plan,
+    /// Offered to the physical optimizer rule, which wires one or removes this node.
+    pub options: Vec<ProbeOption>,
+    pub wired: Option<ProbeOption>,
+    properties: Arc<PlanProperties>,
+}
+
+impl IndexProbeExec {
+    pub fn new(fallback: Plan, options: Vec<ProbeOption>, wired: Option<ProbeOption>) -> Self {
+        let plans = wired.iter().map(|option| &option.plan).chain([&fallback]);
+        let partitions = plans.map(|plan| plan.output_partitioning().partition_count()).max().unwrap_or(1);
+        Self { properties: unordered(fallback.schema(), partitions), fallback, options, wired }
+    }
+}
+
+impl DisplayAs for IndexProbeExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        super::display(
+            self.name(),
+            self.wired.iter().map(|option| ("key", option.key.to_string())).collect(),
+            format,
+            f,
+        )
+    }
+}
+
+impl ExecutionPlan for IndexProbeExec {
+    fn name(&self) -> &str {
+        "IndexProbeExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.wired.iter().map(|option| &option.plan).chain([&self.fallback]).collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.children().len()]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        let Some(fallback) = children.pop() else {
+            return internal_err!("IndexProbeExec needs an input");
+        };
+        let wired = self.wired.clone().zip(children.pop()).map(|(option, plan)| ProbeOption { plan, ..option });
+        Ok(Arc::new(Self::new(fallback, self.options.clone(), wired)))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    /// The join's dynamic filter goes on to the fallback scan, as it would without this node.
+    fn gather_filters_for_pushdown(
+        &self,
+        _: FilterPushdownPhase,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        let lookup = self.wired.iter().map(|_| ChildFilterDescription::all_unsupported(&filters));
+        let description = lookup.fold(FilterDescription::new(), FilterDescription::with_child);
+        Ok(description.with_child(ChildFilterDescription::from_child(&filters, &self.fallback)?))
+    }
+
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        result: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Plan>> {
+        Ok(FilterPushdownPropagation::all_unsupported(result))
+    }
+
+    fn child_stats_requests(&self, _: Option<usize>) -> Vec<ChildStats> {
+        self.wired.iter().map(|_| ChildStats::Skip).chain([ChildStats::At(None)]).collect()
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        Ok(match inputs.last().filter(|_| args.partition().is_none()) {
+            Some(fallback) if self.wired.is_none() => fallback.clone(),
+            Some(fallback) => Arc::new(Statistics::clone(fallback).to_inexact()),
+            None => about(None, &self.schema()),
+        })
+    }
+
+    /// A hash join polls its probe side only once it has read its build side.
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (wired, fallback) = (self.wired.clone(), self.fallback.clone());
+        let start = async move {
+            let plan = match wired {
+                Some(option) if option.shared.decide().await? => option.plan,
+                _ => fallback,
+            };
+            match partition < plan.output_partitioning().partition_count() {
+                true => plan.execute(partition, context),
+                false => Ok(Box::pin(EmptyRecordBatchStream::new(plan.schema())) as _),
+            }
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(start).try_flatten())))
+    }
+}

@@ -1,0 +1,7 @@
+//! Reading given rows of data files.
+
+mod columns;
+mod rows;
+
+pub(crate) use columns::FileColumns;
+pub(crate) use rows::read_rows;

@@ -1,0 +1,200 @@
+//! The folder that holds a table's log and index files.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
+use url::Url;
+
+use crate::cache::{Cache, Cached};
+use crate::config::{IndexConfig, root_url};
+use crate::error::{cause, failure};
+use crate::source::{INDEX_FOLDER, Location, ParquetTable};
+
+/// 32 random hex digits. Stored files refer to each other only by these, so no stored text can
+/// lead outside the folder.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct RandomName(String);
+
+impl RandomName {
+    pub fn new() -> Self {
+        Self(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for RandomName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_valid = name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_valid.then_some(Self(name)).ok_or("a name must be 32 hex digits")
+    }
+}
+
+/// The kinds of immutable file that commits point to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Segment,
+    Manifest,
+    Lineage,
+}
+
+impl FileKind {
+    pub const ALL: [Self; 3] = [Self::Segment, Self::Manifest, Self::Lineage];
+
+    /// No extension is `.parquet`, which other tools would read as data.
+    fn folder_and_extension(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Segment => ("segments", "dfi"),
+            Self::Manifest => ("manifests", "json"),
+            Self::Lineage => ("lineage", "json"),
+        }
+    }
+}
+
+/// A JSON file that holds a list too large for a commit.
+pub(crate) trait Document: Cached + Serialize + DeserializeOwned {
+    const KIND: FileKind;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DocumentRef {
+    pub name: RandomName,
+    checksum: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct IndexFolder {
+    pub store: Arc<dyn ObjectStore>,
+    pub path: Path,
+    store_url: Url,
+}
+
+impl IndexFolder {
+    pub fn of(table: &ParquetTable, location: &Location, session: &dyn Session) -> Result<Self> {
+        let table_store = table.url().object_store();
+        let Some(root) = &IndexConfig::of(session.config_options()).root else {
+            let shared = location.folder.clone().join(INDEX_FOLDER);
+            return Ok(Self {
+                store: location.store.clone(),
+                path: match &location.selector {
+                    Some(selector) => shared.join("tables").join(folder_name(selector, selector)),
+                    None => shared,
+                },
+                store_url: AsRef::<Url>::as_ref(&table_store).clone(),
+            });
+        };
+        let root = root_url(root)?;
+        let store = session.runtime_env().object_store(&root);
+        let store = store.map_err(|error| {
+            failure!(Invalid, "index.root is {root}, which has no object store: register one ({})", cause(&error))
+        })?;
+        let selector = location.selector.as_deref();
+        let whole = format!("{}{}/{}", table_store.as_str(), location.folder, selector.unwrap_or_default());
+        let label = selector.or(location.folder.filename()).unwrap_or_default();
+        Ok(Self {
+            store,
+            // Under the usual name, so that listings pass over it even inside a table.
+            path: root.prefix().clone().join(INDEX_FOLDER).join(folder_name(label, &whole)),
+            store_url: AsRef::<Url>::as_ref(&root.object_store()).clone(),
+        })
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.store_url.scheme() == "file"
+    }
+
+    pub fn subfolder(&self, kind: FileKind) -> Path {
+        self.path.clone().join(kind.folder_and_extension().0)
+    }
+
+    pub fn file(&self, kind: FileKind, name: &RandomName) -> Path {
+        self.subfolder(kind).join(format!("{}.{}", name.0, kind.folder_and_extension().1))
+    }
+
+    /// The name from which [`Self::file`] makes `path`. `None` for a file that is not ours.
+    pub fn name_of(&self, kind: FileKind, path: &Path) -> Option<RandomName> {
+        let stem = path.filename()?.split('.').next()?;
+        RandomName::try_from(stem.to_owned()).ok().filter(|name| self.file(kind, name) == *path)
+    }
+
+    pub async fn read<T: Document>(&self, document: &DocumentRef, cache: &Cache) -> Result<Arc<T>> {
+        cache.get_or_load(document.name.as_str(), self.read_afresh(document)).await
+    }
+
+    pub async fn read_afresh<T: Document>(&self, document: &DocumentRef) -> Result<T> {
+        let path = self.file(T::KIND, &document.name);
+        let bytes = match async { self.store.get(&path).await?.bytes().await }.await {
+            Err(object_store::Error::NotFound { .. }) => return Err(damaged(&path, "it is missing")),
+            other => other?,
+        };
+        if crc32fast::hash(&bytes) != document.checksum {
+            return Err(damaged(&path, "its checksum does not match"));
+        }
+        serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))
+    }
+
+    pub async fn write<T: Document>(&self, name: RandomName, document: &T) -> Result<DocumentRef> {
+        let bytes = serde_json::to_vec(document).map_err(|error| DataFusionError::External(error.into()))?;
+        let (path, checksum) = (self.file(T::KIND, &name), crc32fast::hash(&bytes));
+        self.store.put(&path, bytes.into()).await.map_err(|error| self.unwritable(error))?;
+        self.make_durable(&path).await?;
+        Ok(DocumentRef { name, checksum })
+    }
+
+    /// The local store never calls fsync, so a commit could otherwise outlive the files it names.
+    pub async fn make_durable(&self, path: &Path) -> Result<()> {
+        if !self.is_local() || !cfg!(unix) {
+            return Ok(());
+        }
+        let file = std::path::Path::new("/").join(path.as_ref());
+        // The file, and each folder that may be new, up to the one that the user made.
+        let own_levels =
+            path.parts().count() - path.parts().position(|part| part.as_ref() == INDEX_FOLDER).unwrap_or(0);
+        let sync = SpawnedTask::spawn_blocking(move || {
+            file.ancestors().take(own_levels + 1).try_for_each(|path| match std::fs::File::open(path) {
+                // Another store can be registered for `file://`, with its files elsewhere.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+                opened => opened?.sync_all(),
+            })
+        });
+        let synced = sync.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?;
+        synced.map_err(|error| self.unwritable(error))
+    }
+
+    pub fn unwritable(&self, error: impl fmt::Display) -> DataFusionError {
+        failure!(
+            Unwritable,
+            "cannot write to {self}: {error}. To keep indexes elsewhere, SET index.root = '<a writable folder>'"
+        )
+    }
+}
+
+impl fmt::Display for IndexFolder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}/", self.store_url, self.path)
+    }
+}
+
+pub(crate) fn damaged(path: &Path, problem: impl fmt::Display) -> DataFusionError {
+    failure!(Damaged, "the file {path} is damaged: {problem}")
+}
+
+/// A name that people can recognise, with no `=`, which would pass for a partition.
+fn folder_name(label: &str, unique: &str) -> String {
+    let label: String =
+        label.chars().take(40).map(|next| if next.is_ascii_alphanumeric() { next } else { '_' }).collect();
+    format!("{label}-{:016x}", XxHash64::oneshot(0, unique.as_bytes()))
+}

@@ -1,0 +1,14 @@
+//! Key order, sets and ranges of keys, and the hash.
+//!
+//! Every type that has an order maps onto one of two lines, the integers or the byte strings, so
+//! that a value compares and hashes the same in each Arrow encoding.
+
+mod range;
+mod set;
+mod types;
+mod value;
+
+pub(crate) use range::{KeyRange, partition_point};
+pub(crate) use set::ValueSet;
+pub(crate) use types::{KeyType, logical_type, share_a_line};
+pub(crate) use value::Value;

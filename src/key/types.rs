@@ -1,0 +1,163 @@
+//! Which Arrow types have an order, and which of them are the same but for their encoding.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayData, make_array};
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, i256};
+use datafusion::common::ScalarValue;
+
+use super::value::float_rank;
+use super::{Value, ValueSet};
+
+/// The line that a type's values lie on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeyType {
+    /// The integers from `min` to `max`, both included.
+    Int {
+        min: i256,
+        max: i256,
+    },
+    Float {
+        width: u32,
+    },
+    Text,
+    Binary,
+}
+
+impl KeyType {
+    /// `None` for a type with no order that we can store: nested types and intervals.
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        use DataType::*;
+        Some(match data_type {
+            Boolean => Self::between(0, 1),
+            Float16 => Self::Float { width: 16 },
+            Float32 => Self::Float { width: 32 },
+            Float64 => Self::Float { width: 64 },
+            Decimal32(digits, _) | Decimal64(digits, _) | Decimal128(digits, _) | Decimal256(digits, _) => {
+                let max = i256::from_i128(10).checked_pow((*digits).into())? - i256::ONE;
+                Self::Int { min: -max, max }
+            }
+            Utf8 | LargeUtf8 | Utf8View => Self::Text,
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Binary,
+            Dictionary(_, values) => Self::of(values)?,
+            Interval(_) => return None,
+            _ => {
+                let bits = 8 * data_type.primitive_width()? as u32;
+                match data_type.is_unsigned_integer() {
+                    true => Self::between(0, (1 << bits) - 1),
+                    false => Self::signed(bits),
+                }
+            }
+        })
+    }
+
+    pub fn between(min: i128, max: i128) -> Self {
+        Self::Int { min: i256::from_i128(min), max: i256::from_i128(max) }
+    }
+
+    fn signed(bits: u32) -> Self {
+        Self::between(-(1 << (bits - 1)), (1 << (bits - 1)) - 1)
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float { .. })
+    }
+
+    /// Where the line starts, just above NULL.
+    pub fn lowest(self) -> Value<'static> {
+        match self {
+            Self::Text | Self::Binary => Value::bytes([]),
+            _ => Value::Null.successor(),
+        }
+    }
+
+    pub fn null(self) -> ValueSet {
+        ValueSet::range(Value::Null, Some(self.lowest()))
+    }
+
+    pub fn not_null(self) -> ValueSet {
+        ValueSet::range(self.lowest(), None)
+    }
+
+    /// The values that the type can hold, without NULL.
+    pub fn domain(self) -> ValueSet {
+        match self {
+            Self::Int { min, max } => ValueSet::range(Value::Int(min), Some(Value::Int(max).successor())),
+            Self::Float { width } => Self::signed(width).domain(),
+            Self::Text | Self::Binary => self.not_null(),
+        }
+    }
+
+    /// The values that are not distinct from one of `values`.
+    pub fn set_of(self, values: impl IntoIterator<Item = Value<'static>>) -> ValueSet {
+        ValueSet::from_ranges(
+            values.into_iter().map(|value| self.equal_to(value)).map(|(start, end)| (start, Some(end))),
+        )
+    }
+
+    /// The half-open range of the values that SQL does not distinguish from `value`.
+    pub fn equal_to(self, value: Value<'static>) -> (Value<'static>, Value<'static>) {
+        if value == Value::Null {
+            return (value, self.lowest());
+        }
+        if self.is_float() && matches!(value, Value::Int(i256::ZERO | i256::MINUS_ONE)) {
+            return (Value::int(-1), Value::int(1));
+        }
+        let end = value.successor();
+        (value, end)
+    }
+}
+
+impl Value<'_> {
+    /// The scalar of `data_type` that has this value, if there is one.
+    pub fn to_scalar(&self, data_type: &DataType) -> Option<ScalarValue> {
+        if let DataType::Dictionary(keys, values) = data_type {
+            return Some(ScalarValue::Dictionary(keys.clone(), Box::new(self.to_scalar(values)?)));
+        }
+        match (self, KeyType::of(data_type)) {
+            (Value::Null, _) => ScalarValue::try_new_null(data_type).ok(),
+            (Value::Int(value), _) if *data_type == DataType::Boolean => Some((*value != i256::ZERO).into()),
+            (Value::Int(value), Some(key_type)) => {
+                let native = match key_type {
+                    KeyType::Float { width } => i256::from(float_rank(value.as_i128() as i64, width)),
+                    _ => *value,
+                };
+                let mut bytes = native.to_le_bytes()[..data_type.primitive_width()?].to_vec();
+                if cfg!(target_endian = "big") {
+                    bytes.reverse();
+                }
+                let data = ArrayData::builder(data_type.clone()).len(1).add_buffer(Buffer::from_slice_ref(bytes));
+                ScalarValue::try_from_array(&make_array(data.build().ok()?), 0).ok()
+            }
+            (Value::Bytes(bytes), Some(KeyType::Text | KeyType::Binary)) => {
+                ScalarValue::Binary(Some(bytes.to_vec())).cast_to(data_type).ok()
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Whether equal values of the two types are the same [`Value`].
+pub(crate) fn share_a_line(a: &DataType, b: &DataType) -> bool {
+    let (a, b) = (logical_type(a), logical_type(b));
+    a == b || (a.is_integer() && b.is_integer())
+}
+
+/// `data_type` without what does not change its values: nullability, metadata, offset widths, and
+/// view or dictionary encoding.
+pub(crate) fn logical_type(data_type: &DataType) -> DataType {
+    use DataType::*;
+    let named = |name: &str, field: &FieldRef| Arc::new(Field::new(name, logical_type(field.data_type()), true));
+    let members = |fields: &Fields| fields.iter().map(|field| named(field.name(), field)).collect();
+    match data_type {
+        LargeUtf8 | Utf8View => Utf8,
+        LargeBinary | BinaryView => Binary,
+        Dictionary(_, values) => logical_type(values),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => List(named("item", item)),
+        FixedSizeList(item, size) => FixedSizeList(named("item", item), *size),
+        Map(entries, _) => Map(named("entries", entries), false),
+        Struct(fields) => Struct(members(fields)),
+        other => other.clone(),
+    }
+}

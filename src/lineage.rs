@@ -1,0 +1,52 @@
+//! Numeric ids for data files, and ranges of row ids for their rows.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Cached;
+use crate::folder::{Document, FileKind};
+use crate::source::{FileIdentity, Listing};
+
+/// Never reused or revived: a rewritten or returning file gets a new one.
+pub(crate) type FileId = u32;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SourceFile {
+    pub id: FileId,
+    #[serde(flatten)]
+    pub identity: FileIdentity,
+    pub first_row_id: u64,
+    pub rows: u64,
+    pub footer_checksum: u32,
+}
+
+/// A table's files as of one commit, in the order of their ids.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    pub files: Vec<SourceFile>,
+}
+
+impl Lineage {
+    pub fn get(&self, id: FileId) -> Option<&SourceFile> {
+        let position = self.files.binary_search_by_key(&id, |file| file.id).ok()?;
+        Some(&self.files[position])
+    }
+
+    /// For each listed file, its id if it has one.
+    pub fn ids_in(&self, listing: &Listing) -> Vec<Option<FileId>> {
+        let ids: HashMap<_, _> = self.files.iter().map(|file| (&file.identity, file.id)).collect();
+        listing.files.iter().map(|file| ids.get(&file.identity).copied()).collect()
+    }
+}
+
+impl Cached for Lineage {
+    fn bytes(&self) -> usize {
+        self.files.iter().map(|file| size_of::<SourceFile>() + file.identity.path.len() + 40).sum()
+    }
+}
+
+impl Document for Lineage {
+    const KIND: FileKind = FileKind::Lineage;
+}

@@ -1,0 +1,59 @@
+//! The lists that belong to one state of one index.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Cached;
+use crate::folder::{Document, FileKind};
+use crate::lineage::FileId;
+use crate::segment::{Grouping, Segment};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub grouping: Grouping,
+    /// The data files whose rows are indexed. Entries of any other file are dead.
+    pub files: Vec<CoveredFile>,
+    /// By group, and in a group oldest first: the base, then its deltas.
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CoveredFile {
+    pub id: FileId,
+    pub entries: u64,
+}
+
+impl Manifest {
+    /// The current slice of each group that has entries.
+    pub fn slices(&self) -> impl Iterator<Item = &[Segment]> {
+        self.segments.chunk_by(|a, b| a.group == b.group)
+    }
+
+    /// Adds segments, each as the newest of its group.
+    pub fn append(&mut self, segments: Vec<Segment>) {
+        self.segments.extend(segments);
+        self.segments.sort_by_key(|segment| segment.group);
+    }
+
+    pub fn group_count(&self) -> u32 {
+        self.grouping.count().unwrap_or(self.files.len() as u32)
+    }
+
+    /// Dead ones included.
+    pub fn stored_entries(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.entries).sum()
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.whole.length).sum()
+    }
+}
+
+impl Cached for Manifest {
+    fn bytes(&self) -> usize {
+        size_of_val(self.files.as_slice()) + self.segments.iter().map(Segment::memory_bytes).sum::<usize>()
+    }
+}
+
+impl Document for Manifest {
+    const KIND: FileKind = FileKind::Manifest;
+}

@@ -1,0 +1,167 @@
+//! Gets each table its snapshot, and reuses it for as long as that is allowed.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+
+use super::{Head, Log, Snapshot};
+use crate::cache::{Cache, Cached};
+use crate::config::IndexConfig;
+use crate::error::cause;
+use crate::folder::IndexFolder;
+use crate::source::{Listing, Location, ParquetTable};
+
+/// How long "no index here" is remembered for a remote table.
+const NO_INDEX_MEMORY: Duration = Duration::from_secs(30);
+
+/// What a session and its clones share.
+#[derive(Debug)]
+pub(crate) struct Registry {
+    cache: Arc<Cache>,
+    /// Counts our own writes, each of which ends the reuse of all that was seen before it.
+    writes: AtomicU64,
+}
+
+struct Seen {
+    /// `None` if the table has no log.
+    snapshot: Option<Arc<Snapshot>>,
+    at: Instant,
+    writes: u64,
+    reusable_for: Duration,
+}
+
+impl Cached for Seen {
+    fn bytes(&self) -> usize {
+        self.snapshot.as_ref().map_or(0, |snapshot| {
+            let listing: usize =
+                snapshot.listing.files.iter().map(|file| 400 + 2 * file.meta.location.as_ref().len()).sum();
+            let manifests: usize =
+                snapshot.indexes.iter().flat_map(|slot| &slot.manifest).map(|manifest| manifest.bytes()).sum();
+            listing + manifests + snapshot.lineage.bytes()
+        })
+    }
+}
+
+impl Registry {
+    pub fn new() -> Self {
+        Self { cache: Arc::new(Cache::new(IndexConfig::default().cache_size)), writes: AtomicU64::new(0) }
+    }
+
+    pub fn note_write(&self) {
+        self.writes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    async fn open_log(&self, table: &ParquetTable, session: &dyn Session) -> Result<(Location, Log)> {
+        self.cache.resize(IndexConfig::of(session.config_options()).cache_size);
+        let location = table.locate(session).await?;
+        let log = Log { folder: IndexFolder::of(table, &location, session)?, cache: self.cache.clone() };
+        Ok((location, log))
+    }
+
+    pub async fn log(&self, table: &ParquetTable, session: &dyn Session) -> Result<Log> {
+        Ok(self.open_log(table, session).await?.1)
+    }
+
+    /// The table as it is now, for a writer. The listing is taken after the head, so a file that
+    /// the commit knows and the listing lacks is really gone.
+    pub async fn current(&self, table: &ParquetTable, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        let (location, log) = self.open_log(table, session).await?;
+        let head = log.head().await?;
+        let location = match table.url().is_collection() {
+            true => location,
+            false => table.locate(session).await?,
+        };
+        let listing = Listing::read(table, &location, session).await?;
+        Ok(Arc::new(Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await))
+    }
+
+    /// The snapshot for a query, or `None` if the table has no log that can be read.
+    pub async fn for_query(&self, table: &ParquetTable, session: &dyn Session) -> Result<Option<Arc<Snapshot>>> {
+        let config = IndexConfig::of(session.config_options());
+        self.cache.resize(config.cache_size);
+        let key = cache_key(table, config, session)?;
+        let (at, writes) = (Instant::now(), self.writes.load(Ordering::SeqCst));
+        let seen = self.cache.get::<Seen>(&key);
+        let previous = seen.as_ref().and_then(|seen| seen.snapshot.as_ref());
+        if let Some(seen) = &seen {
+            let limit = if previous.is_some() { config.max_staleness } else { seen.reusable_for };
+            if seen.writes == writes
+                && at.duration_since(seen.at) < limit
+                && previous.is_none_or(|snapshot| !snapshot.listing.is_outdated())
+            {
+                return Ok(seen.snapshot.clone());
+            }
+        }
+
+        let (location, log) = self.open_log(table, session).await?;
+        let reusable_for = if log.folder.is_local() { Duration::ZERO } else { NO_INDEX_MEMORY };
+        let snapshot = read(table, &location, log, previous, session).await?;
+        if snapshot.is_some() || seen.is_some() || !reusable_for.is_zero() {
+            let snapshot = snapshot.clone();
+            self.cache.insert(&key, Seen { snapshot, at, writes, reusable_for });
+        }
+        Ok(snapshot)
+    }
+}
+
+async fn read(
+    table: &ParquetTable,
+    location: &Location,
+    log: Log,
+    previous: Option<&Arc<Snapshot>>,
+    session: &dyn Session,
+) -> Result<Option<Arc<Snapshot>>> {
+    // A table that had a log most likely still has one, so both listings go out together.
+    let list_files = || Listing::read(table, location, session);
+    let (entries, listing) = match previous {
+        Some(_) => futures::join!(log.list(), async { list_files().await.map(Some) }),
+        None => (log.list().await, Ok(None)),
+    };
+    let listing = listing?;
+    if let (Some(previous), Ok(entries), Some(listing)) = (previous, &entries, &listing)
+        && previous.head.entries == *entries
+        && previous.listing.files == listing.files
+        && !previous.listing.is_outdated()
+        && previous.head.problems.is_empty()
+        && previous.indexes.iter().all(|slot| slot.open.is_ok())
+    {
+        return Ok(Some(previous.clone()));
+    }
+    let head = match entries {
+        Ok(entries) if entries.is_empty() => return Ok(None),
+        Ok(entries) => log.head_of(entries).await,
+        // With no sign that there ever was a log, a folder that cannot be listed is just not there.
+        Err(error) if previous.is_none() => {
+            log::debug!("cannot look for indexes in {}: {}", log.folder, cause(&error));
+            return Ok(None);
+        }
+        Err(error) => Err(error),
+    };
+    let head = head.unwrap_or_else(|error| Head::unreadable(&error));
+    let listing = match listing {
+        Some(listing) => listing,
+        None => list_files().await?,
+    };
+    let snapshot = Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await;
+    let known = previous.map(|previous| previous.warnings()).unwrap_or_default();
+    for warning in snapshot.warnings().into_iter().filter(|warning| !known.contains(warning)) {
+        log::warn!("{warning}");
+    }
+    Ok(Some(Arc::new(snapshot)))
+}
+
+/// Everything that decides which files a table has, and how their columns are typed.
+fn cache_key(table: &ParquetTable, config: &IndexConfig, session: &dyn Session) -> Result<String> {
+    let mut shape = DefaultHasher::new();
+    table.columns().hash(&mut shape);
+    table.url().get_glob().hash(&mut shape);
+    table.listing().options().file_extension.hash(&mut shape);
+    session.config_options().execution.listing_table_ignore_subdirectory.hash(&mut shape);
+    config.root.hash(&mut shape);
+    Arc::as_ptr(&session.runtime_env().object_store(table.url())?).cast::<()>().hash(&mut shape);
+    Ok(format!("{} {:x}", table.url(), shape.finish()))
+}

@@ -1,0 +1,191 @@
+//! The operations that index data files: create and refresh. Also drop.
+
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+
+use super::adopt::Scope;
+use super::attempts::Attempts;
+use super::draft::{Draft, NewFiles};
+use super::entries::scan_entries;
+use super::optimize::is_piled_up;
+use super::progress::Tracker;
+use super::sort::Sorts;
+use super::write::{Division, Output, write_segments};
+use super::{IndexChange, Maintainer, Status};
+use crate::definition::{BoundIndex, Definition, IndexSpec};
+use crate::error::{ErrorKind, bail};
+use crate::log::{Commit, CoveredFile, Manifest, OpenIndex, Operation, Snapshot};
+use crate::segment::Grouping;
+use crate::source::DataReader;
+
+impl Maintainer {
+    pub async fn create(&self, spec: &IndexSpec) -> Result<IndexChange> {
+        let name = &spec.name;
+        let cannot = |error| self.cannot("create", name, error);
+        let definition = Definition::try_new(spec, &self.table.columns(), self.session.as_ref()).map_err(cannot)?;
+        let index = self.bind(definition).map_err(cannot)?;
+        let exists = |commit: &Commit| match commit.index_state(name) {
+            Some(_) if !spec.if_not_exists => {
+                bail!(
+                    AlreadyExists,
+                    "table {} already has an index named {name}: drop it, choose another name, or use IF NOT EXISTS",
+                    self.table_name
+                )
+            }
+            state => Ok(state.is_some()),
+        };
+        let mut attempts = Attempts::new();
+        // Looked at before adopting, so that a refusal writes nothing.
+        while !exists(&self.log().await?.head().await?.commit)? {
+            let (snapshot, _) = self.adopt_files(Scope::NewFiles, false).await.map_err(cannot)?;
+            if exists(&snapshot.head.commit)? {
+                break;
+            }
+            let files = NewFiles::new(&snapshot.log.folder);
+            let draft = self.index_files(&snapshot, &index, None, Status::Created, &files).await;
+            if let Some(change) = self.publish(&snapshot, Operation::Create, draft, &files).await.map_err(cannot)? {
+                self.clean_after(change.commit_id).await;
+                return Ok(change);
+            }
+            attempts.wait().await?;
+        }
+        Ok(IndexChange::new(name, Status::Skipped))
+    }
+
+    fn bind(&self, definition: Definition) -> Result<Arc<BoundIndex>> {
+        BoundIndex::try_new(definition, &self.table.columns(), self.session.as_ref()).map(Arc::new)
+    }
+
+    /// Returns the commit's number, or `None` if there is no such index and `if_exists` allows that.
+    pub async fn drop_index(&self, name: &str, if_exists: bool) -> Result<Option<u64>> {
+        let remove = |_: &_, commit: &mut Commit| match commit.remove_index(name) {
+            false if !if_exists => Err(self.no_such_index(name, commit)),
+            removed => Ok(removed),
+        };
+        let commit_id = self.amend(Operation::Drop, name, remove).await?;
+        self.clean_after(commit_id).await;
+        Ok(commit_id)
+    }
+
+    pub async fn refresh(&self, name: &str, full: bool) -> Result<IndexChange> {
+        let change = self.refresh_and_merge(name, full).await?;
+        self.clean_after(change.commit_id).await;
+        Ok(change)
+    }
+
+    /// Refreshes every index, and returns the failures. One that fails does not hold up the others.
+    pub async fn refresh_all(&self) -> Vec<DataFusionError> {
+        let names = match self.index_names().await {
+            Ok(names) => names,
+            Err(error) => return vec![error],
+        };
+        let (mut commit_id, mut failures) = (None, Vec::new());
+        for name in names {
+            match self.refresh_and_merge(&name, false).await {
+                Ok(change) => commit_id = change.commit_id.or(commit_id),
+                Err(error) => failures.push(error),
+            }
+        }
+        self.clean_after(commit_id).await;
+        failures
+    }
+
+    async fn refresh_and_merge(&self, name: &str, full: bool) -> Result<IndexChange> {
+        let cannot = |error| self.cannot("refresh", name, error);
+        let mut attempts = Attempts::new();
+        loop {
+            // Looked at before adopting, so that a refusal writes nothing.
+            self.refreshable(self.snapshot().await?.as_ref(), name, full)?;
+            let (snapshot, _) =
+                self.adopt_files(if full { Scope::AllFiles } else { Scope::NewFiles }, false).await.map_err(cannot)?;
+            let (index, base) = self.refreshable(&snapshot, name, full)?;
+            let is_current = |base: &OpenIndex| {
+                base.unretired_files.len() as usize == base.manifest.files.len()
+                    && snapshot.file_ids.iter().flatten().all(|id| base.unretired_files.contains(*id))
+            };
+            if base.is_some_and(is_current) {
+                return Ok(IndexChange::new(name, Status::Skipped));
+            }
+            let files = NewFiles::new(&snapshot.log.folder);
+            let draft = self.index_files(&snapshot, &index, base, Status::Refreshed, &files).await;
+            let needs_merging = draft.as_ref().is_ok_and(|draft| is_piled_up(&draft.manifest));
+            if let Some(mut change) =
+                self.publish(&snapshot, Operation::Refresh, draft, &files).await.map_err(cannot)?
+            {
+                if needs_merging {
+                    self.merge_deltas(&mut change).await;
+                }
+                return Ok(change);
+            }
+            attempts.wait().await?;
+        }
+    }
+
+    /// The index, and the state to add to unless it is to be built anew.
+    fn refreshable<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        name: &str,
+        full: bool,
+    ) -> Result<(Arc<BoundIndex>, Option<&'a OpenIndex>)> {
+        let slot = self.slot(snapshot, name)?;
+        match (&slot.open, &slot.record) {
+            (Err(problem), Some(record)) if full && problem.kind() == ErrorKind::Damaged => {
+                Ok((self.bind(record.definition.clone()).map_err(|error| self.cannot("refresh", name, error))?, None))
+            }
+            _ => {
+                self.open(snapshot, name, "refresh").map(|open| (open.bound.clone(), (!full).then_some(open.as_ref())))
+            }
+        }
+    }
+
+    /// Indexes the adopted files that `base` does not cover.
+    async fn index_files(
+        &self,
+        snapshot: &Snapshot,
+        index: &Arc<BoundIndex>,
+        base: Option<&OpenIndex>,
+        status: Status,
+        files: &Arc<NewFiles>,
+    ) -> Result<Draft> {
+        let adopted = snapshot.file_ids.iter().enumerate().filter_map(|(position, id)| Some((position, (*id)?)));
+        let sources: Vec<_> =
+            adopted.filter(|(_, id)| base.is_none_or(|base| !base.unretired_files.contains(*id))).collect();
+        let rows =
+            sources.iter().filter_map(|(position, _)| snapshot.source(*position)).map(|source| source.rows).sum();
+        let covered = base.map(|base| base.covered_among(&base.unretired_files)).unwrap_or_default();
+        // With no entry left to keep, the groups can be chosen anew.
+        let kept = base.filter(|_| covered.iter().any(|file| file.entries > 0));
+        let division = match kept {
+            Some(kept) => Division::By(kept.manifest.grouping.clone()),
+            None => Division::fresh(&index.definition, rows),
+        };
+
+        let (sorts, tracker) = (Sorts::new(&self.session), Tracker::new(index.name(), rows, &self.listener));
+        let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
+        let output = Output { index: index.clone(), files: files.clone(), tracker: tracker.clone() };
+        let entries =
+            scan_entries(&reader, index, sources.clone(), sorts.count, self.session.execution_props(), move |rows| {
+                tracker.note_read(rows)
+            })?;
+        let written = write_segments(entries, division, &sorts, output).await?;
+
+        let mut manifest = Manifest { grouping: written.grouping, files: covered, segments: Vec::new() };
+        if let Some(kept) = kept {
+            let is_dead = |group| manifest.grouping == Grouping::SourceFile && !kept.unretired_files.contains(group);
+            manifest.segments.extend(kept.manifest.segments.iter().filter(|segment| !is_dead(segment.group)).cloned());
+        }
+        manifest.append(written.segments);
+        manifest.files.extend(
+            sources
+                .iter()
+                .map(|&(_, id)| CoveredFile { id, entries: written.entries_by_file.get(&id).copied().unwrap_or(0) }),
+        );
+
+        let mut change = IndexChange::new(index.name(), status);
+        change.files_indexed = sources.len() as u64;
+        change.entries_added = written.entries_by_file.values().sum();
+        Ok(Draft { definition: index.definition.clone(), manifest, change })
+    }
+}

@@ -1,0 +1,158 @@
+//! The cleaner: it deletes index files and commits, and never a data file.
+
+use std::collections::HashSet;
+
+use chrono::{TimeDelta, Utc};
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
+
+use super::attempts::Attempts;
+use super::retention::{State, kept};
+use super::{CleanReport, Maintainer, Status};
+use crate::error::{ErrorKind, cause};
+use crate::folder::{FileKind, RandomName};
+use crate::log::{CleanMode, CleanPolicy, Head, Log, Manifest, Operation};
+
+/// How long a file that no commit names is left, since a build may yet commit it (rule 6).
+const GRACE: TimeDelta = TimeDelta::hours(24);
+
+impl Maintainer {
+    /// Cleans by `policy`, or else by the table's own.
+    pub async fn clean(&self, policy: Option<CleanPolicy>, dry_run: bool) -> Result<CleanReport> {
+        let log = self.log().await?;
+        let mut attempts = Attempts::new();
+        loop {
+            let head = log.head().await?;
+            let mut commit = head.next(Operation::Clean, "")?;
+            let policy = policy.unwrap_or(commit.clean_policy).check()?;
+            let doomed = doomed(&log, &head, policy).await?;
+            let relative = |file: &ObjectMeta| file.location.as_ref()[log.folder.path.as_ref().len() + 1..].to_owned();
+            let mut report = CleanReport {
+                status: if dry_run { Status::DryRun } else { Status::Skipped },
+                policy,
+                files: doomed.iter().flatten().map(|file| (relative(file), file.size)).collect(),
+                commit_id: None,
+            };
+            if dry_run || report.files.is_empty() {
+                return Ok(report);
+            }
+            let bytes: u64 = report.files.iter().map(|(_, bytes)| bytes).sum();
+            commit.detail = format!("{policy}: {} files, {bytes} bytes", report.files.len());
+            // Rule 6: once this commit stands, no savepoint or restore can reach what is deleted.
+            if self.try_commit(&log, &commit).await? {
+                for files in doomed {
+                    delete(&log, files).await?;
+                }
+                (report.status, report.commit_id) = (Status::Cleaned, Some(commit.id));
+                return Ok(report);
+            }
+            attempts.wait().await?;
+        }
+    }
+
+    /// Runs the table's own policy, if a commit was made. The commit stands even if this fails.
+    pub(super) async fn clean_after(&self, commit_id: Option<u64>) {
+        if commit_id.is_none() {
+            return;
+        }
+        let this = self.clone();
+        let clean = async move {
+            if let Err(error) = this.clean(None, false).await {
+                log::warn!("cannot clean the old index files of {}: {}", this.table_name, cause(&error));
+            }
+        };
+        match self.clean_policy().await.map_or(CleanMode::Inline, |(_, mode)| mode) {
+            CleanMode::Inline => clean.await,
+            CleanMode::Background => drop(tokio::spawn(clean)),
+            CleanMode::Off => {}
+        }
+    }
+
+    pub async fn clean_policy(&self) -> Result<(CleanPolicy, CleanMode)> {
+        let commit = self.log().await?.head().await?.commit;
+        Ok((commit.clean_policy, commit.clean_mode))
+    }
+
+    pub async fn set_clean_policy(&self, policy: CleanPolicy, mode: CleanMode) -> Result<Option<u64>> {
+        policy.check()?;
+        let detail = format!("{policy}, {mode}");
+        self.amend(Operation::SetCleanPolicy, &detail, |head, commit| {
+            (commit.clean_policy, commit.clean_mode) = (policy, mode);
+            Ok((head.commit.clean_policy, head.commit.clean_mode) != (policy, mode))
+        })
+        .await
+    }
+}
+
+/// The files to delete, in rounds: each round's files are named by the next, so a clean that is
+/// cut short can be finished by another.
+async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<ObjectMeta>>> {
+    if head.commit.id == 0 {
+        return Ok(Vec::new());
+    }
+    let history = history(log, head).await?;
+    let now = Utc::now();
+    let kept = kept(&history, policy, now);
+    let named: HashSet<RandomName> = history.iter().flat_map(State::files).collect();
+    // Nothing is known of the files of an index that this release cannot read, and any might be one.
+    let is_readable =
+        |state: &State| state.commit.index_names().all(|name| matches!(state.commit.index(name), Some(Ok(_))));
+    let knows_all = history.iter().filter(|state| kept.commits.contains(&state.commit.id)).all(is_readable);
+
+    let mut rounds = Vec::new();
+    for kind in FileKind::ALL {
+        let mut files = log.folder.store.list_with_delimiter(Some(&log.folder.subfolder(kind))).await?.objects;
+        files.retain(|file| match log.folder.name_of(kind, &file.location) {
+            Some(name) if kept.files.contains(&name) => false,
+            Some(_) if !knows_all && kind != FileKind::Lineage => false,
+            Some(name) => named.contains(&name) || now - file.last_modified > GRACE,
+            None => false,
+        });
+        files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+        rounds.push(files);
+    }
+    let is_expired = |id: &u64| {
+        *id < head.commit.id && !kept.commits.contains(id) && !head.commit.savepoints.values().any(|saved| saved == id)
+    };
+    rounds.push(head.entries.iter().filter(|(id, _)| is_expired(id)).map(|(_, file)| file.clone()).collect());
+    Ok(rounds)
+}
+
+/// The readable commits from the head down.
+async fn history(log: &Log, head: &Head) -> Result<Vec<State>> {
+    fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+        match read {
+            Err(error) if ErrorKind::Damaged.caused(&error) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+    let mut history: Vec<State> = Vec::new();
+    for entry in head.entries.iter().rev().filter(|(id, _)| *id <= head.commit.id) {
+        let Some(commit) = unless_damaged(log.read(entry).await)? else {
+            continue;
+        };
+        // A stalled writer took a freed number, and is about to commit the same files again (rule 5).
+        if history.iter().any(|later| later.commit.disowns(&commit)) {
+            continue;
+        }
+        let mut manifests = Vec::new();
+        for name in commit.index_names() {
+            if let Some(Ok(record)) = commit.index(name) {
+                let manifest = unless_damaged(log.folder.read::<Manifest>(&record.manifest, &log.cache).await)?;
+                manifests.extend(manifest.map(|manifest| (name.to_owned(), manifest)));
+            }
+        }
+        history.push(State { commit, manifests });
+    }
+    Ok(history)
+}
+
+async fn delete(log: &Log, files: Vec<ObjectMeta>) -> Result<()> {
+    let paths = stream::iter(files).map(|file| Ok(file.location)).boxed();
+    let deletions = log.folder.store.delete_stream(paths).map(|deleted| match deleted {
+        Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(log.folder.unwritable(error)),
+    });
+    deletions.try_collect().await
+}

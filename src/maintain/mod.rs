@@ -1,0 +1,112 @@
+//! Everything that writes to a table's log: adopt, build, refresh, optimize, clean, and verify.
+
+mod adopt;
+mod attempts;
+mod build;
+mod clean;
+mod draft;
+mod entries;
+mod optimize;
+mod progress;
+mod report;
+mod retention;
+mod savepoint;
+mod sort;
+mod verify;
+mod write;
+
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use itertools::Itertools;
+
+pub(crate) use entries::{map_batches, of_files, scan_entries};
+pub(crate) use progress::Listener;
+pub use progress::{Progress, Stage};
+pub use report::{Adoption, CleanReport, IndexChange, Status, Verification};
+
+use crate::error::failure;
+use crate::log::{Commit, Head, IndexSlot, Log, OpenIndex, Operation, Registry, Snapshot};
+use crate::source::ParquetTable;
+use attempts::Attempts;
+
+/// A writer of one table's indexes.
+#[derive(Clone)]
+pub(crate) struct Maintainer {
+    pub session: Arc<SessionState>,
+    pub registry: Arc<Registry>,
+    pub table: ParquetTable,
+    pub table_name: String,
+    pub listener: Option<Listener>,
+}
+
+impl Maintainer {
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        self.registry.current(&self.table, self.session.as_ref()).await
+    }
+
+    pub async fn log(&self) -> Result<Log> {
+        self.registry.log(&self.table, self.session.as_ref()).await
+    }
+
+    pub async fn index_names(&self) -> Result<Vec<String>> {
+        Ok(self.log().await?.head().await?.commit.index_names().map(String::from).collect())
+    }
+
+    async fn try_commit(&self, log: &Log, commit: &Commit) -> Result<bool> {
+        let outcome = log.try_commit(commit).await;
+        self.registry.note_write();
+        outcome
+    }
+
+    /// Commits a change that needs only the head, rebasing until it stands. `change` returns false
+    /// if there is nothing to do. Returns the commit's number.
+    async fn amend(
+        &self,
+        operation: Operation,
+        detail: &str,
+        change: impl Fn(&Head, &mut Commit) -> Result<bool>,
+    ) -> Result<Option<u64>> {
+        let log = self.log().await?;
+        let mut attempts = Attempts::new();
+        loop {
+            let head = log.head().await?;
+            let mut commit = head.next(operation, detail)?;
+            if !change(&head, &mut commit)? {
+                return Ok(None);
+            }
+            if self.try_commit(&log, &commit).await? {
+                return Ok(Some(commit.id));
+            }
+            attempts.wait().await?;
+        }
+    }
+
+    fn no_such_index(&self, name: &str, commit: &Commit) -> DataFusionError {
+        let known = match commit.index_names().join(", ") {
+            names if names.is_empty() => "it has no indexes".into(),
+            names => format!("its indexes are {names}"),
+        };
+        failure!(NotFound, "table {} has no index named {name}: {known}", self.table_name)
+    }
+
+    fn slot<'a>(&self, snapshot: &'a Snapshot, name: &str) -> Result<&'a IndexSlot> {
+        snapshot.head.check_format()?;
+        snapshot.slot(name).ok_or_else(|| self.no_such_index(name, &snapshot.head.commit))
+    }
+
+    /// The index, which `verb` needs whole and fitting the table.
+    fn open<'a>(&self, snapshot: &'a Snapshot, name: &str, verb: &str) -> Result<&'a Arc<OpenIndex>> {
+        self.slot(snapshot, name)?.open.as_ref().map_err(|problem| self.cannot(verb, name, problem.clone().into()))
+    }
+
+    /// Says which index `error` is about, and keeps its kind.
+    fn cannot(&self, verb: &str, name: &str, error: DataFusionError) -> DataFusionError {
+        let what = format!("cannot {verb} index {name} on {}", self.table_name);
+        match crate::error::IndexError::find(&error) {
+            Some(found) => found.kind().error(format!("{what}: {found}")).into(),
+            None => error.context(what),
+        }
+    }
+}

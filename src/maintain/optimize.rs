@@ -1,0 +1,216 @@
+//! The operations that rewrite an index from its own entries, and read no data file.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use roaring::RoaringBitmap;
+
+use super::attempts::Attempts;
+use super::draft::{Draft, NewFiles};
+use super::entries::read_entries;
+use super::progress::Tracker;
+use super::sort::Sorts;
+use super::write::{Division, ENTRIES_PER_GROUP, Output, ideal_group_count, write_segments};
+use super::{IndexChange, Maintainer, Status};
+use crate::definition::{Definition, IndexOptions};
+use crate::error::{ErrorKind, cause, failure};
+use crate::log::{Manifest, OpenIndex, Operation};
+use crate::segment::{Grouping, Segment};
+
+/// The most files that a refresh leaves in a slice.
+const MAX_SLICE_FILES: usize = 8;
+
+pub(super) fn is_piled_up(manifest: &Manifest) -> bool {
+    manifest.slices().any(|slice| slice.len() > MAX_SLICE_FILES)
+}
+
+/// Which segments are replaced, and by what.
+struct Rewrite {
+    definition: Definition,
+    replaced: Vec<Segment>,
+    division: Division,
+    /// The files that stay covered. No segment that stays may have entries of any other, unless
+    /// its id is retired.
+    files: RoaringBitmap,
+}
+
+impl Rewrite {
+    fn merging<'a>(index: &'a OpenIndex, replaced: impl Iterator<Item = &'a Segment>) -> Self {
+        Self {
+            definition: index.bound.definition.clone(),
+            replaced: replaced.cloned().collect(),
+            division: Division::By(index.manifest.grouping.clone()),
+            files: index.unretired_files.clone(),
+        }
+    }
+
+    fn regrouping(index: &OpenIndex, definition: Definition) -> Self {
+        Self {
+            replaced: index.manifest.segments.clone(),
+            division: Division::fresh(&definition, index.live_entries),
+            definition,
+            files: index.live_files.clone(),
+        }
+    }
+}
+
+impl Maintainer {
+    pub async fn optimize(&self, name: &str) -> Result<IndexChange> {
+        let change = self.rewrite(name, Operation::Optimize, |index| Ok(plan_optimize(index))).await?;
+        self.clean_after(change.commit_id).await;
+        Ok(change)
+    }
+
+    pub async fn alter(&self, name: &str, options: &IndexOptions) -> Result<IndexChange> {
+        let plan = |index: &OpenIndex| {
+            let (old, new) = (&index.bound.definition, index.bound.definition.altered(options)?);
+            let count = new.index_options.file_groups;
+            Ok(
+                if new.version != old.version
+                    || (count != old.index_options.file_groups && count != index.manifest.grouping.count())
+                {
+                    Some(Rewrite::regrouping(index, new))
+                } else {
+                    (new != *old).then(|| Rewrite { definition: new, ..Rewrite::merging(index, [].iter()) })
+                },
+            )
+        };
+        let change = self.rewrite(name, Operation::Alter, plan).await?;
+        self.clean_after(change.commit_id).await;
+        Ok(change)
+    }
+
+    /// Ends a refresh. The refresh stands even if this fails.
+    pub(super) async fn merge_deltas(&self, refresh: &mut IndexChange) {
+        let plan = |index: &OpenIndex| {
+            Ok(is_piled_up(&index.manifest)
+                .then(|| Rewrite::merging(index, index.manifest.slices().flat_map(newest_run))))
+        };
+        match self.rewrite(&refresh.index, Operation::Optimize, plan).await {
+            Ok(merge) => {
+                refresh.index_files_written += merge.index_files_written;
+                refresh.index_files_replaced += merge.index_files_replaced;
+                refresh.bytes_written += merge.bytes_written;
+                refresh.commit_id = merge.commit_id.or(refresh.commit_id);
+            }
+            Err(error) => log::warn!("the refresh succeeded, but merging its files did not: {}", cause(&error)),
+        }
+    }
+
+    async fn rewrite(
+        &self,
+        name: &str,
+        operation: Operation,
+        plan: impl Fn(&OpenIndex) -> Result<Option<Rewrite>>,
+    ) -> Result<IndexChange> {
+        let (verb, status) =
+            (operation.name(), if operation == Operation::Alter { Status::Altered } else { Status::Optimized });
+        let cannot = |error| match ErrorKind::Damaged.caused(&error) {
+            true => self.cannot(verb, name, failure!(Damaged, "{}: run REFRESH INDEX … FULL", cause(&error))),
+            false => self.cannot(verb, name, error),
+        };
+        let mut attempts = Attempts::new();
+        loop {
+            let snapshot = self.snapshot().await?;
+            let index = self.open(&snapshot, name, verb)?;
+            let Some(rewrite) = plan(index).map_err(cannot)? else {
+                return Ok(IndexChange::new(name, Status::Skipped));
+            };
+            let files = NewFiles::new(&snapshot.log.folder);
+            let draft = self.rewritten(index, rewrite, status, &files).await;
+            // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.
+            let is_superseded = draft.is_err()
+                && snapshot.log.head().await?.commit.index_state(name) != snapshot.head.commit.index_state(name);
+            match self.publish(&snapshot, operation, draft, &files).await {
+                Ok(Some(change)) => return Ok(change),
+                Err(error) if !is_superseded => return Err(cannot(error)),
+                _ => attempts.wait().await?,
+            }
+        }
+    }
+
+    async fn rewritten(
+        &self,
+        index: &Arc<OpenIndex>,
+        rewrite: Rewrite,
+        status: Status,
+        files: &Arc<NewFiles>,
+    ) -> Result<Draft> {
+        let Rewrite { definition, replaced, division, files: covered } = rewrite;
+        let sorts = Sorts::new(&self.session);
+        let tracker =
+            Tracker::new(definition.name(), replaced.iter().map(|segment| segment.entries).sum(), &self.listener);
+        let output = Output { index: index.bound.clone(), files: files.clone(), tracker: tracker.clone() };
+        let entries =
+            read_entries(index, &replaced, covered.clone(), sorts.count, move |entries| tracker.note_read(entries))?;
+        let written = write_segments(entries, division, &sorts, output).await?;
+
+        let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
+        let mut manifest = Manifest {
+            grouping: written.grouping,
+            files: index.covered_among(&covered),
+            segments: index
+                .manifest
+                .segments
+                .iter()
+                .filter(|segment| !replaced.contains(&segment.name))
+                .cloned()
+                .collect(),
+        };
+        manifest.append(written.segments);
+        let change = IndexChange::new(definition.name(), status);
+        Ok(Draft { definition, manifest, change })
+    }
+}
+
+/// `None` if each slice is already one file of live entries, in a fitting number of groups.
+fn plan_optimize(index: &OpenIndex) -> Option<Rewrite> {
+    let manifest = &index.manifest;
+    if has_outgrown_its_groups(index) {
+        return Some(Rewrite::regrouping(index, index.bound.definition.clone()));
+    }
+    let has_dead_entries = index.has_dead_entries();
+    let needs_merging = |slice: &&[Segment]| match manifest.grouping {
+        Grouping::SourceFile => !index.live_files.contains(slice[0].group),
+        _ => has_dead_entries || slice.len() > 1,
+    };
+    let rewrite = Rewrite {
+        files: index.live_files.clone(),
+        ..Rewrite::merging(index, manifest.slices().filter(needs_merging).flatten())
+    };
+    (!rewrite.replaced.is_empty()).then_some(rewrite)
+}
+
+/// A count that the user chose is kept, but range boundaries follow the keys.
+fn has_outgrown_its_groups(index: &OpenIndex) -> bool {
+    let asked = index.bound.definition.index_options.file_groups;
+    match &index.manifest.grouping {
+        Grouping::KeyHash(count) | Grouping::EntryHash(count) => {
+            asked.is_none() && ideal_group_count(index.live_entries) > *count
+        }
+        Grouping::KeyRange(_) => {
+            let share = asked.map_or(ENTRIES_PER_GROUP, |count| index.live_entries.div_ceil(count.into()));
+            // One file can be large for one frequent key, which no new boundary would split.
+            let has_grown = |slice: &[Segment]| {
+                slice.len() > 1 && slice.iter().map(|segment| segment.entries).sum::<u64>() > share + share / 2
+            };
+            index.manifest.slices().any(has_grown)
+        }
+        Grouping::SourceFile => false,
+    }
+}
+
+/// The newest files of a long slice that are worth merging: an older one joins only if it is no
+/// larger than they are together, so a large base is not rewritten for a few small deltas.
+fn newest_run(slice: &[Segment]) -> &[Segment] {
+    if slice.len() <= MAX_SLICE_FILES / 2 + 1 {
+        return &[];
+    }
+    let mut start = (slice.len() - 2).min(MAX_SLICE_FILES - 1);
+    let entries_from = |start: usize| slice[start..].iter().map(|segment| segment.entries).sum::<u64>();
+    while start > 0 && slice[start - 1].entries <= entries_from(start) {
+        start -= 1;
+    }
+    &slice[start..]
+}

@@ -1,0 +1,95 @@
+//! Which commits and files a clean policy keeps. No I/O happens here.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+use crate::folder::RandomName;
+use crate::log::{CleanPolicy, Commit, Manifest, Operation};
+
+/// A commit with the manifests that can still be read.
+pub(super) struct State {
+    pub commit: Arc<Commit>,
+    pub manifests: Vec<(String, Arc<Manifest>)>,
+}
+
+impl State {
+    /// The name of each file that the commit needs, segments apart.
+    fn documents(&self) -> impl Iterator<Item = RandomName> {
+        let manifests =
+            self.commit.index_names().filter_map(|name| self.commit.index(name)?.ok()).map(|record| record.manifest);
+        manifests.chain(self.commit.lineage.clone()).map(|document| document.name)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = RandomName> {
+        let segments = self.manifests.iter().flat_map(|(_, manifest)| &manifest.segments);
+        self.documents().chain(segments.map(|segment| segment.name.clone()))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Kept {
+    pub commits: BTreeSet<u64>,
+    pub files: HashSet<RandomName>,
+}
+
+impl Kept {
+    fn keep(&mut self, state: &State) {
+        self.commits.insert(state.commit.id);
+        self.files.extend(state.files());
+    }
+}
+
+/// `history` is newest first.
+pub(super) fn kept(history: &[State], policy: CleanPolicy, now: DateTime<Utc>) -> Kept {
+    let mut kept = Kept::default();
+    let Some(head) = history.first() else {
+        return kept;
+    };
+    let retain = policy.retain() as usize;
+    let is_write = |state: &&State| state.commit.operation != Operation::Clean.name();
+    let oldest_kept = match policy {
+        CleanPolicy::KeepLatestCommits(_) => history.iter().filter(is_write).nth(retain),
+        CleanPolicy::KeepLatestByHours(hours) => {
+            let cutoff = now.checked_sub_signed(TimeDelta::hours(hours.into())).unwrap_or(DateTime::<Utc>::MIN_UTC);
+            history.iter().filter(is_write).find(|state| state.commit.time <= cutoff)
+        }
+        CleanPolicy::KeepLatestFileVersions(_) => {
+            keep_slices(history, retain, &mut kept);
+            history.iter().find(is_write).or(Some(head))
+        }
+    };
+    let is_savepoint = |id| head.commit.savepoints.values().any(|saved| *saved == id);
+    for state in history {
+        if oldest_kept.is_none_or(|oldest| state.commit.id >= oldest.commit.id) || is_savepoint(state.commit.id) {
+            kept.keep(state);
+        }
+    }
+    kept
+}
+
+/// Keeps the last `retain` slices of each group that the head still has. A slice is known by its
+/// base, and has the deltas that it had last. The commit that last held it stays too, as its record.
+fn keep_slices(history: &[State], retain: usize, kept: &mut Kept) {
+    let mut bases: HashMap<(&str, u32), Vec<&RandomName>> = HashMap::new();
+    for (age, state) in history.iter().enumerate() {
+        for (index, manifest) in &state.manifests {
+            for slice in manifest.slices() {
+                let group = (index.as_str(), slice[0].group);
+                if age == 0 {
+                    bases.insert(group, Vec::new());
+                }
+                if let Some(seen) =
+                    bases.get_mut(&group).filter(|seen| seen.len() < retain && !seen.contains(&&slice[0].name))
+                {
+                    seen.push(&slice[0].name);
+                    kept.files.extend(slice.iter().map(|segment| segment.name.clone()));
+                    if kept.commits.insert(state.commit.id) {
+                        kept.files.extend(state.documents());
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Savepoints: commits that the cleaner keeps whole, and that the indexes can go back to.
+
+use std::collections::HashSet;
+
+use datafusion::error::Result;
+use itertools::Itertools;
+
+use super::Maintainer;
+use crate::error::{bail, cause, failure};
+use crate::folder::{FileKind, damaged};
+use crate::log::{Commit, Log, Manifest, Operation};
+
+impl Maintainer {
+    /// Marks the head. Returns the number of the commit that says so.
+    pub async fn create_savepoint(&self, name: &str) -> Result<Option<u64>> {
+        let commit_id = self.amend(Operation::CreateSavepoint, name, |head, commit| {
+            if name.is_empty() || name.contains(',') {
+                bail!(Invalid, "a savepoint's name cannot be empty or hold a comma");
+            }
+            if head.commit.id == 0 {
+                bail!(
+                    NotFound,
+                    "table {} has no commit to save: create an index, or CALL adopt, first",
+                    self.table_name
+                );
+            }
+            if commit.savepoints.insert(name.into(), head.commit.id).is_some() {
+                bail!(
+                    AlreadyExists,
+                    "table {} already has a savepoint named {name}: drop it, or choose another name",
+                    self.table_name
+                );
+            }
+            Ok(true)
+        });
+        let commit_id = commit_id.await?;
+        self.clean_after(commit_id).await;
+        Ok(commit_id)
+    }
+
+    pub async fn drop_savepoint(&self, name: &str) -> Result<Option<u64>> {
+        let commit_id = self.amend(Operation::DropSavepoint, name, |_, commit| {
+            self.saved_id(commit, name)?;
+            Ok(commit.savepoints.remove(name).is_some())
+        });
+        let commit_id = commit_id.await?;
+        self.clean_after(commit_id).await;
+        Ok(commit_id)
+    }
+
+    /// The indexes go back. The lineage does not, so that no id is revived (rule 3).
+    pub async fn restore_savepoint(&self, name: &str) -> Result<Option<u64>> {
+        let log = self.log().await?;
+        let head = log.head().await?;
+        head.check_format()?;
+        let id = self.saved_id(&head.commit, name)?;
+        let saved = async {
+            let entry = head.entries.iter().find(|(own, _)| *own == id);
+            let saved = log.read(entry.ok_or_else(|| failure!(Damaged, "its commit, {id}, is gone"))?).await?;
+            check_files(&log, &saved).await.map(|()| saved)
+        };
+        let saved = saved.await.map_err(|error| {
+            failure!(Damaged, "cannot restore savepoint {name} of {}: {}", self.table_name, cause(&error))
+        })?;
+        let commit_id = self.amend(Operation::RestoreSavepoint, name, |_, commit| {
+            if self.saved_id(commit, name)? != id {
+                bail!(Retry, "savepoint {name} was replaced while it was being restored: retry the statement");
+            }
+            commit.copy_indexes_from(&saved);
+            Ok(true)
+        });
+        let commit_id = commit_id.await?;
+        self.clean_after(commit_id).await;
+        Ok(commit_id)
+    }
+
+    fn saved_id(&self, commit: &Commit, name: &str) -> Result<u64> {
+        commit.savepoints.get(name).copied().ok_or_else(|| {
+            let known = match commit.savepoints.keys().join(", ") {
+                names if names.is_empty() => "it has none".into(),
+                names => format!("it has {names}"),
+            };
+            failure!(NotFound, "table {} has no savepoint named {name}: {known}", self.table_name)
+        })
+    }
+}
+
+async fn check_files(log: &Log, commit: &Commit) -> Result<()> {
+    let listed = log.folder.store.list_with_delimiter(Some(&log.folder.subfolder(FileKind::Segment))).await?;
+    let present: HashSet<_> = listed.objects.into_iter().map(|file| file.location).collect();
+    for record in commit.index_names().filter_map(|name| commit.index(name)?.ok()).collect_vec() {
+        let manifest: Manifest = log.folder.read_afresh(&record.manifest).await?;
+        let mut paths = manifest.segments.iter().map(|segment| log.folder.file(FileKind::Segment, &segment.name));
+        if let Some(path) = paths.find(|path| !present.contains(path)) {
+            return Err(damaged(&path, "it is missing"));
+        }
+    }
+    Ok(())
+}

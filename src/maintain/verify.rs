@@ -1,0 +1,129 @@
+//! Checking an index's files, and then its entries against the data, both ways.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt32Type, UInt64Type};
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
+use futures::TryStreamExt;
+use itertools::{Itertools, izip};
+use twox_hash::XxHash64;
+
+use super::entries::{map_batches, read_entries, scan_entries};
+use super::progress::Tracker;
+use super::sort::{Sorts, ascending, sort_into_one};
+use super::{Maintainer, Verification};
+use crate::definition::BoundIndex;
+use crate::error::{ErrorKind, cause};
+use crate::lineage::Lineage;
+use crate::log::{Manifest, OpenIndex, Snapshot};
+use crate::segment::Segment;
+use crate::source::DataReader;
+
+impl Maintainer {
+    pub async fn verify(&self, name: &str) -> Result<Verification> {
+        let snapshot = self.snapshot().await?;
+        let slot = self.slot(&snapshot, name)?;
+        let mut report = Verification {
+            index: name.into(),
+            damage: snapshot.head.problems.iter().map(ToString::to_string).collect(),
+            ..Default::default()
+        };
+        let (index, record) = match (&slot.open, &slot.record) {
+            (Ok(index), Some(record)) => (index, record),
+            (Err(problem), Some(_)) if problem.kind() == ErrorKind::Damaged => {
+                report.damage.push(problem.to_string());
+                return Ok(report);
+            }
+            _ => return self.open(&snapshot, name, "verify").map(|_| report),
+        };
+
+        // The snapshot may have come from the cache, and it is the store that is in question.
+        let folder = &snapshot.log.folder;
+        let mut note = |read: Result<()>| read.map_err(|error| report.damage.push(cause(&error))).is_ok();
+        note(folder.read_afresh::<Manifest>(&record.manifest).await.map(drop));
+        if let Some(lineage) = &snapshot.head.commit.lineage {
+            note(folder.read_afresh::<Lineage>(lineage).await.map(drop));
+        }
+        let mut intact = Vec::new();
+        for segment in &index.manifest.segments {
+            if note(index.segments.verify(segment).await) {
+                intact.push(segment.clone());
+            }
+        }
+        self.compare(&snapshot, index, &intact, &mut report)
+            .await
+            .map_err(|error| self.cannot("verify", name, error))?;
+        Ok(report)
+    }
+
+    /// Sorts digests of the stored and the expected entries together, by file and row.
+    async fn compare(
+        &self,
+        snapshot: &Snapshot,
+        index: &Arc<OpenIndex>,
+        segments: &[Segment],
+        report: &mut Verification,
+    ) -> Result<()> {
+        let files = snapshot.positions_of(&index.live_files);
+        report.files_checked = files.len() as u64;
+        let rows = files.iter().filter_map(|(position, _)| snapshot.source(*position)).map(|source| source.rows).sum();
+        let (sorts, tracker) = (Sorts::new(&self.session), Tracker::new(index.bound.name(), rows, &self.listener));
+        let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
+        let share = sorts.count.div_ceil(2);
+        let expected =
+            scan_entries(&reader, &index.bound, files, share, self.session.execution_props(), move |rows| {
+                tracker.note_read(rows)
+            })?;
+        let stored = read_entries(index, segments, index.live_files.clone(), share, |_| {})?;
+        let both =
+            UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;
+        let mut sorted = sort_into_one(both.clone(), ascending(&both, 0..3)?).execute(0, sorts.context)?;
+
+        // The row whose expected entry has been seen, and its stored one not yet.
+        let mut awaited = None;
+        while let Some(batch) = sorted.try_next().await? {
+            let (files, rows) =
+                (batch.column(0).as_primitive::<UInt32Type>(), batch.column(1).as_primitive::<Int64Type>());
+            let (sides, digests) = (batch.column(2).as_boolean(), batch.column(3).as_primitive::<UInt64Type>());
+            for (file, row, is_stored, digest) in izip!(files.values(), rows.values(), sides.values(), digests.values())
+            {
+                let place = (*file, *row);
+                report.entries_checked += u64::from(is_stored);
+                match awaited.take() {
+                    Some((own, expected)) if is_stored && own == place => {
+                        report.wrong += u64::from(expected != *digest)
+                    }
+                    passed => {
+                        report.missing += u64::from(passed.is_some());
+                        report.extra += u64::from(is_stored);
+                        awaited = (!is_stored).then_some((place, *digest));
+                    }
+                }
+            }
+        }
+        report.missing += u64::from(awaited.is_some());
+        Ok(())
+    }
+}
+
+/// `(file_id, row_number, is_stored, digest)` for each entry.
+fn digests(entries: Arc<dyn ExecutionPlan>, index: &BoundIndex, is_stored: bool) -> Result<Arc<dyn ExecutionPlan>> {
+    let extra = [Field::new("is_stored", DataType::Boolean, false), Field::new("digest", DataType::UInt64, false)];
+    let schema = Arc::new(Schema::new([BoundIndex::lineage_fields(), extra].concat()));
+    let converter = RowConverter::new(
+        index.entry_schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect_vec(),
+    )?;
+    let file_id = index.file_id_position();
+    map_batches(entries, schema.clone(), move |batch| {
+        let rows = converter.convert_columns(batch.columns())?;
+        let digests = UInt64Array::from_iter_values(rows.iter().map(|row| XxHash64::oneshot(0, row.as_ref())));
+        let sides = BooleanArray::from(vec![is_stored; batch.num_rows()]);
+        let columns =
+            vec![batch.column(file_id).clone(), batch.column(file_id + 1).clone(), Arc::new(sides), Arc::new(digests)];
+        Ok(RecordBatch::try_new(schema.clone(), columns)?)
+    })
+}

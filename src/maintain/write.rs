@@ -1,0 +1,233 @@
+//! From a plan of entries to a segment for each file group.
+//!
+//! ```text
+//! entries → add group → RepartitionExec by group → SortExec by group and key → a writer each
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{HashMap, SplitPoint};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::RangePartitioning;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use itertools::Itertools;
+
+use super::draft::NewFiles;
+use super::entries::map_batches;
+use super::progress::Tracker;
+use super::sort::{Sorts, ascending, sort_each_partition, sort_into_one};
+use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
+use crate::key::{Value, partition_point};
+use crate::lineage::FileId;
+use crate::segment::{Grouping, Segment, SegmentWriter};
+
+/// A group of this size has a directory of about 150 KB.
+pub(super) const ENTRIES_PER_GROUP: u64 = 1 << 20;
+
+pub(super) fn ideal_group_count(entries: u64) -> u32 {
+    entries.div_ceil(ENTRIES_PER_GROUP).next_power_of_two().min(1 << 16) as u32
+}
+
+/// How entries are to be divided.
+#[derive(Debug, Clone)]
+pub(super) enum Division {
+    By(Grouping),
+    /// Into this many key ranges of about equal size, or the ideal number. The boundaries are
+    /// known only once the entries are sorted.
+    EvenRanges(Option<u32>),
+}
+
+impl Division {
+    /// The division for a new or rewritten index of at most `entries`.
+    pub fn fresh(definition: &Definition, entries: u64) -> Self {
+        let asked = definition.index_options.file_groups;
+        let count = asked.unwrap_or(ideal_group_count(entries));
+        match (definition.layout, definition.version) {
+            (IndexLayout::Hash, IndexVersion::V2) => Self::By(Grouping::KeyHash(count)),
+            (IndexLayout::Hash, IndexVersion::V1) => Self::By(Grouping::EntryHash(count)),
+            (IndexLayout::Local, _) => Self::By(Grouping::SourceFile),
+            (IndexLayout::BTree, _) => Self::EvenRanges(asked),
+        }
+    }
+}
+
+pub(super) struct Written {
+    pub grouping: Grouping,
+    pub segments: Vec<Segment>,
+    pub entries_by_file: HashMap<FileId, u64>,
+}
+
+/// What the writers of one build share.
+#[derive(Clone)]
+pub(super) struct Output {
+    pub index: Arc<BoundIndex>,
+    pub files: Arc<NewFiles>,
+    pub tracker: Arc<Tracker>,
+}
+
+pub(super) async fn write_segments(
+    entries: Arc<dyn ExecutionPlan>,
+    division: Division,
+    sorts: &Sorts,
+    output: Output,
+) -> Result<Written> {
+    let plan = sorted(entries, &division, sorts.count, &output)?;
+    let mut lanes = Vec::new();
+    for partition in 0..plan.output_partitioning().partition_count() {
+        let lane = Lane::new(output.clone()).run(plan.execute(partition, sorts.context.clone())?, division.clone());
+        let task = SpawnedTask::spawn(lane);
+        lanes.push(async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? });
+    }
+    let (mut segments, mut entries_by_file) = (Vec::new(), HashMap::new());
+    for lane in try_join_all(lanes).await? {
+        segments.extend(lane.segments);
+        for (file, entries) in lane.entries_by_file {
+            *entries_by_file.entry(file).or_default() += entries;
+        }
+    }
+    let grouping = match division {
+        Division::By(grouping) => grouping,
+        Division::EvenRanges(_) => {
+            Grouping::KeyRange(segments.iter().skip(1).map(|segment| segment.first[0].clone()).collect())
+        }
+    };
+    Ok(Written { grouping, segments, entries_by_file })
+}
+
+/// Sorted entries, with each group whole in one partition. Under a fixed grouping, the group is
+/// an extra last column.
+fn sorted(
+    entries: Arc<dyn ExecutionPlan>,
+    division: &Division,
+    lanes: usize,
+    output: &Output,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let (index, tracker) = (output.index.clone(), output.tracker.clone());
+    let entry_order = 0..index.file_id_position() + 2;
+    let Division::By(grouping) = division.clone() else {
+        let counted = map_batches(entries, index.entry_schema.clone(), move |batch| {
+            tracker.note_entries(batch.num_rows());
+            Ok(batch)
+        })?;
+        return Ok(sort_into_one(counted.clone(), ascending(&counted, entry_order)?));
+    };
+
+    let (count, group_column) = (grouping.count(), index.entry_schema.fields().len());
+    let fields =
+        index.entry_schema.fields().iter().cloned().chain([Field::new("group", DataType::UInt32, false).into()]);
+    let schema = Arc::new(Schema::new(fields.collect_vec()));
+    let grouped = map_batches(entries, schema.clone(), move |batch| {
+        tracker.note_entries(batch.num_rows());
+        let groups: ArrayRef = Arc::new(grouping.groups_of(&index, &batch));
+        Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[groups]].concat())?)
+    })?;
+    let order = ascending(&grouped, [group_column].into_iter().chain(entry_order))?;
+    let by_group = ascending(&grouped, [group_column])?;
+    let partitioning = match count {
+        _ if lanes == 1 || count == Some(1) => return Ok(sort_into_one(grouped, order)),
+        None => Partitioning::Hash(vec![by_group.first().expr.clone()], lanes),
+        // Hashing a few groups again would deal them unevenly.
+        Some(count) => {
+            let lanes = count.min(lanes as u32);
+            let splits = (1..lanes).map(|lane| {
+                SplitPoint::new(vec![((u64::from(count) * u64::from(lane) / u64::from(lanes)) as u32).into()])
+            });
+            Partitioning::Range(RangePartitioning::try_new(by_group, splits.collect())?)
+        }
+    };
+    Ok(sort_each_partition(Arc::new(RepartitionExec::try_new(grouped, partitioning)?), order))
+}
+
+/// Writes the groups of one sorted partition, one after another.
+struct Lane {
+    output: Output,
+    writer: Option<SegmentWriter>,
+    segments: Vec<Segment>,
+    entries_by_file: HashMap<FileId, u64>,
+    written: u64,
+}
+
+impl Lane {
+    fn new(output: Output) -> Self {
+        Self { output, writer: None, segments: Vec::new(), entries_by_file: HashMap::new(), written: 0 }
+    }
+
+    async fn run(mut self, mut sorted: SendableRecordBatchStream, division: Division) -> Result<Self> {
+        let mut last_key = None;
+        while let Some(mut batch) = sorted.try_next().await? {
+            match division {
+                Division::By(_) => {
+                    let groups = batch.remove_column(batch.num_columns() - 1);
+                    let mut start = 0;
+                    for run in groups.as_primitive::<UInt32Type>().values().chunk_by(|a, b| a == b) {
+                        self.write(run[0], &batch.slice(start, run.len())).await?;
+                        start += run.len();
+                    }
+                }
+                Division::EvenRanges(count) => self.write_in_even_ranges(batch, count, &mut last_key).await?,
+            }
+        }
+        self.end_segment().await?;
+        Ok(self)
+    }
+
+    /// A group ends once it has its share, and the leading key changes.
+    async fn write_in_even_ranges(
+        &mut self,
+        mut batch: RecordBatch,
+        count: Option<u32>,
+        last_key: &mut Option<Value<'static>>,
+    ) -> Result<()> {
+        let total = self.output.tracker.entries();
+        let count = u64::from(count.unwrap_or(ideal_group_count(total)));
+        while batch.num_rows() > 0 {
+            let mut group = self.writer.as_ref().map_or(0, |writer| writer.group);
+            let share_left = (total * (u64::from(group) + 1)).div_ceil(count).saturating_sub(self.written);
+            let mut rows = batch.num_rows().min(share_left as usize);
+            if rows == 0 {
+                rows = partition_point(0, batch.num_rows(), |row| {
+                    last_key.as_ref() == Some(&Value::at(batch.column(0), row))
+                });
+            }
+            if rows == 0 {
+                (group, rows) = (group + 1, 1);
+            }
+            self.write(group, &batch.slice(0, rows)).await?;
+            *last_key = Some(Value::at(batch.column(0), rows - 1).into_owned());
+            batch = batch.slice(rows, batch.num_rows() - rows);
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, group: u32, entries: &RecordBatch) -> Result<()> {
+        if self.writer.as_ref().is_some_and(|writer| writer.group != group) {
+            self.end_segment().await?;
+        }
+        let Output { index, files, tracker } = &self.output;
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            None => self.writer.insert(files.segment(index, group).await?),
+        };
+        writer.write(entries).await?;
+        for file in entries.column(index.file_id_position()).as_primitive::<UInt32Type>().values() {
+            *self.entries_by_file.entry(*file).or_default() += 1;
+        }
+        self.written += entries.num_rows() as u64;
+        tracker.note_written(entries.num_rows());
+        Ok(())
+    }
+
+    async fn end_segment(&mut self) -> Result<()> {
+        if let Some(writer) = self.writer.take() {
+            self.segments.push(writer.finish().await?);
+        }
+        Ok(())
+    }
+}

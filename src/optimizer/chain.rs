@@ -1,0 +1,94 @@
+//! Reaching an indexed scan through the nodes that only rename, compute or drop rows.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, internal_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+
+use crate::predicate::unqualified;
+use crate::provider::IndexedTable;
+
+/// An indexed scan under a chain of projections, aliases and filters.
+pub(super) struct Chain<'a> {
+    /// From the top down.
+    links: Vec<&'a LogicalPlan>,
+    pub scan: &'a TableScan,
+    pub table: &'a IndexedTable,
+}
+
+impl<'a> Chain<'a> {
+    pub fn under(mut plan: &'a LogicalPlan) -> Option<Self> {
+        let mut links = Vec::new();
+        loop {
+            let input = match plan {
+                LogicalPlan::TableScan(scan) => return IndexedTable::of(scan).map(|table| Self { links, scan, table }),
+                LogicalPlan::Projection(projection) => &projection.input,
+                LogicalPlan::SubqueryAlias(alias) => &alias.input,
+                LogicalPlan::Filter(filter) => &filter.input,
+                _ => return None,
+            };
+            links.push(plan);
+            plan = input;
+        }
+    }
+
+    pub fn drops_rows(&self) -> bool {
+        self.links.iter().any(|link| matches!(link, LogicalPlan::Filter(_)))
+    }
+
+    /// An expression on the chain's output, in terms of the table's own columns. `None` unless the
+    /// scan could evaluate it, with the same result. This undoes the aliases under which DataFusion
+    /// hides `tag['a']` or a repeated `lower(s)`.
+    pub fn on_table(&self, expr: &Expr) -> Result<Option<Expr>> {
+        let mut expr = expr.clone();
+        for link in &self.links {
+            expr = match link {
+                LogicalPlan::Projection(projection) => {
+                    substitute(expr, &projection.schema, |at| projection.expr[at].clone())?
+                }
+                LogicalPlan::SubqueryAlias(alias) => {
+                    substitute(expr, &alias.schema, |at| Expr::from(alias.input.schema().qualified_field(at)))?
+                }
+                _ => expr,
+            };
+        }
+        let needs_more_than_the_row = |part: &Expr| {
+            let is_outside = matches!(
+                part,
+                Expr::ScalarSubquery(_)
+                    | Expr::InSubquery(_)
+                    | Expr::Exists(_)
+                    | Expr::SetComparison(_)
+                    | Expr::OuterReferenceColumn(..)
+                    | Expr::Placeholder(_)
+            );
+            let is_async = matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some());
+            Ok(is_outside || is_async || part.is_volatile_node())
+        };
+        (!expr.exists(needs_more_than_the_row)?).then(|| unqualified(expr)).transpose()
+    }
+
+    /// The same chain over another scan of the same columns.
+    pub fn over(&self, scan: TableScan) -> Result<LogicalPlan> {
+        self.links.iter().rev().try_fold(LogicalPlan::TableScan(scan), |input, &link| {
+            let mut link = link.clone();
+            match &mut link {
+                LogicalPlan::Projection(projection) => projection.input = Arc::new(input),
+                LogicalPlan::SubqueryAlias(alias) => alias.input = Arc::new(input),
+                LogicalPlan::Filter(filter) => filter.input = Arc::new(input),
+                _ => return internal_err!("a chain holds only projections, aliases and filters"),
+            }
+            Ok(link)
+        })
+    }
+}
+
+fn substitute(expr: Expr, schema: &DFSchema, definition: impl Fn(usize) -> Expr) -> Result<Expr> {
+    let substituted = expr.transform_up(|expr| match &expr {
+        Expr::Column(column) => Ok(Transformed::yes(definition(schema.index_of_column(column)?))),
+        _ => Ok(Transformed::no(expr)),
+    })?;
+    Ok(substituted.data)
+}

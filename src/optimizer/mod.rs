@@ -1,0 +1,9 @@
+//! The rules that bring indexes into a plan, and the planner wrapper that runs them.
+
+mod chain;
+mod join_rule;
+mod planner;
+mod scan_rule;
+
+pub(crate) use join_rule::ProbeJoins;
+pub(crate) use planner::IndexPlanner;

@@ -1,0 +1,160 @@
+//! The logical rule: it hands each indexed scan its filters, and tells it what its rows are for.
+//!
+//! ```text
+//! Sort: ts, fetch=10                        Sort: ts, fetch=10
+//!   Filter: user_id = 7 AND status = 'x'      TableScan: filters=[user_id = 7, status = 'x']
+//!     TableScan                                          (only the first 10 by ts are needed)
+//! ```
+//!
+//! With the `Filter` gone, pruning projections again drops the columns that only it read, which is
+//! what lets an index cover a query without storing its predicate's columns.
+//!
+//! Only `Filter` nodes are taken as proof. DataFusion has already pushed down whatever part of a
+//! join's `ON` may be, and an outer join's other conditions say nothing of its preserved side.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, FetchType, Filter, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Sort,
+    TableProviderFilterPushDown, TableScan,
+};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use itertools::Itertools;
+
+use super::chain::Chain;
+use crate::choose::Intent;
+use crate::key::share_a_line;
+use crate::predicate::{conjoin, operands};
+use crate::provider::IndexedTable;
+
+#[derive(Debug)]
+pub(super) struct IndexScans;
+
+impl OptimizerRule for IndexScans {
+    fn name(&self) -> &str {
+        "index_scans"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_up_with_subqueries(|plan| {
+            let rewritten = match &plan {
+                LogicalPlan::TableScan(scan) => {
+                    IndexedTable::of(scan).map(|table| start_afresh(scan, table)).transpose()?
+                }
+                LogicalPlan::Filter(filter) => absorb(filter)?,
+                LogicalPlan::Sort(sort) => note_order(sort)?,
+                LogicalPlan::Limit(limit) => note_limit(limit)?,
+                LogicalPlan::Join(join) => note_join_keys(join)?,
+                _ => None,
+            };
+            Ok(rewritten.map_or(Transformed::no(plan), Transformed::yes))
+        })
+    }
+}
+
+fn with_intent(scan: &TableScan, table: &IndexedTable, change: impl FnOnce(&mut Intent)) -> TableScan {
+    let mut intent = table.intent.clone();
+    change(&mut intent);
+    TableScan { source: provider_as_source(Arc::new(table.with_intent(intent))), ..scan.clone() }
+}
+
+/// Keeps the filters that the scan alone applies. The others are copies of a `Filter` above, made
+/// in some earlier pass, and come back from there in their final form.
+fn start_afresh(scan: &TableScan, table: &IndexedTable) -> Result<LogicalPlan> {
+    let mut support = table.supports_filters_pushdown(&scan.filters.iter().collect_vec())?.into_iter();
+    let mut scan = with_intent(scan, table, |_| {});
+    scan.filters.retain(|_| support.next() == Some(TableProviderFilterPushDown::Exact));
+    Ok(LogicalPlan::TableScan(scan))
+}
+
+fn absorb(filter: &Filter) -> Result<Option<LogicalPlan>> {
+    let Some(chain) = Chain::under(&filter.input) else {
+        return Ok(None);
+    };
+    let (mut scan, mut left) = (chain.scan.clone(), Vec::new());
+    for conjunct in operands(&filter.predicate, Operator::And) {
+        match chain.on_table(conjunct)? {
+            Some(on_table) => scan.filters.push(on_table),
+            None => left.push(conjunct.clone()),
+        }
+    }
+    let input = chain.over(scan)?;
+    Ok(Some(match conjoin(left) {
+        Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?),
+        None => input,
+    }))
+}
+
+fn note_order(sort: &Sort) -> Result<Option<LogicalPlan>> {
+    let Some(chain) = Chain::under(&sort.input) else {
+        return Ok(None);
+    };
+    let order = sort.expr.iter().map(|by| Ok(chain.on_table(&by.expr)?.map(|expr| by.with_expr(expr))));
+    let Some(order) = order.collect::<Result<Option<Vec<_>>>>()? else {
+        return Ok(None);
+    };
+    let limit = sort.fetch.filter(|_| !chain.drops_rows());
+    let input =
+        chain.over(with_intent(chain.scan, chain.table, |intent| (intent.order, intent.limit) = (order, limit)))?;
+    Ok(Some(LogicalPlan::Sort(Sort { input: Arc::new(input), ..sort.clone() })))
+}
+
+fn note_limit(limit: &Limit) -> Result<Option<LogicalPlan>> {
+    let chain = Chain::under(&limit.input).filter(|chain| !chain.drops_rows());
+    let (Some(chain), SkipType::Literal(skip), FetchType::Literal(Some(fetch))) =
+        (chain, limit.get_skip_type()?, limit.get_fetch_type()?)
+    else {
+        return Ok(None);
+    };
+    let input =
+        chain.over(with_intent(chain.scan, chain.table, |intent| intent.limit = Some(skip.saturating_add(fetch))))?;
+    Ok(Some(LogicalPlan::Limit(Limit { input: Arc::new(input), ..limit.clone() })))
+}
+
+fn note_join_keys(join: &Join) -> Result<Option<LogicalPlan>> {
+    // A side can be looked up if its rows that match nothing have no effect on the result.
+    let (left_is_optional, right_is_optional) = match join.join_type {
+        _ if join.null_aware => (false, false),
+        JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi => (true, true),
+        JoinType::Left | JoinType::LeftAnti => (false, true),
+        JoinType::Right | JoinType::RightAnti => (true, false),
+        _ => (false, false),
+    };
+    let noted = |side: &LogicalPlan, is_optional: bool, keys: Vec<&Expr>| -> Result<Option<Arc<LogicalPlan>>> {
+        let Some(chain) = Chain::under(side).filter(|_| is_optional) else {
+            return Ok(None);
+        };
+        let mut on_table = Vec::new();
+        for key in keys {
+            on_table.extend(chain.on_table(without_widening(key, side))?);
+        }
+        chain
+            .over(with_intent(chain.scan, chain.table, |intent| intent.join_keys = on_table))
+            .map(|side| Some(Arc::new(side)))
+    };
+    let left = noted(&join.left, left_is_optional, join.on.iter().map(|(left, _)| left).collect())?;
+    let right = noted(&join.right, right_is_optional, join.on.iter().map(|(_, right)| right).collect())?;
+    Ok((left.is_some() || right.is_some()).then(|| {
+        LogicalPlan::Join(Join {
+            left: left.unwrap_or_else(|| join.left.clone()),
+            right: right.unwrap_or_else(|| join.right.clone()),
+            ..join.clone()
+        })
+    }))
+}
+
+/// Joining an `INT` to a `BIGINT` casts the `INT`, and leaves its values as they are.
+fn without_widening<'a>(key: &'a Expr, side: &LogicalPlan) -> &'a Expr {
+    match key {
+        Expr::Cast(cast)
+            if cast.expr.get_type(side.schema()).is_ok_and(|own| share_a_line(&own, cast.field.data_type())) =>
+        {
+            &cast.expr
+        }
+        _ => key,
+    }
+}

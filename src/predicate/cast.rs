@@ -1,0 +1,77 @@
+//! Seeing through the casts that keep order.
+//!
+//! Any other cast is opaque: `CAST(s AS BIGINT) = 1` holds for `'1'` and `'01'`, and a cast that
+//! adds a time zone moves values by an amount that changes with the season.
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit, i256};
+
+use crate::key::{KeyType, Value, ValueSet, logical_type};
+
+/// The values of type `from` that the cast to `to` takes into `set`. A value that overflows fails
+/// the query, so it may be counted in or out.
+pub(super) fn preimage(set: &ValueSet, from: &DataType, to: &DataType) -> Option<ValueSet> {
+    let (from, to) = (logical_type(from), logical_type(to));
+    if from == to {
+        return Some(set.clone());
+    }
+    let KeyType::Int { min, max } = KeyType::of(&from)? else {
+        return None;
+    };
+    let first_reaching = |reaches: &dyn Fn(i256, i256) -> bool| {
+        set.preimage(|edge| match edge {
+            Value::Int(edge) if *edge != i256::MIN => Value::Int(least(min, max, |value| reaches(value, *edge))),
+            null_or_lowest => null_or_lowest.clone(),
+        })
+    };
+    if from.is_integer() && to == DataType::Float64 {
+        // Above 2^53 neighbours share a float, but their order is never reversed.
+        return Some(first_reaching(&|value, edge| Value::float(value.as_i128() as f64) >= Value::Int(edge)));
+    }
+    let factor = factor(&from, &to)?;
+    let scaled =
+        |value: i256| value.checked_mul(factor).unwrap_or(if value.is_negative() { i256::MIN } else { i256::MAX });
+    Some(match factor == i256::ONE {
+        true => set.clone(),
+        false => first_reaching(&|value, edge| scaled(value) >= edge),
+    })
+}
+
+/// What the cast multiplies the stored integer by, if that is all it does.
+fn factor(from: &DataType, to: &DataType) -> Option<i256> {
+    use DataType::*;
+    let digits = |unit: &TimeUnit| match unit {
+        TimeUnit::Second => 0,
+        TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 6,
+        TimeUnit::Nanosecond => 9,
+    };
+    let scale = |data_type: &DataType| match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            Some(i32::from(*scale))
+        }
+        other => other.is_integer().then_some(0),
+    };
+    let is_utc = |zone: &str| ["UTC", "+00:00"].contains(&zone);
+    let added_digits = match (from, to) {
+        (Timestamp(from, had), Timestamp(to, zone)) if had.is_some() || zone.as_deref().is_none_or(is_utc) => {
+            digits(to) - digits(from)
+        }
+        (Date32, Timestamp(TimeUnit::Nanosecond, None)) => return Some(i256::from(86_400_000_000_000_i64)),
+        _ => scale(to)? - scale(from)?,
+    };
+    i256::from(10).checked_pow(added_digits.try_into().ok()?)
+}
+
+/// The least integer from `min` to `max` that satisfies `holds`, or `max + 1`.
+fn least(min: i256, max: i256, holds: impl Fn(i256) -> bool) -> i256 {
+    let (mut low, mut high) = (min, max + i256::ONE);
+    while low < high {
+        let middle = low + ((high - low) >> 1);
+        if holds(middle) {
+            high = middle;
+        } else {
+            low = middle + i256::ONE;
+        }
+    }
+    low
+}

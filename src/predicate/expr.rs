@@ -1,0 +1,86 @@
+//! Small operations on DataFusion expressions.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, Volatility};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use itertools::Itertools;
+
+/// `expr` without table qualifiers and aliases.
+pub(crate) fn unqualified(expr: Expr) -> Result<Expr> {
+    let stripped = expr.transform_up(|expr| {
+        Ok(match expr {
+            Expr::Column(column) => Transformed::yes(Expr::Column(Column::from_name(column.name))),
+            Expr::Alias(alias) => Transformed::yes(*alias.expr),
+            other => Transformed::no(other),
+        })
+    })?;
+    Ok(stripped.data)
+}
+
+/// The operands of a chain of `AND`s or `OR`s, found without recursion: chains can be long.
+pub(crate) fn operands(expr: &Expr, chained: Operator) -> Vec<&Expr> {
+    let (mut pending, mut found) = (vec![expr], Vec::new());
+    while let Some(expr) = pending.pop() {
+        match expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if *op == chained => pending.extend([&**right, &**left]),
+            other => found.push(other),
+        }
+    }
+    found
+}
+
+/// The conjunction of `conjuncts`, as a balanced tree.
+pub(crate) fn conjoin(conjuncts: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    conjuncts.into_iter().tree_reduce(Expr::and)
+}
+
+/// The first part of `expr` that is not a fixed function of the row's own columns.
+pub(crate) fn mutable_part(expr: &Expr) -> Option<&Expr> {
+    let is_mutable = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
+        Expr::HigherOrderFunction(call) => call.func.signature().volatility != Volatility::Immutable,
+        _ => matches!(
+            expr,
+            Expr::ScalarVariable(..)
+                | Expr::Placeholder(_)
+                | Expr::OuterReferenceColumn(..)
+                | Expr::Exists(_)
+                | Expr::InSubquery(_)
+                | Expr::SetComparison(_)
+                | Expr::ScalarSubquery(_)
+                | Expr::AggregateFunction(_)
+                | Expr::WindowFunction(_)
+                | Expr::GroupingSet(_)
+                | Expr::Unnest(_)
+        ),
+    };
+    let mut found = None;
+    let walked = expr.apply(|expr| {
+        found = is_mutable(expr).then_some(expr);
+        Ok(found.map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop))
+    });
+    walked.map_or(Some(expr), |_| found)
+}
+
+/// The physical form of a coerced expression over batches of `schema`.
+pub(crate) fn compile(expr: &Expr, schema: &SchemaRef, props: &ExecutionProps) -> Result<Arc<dyn PhysicalExpr>> {
+    create_physical_expr(expr, &DFSchema::try_from(schema.clone())?, props, &Default::default())
+}
+
+/// The value of `expr` on one row, as DataFusion computes it.
+pub(super) fn evaluate(expr: &Expr, row: &[(&str, ScalarValue)], props: &ExecutionProps) -> Result<ScalarValue> {
+    let fields = row.iter().map(|(name, value)| Field::new(*name, value.data_type(), true));
+    let schema = Arc::new(Schema::new(fields.collect_vec()));
+    let columns = row.iter().map(|(_, value)| value.to_array()).try_collect()?;
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &one_row)?;
+    let value = compile(expr, &schema, props)?.evaluate(&batch)?;
+    ScalarValue::try_from_array(&value.into_array(1)?, 0)
+}

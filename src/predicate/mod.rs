@@ -1,0 +1,31 @@
+//! Reasoning about filters: implication, what is left of a filter, and the values of a key.
+//!
+//! The rules of the proof:
+//!
+//! 1. A filter implies a predicate if no row makes the filter TRUE and the predicate FALSE or NULL.
+//!    With `k` NULL, `k IS DISTINCT FROM 5` is TRUE and `k IS NOT NULL` is not, so there is no proof.
+//! 2. `lower` turns both demands into one `Formula` of ANDs and ORs over "this term lies in this
+//!    set". A formula may admit rows that cannot exist, and never leaves out one that can.
+//! 3. `search` looks for values that satisfy the formula. Finding none is the proof.
+//! 4. An expression that is not understood is a term of its own, like a column. Equal immutable
+//!    expressions are one term: `lower(s) = 'a'` implies `lower(s) < 'b'`. `random()` is never
+//!    the same term twice.
+//!
+//! Nothing here does I/O. Expressions are type-coerced, and their columns are unqualified.
+
+mod cast;
+mod expr;
+mod formula;
+mod implication;
+mod like;
+mod lower;
+mod premise;
+mod residual;
+mod search;
+mod terms;
+mod witness;
+
+pub(crate) use expr::{compile, conjoin, mutable_part, operands, unqualified};
+pub use implication::{Counterexample, Implication, prove_implication};
+pub(crate) use premise::Premise;
+pub(crate) use residual::Guarantee;

@@ -1,0 +1,111 @@
+//! What follows from a filter being TRUE.
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{Expr, Operator};
+
+use super::expr::{mutable_part, operands};
+use super::formula::Formula;
+use super::implication::Implication;
+use super::lower::{Lowering, Truth};
+use super::search::{Candidates, OverBudget, Search};
+use super::terms::{Subject, TermId, Terms};
+use super::witness;
+use crate::key::ValueSet;
+
+/// The most values of a column from which the values of a key computed from it are derived.
+const MAX_DERIVED_KEYS: usize = 32;
+
+/// Conditions that are all TRUE, lowered once for the many questions that planning asks.
+#[derive(Debug)]
+pub(crate) struct Premise<'a> {
+    conjuncts: Vec<&'a Expr>,
+    terms: Terms<'a>,
+    formula: Formula,
+    is_partial: bool,
+}
+
+impl<'a> Premise<'a> {
+    pub fn new(
+        conditions: impl IntoIterator<Item = &'a Expr>,
+        schema: &'a DFSchema,
+        props: &'a ExecutionProps,
+    ) -> Self {
+        let conjuncts: Vec<_> =
+            conditions.into_iter().flat_map(|condition| operands(condition, Operator::And)).collect();
+        let mut terms = Terms::new(schema, props);
+        let mut lowering = Lowering::new(&mut terms);
+        let formula = Formula::all(conjuncts.iter().map(|conjunct| lowering.lower(conjunct, Truth::TRUE)));
+        Self { is_partial: lowering.gave_up, conjuncts, terms, formula }
+    }
+
+    /// Whether `predicate` is proved TRUE, with no word on why not.
+    pub fn proves(&mut self, predicate: &'a Expr) -> bool {
+        matches!(self.seek_counterexample(predicate), Ok(None))
+    }
+
+    pub fn implication(&mut self, predicate: &'a Expr) -> Implication {
+        match self.seek_counterexample(predicate) {
+            Ok(None) => Implication::Proved,
+            Ok(Some(candidates)) => witness::verdict(&self.terms, &candidates),
+            Err(OverBudget) => Implication::TooComplex,
+        }
+    }
+
+    fn seek_counterexample(&mut self, predicate: &'a Expr) -> Result<Option<Candidates>, OverBudget> {
+        // A condition that the filter repeats word for word needs no proof, however hard it is.
+        const MAX_COMPARED: usize = 64;
+        let is_stated = |part: &Expr| {
+            self.conjuncts.iter().take(MAX_COMPARED).any(|own| *own == part) && mutable_part(part).is_none()
+        };
+        let mut parts = operands(predicate, Operator::And);
+        parts.retain(|part| !is_stated(part));
+        if parts.is_empty() {
+            return Ok(None);
+        }
+        let mut lowering = Lowering::new(&mut self.terms);
+        let goal = Formula::any(parts.into_iter().map(|part| lowering.lower(part, Truth::TRUE.others())));
+        let is_partial = self.is_partial || lowering.gave_up;
+        match Search::run(&self.terms, &self.formula, &goal)? {
+            Some(_) if is_partial => Err(OverBudget),
+            found => Ok(found),
+        }
+    }
+
+    /// A set that holds the value of `key` on every row that passes. It is `ValueSet::all()` if
+    /// the conditions say nothing about the key.
+    pub fn values_of(&mut self, key: &'a Expr) -> ValueSet {
+        let Some(data_type) = self.terms.type_of(key) else {
+            return ValueSet::all();
+        };
+        let id = self.terms.intern(Subject::Value(key), data_type);
+        let stated = self.stated_values(id);
+        match self.derived_values(id) {
+            Some(derived) => stated.intersect(&derived),
+            None => stated,
+        }
+    }
+
+    fn stated_values(&self, id: TermId) -> ValueSet {
+        let (term, values) = (&self.terms.all[id], self.formula.values_of(id));
+        if values.is_all() || term.domain().is_subset(&values) {
+            ValueSet::all()
+        } else if term.data_type.is_decimal() {
+            // A file can hold more digits than its type declares, and a scan would return them.
+            values
+        } else {
+            values.intersect(&term.domain())
+        }
+    }
+
+    /// `email = 'Al@x'` gives the value of `lower(email)`.
+    fn derived_values(&self, id: TermId) -> Option<ValueSet> {
+        let term = &self.terms.all[id];
+        let [input] = term.inputs.as_ref()?[..] else {
+            return None;
+        };
+        let arguments = self.stated_values(input).members(MAX_DERIVED_KEYS)?;
+        let results = arguments.into_iter().map(|argument| self.terms.evaluate(id, |_| Some(argument.clone())));
+        Some(term.key_type.set_of(results.collect::<Option<Vec<_>>>()?))
+    }
+}

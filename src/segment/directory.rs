@@ -1,0 +1,128 @@
+//! A segment's list of blocks, and the search for the blocks that hold a range.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use bytes::{Buf, Bytes};
+use datafusion::error::{DataFusionError, Result};
+use serde::{Deserialize, Serialize};
+
+use super::decode::BlockDecoder;
+use super::{Extent, Key, key_bytes};
+use crate::cache::Cached;
+use crate::key::{KeyRange, Value};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Block {
+    pub(super) extent: Extent,
+    pub entries: u32,
+    /// The length of each leaf column's chunk.
+    pub(super) chunks: Vec<u32>,
+    pub(super) first: Key,
+    pub(super) last: Key,
+    /// About how many distinct values the first key part has, the first two together, and so on.
+    pub(super) distinct: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Directory {
+    pub blocks: Vec<Block>,
+    pub(super) decoder: BlockDecoder,
+}
+
+/// A block, and which of a lookup's ranges reach into it.
+#[derive(Debug, Clone)]
+pub(crate) struct BlockRead {
+    pub block: usize,
+    pub ranges: Range<usize>,
+}
+
+impl Cached for Directory {
+    fn bytes(&self) -> usize {
+        let block_bytes = |block: &Block| {
+            size_of::<Block>() + key_bytes(&block.first) + key_bytes(&block.last) + 4 * block.chunks.len() + 64
+        };
+        4096 + self.blocks.iter().map(block_bytes).sum::<usize>()
+    }
+}
+
+impl Directory {
+    /// `schema` is a Parquet file with the entries' schema and no rows.
+    pub(super) fn encode(schema: &[u8], blocks: &[Block]) -> Result<Vec<u8>> {
+        let mut bytes = [&(schema.len() as u32).to_le_bytes(), schema].concat();
+        serde_json::to_writer(&mut bytes, blocks).map_err(|error| DataFusionError::External(error.into()))?;
+        Ok(bytes)
+    }
+
+    pub(super) fn decode(mut bytes: Bytes, key_parts: usize) -> Result<Self, Box<dyn std::error::Error>> {
+        let schema_length = bytes.try_get_u32_le()? as usize;
+        let blocks: Vec<Block> =
+            serde_json::from_slice(bytes.get(schema_length..).ok_or("its directory is cut short")?)?;
+        if blocks.iter().any(|block| block.first.len() != key_parts || block.last.len() != key_parts) {
+            return Err("its keys are not this index's".into());
+        }
+        Ok(Self { blocks, decoder: BlockDecoder::try_new(bytes.slice(..schema_length))? })
+    }
+
+    /// The blocks that can hold keys in the ascending `ranges`, in order.
+    pub fn search(&self, ranges: &[KeyRange]) -> Vec<BlockRead> {
+        let mut reads: Vec<BlockRead> = Vec::new();
+        for (position, range) in ranges.iter().enumerate() {
+            let start = self.blocks.partition_point(|block| range.locate_key(&block.last) == Ordering::Less);
+            let end = self.blocks.partition_point(|block| range.locate_key(&block.first) != Ordering::Greater);
+            for block in start..end {
+                match reads.last_mut() {
+                    Some(read) if read.block == block => read.ranges.end = position + 1,
+                    _ => reads.push(BlockRead { block, ranges: position..position + 1 }),
+                }
+            }
+        }
+        reads
+    }
+
+    /// About how many entries of a block lie in its ranges.
+    pub fn estimate(&self, read: &BlockRead, ranges: &[KeyRange]) -> f64 {
+        let block = &self.blocks[read.block];
+        let share: f64 = ranges[read.ranges.clone()].iter().map(|range| block.share_in(range)).sum();
+        share.min(1.0) * f64::from(block.entries)
+    }
+}
+
+impl Block {
+    fn share_in(&self, range: &KeyRange) -> f64 {
+        if range.locate_key(&self.first).is_eq() && range.locate_key(&self.last).is_eq() {
+            return 1.0;
+        }
+        let part = range.prefix.len();
+        let distinct = part.checked_sub(1).and_then(|last| self.distinct.get(last).or(self.distinct.last()));
+        let with_prefix = 1.0 / f64::from(distinct.copied().unwrap_or(1).max(1));
+        let Some((start, end)) = &range.bounds else {
+            return with_prefix;
+        };
+        let place = |value| place_between(value, &self.first[part], &self.last[part]);
+        let within = (self.first[..part] == self.last[..part])
+            .then(|| Some(end.as_ref().map_or(Some(1.0), place)? - place(start)?));
+        with_prefix * within.flatten().unwrap_or(0.5)
+    }
+}
+
+/// Where `value` lies from `first` (0) to `last` (1), if the keys between are evenly spread.
+fn place_between(value: &Value, first: &Value, last: &Value) -> Option<f64> {
+    if value <= first || value > last {
+        return Some(if value > last { 1.0 } else { 0.0 });
+    }
+    let (offset, span) = match (value, first, last) {
+        (Value::Int(value), Value::Int(first), Value::Int(last)) => {
+            (value.checked_sub(*first)?.to_i128()?, last.checked_sub(*first)?.to_i128()?)
+        }
+        (Value::Bytes(value), Value::Bytes(first), Value::Bytes(last)) => {
+            let shared = first.iter().zip(last.iter()).take_while(|(a, b)| a == b).count();
+            let number = |bytes: &[u8]| {
+                (shared..shared + 8).fold(0, |number, at| number << 8 | i128::from(bytes.get(at).copied().unwrap_or(0)))
+            };
+            (number(value) - number(first), number(last) - number(first))
+        }
+        _ => return None,
+    };
+    Some(offset as f64 / (span as f64 + 1.0))
+}

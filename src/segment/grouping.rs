@@ -1,0 +1,104 @@
+//! Which file group an entry belongs to, and which segments a lookup must read.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::datatypes::UInt32Type;
+use serde::{Deserialize, Serialize};
+
+use super::Segment;
+use crate::definition::BoundIndex;
+use crate::key::{KeyRange, Value};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Grouping {
+    /// `HASH`, `V2`: this many groups, by the hash of the leading key.
+    KeyHash(u32),
+    /// `HASH`, `V1`: this many groups, by the hash of the keys, file id and row number.
+    EntryHash(u32),
+    /// `BTREE`: the leading keys at which the second and later groups start.
+    KeyRange(Vec<Value<'static>>),
+    /// `LOCAL`: the group is the file id.
+    SourceFile,
+}
+
+/// A segment, and the ascending ranges to read from it.
+#[derive(Debug, Clone)]
+pub(crate) struct SegmentRead {
+    /// The segment's position in the manifest.
+    pub segment: usize,
+    ranges: Arc<[KeyRange]>,
+    overlapping: Range<usize>,
+}
+
+impl SegmentRead {
+    pub fn ranges(&self) -> &[KeyRange] {
+        &self.ranges[self.overlapping.clone()]
+    }
+}
+
+impl Grouping {
+    /// `None` if there is a group for each data file.
+    pub fn count(&self) -> Option<u32> {
+        match self {
+            Self::KeyHash(count) | Self::EntryHash(count) => Some(*count),
+            Self::KeyRange(starts) => Some(starts.len() as u32 + 1),
+            Self::SourceFile => None,
+        }
+    }
+
+    pub fn groups_of(&self, index: &BoundIndex, entries: &RecordBatch) -> UInt32Array {
+        let rows = 0..entries.num_rows();
+        let hash_of_first = |columns: usize, count: u32| {
+            let is_float = |column: usize| index.key_types.get(column).is_some_and(|key_type| key_type.is_float());
+            let hash = |row| {
+                (0..columns).fold(0, |seed, column| Value::at(entries.column(column), row).hash(is_float(column), seed))
+            };
+            UInt32Array::from_iter_values(rows.clone().map(|row| bucket(hash(row), count)))
+        };
+        match self {
+            Self::KeyHash(count) => hash_of_first(1, *count),
+            Self::EntryHash(count) => hash_of_first(index.file_id_position() + 2, *count),
+            Self::KeyRange(starts) => UInt32Array::from_iter_values(rows.map(|row| {
+                let key = Value::at(entries.column(0), row);
+                starts.partition_point(|start| *start <= key) as u32
+            })),
+            Self::SourceFile => entries.column(index.file_id_position()).as_primitive::<UInt32Type>().clone(),
+        }
+    }
+
+    /// The segments that can hold keys in `ranges`.
+    pub fn route(&self, index: &BoundIndex, segments: &[Segment], ranges: Vec<KeyRange>) -> Vec<SegmentRead> {
+        let group_of = |range: &KeyRange| match self {
+            Self::KeyHash(count) => Some(bucket(range.prefix.first()?.hash(index.key_types[0].is_float(), 0), *count)),
+            _ => None,
+        };
+        // Positions in `ranges`: those of each single group, and under `None` those of every group.
+        let mut routed: HashMap<Option<u32>, Vec<usize>> = HashMap::new();
+        for (position, range) in ranges.iter().enumerate() {
+            routed.entry(group_of(range)).or_default().push(position);
+        }
+        let everywhere = routed.remove(&None).unwrap_or_default();
+        let with_shared = |own: &[usize]| -> Arc<[KeyRange]> {
+            itertools::merge(own, &everywhere).map(|&position| ranges[position].clone()).collect()
+        };
+        let by_group: HashMap<_, _> = routed.iter().map(|(group, own)| (*group, with_shared(own))).collect();
+        let shared = with_shared(&[]);
+
+        let read = |(position, segment): (usize, &Segment)| {
+            let ranges = by_group.get(&Some(segment.group)).unwrap_or(&shared);
+            let start = ranges.partition_point(|range| range.locate_key(&segment.first) == Ordering::Greater);
+            let end = ranges.partition_point(|range| range.locate_key(&segment.last) != Ordering::Less);
+            (start < end).then(|| SegmentRead { segment: position, ranges: ranges.clone(), overlapping: start..end })
+        };
+        segments.iter().enumerate().filter_map(read).collect()
+    }
+}
+
+fn bucket(hash: u64, count: u32) -> u32 {
+    (hash % u64::from(count.max(1))) as u32
+}

@@ -1,0 +1,115 @@
+//! The footers of data files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::parquet::arrow::async_reader::MetadataFetch;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::FOOTER_SIZE;
+use datafusion::parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use object_store::ObjectStoreExt;
+
+use super::{DataFile, Listing, PinnedStore};
+use crate::cache::{Cache, Cached};
+use crate::error::{ErrorKind, cause, failure};
+
+/// Enough for most footers to take one request.
+const FIRST_READ: u64 = 64 << 10;
+
+/// Reads a file's footer afresh, with the footer's checksum.
+pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Result<(ParquetMetaData, u32)> {
+    let store = PinnedStore::new(listing.clone(), Vec::new());
+    let last = |bytes: u64| store.get_range(&file.meta.location, file.meta.size.saturating_sub(bytes)..file.meta.size);
+    let too_short = || ParquetError::EOF("the file is shorter than its footer".into());
+    let read = async {
+        let mut tail = last(FIRST_READ).await?;
+        let length = FooterTail::try_new(tail.last_chunk().ok_or_else(too_short)?)?.metadata_length() + FOOTER_SIZE;
+        if length > tail.len() {
+            tail = last(length as u64).await?;
+        }
+        let footer = &tail[tail.len().checked_sub(length).ok_or_else(too_short)?..tail.len() - FOOTER_SIZE];
+        Ok((ParquetMetaDataReader::decode_metadata(footer)?, crc32fast::hash(footer)))
+    };
+    read.await.map_err(|error| file.blame(error))
+}
+
+impl DataFile {
+    /// Puts this file's name on an error from reading it.
+    pub fn blame(&self, error: DataFusionError) -> DataFusionError {
+        match ErrorKind::Retry.caused(&error) {
+            true => error,
+            false => failure!(Damaged, "cannot read the data file {}: {}", self.meta.location, cause(&error)),
+        }
+    }
+}
+
+/// A footer, with the offset index if the file has one.
+#[derive(Debug)]
+pub(crate) struct Footer {
+    pub metadata: Arc<ParquetMetaData>,
+    /// The file's own columns.
+    pub schema: Schema,
+    /// The number of each row group's first row, and then the number of rows.
+    pub row_group_starts: Vec<u64>,
+}
+
+impl Cached for Footer {
+    fn bytes(&self) -> usize {
+        self.metadata.memory_size() + self.schema.fields().size()
+    }
+}
+
+impl Footer {
+    pub async fn load(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
+        let (metadata, _) = read_footer(listing, file).await?;
+        let mut reader = ParquetMetaDataReader::new_with_metadata(metadata)
+            .with_column_index_policy(PageIndexPolicy::Skip)
+            .with_offset_index_policy(PageIndexPolicy::Optional);
+        let fetch = Fetch(PinnedStore::new(listing.clone(), Vec::new()), file);
+        reader.load_page_index(fetch).await.map_err(|error| file.blame(error.into()))?;
+        let metadata = reader.finish()?;
+        let mut row_group_starts = vec![0];
+        for group in metadata.row_groups() {
+            row_group_starts.push(row_group_starts[row_group_starts.len() - 1] + group.num_rows().max(0) as u64);
+        }
+        let about = metadata.file_metadata();
+        Ok(Self {
+            schema: parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata())
+                .map_err(|error| file.blame(error.into()))?,
+            metadata: Arc::new(metadata),
+            row_group_starts,
+        })
+    }
+
+    /// `checksum` is the footer's as the lineage has it. It tells apart two files of one size and
+    /// time, once a full refresh has seen the second.
+    pub async fn cached(listing: &Arc<Listing>, file: &DataFile, checksum: u32, cache: &Cache) -> Result<Arc<Self>> {
+        let meta = &file.meta;
+        let key = format!(
+            "{:p} {} {} {:?} {:?} {checksum}",
+            Arc::as_ptr(&listing.store).cast::<()>(),
+            meta.location,
+            meta.size,
+            meta.last_modified.timestamp_nanos_opt(),
+            meta.e_tag
+        );
+        cache.get_or_load(&key, Self::load(listing, file)).await
+    }
+}
+
+struct Fetch<'a>(PinnedStore, &'a DataFile);
+
+impl MetadataFetch for Fetch<'_> {
+    fn fetch(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        async {
+            self.0.get_range(&self.1.meta.location, range).await.map_err(|error| ParquetError::External(error.into()))
+        }
+        .boxed()
+    }
+}

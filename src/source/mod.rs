@@ -1,0 +1,15 @@
+//! A table's data files: listing them, and reading them exactly as listed.
+
+mod footer;
+mod lineage_scan;
+mod listing;
+mod pinned;
+mod stock_scan;
+mod table;
+
+pub(crate) use footer::{Footer, read_footer};
+pub(crate) use lineage_scan::DataReader;
+pub(crate) use listing::{DataFile, FileIdentity, INDEX_FOLDER, Listing};
+pub(crate) use pinned::PinnedStore;
+pub(crate) use stock_scan::StockScan;
+pub(crate) use table::{Location, ParquetTable};

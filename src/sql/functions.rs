@@ -1,0 +1,127 @@
+//! The table functions `index_commits`, `index_lineage` and `table_snapshot`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::{Session, TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
+
+use super::results;
+use crate::api::{commits, files, indexable, provider_of};
+use crate::error::{bail, failure};
+use crate::log::Registry;
+use crate::provider::TableAtCommit;
+use crate::source::ParquetTable;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Commits,
+    Lineage,
+    Snapshot,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Commits => "index_commits",
+            Self::Lineage => "index_lineage",
+            Self::Snapshot => "table_snapshot",
+        }
+    }
+}
+
+pub(crate) fn table_functions(registry: &Arc<Registry>) -> [(String, Arc<TableFunction>); 3] {
+    [Kind::Commits, Kind::Lineage, Kind::Snapshot].map(|kind| {
+        let function = Function { kind, registry: registry.clone() };
+        (kind.name().into(), Arc::new(TableFunction::new(kind.name().into(), Arc::new(function))))
+    })
+}
+
+#[derive(Debug)]
+struct Function {
+    kind: Kind,
+    registry: Arc<Registry>,
+}
+
+impl TableFunctionImpl for Function {
+    fn call_with_args(&self, arguments: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        let function = self.kind.name();
+        let optional = if self.kind == Kind::Snapshot { " [, commit_id]" } else { "" };
+        let usage = || failure!(Invalid, "{function} takes constants: write {function}('table'{optional})");
+        let (name, commit_id) = match arguments.exprs() {
+            [Expr::Literal(name, _)] => (name, None),
+            [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::Snapshot => {
+                (name, Some(commit_id(id)?))
+            }
+            _ => return Err(usage()),
+        };
+        let ignore_case = !arguments.session().config_options().sql_parser.enable_ident_normalization;
+        let name = TableReference::parse_str_normalized(name.try_as_str().flatten().ok_or_else(usage)?, ignore_case);
+
+        // Table functions are synchronous, and the columns are needed now.
+        let session = arguments.session().as_any().downcast_ref::<SessionState>();
+        let Some(provider) = session.and_then(|session| provider_of(session, &name).now_or_never()) else {
+            bail!(
+                Invalid,
+                "{function} cannot wait for a remote catalog to find {name}: register the table in the session first"
+            );
+        };
+        let (table, registry) = (indexable(&name, &provider?)?, self.registry.clone());
+        Ok(match self.kind {
+            Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, registry, commit_id)?),
+            kind => {
+                let schema =
+                    if kind == Kind::Commits { results::commits(&[]) } else { results::lineage(&[]) }?.schema();
+                Arc::new(LogTable { kind, table, registry, schema })
+            }
+        })
+    }
+}
+
+fn commit_id(argument: &ScalarValue) -> Result<u64> {
+    match argument.cast_to(&DataType::UInt64) {
+        Ok(ScalarValue::UInt64(Some(id))) if argument.data_type().is_integer() => Ok(id),
+        _ => bail!(Invalid, "{argument} is not the number of a commit: index_commits lists them"),
+    }
+}
+
+/// Reads the log when it is scanned.
+#[derive(Debug)]
+struct LogTable {
+    kind: Kind,
+    table: ParquetTable,
+    registry: Arc<Registry>,
+    schema: SchemaRef,
+}
+
+#[async_trait]
+impl TableProvider for LogTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let rows = match self.kind {
+            Kind::Commits => results::commits(&commits(&self.registry.log(&self.table, session).await?).await?)?,
+            _ => results::lineage(&files(&*self.registry.current(&self.table, session).await?)?)?,
+        };
+        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
+    }
+}

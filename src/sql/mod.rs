@@ -1,0 +1,12 @@
+//! The SQL statements and table functions.
+
+mod catalog;
+mod execute;
+mod functions;
+mod parser;
+mod procedures;
+mod results;
+mod statement;
+
+pub(crate) use functions::table_functions;
+pub use statement::IndexStatement;

@@ -1,0 +1,205 @@
+//! Parsing index statements. DataFusion's planner drops `WHERE`, `INCLUDE` and `WITH` from
+//! `CREATE INDEX` and has no statement hook, so they are taken from the tokens before it sees them.
+
+use datafusion::common::TableReference;
+use datafusion::config::SqlParserOptions;
+use datafusion::error::Result;
+use datafusion::sql::parser::{DFParser, DFParserBuilder};
+use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
+use datafusion::sql::sqlparser::dialect::dialect_from_str;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::statement::{Action, Argument, Command, Create};
+use crate::definition::{IndexLayout, IndexOptions, IndexSpec};
+use crate::error::bail;
+
+/// `None` for any other SQL, valid or not: DataFusion will parse that, and report its errors.
+pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Command>> {
+    let Some(dialect) = dialect_from_str(options.dialect) else {
+        return Ok(None);
+    };
+    let builder = DFParserBuilder::new(sql.trim_start_matches('\u{feff}')).with_dialect(dialect.as_ref());
+    let Ok(inner) = builder.with_recursion_limit(options.recursion_limit.get()).build() else {
+        return Ok(None);
+    };
+    let mut parser = Parser { inner, normalize: options.enable_ident_normalization };
+    let command = parser.command()?;
+    if command.is_some() {
+        parser.end()?;
+    }
+    Ok(command)
+}
+
+struct Parser<'a> {
+    inner: DFParser<'a>,
+    normalize: bool,
+}
+
+impl Parser<'_> {
+    fn command(&mut self) -> Result<Option<Command>> {
+        while self.token(Token::SemiColon) {}
+        Ok(Some(if self.words("CREATE INDEX") {
+            self.create(false)?
+        } else if self.words("CREATE LOCAL INDEX") {
+            self.create(true)?
+        } else if self.words("CREATE UNIQUE INDEX")
+            || self.words("CREATE UNIQUE LOCAL INDEX")
+            || self.words("CREATE LOCAL UNIQUE INDEX")
+        {
+            bail!(Invalid, "UNIQUE cannot be enforced, because any program can add files to the table: leave it out");
+        } else if self.words("DROP INDEX") {
+            let if_exists = self.words("IF EXISTS");
+            self.on_index(|_| Ok(Action::Drop { if_exists }))?
+        } else if self.words("REFRESH INDEX") {
+            self.on_index(|parser| Ok(Action::Refresh { full: parser.words("FULL") }))?
+        } else if self.words("OPTIMIZE INDEX") {
+            self.on_index(|_| Ok(Action::Optimize))?
+        } else if self.words("VERIFY INDEX") {
+            self.on_index(|_| Ok(Action::Verify))?
+        } else if self.words("ALTER INDEX") {
+            self.on_index(|parser| parser.expect("SET").and_then(|()| parser.options()).map(Action::Alter))?
+        } else if self.words("SHOW INDEXES") || self.show_index() {
+            let has_table = self.words("FROM") || self.words("ON") || self.words("IN");
+            Command::Show(has_table.then(|| self.table()).transpose()?)
+        } else if self.words("EXPLAIN INDEXES") {
+            Command::Explain(self.inner.parse_statement()?.into())
+        } else if self.words("CALL") {
+            self.call()?
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    /// `SHOW index.mode` is DataFusion's.
+    fn show_index(&mut self) -> bool {
+        self.inner.parser.peek_nth_token_ref(2).token != Token::Period && self.words("SHOW INDEX")
+    }
+
+    fn create(&mut self, is_local: bool) -> Result<Command> {
+        let if_not_exists = self.words("IF NOT EXISTS");
+        if self.words("ON") {
+            bail!(Invalid, "an index needs a name: write CREATE INDEX name ON table (…)");
+        }
+        let mut spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
+        self.expect("ON")?;
+        let table = self.table()?;
+        spec.layout = match (is_local, self.words("USING")) {
+            (true, true) => {
+                bail!(Invalid, "a LOCAL index is grouped by data file, and sorted within each: leave out USING")
+            }
+            (true, false) => IndexLayout::Local,
+            (false, true) if self.words("BTREE") => IndexLayout::BTree,
+            (false, true) if !self.words("HASH") => return self.expected("HASH or BTREE"),
+            (false, _) => IndexLayout::Hash,
+        };
+        let keys = self.list(|parser| {
+            let key = parser.inner.parser.parse_expr()?;
+            let descending = !parser.words("ASC") && parser.words("DESC");
+            // An index serves both.
+            let _ = parser.words("NULLS FIRST") || parser.words("NULLS LAST");
+            Ok((key, descending))
+        })?;
+        if self.words("INCLUDE") {
+            spec.include = self.list(Self::name)?;
+        }
+        if self.words("WITH") {
+            spec.options = self.options()?;
+        }
+        let predicate = self.words("WHERE").then(|| self.inner.parser.parse_expr()).transpose()?;
+        Ok(Command::Create(Box::new(Create { table, spec, keys, predicate })))
+    }
+
+    fn on_index(&mut self, action: impl FnOnce(&mut Self) -> Result<Action>) -> Result<Command> {
+        Ok(Command::OnIndex {
+            name: self.name()?,
+            table: self.words("ON").then(|| self.table()).transpose()?,
+            action: action(self)?,
+        })
+    }
+
+    fn options(&mut self) -> Result<IndexOptions> {
+        let mut options = IndexOptions::new();
+        self.list(|parser| {
+            let name = parser.literal()?.to_lowercase();
+            parser.inner.parser.expect_token(&Token::Eq)?;
+            options.set(&name, &parser.literal()?)
+        })?;
+        Ok(options)
+    }
+
+    fn call(&mut self) -> Result<Command> {
+        let procedure = self.name()?.to_lowercase();
+        let arguments = self.list(|parser| {
+            let first = parser.literal()?;
+            Ok(match parser.token(Token::RArrow) {
+                true => Argument { name: Some(first.to_lowercase()), value: parser.literal()? },
+                false => Argument { name: None, value: first },
+            })
+        })?;
+        Ok(Command::Call { procedure, arguments })
+    }
+
+    /// A word, string or number, as text.
+    fn literal(&mut self) -> Result<String> {
+        let sign = if self.token(Token::Minus) { "-" } else { "" };
+        let text = match &self.inner.parser.peek_token_ref().token {
+            Token::Word(word) => word.value.clone(),
+            Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) | Token::Number(text, _) => text.clone(),
+            _ => return self.expected("a name, string or number"),
+        };
+        self.inner.parser.advance_token();
+        Ok(format!("{sign}{text}"))
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.inner.parser.expect_token(&Token::LParen)?;
+        let mut items = vec![item(self)?];
+        while self.token(Token::Comma) {
+            items.push(item(self)?);
+        }
+        self.inner.parser.expect_token(&Token::RParen)?;
+        Ok(items)
+    }
+
+    fn name(&mut self) -> Result<String> {
+        Ok(IdentNormalizer::new(self.normalize).normalize(self.inner.parser.parse_identifier()?))
+    }
+
+    fn table(&mut self) -> Result<TableReference> {
+        object_name_to_table_reference(self.inner.parser.parse_object_name(false)?, self.normalize)
+    }
+
+    /// Takes the given words, in any case, if all of them come next.
+    fn words(&mut self, words: &str) -> bool {
+        let is_next = |(ahead, wanted): (usize, &str)| matches!(&self.inner.parser.peek_nth_token_ref(ahead).token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+        let found = words.split(' ').enumerate().all(is_next);
+        if found {
+            words.split(' ').for_each(|_| self.inner.parser.advance_token());
+        }
+        found
+    }
+
+    fn token(&mut self, token: Token) -> bool {
+        self.inner.parser.consume_token(&token)
+    }
+
+    fn expect(&mut self, words: &str) -> Result<()> {
+        if self.words(words) { Ok(()) } else { self.expected(words) }
+    }
+
+    fn expected<T>(&self, what: &str) -> Result<T> {
+        Ok(self.inner.parser.expected_ref(what, self.inner.parser.peek_token_ref())?)
+    }
+
+    fn end(&mut self) -> Result<()> {
+        let mut has_ended = false;
+        while self.token(Token::SemiColon) {
+            has_ended = true;
+        }
+        match self.inner.parser.peek_token_ref().token {
+            Token::EOF => Ok(()),
+            _ if has_ended => bail!(Invalid, "the text holds more than one statement: run them one at a time"),
+            _ => self.expected("the end of the statement"),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Reports as the rows that statements return.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
+use datafusion::error::Result;
+
+use crate::api::{CommitInfo, FileInfo, IndexInfo};
+use crate::choose::IndexVerdict;
+use crate::log::{CleanMode, CleanPolicy};
+use crate::maintain::{Adoption, CleanReport, IndexChange, Status, Verification};
+
+/// Builds a batch a column at a time, from one item for each row.
+struct Rows<'a, T> {
+    items: &'a [T],
+    columns: Vec<(&'static str, ArrayRef, bool)>,
+}
+
+impl<'a, T> Rows<'a, T> {
+    fn of(items: &'a [T]) -> Self {
+        Self { items, columns: Vec::new() }
+    }
+
+    fn one(item: &'a T) -> Self {
+        Self::of(std::slice::from_ref(item))
+    }
+
+    fn column(mut self, name: &'static str, values: impl Fn(std::slice::Iter<'a, T>) -> ArrayRef) -> Self {
+        self.columns.push((name, values(self.items.iter()), true));
+        self
+    }
+
+    fn text<V: ToString>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
+        self.maybe_text(name, |item| Some(value(item)))
+    }
+
+    fn maybe_text<V: ToString>(self, name: &'static str, value: impl Fn(&'a T) -> Option<V>) -> Self {
+        self.column(name, |items| {
+            Arc::new(StringArray::from_iter(items.map(|item| value(item).map(|value| value.to_string()))))
+        })
+    }
+
+    fn count<V: Into<Option<u64>>>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
+        self.column(name, |items| {
+            Arc::new(Int64Array::from_iter(items.map(|item| value(item).into().map(|count| count as i64))))
+        })
+    }
+
+    fn flag(self, name: &'static str, value: impl Fn(&'a T) -> bool) -> Self {
+        self.column(name, |items| Arc::new(BooleanArray::from_iter(items.map(|item| Some(value(item))))))
+    }
+
+    fn time(self, name: &'static str, value: impl Fn(&'a T) -> DateTime<Utc>) -> Self {
+        self.column(name, |items| {
+            Arc::new(
+                TimestampMicrosecondArray::from_iter_values(items.map(|item| value(item).timestamp_micros()))
+                    .with_timezone_utc(),
+            )
+        })
+    }
+
+    fn finish(self) -> Result<RecordBatch> {
+        Ok(RecordBatch::try_from_iter_with_nullable(self.columns)?)
+    }
+}
+
+pub(super) fn change(change: &IndexChange) -> Result<RecordBatch> {
+    Rows::one(change)
+        .text("index_name", |change| &change.index)
+        .text("status", |change| change.status)
+        .count("files_indexed", |change| change.files_indexed)
+        .count("files_removed", |change| change.files_removed)
+        .count("entries_added", |change| change.entries_added)
+        .count("entries_removed", |change| change.entries_removed)
+        .count("index_files_written", |change| change.index_files_written)
+        .count("index_files_replaced", |change| change.index_files_replaced)
+        .count("bytes_written", |change| change.bytes_written)
+        .count("commit_id", |change| change.commit_id)
+        .finish()
+}
+
+/// `status` if a commit was made, and else `skipped`.
+pub(super) fn committed(
+    column: &'static str,
+    name: &str,
+    status: Status,
+    commit_id: Option<u64>,
+) -> Result<RecordBatch> {
+    Rows::one(&commit_id)
+        .text(column, |_| name)
+        .text("status", |commit_id| commit_id.map_or(Status::Skipped, |_| status))
+        .count("commit_id", |commit_id| *commit_id)
+        .finish()
+}
+
+pub(super) fn verification(report: &Verification) -> Result<RecordBatch> {
+    Rows::one(report)
+        .text("index_name", |report| &report.index)
+        .text("status", |report| if report.is_ok() { "ok" } else { "damaged" })
+        .count("files_checked", |report| report.files_checked)
+        .count("entries_checked", |report| report.entries_checked)
+        .count("missing", |report| report.missing)
+        .count("extra", |report| report.extra)
+        .count("wrong", |report| report.wrong)
+        .count("damaged_files", |report| report.damage.len() as u64)
+        .text("detail", |report| report.damage.join("; "))
+        .finish()
+}
+
+pub(super) fn indexes(indexes: &[IndexInfo]) -> Result<RecordBatch> {
+    Rows::of(indexes)
+        .text("table_name", |index| &index.table)
+        .text("index_name", |index| &index.name)
+        .maybe_text("definition", |index| index.definition.as_ref())
+        .maybe_text("version", |index| index.version)
+        .count("file_groups", |index| index.file_groups)
+        .count("entries", |index| index.entries)
+        .count("bytes", |index| index.bytes)
+        .column("coverage", |indexes| Arc::new(Float64Array::from_iter_values(indexes.map(|index| index.coverage))))
+        .maybe_text("layout", |index| index.layout)
+        .count("files", |index| index.files)
+        .text("status", |index| index.problem.as_deref().unwrap_or("ok"))
+        .finish()
+}
+
+pub(super) fn verdicts(verdicts: &[IndexVerdict]) -> Result<RecordBatch> {
+    Rows::of(verdicts)
+        .text("table_name", |verdict| &verdict.table)
+        .text("index_name", |verdict| &verdict.index)
+        .flag("usable", |verdict| verdict.usable)
+        .flag("chosen", |verdict| verdict.chosen)
+        .text("reason", |verdict| &verdict.reason)
+        .finish()
+}
+
+pub(super) fn adoption(table: &str, adoption: &Adoption) -> Result<RecordBatch> {
+    Rows::one(adoption)
+        .text("table_name", |_| table)
+        .text("status", |adoption| adoption.status)
+        .count("files_adopted", |adoption| adoption.files_adopted)
+        .count("rows_adopted", |adoption| adoption.rows_adopted)
+        .count("files_removed", |adoption| adoption.files_removed)
+        .count("commit_id", |adoption| adoption.commit_id)
+        .finish()
+}
+
+pub(super) fn cleaned(table: &str, report: &CleanReport) -> Result<RecordBatch> {
+    Rows::one(report)
+        .text("table_name", |_| table)
+        .text("status", |report| report.status)
+        .text("policy", |report| report.policy.name())
+        .count("retain", |report| u64::from(report.policy.retain()))
+        .count("files", |report| report.files.len() as u64)
+        .count("bytes", |report| report.files.iter().map(|(_, bytes)| bytes).sum::<u64>())
+        .count("commit_id", |report| report.commit_id)
+        .finish()
+}
+
+pub(super) fn doomed_files(report: &CleanReport) -> Result<RecordBatch> {
+    Rows::of(&report.files).text("path", |(path, _)| path).count("bytes", |(_, bytes)| *bytes).finish()
+}
+
+pub(super) fn clean_policy(
+    table: &str,
+    policy: CleanPolicy,
+    mode: CleanMode,
+    commit_id: Option<u64>,
+) -> Result<RecordBatch> {
+    Rows::one(&commit_id)
+        .text("table_name", |_| table)
+        .text("status", |commit_id| commit_id.map_or(Status::Skipped, |_| Status::Altered))
+        .text("policy", |_| policy.name())
+        .count("retain", |_| u64::from(policy.retain()))
+        .text("mode", |_| mode)
+        .count("commit_id", |commit_id| *commit_id)
+        .finish()
+}
+
+pub(super) fn commits(commits: &[CommitInfo]) -> Result<RecordBatch> {
+    Rows::of(commits)
+        .count("commit_id", |commit| commit.id)
+        .time("time", |commit| commit.time)
+        .text("operation", |commit| &commit.operation)
+        .text("savepoints", |commit| commit.savepoints.join(", "))
+        .text("detail", |commit| &commit.detail)
+        .text("indexes", |commit| commit.indexes.join(", "))
+        .finish()
+}
+
+pub(super) fn lineage(files: &[FileInfo]) -> Result<RecordBatch> {
+    Rows::of(files)
+        .count("file_id", |file| file.id)
+        .text("path", |file| &file.path)
+        .count("size", |file| file.size)
+        .time("modified", |file| file.modified)
+        .count("first_row_id", |file| file.first_row_id)
+        .count("rows", |file| file.rows)
+        .flag("present", |file| file.is_present)
+        .finish()
+}

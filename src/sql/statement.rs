@@ -1,0 +1,79 @@
+//! A parsed index statement.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::sqlparser::ast;
+
+use super::execute::Runner;
+use super::parser::parse;
+use crate::definition::{IndexOptions, IndexSpec};
+use crate::maintain::{Listener, Progress};
+
+/// One of this crate's SQL statements, for a shell that must tell them from DataFusion's or show
+/// their progress. Others can simply call [`sql_with_indexes`](crate::SessionContextIndexExt::sql_with_indexes).
+pub struct IndexStatement {
+    command: Command,
+    listener: Option<Listener>,
+}
+
+impl IndexStatement {
+    /// Parses a single statement. Returns `None` if it is not an index statement.
+    pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Option<Self>> {
+        Ok(parse(sql, &options.sql_parser)?.map(|command| Self { command, listener: None }))
+    }
+
+    /// Calls `listener` often while an index is built, rewritten or verified.
+    pub fn with_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Runs the statement at once. The frame holds its result.
+    pub async fn execute(self, context: &SessionContext) -> Result<DataFrame> {
+        context.read_batch(Runner::try_new(context, self.listener)?.run(self.command).await?)
+    }
+}
+
+impl fmt::Debug for IndexStatement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("IndexStatement").field(&self.command).finish()
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Command {
+    Create(Box<Create>),
+    OnIndex { name: String, table: Option<TableReference>, action: Action },
+    Show(Option<TableReference>),
+    Explain(Box<datafusion::sql::parser::Statement>),
+    Call { procedure: String, arguments: Vec<Argument> },
+}
+
+#[derive(Debug)]
+pub(super) struct Create {
+    pub table: TableReference,
+    /// Lacks its keys and predicate, which can be planned only against the table.
+    pub spec: IndexSpec,
+    pub keys: Vec<(ast::Expr, bool)>,
+    pub predicate: Option<ast::Expr>,
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    Drop { if_exists: bool },
+    Refresh { full: bool },
+    Optimize,
+    Alter(IndexOptions),
+    Verify,
+}
+
+#[derive(Debug)]
+pub(super) struct Argument {
+    pub name: Option<String>,
+    pub value: String,
+}
