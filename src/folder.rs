@@ -1,13 +1,15 @@
 //! The folder that holds a table's log and index files.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
@@ -17,8 +19,9 @@ use crate::cache::{Cache, Cached};
 use crate::config::{IndexConfig, root_url};
 use crate::error::{cause, failure};
 use crate::source::{INDEX_FOLDER, Location, ParquetTable};
+use crate::source::{is_plain_disk, path_on_disk, read_directly, read_in_parallel};
 
-/// 32 random hex digits. Stored files refer to each other only by these, so no stored text can
+/// 32 hex digits, random or a hash. Stored files refer to each other only by these, so no stored text can
 /// lead outside the folder.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -34,6 +37,12 @@ impl RandomName {
     }
 }
 
+impl From<u128> for RandomName {
+    fn from(number: u128) -> Self {
+        Self(format!("{number:032x}"))
+    }
+}
+
 impl TryFrom<String> for RandomName {
     type Error = &'static str;
 
@@ -43,23 +52,23 @@ impl TryFrom<String> for RandomName {
     }
 }
 
-/// The kinds of immutable file that commits point to.
+/// The kinds of file that commits lead to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FileKind {
     Segment,
     Manifest,
     Lineage,
+    SeekMap,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 3] = [Self::Segment, Self::Manifest, Self::Lineage];
-
     /// No extension is `.parquet`, which other tools would read as data.
     fn folder_and_extension(self) -> (&'static str, &'static str) {
         match self {
             Self::Segment => ("segments", "dfi"),
             Self::Manifest => ("manifests", "json"),
             Self::Lineage => ("lineage", "json"),
+            Self::SeekMap => ("seek", "dfs"),
         }
     }
 }
@@ -80,6 +89,7 @@ pub(crate) struct IndexFolder {
     pub store: Arc<dyn ObjectStore>,
     pub path: Path,
     store_url: Url,
+    is_plain_disk: bool,
 }
 
 impl IndexFolder {
@@ -88,6 +98,7 @@ impl IndexFolder {
         let Some(root) = &IndexConfig::of(session.config_options()).root else {
             let shared = location.folder.clone().join(INDEX_FOLDER);
             return Ok(Self {
+                is_plain_disk: is_plain_disk(location.store.as_ref()),
                 store: location.store.clone(),
                 path: match &location.selector {
                     Some(selector) => shared.join("tables").join(folder_name(selector, selector)),
@@ -105,6 +116,7 @@ impl IndexFolder {
         let whole = format!("{}{}/{}", table_store.as_str(), location.folder, selector.unwrap_or_default());
         let label = selector.or(location.folder.filename()).unwrap_or_default();
         Ok(Self {
+            is_plain_disk: is_plain_disk(store.as_ref()),
             store,
             // Under the usual name, so that listings pass over it even inside a table.
             path: root.prefix().clone().join(INDEX_FOLDER).join(folder_name(label, &whole)),
@@ -116,8 +128,35 @@ impl IndexFolder {
         self.store_url.scheme() == "file"
     }
 
-    pub fn subfolder(&self, kind: FileKind) -> Path {
+    fn subfolder(&self, kind: FileKind) -> Path {
         self.path.clone().join(kind.folder_and_extension().0)
+    }
+
+    pub async fn list(&self, kind: FileKind) -> Result<Vec<ObjectMeta>> {
+        Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
+    }
+
+    /// Fails as `Damaged` if the file is missing.
+    pub async fn get(&self, path: &Path) -> Result<Bytes> {
+        match async { self.store.get(path).await?.bytes().await }.await {
+            Err(object_store::Error::NotFound { .. }) => Err(damaged(path, "it is missing")),
+            other => Ok(other?),
+        }
+    }
+
+    pub async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> object_store::Result<Vec<Bytes>> {
+        if !self.is_local() {
+            return read_in_parallel(ranges, |range| self.store.get_range(path, range)).await;
+        }
+        match path_on_disk(path).filter(|_| self.is_plain_disk).and_then(|path| read_directly(&path, ranges)) {
+            Some(bytes) => Ok(bytes),
+            None => self.store.get_ranges(path, ranges).await,
+        }
+    }
+
+    pub async fn put(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+        self.store.put(path, bytes.into()).await.map_err(|error| self.unwritable(error))?;
+        self.make_durable(path).await
     }
 
     pub fn file(&self, kind: FileKind, name: &RandomName) -> Path {
@@ -136,10 +175,7 @@ impl IndexFolder {
 
     pub async fn read_afresh<T: Document>(&self, document: &DocumentRef) -> Result<T> {
         let path = self.file(T::KIND, &document.name);
-        let bytes = match async { self.store.get(&path).await?.bytes().await }.await {
-            Err(object_store::Error::NotFound { .. }) => return Err(damaged(&path, "it is missing")),
-            other => other?,
-        };
+        let bytes = self.get(&path).await?;
         if crc32fast::hash(&bytes) != document.checksum {
             return Err(damaged(&path, "its checksum does not match"));
         }
@@ -149,8 +185,7 @@ impl IndexFolder {
     pub async fn write<T: Document>(&self, name: RandomName, document: &T) -> Result<DocumentRef> {
         let bytes = serde_json::to_vec(document).map_err(|error| DataFusionError::External(error.into()))?;
         let (path, checksum) = (self.file(T::KIND, &name), crc32fast::hash(&bytes));
-        self.store.put(&path, bytes.into()).await.map_err(|error| self.unwritable(error))?;
-        self.make_durable(&path).await?;
+        self.put(&path, bytes).await?;
         Ok(DocumentRef { name, checksum })
     }
 

@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use crate::api::TableIndexes;
 use crate::choose::IndexVerdict;
 use crate::config::IndexConfig;
-use crate::optimizer::{IndexPlanner, ProbeJoins};
+use crate::optimizer::{IndexPlanner, ProbeJoins, SmallLookups};
 use crate::sql::{IndexStatement, table_functions};
 
 mod sealed {
@@ -80,6 +80,8 @@ impl SessionContextIndexExt for SessionStateBuilder {
             && let Some(sides_chosen) = rules.iter().position(|rule| rule.name() == JoinSelection::new().name())
         {
             rules.insert(sides_chosen + 1, Arc::new(ProbeJoins));
+            // Before the last rule, which checks the plan.
+            rules.insert(rules.len() - 1, Arc::new(SmallLookups));
         }
 
         if self.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {

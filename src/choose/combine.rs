@@ -7,7 +7,6 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use roaring::RoaringBitmap;
 
 use super::cost::CostModel;
 use super::{Access, Lookup, Request, RowSource};
@@ -23,8 +22,7 @@ const MAX_DISJUNCTIONS: usize = 4;
 pub(super) struct Finder<'a> {
     pub indexes: Vec<&'a Arc<OpenIndex>>,
     pub request: &'a Request,
-    /// The ids of the request's files.
-    pub files: RoaringBitmap,
+
     pub props: &'a ExecutionProps,
     /// Each index whose directory could not be read, and why.
     pub damaged: Mutex<Vec<(String, String)>>,
@@ -38,8 +36,15 @@ impl<'a> Finder<'a> {
     /// A lookup for each index whose predicate follows from `premise`, and that covers a wanted file.
     pub fn lookups(&self, premise: &mut Premise<'a>, filters: &[&'a Expr]) -> Result<Vec<Lookup>> {
         let mut lookups = Vec::new();
-        for index in self.indexes.iter().filter(|index| !index.live_files.is_disjoint(&self.files)) {
-            lookups.extend(Lookup::try_new(index, premise, filters, self.request, &self.files, self.props)?);
+        for index in self.indexes.iter().filter(|index| !index.live_files.is_disjoint(&self.request.files.ids)) {
+            lookups.extend(Lookup::try_new(
+                index,
+                premise,
+                filters,
+                self.request,
+                &self.request.files.ids,
+                self.props,
+            )?);
         }
         Ok(lookups)
     }

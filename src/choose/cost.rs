@@ -2,9 +2,10 @@
 
 use datafusion::catalog::Session;
 
-use super::footprint::Footprint;
+use super::footprint::{Files, Footprint, Seeking};
 use super::lookup::Size;
 use super::{Access, Request, RowSource};
+use crate::fetch::DENSEST_SEEK;
 use crate::log::Snapshot;
 
 /// How many entries the join-back sorts at a time. Each such pass may read a row group again.
@@ -28,6 +29,14 @@ const FETCHED_VALUE: f64 = 0.08;
 const ORDERED_ENTRY: f64 = 0.06;
 const PAGE_BYTES: f64 = 1_048_576.0;
 const PAGE_ROWS: f64 = 20_000.0;
+/// Through a seek map: opening a row group, starting on one of its columns, and the bytes that a
+/// value's Snappy stretch takes to reach on average.
+const SOUGHT_ROW_GROUP: f64 = 30.0;
+const SOUGHT_CHUNK: f64 = 15.0;
+const STRETCH_BYTES: f64 = 40_000.0;
+
+/// A footprint, and how many files it stands for.
+type Part<'a> = (&'a Footprint, f64);
 
 #[derive(Debug)]
 pub(super) struct CostModel {
@@ -60,7 +69,11 @@ impl CostModel {
     }
 
     pub fn rows(&self) -> f64 {
-        self.files.iter().map(|file| file.rows + file.pruned_rows).sum()
+        total(&self.parts(), |file| file.rows + file.pruned_rows)
+    }
+
+    fn parts(&self) -> Vec<Part<'_>> {
+        self.files.iter().map(|file| (file, if let Files::Alike(count) = file.files { count } else { 1.0 })).collect()
     }
 
     /// The time that passes while `cost` is spent.
@@ -70,13 +83,20 @@ impl CostModel {
 
     /// Scanning the whole request, of whose rows about `matches` pass.
     pub fn scan(&self, matches: f64) -> f64 {
-        self.scan_of(self.files.iter().collect(), matches)
+        self.scan_of(&self.parts(), matches)
     }
 
     /// The lookups, the join-back, and the scan of the files that `access` does not serve.
     pub fn access(&self, access: &Access) -> f64 {
-        let (served, rest): (Vec<_>, Vec<_>) =
-            self.files.iter().partition(|file| file.id.is_some_and(|id| access.files.contains(id)));
+        let (mut served, mut rest) = (Vec::new(), Vec::new());
+        for (file, count) in self.parts() {
+            let own = match file.files {
+                Files::One(id) => f64::from(id.is_some_and(|id| access.files.contains(id))),
+                Files::Alike(_) => access.files.len() as f64,
+            };
+            served.extend((own > 0.0).then_some((file, own)));
+            rest.extend((own < count).then_some((file, count - own)));
+        }
         let entries = access.source.entries(self.rows());
         let is_combined = !matches!(access.source, RowSource::Lookup(..));
         let lookup = |(_, size): (_, &Size)| {
@@ -84,7 +104,7 @@ impl CostModel {
         };
         let lookups: f64 = access.source.lookups().into_iter().map(lookup).sum();
         let matches_in_rest = access.source.matches(self.rows()) * rows_of(&rest) / rows_of(&served).max(1.0);
-        lookups + self.fetch(&served, &access.fetched, entries) + self.scan_of(rest, matches_in_rest)
+        lookups + self.fetch(&served, &access.fetched, entries) + self.scan_of(&rest, matches_in_rest)
     }
 
     fn lookup(&self, size: &Size) -> f64 {
@@ -92,45 +112,52 @@ impl CostModel {
         size.requests * request + size.blocks * BLOCK + size.block_bytes * (BLOCK_BYTE + byte)
     }
 
-    fn fetch(&self, files: &[&Footprint], columns: &[usize], entries: f64) -> f64 {
+    fn fetch(&self, files: &[Part], columns: &[usize], entries: f64) -> f64 {
         if columns.is_empty() {
             return 0.0;
         }
         let (request, byte) = transport(self.data_is_remote);
         let passes = (entries / ENTRIES_PER_PASS as f64).ceil().max(1.0);
         let spread = Spread::new(files, entries / passes);
-        let in_file = |file: &&Footprint| {
-            let (groups, bytes) =
-                (touched(spread.density * file.rows / file.row_groups.max(1.0)), bytes_of(file, columns));
-            let decoded = spread.decoded_bytes(file, columns);
-            // Without an offset index, whole column chunks are fetched and their other pages passed over.
-            let fetched = if file.has_page_index { decoded } else { groups * bytes };
-            groups * file.row_groups * (ROW_GROUP + request) + decoded * DATA_BYTE + fetched * (byte + DATA_BYTE / 8.0)
+        let in_file = |file: &Footprint| {
+            let share = touched(spread.density * file.rows / file.row_groups.max(1.0));
+            let seeking = if spread.density * DENSEST_SEEK as f64 > 1.0 { Seeking::None } else { file.seeking };
+            let unit = if seeking == Seeking::WithinPages { STRETCH_BYTES } else { PAGE_BYTES };
+            let decoded = spread.decoded_bytes(file, columns, unit);
+            // With no map or offset index, whole column chunks are fetched and their other pages passed over.
+            let (opening, fetched) = match seeking {
+                Seeking::None => {
+                    (ROW_GROUP, if file.has_page_index { decoded } else { share * bytes_of(file, columns) })
+                }
+                _ => (SOUGHT_ROW_GROUP + SOUGHT_CHUNK * columns.len() as f64, decoded),
+            };
+            share * file.row_groups * (opening + request)
+                + decoded * DATA_BYTE * file.decode_cost
+                + fetched * (byte + DATA_BYTE / 8.0)
         };
-        passes * files.iter().map(in_file).sum::<f64>()
-            + entries * (ORDERED_ENTRY * self.cores + FETCHED_VALUE * columns.len() as f64)
+        passes * total(files, in_file) + entries * (ORDERED_ENTRY * self.cores + FETCHED_VALUE * columns.len() as f64)
     }
 
-    fn scan_of(&self, files: Vec<&Footprint>, matches: f64) -> f64 {
+    fn scan_of(&self, files: &[Part], matches: f64) -> f64 {
         let (request, byte) = transport(self.data_is_remote);
-        let spread = Spread::new(&files, matches);
-        let in_file = |file: &&Footprint| {
+        let spread = Spread::new(files, matches);
+        let in_file = |file: &Footprint| {
+            let byte = byte + DATA_BYTE * file.decode_cost;
             let share = if spread.is_clustered && file.has_page_index { spread.clustered_share(file) } else { 1.0 };
             let whole = |columns: &[usize]| {
-                share
-                    * (bytes_of(file, columns) * (DATA_BYTE + byte) + file.rows * columns.len() as f64 * SCANNED_VALUE)
+                share * (bytes_of(file, columns) * byte + file.rows * columns.len() as f64 * SCANNED_VALUE)
             };
             let others = match self.filters_first {
                 true => {
-                    whole(&self.other_columns).min(spread.decoded_bytes(file, &self.other_columns) * (DATA_BYTE + byte))
+                    whole(&self.other_columns).min(spread.decoded_bytes(file, &self.other_columns, PAGE_BYTES) * byte)
                 }
                 false => whole(&self.other_columns),
             };
             file.row_groups * (ROW_GROUP + request) + whole(&self.filtered_columns) + others
         };
-        let first_pages = PAGE_ROWS * self.cores / rows_of(&files).max(1.0);
+        let first_pages = PAGE_ROWS * self.cores / rows_of(files).max(1.0);
         let share_read = self.limit.map_or(1.0, |limit| (limit / matches.max(1.0) + first_pages).min(1.0));
-        files.len() as f64 * FILE + share_read * files.iter().map(in_file).sum::<f64>()
+        total(files, |file| FILE + share_read * in_file(file))
     }
 }
 
@@ -143,11 +170,11 @@ struct Spread {
 }
 
 impl Spread {
-    fn new(files: &[&Footprint], matches: f64) -> Self {
+    fn new(files: &[Part], matches: f64) -> Self {
         let left = rows_of(files);
         Self {
             density: (matches / left.max(1.0)).min(1.0),
-            is_clustered: files.iter().map(|file| file.pruned_rows).sum::<f64>() >= left,
+            is_clustered: total(files, |file| file.pruned_rows) >= left,
         }
     }
 
@@ -155,11 +182,11 @@ impl Spread {
         (self.density + PAGE_ROWS / file.rows.max(1.0)).min(1.0)
     }
 
-    /// The bytes of the pages that hold a match.
-    fn decoded_bytes(&self, file: &Footprint, columns: &[usize]) -> f64 {
+    /// The bytes of the pages, each of at most `unit` bytes, that hold a match.
+    fn decoded_bytes(&self, file: &Footprint, columns: &[usize], unit: f64) -> f64 {
         let of_column = |&column: &usize| {
             let bytes = file.column_bytes[column];
-            let pages = (bytes / PAGE_BYTES).max(file.row_groups).max(1.0);
+            let pages = (bytes / unit).max(file.row_groups).max(1.0);
             let scattered = touched(self.density * file.rows / pages);
             bytes * if self.is_clustered { scattered.min(self.density + 1.0 / pages) } else { scattered }
         };
@@ -177,8 +204,12 @@ fn transport(is_remote: bool) -> (f64, f64) {
     if is_remote { (REMOTE_REQUEST, REMOTE_BYTE) } else { (LOCAL_REQUEST, 0.0) }
 }
 
-fn rows_of(files: &[&Footprint]) -> f64 {
-    files.iter().map(|file| file.rows).sum()
+fn rows_of(files: &[Part]) -> f64 {
+    total(files, |file| file.rows)
+}
+
+fn total(files: &[Part], of_one: impl Fn(&Footprint) -> f64) -> f64 {
+    files.iter().map(|(file, count)| count * of_one(file)).sum()
 }
 
 fn bytes_of(file: &Footprint, columns: &[usize]) -> f64 {

@@ -64,7 +64,7 @@ pub(crate) async fn choose(snapshot: &Snapshot, request: &Request, session: &dyn
     let finder = Finder {
         indexes: snapshot.indexes.iter().filter_map(|slot| slot.open.as_ref().ok()).collect(),
         request,
-        files: request.files.iter().filter_map(|&position| snapshot.file_ids[position]).collect(),
+
         props: session.execution_props(),
         damaged: Default::default(),
     };
@@ -79,7 +79,7 @@ pub(crate) async fn choose(snapshot: &Snapshot, request: &Request, session: &dyn
         return Ok(Choice { damaged: finder.damaged.into_inner(), ..Default::default() });
     }
 
-    let mut model = CostModel::new(Footprint::rough(snapshot, request), request, snapshot, session);
+    let mut model = CostModel::new(vec![Footprint::rough(snapshot, request)], request, snapshot, session);
     for branches in disjunctions {
         accesses.extend(finder.union(branches, &model).await?);
     }

@@ -3,6 +3,7 @@
 use datafusion::arrow::array::Array;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::basic::Compression;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Request;
@@ -15,7 +16,7 @@ use crate::source::Footer;
 /// The row groups of one file that min/max pruning leaves.
 #[derive(Debug)]
 pub(super) struct Footprint {
-    pub id: Option<FileId>,
+    pub files: Files,
     pub row_groups: f64,
     pub rows: f64,
     /// The rows of the row groups that were pruned.
@@ -24,26 +25,44 @@ pub(super) struct Footprint {
     pub has_page_index: bool,
     /// Decompressed bytes, for each column of the table.
     pub column_bytes: Vec<f64>,
+    pub seeking: Seeking,
+    /// What decompressing a byte costs, against Snappy.
+    pub decode_cost: f64,
+}
+
+/// The files that a footprint stands for.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Files {
+    One(Option<FileId>),
+    Alike(f64),
+}
+
+/// How little of a column chunk a seek map lets a fetch decode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Seeking {
+    None,
+    ToPages,
+    WithinPages,
 }
 
 impl Footprint {
-    /// A guess from the listing alone, good enough to rank indexes against each other.
-    pub fn rough(snapshot: &Snapshot, request: &Request) -> Vec<Self> {
-        const BYTES_PER_ROW: f64 = 50.0;
-        let columns = request.schema.fields().len();
-        let of_file = |&position: &usize| {
-            let bytes = snapshot.file(position).meta.size as f64;
-            let rows = snapshot.source(position).map_or(bytes / BYTES_PER_ROW, |source| source.rows as f64);
-            Self {
-                id: snapshot.file_ids[position],
-                row_groups: (rows / f64::from(1 << 20)).ceil(),
-                rows,
-                pruned_rows: 0.0,
-                has_page_index: false,
-                column_bytes: vec![bytes / columns as f64; columns],
-            }
-        };
-        request.files.iter().map(of_file).collect()
+    /// The average file, good enough to rank indexes against each other.
+    pub fn rough(snapshot: &Snapshot, request: &Request) -> Self {
+        let (columns, (rows, bytes)) = (request.schema.fields().len(), snapshot.average_file);
+        Self {
+            files: Files::Alike(request.files.positions.len() as f64),
+            row_groups: (rows / f64::from(1 << 20)).ceil(),
+            rows,
+            pruned_rows: 0.0,
+            has_page_index: false,
+            seeking: if request.files.positions.first().is_some_and(|&first| snapshot.expects_seek_map(first)) {
+                Seeking::WithinPages
+            } else {
+                Seeking::None
+            },
+            column_bytes: vec![bytes / columns as f64; columns],
+            decode_cost: 1.0,
+        }
     }
 
     /// What the filters leave of each column that they narrow.
@@ -59,15 +78,21 @@ impl Footprint {
     pub async fn pruned(snapshot: &Snapshot, request: &Request, bounds: &[(usize, ValueSet)]) -> Result<Vec<Self>> {
         const CONCURRENT_READS: usize = 32;
         let mut footprints = Vec::new();
-        for &position in &request.files {
+        for &position in request.files.positions.iter() {
             footprints.push(async move {
-                Ok(Self::of(&*snapshot.footer(position).await?, snapshot.file_ids[position], request, bounds))
+                Ok(Self::of(&*snapshot.footer(position).await?, snapshot, position, request, bounds))
             });
         }
         stream::iter(footprints).buffered(CONCURRENT_READS).try_collect().await
     }
 
-    fn of(footer: &Footer, id: Option<FileId>, request: &Request, bounds: &[(usize, ValueSet)]) -> Self {
+    fn of(
+        footer: &Footer,
+        snapshot: &Snapshot,
+        position: usize,
+        request: &Request,
+        bounds: &[(usize, ValueSet)],
+    ) -> Self {
         let (groups, leaves) = (footer.metadata.row_groups(), footer.metadata.file_metadata().schema_descr());
         let mut is_left = vec![true; groups.len()];
         for (column, set) in bounds {
@@ -84,8 +109,16 @@ impl Footprint {
             }
         }
 
+        let codec = groups.first().and_then(|group| group.columns().first()).map(|chunk| chunk.compression());
+        let is_light = matches!(codec, None | Some(Compression::UNCOMPRESSED | Compression::SNAPPY));
         let mut footprint = Self {
-            id,
+            files: Files::One(snapshot.file_ids[position]),
+            seeking: match snapshot.expects_seek_map(position) {
+                true if is_light => Seeking::WithinPages,
+                true => Seeking::ToPages,
+                false => Seeking::None,
+            },
+            decode_cost: if is_light { 1.0 } else { 2.0 },
             row_groups: 0.0,
             rows: 0.0,
             pruned_rows: 0.0,

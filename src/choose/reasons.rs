@@ -113,9 +113,9 @@ impl Case<'_> {
             "index.mode is 'off'"
         } else if self.index.live_files.is_empty() && !self.snapshot.listing.files.is_empty() {
             "it covers no current file: run REFRESH INDEX"
-        } else if request.files.is_empty() {
+        } else if request.files.positions.is_empty() {
             "the query reads no file"
-        } else if self.uncovered(&self.index.live_files) == request.files.len() {
+        } else if self.uncovered(&self.index.live_files) == request.files.positions.len() {
             "it covers none of the files that the query reads: run REFRESH INDEX"
         } else if choice.access.is_some() || choice.probes.len() > 1 {
             "another index serves this table"
@@ -127,15 +127,19 @@ impl Case<'_> {
 
     fn not_implied<'a>(&'a self, mut premise: Premise<'a>) -> String {
         let sql = self.index.bound.definition.predicate_sql().unwrap_or_default();
-        let finding = match self.index.bound.predicate.as_ref().map(|predicate| premise.implication(predicate)) {
-            Some(Implication::Refuted(row)) => {
-                format!("the query can return rows with {row}, which the index leaves out")
-            }
-            Some(Implication::NotProved(row)) => {
-                format!("not proved: the query may return rows with {row}, which the index leaves out")
-            }
-            _ => "not proved: the conditions are too complex for the prover's work budget".into(),
-        };
+        let finding =
+            match self.index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
+                Some((Implication::Refuted(row), predicate)) => {
+                    format!("the query can return rows with {}, which the index leaves out", row.about(predicate))
+                }
+                Some((Implication::NotProved(row), predicate)) => {
+                    format!(
+                        "not proved: the query may return rows with {}, which the index leaves out",
+                        row.about(predicate)
+                    )
+                }
+                _ => "not proved: the conditions are too complex for the prover's work budget".into(),
+            };
         format!("{finding}; to use the index, add its predicate to the filter: {sql}")
     }
 
@@ -177,11 +181,7 @@ impl Case<'_> {
     }
 
     fn uncovered(&self, covered: &roaring::RoaringBitmap) -> usize {
-        self.request
-            .files
-            .iter()
-            .filter(|&&position| !self.snapshot.file_ids[position].is_some_and(|id| covered.contains(id)))
-            .count()
+        self.request.files.positions.len() - self.request.files.ids.intersection_len(covered) as usize
     }
 }
 

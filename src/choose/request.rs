@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use itertools::Itertools;
 
 use crate::definition::TableColumns;
-use crate::log::Snapshot;
+use crate::log::{FileSet, Snapshot};
 use crate::predicate::{compile, conjoin, operands, unqualified};
 
 /// What the plan above a scan does with its rows. Expressions are on the table's own columns.
@@ -38,8 +38,8 @@ pub(crate) struct Request {
     /// The columns to return.
     pub columns: Vec<usize>,
     pub intent: Intent,
-    /// The listing positions of the files that pass `file_filters`.
-    pub files: Vec<usize>,
+    /// The files that pass `file_filters`.
+    pub files: FileSet,
 }
 
 impl Request {
@@ -98,15 +98,16 @@ fn files_passing(
     table: &TableColumns,
     snapshot: &Snapshot,
     session: &dyn Session,
-) -> Result<Vec<usize>> {
+) -> Result<FileSet> {
     let files = &snapshot.listing.files;
     let Some(filter) = conjoin(filters.iter().cloned()).filter(|_| !files.is_empty()) else {
-        return Ok((0..files.len()).collect());
+        return Ok(snapshot.all_files.clone());
     };
     let schema = Arc::new(table.schema.project(&(table.first_partition..table.schema.fields().len()).collect_vec())?);
     let values =
         |column: usize| ScalarValue::iter_to_array(files.iter().map(|file| file.partition_values[column].clone()));
     let batch = RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?;
     let passes = compile(&filter, &schema, session.execution_props())?.evaluate(&batch)?.into_array(files.len())?;
-    Ok(passes.as_boolean_opt().into_iter().flatten().positions(|passes| passes == Some(true)).collect())
+    let positions = passes.as_boolean_opt().into_iter().flatten().positions(|passes| passes == Some(true));
+    Ok(FileSet::new(positions.collect(), &snapshot.file_ids))
 }

@@ -106,6 +106,7 @@ impl ExecutionPlan for LineageJoinExec {
             batch_size: context.session_config().batch_size(),
             row_groups_read: counter("row_groups_read"),
             bytes_read: counter("data_bytes_read"),
+            chunks_sought: counter("chunks_sought"),
         };
         let passes = Passes {
             reservation: MemoryConsumer::new("LineageJoinExec").with_can_spill(true).register(context.memory_pool()),

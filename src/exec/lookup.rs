@@ -78,6 +78,10 @@ impl IndexLookupExec {
         self
     }
 
+    pub fn estimated_rows(&self) -> Option<usize> {
+        self.estimated_rows
+    }
+
     pub fn with_join_keys(mut self, join_keys: Arc<JoinKeys>) -> Self {
         self.join_keys = Some(join_keys);
         self

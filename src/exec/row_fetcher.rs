@@ -16,10 +16,10 @@ use itertools::Itertools;
 use super::entry_stream::{Batches, flatten};
 use super::run;
 use crate::error::failure;
-use crate::fetch::{FileColumns, read_rows};
+use crate::fetch::{OpenFile, RowGroupRead};
 use crate::lineage::FileId;
 use crate::log::Snapshot;
-use crate::source::{DataReader, PinnedStore};
+use crate::source::DataReader;
 
 /// How many footers, or row groups on a remote store, are in flight at once.
 const CONCURRENT_REQUESTS: usize = 32;
@@ -42,6 +42,7 @@ pub(super) struct FetchContext {
     pub batch_size: usize,
     pub row_groups_read: Count,
     pub bytes_read: Count,
+    pub chunks_sought: Count,
 }
 
 /// An entry's file and row, and its position in the buffer.
@@ -49,9 +50,7 @@ type Place = (FileId, u64, u32);
 
 /// The wanted rows of one row group.
 struct Piece {
-    /// The file's listing position.
-    file: usize,
-    columns: Arc<FileColumns>,
+    file: Arc<OpenFile>,
     row_group: usize,
     first_row: u64,
     /// Positions in the sorted places.
@@ -96,11 +95,8 @@ impl RowFetcher {
             .snapshot
             .position(id)
             .ok_or_else(|| internal_datafusion_err!("an entry names file {id}, which is not listed"))?;
-        let (file, footer) = (self.snapshot.file(position), self.snapshot.footer(position).await?);
-        let columns = Arc::new(
-            FileColumns::try_new(&self.data, file, &footer.metadata, &self.fetched)
-                .map_err(|error| file.blame(error))?,
-        );
+        let (file, footer) = self.snapshot.open_file(position, &self.data, &self.fetched).await?;
+        let file = Arc::new(file);
         let (mut pieces, mut start) = (Vec::new(), 0);
         while let Some((_, row, _)) = places.get(start) {
             let next_group = footer.row_group_starts.partition_point(|first| first <= row);
@@ -108,13 +104,12 @@ impl RowFetcher {
                 return Err(failure!(
                     Damaged,
                     "the data file {} has no row {row}, though it was indexed with one: run REFRESH INDEX … FULL",
-                    file.meta.location
+                    file.data_file().meta.location
                 ));
             };
             let end = places.partition_point(|(_, row, _)| row < end_row);
             pieces.push(Piece {
-                file: position,
-                columns: columns.clone(),
+                file: file.clone(),
                 row_group: next_group - 1,
                 first_row: footer.row_group_starts[next_group - 1],
                 places: offset + start..offset + end,
@@ -138,18 +133,22 @@ impl RowFetcher {
             return Err(failure!(Damaged, "an index has two entries for one row: run REFRESH INDEX … FULL"));
         }
         context.row_groups_read.add(1);
-        let sets = piece.columns.deal(piece.row_group, shares);
+        let sets = piece.file.columns.deal(piece.row_group, shares);
         let (piece, mut reads) = (Arc::new(piece), Vec::new());
         for positions in sets.clone() {
-            let (this, piece, rows, bytes_read) =
-                (self.clone(), piece.clone(), rows.clone(), context.bytes_read.clone());
-            reads.push(run(sets.len() > 1, async move {
-                let (store, file) =
-                    (PinnedStore::new(this.snapshot.listing.clone(), Vec::new()), this.snapshot.file(piece.file));
-                read_rows(&store, file, &piece.columns, &positions, piece.row_group, &rows, &bytes_read)
-                    .await
-                    .map_err(|error| file.blame(error))
-            }));
+            let (piece, rows, context) = (piece.clone(), rows.clone(), context.clone());
+            let read = async move {
+                let read = RowGroupRead {
+                    file: &piece.file,
+                    row_group: piece.row_group,
+                    rows: &rows,
+                    bytes_read: &context.bytes_read,
+                    chunks_sought: &context.chunks_sought,
+                };
+                read.columns(&positions).await.map_err(|error| piece.file.data_file().blame(error))
+            };
+            // The last share stays on this thread, which would otherwise only wait.
+            reads.push(run(reads.len() + 1 < sets.len(), read));
         }
         let fetched = sets.into_iter().flatten().zip(try_join_all(reads).await?.into_iter().flatten());
         let fetched = fetched.sorted_by_key(|(position, _)| *position).map(|(_, column)| Ok(column));

@@ -12,6 +12,7 @@ use datafusion::physical_expr::expressions::{Column, lit};
 use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
 
+use crate::cache::Cached;
 use crate::source::{DataFile, DataReader};
 
 #[derive(Debug)]
@@ -19,6 +20,13 @@ pub(crate) struct FileColumns {
     pub(super) file: ArrowReaderMetadata,
     /// For each wanted column, its value in terms of the file's own columns.
     pub(super) exprs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+impl Cached for FileColumns {
+    /// The footer is counted, since this can outlast its own entry.
+    fn bytes(&self) -> usize {
+        self.file.metadata().memory_size() + 2 * self.file.schema().fields().size() + 256 * self.exprs.len()
+    }
 }
 
 impl FileColumns {

@@ -67,6 +67,8 @@ pub(crate) struct Commit {
     pub operation: String,
     /// What the operation was applied to, or what it did.
     pub detail: String,
+    /// Part of the cache key of each data file. A full refresh draws a new one.
+    pub content_token: RandomName,
     pub next_file_id: FileId,
     pub next_row_id: u64,
     /// `None` until the table is adopted, and after an abort.
@@ -111,6 +113,7 @@ impl Commit {
             time: Utc::now(),
             operation: String::new(),
             detail: String::new(),
+            content_token: RandomName::new(),
             next_file_id: 0,
             next_row_id: 0,
             lineage: None,

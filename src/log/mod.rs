@@ -16,6 +16,7 @@
 
 mod commit;
 mod manifest;
+mod open_files;
 mod policy;
 mod registry;
 mod snapshot;
@@ -25,5 +26,5 @@ pub(crate) use commit::{Commit, IndexRecord, Operation};
 pub(crate) use manifest::{CoveredFile, Manifest};
 pub use policy::{CleanMode, CleanPolicy};
 pub(crate) use registry::Registry;
-pub(crate) use snapshot::{IndexSlot, OpenIndex, Snapshot};
+pub(crate) use snapshot::{FileSet, IndexSlot, OpenIndex, Snapshot};
 pub(crate) use store::{Head, Log};

@@ -123,7 +123,7 @@ async fn read(
     };
     let listing = listing?;
     if let (Some(previous), Ok(entries), Some(listing)) = (previous, &entries, &listing)
-        && previous.head.entries == *entries
+        && previous.head.listed == *entries
         && previous.listing.files == listing.files
         && !previous.listing.is_outdated()
         && previous.head.problems.is_empty()

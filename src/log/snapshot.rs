@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::error::{DataFusionError, Result};
 use futures::future::{OptionFuture, join_all};
+use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::{Commit, CoveredFile, Head, IndexRecord, Log, Manifest};
@@ -13,7 +14,7 @@ use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
 use crate::lineage::{FileId, Lineage, SourceFile};
 use crate::segment::SegmentReader;
-use crate::source::{DataFile, Footer, Listing};
+use crate::source::{DataFile, DataReader, Listing};
 
 #[derive(Debug)]
 pub(crate) struct Snapshot {
@@ -26,7 +27,32 @@ pub(crate) struct Snapshot {
     /// For each listed file, its id if it has one.
     pub file_ids: Vec<Option<FileId>>,
     positions: HashMap<FileId, usize>,
+    pub all_files: FileSet,
+    /// The rows and bytes of the average file. Those with no id are taken to be like the others.
+    pub average_file: (f64, f64),
     pub indexes: Vec<IndexSlot>,
+    pub(super) last_reader: Mutex<Option<Arc<DataReader>>>,
+}
+
+/// Some of a snapshot's files.
+#[derive(Debug, Clone)]
+pub(crate) struct FileSet {
+    pub positions: Arc<[usize]>,
+    /// Of those that have one.
+    pub ids: RoaringBitmap,
+}
+
+impl FileSet {
+    pub fn new(positions: Arc<[usize]>, file_ids: &[Option<FileId>]) -> Self {
+        Self { ids: compact(positions.iter().filter_map(|&position| file_ids[position])), positions }
+    }
+}
+
+/// Ids mostly come in runs, and a set of runs takes no longer to handle for holding more files.
+fn compact(ids: impl Iterator<Item = FileId>) -> RoaringBitmap {
+    let mut set: RoaringBitmap = ids.collect();
+    set.optimize();
+    set
 }
 
 /// An index of the commit, as far as it could be read.
@@ -47,6 +73,7 @@ pub(crate) struct OpenIndex {
     /// The files that it covers and that are still there.
     pub live_files: RoaringBitmap,
     pub live_entries: u64,
+    pub stored_entries: u64,
     /// The files that it covers and that still have their ids. One that is merely absent can come
     /// back, so it must stay covered while any of its entries is stored, or be indexed twice.
     pub unretired_files: RoaringBitmap,
@@ -58,7 +85,7 @@ impl OpenIndex {
     }
 
     pub fn has_dead_entries(&self) -> bool {
-        self.manifest.stored_entries() > self.live_entries
+        self.stored_entries > self.live_entries
     }
 }
 
@@ -91,7 +118,14 @@ impl Snapshot {
             Err(error) => (Arc::default(), Some(repairable(&error))),
         };
         let file_ids = lineage.ids_in(&listing);
+        let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
         let mut snapshot = Self {
+            all_files: FileSet::new((0..file_ids.len()).collect(), &file_ids),
+            average_file: (
+                average(lineage.files.iter().map(|file| file.rows).sum(), lineage.files.len()),
+                average(listing.files.iter().map(|file| file.meta.size).sum(), listing.files.len()),
+            ),
+            last_reader: Mutex::default(),
             positions: file_ids.iter().enumerate().filter_map(|(position, id)| Some(((*id)?, position))).collect(),
             log: log.clone(),
             head,
@@ -147,7 +181,7 @@ impl Snapshot {
             },
             bound,
             manifest: manifest.clone(),
-            live_files: live().map(|file| file.id).collect(),
+            live_files: compact(live().map(|file| file.id)),
             unretired_files: manifest
                 .files
                 .iter()
@@ -155,6 +189,7 @@ impl Snapshot {
                 .filter(|id| self.lineage.get(*id).is_some())
                 .collect(),
             live_entries: live().map(|file| file.entries).sum(),
+            stored_entries: manifest.stored_entries(),
         }))
     }
 
@@ -188,14 +223,9 @@ impl Snapshot {
         &self.listing.files[position]
     }
 
-    pub async fn footer(&self, position: usize) -> Result<Arc<Footer>> {
-        let checksum = self.source(position).map_or(0, |source| source.footer_checksum);
-        Footer::cached(&self.listing, self.file(position), checksum, &self.log.cache).await
-    }
-
     /// What keeps commits or indexes from being used, one line each.
     pub(super) fn warnings(&self) -> Vec<String> {
-        let commits = self.head.problems.iter().map(|problem| format!("passing over a commit: {problem}"));
+        let commits = self.head.problems.iter().map(|problem| format!("reading around a fault in the log: {problem}"));
         let skipped = |slot: &IndexSlot| {
             Some(format!("not using index {} in {}: {}", slot.name, self.log.folder, slot.open.as_ref().err()?))
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
+use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStoreExt, PutMode};
 
@@ -24,14 +25,32 @@ pub(crate) struct Log {
 /// A commit's number and file.
 pub(crate) type Entry = (u64, ObjectMeta);
 
+const COMMIT: &str = "json";
+/// The newest commit is the only record of its state, so it has a copy with this extension.
+const COPY: &str = "copy";
+
+/// The log's folder, oldest first.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Listed {
+    pub commits: Vec<Entry>,
+    copies: Vec<Entry>,
+}
+
+impl Listed {
+    pub fn is_empty(&self) -> bool {
+        self.commits.is_empty() && self.copies.is_empty()
+    }
+}
+
 /// The newest commit that can be read.
 #[derive(Debug, Clone)]
 pub(crate) struct Head {
     /// An empty commit, numbered 0, if there is none.
     pub commit: Arc<Commit>,
-    /// The log as listed, oldest first.
+    /// The commits, oldest first. A copy stands in for one that is damaged or gone.
     pub entries: Vec<Entry>,
-    /// Why newer commits were passed over.
+    pub(super) listed: Listed,
+    /// What is wrong with the newest commits.
     pub problems: Vec<IndexError>,
     is_unknown_format: bool,
 }
@@ -42,6 +61,7 @@ impl Head {
         Self {
             commit: Arc::new(Commit::empty()),
             entries: Vec::new(),
+            listed: Listed::default(),
             problems: vec![ErrorKind::Retry.error(format!("the log cannot be read: {}", cause(error)))],
             is_unknown_format: false,
         }
@@ -72,51 +92,98 @@ enum Read {
 }
 
 impl Log {
-    fn path(&self, id: u64) -> Path {
-        self.folder.path.clone().join("log").join(format!("{id:020}.json"))
+    fn path(&self, id: u64, extension: &str) -> Path {
+        self.folder.path.clone().join("log").join(format!("{id:020}.{extension}"))
     }
 
-    pub async fn list(&self) -> Result<Vec<Entry>> {
-        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join("log"))).await?;
-        let entry = |meta: ObjectMeta| {
-            let digits = meta.location.filename()?.strip_suffix(".json").filter(|digits| digits.len() == 20)?;
-            Some((digits.parse().ok()?, meta))
+    pub async fn list(&self) -> Result<Listed> {
+        let objects = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join("log"))).await?.objects;
+        let with = |extension: &str| {
+            let entry = |meta: &ObjectMeta| {
+                let (digits, own) = meta.location.filename()?.split_once('.')?;
+                let is_ours =
+                    own == extension && digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+                Some((digits.parse().ok().filter(|_| is_ours)?, meta.clone()))
+            };
+            objects.iter().filter_map(entry).sorted_unstable_by_key(|(id, _): &Entry| *id).collect()
         };
-        let mut entries: Vec<Entry> = listed.objects.into_iter().filter_map(entry).collect();
-        entries.sort_unstable_by_key(|(id, _)| *id);
-        Ok(entries)
+        Ok(Listed { commits: with(COMMIT), copies: with(COPY) })
     }
 
     pub async fn head(&self) -> Result<Head> {
         self.head_of(self.list().await?).await
     }
 
-    pub(super) async fn head_of(&self, mut entries: Vec<Entry>) -> Result<Head> {
-        'listing: for _ in 0..RELISTINGS {
-            let mut head =
-                Head { commit: Arc::new(Commit::empty()), entries, problems: Vec::new(), is_unknown_format: false };
-            for entry in head.entries.iter().rev() {
-                match self.read_entry(entry).await? {
+    pub(super) async fn head_of(&self, mut listed: Listed) -> Result<Head> {
+        for _ in 0..RELISTINGS {
+            if let Some(head) = self.try_head_of(listed).await? {
+                return Ok(head);
+            }
+            listed = self.list().await?;
+        }
+        bail!(Retry, "the log in {} changes faster than it can be read: retry the statement", self.folder)
+    }
+
+    /// `None` if the listing is out of date.
+    async fn try_head_of(&self, listed: Listed) -> Result<Option<Head>> {
+        let mut head = Head {
+            commit: Arc::new(Commit::empty()),
+            entries: listed.commits.clone(),
+            listed,
+            problems: Vec::new(),
+            is_unknown_format: false,
+        };
+        let newest = head.entries.last().map_or(0, |(id, _)| *id);
+        if let Some(copy) = head.listed.copies.last().filter(|(id, _)| *id > newest) {
+            let path = self.path(copy.0, COMMIT);
+            if self.get(copy.0, &path).await?.is_some() {
+                return Ok(None);
+            }
+            head.problems.push(describe(Unreadable::Damaged("it is missing".into()), &path));
+            head.entries.push(copy.clone());
+        }
+        for entry in head.entries.iter_mut().rev() {
+            let copy = head.listed.copies.iter().find(|copy| copy.0 == entry.0 && *copy != entry);
+            for file in [entry.clone()].into_iter().chain(copy.cloned()) {
+                match self.read_entry(&file).await? {
+                    Read::Gone => return Ok(None),
                     Read::Commit(commit) => {
-                        head.commit = commit;
-                        break;
-                    }
-                    Read::Gone => {
-                        entries = self.list().await?;
-                        continue 'listing;
+                        (head.commit, *entry) = (commit, file);
+                        return Ok(Some(head));
                     }
                     Read::Unreadable(problem) => {
                         head.is_unknown_format = matches!(problem, Unreadable::UnknownFormat(_));
-                        head.problems.push(describe(problem, &entry.1.location));
+                        head.problems.push(describe(problem, &file.1.location));
                         if head.is_unknown_format {
-                            break;
+                            return Ok(Some(head));
                         }
                     }
                 }
             }
-            return Ok(head);
         }
-        bail!(Retry, "the log in {} changes faster than it can be read: retry the statement", self.folder)
+        Ok(Some(head))
+    }
+
+    /// Each file of the log that fails its checksum, read from the store and not the cache.
+    pub async fn corrupt_files(&self, head: &Head) -> Result<Vec<(Path, IndexError)>> {
+        let mut corrupt = Vec::new();
+        for (id, ObjectMeta { location, .. }) in head.listed.commits.iter().chain(&head.listed.copies) {
+            if let Some(Err(problem @ Unreadable::Damaged(_))) = self.get(*id, location).await? {
+                corrupt.push((location.clone(), describe(problem, location)));
+            }
+        }
+        Ok(corrupt)
+    }
+
+    /// Deletes the corrupt files that a later commit has superseded.
+    pub async fn remove_corrupt_files(&self) -> Result<()> {
+        let mut head = self.head().await?;
+        head.listed.commits.retain(|(id, _)| *id < head.commit.id);
+        head.listed.copies.retain(|(id, _)| *id < head.commit.id);
+        for (path, _) in self.corrupt_files(&head).await? {
+            self.folder.store.delete(&path).await.map_err(|error| self.folder.unwritable(error))?;
+        }
+        Ok(())
     }
 
     /// Fails as `Damaged` if the commit is corrupt, gone or of an unknown format.
@@ -131,8 +198,9 @@ impl Log {
     async fn read_entry(&self, (id, meta): &Entry) -> Result<Read> {
         // Rule 4: the file's identity, since its number can come again.
         let key = format!(
-            "{}{id} {} {:?} {:?}",
+            "{}{} {} {:?} {:?}",
             self.folder,
+            meta.location,
             meta.size,
             meta.last_modified.timestamp_nanos_opt(),
             meta.e_tag
@@ -140,15 +208,15 @@ impl Log {
         if let Some(commit) = self.cache.get(&key) {
             return Ok(Read::Commit(commit));
         }
-        Ok(match self.get(*id).await? {
+        Ok(match self.get(*id, &meta.location).await? {
             None => Read::Gone,
             Some(Ok(commit)) => Read::Commit(self.cache.insert(&key, commit)),
             Some(Err(problem)) => Read::Unreadable(problem),
         })
     }
 
-    async fn get(&self, id: u64) -> Result<Option<Result<Commit, Unreadable>>> {
-        match async { self.folder.store.get(&self.path(id)).await?.bytes().await }.await {
+    async fn get(&self, id: u64, path: &Path) -> Result<Option<Result<Commit, Unreadable>>> {
+        match async { self.folder.store.get(path).await?.bytes().await }.await {
             Ok(bytes) => Ok(Some(Commit::decode(&bytes, id))),
             Err(Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(error.into()),
@@ -157,16 +225,16 @@ impl Log {
 
     /// Returns false if another writer came first. After an error, the commit may or may not stand.
     pub async fn try_commit(&self, commit: &Commit) -> Result<bool> {
-        let path = self.path(commit.id);
+        let path = self.path(commit.id, COMMIT);
         let bytes = commit.encode().map_err(|error| DataFusionError::External(error.into()))?;
-        if let Err(error) = self.folder.store.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
+        if let Err(error) = self.folder.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
             if let Error::NotImplemented { .. } | Error::NotSupported { .. } = error {
                 return Err(self
                     .folder
                     .unwritable(format!("the store has no conditional put, which commits need ({error})")));
             }
             // The reply to a put can be lost, and a retried put can collide with itself.
-            let stored = self.get(commit.id).await;
+            let stored = self.get(commit.id, &path).await;
             if !matches!(&stored, Ok(Some(Ok(stored))) if stored.token == commit.token) {
                 return match error {
                     Error::AlreadyExists { .. } | Error::Precondition { .. } => stored.map(|_| false),
@@ -177,8 +245,12 @@ impl Log {
         self.folder.make_durable(&path).await?;
 
         // Rule 5.
-        let head = self.head().await?.commit;
-        if head.token == commit.token || head.ancestors.contains(&(commit.id, commit.token.clone())) {
+        let Head { commit: head, listed, .. } = self.head().await?;
+        if head.token == commit.token {
+            self.replace_copies(commit.id, bytes, &listed.copies).await;
+            return Ok(true);
+        }
+        if head.ancestors.contains(&(commit.id, commit.token.clone())) {
             return Ok(true);
         }
         if head.ancestors.last().is_some_and(|(oldest, _)| *oldest > commit.id) {
@@ -192,6 +264,16 @@ impl Log {
         // It is no part of the history. If this fails, the cleaner will take it.
         let _ = self.folder.store.delete(&path).await;
         Ok(false)
+    }
+
+    /// The commit stands without its copy, so a failure here is no failure of the statement.
+    async fn replace_copies(&self, id: u64, bytes: Vec<u8>, old: &[Entry]) {
+        if let Err(error) = self.folder.put(&self.path(id, COPY), bytes).await {
+            log::warn!("commit {id} stands, but has no copy: {}", cause(&error));
+        }
+        for (_, copy) in old.iter().filter(|(own, _)| *own < id) {
+            let _ = self.folder.store.delete(&copy.location).await;
+        }
     }
 }
 

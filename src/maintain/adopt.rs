@@ -67,7 +67,7 @@ impl Maintainer {
             if !dry_run {
                 let files = NewFiles::new(&snapshot.log.folder);
                 commit.lineage = Some(files.document(&lineage).await?);
-                commit.detail = format!("{added} files added, {removed} removed");
+                commit.detail = format!("files added: {added}, removed: {removed}");
                 if !self.try_commit_with(&snapshot, &commit, &files).await? {
                     files.discard().await;
                     attempts.wait().await?;

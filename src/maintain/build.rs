@@ -14,7 +14,7 @@ use super::sort::Sorts;
 use super::write::{Division, Output, write_segments};
 use super::{IndexChange, Maintainer, Status};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
-use crate::error::{ErrorKind, bail};
+use crate::error::{ErrorKind, bail, cause};
 use crate::log::{Commit, CoveredFile, Manifest, OpenIndex, Operation, Snapshot};
 use crate::segment::Grouping;
 use crate::source::DataReader;
@@ -70,6 +70,9 @@ impl Maintainer {
 
     pub async fn refresh(&self, name: &str, full: bool) -> Result<IndexChange> {
         let change = self.refresh_and_merge(name, full).await?;
+        if full && let Err(error) = async { self.log().await?.remove_corrupt_files().await }.await {
+            log::warn!("the index is rebuilt, but its log was not checked: {}", cause(&error));
+        }
         self.clean_after(change.commit_id).await;
         Ok(change)
     }
@@ -143,7 +146,7 @@ impl Maintainer {
     /// Indexes the adopted files that `base` does not cover.
     async fn index_files(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &Arc<Snapshot>,
         index: &Arc<BoundIndex>,
         base: Option<&OpenIndex>,
         status: Status,
@@ -171,6 +174,13 @@ impl Maintainer {
             })?;
         let written = write_segments(entries, division, &sorts, output).await?;
 
+        let is_rebuild = status == Status::Refreshed && base.is_none();
+        if index.definition.index_options.seek_map {
+            self.map_files(snapshot, is_rebuild).await?;
+        } else if is_rebuild {
+            self.remap_if_mapped(snapshot).await?;
+        }
+
         let mut manifest = Manifest { grouping: written.grouping, files: covered, segments: Vec::new() };
         if let Some(kept) = kept {
             let is_dead = |group| manifest.grouping == Grouping::SourceFile && !kept.unretired_files.contains(group);
@@ -186,6 +196,6 @@ impl Maintainer {
         let mut change = IndexChange::new(index.name(), status);
         change.files_indexed = sources.len() as u64;
         change.entries_added = written.entries_by_file.values().sum();
-        Ok(Draft { definition: index.definition.clone(), manifest, change })
+        Ok(Draft { definition: index.definition.clone(), manifest, change, is_rebuild })
     }
 }

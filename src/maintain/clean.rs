@@ -11,8 +11,10 @@ use super::attempts::Attempts;
 use super::retention::{State, kept};
 use super::{CleanReport, Maintainer, Status};
 use crate::error::{ErrorKind, cause};
+use crate::fetch::seek_map_name;
 use crate::folder::{FileKind, RandomName};
-use crate::log::{CleanMode, CleanPolicy, Head, Log, Manifest, Operation};
+use crate::lineage::Lineage;
+use crate::log::{CleanMode, CleanPolicy, Commit, Head, Log, Manifest, Operation};
 
 /// How long a file that no commit names is left, since a build may yet commit it (rule 6).
 const GRACE: TimeDelta = TimeDelta::hours(24);
@@ -100,9 +102,9 @@ async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<O
         |state: &State| state.commit.index_names().all(|name| matches!(state.commit.index(name), Some(Ok(_))));
     let knows_all = history.iter().filter(|state| kept.commits.contains(&state.commit.id)).all(is_readable);
 
-    let mut rounds = Vec::new();
-    for kind in FileKind::ALL {
-        let mut files = log.folder.store.list_with_delimiter(Some(&log.folder.subfolder(kind))).await?.objects;
+    let mut rounds = vec![maps_of_retired_files(log, &head.commit).await?];
+    for kind in [FileKind::Segment, FileKind::Manifest, FileKind::Lineage] {
+        let mut files = log.folder.list(kind).await?;
         files.retain(|file| match log.folder.name_of(kind, &file.location) {
             Some(name) if kept.files.contains(&name) => false,
             Some(_) if !knows_all && kind != FileKind::Lineage => false,
@@ -119,14 +121,31 @@ async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<O
     Ok(rounds)
 }
 
+/// A file gets its id before its map (rule 1), so no build under way can own one of these.
+async fn maps_of_retired_files(log: &Log, head: &Commit) -> Result<Vec<ObjectMeta>> {
+    let mut maps = log.folder.list(FileKind::SeekMap).await?;
+    let lineage = match &head.lineage {
+        Some(lineage) if !maps.is_empty() => unless_damaged(log.folder.read::<Lineage>(lineage, &log.cache).await)?,
+        _ => Some(Default::default()),
+    };
+    let Some(lineage) = lineage else {
+        return Ok(Vec::new());
+    };
+    let wanted: HashSet<_> = lineage.files.iter().map(seek_map_name).collect();
+    maps.retain(|map| log.folder.name_of(FileKind::SeekMap, &map.location).is_some_and(|name| !wanted.contains(&name)));
+    maps.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+    Ok(maps)
+}
+
+fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if ErrorKind::Damaged.caused(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// The readable commits from the head down.
 async fn history(log: &Log, head: &Head) -> Result<Vec<State>> {
-    fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
-        match read {
-            Err(error) if ErrorKind::Damaged.caused(&error) => Ok(None),
-            other => other.map(Some),
-        }
-    }
     let mut history: Vec<State> = Vec::new();
     for entry in head.entries.iter().rev().filter(|(id, _)| *id <= head.commit.id) {
         let Some(commit) = unless_damaged(log.read(entry).await)? else {

@@ -65,6 +65,8 @@ pub(super) struct Draft {
     pub definition: Definition,
     pub manifest: Manifest,
     pub change: IndexChange,
+    /// Whether every data file was read again, so that what is cached of them must go.
+    pub is_rebuild: bool,
 }
 
 impl Maintainer {
@@ -98,7 +100,7 @@ impl Maintainer {
         draft: Draft,
         files: &NewFiles,
     ) -> Result<Option<IndexChange>> {
-        let Draft { definition, manifest, mut change } = draft;
+        let Draft { definition, manifest, mut change, is_rebuild } = draft;
         let name = change.index.clone();
         change.count_differences(snapshot.slot(&name).and_then(|slot| slot.manifest.as_deref()), &manifest);
         let record = IndexRecord { definition, manifest: files.document(&manifest).await? };
@@ -112,6 +114,9 @@ impl Maintainer {
             }
             let mut commit = head.next(operation, name.clone())?;
             commit.set_index(&record)?;
+            if is_rebuild {
+                commit.content_token = RandomName::new();
+            }
             if self.try_commit_with(snapshot, &commit, files).await? {
                 change.commit_id = Some(commit.id);
                 return Ok(Some(change));

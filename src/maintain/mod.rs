@@ -11,6 +11,7 @@ mod progress;
 mod report;
 mod retention;
 mod savepoint;
+mod seek_maps;
 mod sort;
 mod verify;
 mod write;

@@ -118,6 +118,9 @@ impl Maintainer {
                 return Ok(IndexChange::new(name, Status::Skipped));
             };
             let files = NewFiles::new(&snapshot.log.folder);
+            if rewrite.definition.index_options.seek_map && !index.bound.definition.index_options.seek_map {
+                self.map_files(&snapshot, false).await.map_err(cannot)?;
+            }
             let draft = self.rewritten(index, rewrite, status, &files).await;
             // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.
             let is_superseded = draft.is_err()
@@ -160,7 +163,7 @@ impl Maintainer {
         };
         manifest.append(written.segments);
         let change = IndexChange::new(definition.name(), status);
-        Ok(Draft { definition, manifest, change })
+        Ok(Draft { definition, manifest, change, is_rebuild: false })
     }
 }
 

@@ -86,8 +86,7 @@ impl Maintainer {
 }
 
 async fn check_files(log: &Log, commit: &Commit) -> Result<()> {
-    let listed = log.folder.store.list_with_delimiter(Some(&log.folder.subfolder(FileKind::Segment))).await?;
-    let present: HashSet<_> = listed.objects.into_iter().map(|file| file.location).collect();
+    let present: HashSet<_> = log.folder.list(FileKind::Segment).await?.into_iter().map(|file| file.location).collect();
     for record in commit.index_names().filter_map(|name| commit.index(name)?.ok()).collect_vec() {
         let manifest: Manifest = log.folder.read_afresh(&record.manifest).await?;
         let mut paths = manifest.segments.iter().map(|segment| log.folder.file(FileKind::Segment, &segment.name));

@@ -14,6 +14,7 @@ use twox_hash::XxHash64;
 
 use super::entries::{map_batches, read_entries, scan_entries};
 use super::progress::Tracker;
+use super::seek_maps::damaged_maps;
 use super::sort::{Sorts, ascending, sort_into_one};
 use super::{Maintainer, Verification};
 use crate::definition::BoundIndex;
@@ -32,6 +33,9 @@ impl Maintainer {
             damage: snapshot.head.problems.iter().map(ToString::to_string).collect(),
             ..Default::default()
         };
+        let corrupt =
+            snapshot.log.corrupt_files(&snapshot.head).await?.into_iter().map(|(_, problem)| problem.to_string());
+        report.damage = report.damage.into_iter().chain(corrupt).unique().collect();
         let (index, record) = match (&slot.open, &slot.record) {
             (Ok(index), Some(record)) => (index, record),
             (Err(problem), Some(_)) if problem.kind() == ErrorKind::Damaged => {
@@ -54,6 +58,7 @@ impl Maintainer {
                 intact.push(segment.clone());
             }
         }
+        report.damage.extend(damaged_maps(&snapshot, index).await);
         self.compare(&snapshot, index, &intact, &mut report)
             .await
             .map_err(|error| self.cannot("verify", name, error))?;

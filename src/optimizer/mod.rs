@@ -4,6 +4,8 @@ mod chain;
 mod join_rule;
 mod planner;
 mod scan_rule;
+mod small_rule;
 
 pub(crate) use join_rule::ProbeJoins;
 pub(crate) use planner::IndexPlanner;
+pub(crate) use small_rule::SmallLookups;

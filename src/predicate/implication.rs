@@ -45,6 +45,13 @@ impl Counterexample {
     pub fn values(&self) -> &[(Expr, ScalarValue)] {
         &self.values
     }
+
+    /// Only the values that concern the columns of `expr`.
+    pub(crate) fn about(mut self, expr: &Expr) -> Self {
+        let columns = expr.column_refs();
+        self.values.retain(|(own, _)| !own.column_refs().is_disjoint(&columns));
+        self
+    }
 }
 
 /// Prints as a SQL condition, such as `status = 'timeout' AND code IS NULL`.

@@ -51,11 +51,10 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn plan(&self, choice: &Choice) -> Result<Plan> {
-        let data =
-            &Arc::new(DataReader::try_new(&self.provider.table, &self.provider.snapshot.listing, self.session).await?);
+        let data = &self.provider.snapshot.data_reader(&self.provider.table, self.session).await?;
         let plan = match &choice.access {
             Some(access) => self.hybrid(Parts { access, data, join_keys: None }).await?,
-            None => self.scan(self.stock_scan(self.request.files.clone())?).await?,
+            None => self.scan(self.stock_scan(self.request.files.positions.to_vec())?).await?,
         };
         let mut options = Vec::new();
         for probe in &choice.probes {
@@ -71,13 +70,14 @@ impl<'a> Planner<'a> {
 
     async fn hybrid(&self, parts: Parts<'_>) -> Result<Plan> {
         let indexed = self.indexed(&parts)?;
+        let wanted = &self.request.files.positions;
+        if parts.access.files.len() as usize == wanted.len() {
+            return Ok(indexed);
+        }
         let is_served = |position: &usize| {
             self.provider.snapshot.file_ids[*position].is_some_and(|id| parts.access.files.contains(id))
         };
-        let rest = self.request.files.iter().copied().filter(|position| !is_served(position)).collect_vec();
-        if rest.is_empty() {
-            return Ok(indexed);
-        }
+        let rest = wanted.iter().copied().filter(|position| !is_served(position)).collect_vec();
         UnionExec::try_new(vec![indexed, self.scan(self.stock_scan(rest)?.without_statistics()).await?])
     }
 
@@ -160,8 +160,8 @@ impl<'a> Planner<'a> {
             }
         };
         let inputs = sources.iter().map(|source| self.entries(parts, source)).try_collect()?;
-        let table_rows: u64 = self.provider.snapshot.lineage.files.iter().map(|file| file.rows).sum();
-        Ok(Arc::new(RowSetExec::new(operation, inputs, source.entries(table_rows as f64).ceil() as usize)))
+        let table_rows = self.provider.snapshot.average_file.0 * self.request.files.positions.len() as f64;
+        Ok(Arc::new(RowSetExec::new(operation, inputs, source.entries(table_rows).ceil() as usize)))
     }
 
     fn lookup(

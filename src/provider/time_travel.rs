@@ -21,7 +21,7 @@ use crate::lineage::SourceFile;
 use crate::log::{Registry, Snapshot};
 use crate::maintain::map_batches;
 use crate::predicate::Premise;
-use crate::source::{DataReader, ParquetTable};
+use crate::source::ParquetTable;
 
 const ROW_ID: &str = "_row_id";
 const FILE_ID: &str = "_file_id";
@@ -133,7 +133,7 @@ impl TableProvider for TableAtCommit {
         };
         let (outputs, schema) =
             (columns.iter().filter_map(place).collect_vec(), Arc::new(self.schema.project(&columns)?));
-        let data = Arc::new(DataReader::try_new(&self.table, &snapshot.listing, session).await?);
+        let data = snapshot.data_reader(&self.table, session).await?;
 
         if let Some(entries) = (!row_ids.is_all()).then(|| entries_of(&files)).flatten() {
             let entries = MemorySourceConfig::try_new_exec(&[vec![entries.clone()]], entries.schema(), None)?;

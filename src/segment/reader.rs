@@ -93,7 +93,7 @@ impl SegmentReader {
         }
         let runs = extents.chunk_by(|a, b| a.end() == b.offset).collect_vec();
         let spans: Vec<Range<u64>> = runs.iter().map(|run| run[0].offset..run[run.len() - 1].end()).collect();
-        let fetched = self.folder.store.get_ranges(&path, &spans).await.map_err(|error| unreadable(&path, error))?;
+        let fetched = self.folder.get_ranges(&path, &spans).await.map_err(|error| unreadable(&path, error))?;
         let mut parts = Vec::with_capacity(extents.len());
         for (run, mut bytes) in runs.into_iter().zip(fetched) {
             for extent in run {

@@ -16,7 +16,7 @@ use futures::future::BoxFuture;
 use object_store::ObjectStoreExt;
 
 use super::{DataFile, Listing, PinnedStore};
-use crate::cache::{Cache, Cached};
+use crate::cache::Cached;
 use crate::error::{ErrorKind, cause, failure};
 
 /// Enough for most footers to take one request.
@@ -57,6 +57,7 @@ pub(crate) struct Footer {
     pub schema: Schema,
     /// The number of each row group's first row, and then the number of rows.
     pub row_group_starts: Vec<u64>,
+    pub checksum: u32,
 }
 
 impl Cached for Footer {
@@ -67,7 +68,7 @@ impl Cached for Footer {
 
 impl Footer {
     pub async fn load(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
-        let (metadata, _) = read_footer(listing, file).await?;
+        let (metadata, checksum) = read_footer(listing, file).await?;
         let mut reader = ParquetMetaDataReader::new_with_metadata(metadata)
             .with_column_index_policy(PageIndexPolicy::Skip)
             .with_offset_index_policy(PageIndexPolicy::Optional);
@@ -84,22 +85,8 @@ impl Footer {
                 .map_err(|error| file.blame(error.into()))?,
             metadata: Arc::new(metadata),
             row_group_starts,
+            checksum,
         })
-    }
-
-    /// `checksum` is the footer's as the lineage has it. It tells apart two files of one size and
-    /// time, once a full refresh has seen the second.
-    pub async fn cached(listing: &Arc<Listing>, file: &DataFile, checksum: u32, cache: &Cache) -> Result<Arc<Self>> {
-        let meta = &file.meta;
-        let key = format!(
-            "{:p} {} {} {:?} {:?} {checksum}",
-            Arc::as_ptr(&listing.store).cast::<()>(),
-            meta.location,
-            meta.size,
-            meta.last_modified.timestamp_nanos_opt(),
-            meta.e_tag
-        );
-        cache.get_or_load(&key, Self::load(listing, file)).await
     }
 }
 

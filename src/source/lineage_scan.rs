@@ -1,6 +1,7 @@
 //! Reading data files with each row's file id and row number.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::catalog::Session;
@@ -21,6 +22,8 @@ use crate::definition::BoundIndex;
 /// Reads listed files as the table's own scan would, and needs no session to do so.
 #[derive(Debug, Clone)]
 pub(crate) struct DataReader {
+    /// Stands for this way of converting columns, in cache keys.
+    pub id: u64,
     pub table: ParquetTable,
     pub listing: Arc<Listing>,
     /// The table's columns without its partition columns.
@@ -35,6 +38,7 @@ impl DataReader {
     pub const ROW_NUMBER: &str = "__datafusion_index_row_number";
 
     pub async fn try_new(table: &ParquetTable, listing: &Arc<Listing>, session: &dyn Session) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         // `ListingTable` shows its adapter only in the plans that it makes.
         let one_file = (0..listing.files.len().min(1)).collect();
         let plan =
@@ -43,6 +47,7 @@ impl DataReader {
             plan.downcast_ref::<DataSourceExec>().and_then(|exec| exec.data_source().downcast_ref::<FileScanConfig>());
         let columns = table.columns();
         Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             table: table.clone(),
             listing: listing.clone(),
             file_schema: Arc::new(columns.schema.project(&(0..columns.first_partition).collect_vec())?),

@@ -43,6 +43,7 @@ pub(crate) struct DataFile {
 pub(crate) struct Listing {
     pub store: Arc<dyn ObjectStore>,
     pub is_local: bool,
+    pub(super) is_plain_disk: bool,
     pub files: Vec<DataFile>,
     outdated: AtomicBool,
 }
@@ -84,7 +85,13 @@ impl Listing {
             }
         }
         files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
-        Ok(Self { store: location.store.clone(), is_local: table.is_local(), files, outdated: AtomicBool::new(false) })
+        Ok(Self {
+            store: location.store.clone(),
+            is_local: table.is_local(),
+            is_plain_disk: super::is_plain_disk(location.store.as_ref()),
+            files,
+            outdated: AtomicBool::new(false),
+        })
     }
 
     pub(super) fn find(&self, path: &Path) -> Option<&DataFile> {

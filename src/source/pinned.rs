@@ -11,12 +11,11 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload,
-    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions,
-    PutPayload, PutResult, Result, coalesce_ranges,
+    CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use super::{DataFile, Listing};
+use super::{DataFile, Listing, path_on_disk, read_directly, read_in_parallel};
 use crate::error::ErrorKind;
 
 /// Lists some files of a [`Listing`], and fails a read of any that has since changed. It is how
@@ -82,6 +81,14 @@ impl PinnedStore {
 
     /// Checks after reading, since a local file can be overwritten while it is open.
     async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if self.listing.is_plain_disk
+            && let Some(path) = path_on_disk(&file.meta.location)
+            && let Some(bytes) = read_directly(&path, ranges)
+            && let Ok(now) = std::fs::metadata(&path)
+            && (now.len(), now.modified().ok()) == (file.meta.size, Some(file.meta.last_modified.into()))
+        {
+            return Ok(bytes);
+        }
         let bytes = self.listing.store.get_ranges(&file.meta.location, ranges).await;
         let now = self.listing.store.head(&file.meta.location).await;
         let is_same = |now: ObjectMeta| (now.size, now.last_modified) == (file.meta.size, file.meta.last_modified);
@@ -124,9 +131,7 @@ impl ObjectStore for PinnedStore {
         let file = self.file(location)?;
         match self.listing.is_local {
             true => self.read_local(file, ranges).await,
-            false => {
-                coalesce_ranges(ranges, |range| self.read_remote(file, range), OBJECT_STORE_COALESCE_DEFAULT).await
-            }
+            false => read_in_parallel(ranges, |range| self.read_remote(file, range)).await,
         }
     }
 

@@ -37,6 +37,10 @@ impl ParquetTable {
         }
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn listing(&self) -> &ListingTable {
         self.0.downcast_ref().expect("checked by try_new")
     }

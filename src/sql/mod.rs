@@ -3,6 +3,7 @@
 mod catalog;
 mod execute;
 mod functions;
+mod limits;
 mod parser;
 mod procedures;
 mod results;

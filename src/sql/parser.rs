@@ -6,9 +6,11 @@ use datafusion::config::SqlParserOptions;
 use datafusion::error::Result;
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
+use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::limits;
 use super::statement::{Action, Argument, Command, Create};
 use crate::definition::{IndexLayout, IndexOptions, IndexSpec};
 use crate::error::bail;
@@ -22,7 +24,8 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Comm
     let Ok(inner) = builder.with_recursion_limit(options.recursion_limit.get()).build() else {
         return Ok(None);
     };
-    let mut parser = Parser { inner, normalize: options.enable_ident_normalization };
+    let mut parser =
+        Parser { inner, normalize: options.enable_ident_normalization, max_depth: options.recursion_limit.get() };
     let command = parser.command()?;
     if command.is_some() {
         parser.end()?;
@@ -33,6 +36,7 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Comm
 struct Parser<'a> {
     inner: DFParser<'a>,
     normalize: bool,
+    max_depth: usize,
 }
 
 impl Parser<'_> {
@@ -93,7 +97,7 @@ impl Parser<'_> {
             (false, _) => IndexLayout::Hash,
         };
         let keys = self.list(|parser| {
-            let key = parser.inner.parser.parse_expr()?;
+            let key = parser.expression()?;
             let descending = !parser.words("ASC") && parser.words("DESC");
             // An index serves both.
             let _ = parser.words("NULLS FIRST") || parser.words("NULLS LAST");
@@ -105,8 +109,14 @@ impl Parser<'_> {
         if self.words("WITH") {
             spec.options = self.options()?;
         }
-        let predicate = self.words("WHERE").then(|| self.inner.parser.parse_expr()).transpose()?;
+        let predicate = self.words("WHERE").then(|| self.expression()).transpose()?;
         Ok(Command::Create(Box::new(Create { table, spec, keys, predicate })))
+    }
+
+    fn expression(&mut self) -> Result<Expr> {
+        let parser = &mut self.inner.parser;
+        limits::check((parser.index()..).map(|position| &parser.token_at(position).token), self.max_depth)?;
+        limits::balanced(|| Ok(parser.parse_expr()?))
     }
 
     fn on_index(&mut self, action: impl FnOnce(&mut Self) -> Result<Action>) -> Result<Command> {

@@ -1,0 +1,111 @@
+//! From ranges of a page's plain bytes to the ranges of the file that hold them, and back.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+
+use super::map::{Cut, PageMap, Storage};
+use super::snappy;
+use crate::cache::Cached;
+use crate::source::pages_in;
+
+/// A range of the file that decodes alone.
+#[derive(Debug)]
+pub(super) struct Window {
+    pub stored: Range<u64>,
+    plain: Range<usize>,
+}
+
+/// The windows of the page at the file offset `start` that hold the ascending `wanted` ranges.
+pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = Range<usize>>) -> Option<Vec<Window>> {
+    let body = start + u64::from(page.header_length);
+    let mut windows: Vec<Window> = Vec::new();
+    for plain in wanted.filter(|plain| !plain.is_empty()) {
+        if windows.last().is_some_and(|last| plain.end <= last.plain.end) {
+            continue;
+        }
+        let window = match &page.storage {
+            Storage::Whole => Window { stored: start..start + page.extent(), plain: 0..page.plain_length() },
+            Storage::Snappy { prefix, cuts } if plain.start >= *prefix as usize => {
+                between_cuts(cuts, body + u64::from(*prefix), *prefix as usize, plain)?
+            }
+            _ => Window { stored: body + plain.start as u64..body + plain.end as u64, plain },
+        };
+        // A Snappy stream begins with its length, so its windows never touch the levels before it.
+        match windows.last_mut().filter(|last| window.stored.start <= last.stored.end) {
+            Some(last) => (last.stored.end, last.plain.end) = (window.stored.end, window.plain.end),
+            None => windows.push(window),
+        }
+    }
+    let is_inside =
+        |window: &Window| window.stored.start < window.stored.end && window.stored.end <= start + page.extent();
+    windows.iter().all(is_inside).then_some(windows)
+}
+
+/// From the last restart before `wanted` to the first cut after it.
+fn between_cuts(cuts: &[Cut], mut stored: u64, mut plain: usize, wanted: Range<usize>) -> Option<Window> {
+    let mut restart = None;
+    for cut in cuts {
+        (stored, plain) = (stored + u64::from(cut.stored), plain + cut.plain as usize);
+        if plain >= wanted.end {
+            return restart
+                .map(|(first_stored, first_plain)| Window { stored: first_stored..stored, plain: first_plain..plain });
+        }
+        if cut.is_restart && plain <= wanted.start {
+            restart = Some((stored, plain));
+        }
+    }
+    None
+}
+
+/// The parts of a page's plain bytes that were read, with their offsets.
+#[derive(Debug)]
+pub(super) struct PlainBytes(Vec<(usize, Bytes)>);
+
+impl PlainBytes {
+    /// Takes the stored bytes of each window from `fetched`.
+    pub fn decode(
+        page: &PageMap,
+        chunk: &ColumnChunkMetaData,
+        windows: &[Window],
+        fetched: impl Iterator<Item = Bytes>,
+    ) -> Option<Self> {
+        let decode = |(window, stored): (&Window, Bytes)| {
+            let plain = match &page.storage {
+                Storage::Whole => {
+                    let whole = 0..stored.len();
+                    let mut pages =
+                        pages_in(Arc::new(stored), whole, chunk.column_descr_ptr(), chunk.compression()).ok()?;
+                    pages.next()?.ok()?.buffer().clone()
+                }
+                Storage::Snappy { prefix, .. } if window.plain.start >= *prefix as usize => {
+                    snappy::decode(&stored, window.plain.len())?.into()
+                }
+                _ => stored,
+            };
+            (plain.len() == window.plain.len()).then_some((window.plain.start, plain))
+        };
+        windows.iter().zip(fetched).map(decode).collect::<Option<_>>().map(Self)
+    }
+
+    pub fn get(&self, range: Range<usize>) -> Option<Bytes> {
+        if range.is_empty() {
+            return Some(Bytes::new());
+        }
+        let (start, bytes) = self.0[..self.0.partition_point(|(start, _)| *start <= range.start)].last()?;
+        (range.end - start <= bytes.len()).then(|| bytes.slice(range.start - start..range.end - start))
+    }
+
+    /// A copy that keeps no larger read alive.
+    pub fn detached(&self) -> Self {
+        Self(self.0.iter().map(|(start, bytes)| (*start, Bytes::copy_from_slice(bytes))).collect())
+    }
+}
+
+impl Cached for PlainBytes {
+    fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+}

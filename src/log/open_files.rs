@@ -1,0 +1,113 @@
+//! What is cached about the data files of a snapshot: footers, seek maps and column conversions.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+
+use super::Snapshot;
+use crate::cache::Cached;
+use crate::error::{ErrorKind, cause};
+use crate::fetch::{FileColumns, OpenFile, SeekMap, is_worth_mapping, read_seek_map};
+use crate::source::{DataReader, Footer, ParquetTable};
+
+/// Remembers that a file had no map that could be read.
+struct NoSeekMap;
+
+impl Cached for NoSeekMap {
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+impl Snapshot {
+    /// The reader of this listing's files, as `table` types them.
+    pub async fn data_reader(&self, table: &ParquetTable, session: &dyn Session) -> Result<Arc<DataReader>> {
+        if let Some(reader) = self.last_reader.lock().as_ref().filter(|reader| reader.table.is(table)) {
+            return Ok(reader.clone());
+        }
+        let reader = Arc::new(DataReader::try_new(table, &self.listing, session).await?);
+        *self.last_reader.lock() = Some(reader.clone());
+        Ok(reader)
+    }
+
+    /// The file's identity (rule 4), and the token that tells apart two files of one size and time
+    /// once a full refresh has seen the second.
+    fn cache_key(&self, position: usize) -> String {
+        let meta = &self.file(position).meta;
+        format!(
+            "{} {:p} {} {} {:?} {:?}",
+            self.head.commit.content_token.as_str(),
+            Arc::as_ptr(&self.listing.store).cast::<()>(),
+            meta.location,
+            meta.size,
+            meta.last_modified.timestamp_nanos_opt(),
+            meta.e_tag
+        )
+    }
+
+    pub async fn footer(&self, position: usize) -> Result<Arc<Footer>> {
+        self.log.cache.get_or_load(&self.cache_key(position), Footer::load(&self.listing, self.file(position))).await
+    }
+
+    /// Whether some index has written a map of the file.
+    pub fn expects_seek_map(&self, position: usize) -> bool {
+        let mut indexes = self.indexes.iter().filter_map(|slot| slot.open.as_ref().ok());
+        self.source(position).is_some_and(|source| {
+            is_worth_mapping(source)
+                && indexes
+                    .any(|index| index.bound.definition.index_options.seek_map && index.live_files.contains(source.id))
+        })
+    }
+
+    /// A map that cannot be read leaves the file to the stock reader (rule 7).
+    async fn seek_map(&self, position: usize, key: &str) -> Option<Arc<SeekMap>> {
+        let (source, cache) = (self.source(position).filter(|source| is_worth_mapping(source))?, &self.log.cache);
+        if let Some(map) = cache.get(key) {
+            return Some(map);
+        }
+        // Any later commit may come with the map.
+        let absence_key = format!("{key} {}", self.head.commit.token.as_str());
+        if cache.get::<NoSeekMap>(&absence_key).is_some() {
+            return None;
+        }
+        let error = match read_seek_map(&self.log.folder, source).await {
+            Ok(map) => return Some(cache.insert(key, map)),
+            Err(error) => error,
+        };
+        let is_damage = ErrorKind::Damaged.caused(&error);
+        if is_damage {
+            cache.insert(&absence_key, NoSeekMap);
+        }
+        if self.expects_seek_map(position) {
+            let remedy = if is_damage { ": run REFRESH INDEX … FULL" } else { "" };
+            log::warn!("reading {} without its seek map: {}{remedy}", source.identity.path, cause(&error));
+        }
+        None
+    }
+
+    /// Readies the listed file at `position` for reads of the table's `columns`.
+    pub async fn open_file(
+        &self,
+        position: usize,
+        reader: &DataReader,
+        columns: &[usize],
+    ) -> Result<(OpenFile, Arc<Footer>)> {
+        let (file, cache, cache_key) = (self.file(position), &self.log.cache, self.cache_key(position));
+        let footer = cache.get_or_load(&cache_key, Footer::load(&self.listing, file));
+        let (footer, seek_map) = futures::join!(footer, self.seek_map(position, &cache_key));
+        let footer = footer?;
+        let convert =
+            async { FileColumns::try_new(reader, file, &footer.metadata, columns).map_err(|error| file.blame(error)) };
+        let open = OpenFile {
+            listing: self.listing.clone(),
+            position,
+            columns: cache.get_or_load(&format!("{cache_key} {} {columns:?}", reader.id), convert).await?,
+            seek_map: seek_map
+                .filter(|_| self.source(position).is_some_and(|source| source.footer_checksum == footer.checksum)),
+            cache: cache.clone(),
+            cache_key,
+        };
+        Ok((open, footer))
+    }
+}

@@ -1,0 +1,66 @@
+//! Writing and checking the seek maps of a table's data files.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::Maintainer;
+use crate::error::cause;
+use crate::fetch::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
+use crate::folder::FileKind;
+use crate::lineage::SourceFile;
+use crate::log::{OpenIndex, Snapshot};
+
+impl Maintainer {
+    /// Maps each adopted file that has no map, or with `again` every one.
+    pub(super) async fn map_files(&self, snapshot: &Arc<Snapshot>, again: bool) -> Result<()> {
+        let folder = &snapshot.log.folder;
+        let mut unmapped = (0..snapshot.listing.files.len())
+            .filter_map(|position| {
+                Some((position, snapshot.source(position).filter(|source| is_worth_mapping(source))?.clone()))
+            })
+            .collect_vec();
+        if !again && !unmapped.is_empty() {
+            let listed = folder.list(FileKind::SeekMap).await?;
+            let mapped: HashSet<_> =
+                listed.iter().filter_map(|file| folder.name_of(FileKind::SeekMap, &file.location)).collect();
+            unmapped.retain(|(_, source)| !mapped.contains(&seek_map_name(source)));
+        }
+        let map = |(position, source): (usize, SourceFile)| {
+            let snapshot = snapshot.clone();
+            let task = SpawnedTask::spawn(async move {
+                write_seek_map(&snapshot.log.folder, &snapshot.listing, snapshot.file(position), &source).await
+            });
+            async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? }
+        };
+        // Twice the cores, since a task also waits for its reads and for its map to be durable.
+        let at_once = 2 * self.session.config().target_partitions().max(1);
+        stream::iter(unmapped).map(map).buffer_unordered(at_once).try_collect().await
+    }
+
+    /// For the rebuild of an index that asks for no maps. Maps that exist serve it all the same, and
+    /// may be of a file that was since overwritten with the same size and time.
+    pub(super) async fn remap_if_mapped(&self, snapshot: &Arc<Snapshot>) -> Result<()> {
+        match snapshot.log.folder.list(FileKind::SeekMap).await?.is_empty() {
+            true => Ok(()),
+            false => self.map_files(snapshot, true).await,
+        }
+    }
+}
+
+/// A line for each map that `index` should have, and that is corrupt or gone.
+pub(super) async fn damaged_maps(snapshot: &Snapshot, index: &OpenIndex) -> Vec<String> {
+    let files = index.live_files.iter().filter_map(|id| snapshot.lineage.get(id));
+    let mapped = files.filter(|file| index.bound.definition.index_options.seek_map && is_worth_mapping(file));
+    let reads = mapped.map(|file| read_seek_map(&snapshot.log.folder, file)).collect_vec();
+    let mut reads = stream::iter(reads).buffered(16);
+    let mut damage = Vec::new();
+    while let Some(read) = reads.next().await {
+        damage.extend(read.err().as_ref().map(cause));
+    }
+    damage
+}

@@ -1,0 +1,117 @@
+//! Bounding the expressions of `CREATE INDEX`. The checks are on tokens, because a tree that is too
+//! deep overflows the stack even when it is only dropped.
+
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use datafusion::error::Result;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
+
+use crate::error::bail;
+
+const MAX_TERMS: usize = 10_000;
+/// The most tokens on the way from the top of an expression to any one of its operands.
+const MAX_HEIGHT: usize = 400;
+
+/// One level of brackets, or of `CASE … END`.
+#[derive(Default)]
+struct Level {
+    is_case: bool,
+    open_betweens: usize,
+    /// The tokens of the current term, and the height of its tallest bracket.
+    tokens: usize,
+    tallest_inside: usize,
+    tallest_term: usize,
+}
+
+/// Checks the expression at the start of `tokens`. Terms are what `AND`, `OR`, `WHEN` and commas separate.
+pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, max_depth: usize) -> Result<()> {
+    let (mut level, mut outer, mut terms) = (Level::default(), Vec::new(), 1);
+    for token in tokens {
+        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        let is_closing = matches!(token, Token::RParen | Token::RBracket | Token::RBrace)
+            || (keyword == Keyword::END && level.is_case);
+        match (token, keyword) {
+            (Token::Whitespace(_), _) => {}
+            (Token::EOF | Token::SemiColon, _) => break,
+            (Token::Comma, _) if outer.is_empty() => break,
+            _ if is_closing => {
+                let Some(parent) = outer.pop() else { break };
+                let inner = std::mem::replace(&mut level, parent);
+                level.tallest_inside = level.tallest_inside.max(inner.tallest_term);
+            }
+            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
+                level.tokens += 1;
+                outer.push(std::mem::replace(
+                    &mut level,
+                    Level { is_case: keyword == Keyword::CASE, ..Level::default() },
+                ));
+            }
+            (_, Keyword::BETWEEN) => (level.open_betweens, level.tokens) = (level.open_betweens + 1, level.tokens + 1),
+            (_, Keyword::AND) if level.open_betweens > 0 => level.open_betweens -= 1,
+            (Token::Comma, _) | (_, Keyword::AND | Keyword::OR | Keyword::WHEN) => {
+                (terms, level.tokens, level.tallest_inside) = (terms + 1, 0, 0);
+            }
+            _ => level.tokens += 1,
+        }
+        level.tallest_term = level.tallest_term.max(level.tokens + level.tallest_inside);
+        if terms > MAX_TERMS {
+            bail!(
+                Invalid,
+                "an index's expression has more than the limit of {MAX_TERMS} terms: use ranges in place of long lists"
+            );
+        }
+        if outer.len() > max_depth {
+            bail!(
+                Invalid,
+                "an index's expression is nested deeper than the parser's limit of {max_depth} levels: simplify it"
+            );
+        }
+        if level.tallest_term > MAX_HEIGHT {
+            bail!(
+                Invalid,
+                "an index's expression has a term that is nested or chained past the limit of {MAX_HEIGHT} tokens: simplify it"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Runs `parse`, which may leave a chain of [`MAX_TERMS`] terms as a tree of that depth, and makes
+/// each chain shallow. The expression still prints as it was written.
+pub(super) fn balanced(parse: impl FnOnce() -> Result<Expr>) -> Result<Expr> {
+    const STACK_BYTES: usize = 32 << 20;
+    stacker::grow(STACK_BYTES, || {
+        let mut expr = parse()?;
+        let ControlFlow::Continue(()) = expr.visit(&mut Balancer);
+        Ok(expr)
+    })
+}
+
+struct Balancer;
+
+impl VisitorMut for Balancer {
+    type Break = Infallible;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+        if let Expr::BinaryOp { op: chained @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr {
+            let chained = chained.clone();
+            let (mut pending, mut terms) = (vec![std::mem::replace(expr, Expr::value(Value::Null))], Vec::new());
+            while let Some(part) = pending.pop() {
+                match part {
+                    Expr::BinaryOp { left, op, right } if op == chained => pending.extend([*right, *left]),
+                    term => terms.push(term),
+                }
+            }
+            let join =
+                |left, right| Expr::BinaryOp { left: Box::new(left), op: chained.clone(), right: Box::new(right) };
+            if let Some(tree) = terms.into_iter().tree_reduce(join) {
+                *expr = tree;
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
