@@ -1,0 +1,165 @@
+//! Random tables, indexes, queries, file changes and maintenance, against the in-memory twin.
+
+use rand::Rng;
+
+use crate::support::random::Dice;
+use crate::support::{Fixture, seeds, take_warnings};
+
+struct Machine {
+    t: Fixture,
+    dice: Dice,
+    is_partitioned: bool,
+    files: Vec<String>,
+    next_number: u64,
+    /// Each index's name and predicate, now and at the savepoint.
+    indexes: Vec<(String, Option<String>)>,
+    saved: Option<Vec<(String, Option<String>)>>,
+}
+
+impl Machine {
+    async fn start(seed: u64) -> Self {
+        let t = if seed.is_multiple_of(2) { Fixture::on_disk() } else { Fixture::remote() };
+        let mut machine = Self {
+            t,
+            dice: Dice::new(seed),
+            is_partitioned: seed.is_multiple_of(3),
+            files: Vec::new(),
+            next_number: 0,
+            indexes: Vec::new(),
+            saved: None,
+        };
+        for _ in 0..3 {
+            machine.add_file().await;
+        }
+        let partitions = if machine.is_partitioned { "PARTITIONED BY (part)" } else { "" };
+        machine.t.register(&format!("STORED AS PARQUET LOCATION '{{}}' {partitions}")).await;
+        for _ in 0..3 {
+            machine.create_index().await;
+        }
+        machine
+    }
+
+    fn number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    async fn fill(&mut self, name: &str) {
+        let (first_id, count) = (self.number() * 10_000, self.dice.pick(&[1, 40, 40, 300, 1500]));
+        self.t.write(name, &self.dice.rows(first_id, count)).await;
+    }
+
+    async fn add_file(&mut self) {
+        let folder = if self.is_partitioned { self.dice.pick(&["part=a/", "part=b/"]) } else { "" };
+        let name = format!("{folder}{}.parquet", self.number());
+        self.fill(&name).await;
+        self.files.push(name);
+    }
+
+    async fn create_index(&mut self) {
+        let name = format!("i{}", self.number());
+        let (statement, predicate) = self.dice.index(&name);
+        self.t.run(&statement).await;
+        self.indexes.push((name, predicate));
+    }
+
+    async fn change_files(&mut self) {
+        let file = self.dice.pick(&self.files);
+        match self.dice.rng.random_range(0..4) {
+            0 if self.files.len() > 1 => {
+                self.t.remove(&file).await;
+                self.files.retain(|other| *other != file);
+            }
+            1 => self.fill(&file).await,
+            _ => self.add_file().await,
+        }
+    }
+
+    async fn maintain(&mut self) {
+        let (index, _) = self.dice.pick(&self.indexes);
+        let statement = match self.dice.rng.random_range(0..13) {
+            0..=2 => format!("REFRESH INDEX {index}"),
+            3 => format!("REFRESH INDEX {index} FULL"),
+            4 | 5 => format!("OPTIMIZE INDEX {index}"),
+            6 => {
+                let (version, groups) = (self.dice.pick(&["V1", "V2"]), self.dice.pick(&[1, 2, 5]));
+                let altered = self
+                    .t
+                    .try_run(&format!("ALTER INDEX {index} SET (version = '{version}', file_groups = {groups})"))
+                    .await;
+                return assert!(altered.err().is_none_or(|error| error.to_string().contains("leave out")));
+            }
+            7 => format!(
+                "CALL clean('t', policy => '{}', retain => 1)",
+                self.dice.pick(&["KEEP_LATEST_COMMITS", "KEEP_LATEST_FILE_VERSIONS"])
+            ),
+            8 => "CALL adopt('t')".into(),
+            9 => match self.saved.clone() {
+                None => {
+                    self.saved = Some(self.indexes.clone());
+                    "CALL create_savepoint('t', 's')".into()
+                }
+                Some(saved) => {
+                    self.indexes = saved;
+                    "CALL restore_savepoint('t', 's')".into()
+                }
+            },
+            10 if self.saved.take().is_some() => "CALL drop_savepoint('t', 's')".into(),
+            11 if self.indexes.len() > 1 => {
+                self.indexes.retain(|(name, _)| *name != index);
+                format!("DROP INDEX {index}")
+            }
+            12 if !self.is_partitioned => {
+                let first_id = self.number() * 10_000;
+                self.t.note_change();
+                format!("INSERT INTO t {}", self.dice.rows(first_id, 20))
+            }
+            _ => return self.create_index().await,
+        };
+        self.t.run(&statement).await;
+    }
+
+    /// Returns whether an index took part.
+    async fn query(&mut self) -> bool {
+        let mut predicates: Vec<String> = self.indexes.iter().filter_map(|(_, predicate)| predicate.clone()).collect();
+        if self.is_partitioned {
+            predicates.push("part = 'a'".into());
+        }
+        self.t.run(&format!("SET index.mode = '{}'", self.dice.pick(&["force", "force", "force", "auto"]))).await;
+        let sql = self.dice.query(&predicates);
+        !self.t.check(&sql).await.indexes.is_empty()
+    }
+}
+
+/// Runs `steps` steps for each seed, with `queries` queries after each.
+async fn run(seeds: impl Iterator<Item = u64>, steps: usize, queries: usize, share_of_maintenance: f64) {
+    let (mut asked, mut indexed) = (0, 0);
+    for seed in seeds {
+        println!("seed {seed}");
+        let mut machine = Machine::start(seed).await;
+        for _ in 0..steps {
+            for _ in 0..queries {
+                (asked, indexed) = (asked + 1, indexed + usize::from(machine.query().await));
+            }
+            match machine.dice.chance(share_of_maintenance) {
+                true => machine.maintain().await,
+                false => machine.change_files().await,
+            }
+        }
+        for (index, _) in &machine.indexes {
+            assert_eq!(machine.t.get(&format!("VERIFY INDEX {index}"), "status, detail").await, ["ok|"]);
+        }
+        assert_eq!(take_warnings(), "");
+    }
+    assert!(indexed * 3 > asked, "only {indexed} of {asked} queries used an index");
+}
+
+#[tokio::test]
+async fn every_query_gives_the_twins_rows_as_files_change() {
+    run(seeds("PROPERTY_SEEDS", 11), 4, 12, 0.25).await;
+}
+
+#[tokio::test]
+async fn every_query_gives_the_twins_rows_through_the_whole_lifecycle() {
+    run(seeds("PROPERTY_SEEDS", 5).map(|seed| seed + 1_000_000), 30, 2, 0.7).await;
+}

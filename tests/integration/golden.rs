@@ -1,0 +1,104 @@
+//! Tables that each format version stored, which every later release must open and use.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+
+use crate::support::{Fixture, parquet_bytes, select, take_warnings};
+
+const TABLE: &str = "STORED AS PARQUET LOCATION '{}'";
+
+/// Each index, and a filter that only it serves.
+const INDEXES: [(&str, &str, &str); 5] = [
+    ("INDEX", "hash_v2 ON t (k) INCLUDE (list) WITH (file_groups = 4)", "k = 7"),
+    ("INDEX", "hash_v1 ON t (x) WITH (version = 'V1', file_groups = 2)", "x = 0.0"),
+    ("INDEX", "btree ON t USING BTREE (day, id DESC) WITH (file_groups = 2)", "day > '1970-01-25' AND id < 900"),
+    ("LOCAL INDEX", "local ON t (id)", "id = 2222"),
+    (
+        "INDEX",
+        "partial ON t (upper(v)) WITH (file_groups = 2) WHERE v IS NOT NULL AND id % 2 = 0 AND v < '1'",
+        "upper(v) LIKE '0A%' AND id % 2 = 0 AND v < '1'",
+    ),
+];
+
+fn golden(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/golden").join(version)
+}
+
+/// A file's identity includes its time, which git does not keep.
+fn restore_time(path: impl AsRef<Path>) {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_767_225_600);
+    File::options().write(true).open(path).unwrap().set_modified(time).unwrap();
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        match entry.path().is_dir() {
+            true => copy_tree(&entry.path(), &target),
+            false => std::fs::copy(entry.path(), &target).map(|_| restore_time(target)).unwrap(),
+        }
+    }
+}
+
+#[tokio::test]
+async fn format_1_opens_serves_and_can_be_maintained() {
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-1"), t.url.as_ref());
+    t.register(TABLE).await;
+    for (_, definition, filter) in INDEXES {
+        let name = definition.split(' ').next().unwrap();
+        let outcome = t.uses(name, &format!("SELECT * FROM t WHERE {filter}")).await;
+        assert!(
+            !outcome.rows.is_empty() && outcome.metric("chunks_sought") > 0 && !outcome.plan.contains("UnionExec"),
+            "{name}"
+        );
+        assert_eq!(t.get(&format!("VERIFY INDEX {name}"), "status").await, ["ok"]);
+    }
+    assert_eq!(t.run("SELECT id FROM table_snapshot('t', 2) WHERE _row_id = 5").await, ["5"]);
+    t.run("OPTIMIZE INDEX hash_v2").await;
+    t.run("CALL restore_savepoint('t', 'first')").await;
+    t.run("REFRESH INDEX hash_v2").await;
+    t.uses("hash_v2", "SELECT * FROM t WHERE k = 7").await;
+    assert_eq!(take_warnings(), "");
+}
+
+/// Run once for a new format version. A released version's files are never written again.
+#[tokio::test]
+#[ignore = "writes the golden table that GOLDEN_VERSION names"]
+async fn write_a_golden_table() {
+    let target = golden(&std::env::var("GOLDEN_VERSION").unwrap());
+    assert!(!target.exists());
+    let mut t = Fixture::on_disk();
+    let write = async |t: &Fixture, name: &str, ids: &str| {
+        let rows = format!(
+            "SELECT value AS id, value % 100 AS k, (value % 200 - 100) * -0.5 AS x, CAST(CAST(value % 30 AS INT) AS DATE) AS day, \
+             CASE WHEN value % 9 > 0 THEN md5('' || value) END AS v, [value] AS list FROM range({ids})"
+        );
+        t.put(
+            name,
+            parquet_bytes(
+                &select(&rows).await,
+                WriterProperties::builder().set_compression(Compression::SNAPPY).build(),
+            ),
+        )
+        .await;
+        restore_time(format!("{}{name}", t.url));
+    };
+    write(&t, "0.parquet", "0, 2500").await;
+    t.register(TABLE).await;
+    t.run("CALL set_clean_policy('t', mode => 'off')").await;
+    for (kind, definition, _) in INDEXES {
+        t.run(&format!("CREATE {kind} {definition}")).await;
+    }
+    t.run("CALL create_savepoint('t', 'first')").await;
+    write(&t, "1.parquet", "2500, 2600").await;
+    for (_, definition, _) in INDEXES {
+        t.run(&format!("REFRESH INDEX {}", definition.split(' ').next().unwrap())).await;
+    }
+    copy_tree(t.url.as_ref(), &target);
+}

@@ -1,0 +1,96 @@
+//! Files that come, go and change under a live session.
+
+use std::fs::File;
+
+use datafusion::physical_plan::collect;
+use datafusion_index::{ErrorKind, IndexError};
+
+use crate::support::random::events;
+use crate::support::{Fixture, assert_mentions};
+
+async fn tables() -> [Fixture; 2] {
+    let files = [events(0, 1000), events(1000, 2000), events(2000, 3000)];
+    let files = files.each_ref().map(String::as_str);
+    let tables = [Fixture::on_disk().with(&files).await, Fixture::remote().with(&files).await];
+    for t in &tables {
+        t.run("CREATE INDEX i ON t (k) INCLUDE (id)").await;
+    }
+    tables
+}
+
+#[tokio::test]
+async fn the_index_serves_the_files_that_it_still_covers() {
+    for t in tables().await {
+        assert!(t.uses("i", "SELECT id FROM t WHERE k = 7").await.reads_no_data_file());
+        t.remove("0.parquet").await;
+        assert!(t.uses("i", "SELECT id FROM t WHERE k = 7").await.reads_no_data_file());
+
+        t.write("3.parquet", &events(3000, 4000)).await;
+        t.write("1.parquet", &events(5000, 6000)).await;
+        let plan = t.uses("i", "SELECT * FROM t WHERE k = 7").await.plan;
+        assert_mentions(&plan, &["UnionExec", "LineageJoinExec", "1.parquet", "3.parquet"]);
+        assert!(!plan.contains("2.parquet"), "{plan}");
+        assert_eq!(t.uses("i", "SELECT count(*) FROM t WHERE k = 7").await.rows, ["30"]);
+        assert_eq!(t.scans("SELECT count(*) FROM t").await.rows, ["3000"]);
+        assert_eq!(t.get("SHOW INDEXES", "entries").await, ["1000"]);
+    }
+}
+
+#[tokio::test]
+async fn a_file_replaced_mid_query_fails_it_with_advice_to_retry() {
+    for t in tables().await {
+        t.run("SET index.max_staleness = '1h'").await;
+        t.uses("i", "SELECT v FROM t WHERE k = 7").await;
+        let plan = t.context.sql("SELECT v FROM t WHERE k = 8").await.unwrap().create_physical_plan().await.unwrap();
+        t.write("1.parquet", &events(5001, 6001)).await;
+        let error = collect(plan, t.context.task_ctx()).await.unwrap_err();
+        assert_eq!(IndexError::find(&error).map(IndexError::kind), Some(ErrorKind::Retry), "{error}");
+        assert_mentions(&error.to_string(), &["1.parquet", "retry"]);
+        t.uses("i", "SELECT v FROM t WHERE k = 8").await;
+    }
+}
+
+#[tokio::test]
+async fn a_listing_is_reused_for_as_long_as_the_setting_allows_or_until_we_write() {
+    for t in tables().await {
+        t.run("SET index.max_staleness = '1h'").await;
+        let before = t.uses("i", "SELECT id FROM t WHERE k = 7").await.rows;
+        t.write("3.parquet", &events(3000, 4000)).await;
+        assert_eq!(t.query("SELECT id FROM t WHERE k = 7").await.rows.len(), before.len());
+        t.run("REFRESH INDEX i").await;
+        assert_eq!(t.uses("i", "SELECT id FROM t WHERE k = 7").await.rows.len(), before.len() + 10);
+    }
+}
+
+#[tokio::test]
+async fn a_returning_file_is_a_new_file() {
+    let [t, _] = tables().await;
+    let (home, away) = (format!("{}0.parquet", t.url), t.scratch.path().join("away"));
+    std::fs::rename(&home, &away).unwrap();
+    t.run("REFRESH INDEX i").await;
+    std::fs::rename(&away, &home).unwrap();
+    assert!(!t.uses("i", "SELECT id FROM t WHERE k = 7").await.reads_no_data_file());
+    t.run("REFRESH INDEX i").await;
+    assert_eq!(t.run("SELECT file_id FROM index_lineage('t') WHERE path = '0.parquet'").await, ["3"]);
+    assert!(t.uses("i", "SELECT id FROM t WHERE k = 7").await.reads_no_data_file());
+}
+
+#[tokio::test]
+async fn verify_and_a_full_refresh_see_an_overwrite_with_the_same_size_and_time() {
+    let rows = |shift| {
+        format!("SELECT (value + {shift}) % 20000 AS k, 'v' || ((value + {shift}) % 50) AS v FROM range(20000)")
+    };
+    let t = Fixture::on_disk().with(&[&rows(0)]).await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    t.uses("i", "SELECT * FROM t WHERE k = 7").await;
+    let path = format!("{}0.parquet", t.url);
+    let before = std::fs::metadata(&path).unwrap();
+    t.write("0.parquet", &rows(4000).replace("+ 4000) % 50", "+ 10) % 50")).await;
+    File::options().write(true).open(&path).unwrap().set_modified(before.modified().unwrap()).unwrap();
+    assert_eq!(std::fs::metadata(&path).unwrap().len(), before.len());
+
+    assert_eq!(t.get("VERIFY INDEX i", "status, missing, extra, wrong").await, ["damaged|0|0|20000"]);
+    t.run("REFRESH INDEX i FULL").await;
+    assert_eq!(t.get("VERIFY INDEX i", "status").await, ["ok"]);
+    t.uses("i", "SELECT * FROM t WHERE k = 4007").await;
+}

@@ -1,0 +1,24 @@
+//! The library's tests, in one binary, since each would link all of DataFusion.
+
+mod support;
+
+mod cleaner;
+mod create;
+mod damage;
+mod differential;
+mod explain;
+mod golden;
+mod hybrid;
+mod implication;
+mod keys;
+mod known_faults;
+mod lifecycle;
+mod log_rules;
+mod parquet_testing;
+mod prover_properties;
+mod requests;
+mod seek_map;
+mod shapes;
+mod simulation;
+mod tables;
+mod untrusted;

@@ -1,0 +1,257 @@
+//! Rows read through seek maps, against the parquet crate's own reader.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array};
+use datafusion::arrow::compute::{cast, concat_batches, nullif, take_record_batch};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use datafusion::parquet::basic::{Compression, Encoding};
+use datafusion::parquet::column::page::{CompressedPage, Page, PageWriteSpec, PageWriter};
+use datafusion::parquet::column::writer::{get_column_writer, get_typed_column_writer};
+use datafusion::parquet::data_type::Int64Type;
+use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::properties::{WriterProperties, WriterVersion};
+use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use datafusion::parquet::schema::parser::parse_message_type;
+use itertools::Itertools;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{Fixture, Outcome, parquet_bytes, rows_of, seeds, select, take_warnings};
+
+/// A table of one file, with an index on its column `id`, which counts the rows.
+async fn indexed(file: &Bytes) -> Fixture {
+    let mut t = Fixture::on_disk();
+    t.put("0.parquet", file.clone()).await;
+    t.register("STORED AS PARQUET LOCATION '{}'").await;
+    t.run("CREATE INDEX i ON t (id)").await;
+    t
+}
+
+fn read_all(file: &Bytes) -> RecordBatch {
+    let batches: Vec<_> =
+        ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap().build().unwrap().try_collect().unwrap();
+    concat_batches(&batches[0].schema(), &batches).unwrap()
+}
+
+async fn fetch(t: &Fixture, all: &RecordBatch, rows: &[u32]) -> Outcome {
+    let outcome = t.query(&format!("SELECT * FROM t WHERE id IN ({}) ORDER BY id", rows.iter().join(", "))).await;
+    let expected =
+        take_record_batch(all, &UInt32Array::from_iter_values(rows.iter().copied().sorted().dedup())).unwrap();
+    assert!(outcome.rows == rows_of(&[expected]), "rows {rows:?}");
+    assert!(outcome.indexes.contains("i"));
+    outcome
+}
+
+fn random_column(rng: &mut StdRng, data_type: &str, rows: usize) -> ArrayRef {
+    let (distinct, run) = (*[1, 3, 300, 1 << 30].choose(rng).unwrap(), *[1, 1, 50].choose(rng).unwrap());
+    let numbers = std::iter::repeat_with(|| rng.random_range(0..distinct)).flat_map(|number| [number].repeat(run));
+    let numbers: Vec<i64> = numbers.take(rows).collect();
+    // Now and then a value longer than a Snappy stretch.
+    let text = |(row, number): (usize, &i64)| {
+        format!("é{number:x}").repeat(if row % 7001 == 7000 { 20_000 } else { *number as usize % 5 })
+    };
+    let data_type: DataType = data_type.parse().unwrap();
+    let values: ArrayRef = match data_type {
+        DataType::Boolean => Arc::new(numbers.iter().map(|number| Some(number % 2 == 1)).collect::<BooleanArray>()),
+        DataType::Utf8 | DataType::Binary | DataType::Dictionary(..) => {
+            Arc::new(StringArray::from_iter_values(numbers.iter().enumerate().map(text)))
+        }
+        _ => Arc::new(Int64Array::from(numbers)),
+    };
+    let (pattern, share) = (rng.random_range(0..6), *[0.001, 0.5, 0.99].choose(rng).unwrap());
+    let is_null = (0..rows).map(|row| match pattern {
+        0 | 1 => Some(false),
+        2 => Some(row / 3000 % 2 == 1),
+        _ => Some(rng.random_bool(share)),
+    });
+    cast(&nullif(&values, &is_null.collect()).unwrap(), &data_type).unwrap()
+}
+
+const TYPES: [&str; 11] = [
+    "Boolean",
+    "Int32",
+    "Int64",
+    "Float32",
+    "Float64",
+    "Utf8",
+    "Binary",
+    "Decimal128(30, 2)",
+    "Timestamp(Microsecond, None)",
+    "Dictionary(Int32, Utf8)",
+    "UInt16",
+];
+
+fn random_file(seed: u64, rng: &mut StdRng) -> (Bytes, WriterProperties) {
+    const ROWS: usize = 24_000;
+    let id: ArrayRef = Arc::new(Int64Array::from_iter_values(0..ROWS as i64));
+    let columns =
+        TYPES.iter().enumerate().map(|(number, data_type)| (format!("c{number}"), random_column(rng, data_type, ROWS)));
+    let batch = RecordBatch::try_from_iter([("id".into(), id)].into_iter().chain(columns)).unwrap();
+    let codecs = [
+        Compression::SNAPPY,
+        Compression::UNCOMPRESSED,
+        Compression::SNAPPY,
+        Compression::ZSTD(Default::default()),
+        Compression::LZ4_RAW,
+    ];
+    let mut properties = WriterProperties::builder()
+        .set_compression(codecs[seed as usize % codecs.len()])
+        .set_writer_version([WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0][seed as usize % 2])
+        .set_encoding(Encoding::PLAIN)
+        .set_dictionary_enabled(rng.random_bool(0.7))
+        .set_dictionary_page_size_limit(*[10_000, 1 << 20].choose(rng).unwrap())
+        .set_data_page_size_limit(*[20_000, 1 << 20].choose(rng).unwrap())
+        .set_data_page_row_count_limit(*[3_000, 1 << 20].choose(rng).unwrap())
+        .set_max_row_group_row_count(Some(*[13_000, ROWS].choose(rng).unwrap()))
+        .set_offset_index_disabled(rng.random_bool(0.5));
+    if rng.random_bool(0.5) {
+        properties = properties.set_column_encoding("c0".into(), Encoding::RLE);
+    }
+    let properties = properties.build();
+    (parquet_bytes(&batch, properties.clone()).into(), properties)
+}
+
+#[tokio::test]
+async fn any_rows_of_any_flat_file_are_the_stock_readers() {
+    let (mut sought, mut wanted) = (0, 0);
+    for seed in seeds("PROPERTY_SEEDS", 10) {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let (file, properties) = random_file(seed, rng);
+        println!("seed {seed}: {properties:?}");
+        let (t, all) = (indexed(&file).await, read_all(&file));
+        let last = all.num_rows() as u32 - 1;
+        let scattered = [1, 1, 10, 600].map(|count| (0..count).map(|_| rng.random_range(0..=last)).collect_vec());
+        // A run of rows crosses stretches, so one of its values straddles a boundary.
+        let start = rng.random_range(0..last - 1500);
+        for rows in scattered
+            .into_iter()
+            .chain([vec![0, 6999, 7000, 7001, 12_999, 13_000, last], (start..start + 1300).collect()])
+        {
+            let outcome = fetch(&t, &all, &rows).await;
+            (sought, wanted) =
+                (sought + outcome.metric("chunks_sought"), wanted + TYPES.len() * outcome.metric("row_groups_read"));
+        }
+        let map = t.bytes(&t.list("_indexes/seek").await[0]).await;
+        assert!(map.len() * 200 < file.len(), "{} bytes for {}", map.len(), file.len());
+        assert_eq!(take_warnings(), "");
+    }
+    // The others are chunks too small to earn a place in the map.
+    assert!(sought * 10 > wanted * 9, "{sought} of {wanted}");
+}
+
+async fn unique_strings(properties: WriterProperties) -> Bytes {
+    parquet_bytes(&select("SELECT value AS id, md5('' || value) AS trace FROM range(100000)").await, properties).into()
+}
+
+#[tokio::test]
+async fn one_value_takes_one_stretch_and_no_dictionary_that_it_does_not_use() {
+    for (codec, most_bytes) in [(Compression::SNAPPY, 80_000), (Compression::UNCOMPRESSED, 10_000)] {
+        let file =
+            unique_strings(WriterProperties::builder().set_compression(codec).set_offset_index_disabled(true).build())
+                .await;
+        let (t, all) = (indexed(&file).await, read_all(&file));
+        // The first rows are dictionary-coded, and the writer falls back to PLAIN for the later ones.
+        for (row, requests) in [(5_555, 2), (77_777, 1)] {
+            let outcome = fetch(&t, &all, &[row]).await;
+            assert!(
+                outcome.metric("data_bytes_read") < requests * most_bytes,
+                "{codec}: {}",
+                outcome.metric("data_bytes_read")
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn another_codec_reads_one_page_and_keeps_the_dictionary() {
+    let file =
+        unique_strings(WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build())
+            .await;
+    let (t, all) = (indexed(&file).await, read_all(&file));
+    let (cold, warm) = (fetch(&t, &all, &[5]).await, fetch(&t, &all, &[9_000]).await);
+    assert!(warm.metric("data_bytes_read") * 5 < cold.metric("data_bytes_read"));
+}
+
+#[tokio::test]
+async fn nested_columns_other_encodings_and_dense_selections_go_to_the_stock_reader() {
+    let rows =
+        select("SELECT value AS id, [value] AS list, value * 3 AS delta, md5('' || value) AS plain FROM range(9000)")
+            .await;
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_column_encoding("delta".into(), Encoding::DELTA_BINARY_PACKED);
+    let file = parquet_bytes(&rows, properties.build()).into();
+    let (t, all) = (indexed(&file).await, read_all(&file));
+    assert_eq!(fetch(&t, &all, &[7, 8000]).await.metric("chunks_sought"), 1);
+    assert_eq!(fetch(&t, &all, &(0..3000).collect_vec()).await.metric("chunks_sought"), 0);
+}
+
+#[tokio::test]
+async fn maps_are_optional_shared_and_outlive_an_index() {
+    let t = Fixture::remote().with(&["SELECT value AS id, md5('' || value) AS v FROM range(9000)"]).await;
+    let sought = async |index| t.uses(index, "SELECT * FROM t WHERE id = 7").await.metric("chunks_sought");
+    t.run("CREATE INDEX i ON t (id) WITH (seek_map = false)").await;
+    assert!(sought("i").await == 0 && t.list("_indexes/seek").await.is_empty());
+    t.run("ALTER INDEX i SET (seek_map = true)").await;
+    assert_eq!(sought("i").await, 1);
+    t.run("DROP INDEX i").await;
+    t.store.take_requests();
+    t.run("CREATE INDEX j ON t (id)").await;
+    assert!(!t.store.take_requests().iter().any(|request| request.is(crate::support::Kind::Put, "seek")));
+    assert_eq!((sought("j").await, take_warnings()), (1, String::new()));
+}
+
+/// Compresses a page as a valid Snappy stream whose second half is copied from its first, far back.
+struct FarReaching<'a>(SerializedPageWriter<'a, Vec<u8>>);
+
+impl PageWriter for FarReaching<'_> {
+    fn write_page(&mut self, page: CompressedPage) -> Result<PageWriteSpec> {
+        let plain = snap::raw::Decoder::new().decompress_vec(page.data()).unwrap();
+        let half = plain.len() / 2;
+        let mut stream = postcard::to_allocvec(&(plain.len() as u32)).unwrap();
+        for (number, piece) in plain.chunks(32).enumerate() {
+            match (number * 32).checked_sub(half).filter(|source| plain[*source..].starts_with(piece)) {
+                Some(_) => stream.extend([31 << 2 | 3].into_iter().chain((half as u32).to_le_bytes())),
+                None => stream.extend([31 << 2].iter().chain(piece)),
+            }
+        }
+        let mut rewritten = page.compressed_page().clone();
+        if let Page::DataPage { buf, .. } = &mut rewritten {
+            *buf = stream.into();
+        }
+        self.0.write_page(CompressedPage::new(rewritten, plain.len()))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.0.close()
+    }
+}
+
+#[tokio::test]
+async fn a_snappy_stream_that_cannot_be_restarted_is_read_from_its_start() {
+    const ROWS: i64 = 40_000;
+    let schema = Arc::new(parse_message_type("message m { required int64 id; required int64 twice; }").unwrap());
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).set_dictionary_enabled(false);
+    let properties = Arc::new(properties.set_data_page_row_count_limit(usize::MAX).build());
+    let mut file = SerializedFileWriter::new(Vec::new(), schema, properties.clone()).unwrap();
+    let columns = file.schema_descr().columns().to_vec();
+    let mut group = file.next_row_group().unwrap();
+    for (column, period) in columns.into_iter().zip([ROWS, ROWS / 2]) {
+        let mut chunk = TrackedWrite::new(Vec::new());
+        let pages = Box::new(FarReaching(SerializedPageWriter::new(&mut chunk)));
+        let mut writer = get_typed_column_writer::<Int64Type>(get_column_writer(column, properties.clone(), pages));
+        writer.write_batch(&(0..ROWS).map(|row| row % period).collect_vec(), None, None).unwrap();
+        let closed = writer.close().unwrap();
+        group.append_column(&Bytes::from(chunk.into_inner().unwrap()), closed).unwrap();
+    }
+    group.close().unwrap();
+    let file = file.into_inner().unwrap().into();
+    let (t, all) = (indexed(&file).await, read_all(&file));
+    for rows in [&[39_000][..], &[9_000], &[100, 8_191, 8_192, 20_000, 33_000]] {
+        assert_eq!(fetch(&t, &all, rows).await.metric("chunks_sought"), 1);
+    }
+}

@@ -1,0 +1,227 @@
+//! Writers, readers and a cleaner over a store that reorders, fails and crashes them, all from one seed.
+//!
+//! Every request waits at a gate. Once each live actor is waiting, the seed picks one request to let
+//! through, and its fate. `SIMULATION_SEEDS` and `FIRST_SEED` choose the seeds.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::join_all;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::support::random::events;
+use crate::support::{Fault, Fixture, Request, Session, rows_of, seeds};
+
+const ACTORS: usize = 5;
+const ROUNDS: u64 = 4;
+const LOOKUP: &str = "SELECT id, v FROM t WHERE k = 7";
+
+#[derive(Default)]
+struct Actor {
+    is_running: bool,
+    has_crashed: bool,
+    /// How much likelier it is to be picked. An uneven draw leaves some actors far behind.
+    speed: u32,
+    waiting: VecDeque<(Request, oneshot::Sender<Fault>)>,
+}
+
+struct Gate {
+    rng: StdRng,
+    fault_rate: f64,
+    actors: [Actor; ACTORS],
+    /// What happened, without the files' random names.
+    trace: Vec<String>,
+}
+
+impl Gate {
+    fn let_one_through(&mut self) {
+        for actor in &mut self.actors {
+            actor.waiting.retain(|(_, answer)| !answer.is_canceled());
+        }
+        // An actor that runs and has no request out is backing off, and will be here soon.
+        let ready = (0..ACTORS).filter(|&actor| !self.actors[actor].waiting.is_empty()).collect_vec();
+        if ready.is_empty() || self.actors.iter().any(|actor| actor.is_running && actor.waiting.is_empty()) {
+            return;
+        }
+        let number = *ready.choose_weighted(&mut self.rng, |&actor| self.actors[actor].speed).unwrap();
+        let actor = &mut self.actors[number];
+        let (request, answer) = actor.waiting.pop_front().unwrap();
+        let fault = match self.rng.random_bool(self.fault_rate) {
+            _ if actor.has_crashed => Fault::Fail,
+            false => Fault::None,
+            true => {
+                actor.has_crashed = self.rng.random_bool(0.3);
+                *[Fault::Fail, Fault::LoseReply, Fault::CollideWithRetry].choose(&mut self.rng).unwrap()
+            }
+        };
+        self.trace.push(format!("{number} {:?} {} {fault:?}", request.kind, request.path.split('/').take(3).join("/")));
+        answer.send(fault).unwrap();
+    }
+}
+
+struct Simulation {
+    t: Fixture,
+    gate: Arc<Mutex<Gate>>,
+    rng: StdRng,
+    sessions: Vec<Session>,
+    /// Each index or savepoint whose last statement was acknowledged, and whether it must exist.
+    promised: BTreeMap<String, bool>,
+    acknowledged_commits: BTreeSet<String>,
+}
+
+impl Simulation {
+    async fn session(&self, actor: usize) -> Session {
+        let (session, gate) = (self.t.session_with_partitions(1).await, self.gate.clone());
+        session.store.intercept(move |request| {
+            let (answer, answered) = oneshot::channel();
+            gate.lock().actors[actor].waiting.push_back((request.clone(), answer));
+            answered.map(Result::unwrap).boxed()
+        });
+        session
+    }
+
+    /// A writer's statement, with the name that it makes or removes.
+    fn statement(&mut self, round: u64, actor: usize) -> (String, Option<(String, bool)>) {
+        let new = format!("n{round}_{actor}");
+        let old = self
+            .promised
+            .iter()
+            .find(|(name, exists)| **exists && name.ends_with(&actor.to_string()))
+            .map(|(name, _)| name.clone());
+        match (self.rng.random_range(0..9), old) {
+            (0, _) => (format!("CREATE INDEX {new} ON t (k) INCLUDE (id)"), Some((new, true))),
+            (1, _) => (format!("CALL create_savepoint('t', 's{new}')"), Some((format!("s{new}"), true))),
+            (2, Some(old)) if old.starts_with('s') => {
+                (format!("CALL drop_savepoint('t', '{old}')"), Some((old, false)))
+            }
+            (2, Some(old)) => (format!("DROP INDEX {old} ON t"), Some((old, false))),
+            (3, _) => ("OPTIMIZE INDEX i ON t".into(), None),
+            (4, _) => (format!("ALTER INDEX i ON t SET (file_groups = {})", self.rng.random_range(1..4)), None),
+            (5, _) => ("REFRESH INDEX i ON t FULL".into(), None),
+            _ => ("REFRESH INDEX i ON t".into(), None),
+        }
+    }
+
+    async fn round(&mut self, round: u64) {
+        let (file, first) = (format!("{}.parquet", self.rng.random_range(1..4)), self.rng.random_range(0..10_000));
+        match self.rng.random_bool(0.25) && !self.t.list(&file).await.is_empty() {
+            true => self.t.remove(&file).await,
+            false => self.t.write(&file, &events(first, first + 150)).await,
+        }
+        let mut statements = (0..ACTORS - 2).map(|actor| self.statement(round, actor)).collect_vec();
+        statements.extend(["CALL clean('t', retain => 1)", LOOKUP].map(|sql| (sql.into(), None)));
+        for actor in &mut self.gate.lock().actors {
+            (actor.is_running, actor.speed) = (true, *[1, 10, 10, 100].choose(&mut self.rng).unwrap());
+        }
+        let act = async |(actor, (sql, _)): (usize, &(String, _))| {
+            let outcome = self.sessions[actor].try_run(sql).await;
+            self.gate.lock().actors[actor].is_running = false;
+            outcome
+        };
+        let outcomes = join_all(statements.iter().enumerate().map(act)).await;
+
+        for (actor, ((sql, promise), outcome)) in statements.into_iter().zip(outcomes).enumerate() {
+            if let Some((name, _)) = &promise {
+                self.promised.remove(name);
+            }
+            match outcome {
+                Ok(batches) if sql == LOOKUP => {
+                    assert_eq!(rows_of(&batches).into_iter().sorted().collect_vec(), self.t.expected(LOOKUP).await)
+                }
+                Ok(batches) => {
+                    self.promised.extend(promise);
+                    let commit = rows_of(&batches)[0].rsplit('|').next().unwrap().to_owned();
+                    assert!(
+                        commit == "NULL" || self.acknowledged_commits.insert(commit),
+                        "{sql}: a commit was acknowledged twice"
+                    );
+                    if sql.starts_with("REFRESH") {
+                        assert_eq!(
+                            self.t.get("SHOW INDEXES FROM t", "index_name, coverage").await[0],
+                            "i|1.0",
+                            "{sql}"
+                        );
+                    }
+                }
+                Err(error) => assert!(
+                    ["injected", "retry the statement"].iter().any(|cause| error.to_string().contains(cause)),
+                    "{sql}: {error}"
+                ),
+            }
+            if std::mem::take(&mut self.gate.lock().actors[actor].has_crashed) {
+                self.sessions[actor] = self.session(actor).await;
+            }
+        }
+        self.check().await;
+    }
+
+    async fn check(&self) {
+        assert_eq!(self.t.check(LOOKUP).await.indexes.len(), 1);
+        let indexes = self.t.get("SHOW INDEXES FROM t", "index_name").await;
+        for index in &indexes {
+            assert_eq!(self.t.get(&format!("VERIFY INDEX {index} ON t"), "status, detail").await, ["ok|"], "{index}");
+        }
+        let savepoints = self.t.run("SELECT savepoints FROM index_commits('t')").await.join(", ");
+        for (name, must_exist) in &self.promised {
+            assert_eq!(indexes.contains(name) || savepoints.split(", ").contains(name.as_str()), *must_exist, "{name}");
+        }
+    }
+}
+
+/// Returns the trace.
+fn simulate(seed: u64) -> Vec<String> {
+    println!("seed {seed}");
+    let fault_rate = [0.0, 0.01, 0.03, 0.1][seed as usize % 4];
+    let gate = Arc::new(Mutex::new(Gate {
+        rng: StdRng::seed_from_u64(seed),
+        fault_rate,
+        actors: Default::default(),
+        trace: Vec::new(),
+    }));
+    let idle = gate.clone();
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().on_thread_park(move || idle.lock().let_one_through()).build().unwrap().block_on(async {
+        let t = Fixture::remote().with(&[&events(0, 150)]).await;
+        t.run("CREATE INDEX i ON t (k) WITH (file_groups = 2)").await;
+        t.run("CALL set_clean_policy('t', retain => 2)").await;
+        let (rng, gate) = (StdRng::seed_from_u64(!seed), gate.clone());
+        let mut simulation = Simulation {
+            t,
+            gate,
+            rng,
+            sessions: Vec::new(),
+            promised: BTreeMap::new(),
+            acknowledged_commits: BTreeSet::new(),
+        };
+        simulation.sessions = join_all((0..ACTORS).map(|actor| simulation.session(actor))).await;
+        for round in 0..ROUNDS {
+            simulation.round(round).await;
+        }
+    });
+    std::mem::take(&mut gate.lock().trace)
+}
+
+#[test]
+fn answers_stay_right_and_no_acknowledged_commit_is_lost() {
+    let seeds = seeds("SIMULATION_SEEDS", 12);
+    // A thread for each half, since a simulation mostly waits on one.
+    std::thread::scope(|scope| {
+        for half in 0..2 {
+            let seeds = seeds.clone().skip(half).step_by(2);
+            scope.spawn(move || seeds.for_each(|seed| assert!(simulate(seed).len() > 100)));
+        }
+    });
+}
+
+#[test]
+fn a_seed_always_gives_the_same_schedule() {
+    for seed in 0..4 {
+        assert_eq!(simulate(seed), simulate(seed));
+    }
+}

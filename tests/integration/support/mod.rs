@@ -1,0 +1,24 @@
+//! What the tests share: a table with an in-memory twin, a store that can misbehave, and random SQL.
+
+mod fixture;
+pub mod random;
+mod store;
+mod warnings;
+
+pub use fixture::{Fixture, Outcome, Session, parquet_bytes, rows_of, select};
+pub use store::{Fault, Kind, Request, TestStore};
+pub use warnings::take_warnings;
+
+/// `count` seeds, or the number that the environment variable `name` asks for.
+pub fn seeds(name: &str, count: u64) -> std::ops::Range<u64> {
+    let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let first = number("FIRST_SEED").unwrap_or(0);
+    first..first + number(name).unwrap_or(count)
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in: {text}");
+    }
+}

@@ -1,0 +1,196 @@
+//! An object store that records requests, and lets a test hold up or break any of them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::channel::oneshot;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+use parking_lot::Mutex;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Get,
+    List,
+    Put,
+    /// A put that fails if the file exists.
+    Create,
+    Delete,
+}
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub kind: Kind,
+    pub path: String,
+}
+
+impl Request {
+    pub fn is(&self, kind: Kind, part_of_path: &str) -> bool {
+        self.kind == kind && self.path.contains(part_of_path)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    None,
+    Fail,
+    /// The request takes effect, and the caller gets an error.
+    LoseReply,
+    /// The request takes effect, and the client's own retry finds the file there.
+    CollideWithRetry,
+    Unsupported,
+}
+
+type Hook = Arc<dyn Fn(&Request) -> BoxFuture<'static, Fault> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct TestStore {
+    inner: Arc<dyn ObjectStore>,
+    requests: Arc<Mutex<Vec<Request>>>,
+    hook: Arc<Mutex<Option<Hook>>>,
+}
+
+impl TestStore {
+    pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
+        Self { inner, requests: Arc::default(), hook: Arc::default() }
+    }
+
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.requests.lock())
+    }
+
+    /// Each request first waits for `hook`, which decides its fate.
+    pub fn intercept(&self, hook: impl Fn(&Request) -> BoxFuture<'static, Fault> + Send + Sync + 'static) {
+        *self.hook.lock() = Some(Arc::new(hook));
+    }
+
+    pub fn break_when(&self, fault: Fault, applies: impl Fn(&Request) -> bool + Send + Sync + 'static) {
+        self.intercept(move |request| std::future::ready(if applies(request) { fault } else { Fault::None }).boxed());
+    }
+
+    pub fn mend(&self) {
+        *self.hook.lock() = None;
+    }
+
+    /// Runs `work` up to its first request of this kind and path, then all of `meanwhile`, then the rest.
+    pub async fn interleave<T>(
+        &self,
+        work: impl Future<Output = T>,
+        at: (Kind, &'static str),
+        meanwhile: impl Future,
+    ) -> T {
+        let ((reach, reached), (release, released)) = (oneshot::channel(), oneshot::channel::<()>());
+        let gate = Mutex::new(Some((reach, released)));
+        self.intercept(move |request| {
+            let gate = gate.lock().take_if(|_| request.is(at.0, at.1));
+            async move {
+                if let Some((reach, released)) = gate {
+                    reach.send(()).unwrap();
+                    released.await.unwrap();
+                }
+                Fault::None
+            }
+            .boxed()
+        });
+        let work = async {
+            let outcome = work.await;
+            self.mend();
+            outcome
+        };
+        let meanwhile = async {
+            reached.await.expect("the work never made the request");
+            meanwhile.await;
+            release.send(()).unwrap();
+        };
+        futures::join!(work, meanwhile).0
+    }
+
+    async fn send<T>(&self, kind: Kind, path: Option<&Path>, perform: impl Future<Output = Result<T>>) -> Result<T> {
+        let request = Request { kind, path: path.map(Path::to_string).unwrap_or_default() };
+        let hook = self.hook.lock().clone();
+        let fault = match hook {
+            Some(hook) => hook(&request).await,
+            None => Fault::None,
+        };
+        let (path, source) = (request.path.clone(), "an injected fault".into());
+        self.requests.lock().push(request);
+        match fault {
+            Fault::None => perform.await,
+            Fault::Fail => Err(Error::Generic { store: "test", source }),
+            Fault::Unsupported => Err(Error::NotSupported { source }),
+            Fault::CollideWithRetry if kind == Kind::Create => {
+                perform.await.and(Err(Error::AlreadyExists { path, source }))
+            }
+            Fault::LoseReply | Fault::CollideWithRetry => {
+                perform.await.and(Err(Error::Generic { store: "test", source }))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for TestStore {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("TestStore")
+    }
+}
+
+impl fmt::Display for TestStore {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for TestStore {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let kind = if options.mode == PutMode::Create { Kind::Create } else { Kind::Put };
+        self.send(kind, Some(path), self.inner.put_opts(path, payload, options)).await
+    }
+
+    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        self.send(Kind::Put, Some(path), self.inner.put_multipart_opts(path, options)).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.send(Kind::Get, Some(path), self.inner.get_opts(path, options)).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let this = self.clone();
+        let delete = move |path: Result<Path>| {
+            let this = this.clone();
+            async move {
+                let path = path?;
+                this.send(Kind::Delete, Some(&path), this.inner.delete(&path)).await.map(|()| path)
+            }
+        };
+        paths.then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (this, prefix) = (self.clone(), prefix.cloned());
+        let listed = async move {
+            let all = async { Ok(this.inner.list(prefix.as_ref()).collect::<Vec<_>>().await) };
+            // No store promises an order.
+            this.send(Kind::List, prefix.as_ref(), all).await.map(|files| stream::iter(files.into_iter().rev()))
+        };
+        listed.try_flatten_stream().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        let mut listed = self.send(Kind::List, prefix, self.inner.list_with_delimiter(prefix)).await?;
+        listed.objects.reverse();
+        Ok(listed)
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.send(Kind::Put, Some(to), self.inner.copy_opts(from, to, options)).await
+    }
+}
