@@ -60,6 +60,8 @@ mod segment;
 
 mod log;
 
+mod task;
+
 mod choose;
 mod maintain;
 
@@ -68,6 +70,7 @@ mod exec;
 mod provider;
 
 mod optimizer;
+mod worker;
 
 mod api;
 
@@ -87,3 +90,10 @@ pub use session::SessionContextIndexExt;
 pub use sql::IndexStatement;
 
 pub use self::log::{CleanMode, CleanPolicy};
+
+/// What a distributed engine needs to run index builds and lookups. For Apache Ballista, the
+/// `dfindex-cluster` package does all of this.
+pub mod distributed {
+    pub use crate::task::{Cluster, Tasks, attach};
+    pub use crate::worker::Worker;
+}

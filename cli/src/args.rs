@@ -25,23 +25,23 @@ Example:
 pub struct Args {
     /// The folder that relative paths start from [default: the current one]
     #[arg(short = 'p', long, value_parser = existing_folder)]
-    pub data_path: Option<PathBuf>,
+    pub(crate) data_path: Option<PathBuf>,
 
     /// Rows in each batch [default: DataFusion's]
     #[arg(short, long)]
-    pub batch_size: Option<NonZeroUsize>,
+    pub(crate) batch_size: Option<NonZeroUsize>,
 
     /// Run these statements and exit, stopping at the first that fails
     #[arg(short, long, num_args = 0.., value_parser = NonEmptyStringValueParser::new())]
-    pub command: Vec<String>,
+    pub(crate) command: Vec<String>,
 
     /// The memory that queries and index builds may take, such as 10g [default: no limit]
     #[arg(short, long, value_parser = byte_size)]
-    pub memory_limit: Option<usize>,
+    pub(crate) memory_limit: Option<usize>,
 
     /// Run these files and exit, stopping at the first statement that fails
     #[arg(short, long, num_args = 0.., value_parser = existing_file)]
-    pub file: Vec<PathBuf>,
+    pub(crate) file: Vec<PathBuf>,
 
     /// Run these files at the start, in place of ~/.datafusionrc
     #[arg(short, long, num_args = 0.., value_parser = existing_file, conflicts_with = "file")]
@@ -49,43 +49,43 @@ pub struct Args {
 
     /// How results are printed
     #[arg(long, value_enum, default_value_t = PrintFormat::Automatic)]
-    pub format: PrintFormat,
+    pub(crate) format: PrintFormat,
 
     /// Print results only
     #[arg(short, long)]
-    pub quiet: bool,
+    pub(crate) quiet: bool,
 
     /// How the memory limit is shared: greedy or fair
     #[arg(long, default_value_t = PoolType::Greedy)]
-    pub mem_pool_type: PoolType,
+    pub(crate) mem_pool_type: PoolType,
 
     /// How many of the largest consumers to name when memory runs out; 0 turns tracking off
     #[arg(long, default_value_t = 3)]
-    pub top_memory_consumers: usize,
+    pub(crate) top_memory_consumers: usize,
 
     /// The most rows that a table shows: a number, or inf
     #[arg(long, default_value = "40")]
-    pub maxrows: MaxRows,
+    pub(crate) maxrows: MaxRows,
 
     /// Highlight SQL as it is typed
     #[arg(long)]
-    pub color: bool,
+    pub(crate) color: bool,
 
     /// The disk space that spilling may take, such as 10g [default: 100g]
     #[arg(short, long, value_parser = byte_size)]
-    pub disk_limit: Option<usize>,
+    pub(crate) disk_limit: Option<usize>,
 
     /// Report object store requests after each query: disabled, summary or trace
     #[arg(long, default_value_t = InstrumentedObjectStoreMode::Disabled)]
-    pub object_store_profiling: InstrumentedObjectStoreMode,
+    pub(crate) object_store_profiling: InstrumentedObjectStoreMode,
 }
 
 impl Args {
-    pub fn reads_statements_from_stdin(&self) -> bool {
+    pub(crate) fn reads_statements_from_stdin(&self) -> bool {
         self.command.is_empty() && self.file.is_empty()
     }
 
-    pub fn startup_files(&self) -> Vec<PathBuf> {
+    pub(crate) fn startup_files(&self) -> Vec<PathBuf> {
         let default = || dirs::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| file.exists());
         self.rc.clone().unwrap_or_else(|| default().into_iter().collect())
     }

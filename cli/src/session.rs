@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool, TrackConsumersPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_cli::catalog::DynamicObjectStoreCatalog;
 use datafusion_cli::functions::{ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc};
@@ -18,7 +19,11 @@ use datafusion_index::SessionContextIndexExt;
 
 use crate::args::Args;
 
-pub async fn create(args: &Args, stores: Arc<InstrumentedObjectStoreRegistry>) -> Result<SessionContext> {
+pub async fn create(
+    args: &Args,
+    stores: Arc<InstrumentedObjectStoreRegistry>,
+    prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>,
+) -> Result<SessionContext> {
     let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(stores);
     if let Some(limit) = args.memory_limit {
         runtime = runtime.with_memory_pool(match args.mem_pool_type {
@@ -31,8 +36,11 @@ pub async fn create(args: &Args, stores: Arc<InstrumentedObjectStoreRegistry>) -
             runtime.with_disk_manager_builder(DiskManagerBuilder::default().with_max_temp_directory_size(limit as u64));
     }
 
-    let context =
-        SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?).with_indexes().enable_url_table();
+    let state = SessionStateBuilder::new_with_default_features()
+        .with_config(config(args)?)
+        .with_runtime_env(runtime.build_arc()?)
+        .build();
+    let context = SessionContext::from(prepare(state).await?).with_indexes().enable_url_table();
     context.refresh_catalogs().await?;
     let catalogs = DynamicObjectStoreCatalog::new(context.state().catalog_list().clone(), context.state_weak_ref());
     context.register_catalog_list(Arc::new(catalogs));

@@ -10,6 +10,7 @@ use std::time::Instant;
 use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion_cli::command::{Command, OutputFormat};
@@ -58,10 +59,10 @@ pub fn dialect_of(options: &ConfigOptions) -> Box<dyn Dialect> {
 }
 
 impl Shell {
-    pub async fn start(args: &Args) -> Result<Self> {
+    pub async fn start(args: &Args, prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>) -> Result<Self> {
         let stores = Arc::new(InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling));
         Ok(Self {
-            context: session::create(args, stores.clone()).await?,
+            context: session::create(args, stores.clone(), prepare).await?,
             print: PrintOptions {
                 format: args.format,
                 quiet: args.quiet,

@@ -7,12 +7,14 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::catalog::Session;
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use itertools::Itertools;
 
 use crate::definition::TableColumns;
+use crate::key::Value;
 use crate::log::{FileSet, Snapshot};
-use crate::predicate::{compile, conjoin, operands, unqualified};
+use crate::predicate::{Premise, compile, conjoin, operands, unqualified};
 
 /// What the plan above a scan does with its rows. Expressions are on the table's own columns.
 #[derive(Debug, Clone, Default)]
@@ -75,8 +77,28 @@ impl Request {
         })
     }
 
-    pub(super) fn filters(&self) -> impl Iterator<Item = &Expr> {
+    pub fn filters(&self) -> impl Iterator<Item = &Expr> {
         self.row_filters.iter().chain(&self.file_filters)
+    }
+
+    /// The row filters, for a scan that must agree with an index. Parquet statistics leave NaN out,
+    /// so a filter that a NaN can pass is put in a form that DataFusion does not prune by.
+    pub fn row_filters_that_keep_nan(&self, props: &ExecutionProps) -> Vec<Expr> {
+        let mut premise = Premise::new(self.filters(), &self.schema, props);
+        let mut may_be_nan = |column: &usize| {
+            let data_type = self.schema.field(*column).data_type();
+            let nans = [f64::NAN, -f64::NAN].map(|nan| Value::of(&ScalarValue::from(nan).cast_to(data_type).ok()?));
+            data_type.is_floating()
+                && nans.iter().flatten().any(|nan| premise.values_of(&self.column_exprs[*column]).contains(nan))
+        };
+        let keep_nan = |filter: &Expr| {
+            if self.columns_in([filter]).iter().any(&mut may_be_nan) {
+                filter.clone().is_true()
+            } else {
+                filter.clone()
+            }
+        };
+        self.row_filters.iter().map(keep_nan).collect()
     }
 
     /// The positions of the columns that `exprs` read.

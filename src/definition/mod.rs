@@ -7,6 +7,7 @@ mod spec;
 mod stored;
 
 pub(crate) use bound::BoundIndex;
+pub(crate) use codec::Node;
 pub(crate) use spec::Clause;
 pub use spec::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
 pub(crate) use stored::{Definition, TableColumns};

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
+use object_store::ObjectMeta;
 
-use super::{Head, Log, Snapshot};
+use super::{Commit, Head, Log, Snapshot};
 use crate::cache::{Cache, Cached};
 use crate::config::IndexConfig;
 use crate::error::cause;
@@ -69,14 +70,33 @@ impl Registry {
     /// The table as it is now, for a writer. The listing is taken after the head, so a file that
     /// the commit knows and the listing lacks is really gone.
     pub async fn current(&self, table: &ParquetTable, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        loop {
+            let (location, log) = self.open_log(table, session).await?;
+            let head = log.head().await?;
+            let location = match table.url().is_collection() {
+                true => location,
+                false => table.locate(session).await?,
+            };
+            let listing = Listing::read(table, &location, session).await?;
+            let snapshot = Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await;
+            // Files that seem to be missing were cleaned, if the log has moved on meanwhile.
+            if !snapshot.seems_damaged() || snapshot.log.head().await?.commit.id == snapshot.head.commit.id {
+                return Ok(Arc::new(snapshot));
+            }
+        }
+    }
+
+    /// The snapshot of a commit and files that another process has read and listed.
+    pub async fn given(
+        &self,
+        table: &ParquetTable,
+        commit: Arc<Commit>,
+        files: Vec<ObjectMeta>,
+        session: &dyn Session,
+    ) -> Result<Arc<Snapshot>> {
         let (location, log) = self.open_log(table, session).await?;
-        let head = log.head().await?;
-        let location = match table.url().is_collection() {
-            true => location,
-            false => table.locate(session).await?,
-        };
-        let listing = Listing::read(table, &location, session).await?;
-        Ok(Arc::new(Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await))
+        let listing = Arc::new(Listing::of(files, table, &location, session)?);
+        Ok(Arc::new(Snapshot::assemble(log, Head::given(commit), listing, &table.columns(), session).await))
     }
 
     /// The snapshot for a query, or `None` if the table has no log that can be read.

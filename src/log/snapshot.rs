@@ -223,6 +223,12 @@ impl Snapshot {
         &self.listing.files[position]
     }
 
+    pub(super) fn seems_damaged(&self) -> bool {
+        let unopened =
+            self.indexes.iter().filter(|slot| slot.record.is_some()).filter_map(|slot| slot.open.as_ref().err());
+        unopened.chain(&self.lineage_problem).any(|problem| problem.kind() == ErrorKind::Damaged)
+    }
+
     /// What keeps commits or indexes from being used, one line each.
     pub(super) fn warnings(&self) -> Vec<String> {
         let commits = self.head.problems.iter().map(|problem| format!("reading around a fault in the log: {problem}"));

@@ -56,15 +56,15 @@ pub(crate) struct Head {
 }
 
 impl Head {
+    /// A commit apart from its log.
+    pub(super) fn given(commit: Arc<Commit>) -> Self {
+        Self { commit, entries: Vec::new(), listed: Listed::default(), problems: Vec::new(), is_unknown_format: false }
+    }
+
     /// Stands in for a log that the store failed to give, so that a query can still scan.
     pub(super) fn unreadable(error: &DataFusionError) -> Self {
-        Self {
-            commit: Arc::new(Commit::empty()),
-            entries: Vec::new(),
-            listed: Listed::default(),
-            problems: vec![ErrorKind::Retry.error(format!("the log cannot be read: {}", cause(error)))],
-            is_unknown_format: false,
-        }
+        let problem = ErrorKind::Retry.error(format!("the log cannot be read: {}", cause(error)));
+        Self { problems: vec![problem], ..Self::given(Arc::new(Commit::empty())) }
     }
 
     /// The commit to follow this one, with the same state. It numbers past damage (rule 4).
@@ -126,13 +126,7 @@ impl Log {
 
     /// `None` if the listing is out of date.
     async fn try_head_of(&self, listed: Listed) -> Result<Option<Head>> {
-        let mut head = Head {
-            commit: Arc::new(Commit::empty()),
-            entries: listed.commits.clone(),
-            listed,
-            problems: Vec::new(),
-            is_unknown_format: false,
-        };
+        let mut head = Head { entries: listed.commits.clone(), listed, ..Head::given(Arc::new(Commit::empty())) };
         let newest = head.entries.last().map_or(0, |(id, _)| *id);
         if let Some(copy) = head.listed.copies.last().filter(|(id, _)| *id > newest) {
             let path = self.path(copy.0, COMMIT);
@@ -223,15 +217,18 @@ impl Log {
         }
     }
 
-    /// Returns false if another writer came first. After an error, the commit may or may not stand.
+    /// Returns false if another writer came first. After an error other than `Invalid`, the commit
+    /// may or may not stand.
     pub async fn try_commit(&self, commit: &Commit) -> Result<bool> {
         let path = self.path(commit.id, COMMIT);
         let bytes = commit.encode().map_err(|error| DataFusionError::External(error.into()))?;
         if let Err(error) = self.folder.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
             if let Error::NotImplemented { .. } | Error::NotSupported { .. } = error {
-                return Err(self
-                    .folder
-                    .unwritable(format!("the store has no conditional put, which commits need ({error})")));
+                bail!(
+                    Invalid,
+                    "cannot write to {}: the store has no conditional put, which commits need ({error}). Turn that on, or SET index.root to a store that has it",
+                    self.folder
+                );
             }
             // The reply to a put can be lost, and a retried put can collide with itself.
             let stored = self.get(commit.id, &path).await;

@@ -7,17 +7,16 @@ use datafusion::error::{DataFusionError, Result};
 use super::adopt::Scope;
 use super::attempts::Attempts;
 use super::draft::{Draft, NewFiles};
-use super::entries::scan_entries;
 use super::optimize::is_piled_up;
-use super::progress::Tracker;
-use super::sort::Sorts;
-use super::write::{Division, Output, write_segments};
+
+use super::seek_maps::mapping_for;
+use super::write::Division;
 use super::{IndexChange, Maintainer, Status};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
 use crate::error::{ErrorKind, bail, cause};
 use crate::log::{Commit, CoveredFile, Manifest, OpenIndex, Operation, Snapshot};
 use crate::segment::Grouping;
-use crate::source::DataReader;
+use crate::task::Source;
 
 impl Maintainer {
     pub async fn create(&self, spec: &IndexSpec) -> Result<IndexChange> {
@@ -53,7 +52,7 @@ impl Maintainer {
         Ok(IndexChange::new(name, Status::Skipped))
     }
 
-    fn bind(&self, definition: Definition) -> Result<Arc<BoundIndex>> {
+    pub(super) fn bind(&self, definition: Definition) -> Result<Arc<BoundIndex>> {
         BoundIndex::try_new(definition, &self.table.columns(), self.session.as_ref()).map(Arc::new)
     }
 
@@ -152,34 +151,23 @@ impl Maintainer {
         status: Status,
         files: &Arc<NewFiles>,
     ) -> Result<Draft> {
-        let adopted = snapshot.file_ids.iter().enumerate().filter_map(|(position, id)| Some((position, (*id)?)));
-        let sources: Vec<_> =
-            adopted.filter(|(_, id)| base.is_none_or(|base| !base.unretired_files.contains(*id))).collect();
-        let rows =
-            sources.iter().filter_map(|(position, _)| snapshot.source(*position)).map(|source| source.rows).sum();
+        let ids: Vec<_> = snapshot
+            .all_files
+            .ids
+            .iter()
+            .filter(|id| base.is_none_or(|base| !base.unretired_files.contains(*id)))
+            .collect();
+        let is_rebuild = status == Status::Refreshed && base.is_none();
+        let source = Source::Files { ids: ids.clone(), mapping: mapping_for(index, is_rebuild, snapshot).await? };
         let covered = base.map(|base| base.covered_among(&base.unretired_files)).unwrap_or_default();
         // With no entry left to keep, the groups can be chosen anew.
         let kept = base.filter(|_| covered.iter().any(|file| file.entries > 0));
         let division = match kept {
             Some(kept) => Division::By(kept.manifest.grouping.clone()),
-            None => Division::fresh(&index.definition, rows),
+            None => Division::fresh(&index.definition, source.size(snapshot)),
         };
 
-        let (sorts, tracker) = (Sorts::new(&self.session), Tracker::new(index.name(), rows, &self.listener));
-        let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
-        let output = Output { index: index.clone(), files: files.clone(), tracker: tracker.clone() };
-        let entries =
-            scan_entries(&reader, index, sources.clone(), sorts.count, self.session.execution_props(), move |rows| {
-                tracker.note_read(rows)
-            })?;
-        let written = write_segments(entries, division, &sorts, output).await?;
-
-        let is_rebuild = status == Status::Refreshed && base.is_none();
-        if index.definition.index_options.seek_map {
-            self.map_files(snapshot, is_rebuild).await?;
-        } else if is_rebuild {
-            self.remap_if_mapped(snapshot).await?;
-        }
+        let written = self.produce(snapshot, index, source, division, files).await?;
 
         let mut manifest = Manifest { grouping: written.grouping, files: covered, segments: Vec::new() };
         if let Some(kept) = kept {
@@ -188,13 +176,11 @@ impl Maintainer {
         }
         manifest.append(written.segments);
         manifest.files.extend(
-            sources
-                .iter()
-                .map(|&(_, id)| CoveredFile { id, entries: written.entries_by_file.get(&id).copied().unwrap_or(0) }),
+            ids.iter().map(|&id| CoveredFile { id, entries: written.entries_by_file.get(&id).copied().unwrap_or(0) }),
         );
 
         let mut change = IndexChange::new(index.name(), status);
-        change.files_indexed = sources.len() as u64;
+        change.files_indexed = ids.len() as u64;
         change.entries_added = written.entries_by_file.values().sum();
         Ok(Draft { definition: index.definition.clone(), manifest, change, is_rebuild })
     }

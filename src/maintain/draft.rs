@@ -15,7 +15,7 @@ use crate::error::ErrorKind;
 use crate::folder::{Document, DocumentRef, FileKind, IndexFolder, RandomName};
 use crate::lineage::Lineage;
 use crate::log::{Commit, IndexRecord, Manifest, Operation, Snapshot};
-use crate::segment::SegmentWriter;
+use crate::segment::{Segment, SegmentWriter};
 
 /// Files that no commit names yet. They are deleted unless one may come to.
 pub(super) struct NewFiles {
@@ -42,10 +42,19 @@ impl NewFiles {
         self.folder.write(self.name(T::KIND), document).await
     }
 
+    /// Takes charge of segments that another process wrote.
+    pub fn take_over(&self, segments: &[Segment]) {
+        self.paths.lock().extend(segments.iter().map(|segment| self.folder.file(FileKind::Segment, &segment.name)));
+    }
+
+    /// Leaves the files to a commit, or to the process that will make one.
+    pub fn hand_over(&self) -> Vec<Path> {
+        std::mem::take(&mut self.paths.lock())
+    }
+
     /// What cannot be deleted now is left to the cleaner.
     pub fn discard(&self) -> impl Future<Output = ()> + Send + use<> {
-        let paths = std::mem::take(&mut *self.paths.lock());
-        let deletions = self.folder.store.delete_stream(stream::iter(paths).map(Ok).boxed());
+        let deletions = self.folder.store.delete_stream(stream::iter(self.hand_over()).map(Ok).boxed());
         deletions.for_each(|_| async {})
     }
 }
@@ -72,12 +81,17 @@ pub(super) struct Draft {
 impl Maintainer {
     /// Commits `commit`, which names `files`. They stay unless it is certain to have lost.
     pub(super) async fn try_commit_with(&self, snapshot: &Snapshot, commit: &Commit, files: &NewFiles) -> Result<bool> {
-        let paths = std::mem::take(&mut *files.paths.lock());
-        let stands = self.try_commit(&snapshot.log, commit).await?;
-        if !stands {
-            *files.paths.lock() = paths;
+        let paths = files.hand_over();
+        let outcome = self.try_commit(&snapshot.log, commit).await;
+        match &outcome {
+            Ok(false) => *files.paths.lock() = paths,
+            Err(error) if ErrorKind::Invalid.caused(error) => {
+                *files.paths.lock() = paths;
+                files.discard().await;
+            }
+            _ => {}
         }
-        Ok(stands)
+        outcome
     }
 
     /// Commits a draft that was made from `snapshot`. Returns `None` if it must be made again (rule 2).

@@ -22,7 +22,6 @@ use roaring::RoaringBitmap;
 use crate::definition::BoundIndex;
 use crate::key::KeyRange;
 use crate::lineage::FileId;
-use crate::log::OpenIndex;
 use crate::predicate::compile;
 use crate::segment::{Segment, SegmentReader};
 use crate::source::DataReader;
@@ -68,13 +67,13 @@ pub(crate) fn scan_entries(
 
 /// The entries of `segments` that belong to one of `files`.
 pub(super) fn read_entries(
-    index: &OpenIndex,
+    reader: &SegmentReader,
     segments: &[Segment],
     files: RoaringBitmap,
     partitions: usize,
     on_entries: impl Fn(usize) + Send + Sync + 'static,
 ) -> Result<Plan> {
-    let (bound, reader, segments) = (index.bound.clone(), index.segments.clone(), segments.to_vec());
+    let (bound, reader, segments) = (reader.index.clone(), reader.clone(), segments.to_vec());
     let all = streams(bound.entry_schema.clone(), partitions, move |partition, _| {
         let own = segments.iter().skip(partition).step_by(partitions);
         let reads = own.map(|segment| read_whole(reader.clone(), segment.clone())).collect_vec();
@@ -122,7 +121,7 @@ pub(crate) fn map_batches(
 
 type Open = dyn Fn(usize, Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync;
 
-fn streams(
+pub(super) fn streams(
     schema: SchemaRef,
     partitions: usize,
     open: impl Fn(usize, Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync + 'static,

@@ -8,15 +8,14 @@ use roaring::RoaringBitmap;
 
 use super::attempts::Attempts;
 use super::draft::{Draft, NewFiles};
-use super::entries::read_entries;
-use super::progress::Tracker;
-use super::sort::Sorts;
-use super::write::{Division, ENTRIES_PER_GROUP, Output, ideal_group_count, write_segments};
+use super::write::{Division, ENTRIES_PER_GROUP, ideal_group_count};
 use super::{IndexChange, Maintainer, Status};
 use crate::definition::{Definition, IndexOptions};
 use crate::error::{ErrorKind, cause, failure};
+use crate::log::Snapshot;
 use crate::log::{Manifest, OpenIndex, Operation};
 use crate::segment::{Grouping, Segment};
+use crate::task::{Mapping, Source};
 
 /// The most files that a refresh leaves in a slice.
 const MAX_SLICE_FILES: usize = 8;
@@ -119,9 +118,9 @@ impl Maintainer {
             };
             let files = NewFiles::new(&snapshot.log.folder);
             if rewrite.definition.index_options.seek_map && !index.bound.definition.index_options.seek_map {
-                self.map_files(&snapshot, false).await.map_err(cannot)?;
+                self.map_files(&snapshot, Mapping::Unmapped).await.map_err(cannot)?;
             }
-            let draft = self.rewritten(index, rewrite, status, &files).await;
+            let draft = self.rewritten(&snapshot, index, rewrite, status, &files).await;
             // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.
             let is_superseded = draft.is_err()
                 && snapshot.log.head().await?.commit.index_state(name) != snapshot.head.commit.index_state(name);
@@ -135,20 +134,15 @@ impl Maintainer {
 
     async fn rewritten(
         &self,
+        snapshot: &Arc<Snapshot>,
         index: &Arc<OpenIndex>,
         rewrite: Rewrite,
         status: Status,
         files: &Arc<NewFiles>,
     ) -> Result<Draft> {
         let Rewrite { definition, replaced, division, files: covered } = rewrite;
-        let sorts = Sorts::new(&self.session);
-        let tracker =
-            Tracker::new(definition.name(), replaced.iter().map(|segment| segment.entries).sum(), &self.listener);
-        let output = Output { index: index.bound.clone(), files: files.clone(), tracker: tracker.clone() };
-        let entries =
-            read_entries(index, &replaced, covered.clone(), sorts.count, move |entries| tracker.note_read(entries))?;
-        let written = write_segments(entries, division, &sorts, output).await?;
-
+        let source = Source::Segments { segments: replaced.clone(), ids: covered.iter().collect() };
+        let written = self.produce(snapshot, &index.bound, source, division, files).await?;
         let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
         let mut manifest = Manifest {
             grouping: written.grouping,

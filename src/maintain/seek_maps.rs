@@ -9,22 +9,26 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::Maintainer;
+use crate::definition::BoundIndex;
 use crate::error::cause;
 use crate::fetch::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
 use crate::folder::FileKind;
 use crate::lineage::SourceFile;
 use crate::log::{OpenIndex, Snapshot};
+use crate::task::Mapping;
 
 impl Maintainer {
-    /// Maps each adopted file that has no map, or with `again` every one.
-    pub(super) async fn map_files(&self, snapshot: &Arc<Snapshot>, again: bool) -> Result<()> {
+    pub(super) async fn map_files(&self, snapshot: &Arc<Snapshot>, mapping: Mapping) -> Result<()> {
+        if mapping == Mapping::None {
+            return Ok(());
+        }
         let folder = &snapshot.log.folder;
         let mut unmapped = (0..snapshot.listing.files.len())
             .filter_map(|position| {
                 Some((position, snapshot.source(position).filter(|source| is_worth_mapping(source))?.clone()))
             })
             .collect_vec();
-        if !again && !unmapped.is_empty() {
+        if mapping == Mapping::Unmapped && !unmapped.is_empty() {
             let listed = folder.list(FileKind::SeekMap).await?;
             let mapped: HashSet<_> =
                 listed.iter().filter_map(|file| folder.name_of(FileKind::SeekMap, &file.location)).collect();
@@ -41,15 +45,17 @@ impl Maintainer {
         let at_once = 2 * self.session.config().target_partitions().max(1);
         stream::iter(unmapped).map(map).buffer_unordered(at_once).try_collect().await
     }
+}
 
-    /// For the rebuild of an index that asks for no maps. Maps that exist serve it all the same, and
-    /// may be of a file that was since overwritten with the same size and time.
-    pub(super) async fn remap_if_mapped(&self, snapshot: &Arc<Snapshot>) -> Result<()> {
-        match snapshot.log.folder.list(FileKind::SeekMap).await?.is_empty() {
-            true => Ok(()),
-            false => self.map_files(snapshot, true).await,
-        }
-    }
+/// Which files a build of `index` maps. A rebuild maps all again, since one may have been overwritten
+/// with the same size and time, and maps that exist also serve an index that asks for none.
+pub(super) async fn mapping_for(index: &BoundIndex, is_rebuild: bool, snapshot: &Snapshot) -> Result<Mapping> {
+    let is_wanted = index.definition.index_options.seek_map;
+    Ok(match is_rebuild {
+        true if is_wanted || !snapshot.log.folder.list(FileKind::SeekMap).await?.is_empty() => Mapping::All,
+        false if is_wanted => Mapping::Unmapped,
+        _ => Mapping::None,
+    })
 }
 
 /// A line for each map that `index` should have, and that is corrupt or gone.

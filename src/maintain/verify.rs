@@ -59,9 +59,10 @@ impl Maintainer {
             }
         }
         report.damage.extend(damaged_maps(&snapshot, index).await);
-        self.compare(&snapshot, index, &intact, &mut report)
-            .await
-            .map_err(|error| self.cannot("verify", name, error))?;
+        if let Err(error) = self.compare(&snapshot, index, &intact, &mut report).await {
+            let error = self.naming_the_file(error, &snapshot, &index.bound, index.live_files.iter().collect()).await;
+            return Err(self.cannot("verify", name, error));
+        }
         Ok(report)
     }
 
@@ -83,7 +84,7 @@ impl Maintainer {
             scan_entries(&reader, &index.bound, files, share, self.session.execution_props(), move |rows| {
                 tracker.note_read(rows)
             })?;
-        let stored = read_entries(index, segments, index.live_files.clone(), share, |_| {})?;
+        let stored = read_entries(&index.segments, segments, index.live_files.clone(), share, |_| {})?;
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;
         let mut sorted = sort_into_one(both.clone(), ascending(&both, 0..3)?).execute(0, sorts.context)?;

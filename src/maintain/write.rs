@@ -4,12 +4,13 @@
 //! entries → add group → RepartitionExec by group → SortExec by group and key → a writer each
 //! ```
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use datafusion::common::SplitPoint;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{HashMap, SplitPoint};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::RangePartitioning;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::draft::NewFiles;
 use super::entries::map_batches;
@@ -58,10 +60,20 @@ impl Division {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Written {
     pub grouping: Grouping,
     pub segments: Vec<Segment>,
     pub entries_by_file: HashMap<FileId, u64>,
+}
+
+impl Written {
+    pub fn add(&mut self, segments: Vec<Segment>, entries_by_file: HashMap<FileId, u64>) {
+        self.segments.extend(segments);
+        for (file, entries) in entries_by_file {
+            *self.entries_by_file.entry(file).or_default() += entries;
+        }
+    }
 }
 
 /// What the writers of one build share.
@@ -85,20 +97,36 @@ pub(super) async fn write_segments(
         let task = SpawnedTask::spawn(lane);
         lanes.push(async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? });
     }
-    let (mut segments, mut entries_by_file) = (Vec::new(), HashMap::new());
+    let grouping =
+        if let Division::By(grouping) = &division { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
+    let mut written = Written { grouping, segments: Vec::new(), entries_by_file: HashMap::new() };
     for lane in try_join_all(lanes).await? {
-        segments.extend(lane.segments);
-        for (file, entries) in lane.entries_by_file {
-            *entries_by_file.entry(file).or_default() += entries;
-        }
+        written.add(lane.segments, lane.entries_by_file);
     }
-    let grouping = match division {
-        Division::By(grouping) => grouping,
-        Division::EvenRanges(_) => {
-            Grouping::KeyRange(segments.iter().skip(1).map(|segment| segment.first[0].clone()).collect())
-        }
-    };
-    Ok(Written { grouping, segments, entries_by_file })
+    if let Division::EvenRanges(_) = division {
+        written.grouping =
+            Grouping::KeyRange(written.segments.iter().skip(1).map(|segment| segment.first[0].clone()).collect());
+    }
+    Ok(written)
+}
+
+pub(super) fn schema_with_group(index: &BoundIndex) -> SchemaRef {
+    let fields =
+        index.entry_schema.fields().iter().cloned().chain([Field::new("group", DataType::UInt32, false).into()]);
+    Arc::new(Schema::new(fields.collect_vec()))
+}
+
+/// Adds each entry's group as a last column.
+pub(super) fn with_groups(
+    entries: Arc<dyn ExecutionPlan>,
+    index: Arc<BoundIndex>,
+    grouping: Grouping,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let schema = schema_with_group(&index);
+    map_batches(entries, schema.clone(), move |batch| {
+        let groups: ArrayRef = Arc::new(grouping.groups_of(&index, &batch));
+        Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[groups]].concat())?)
+    })
 }
 
 /// Sorted entries, with each group whole in one partition. Under a fixed grouping, the group is
@@ -111,23 +139,15 @@ fn sorted(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (index, tracker) = (output.index.clone(), output.tracker.clone());
     let entry_order = 0..index.file_id_position() + 2;
+    let counted = map_batches(entries, index.entry_schema.clone(), move |batch| {
+        tracker.note_entries(batch.num_rows());
+        Ok(batch)
+    })?;
     let Division::By(grouping) = division.clone() else {
-        let counted = map_batches(entries, index.entry_schema.clone(), move |batch| {
-            tracker.note_entries(batch.num_rows());
-            Ok(batch)
-        })?;
         return Ok(sort_into_one(counted.clone(), ascending(&counted, entry_order)?));
     };
-
     let (count, group_column) = (grouping.count(), index.entry_schema.fields().len());
-    let fields =
-        index.entry_schema.fields().iter().cloned().chain([Field::new("group", DataType::UInt32, false).into()]);
-    let schema = Arc::new(Schema::new(fields.collect_vec()));
-    let grouped = map_batches(entries, schema.clone(), move |batch| {
-        tracker.note_entries(batch.num_rows());
-        let groups: ArrayRef = Arc::new(grouping.groups_of(&index, &batch));
-        Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[groups]].concat())?)
-    })?;
+    let grouped = with_groups(counted, index, grouping)?;
     let order = ascending(&grouped, [group_column].into_iter().chain(entry_order))?;
     let by_group = ascending(&grouped, [group_column])?;
     let partitioning = match count {

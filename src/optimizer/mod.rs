@@ -1,6 +1,7 @@
 //! The rules that bring indexes into a plan, and the planner wrapper that runs them.
 
 mod chain;
+mod distribute;
 mod join_rule;
 mod planner;
 mod scan_rule;

@@ -20,6 +20,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
+use super::distribute::distribute;
 use super::scan_rule::IndexScans;
 use crate::choose::{IndexVerdict, verdicts};
 use crate::config::{IndexConfig, IndexMode};
@@ -28,6 +29,7 @@ use crate::exec::{AfterWriteExec, IndexProbeExec};
 use crate::log::{Registry, Snapshot};
 use crate::provider::IndexedTable;
 use crate::source::ParquetTable;
+use crate::task::{Cluster, cluster_of};
 
 #[derive(Debug)]
 pub(crate) struct IndexPlanner {
@@ -91,43 +93,61 @@ impl IndexPlanner {
         Ok(tables.into_iter().zip(snapshots).filter_map(resolved).collect())
     }
 
-    /// `plan` with our provider in place of each of `tables`.
-    fn swap(&self, plan: &LogicalPlan, tables: &[Resolved]) -> Result<LogicalPlan> {
+    /// Our provider for `source`, if that is one of `tables`.
+    fn indexed(&self, source: &Arc<dyn TableSource>, tables: &[Resolved]) -> Option<IndexedTable> {
+        let provider = source_as_provider(source).ok()?;
+        let found = tables.iter().find(|table| Arc::ptr_eq(&table.provider, &provider))?;
+        Some(IndexedTable::new(found.name.clone(), found.table.clone(), found.snapshot.clone(), self.registry.clone()))
+    }
+
+    /// `plan` with our provider in place of each of `tables` that it reads, or `with_targets` inserts into.
+    fn swap(&self, plan: &LogicalPlan, tables: &[Resolved], with_targets: bool) -> Result<LogicalPlan> {
         let swapped = plan.clone().transform_up_with_subqueries(|mut node| {
             let source = match &mut node {
                 LogicalPlan::TableScan(scan) => &mut scan.source,
-                LogicalPlan::Dml(write) if matches!(write.op, WriteOp::Insert(_)) => &mut write.target,
+                LogicalPlan::Dml(write) if with_targets && matches!(write.op, WriteOp::Insert(_)) => &mut write.target,
                 _ => return Ok(Transformed::no(node)),
             };
-            let provider = source_as_provider(source).ok();
-            let Some(found) = tables
-                .iter()
-                .find(|table| provider.as_ref().is_some_and(|provider| Arc::ptr_eq(&table.provider, provider)))
-            else {
+            let Some(indexed) = self.indexed(source, tables) else {
                 return Ok(Transformed::no(node));
             };
-            let indexed = IndexedTable::new(
-                found.name.clone(),
-                found.table.clone(),
-                found.snapshot.clone(),
-                self.registry.clone(),
-            );
             *source = provider_as_source(Arc::new(indexed));
             Ok(Transformed::yes(node))
         })?;
         Ok(swapped.data)
     }
 
+    async fn plan_on(
+        &self,
+        cluster: &dyn Cluster,
+        plan: &LogicalPlan,
+        tables: &[Resolved],
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let physical = match reader_function(plan)? {
+            Some(_) => self.delegate(plan, session).await?,
+            None => {
+                let (decided, _) = decide(self.swap(plan, tables, false)?, session).await?;
+                self.delegate(&distribute(decided, cluster, session)?, session).await?
+            }
+        };
+        let target = if let LogicalPlan::Dml(write) = plan { self.indexed(&write.target, tables) } else { None };
+        Ok(target.map_or(physical.clone(), |target| target.refreshing_after(physical, session)))
+    }
+
     /// Why each index of each table of `plan`, which is not yet optimized, is used or not.
     pub async fn explain(&self, plan: &LogicalPlan, session: &SessionState) -> Result<Vec<IndexVerdict>> {
         // Resolved before optimizing, which drops a table whose filter is a contradiction.
         let tables = self.resolve(plan, session).await?;
-        let (plan, _) = decide(self.swap(&session.optimize(plan)?, &tables)?, session).await?;
+        let (plan, _) = decide(self.swap(&session.optimize(plan)?, &tables, false)?, session).await?;
         let mut probes = Vec::new();
-        self.delegate(&plan, session).await?.apply(|node| {
-            probes.extend(node.downcast_ref::<IndexProbeExec>().and_then(|probe| probe.wired.clone()));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+        // Only a join in this process can be wired to a probe.
+        if cluster_of(session).is_none() {
+            self.delegate(&plan, session).await?.apply(|node| {
+                probes.extend(node.downcast_ref::<IndexProbeExec>().and_then(|probe| probe.wired.clone()));
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
 
         let (scans, mut all) = (indexed_scans(&plan)?, Vec::<IndexVerdict>::new());
         for table in &tables {
@@ -172,8 +192,10 @@ impl QueryPlanner for IndexPlanner {
         let tables = self.resolve(plan, session).await?;
         let physical = if tables.is_empty() {
             self.delegate(plan, session).await?
+        } else if let Some(cluster) = cluster_of(session) {
+            self.plan_on(cluster.as_ref(), plan, &tables, session).await?
         } else {
-            let mut plan = self.swap(plan, &tables)?;
+            let mut plan = self.swap(plan, &tables, true)?;
             // If no index takes part after all, the plan stays exactly as DataFusion made it.
             if config.mode != IndexMode::Off && tables.iter().any(|table| !table.snapshot.indexes.is_empty()) {
                 let (rewritten, uses_an_index) = decide(plan.clone(), session).await?;
@@ -198,7 +220,7 @@ impl QueryPlanner for IndexPlanner {
 /// Runs our rule, prunes projections again, and has each indexed scan choose its way.
 async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<(LogicalPlan, bool)> {
     let context = OptimizerContext::new_with_config_options(session.config().options().clone());
-    let plan = IndexScans.rewrite(plan, &context)?.data;
+    let plan = IndexScans { is_distributed: cluster_of(session).is_some() }.rewrite(plan, &context)?.data;
     let plan = OptimizeProjections::new().rewrite(plan, &context)?.data;
     let (scan_only, mut uses_an_index) = (reader_function(&plan)?, false);
     for scan in indexed_scans(&plan)? {

@@ -27,12 +27,16 @@ use itertools::Itertools;
 
 use super::chain::Chain;
 use crate::choose::Intent;
+use crate::definition::Node;
 use crate::key::share_a_line;
 use crate::predicate::{conjoin, operands};
 use crate::provider::IndexedTable;
 
 #[derive(Debug)]
-pub(super) struct IndexScans;
+pub(super) struct IndexScans {
+    /// On a cluster a filter must be one that a task can hold, and a join's keys cannot reach a lookup.
+    pub is_distributed: bool,
+}
 
 impl OptimizerRule for IndexScans {
     fn name(&self) -> &str {
@@ -45,10 +49,10 @@ impl OptimizerRule for IndexScans {
                 LogicalPlan::TableScan(scan) => {
                     IndexedTable::of(scan).map(|table| start_afresh(scan, table)).transpose()?
                 }
-                LogicalPlan::Filter(filter) => absorb(filter)?,
+                LogicalPlan::Filter(filter) => absorb(filter, self.is_distributed)?,
                 LogicalPlan::Sort(sort) => note_order(sort)?,
                 LogicalPlan::Limit(limit) => note_limit(limit)?,
-                LogicalPlan::Join(join) => note_join_keys(join)?,
+                LogicalPlan::Join(join) if !self.is_distributed => note_join_keys(join)?,
                 _ => None,
             };
             Ok(rewritten.map_or(Transformed::no(plan), Transformed::yes))
@@ -71,13 +75,13 @@ fn start_afresh(scan: &TableScan, table: &IndexedTable) -> Result<LogicalPlan> {
     Ok(LogicalPlan::TableScan(scan))
 }
 
-fn absorb(filter: &Filter) -> Result<Option<LogicalPlan>> {
+fn absorb(filter: &Filter, is_distributed: bool) -> Result<Option<LogicalPlan>> {
     let Some(chain) = Chain::under(&filter.input) else {
         return Ok(None);
     };
     let (mut scan, mut left) = (chain.scan.clone(), Vec::new());
     for conjunct in operands(&filter.predicate, Operator::And) {
-        match chain.on_table(conjunct)? {
+        match chain.on_table(conjunct)?.filter(|on_table| !is_distributed || Node::encode(on_table).is_ok()) {
             Some(on_table) => scan.filters.push(on_table),
             None => left.push(conjunct.clone()),
         }

@@ -14,7 +14,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
-use crate::exec::{IndexLookupExec, LineageJoinExec};
+use crate::exec::{IndexLookupExec, LineageJoinExec, RowSetExec};
 
 #[derive(Debug)]
 pub(crate) struct SmallLookups;
@@ -47,8 +47,11 @@ fn is_small(plan: &Arc<dyn ExecutionPlan>, batch_size: usize) -> bool {
     match plan.downcast_ref::<IndexLookupExec>() {
         Some(lookup) => lookup.estimated_rows().is_some_and(|rows| rows <= batch_size),
         None => {
-            let adds_no_rows = plan.is::<LineageJoinExec>() || plan.is::<FilterExec>() || plan.is::<ProjectionExec>();
-            adds_no_rows && is_small(plan.children()[0], batch_size)
+            let adds_no_rows = plan.is::<LineageJoinExec>()
+                || plan.is::<RowSetExec>()
+                || plan.is::<FilterExec>()
+                || plan.is::<ProjectionExec>();
+            adds_no_rows && plan.children().into_iter().all(|input| is_small(input, batch_size))
         }
     }
 }

@@ -111,14 +111,19 @@ impl TableProvider for IndexedTable {
         }
     }
 
-    /// The rows are written whatever becomes of the refresh, so its failure only warns.
     async fn insert_into(
         &self,
         session: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let write = self.table.listing().insert_into(session, input, operation).await?;
+        Ok(self.refreshing_after(self.table.listing().insert_into(session, input, operation).await?, session))
+    }
+}
+
+impl IndexedTable {
+    /// The rows are written whatever becomes of the refresh, so its failure only warns.
+    pub fn refreshing_after(&self, write: Arc<dyn ExecutionPlan>, session: &dyn Session) -> Arc<dyn ExecutionPlan> {
         let maintainer = session.as_any().downcast_ref::<SessionState>().map(|session| Maintainer {
             session: Arc::new(session.clone()),
             registry: self.registry.clone(),
@@ -138,6 +143,6 @@ impl TableProvider for IndexedTable {
                 }
             }
         };
-        Ok(Arc::new(AfterWriteExec::new(write, refresh)))
+        Arc::new(AfterWriteExec::new(write, refresh))
     }
 }

@@ -54,7 +54,9 @@ impl<'a> Planner<'a> {
         let data = &self.provider.snapshot.data_reader(&self.provider.table, self.session).await?;
         let plan = match &choice.access {
             Some(access) => self.hybrid(Parts { access, data, join_keys: None }).await?,
-            None => self.scan(self.stock_scan(self.request.files.positions.to_vec())?).await?,
+            None => {
+                self.scan(self.stock_scan(self.request.files.positions.to_vec())?, &self.request.row_filters).await?
+            }
         };
         let mut options = Vec::new();
         for probe in &choice.probes {
@@ -78,15 +80,15 @@ impl<'a> Planner<'a> {
             self.provider.snapshot.file_ids[*position].is_some_and(|id| parts.access.files.contains(id))
         };
         let rest = wanted.iter().copied().filter(|position| !is_served(position)).collect_vec();
-        UnionExec::try_new(vec![indexed, self.scan(self.stock_scan(rest)?.without_statistics()).await?])
+        let filters = self.request.row_filters_that_keep_nan(self.session.execution_props());
+        UnionExec::try_new(vec![indexed, self.scan(self.stock_scan(rest)?.without_statistics(), &filters).await?])
     }
 
     fn stock_scan(&self, files: Vec<usize>) -> Result<StockScan<'a>> {
         StockScan::try_new(&self.provider.table, &self.provider.snapshot.listing, files, self.session)
     }
 
-    async fn scan(&self, scan: StockScan<'_>) -> Result<Plan> {
-        let filters = &self.request.row_filters;
+    async fn scan(&self, scan: StockScan<'_>, filters: &[Expr]) -> Result<Plan> {
         let columns = self.columns_for(filters);
         self.filtered(scan.plan(Some(&columns), &[], None).await?, &columns, filters)
     }

@@ -12,6 +12,9 @@ use super::{Extent, Key, key_bytes};
 use crate::cache::Cached;
 use crate::key::{KeyRange, Value};
 
+/// The format's limit, which bounds what decoding a block allocates.
+const MAX_BLOCK_ENTRIES: u32 = 65_536;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Block {
     pub(super) extent: Extent,
@@ -60,6 +63,9 @@ impl Directory {
             serde_json::from_slice(bytes.get(schema_length..).ok_or("its directory is cut short")?)?;
         if blocks.iter().any(|block| block.first.len() != key_parts || block.last.len() != key_parts) {
             return Err("its keys are not this index's".into());
+        }
+        if blocks.iter().any(|block| !(1..=MAX_BLOCK_ENTRIES).contains(&block.entries)) {
+            return Err("a block has an impossible number of entries".into());
         }
         Ok(Self { blocks, decoder: BlockDecoder::try_new(bytes.slice(..schema_length))? })
     }

@@ -56,6 +56,16 @@ impl Listing {
             None if table.is_local() => list_around_indexes(&location.store, &location.folder).await?,
             None => location.store.list(Some(&location.folder)).try_collect().await?,
         };
+        Self::of(objects, table, location, session)
+    }
+
+    /// The listing of those `objects` that belong to the table.
+    pub fn of(
+        objects: Vec<ObjectMeta>,
+        table: &ParquetTable,
+        location: &Location,
+        session: &dyn Session,
+    ) -> Result<Self> {
         let options = table.listing().options();
         let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
         let mut files = Vec::with_capacity(objects.len());

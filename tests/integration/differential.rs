@@ -32,7 +32,11 @@ impl Machine {
             machine.add_file().await;
         }
         let partitions = if machine.is_partitioned { "PARTITIONED BY (part)" } else { "" };
-        machine.t.register(&format!("STORED AS PARQUET LOCATION '{{}}' {partitions}")).await;
+        // Where no index takes part the plan is DataFusion's own, and its pruning loses NaN.
+        let prunes = !machine.dice.subjects.iter().any(|(_, column)| column.data_type.starts_with("Float"));
+        let options = format!("OPTIONS ('pruning' '{prunes}', 'enable_page_index' '{prunes}')");
+        machine.t.register(&format!("STORED AS PARQUET LOCATION '{{}}' {partitions} {options}")).await;
+        machine.t.run(&format!("SET datafusion.execution.collect_statistics = {prunes}")).await;
         for _ in 0..3 {
             machine.create_index().await;
         }

@@ -107,6 +107,8 @@ async fn nan_is_indexed_though_statistics_leave_it_out() {
     let t = indexed("DOUBLE", "'1.0', 'NaN'", "(k)").await;
     assert_eq!(keys(&t, "i", "k > 5").await, ["NaN"]);
     assert_eq!(keys(&t, "i", "k = 1").await, ["1.0"]);
+    t.write("1.parquet", &rows("DOUBLE", "'2.0', 'NaN'")).await;
+    assert_eq!(keys(&t, "i", "k > 5").await, ["NaN", "NaN"]);
 }
 
 #[tokio::test]

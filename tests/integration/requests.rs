@@ -99,7 +99,7 @@ fn a_cold_lookup_takes_a_fixed_number_of_round_trips() {
             let (round_trips, requests) = network.measure(&t, &t.another_session().await, &format!("{query}7")).await;
             figures.push((round_trips, requests.len()));
         }
-        assert_eq!(figures, [(6, 7), (10, 70)]);
+        assert_eq!(figures, [(6, 7), (10, 67)]);
     });
 }
 

@@ -139,8 +139,8 @@ async fn any_rows_of_any_flat_file_are_the_stock_readers() {
         assert!(map.len() * 200 < file.len(), "{} bytes for {}", map.len(), file.len());
         assert_eq!(take_warnings(), "");
     }
-    // The others are chunks too small to earn a place in the map.
-    assert!(sought * 10 > wanted * 9, "{sought} of {wanted}");
+    // The others are chunks whose tiny pages would take the map over its size limit.
+    assert!(sought * 4 > wanted * 3, "{sought} of {wanted}");
 }
 
 async fn unique_strings(properties: WriterProperties) -> Bytes {

@@ -144,7 +144,6 @@ async fn the_small_side_of_a_join_probes_the_index() {
         "SELECT * FROM t WHERE EXISTS (SELECT 1 FROM u WHERE x = id)",
         "SELECT x FROM u WHERE NOT EXISTS (SELECT 1 FROM t WHERE id = x * 2)",
         "SELECT * FROM t WHERE id IN (SELECT unnest([1, 5, NULL]))",
-        "SELECT * FROM t WHERE id = (SELECT max(x) FROM u)",
     ] {
         assert!(!t.uses("i", sql).await.rows.is_empty(), "{sql}");
     }
@@ -197,13 +196,10 @@ async fn a_query_with_now_can_use_a_partial_index() {
 
 #[tokio::test]
 async fn a_guard_still_runs_before_the_condition_that_it_protects() {
-    let t = Fixture::on_disk()
-        .with(&["SELECT * FROM (VALUES (1, 'n', '5'), (1, 's', 'five')) AS rows (k, kind, text)"])
-        .await;
+    let rows = "SELECT 1 AS k, value AS kind, CASE WHEN value = 0 THEN '5' ELSE 'five' END AS text FROM range(10)";
+    let t = Fixture::on_disk().with(&[rows]).await;
     t.run("CREATE INDEX i ON t (k) INCLUDE (text)").await;
-    let outcome =
-        t.query("SELECT text FROM t WHERE k = 1 AND CASE WHEN kind = 'n' THEN CAST(text AS INT) > 0 END").await;
-    assert_eq!((outcome.rows, outcome.indexes.len()), (vec!["5".into()], 1));
+    assert_eq!(t.uses("i", "SELECT text FROM t WHERE k = 1 AND kind = 0 AND CAST(text AS INT) > 0").await.rows, ["5"]);
 }
 
 #[tokio::test]

@@ -1,0 +1,155 @@
+//! A real scheduler, executors and shells, as processes on 127.0.0.1.
+
+#[path = "../../cli/tests/shell/harness.rs"]
+mod harness;
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use harness::{LOOKUP, Shell, finished, go_through_the_lifecycle};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_dfindex-cluster");
+
+struct Server {
+    process: Child,
+    log: PathBuf,
+}
+
+impl Server {
+    fn start(shell: &Shell, name: &str, arguments: &[&str]) -> Self {
+        let (log, mut command) = (shell.path(name), Command::new(PROGRAM));
+        command
+            .args(arguments)
+            .env_clear()
+            .env("TMPDIR", shell.scratch.path())
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        command.env("RUST_LOG", "warn,dfindex_cluster=info,ballista_executor=info").stderr(File::create(&log).unwrap());
+        Self { process: command.spawn().unwrap(), log }
+    }
+
+    fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The rest of the first line that has `text`.
+    fn wait_for(&self, text: &str) -> String {
+        let started = Instant::now();
+        loop {
+            if let Some((_, rest)) = self.log().split_once(text).filter(|(_, rest)| rest.contains('\n')) {
+                return rest.lines().next().unwrap().into();
+            }
+            assert!(started.elapsed() < Duration::from_secs(120), "no {text:?} in:\n{}", self.log());
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// A shell on a new cluster, its scheduler, and its two executors.
+fn cluster() -> (Shell, Server, [Server; 2]) {
+    let mut shell = Shell::new(&[PROGRAM, "shell", "--scheduler"]);
+    let scheduler =
+        Server::start(&shell, "scheduler", &["scheduler", "--bind", "127.0.0.1:0", "--executor-timeout", "10"]);
+    let address = scheduler.wait_for("listening on ");
+    let executors =
+        ["one", "two"].map(|name| Server::start(&shell, name, &["executor", "--scheduler", &address, "--cores", "1"]));
+    executors.iter().for_each(|executor| drop(executor.wait_for("registration succeed")));
+    shell.program.push(address);
+    shell.environment.push(("DATAFUSION_EXECUTION_TARGET_PARTITIONS", "4".into()));
+    (shell, scheduler, executors)
+}
+
+#[test]
+fn both_executors_build_and_the_lifecycle_runs_on_the_cluster() {
+    let (shell, _scheduler, executors) = cluster();
+    go_through_the_lifecycle(&shell);
+    for executor in &executors {
+        assert!(
+            ["read the entries of i", "write the file groups of i"].iter().all(|task| executor.log().contains(task)),
+            "{}",
+            executor.log()
+        );
+    }
+}
+
+#[test]
+fn every_layout_and_setting_works_and_a_local_process_reads_the_result() {
+    let (shell, _scheduler, _executors) = cluster();
+    for number in 0..4 {
+        shell.write(&number.to_string(), number * 6_000, (number + 1) * 6_000);
+    }
+    shell.run(
+        "CREATE INDEX ranges ON t USING BTREE (id) WITH (file_groups = 4); CREATE LOCAL INDEX local ON t (v); \
+         CREATE INDEX partial ON t (k) INCLUDE (v) WHERE id % 2 = 1",
+    );
+    assert_eq!(std::fs::read_dir(shell.path("t/_indexes/seek")).unwrap().count(), 4);
+    shell.write("new", 24_000, 24_100);
+    assert!(
+        shell.uses("ranges", "SELECT * FROM t WHERE id BETWEEN 100 AND 120 ORDER BY id").contains("file_groups_read=1")
+    );
+    shell.uses("ranges", "SELECT * FROM t ORDER BY id DESC LIMIT 150");
+    shell.uses("local", "SELECT count(*) AS n FROM t WHERE v LIKE 'a%'");
+    shell.uses(
+        "partial",
+        "SELECT k, count(*) AS n, max(v) AS most FROM t WHERE id % 2 = 1 AND k < 9 GROUP BY k ORDER BY k",
+    );
+    shell.uses("ranges", "SELECT a.id, b.v FROM t a JOIN t b ON a.k = b.k WHERE a.id = 7 ORDER BY 2");
+
+    let explain = |setting: &str| {
+        shell.run(&format!(
+            "{setting}; SET datafusion.explain.format = 'indent'; EXPLAIN ANALYZE SELECT * FROM t WHERE id = 7"
+        ))
+    };
+    assert!(!explain("SET index.mode = 'off'").contains("index="));
+    assert!(explain("SET index.root = 'elsewhere'; CREATE INDEX moved ON t (id)").contains("index=moved,"));
+    assert!(shell.path("elsewhere/_indexes").exists());
+
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        use datafusion_index::SessionContextIndexExt;
+        let local = datafusion::prelude::SessionContext::new().with_indexes();
+        local.register_parquet("t", &shell.location, Default::default()).await.unwrap();
+        let indexes = local.table_indexes("t").await.unwrap();
+        for (name, entries) in [("ranges", 24_000), ("local", 24_000), ("partial", 12_000)] {
+            let verified = indexes.verify(name).await.unwrap();
+            assert!(verified.is_ok() && verified.entries_checked == entries, "{verified:?}");
+        }
+    });
+}
+
+#[test]
+fn killing_an_executor_mid_build_gives_a_right_index_or_none() {
+    for task in ["read the entries", "write the file groups"] {
+        let (shell, _scheduler, [mut doomed, _survivor]) = cluster();
+        for number in 0..4 {
+            shell.write(&number.to_string(), number * 20_000, (number + 1) * 20_000);
+        }
+        let build = shell.begin("CREATE INDEX i ON t (k) INCLUDE (v) WITH (file_groups = 16)");
+        doomed.wait_for(task);
+        doomed.process.kill().unwrap();
+        let (_, output, errors) = finished(build);
+        if !output.contains("i,created,") {
+            assert!(
+                errors.contains("cannot create index i") && !shell.run("SHOW INDEXES").contains("CREATE INDEX"),
+                "{errors}"
+            );
+            shell.run("CREATE INDEX i ON t (k)");
+        }
+        assert!(shell.run("VERIFY INDEX i").contains("i,ok,4,80000,"));
+        shell.uses("i", LOOKUP);
+    }
+}
+
+#[test]
+fn no_scheduler_at_the_address_is_a_clear_error() {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let (success, _, errors) = finished(Shell::new(&[PROGRAM, "shell", "--scheduler", &address]).start("SELECT 1"));
+    assert!(!success && errors.contains(&format!("no scheduler at {address}")), "{errors}");
+}
