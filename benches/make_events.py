@@ -30,6 +30,14 @@ def events(rng: np.random.Generator, first: int, rows: int, users: int) -> pa.Ta
     )
 
 
+def write_events(folder: Path, rows: int, files: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    in_each, users = rows // files, max(1, rows // ROWS_PER_USER)
+    for part in range(files):
+        pq.write_table(events(rng, part * in_each, in_each, users), folder / f"part-{part:05}.parquet")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -37,13 +45,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=20)
     args = parser.parse_args()
 
-    args.folder.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(0)
-    rows = args.rows // args.files
-    users = max(1, args.rows // ROWS_PER_USER)
-    for part in range(args.files):
-        table = events(rng, part * rows, rows, users)
-        pq.write_table(table, args.folder / f"part-{part:05}.parquet")
+    write_events(args.folder, args.rows, args.files)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ use crate::choose::Intent;
 use crate::log::{Registry, Snapshot};
 use crate::maintain::Maintainer;
 use crate::provider::IndexedTable;
+use crate::source::naming_damaged_files;
 use crate::task::{Scan, Task, Work};
 
 /// Runs the [`Tasks`](crate::distributed::Tasks) of a [`Cluster`](crate::distributed::Cluster). It
@@ -103,5 +104,5 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
     if let LogicalPlan::TableScan(scan) = &plan {
         table.decide(scan, None, session).await?;
     }
-    session.query_planner().create_physical_plan(&plan, session).await
+    naming_damaged_files(session.query_planner().create_physical_plan(&plan, session).await?)
 }

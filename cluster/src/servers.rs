@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::utils::default_session_builder;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_scheduler::cluster::BallistaCluster;
@@ -16,7 +17,10 @@ use dfindex_cluster::{LogicalCodec, PhysicalCodec};
 use crate::stores::runtime;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50050";
-const HEARTBEAT_SECONDS: u64 = 2;
+/// Under push scheduling, Ballista 55 never frees the core of a task that it cancels because another
+/// executor was lost, and the job can then wait for ever.
+const SCHEDULING: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
+const EXPIRY_CHECK_SECONDS: u64 = 2;
 /// How long an executor waits for a scheduler that is still starting.
 const CONNECT_SECONDS: u16 = 10;
 
@@ -31,7 +35,7 @@ pub struct Scheduler {
     external_host: Option<String>,
 
     /// How long an executor may be silent before its work is given to others, or a job with no executor fails
-    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(2 * HEARTBEAT_SECONDS..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(10..))]
     executor_timeout: u64,
 }
 
@@ -46,7 +50,8 @@ impl Scheduler {
             external_host: advertised(self.external_host, address.ip())?,
             executor_timeout_seconds: self.executor_timeout,
             no_executors_grace_period_seconds: self.executor_timeout,
-            expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
+            expire_dead_executor_interval_seconds: EXPIRY_CHECK_SECONDS,
+            scheduling_policy: SCHEDULING,
             override_logical_codec: Some(Arc::new(LogicalCodec::default())),
             override_physical_codec: Some(Arc::new(PhysicalCodec::default())),
             override_session_builder: Some(Arc::new(|config| {
@@ -105,7 +110,7 @@ impl Executor {
             scheduler_host: host.into(),
             scheduler_port: port,
             scheduler_connect_timeout_seconds: CONNECT_SECONDS,
-            executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
+            task_scheduling_policy: SCHEDULING,
             vcores: self.cores.map_or(defaults.vcores, NonZeroUsize::get),
             work_dir: self.work_dir,
             override_logical_codec: Some(Arc::new(LogicalCodec::default())),

@@ -61,7 +61,7 @@ fn cluster() -> (Shell, Server, [Server; 2]) {
     let address = scheduler.wait_for("listening on ");
     let executors =
         ["one", "two"].map(|name| Server::start(&shell, name, &["executor", "--scheduler", &address, "--cores", "1"]));
-    executors.iter().for_each(|executor| drop(executor.wait_for("registration succeed")));
+    executors.iter().for_each(|executor| drop(executor.wait_for("Starting poll work loop")));
     shell.program.push(address);
     shell.environment.push(("DATAFUSION_EXECUTION_TARGET_PARTITIONS", "4".into()));
     (shell, scheduler, executors)

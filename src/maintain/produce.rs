@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::error::{DataFusionError, Result};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::TryStreamExt;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
 
 use super::Maintainer;
@@ -14,11 +13,10 @@ use super::progress::Tracker;
 use super::sort::Sorts;
 use super::write::{Division, Output, Written, write_segments};
 use crate::definition::BoundIndex;
-use crate::error::{IndexError, bail};
-use crate::lineage::FileId;
+use crate::error::bail;
 use crate::log::Snapshot;
 use crate::segment::SegmentReader;
-use crate::task::{Mapping, Source, cluster_of};
+use crate::task::{Source, cluster_of};
 
 impl Source {
     /// The rows or entries that it reads.
@@ -49,44 +47,11 @@ impl Maintainer {
         let (sorts, tracker) = (Sorts::new(&self.session), Tracker::new(index.name(), size, &self.listener));
         let output = Output { index: index.clone(), files: files.clone(), tracker: tracker.clone() };
         let entries = self.entries(snapshot, index, &source, sorts.count, tracker).await?;
-        let written = match (write_segments(entries, division, &sorts, output).await, &source) {
-            (Err(error), Source::Files { ids, .. }) => {
-                return Err(self.naming_the_file(error, snapshot, index, ids.clone()).await);
-            }
-            (outcome, _) => outcome?,
-        };
+        let written = write_segments(entries, division, &sorts, output).await?;
         if let Source::Files { mapping, .. } = source {
             self.map_files(snapshot, mapping).await?;
         }
         Ok(written)
-    }
-
-    /// DataFusion's scan does not say which file it failed to decode, so each of `ids` is read alone until one fails.
-    pub(super) async fn naming_the_file(
-        &self,
-        error: DataFusionError,
-        snapshot: &Snapshot,
-        index: &Arc<BoundIndex>,
-        ids: Vec<FileId>,
-    ) -> DataFusionError {
-        let is_from_decoding =
-            |error: &DataFusionError| IndexError::find(error).is_none() && error.to_string().contains("Parquet error");
-        if !is_from_decoding(&error) {
-            return error;
-        }
-        for (position, id) in snapshot.positions_of(&RoaringBitmap::from_iter(ids)) {
-            let read = async {
-                let (source, tracker) =
-                    (Source::Files { ids: vec![id], mapping: Mapping::None }, Tracker::new(index.name(), 0, &None));
-                let entries =
-                    execute_stream(self.entries(snapshot, index, &source, 1, tracker).await?, self.session.task_ctx())?;
-                entries.try_for_each(|_| std::future::ready(Ok(()))).await
-            };
-            if let Some(own) = read.await.err().filter(is_from_decoding) {
-                return snapshot.file(position).blame(own);
-            }
-        }
-        error
     }
 
     pub(super) async fn entries(

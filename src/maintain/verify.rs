@@ -59,10 +59,9 @@ impl Maintainer {
             }
         }
         report.damage.extend(damaged_maps(&snapshot, index).await);
-        if let Err(error) = self.compare(&snapshot, index, &intact, &mut report).await {
-            let error = self.naming_the_file(error, &snapshot, &index.bound, index.live_files.iter().collect()).await;
-            return Err(self.cannot("verify", name, error));
-        }
+        self.compare(&snapshot, index, &intact, &mut report)
+            .await
+            .map_err(|error| self.cannot("verify", name, error))?;
         Ok(report)
     }
 

@@ -28,7 +28,7 @@ use crate::error::bail;
 use crate::exec::{AfterWriteExec, IndexProbeExec};
 use crate::log::{Registry, Snapshot};
 use crate::provider::IndexedTable;
-use crate::source::ParquetTable;
+use crate::source::{ParquetTable, naming_damaged_files};
 use crate::task::{Cluster, cluster_of};
 
 #[derive(Debug)]
@@ -203,7 +203,7 @@ impl QueryPlanner for IndexPlanner {
                     plan = rewritten;
                 }
             }
-            self.delegate(&plan, session).await?
+            naming_damaged_files(self.delegate(&plan, session).await?)?
         };
         if matches!(plan, LogicalPlan::Copy(_)) && !config.max_staleness.is_zero() {
             let registry = self.registry.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::parquet::arrow::async_reader::MetadataFetch;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
@@ -17,7 +17,6 @@ use object_store::ObjectStoreExt;
 
 use super::{DataFile, Listing, PinnedStore};
 use crate::cache::Cached;
-use crate::error::{ErrorKind, cause, failure};
 
 /// Enough for most footers to take one request.
 const FIRST_READ: u64 = 64 << 10;
@@ -37,16 +36,6 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
         Ok((ParquetMetaDataReader::decode_metadata(footer)?, crc32fast::hash(footer)))
     };
     read.await.map_err(|error| file.blame(error))
-}
-
-impl DataFile {
-    /// Puts this file's name on an error from reading it.
-    pub fn blame(&self, error: DataFusionError) -> DataFusionError {
-        match ErrorKind::Retry.caused(&error) {
-            true => error,
-            false => failure!(Damaged, "cannot read the data file {}: {}", self.meta.location, cause(&error)),
-        }
-    }
 }
 
 /// A footer, with the offset index if the file has one.

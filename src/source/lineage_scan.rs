@@ -99,6 +99,6 @@ impl DataReader {
         // Splits large files by byte range, so that one file can use every core.
         const SMALLEST_SPLIT: usize = 8 << 20;
         let split = config.repartitioned(partitions, SMALLEST_SPLIT, None)?;
-        Ok(Arc::new(DataSourceExec::new(split.unwrap_or_else(|| Arc::new(config)))))
+        super::naming_damaged_files(Arc::new(DataSourceExec::new(split.unwrap_or_else(|| Arc::new(config)))))
     }
 }

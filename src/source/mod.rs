@@ -1,5 +1,6 @@
 //! A table's data files: listing them, and reading them exactly as listed.
 
+mod blame;
 mod footer;
 mod lineage_scan;
 mod listing;
@@ -9,6 +10,7 @@ mod ranges;
 mod stock_scan;
 mod table;
 
+pub(crate) use blame::naming_damaged_files;
 pub(crate) use footer::{Footer, read_footer};
 pub(crate) use lineage_scan::DataReader;
 pub(crate) use listing::{DataFile, FileIdentity, INDEX_FOLDER, Listing};

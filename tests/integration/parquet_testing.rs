@@ -1,17 +1,24 @@
 //! Files from other writers. These tests read each `*.parquet` in the folder that an environment
 //! variable names, so they are ignored unless asked for.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use datafusion::common::utils::quote_identifier;
+use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 
 use crate::support::{Fixture, take_warnings};
 
 /// Indexes each column that has an order, looks up some of its values, and fetches rows by number.
 /// Returns how many column chunks were read through seek maps.
-async fn exercise(path: &PathBuf) -> usize {
+async fn exercise(path: &Path) -> usize {
     println!("{}", path.display());
+    let stock =
+        async { SessionContext::new().read_parquet(path.to_str().unwrap(), Default::default()).await?.collect().await };
+    if let Err(error) = stock.await {
+        eprintln!("DataFusion itself cannot read {}: {error}", path.display());
+        return 0;
+    }
     let mut t = Fixture::on_disk();
     t.put("0.parquet", std::fs::read(path).unwrap()).await;
     t.register("STORED AS PARQUET LOCATION '{}'").await;

@@ -47,7 +47,7 @@ fn row_with(values: &[(Expr, datafusion::scalar::ScalarValue)], rows: &RecordBat
 async fn proofs_and_counterexamples_agree_with_evaluation() {
     let (context, mut proved, mut refuted) = (SessionContext::new(), 0, 0);
     for seed in seeds("PROPERTY_SEEDS", COLUMNS.len() as u64 + 4) {
-        let mut dice = Dice::new(seed);
+        let mut dice = Dice { lists_hold_nulls: true, ..Dice::new(seed) };
         let rows = select(&grid(&dice)).await;
         let (schema, state) = (DFSchema::try_from(rows.schema()).unwrap(), context.state());
         // `arrow_cast` exists only until it is simplified.

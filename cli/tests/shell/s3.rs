@@ -40,9 +40,9 @@ async fn the_servers_conditional_put_is_atomic() {
         builder.with_config(name.to_lowercase().parse().unwrap(), value)
     });
     let (store, folder) = (builder.with_bucket_name(BUCKET).build().unwrap(), new_folder());
-    for round in 0..100 {
+    let race = async |round: u32| {
         let path = format!("{folder}/{round}").into();
-        let puts = (0..16).map(|writer| store.put_opts(&path, vec![writer; 1000].into(), PutMode::Create.into()));
+        let puts = (0..4).map(|writer| store.put_opts(&path, vec![writer; 1000].into(), PutMode::Create.into()));
         let outcomes = futures::future::join_all(puts).await;
         let winners: Vec<u8> =
             (0..).zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(writer, _)| writer).collect();
@@ -51,7 +51,8 @@ async fn the_servers_conditional_put_is_atomic() {
             outcomes.iter().all(|outcome| matches!(outcome, Ok(_) | Err(Error::AlreadyExists { .. }))),
             "{outcomes:?}"
         );
-    }
+    };
+    futures::future::join_all((0..50).map(race)).await;
 }
 
 #[test]

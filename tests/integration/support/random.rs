@@ -85,6 +85,8 @@ pub struct Dice {
     pub rng: StdRng,
     /// Few, so that conditions and indexes often meet.
     pub subjects: Vec<Subject>,
+    /// Off for whole queries: DataFusion's simplifier gets `x NOT IN (1, NULL) AND x IN (…)` wrong.
+    pub lists_hold_nulls: bool,
 }
 
 impl Dice {
@@ -95,7 +97,7 @@ impl Dice {
         // Going round by the seed brings every subject up in a short run.
         let first = (0..2).map(|offset| all[(2 * seed as usize + offset) % all.len()]);
         let subjects = first.chain(all.choose(&mut rng).copied()).unique_by(|(expr, _)| *expr).collect();
-        Self { rng, subjects }
+        Self { rng, subjects, lists_hold_nulls: false }
     }
 
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -140,10 +142,13 @@ impl Dice {
         let constant = self.constant(column);
         match self.rng.random_range(0..12) {
             0 => format!("{constant} {operator} {expr}"),
-            1 | 2 => format!(
-                "{expr} {not}IN ({})",
-                (0..self.rng.random_range(1..7)).map(|_| self.constant(column)).join(", ")
-            ),
+            1 | 2 => {
+                let items = (0..self.rng.random_range(1..7)).map(|_| self.constant(column)).collect_vec();
+                let mut items = items.into_iter().map(|item| {
+                    if item == "NULL" && !self.lists_hold_nulls { column.literal(column.values[0]) } else { item }
+                });
+                format!("{expr} {not}IN ({})", items.join(", "))
+            }
             3 => format!("{expr} {not}BETWEEN {constant} AND {}", self.constant(column)),
             4 => format!("{expr} IS {not}NULL"),
             5 => format!("({expr} IS {not}DISTINCT FROM {constant})"),

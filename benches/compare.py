@@ -1,0 +1,44 @@
+"""Run the benchmark's scenarios, print each as a Markdown table, and keep the figures in `results.json`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from peers import Figures, builds, lookups
+from scaling import clients, lineage, no_index, refresh, selectivity, sizes, writers
+from tables import Bench
+
+SCENARIOS = {
+    scenario.__name__: scenario
+    for scenario in [lookups, builds, writers, sizes, selectivity, clients, no_index, refresh, lineage]
+}
+
+
+def markdown(figures: Figures) -> str:
+    columns = list(next(iter(figures.values())))
+    cells = [
+        [name, *(f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in row.values())]
+        for name, row in figures.items()
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [["", *columns], ["---"] * (len(columns) + 1), *cells])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("timer", type=Path, help="the release build of timer.rs")
+    parser.add_argument("folder", type=Path, help="where tables and results are kept")
+    parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(SCENARIOS)}; by default all")
+    args = parser.parse_args()
+    if unknown := set(args.scenarios) - set(SCENARIOS):
+        parser.error(f"there is no scenario {unknown.pop()}: use {', '.join(SCENARIOS)}")
+
+    bench, path = Bench(args.timer, args.folder.resolve()), args.folder / "results.json"
+    results = json.loads(path.read_text()) if path.exists() else {}
+    for name in args.scenarios or SCENARIOS:
+        results[name] = SCENARIOS[name](bench)
+        print(f"## {name}\n\n{SCENARIOS[name].__doc__}\n\n{markdown(results[name])}\n", flush=True)
+        path.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""What the figures depend on: the writer, the table's size, the selectivity and the number of clients."""
+
+import os
+import shutil
+import statistics
+import uuid
+
+import pyarrow.parquet as pq
+from peers import Figures
+from systems import Session, bytes_in
+from tables import COVERED, NEEDLE, TEN_ROWS, WARM_UP, Bench
+
+
+def writers(bench: Bench) -> Figures:
+    """Milliseconds for one full row without and with seek maps, and the maps' share of the data's bytes."""
+    figures: Figures = {}
+    for table in ["events", "events_duckdb", "events_datafusion"]:
+        folder = bench.table(table)
+        queries, data_bytes = NEEDLE.queries(NEEDLE.filters(folder)), bytes_in(folder)
+        with Session(bench.timer, folder) as session:
+            session.run(NEEDLE.create("WITH (seek_map = false)"))
+            stock = session.time(queries)
+            session.run("ALTER INDEX i SET (seek_map = true)")
+            sought = session.time(queries)
+        assert stock.rows == sought.rows
+        share = 100 * bytes_in(folder / "_indexes/seek") / data_bytes
+        figures[table] = {"stock reader": stock.median(WARM_UP), "seek map": sought.median(WARM_UP), "map %": share}
+    return figures
+
+
+def sizes(bench: Bench) -> Figures:
+    """Milliseconds for a lookup, and seconds for a first index, on larger tables."""
+    figures: Figures = {}
+    for table in ["events", "events_10x", "events_many_files"]:
+        folder, figures[table] = bench.table(table), {}
+        for workload in [TEN_ROWS, COVERED, NEEDLE]:
+            with Session(bench.timer, folder) as session:
+                figures[table].setdefault("build s", session.run(workload.create()))
+            queries = workload.queries(workload.filters(folder))
+            with Session(bench.timer, folder) as session:
+                figures[table][workload.name] = session.time(queries).median(WARM_UP)
+                session.run("DROP INDEX i")
+    return figures
+
+
+def selectivity(bench: Bench) -> Figures:
+    """Milliseconds under `auto`, and its ratio to stock DataFusion's scan, from one row to all."""
+    folder, figures = bench.table("events"), {}
+    every_column = "max(ts), max(trace_id), max(status), max(country), max(latency_ms), max(amount), max(url)"
+    cases = {"1 row": NEEDLE.filters(folder, 1)[0]}
+    for users in [1, 10, 100, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000]:
+        cases[f"{users * 10:,} rows"] = f"user_id < {users}"
+    with Session(bench.timer, folder) as indexed, Session(bench.timer, folder, stock=True) as stock:
+        for name, key in [("by_user", "(user_id)"), ("by_trace", "(trace_id)")]:
+            indexed.run(f"CREATE INDEX {name} ON t {key}")
+        for case, condition in cases.items():
+            row: dict[str, float] = {}
+            for name, columns in [("all columns", every_column), ("one column", "sum(amount)"), ("count", "count(*)")]:
+                query = f"SELECT {columns} FROM t WHERE {condition}"
+                pairs = [(indexed.run(query), stock.run(query)) for _ in range(7)][2:]
+                auto, scan = (statistics.median(times) for times in zip(*pairs, strict=True))
+                row |= {f"{name} ms": auto * 1000, f"{name} / scan": auto / scan}
+            figures[case] = row
+    return figures
+
+
+def clients(bench: Bench) -> Figures:
+    """Covered lookups in a second."""
+    folder = bench.table("events")
+    queries = COVERED.queries(COVERED.filters(folder, 17_000))
+    with Session(bench.timer, folder) as session:
+        session.run(COVERED.create())
+        session.time(queries[:1_000])
+        one, sixteen = session.send(1, queries[1_000:9_000])[0], session.send(16, queries[9_000:])[0]
+    return {"covered": {"1 client": 8_000_000 / one, "16 clients": 8_000_000 / sixteen}}
+
+
+def no_index(bench: Bench) -> Figures:
+    """Milliseconds for queries on a table with no index, in turn with and without the extension."""
+    folder, figures = bench.table("events"), {}
+    queries = {
+        "count(*)": ("SELECT count(*) FROM t", 2_000),
+        "pruned to one page": ("SELECT amount FROM t WHERE ts = '2026-01-02T00:00:00'", 300),
+        "full scan": ("SELECT ts, amount FROM t WHERE user_id = 7", 60),
+    }
+    with Session(bench.timer, folder, staleness=None) as ours, Session(bench.timer, folder, stock=True) as stock:
+        for name, (query, repeats) in queries.items():
+            pairs = [(ours.run(query), stock.run(query)) for _ in range(repeats)]
+            with_extension, without = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
+            figures[name] = {"stock": without, "with_indexes": with_extension, "ratio": with_extension / without}
+    return figures
+
+
+def refresh(bench: Bench) -> Figures:
+    """Seconds for a first build, and the median of five refreshes that each follow an append of 1%."""
+    folder, growing = bench.table("events"), bench.root / "growing"
+    shutil.rmtree(growing, ignore_errors=True)
+    shutil.copytree(folder, growing, copy_function=os.link)
+    appended, times = pq.read_table(min(folder.iterdir())), []
+    with Session(bench.timer, growing) as session:
+        build = session.run(TEN_ROWS.create())
+        for number in range(5):
+            pq.write_table(appended.slice(number * 100_000, 100_000), growing / f"appended-{number}.parquet")
+            times.append(session.run("REFRESH INDEX i"))
+    return {
+        "user_id": {
+            "build s": build,
+            "refresh s": statistics.median(times),
+            "%": 100 * statistics.median(times) / build,
+        }
+    }
+
+
+def lineage(bench: Bench) -> Figures:
+    """An index of file ids, and one that also stores a path of 100 characters in each entry."""
+    files, folder = sorted(bench.table("events").iterdir()), bench.root / "with_paths"
+    shutil.rmtree(folder, ignore_errors=True)
+    for number, file in enumerate(files):
+        path = f"warehouse.analytics.events.part-{number:05}-{uuid.uuid4()}".ljust(100, "x")
+        partition = folder / f"path={path}"
+        partition.mkdir(parents=True)
+        (partition / file.name).hardlink_to(file)
+    figures: Figures = {}
+    for name, include in [("file ids", ""), ("paths", "INCLUDE (path)")]:
+        shutil.rmtree(folder / "_indexes", ignore_errors=True)
+        with Session(bench.timer, folder) as session:
+            took = session.run(f"CREATE INDEX i ON t (user_id) {include} WITH (seek_map = false)")
+        figures[name] = {"build s": took, "bytes": bytes_in(folder / "_indexes/segments") / 10_000_000}
+    return figures

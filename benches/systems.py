@@ -1,0 +1,77 @@
+"""The systems that the benchmark compares, each from a query to its collected rows."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+
+@dataclass
+class Timing:
+    """Each query's milliseconds and row count."""
+
+    times: list[float]
+    rows: list[int]
+
+    def median(self, warm_up: int = 0) -> float:
+        return statistics.median(self.times[warm_up:])
+
+
+def time_calls(run: Callable[[str], int], queries: Sequence[str]) -> Timing:
+    timing = Timing([], [])
+    for query in queries:
+        started = time.perf_counter()
+        timing.rows.append(run(query))
+        timing.times.append((time.perf_counter() - started) * 1000)
+    return timing
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def remove_indexes(table: Path) -> None:
+    shutil.rmtree(table / "_indexes", ignore_errors=True)
+
+
+class Session:
+    """A process of `timer.rs`, in which `folder` is the table `t`."""
+
+    def __init__(self, timer: Path, folder: Path, staleness: str | None = "1h", stock: bool = False) -> None:
+        arguments = [str(timer), *(["--stock"] if stock else [])]
+        self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.run(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'")
+        if staleness and not stock:
+            self.run(f"SET index.max_staleness = '{staleness}'")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.process.communicate()
+
+    def send(self, clients: int, statements: Sequence[str]) -> tuple[float, Timing]:
+        """Return the milliseconds that the statements took together, and their own timings."""
+        assert self.process.stdin and self.process.stdout
+        print(clients, *statements, sep="\t", file=self.process.stdin, flush=True)
+        total, each = json.loads(self.process.stdout.readline())
+        return total, Timing([took for took, _ in each], [rows for _, rows in each])
+
+    def time(self, queries: Sequence[str]) -> Timing:
+        return self.send(1, queries)[1]
+
+    def run(self, statement: str) -> float:
+        """Return the seconds that the statement took."""
+        return self.send(1, [statement])[0] / 1000

@@ -1,0 +1,93 @@
+"""The benchmark's tables, made on first use, and its workloads."""
+
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+from make_events import write_events
+from systems import Session, remove_indexes
+
+WARM_UP = 100
+QUERIES = 400
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    table: str
+    key: str
+    columns: str = "*"
+    condition: str = ""
+    covers: bool = False
+
+    def create(self, options: str = "") -> str:
+        include = f"INCLUDE ({self.columns})" if self.covers else ""
+        return f"CREATE INDEX i ON t ({self.key}) {include} {options} {self.where()}"
+
+    def where(self) -> str:
+        return f"WHERE {self.condition}" if self.condition else ""
+
+    def filters(self, folder: Path, count: int = QUERIES) -> list[str]:
+        """Filters on keys that occur in the table, in no order and with none twice."""
+        rows = f"SELECT {self.key} AS key FROM '{folder}/*.parquet' {self.where()} ORDER BY hash(key)"
+        query = f"SELECT DISTINCT key FROM ({rows} LIMIT {count * 200}) ORDER BY hash(key) LIMIT {count}"
+        keys = duckdb.execute(query).fetchall()
+        return [" AND ".join(filter(None, [f"{self.key} = {key!r}", self.condition])) for (key,) in keys]
+
+    def queries(self, filters: list[str]) -> list[str]:
+        return [f"SELECT {self.columns} FROM t WHERE {condition}" for condition in filters]
+
+
+NEEDLE = Workload("needle", "events", "trace_id")
+TEN_ROWS = Workload("ten rows", "events", "user_id")
+COVERED = Workload("covered", "events", "user_id", "ts, amount", covers=True)
+PARTIAL = Workload("partial", "events", "user_id", "ts, url", "status = 'error'", covers=True)
+TPCH = Workload("tpch", "tpch/lineitem", "l_partkey", "l_orderkey, l_quantity, l_extendedprice")
+WORKLOADS = [NEEDLE, TEN_ROWS, COVERED, PARTIAL, TPCH]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The timer program, and the folder that holds the tables."""
+
+    timer: Path
+    root: Path
+
+    def table(self, name: str) -> Path:
+        """The table's folder, with no index in it."""
+        makers: dict[str, Callable[[Path], object]] = {
+            "events": lambda folder: write_events(folder, 10_000_000, 20),
+            "events_10x": lambda folder: write_events(folder, 100_000_000, 200),
+            "events_many_files": lambda folder: write_events(folder, 10_000_000, 2000),
+            "events_duckdb": self.rewrite_with_duckdb,
+            "events_datafusion": self.rewrite_with_datafusion,
+            "tpch/lineitem": lambda folder: subprocess.check_call(
+                [
+                    "tpchgen-cli",
+                    "parquet",
+                    "-s",
+                    "3",
+                    "--tables=lineitem",
+                    "--parts=16",
+                    f"--output-dir={folder.parent}",
+                ]
+            ),
+        }
+        folder = self.root / name
+        if not folder.exists():
+            makers[name](folder)
+        remove_indexes(folder)
+        return folder
+
+    def rewrite_with_duckdb(self, folder: Path) -> None:
+        folder.mkdir()
+        for file in self.table("events").iterdir():
+            duckdb.sql(f"COPY (FROM '{file}') TO '{folder / file.name}'")
+
+    def rewrite_with_datafusion(self, folder: Path) -> None:
+        with Session(self.timer, self.table("events"), stock=True) as session:
+            for file in self.table("events").iterdir():
+                session.run(f"CREATE OR REPLACE EXTERNAL TABLE one STORED AS PARQUET LOCATION '{file}'")
+                session.run(f"COPY one TO '{folder / file.name}'")
