@@ -22,9 +22,15 @@ def writers(bench: Bench) -> Figures:
             stock = session.time(queries)
             session.run("ALTER INDEX i SET (seek_map = true)")
             sought = session.time(queries)
+            lookup = session.time([query.replace("*", NEEDLE.key) for query in queries]).median(WARM_UP)
         assert stock.rows == sought.rows
         share = 100 * bytes_in(folder / "_indexes/seek") / data_bytes
-        figures[table] = {"stock reader": stock.median(WARM_UP), "seek map": sought.median(WARM_UP), "map %": share}
+        figures[table] = {
+            "stock reader": stock.median(WARM_UP),
+            "seek map": sought.median(WARM_UP),
+            "key alone": lookup,
+            "map %": share,
+        }
     return figures
 
 
@@ -50,9 +56,9 @@ def selectivity(bench: Bench) -> Figures:
     cases = {"1 row": NEEDLE.filters(folder, 1)[0]}
     for users in [1, 10, 100, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000]:
         cases[f"{users * 10:,} rows"] = f"user_id < {users}"
+    with Session(bench.timer, folder) as builder:
+        builder.time(["CREATE INDEX by_user ON t (user_id)", "CREATE INDEX by_trace ON t (trace_id)"])
     with Session(bench.timer, folder) as indexed, Session(bench.timer, folder, stock=True) as stock:
-        for name, key in [("by_user", "(user_id)"), ("by_trace", "(trace_id)")]:
-            indexed.run(f"CREATE INDEX {name} ON t {key}")
         for case, condition in cases.items():
             row: dict[str, float] = {}
             for name, columns in [("all columns", every_column), ("one column", "sum(amount)"), ("count", "count(*)")]:

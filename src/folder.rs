@@ -124,6 +124,20 @@ impl IndexFolder {
         })
     }
 
+    /// Whether a look at the disk shows that the table has no index folder. This spares a query on
+    /// such a table the store's hop to another thread.
+    pub fn is_plainly_absent(table: &ParquetTable, session: &dyn Session) -> Result<bool> {
+        let is_beside_the_table = table.is_local() && IndexConfig::of(session.config_options()).root.is_none();
+        if !is_beside_the_table || !is_plain_disk(session.runtime_env().object_store(table.url())?.as_ref()) {
+            return Ok(false);
+        }
+        let has_none = |path: std::path::PathBuf| {
+            let folder = path.parent().filter(|_| path.is_file()).unwrap_or(&path);
+            matches!(folder.join(INDEX_FOLDER).try_exists(), Ok(false))
+        };
+        Ok(path_on_disk(table.url().prefix()).is_some_and(has_none))
+    }
+
     pub fn is_local(&self) -> bool {
         self.store_url.scheme() == "file"
     }

@@ -23,6 +23,8 @@ use crate::source::DataReader;
 
 /// How many footers, or row groups on a remote store, are in flight at once.
 const CONCURRENT_REQUESTS: usize = 32;
+/// The most rows that are fetched with one task for each core, and not one for each row group.
+const LIGHT_ROWS: usize = 256;
 
 /// Entries are `(file_id, row_number, carried columns…)`.
 #[derive(Debug)]
@@ -77,15 +79,27 @@ impl RowFetcher {
         }
         let pieces: Vec<Piece> = stream::iter(by_file).buffered(CONCURRENT_REQUESTS).try_concat().await?;
 
+        let is_local = self.snapshot.listing.is_local;
+        // Reading a few values through seek maps takes little longer than starting a task does.
+        let is_light =
+            is_local && places.len() <= LIGHT_ROWS && pieces.iter().all(|piece| piece.file.seeks_within_pages());
+        let per_task = if is_light { pieces.len().div_ceil(context.cores.max(1)).max(1) } else { 1 };
         // With fewer row groups than cores, the columns of each are dealt out too.
-        let (shares, in_parallel) = (context.cores / pieces.len().max(1), pieces.len() > 1);
-        let in_flight = if self.snapshot.listing.is_local { context.cores + 1 } else { CONCURRENT_REQUESTS };
+        let shares = if is_light { 1 } else { context.cores / pieces.len().max(1) };
+        let (in_parallel, in_flight) =
+            (pieces.len() > per_task, if is_local { context.cores + 1 } else { CONCURRENT_REQUESTS });
         let shared = Arc::new((places, entries));
-        let read = move |piece| {
+        let read = move |pieces: Vec<Piece>| {
             let (this, shared, context) = (self.clone(), shared.clone(), context.clone());
-            run(in_parallel, async move { this.read(piece, &shared.0, &shared.1, shares, context).await })
+            run(in_parallel, async move {
+                let mut batches = Vec::new();
+                for piece in pieces {
+                    batches.extend(this.read(piece, &shared.0, &shared.1, shares, &context).await?);
+                }
+                Ok(batches)
+            })
         };
-        Ok(flatten(stream::iter(pieces).map(read).buffered(in_flight)))
+        Ok(flatten(stream::iter(pieces).chunks(per_task).map(read).buffered(in_flight)))
     }
 
     /// Splits the places of one file, which begin at `offset` among all, by row group.
@@ -120,12 +134,12 @@ impl RowFetcher {
     }
 
     async fn read(
-        self: Arc<Self>,
+        &self,
         piece: Piece,
         places: &[Place],
         entries: &RecordBatch,
         shares: usize,
-        context: FetchContext,
+        context: &FetchContext,
     ) -> Result<Vec<RecordBatch>> {
         let places = &places[piece.places.clone()];
         let rows: Arc<[usize]> = places.iter().map(|(_, row, _)| (row - piece.first_row) as usize).collect();
@@ -147,8 +161,7 @@ impl RowFetcher {
                 };
                 read.columns(&positions).await.map_err(|error| piece.file.data_file().blame(error))
             };
-            // The last share stays on this thread, which would otherwise only wait.
-            reads.push(run(reads.len() + 1 < sets.len(), read));
+            reads.push(run(sets.len() > 1, read));
         }
         let fetched = sets.into_iter().flatten().zip(try_join_all(reads).await?.into_iter().flatten());
         let fetched = fetched.sorted_by_key(|(position, _)| *position).map(|(_, column)| Ok(column));

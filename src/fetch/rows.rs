@@ -39,6 +39,10 @@ impl OpenFile {
     pub fn data_file(&self) -> &DataFile {
         &self.listing.files[self.position]
     }
+
+    pub fn seeks_within_pages(&self) -> bool {
+        self.seek_map.as_ref().is_some_and(|map| map.seeks_within_pages())
+    }
 }
 
 pub(crate) struct RowGroupRead<'a> {

@@ -101,6 +101,9 @@ impl Registry {
 
     /// The snapshot for a query, or `None` if the table has no log that can be read.
     pub async fn for_query(&self, table: &ParquetTable, session: &dyn Session) -> Result<Option<Arc<Snapshot>>> {
+        if IndexFolder::is_plainly_absent(table, session)? {
+            return Ok(None);
+        }
         let config = IndexConfig::of(session.config_options());
         self.cache.resize(config.cache_size);
         let key = cache_key(table, config, session)?;

@@ -7,6 +7,7 @@ mod clean;
 mod distribute;
 mod draft;
 mod entries;
+mod memory_sort;
 mod optimize;
 mod produce;
 mod progress;
@@ -20,6 +21,7 @@ mod write;
 
 use std::sync::Arc;
 
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use itertools::Itertools;
@@ -33,6 +35,14 @@ use crate::error::failure;
 use crate::log::{Commit, Head, IndexSlot, Log, OpenIndex, Operation, Registry, Snapshot};
 use crate::source::ParquetTable;
 use attempts::Attempts;
+
+/// Starts `work` on another thread. Dropping the future cancels it.
+fn spawned<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let task = SpawnedTask::spawn(work);
+    async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? }
+}
 
 /// A writer of one table's indexes.
 #[derive(Clone)]

@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::Maintainer;
+use super::{Maintainer, spawned};
 use crate::definition::BoundIndex;
 use crate::error::cause;
 use crate::fetch::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
@@ -36,10 +35,9 @@ impl Maintainer {
         }
         let map = |(position, source): (usize, SourceFile)| {
             let snapshot = snapshot.clone();
-            let task = SpawnedTask::spawn(async move {
+            spawned(async move {
                 write_seek_map(&snapshot.log.folder, &snapshot.listing, snapshot.file(position), &source).await
-            });
-            async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? }
+            })
         };
         // Twice the cores, since a task also waits for its reads and for its map to be durable.
         let at_once = 2 * self.session.config().target_partitions().max(1);

@@ -1,7 +1,8 @@
 //! From a plan of entries to a segment for each file group.
 //!
 //! ```text
-//! entries → add group → RepartitionExec by group → SortExec by group and key → a writer each
+//! entries → add group → sort each group in memory                            → a writer for each lane
+//!                     ↳ if they do not fit: RepartitionExec → spilling SortExec ↗
 //! ```
 
 use std::collections::HashMap;
@@ -10,8 +11,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use datafusion::common::SplitPoint;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::RangePartitioning;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -23,8 +23,10 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::NewFiles;
 use super::entries::map_batches;
+use super::memory_sort::{Attempt, sort_in_memory};
 use super::progress::Tracker;
 use super::sort::{Sorts, ascending, sort_each_partition, sort_into_one};
+use super::spawned;
 use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
 use crate::key::{Value, partition_point};
 use crate::lineage::FileId;
@@ -68,7 +70,7 @@ pub(super) struct Written {
 }
 
 impl Written {
-    pub fn add(&mut self, segments: Vec<Segment>, entries_by_file: HashMap<FileId, u64>) {
+    pub fn add(&mut self, segments: Vec<Segment>, entries_by_file: impl IntoIterator<Item = (FileId, u64)>) {
         self.segments.extend(segments);
         for (file, entries) in entries_by_file {
             *self.entries_by_file.entry(file).or_default() += entries;
@@ -90,12 +92,11 @@ pub(super) async fn write_segments(
     sorts: &Sorts,
     output: Output,
 ) -> Result<Written> {
-    let plan = sorted(entries, &division, sorts.count, &output)?;
+    let plan = sorted(entries, &division, sorts, &output).await?;
     let mut lanes = Vec::new();
     for partition in 0..plan.output_partitioning().partition_count() {
         let lane = Lane::new(output.clone()).run(plan.execute(partition, sorts.context.clone())?, division.clone());
-        let task = SpawnedTask::spawn(lane);
-        lanes.push(async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? });
+        lanes.push(spawned(lane));
     }
     let grouping =
         if let Division::By(grouping) = &division { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
@@ -131,10 +132,10 @@ pub(super) fn with_groups(
 
 /// Sorted entries, with each group whole in one partition. Under a fixed grouping, the group is
 /// an extra last column.
-fn sorted(
+async fn sorted(
     entries: Arc<dyn ExecutionPlan>,
     division: &Division,
-    lanes: usize,
+    sorts: &Sorts,
     output: &Output,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (index, tracker) = (output.index.clone(), output.tracker.clone());
@@ -143,11 +144,19 @@ fn sorted(
         tracker.note_entries(batch.num_rows());
         Ok(batch)
     })?;
-    let Division::By(grouping) = division.clone() else {
-        return Ok(sort_into_one(counted.clone(), ascending(&counted, entry_order)?));
+    let grouping = if let Division::By(grouping) = division { Some(grouping) } else { None };
+    let entries = match grouping {
+        Some(grouping) => with_groups(counted, index.clone(), grouping.clone())?,
+        None => counted,
     };
-    let (count, group_column) = (grouping.count(), index.entry_schema.fields().len());
-    let grouped = with_groups(counted, index, grouping)?;
+    let grouped = match sort_in_memory(entries, entry_order.end, grouping.is_some(), sorts).await? {
+        Attempt::Sorted(sorted) => return Ok(sorted),
+        Attempt::TooLarge(entries) => entries,
+    };
+    let Some(grouping) = grouping else {
+        return Ok(sort_into_one(grouped.clone(), ascending(&grouped, entry_order)?));
+    };
+    let (count, lanes, group_column) = (grouping.count(), sorts.count, index.entry_schema.fields().len());
     let order = ascending(&grouped, [group_column].into_iter().chain(entry_order))?;
     let by_group = ascending(&grouped, [group_column])?;
     let partitioning = match count {
@@ -170,13 +179,14 @@ struct Lane {
     output: Output,
     writer: Option<SegmentWriter>,
     segments: Vec<Segment>,
-    entries_by_file: HashMap<FileId, u64>,
+    /// With a faster hash than the standard one, since each entry is counted.
+    entries_by_file: datafusion::common::HashMap<FileId, u64>,
     written: u64,
 }
 
 impl Lane {
     fn new(output: Output) -> Self {
-        Self { output, writer: None, segments: Vec::new(), entries_by_file: HashMap::new(), written: 0 }
+        Self { output, writer: None, segments: Vec::new(), entries_by_file: Default::default(), written: 0 }
     }
 
     async fn run(mut self, mut sorted: SendableRecordBatchStream, division: Division) -> Result<Self> {

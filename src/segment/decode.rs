@@ -6,10 +6,10 @@ use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use datafusion::parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
-use datafusion::parquet::basic::Compression;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 
+use super::codec_of;
 use super::directory::Block;
 use crate::source::{decode_pages, pages_in};
 
@@ -38,7 +38,7 @@ impl BlockDecoder {
         decode_pages(&self.levels, &self.metadata, block.entries as usize, &|leaf| {
             let length = block.chunks.get(leaf).ok_or_else(|| ParquetError::EOF("a block lacks a column".into()))?;
             let start: usize = block.chunks[..leaf].iter().map(|length| *length as usize).sum();
-            let codec = Compression::ZSTD(Default::default());
+            let codec = codec_of(leaf, block.first.len());
             Ok(Box::new(pages_in(bytes.clone(), start..start + *length as usize, schema.column(leaf), codec)?))
         })
     }

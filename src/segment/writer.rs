@@ -5,11 +5,12 @@ use datafusion::arrow::compute::partition;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use datafusion::parquet::basic::{Compression, Encoding, Type};
+use datafusion::parquet::basic::{Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
+use super::codec_of;
 use super::directory::Block;
 use super::{Directory, Extent, Key, Segment};
 use crate::definition::BoundIndex;
@@ -158,7 +159,6 @@ impl SegmentWriter {
 /// statistics and page indexes.
 fn properties(index: &BoundIndex) -> Result<WriterProperties> {
     let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(Default::default()))
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true);
@@ -169,7 +169,9 @@ fn properties(index: &BoundIndex) -> Result<WriterProperties> {
             Type::BYTE_ARRAY => Encoding::DELTA_LENGTH_BYTE_ARRAY,
             _ => Encoding::PLAIN,
         };
-        properties = properties.set_column_encoding(column.path().clone(), encoding);
+        properties = properties
+            .set_column_encoding(column.path().clone(), encoding)
+            .set_column_compression(column.path().clone(), codec_of(position, index.key_types.len()));
     }
     Ok(properties.build())
 }

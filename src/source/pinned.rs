@@ -81,15 +81,16 @@ impl PinnedStore {
 
     /// Checks after reading, since a local file can be overwritten while it is open.
     async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        if self.listing.is_plain_disk
-            && let Some(path) = path_on_disk(&file.meta.location)
-            && let Some(bytes) = read_directly(&path, ranges)
-            && let Ok(now) = std::fs::metadata(&path)
+        let on_disk = path_on_disk(&file.meta.location).filter(|_| self.listing.is_plain_disk);
+        let bytes = match on_disk.as_ref().and_then(|path| read_directly(path, ranges)) {
+            Some(bytes) => Ok(bytes),
+            None => self.listing.store.get_ranges(&file.meta.location, ranges).await,
+        };
+        if let Some(Ok(now)) = on_disk.map(std::fs::metadata)
             && (now.len(), now.modified().ok()) == (file.meta.size, Some(file.meta.last_modified.into()))
         {
-            return Ok(bytes);
+            return bytes;
         }
-        let bytes = self.listing.store.get_ranges(&file.meta.location, ranges).await;
         let now = self.listing.store.head(&file.meta.location).await;
         let is_same = |now: ObjectMeta| (now.size, now.last_modified) == (file.meta.size, file.meta.last_modified);
         self.unchanged(file, now.map(|now| (bytes, is_same(now))))?

@@ -117,6 +117,15 @@ impl PageMap {
 }
 
 impl SeekMap {
+    /// Whether a value can be read without its whole page. Writers give all columns one codec.
+    pub fn seeks_within_pages(&self) -> bool {
+        self.0
+            .values()
+            .next()
+            .and_then(|chunk| chunk.pages.first())
+            .is_some_and(|page| !matches!(page.storage, Storage::Whole))
+    }
+
     pub(super) fn chunk(&self, row_group: usize, leaf: usize) -> Option<&ChunkMap> {
         self.0.get(&(row_group.try_into().ok()?, leaf.try_into().ok()?))
     }
