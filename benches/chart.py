@@ -8,9 +8,9 @@ import matplotlib.pyplot as plt
 
 SYSTEMS = {
     "DataFusion scan": ("DataFusion scan", "#b8bcc2"),
-    "Lance": ("Lance, on its own copy", "#e0a458"),
-    "DuckDB ART": ("DuckDB ART, on its own copy", "#7fb8a4"),
-    "datafusion-index": ("datafusion-index, on the Parquet files", "#2457a7"),
+    "Lance": ("Lance (a copy)", "#e0a458"),
+    "DuckDB ART": ("DuckDB ART (a copy)", "#7fb8a4"),
+    "datafusion-index": ("datafusion-index (in place)", "#2457a7"),
 }
 
 

@@ -43,6 +43,9 @@ def sizes(bench: Bench) -> Figures:
             with Session(bench.timer, folder) as session:
                 figures[table].setdefault("build s", session.run(workload.create()))
             queries = workload.queries(workload.filters(folder))
+            # Another process reads the same bytes first, since the largest table may not stay in the page cache.
+            with Session(bench.timer, folder) as session:
+                session.time(queries)
             with Session(bench.timer, folder) as session:
                 figures[table][workload.name] = session.time(queries).median(WARM_UP)
                 session.run("DROP INDEX i")

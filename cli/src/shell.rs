@@ -97,7 +97,10 @@ impl Shell {
             number += 1;
             let line = String::from_utf8(line?)
                 .map_err(|_| exec_datafusion_err!("line {number} is not UTF-8 text: save the script as UTF-8"))?;
-            for item in script.push(line.strip_suffix('\r').unwrap_or(&line), dialect_of(&self.options()).as_ref()) {
+            let line = line.strip_suffix('\r').unwrap_or(&line);
+            // A script with only carriage returns for line ends arrives as one line, which a comment would swallow.
+            let line = if number == 1 { line.replace('\r', "\n") } else { line.into() };
+            for item in script.push(&line, dialect_of(&self.options()).as_ref()) {
                 if self.run(item, on_error).await? == Flow::Quit {
                     return Ok(Flow::Quit);
                 }

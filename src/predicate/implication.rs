@@ -9,11 +9,12 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
+use super::operands;
 use super::{Premise, unqualified};
 use crate::error::bail;
 use crate::key::logical_type;
@@ -105,17 +106,24 @@ impl fmt::Display for Counterexample {
 /// If an expression names an unknown column, is not boolean, or cannot be coerced.
 pub fn prove_implication(filter: &Expr, predicate: &Expr, schema: &SchemaRef) -> Result<Implication> {
     let schema = DFSchema::try_from(Arc::clone(schema))?;
-    let coerced = |expr: &Expr| {
-        let expr = unqualified(expr.clone())?;
-        for column in expr.column_refs() {
-            schema.index_of_column(column)?;
-        }
-        let expr = expr.rewrite(&mut TypeCoercionRewriter::new(&schema))?.data;
-        match expr.get_type(&schema)? {
-            DataType::Boolean | DataType::Null => Ok(expr),
-            other => bail!(Invalid, "{expr} is not a condition: its type is {other}, not Boolean"),
-        }
-    };
-    let (filter, predicate) = (coerced(filter)?, coerced(predicate)?);
+    let (filter, predicate) = (coerced(filter, &schema)?, coerced(predicate, &schema)?);
     Ok(Premise::new([&filter], &schema, &ExecutionProps::new()).implication(&predicate))
+}
+
+/// Coerces each operand of an AND or OR alone: DataFusion takes quadratic time over a whole chain.
+fn coerced(condition: &Expr, schema: &DFSchema) -> Result<Expr> {
+    if let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = condition {
+        let parts: Vec<Expr> = operands(condition, *op).into_iter().map(|part| coerced(part, schema)).try_collect()?;
+        return Ok(parts.into_iter().tree_reduce(|a, b| binary_expr(a, *op, b)).unwrap_or_default());
+    }
+    let condition = unqualified(condition.clone())?;
+    for column in condition.column_refs() {
+        schema.index_of_column(column)?;
+    }
+    let condition = condition.rewrite(&mut TypeCoercionRewriter::new(schema))?.data;
+    match condition.get_type(schema)? {
+        DataType::Boolean => Ok(condition),
+        DataType::Null => condition.cast_to(&DataType::Boolean, schema),
+        other => bail!(Invalid, "{condition} is not a condition: its type is {other}, not Boolean"),
+    }
 }

@@ -41,6 +41,7 @@ fn a_script_runs_as_people_save_it() {
     );
     std::fs::write(shell.path("saved.sql"), script).unwrap();
     assert!(succeeded(shell.command().args(["-f", "saved.sql"]).spawn().unwrap()).contains(r#""index_name":"i""#));
+    assert_eq!(shell.run(" -- note\rSELECT 1 AS n;\r"), "n\n1\n");
     shell.uses("i", LOOKUP);
 }
 
