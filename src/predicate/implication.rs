@@ -14,8 +14,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
-use super::operands;
-use super::{Premise, unqualified};
+use super::{Premise, operands, unqualified};
 use crate::error::bail;
 use crate::key::logical_type;
 
