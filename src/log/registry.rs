@@ -99,7 +99,7 @@ impl Registry {
         Ok(Arc::new(Snapshot::assemble(log, Head::given(commit), listing, &table.columns(), session).await))
     }
 
-    /// The snapshot for a query, or `None` if the table has no log that can be read.
+    /// The snapshot for a query, or `None` if the table has no log.
     pub async fn for_query(&self, table: &ParquetTable, session: &dyn Session) -> Result<Option<Arc<Snapshot>>> {
         if IndexFolder::is_plainly_absent(table, session)? {
             return Ok(None);
@@ -157,8 +157,9 @@ async fn read(
     let head = match entries {
         Ok(entries) if entries.is_empty() => return Ok(None),
         Ok(entries) => log.head_of(entries).await,
-        // With no sign that there ever was a log, a folder that cannot be listed is just not there.
-        Err(error) if previous.is_none() => {
+        // One file can be read where nothing can be listed, as over HTTP. A folder cannot, and left
+        // to DataFusion it would get a cached listing of any age.
+        Err(error) if previous.is_none() && location.file.is_some() => {
             log::debug!("cannot look for indexes in {}: {}", log.folder, cause(&error));
             return Ok(None);
         }

@@ -97,5 +97,5 @@ pub(crate) struct Location {
     /// The file name or glob, if the table is only part of the folder.
     pub selector: Option<String>,
     /// The table's only file, if its URL names one.
-    pub(super) file: Option<ObjectMeta>,
+    pub file: Option<ObjectMeta>,
 }

@@ -6,7 +6,7 @@ use datafusion::physical_plan::collect;
 use datafusion_index::{ErrorKind, IndexError};
 
 use crate::support::random::events;
-use crate::support::{Fixture, assert_mentions};
+use crate::support::{Fault, Fixture, Kind, assert_mentions, take_warnings};
 
 async fn tables() -> [Fixture; 2] {
     let files = [events(0, 1000), events(1000, 2000), events(2000, 3000)];
@@ -93,4 +93,27 @@ async fn verify_and_a_full_refresh_see_an_overwrite_with_the_same_size_and_time(
     t.run("REFRESH INDEX i FULL").await;
     assert_eq!(t.get("VERIFY INDEX i", "status").await, ["ok"]);
     t.uses("i", "SELECT * FROM t WHERE k = 4007").await;
+}
+
+/// Left to DataFusion, the query would get the listing that was cached when the table was registered.
+#[tokio::test]
+async fn a_first_query_that_cannot_list_the_log_still_sees_the_current_files() {
+    let t = Fixture::remote().with(&[&events(0, 1000)]).await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    let reader = t.another_session().await;
+    t.write("late.parquet", &events(1000, 2000)).await;
+    reader.store.break_when(Fault::Fail, |request| request.is(Kind::List, "_indexes"));
+    assert!(t.check_in(&reader, "SELECT * FROM t WHERE k = 7").await.indexes.is_empty());
+    assert_mentions(&take_warnings(), &["the log cannot be read"]);
+    reader.store.mend();
+    assert_eq!(t.check_in(&reader, "SELECT * FROM t WHERE k = 7").await.indexes.len(), 1);
+}
+
+#[tokio::test]
+async fn a_single_file_needs_no_right_to_list() {
+    let mut t = Fixture::remote().with(&[&events(0, 1000)]).await;
+    t.register("STORED AS PARQUET LOCATION '{}0.parquet'").await;
+    t.store.break_when(Fault::Fail, |request| request.kind == Kind::List);
+    t.scans("SELECT * FROM t WHERE k = 7").await;
+    assert_eq!(take_warnings(), "");
 }
