@@ -68,7 +68,7 @@ impl Case<'_> {
             return Ok((false, false, problem.clone()));
         }
         if let Some(probe) = choice.probes.iter().find(|probe| is_probed && probe.access.uses(name)) {
-            let reason = "the join's keys are looked up, unless at run time they are so many that a scan is cheaper";
+            let reason = "the keys of the join or subquery are looked up, unless at run time a scan turns out cheaper";
             return Ok((true, true, format!("{reason}{}", self.details(&probe.access))));
         }
         let weighed =

@@ -22,7 +22,7 @@ pub(crate) struct Intent {
     pub order: Vec<SortExpr>,
     /// Only this many of the rows that pass the filters are needed: the first in `order`, if there is one.
     pub limit: Option<usize>,
-    /// What an equijoin compares with another input.
+    /// What an equijoin compares with another input, or a filter with a scalar subquery.
     pub join_keys: Vec<Expr>,
     /// A function of the query that only a scan can evaluate.
     pub scan_only: Option<&'static str>,

@@ -66,6 +66,18 @@ impl JoinKeys {
         round.clone()
     }
 
+    /// Stands in for a build side of one row.
+    pub(super) fn confine_to(&self, key: Value<'static>) {
+        let keys = [key].into_iter().filter(|key| *key != Value::Null).collect();
+        let mut round = self.round.lock();
+        // Each partition calls this, and they must share one decision.
+        let is_known = |seen: &Seen| seen.is_complete && seen.keys == keys;
+        if !is_known(&round.seen.lock()) {
+            let seen = Seen { keys, is_complete: true, ..Seen::default() };
+            *round = Arc::new(Round { seen: seen.into(), decision: OnceCell::new() });
+        }
+    }
+
     /// Whether to use the index. The first caller decides for all, and keys that are not yet
     /// complete mean the scan.
     pub(super) async fn decide(&self) -> Result<bool> {

@@ -1,14 +1,16 @@
-//! `IndexProbeExec`: on a hash join's probe side, runs either a lookup of the build side's keys or
-//! the plan that the table would have had without them.
+//! `IndexProbeExec`: runs either a lookup of keys that a join or a scalar subquery gives at run time,
+//! or the plan that the table would have had without them.
 
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_plan::filter_pushdown::{
     ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
 };
@@ -21,14 +23,35 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 
 use super::{JoinKeys, Plan, about, unordered};
+use crate::key::Value;
 
-/// A lookup that a join could drive.
+/// A lookup that a join or a scalar subquery could drive.
 #[derive(Debug, Clone)]
 pub(crate) struct ProbeOption {
     /// The index's joined key, on the columns that the table returns.
     pub key: Arc<dyn PhysicalExpr>,
     pub plan: Plan,
     pub shared: Arc<JoinKeys>,
+    /// The one value to look up, in terms of scalar subqueries. Without it, a join notes the keys.
+    pub value: Option<Arc<dyn PhysicalExpr>>,
+}
+
+impl ProbeOption {
+    /// Whether to use the index. A value that fails is left to the query's filter, which may never need it.
+    async fn decide(&self) -> Result<bool> {
+        if let Some(value) = &self.value {
+            let no_rows = RecordBatch::new_empty(self.plan.schema());
+            let key = match value.evaluate(&no_rows) {
+                Ok(ColumnarValue::Scalar(value)) => Value::of(&value),
+                _ => None,
+            };
+            let Some(key) = key else {
+                return Ok(false);
+            };
+            self.shared.confine_to(key);
+        }
+        self.shared.decide().await
+    }
 }
 
 #[derive(Debug)]
@@ -124,12 +147,12 @@ impl ExecutionPlan for IndexProbeExec {
         })
     }
 
-    /// A hash join polls its probe side only once it has read its build side.
+    /// A hash join polls its probe side only once it has read its build side, and subqueries run before their query.
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (wired, fallback) = (self.wired.clone(), self.fallback.clone());
         let start = async move {
             let plan = match wired {
-                Some(option) if option.shared.decide().await? => option.plan,
+                Some(option) if option.decide().await? => option.plan,
                 _ => fallback,
             };
             match partition < plan.output_partitioning().partition_count() {

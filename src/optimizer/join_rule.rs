@@ -9,7 +9,9 @@
 //!                                 scan, if they turn out to be many
 //! ```
 //!
-//! It runs just after DataFusion has chosen each join's sides. A probe that no join takes up is
+//! A filter `key = (SELECT …)` drives a probe likewise, with the subquery's one value.
+//!
+//! It runs just after DataFusion has chosen each join's sides. A probe that nothing takes up is
 //! removed, so that later rules see the plain scan.
 
 use std::sync::Arc;
@@ -18,7 +20,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::utils::{collect_columns, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
@@ -54,11 +60,16 @@ impl PhysicalOptimizerRule for ProbeJoins {
         if !plan.exists(|node| Ok(node.is::<IndexProbeExec>()))? {
             return Ok(plan);
         }
-        let wired = plan.transform_down(|node| match node.downcast_ref::<HashJoinExec>() {
-            Some(join) => Ok(wire_either_way(join, options)?.map_or(Transformed::no(node), Transformed::yes)),
+        let wired = plan.transform_down(|node| {
             // Its joins run again for each step.
-            None if node.is::<RecursiveQueryExec>() => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
-            None => Ok(Transformed::no(node)),
+            if node.is::<RecursiveQueryExec>() {
+                return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
+            }
+            let wired = match node.downcast_ref::<HashJoinExec>() {
+                Some(join) => wire_either_way(join, options)?,
+                None => wire_subquery(&node)?,
+            };
+            Ok(wired.map_or(Transformed::no(node), Transformed::yes))
         })?;
         let tidied = wired.data.transform_up(|node| match node.downcast_ref::<IndexProbeExec>() {
             Some(probe) if probe.wired.is_none() => Ok(Transformed::yes(probe.fallback.clone())),
@@ -112,7 +123,7 @@ fn wire(join: &HashJoinExec) -> Result<Option<Plan>> {
     if !drops_unmatched_probe_rows || join.null_aware {
         return Ok(None);
     }
-    let keys = join.on().iter().map(|(_, probe_key)| probe_key.clone()).collect();
+    let keys = join.on().iter().map(|(_, probe_key)| (probe_key.clone(), None)).collect();
     let Some((probe_side, pair, option)) = wire_below(join.right(), keys)? else {
         return Ok(None);
     };
@@ -125,9 +136,28 @@ fn wire(join: &HashJoinExec) -> Result<Option<Plan>> {
     join.builder().with_new_children(vec![Arc::new(build_side), probe_side])?.build_exec().map(Some)
 }
 
-/// Follows `keys` down to a probe that offers one of them. Returns `plan` with that probe wired,
-/// the key's position, and the option that was taken.
-fn wire_below(plan: &Plan, keys: Vec<Key>) -> Result<Option<(Plan, usize, ProbeOption)>> {
+fn wire_subquery(plan: &Plan) -> Result<Option<Plan>> {
+    let Some(filter) = plan.downcast_ref::<FilterExec>() else {
+        return Ok(None);
+    };
+    let mut keys = Vec::new();
+    for condition in split_conjunction(filter.predicate()) {
+        if let Some(equality) = condition.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == Operator::Eq) {
+            for (key, value) in [(equality.left(), equality.right()), (equality.right(), equality.left())] {
+                let is_fixed = collect_columns(value).is_empty() && !is_volatile(value);
+                if is_fixed && value.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))? {
+                    keys.push((key.clone(), Some(value.clone())));
+                }
+            }
+        }
+    }
+    let wired = wire_below(filter.input(), keys)?;
+    wired.map(|(input, ..)| replace_children_if_necessary(plan.clone(), vec![input])).transpose()
+}
+
+/// Follows `keys`, each with its [`ProbeOption::value`], down to a probe that offers one of them.
+/// Returns `plan` with that probe wired, the key's position, and the option that was taken.
+fn wire_below(plan: &Plan, keys: Vec<(Key, Option<Key>)>) -> Result<Option<(Plan, usize, ProbeOption)>> {
     if let Some(probe) = plan.downcast_ref::<IndexProbeExec>() {
         let schema = probe.schema();
         let is_same = |key: &Key, own: &Key| {
@@ -139,11 +169,12 @@ fn wire_below(plan: &Plan, keys: Vec<Key>) -> Result<Option<(Plan, usize, ProbeO
         let taken = probe
             .options
             .iter()
-            .find_map(|option| Some((keys.iter().position(|key| is_same(key, &option.key))?, option)));
-        let wired = |option: &ProbeOption| {
-            Arc::new(IndexProbeExec::new(probe.fallback.clone(), Vec::new(), Some(option.clone())))
-        };
-        return Ok(taken.map(|(pair, option)| (wired(option) as Plan, pair, option.clone())));
+            .find_map(|option| Some((keys.iter().position(|(key, _)| is_same(key, &option.key))?, option)));
+        return Ok(taken.map(|(pair, option)| {
+            let option = ProbeOption { value: keys[pair].1.clone(), ..option.clone() };
+            let wired = IndexProbeExec::new(probe.fallback.clone(), Vec::new(), Some(option.clone()));
+            (Arc::new(wired) as Plan, pair, option)
+        }));
     }
     let (input, definition): (_, Box<dyn Fn(usize) -> Key>) =
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
@@ -157,14 +188,14 @@ fn wire_below(plan: &Plan, keys: Vec<Key>) -> Result<Option<(Plan, usize, ProbeO
         } else {
             return Ok(None);
         };
-    let on_input = |key: Key| {
+    let on_input = |(key, value): (Key, Option<Key>)| {
         let rewritten = key.transform_up(|part| {
             Ok(part
                 .downcast_ref::<Column>()
                 .map(|column| definition(column.index()))
                 .map_or(Transformed::no(part), Transformed::yes))
         });
-        rewritten.map(|rewritten| rewritten.data)
+        rewritten.map(|rewritten| (rewritten.data, value))
     };
     let Some((input, pair, option)) = wire_below(input, keys.into_iter().map(on_input).collect::<Result<_>>()?)? else {
         return Ok(None);

@@ -19,7 +19,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, FetchType, Filter, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Sort,
+    BinaryExpr, Expr, ExprSchemable, FetchType, Filter, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Sort,
     TableProviderFilterPushDown, TableScan,
 };
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
@@ -86,11 +86,23 @@ fn absorb(filter: &Filter, is_distributed: bool) -> Result<Option<LogicalPlan>> 
             None => left.push(conjunct.clone()),
         }
     }
-    let input = chain.over(scan)?;
+    let mut keys = Vec::new();
+    for key in left.iter().filter(|_| !is_distributed).filter_map(key_equal_to_a_subquery) {
+        keys.extend(chain.on_table(without_widening(key, &filter.input))?);
+    }
+    let input = chain.over(with_intent(&scan, chain.table, |intent| intent.join_keys.extend(keys)))?;
     Ok(Some(match conjoin(left) {
         Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?),
         None => input,
     }))
+}
+
+fn key_equal_to_a_subquery(condition: &Expr) -> Option<&Expr> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
+        return None;
+    };
+    let is_subquery = |side: &Expr| !side.any_column_refs() && side.contains_scalar_subquery();
+    [(left, right), (right, left)].into_iter().find(|(_, value)| is_subquery(value)).map(|(key, _)| &**key)
 }
 
 fn note_order(sort: &Sort) -> Result<Option<LogicalPlan>> {
@@ -137,7 +149,7 @@ fn note_join_keys(join: &Join) -> Result<Option<LogicalPlan>> {
             on_table.extend(chain.on_table(without_widening(key, side))?);
         }
         chain
-            .over(with_intent(chain.scan, chain.table, |intent| intent.join_keys = on_table))
+            .over(with_intent(chain.scan, chain.table, |intent| intent.join_keys.extend(on_table)))
             .map(|side| Some(Arc::new(side)))
     };
     let left = noted(&join.left, left_is_optional, join.on.iter().map(|(left, _)| left).collect())?;

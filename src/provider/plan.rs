@@ -65,7 +65,7 @@ impl<'a> Planner<'a> {
                 compile(&probe.lookup.index.bound.keys()[probe.key], &plan.schema(), self.session.execution_props())?;
             let shared = JoinKeys::new(probe.clone());
             let parts = Parts { access: &probe.access, data, join_keys: Some(&shared) };
-            options.push(ProbeOption { plan: self.hybrid(parts).await?, key, shared });
+            options.push(ProbeOption { plan: self.hybrid(parts).await?, key, shared, value: None });
         }
         Ok(if options.is_empty() { plan } else { Arc::new(IndexProbeExec::new(plan, options, None)) })
     }

@@ -162,6 +162,25 @@ async fn a_join_scans_when_its_keys_turn_out_to_be_many() {
 }
 
 #[tokio::test]
+async fn a_scalar_subquery_gives_its_value_to_a_lookup() {
+    let t = indexed(&["by_k ON t (k)", "by_id ON t (id)"]).await;
+    t.write("late.parquet", &events(30_000, 30_500)).await;
+    t.on_both("CREATE TABLE u AS SELECT CAST(value AS INT) AS x FROM range(8)").await;
+    for sql in [
+        "SELECT v FROM t WHERE k = (SELECT max(x) FROM u)",
+        "SELECT count(*) FROM t WHERE (SELECT min(x) FROM u) + 3 = k AND status = 'ok'",
+        "SELECT v FROM t WHERE k = (SELECT max(x) FROM u) ORDER BY v LIMIT 2",
+    ] {
+        assert!(!t.uses("by_k", sql).await.rows.is_empty());
+    }
+    t.uses("by_id, by_k", "SELECT v FROM t WHERE k = (SELECT k FROM t WHERE id = 7)").await;
+    assert!(t.uses("by_k", "SELECT v FROM t WHERE k = (SELECT x FROM u WHERE x > 99)").await.rows.is_empty());
+    t.scans("SELECT v FROM t WHERE k = (SELECT max(x) FROM u) OR v = 'v9'").await;
+    t.scans("SELECT count(*) FROM t WHERE k = (SELECT max(x) FROM u) + id % 2").await;
+    assert_mentions(&t.error("SELECT v FROM t WHERE k = (SELECT x FROM u)").await, &["more than one row"]);
+}
+
+#[tokio::test]
 async fn views_ctes_aliases_and_self_joins_use_the_index() {
     let t = indexed(&["by_k ON t (k)", "by_id ON t (id)"]).await;
     t.on_both("CREATE VIEW errors AS SELECT k AS who, upper(v) AS what FROM t WHERE status = 'error'").await;

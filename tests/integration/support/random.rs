@@ -216,9 +216,10 @@ impl Dice {
                     "SELECT {} AS probe FROM range(2)",
                     column.value_at(&format!("value + {}", self.rng.random_range(0..20)))
                 );
-                match self.chance(0.5) {
-                    true => format!("SELECT id FROM t WHERE {key} IN ({probes})"),
-                    false => {
+                match self.rng.random_range(0..3) {
+                    0 => format!("SELECT id FROM t WHERE {key} IN ({probes})"),
+                    1 => format!("SELECT id FROM t WHERE {key} = ({probes} WHERE value = 1)"),
+                    _ => {
                         format!("SELECT id, probe FROM ({probes}) {} JOIN t ON {key} = probe", self.pick(&["", "LEFT"]))
                     }
                 }
