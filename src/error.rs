@@ -61,9 +61,10 @@ impl From<IndexError> for DataFusionError {
 
 /// The message of `error` on one line, without DataFusion's prefixes.
 pub(crate) fn cause(error: &DataFusionError) -> String {
-    let message = match IndexError::find(error) {
-        Some(error) => error.to_string(),
-        None => error.find_root().message().into_owned(),
+    let message = match (IndexError::find(error), error) {
+        (Some(error), _) => error.to_string(),
+        (None, DataFusionError::Context(what, inner)) => format!("{what}: {}", cause(inner)),
+        (None, _) => error.find_root().message().into_owned(),
     };
     message.replace('\n', " ")
 }

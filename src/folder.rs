@@ -17,7 +17,7 @@ use url::Url;
 
 use crate::cache::{Cache, Cached};
 use crate::config::{IndexConfig, root_url};
-use crate::error::{cause, failure};
+use crate::error::failure;
 use crate::source::{INDEX_FOLDER, Location, ParquetTable};
 use crate::source::{is_plain_disk, path_on_disk, read_directly, read_in_parallel};
 
@@ -109,8 +109,8 @@ impl IndexFolder {
         };
         let root = root_url(root)?;
         let store = session.runtime_env().object_store(&root);
-        let store = store.map_err(|error| {
-            failure!(Invalid, "index.root is {root}, which has no object store: register one ({})", cause(&error))
+        let store = store.map_err(|_| {
+            failure!(Invalid, "index.root is {root}, which has no object store: register one, or change it")
         })?;
         let selector = location.selector.as_deref();
         let whole = format!("{}{}/{}", table_store.as_str(), location.folder, selector.unwrap_or_default());

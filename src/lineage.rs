@@ -20,6 +20,8 @@ pub(crate) struct SourceFile {
     pub first_row_id: u64,
     pub rows: u64,
     pub footer_checksum: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_int96: bool,
 }
 
 /// A table's files as of one commit, in the order of their ids.

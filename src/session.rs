@@ -15,6 +15,7 @@ use crate::api::TableIndexes;
 use crate::choose::IndexVerdict;
 use crate::config::IndexConfig;
 use crate::optimizer::{IndexPlanner, ProbeJoins, SmallLookups};
+use crate::source::WithoutIndexFiles;
 use crate::sql::{IndexStatement, table_functions};
 
 mod sealed {
@@ -28,9 +29,9 @@ mod sealed {
 pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     /// Makes queries use indexes, and adds the `index.*` settings and the table functions.
     ///
-    /// It wraps the query planner, so call it after any `with_query_planner`; on a builder, also
-    /// after `with_config` and `with_physical_optimizer_rules`. On a context it applies to all of its
-    /// clones, and forgets the statements that were prepared before. A second call changes nothing.
+    /// It wraps the query planner, so call it after any `with_query_planner`; on a builder, call
+    /// it last. On a context it applies to all of its clones, and forgets the statements that were
+    /// prepared before. A second call changes nothing.
     #[must_use]
     fn with_indexes(self) -> Self;
 
@@ -86,6 +87,9 @@ impl SessionContextIndexExt for SessionStateBuilder {
 
         if self.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
             return self;
+        }
+        if let Some(factory) = self.table_factories().as_mut().and_then(|factories| factories.get_mut("PARQUET")) {
+            *factory = Arc::new(WithoutIndexFiles(factory.clone()));
         }
         let planner = IndexPlanner::new(self.query_planner().take());
         self.table_functions().get_or_insert_default().extend(table_functions(&planner.registry));

@@ -119,6 +119,8 @@ impl Case<'_> {
             "it covers none of the files that the query reads: run REFRESH INDEX"
         } else if choice.access.is_some() || choice.probes.len() > 1 {
             "another index serves this table"
+        } else if !self.session.config_options().optimizer.prefer_hash_join {
+            "only a hash join looks up its keys: SET datafusion.optimizer.prefer_hash_join = true"
         } else {
             "the join reads this table first, or keeps its unmatched rows, so the other side's keys cannot be looked up"
         };

@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use super::codec::Node;
 use super::normalize::normalize;
+use super::stored::REMEDY;
 use super::{Definition, TableColumns};
 use crate::error::{bail, failure};
 use crate::key::{KeyType, logical_type};
@@ -32,7 +33,6 @@ impl BoundIndex {
 
     /// Fails, with a reason that follows the index's name, if the entries no longer fit the table.
     pub fn try_new(definition: Definition, table: &TableColumns, session: &dyn Session) -> Result<Self> {
-        const REMEDY: &str = "drop the index and create it again, or register the table as it was";
         for stored in &definition.columns {
             let name = &stored.name;
             let Ok(current) = table.describe(name) else {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::Clause;
@@ -37,7 +39,7 @@ pub(super) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session)
 
     // Checked last, since such a function of constants has become a constant.
     expr.apply(|part| match part {
-        Expr::ScalarFunction(call) if call.func.inner().with_updated_config(options).is_some() => bail!(
+        Expr::ScalarFunction(call) if reads_settings(call, schema, options) => bail!(
             Invalid,
             "an index cannot use {}() on a column, because its result depends on the session's settings: use a cast",
             call.name()
@@ -45,4 +47,10 @@ pub(super) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session)
         _ => Ok(TreeNodeRecursion::Continue),
     })?;
     Ok(expr)
+}
+
+fn reads_settings(call: &ScalarFunction, schema: &DFSchemaRef, options: &ConfigOptions) -> bool {
+    let takes_text = || call.args.iter().any(|argument| argument.get_type(schema).is_ok_and(|own| own.is_string()));
+    // `to_unixtime` parses text in the session's time zone, and does not declare that.
+    call.func.inner().with_updated_config(options).is_some() || (call.name() == "to_unixtime" && takes_text())
 }

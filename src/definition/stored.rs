@@ -19,12 +19,16 @@ use crate::error::{bail, failure};
 use crate::key::{KeyType, logical_type};
 
 const MAX_KEYS: usize = 32;
+/// For an index that no longer fits its table.
+pub(super) const REMEDY: &str = "drop the index and create it again, or register the table as it was";
 
 /// A table's schema, whose columns from `first_partition` on come from folder names.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TableColumns {
     pub schema: SchemaRef,
     pub first_partition: usize,
+    /// The unit that INT96 timestamps are read in, if one is set, and then their time zone.
+    pub coerce_int96: Option<String>,
 }
 
 impl TableColumns {
@@ -57,6 +61,9 @@ pub(crate) struct Definition {
     pub(super) predicate: Option<StoredClause>,
     /// Every column that the index reads.
     pub(super) columns: Vec<SourceColumn>,
+    /// As the table had it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    coerce_int96: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -192,6 +199,7 @@ impl Definition {
             include: spec.include.clone(),
             predicate,
             columns: read.iter().map(|name| table.describe(name)).try_collect()?,
+            coerce_int96: table.coerce_int96.clone(),
         })
     }
 
@@ -203,6 +211,17 @@ impl Definition {
         altered.index_options.file_groups = changes.file_groups.or(self.index_options.file_groups);
         altered.index_options.seek_map = changes.seek_map.unwrap_or(self.index_options.seek_map);
         Ok(altered)
+    }
+
+    /// For a table with INT96 timestamps. Read in nanoseconds, those of distant years wrap around, so
+    /// the option changes their values even where a declared schema fixes their type.
+    pub fn check_int96(&self, table: &TableColumns) -> Result<()> {
+        let reads_timestamps = self.columns.iter().any(|column| column.data_type.contains("Timestamp"));
+        if reads_timestamps && self.coerce_int96 != table.coerce_int96 {
+            let [then, now] = [&self.coerce_int96, &table.coerce_int96].map(|unit| unit.as_deref().unwrap_or("unset"));
+            bail!(Invalid, "the option coerce_int96 changed from {then} to {now}: {REMEDY}");
+        }
+        Ok(())
     }
 
     pub fn key_sql(&self, position: usize) -> &str {

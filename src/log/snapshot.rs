@@ -160,6 +160,9 @@ impl Snapshot {
     ) -> Result<Arc<OpenIndex>, IndexError> {
         let bound =
             BoundIndex::try_new(record.definition.clone(), columns, session).map_err(|error| as_index_error(&error))?;
+        if self.lineage.files.iter().any(|file| file.has_int96) {
+            record.definition.check_int96(columns).map_err(|error| as_index_error(&error))?;
+        }
         let manifest = manifest.as_ref().map_err(repairable)?;
         if let Some(problem) = &self.lineage_problem {
             return Err(problem.clone());

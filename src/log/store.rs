@@ -97,7 +97,9 @@ impl Log {
     }
 
     pub async fn list(&self) -> Result<Listed> {
-        let objects = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join("log"))).await?.objects;
+        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join("log"))).await;
+        let place = || format!("cannot list {} (index.root can name another folder for indexes)", self.folder);
+        let objects = listed.map_err(|error| DataFusionError::from(error).context(place()))?.objects;
         let with = |extension: &str| {
             let entry = |meta: &ObjectMeta| {
                 let (digits, own) = meta.location.filename()?.split_once('.')?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use datafusion::parquet::basic::Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
@@ -19,8 +20,8 @@ use crate::source::{DataReader, FileIdentity, read_footer};
 /// A busy table always has a newer file, so looking again must end.
 const MAX_COMMITS: usize = 3;
 
-/// Each file's row count and footer checksum.
-type Footers = HashMap<FileIdentity, (u64, u32)>;
+/// Each file's row count, its footer's checksum, and whether it has an INT96 column.
+type Footers = HashMap<FileIdentity, (u64, u32, bool)>;
 
 /// Which footers an adoption reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,8 +98,10 @@ impl Maintainer {
             reads.push(async move {
                 let (metadata, checksum) = read_footer(&snapshot.listing, file).await?;
                 let rows = metadata.row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum();
+                let leaves = metadata.file_metadata().schema_descr().columns();
+                let has_int96 = leaves.iter().any(|leaf| leaf.physical_type() == Type::INT96);
                 FileColumns::try_new(reader, file, &Arc::new(metadata), columns).map_err(|error| file.blame(error))?;
-                Result::<_>::Ok((file.identity.clone(), (rows, checksum)))
+                Result::<_>::Ok((file.identity.clone(), (rows, checksum, has_int96)))
             });
         }
         let concurrency = self.session.config_options().execution.meta_fetch_concurrency.get();
@@ -144,18 +147,19 @@ fn next_lineage(snapshot: &Snapshot, footers: &Footers, commit: &mut Commit) -> 
     let (mut files, mut added) = (Vec::new(), 0);
     for (position, file) in snapshot.listing.files.iter().enumerate() {
         let footer = footers.get(&file.identity).copied();
-        let known = snapshot
-            .source(position)
-            .filter(|known| footer.is_none_or(|footer| footer == (known.rows, known.footer_checksum)));
+        let known = snapshot.source(position).filter(|known| {
+            footer.is_none_or(|(rows, checksum, _)| (rows, checksum) == (known.rows, known.footer_checksum))
+        });
         if let Some(known) = known {
             files.push(known.clone());
-        } else if let Some((rows, footer_checksum)) = footer {
+        } else if let Some((rows, footer_checksum, has_int96)) = footer {
             files.push(SourceFile {
                 id: commit.next_file_id,
                 identity: file.identity.clone(),
                 first_row_id: commit.next_row_id,
                 rows,
                 footer_checksum,
+                has_int96,
             });
             let next = commit.next_file_id.checked_add(1).zip(commit.next_row_id.checked_add(rows));
             (commit.next_file_id, commit.next_row_id) = next.ok_or_else(|| {

@@ -19,7 +19,13 @@ pub(super) struct Chain<'a> {
 }
 
 impl<'a> Chain<'a> {
-    pub fn under(mut plan: &'a LogicalPlan) -> Option<Self> {
+    pub fn under(plan: &'a LogicalPlan) -> Option<Self> {
+        Self::under_groups(plan)
+            .filter(|chain| !chain.links.iter().any(|link| matches!(link, LogicalPlan::Aggregate(_))))
+    }
+
+    /// Also passes through `GROUP BY`, where a test of the groups' keys keeps or drops whole groups.
+    pub fn under_groups(mut plan: &'a LogicalPlan) -> Option<Self> {
         let mut links = Vec::new();
         loop {
             let input = match plan {
@@ -27,6 +33,9 @@ impl<'a> Chain<'a> {
                 LogicalPlan::Projection(projection) => &projection.input,
                 LogicalPlan::SubqueryAlias(alias) => &alias.input,
                 LogicalPlan::Filter(filter) => &filter.input,
+                LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) => {
+                    &groups.input
+                }
                 _ => return None,
             };
             links.push(plan);
@@ -51,6 +60,10 @@ impl<'a> Chain<'a> {
                 LogicalPlan::SubqueryAlias(alias) => {
                     substitute(expr, &alias.schema, |at| Expr::from(alias.input.schema().qualified_field(at)))?
                 }
+                LogicalPlan::Aggregate(groups) => {
+                    let outputs = [&groups.group_expr[..], &groups.aggr_expr].concat();
+                    substitute(expr, &groups.schema, |at| outputs[at].clone())?
+                }
                 _ => expr,
             };
         }
@@ -63,6 +76,7 @@ impl<'a> Chain<'a> {
                     | Expr::SetComparison(_)
                     | Expr::OuterReferenceColumn(..)
                     | Expr::Placeholder(_)
+                    | Expr::AggregateFunction(_)
             );
             let is_async = matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some());
             Ok(is_outside || is_async || part.is_volatile_node())
@@ -78,7 +92,8 @@ impl<'a> Chain<'a> {
                 LogicalPlan::Projection(projection) => projection.input = Arc::new(input),
                 LogicalPlan::SubqueryAlias(alias) => alias.input = Arc::new(input),
                 LogicalPlan::Filter(filter) => filter.input = Arc::new(input),
-                _ => return internal_err!("a chain holds only projections, aliases and filters"),
+                LogicalPlan::Aggregate(groups) => groups.input = Arc::new(input),
+                _ => return internal_err!("a chain holds a node that it cannot pass through"),
             }
             Ok(link)
         })

@@ -21,11 +21,12 @@ use datafusion::common::{JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, UnKnownColumn};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::{collect_columns, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
@@ -176,18 +177,22 @@ fn wire_below(plan: &Plan, keys: Vec<(Key, Option<Key>)>) -> Result<Option<(Plan
             (Arc::new(wired) as Plan, pair, option)
         }));
     }
-    let (input, definition): (_, Box<dyn Fn(usize) -> Key>) =
-        if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-            (projection.input(), Box::new(|at| projection.expr()[at].expr.clone()))
-        } else if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|filter| filter.fetch().is_none()) {
-            let source = |at: usize| filter.projection().as_ref().map_or(at, |kept| kept[at]);
-            (
-                filter.input(),
-                Box::new(move |at| Arc::new(Column::new(filter.input().schema().field(source(at)).name(), source(at)))),
-            )
-        } else {
-            return Ok(None);
-        };
+    let (input, definition): (_, Box<dyn Fn(usize) -> Key>) = if let Some(projection) =
+        plan.downcast_ref::<ProjectionExec>()
+    {
+        (projection.input(), Box::new(|at| projection.expr()[at].expr.clone()))
+    } else if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|filter| filter.fetch().is_none()) {
+        let source = |at: usize| filter.projection().as_ref().map_or(at, |kept| kept[at]);
+        (
+            filter.input(),
+            Box::new(move |at| Arc::new(Column::new(filter.input().schema().field(source(at)).name(), source(at)))),
+        )
+    } else if let Some(groups) = plan.downcast_ref::<AggregateExec>().filter(|groups| groups.group_expr().is_single()) {
+        let key = |at: usize| groups.group_expr().expr().get(at).map(|(key, _)| key.clone());
+        (groups.input(), Box::new(move |at| key(at).unwrap_or_else(|| Arc::new(UnKnownColumn::new("an aggregate")))))
+    } else {
+        return Ok(None);
+    };
     let on_input = |(key, value): (Key, Option<Key>)| {
         let rewritten = key.transform_up(|part| {
             Ok(part

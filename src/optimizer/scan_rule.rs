@@ -141,7 +141,7 @@ fn note_join_keys(join: &Join) -> Result<Option<LogicalPlan>> {
         _ => (false, false),
     };
     let noted = |side: &LogicalPlan, is_optional: bool, keys: Vec<&Expr>| -> Result<Option<Arc<LogicalPlan>>> {
-        let Some(chain) = Chain::under(side).filter(|_| is_optional) else {
+        let Some(chain) = Chain::under_groups(side).filter(|_| is_optional) else {
             return Ok(None);
         };
         let mut on_table = Vec::new();

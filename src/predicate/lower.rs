@@ -3,6 +3,8 @@
 //! The question is never "is it true" but "is its result among these", so that `NOT` swaps TRUE
 //! with FALSE and leaves NULL alone: with `k` NULL, neither `k = 2` nor `NOT (k = 2)` is TRUE.
 
+use std::slice;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::InList;
@@ -11,7 +13,7 @@ use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Like, Operator};
 use super::expr::operands;
 use super::formula::Formula;
 use super::terms::{Subject, Terms, line_of};
-use super::{cast, like};
+use super::{cast, like, tuple};
 use crate::key::{KeyType, Value, ValueSet, logical_type};
 
 /// Expressions visited, per lowering, before the rest is given up as "anything".
@@ -107,14 +109,19 @@ impl<'t, 'a> Lowering<'t, 'a> {
                     Some(this.lower(parts[at], want))
                 })
             }
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.compare(left, *op, right, want),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.compare(left, *op, right, want).or_else(|| {
+                (*op == Operator::Eq && want == Truth::TRUE)
+                    .then(|| self.tuple_in(expr, left, slice::from_ref(right)))?
+            }),
             Expr::Between(Between { expr, negated, low, high }) => {
                 let sides = [(Operator::GtEq, low), (Operator::LtEq, high)];
                 self.connective(true, 2, want.negated_if(*negated), &|this, at, want| {
                     this.compare(expr, sides[at].0, sides[at].1, want)
                 })
             }
-            Expr::InList(list) => self.in_list(expr, list, want),
+            Expr::InList(list) => self.in_list(expr, list, want).or_else(|| {
+                (!list.negated && want == Truth::TRUE).then(|| self.tuple_in(expr, &list.expr, &list.list))?
+            }),
             Expr::Like(like) => self.like(expr, like, want),
             Expr::Case(case) => self.case(case, want),
             _ => Some(Formula::constant(match constant(expr)? {
@@ -211,6 +218,13 @@ impl<'t, 'a> Lowering<'t, 'a> {
             return self.bounded(whole, &list.expr, list.negated, want, [yes, no.union(&zeros), null]);
         }
         self.restrict(&list.expr, want.negated_if(list.negated).select(yes, no))
+    }
+
+    /// `whole` is TRUE, and says that `tuple` equals one of `items`.
+    fn tuple_in(&mut self, whole: &'a Expr, tuple: &'a Expr, items: &[Expr]) -> Option<Formula> {
+        let bounds = tuple::bounds(tuple, items, self.terms)?;
+        let opaque = self.opaque(whole, Truth::TRUE);
+        Some(Formula::all(bounds.into_iter().filter_map(|(member, set)| self.restrict(member, set)).chain([opaque])))
     }
 
     fn like(&mut self, whole: &'a Expr, like: &'a Like, want: Truth) -> Option<Formula> {

@@ -23,6 +23,7 @@ mod premise;
 mod residual;
 mod search;
 mod terms;
+mod tuple;
 mod witness;
 
 pub(crate) use expr::{compile, conjoin, mutable_part, operands, unqualified};

@@ -7,6 +7,7 @@ mod listing;
 mod pages;
 mod pinned;
 mod ranges;
+mod registration;
 mod stock_scan;
 mod table;
 
@@ -17,5 +18,6 @@ pub(crate) use listing::{DataFile, FileIdentity, INDEX_FOLDER, Listing};
 pub(crate) use pages::{OnePage, decode_pages, pages_in};
 pub(crate) use pinned::PinnedStore;
 pub(crate) use ranges::{is_plain_disk, path_on_disk, read_directly, read_in_parallel};
+pub(crate) use registration::WithoutIndexFiles;
 pub(crate) use stock_scan::StockScan;
 pub(crate) use table::{Location, ParquetTable};

@@ -136,10 +136,11 @@ impl ObjectStore for PinnedStore {
         }
     }
 
-    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+    /// Ignores the prefix. For `month = 1` DataFusion asks only for `month=1/`, and would miss `month=01/`.
+    /// It applies the filter to whatever it is given.
+    fn list(&self, _: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let files = self.shown.iter().map(|&position| &self.listing.files[position]);
-        let under = files.filter(|file| prefix.is_none_or(|prefix| file.meta.location.prefix_matches(prefix)));
-        stream::iter(under.map(Self::meta_of).map(Ok).collect::<Vec<_>>()).boxed()
+        stream::iter(files.map(Self::meta_of).map(Ok).collect::<Vec<_>>()).boxed()
     }
 
     async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {

@@ -58,8 +58,10 @@ impl ParquetTable {
     }
 
     pub fn columns(&self) -> TableColumns {
-        let schema = self.0.schema();
+        let (schema, options) = (self.0.schema(), &self.parquet_options().global);
+        let zone = options.coerce_int96_tz.as_ref().map(|zone| format!(" {zone}")).unwrap_or_default();
         TableColumns {
+            coerce_int96: options.coerce_int96.as_ref().map(|unit| unit.to_lowercase() + &zone),
             first_partition: schema.fields().len() - self.listing().options().table_partition_cols.len(),
             schema,
         }

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, TableReference};
+use datafusion::config::ExtensionOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, Statement};
@@ -17,6 +19,7 @@ use super::catalog::{indexed_tables, table_with_index};
 use super::statement::{Action, Command, Create};
 use super::{procedures, results};
 use crate::api::{TableIndexes, provider_of};
+use crate::config::IndexConfig;
 use crate::definition::Clause;
 use crate::error::bail;
 use crate::maintain::{Listener, Status};
@@ -41,6 +44,7 @@ impl<'a> Runner<'a> {
             Command::Create(create) => self.create(*create).await,
             Command::OnIndex { name, table, action } => self.act(&name, table, action).await,
             Command::Show(table) => self.show(table).await,
+            Command::Reset(setting) => self.reset(&setting),
             Command::Explain(query) => self.explain(*query).await,
             Command::Call { procedure, arguments } => procedures::call(&self.session, &procedure, arguments).await,
         }
@@ -116,6 +120,14 @@ impl<'a> Runner<'a> {
             indexes.extend(table.list().await?);
         }
         results::indexes(&indexes)
+    }
+
+    fn reset(&self, setting: &str) -> Result<RecordBatch> {
+        let key = format!("index.{setting}");
+        let default = IndexConfig::default().entries().into_iter().find(|entry| entry.key == key);
+        let value = default.and_then(|entry| entry.value).unwrap_or_default();
+        self.context.state_ref().write().config_mut().options_mut().set(&key, &value)?;
+        Ok(RecordBatch::new_empty(Arc::new(Schema::empty())))
     }
 
     async fn explain(&self, query: parser::Statement) -> Result<RecordBatch> {

@@ -67,6 +67,11 @@ impl Parser<'_> {
             Command::Show(has_table.then(|| self.table()).transpose()?)
         } else if self.words("EXPLAIN INDEXES") {
             Command::Explain(self.inner.parse_statement()?.into())
+        } else if self.words("EXPLAIN CREATE INDEX") || self.words("EXPLAIN ANALYZE CREATE INDEX") {
+            bail!(Invalid, "CREATE INDEX has no plan to explain: leave out EXPLAIN");
+        } else if self.words("RESET INDEX") {
+            self.inner.parser.expect_token(&Token::Period)?;
+            Command::Reset(self.name()?)
         } else if self.words("CALL") {
             self.call()?
         } else {

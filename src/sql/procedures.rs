@@ -124,6 +124,6 @@ impl Arguments {
     }
 
     fn policy(&self, stored: CleanPolicy) -> Result<CleanPolicy> {
-        stored.with(self.get("policy"), self.parsed("retain", "a whole number, 1 or more")?)
+        stored.with(self.get("policy"), self.parsed("retain", &format!("a whole number from 1 to {}", u32::MAX))?)
     }
 }

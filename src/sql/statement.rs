@@ -48,10 +48,19 @@ impl fmt::Debug for IndexStatement {
 #[derive(Debug)]
 pub(super) enum Command {
     Create(Box<Create>),
-    OnIndex { name: String, table: Option<TableReference>, action: Action },
+    OnIndex {
+        name: String,
+        table: Option<TableReference>,
+        action: Action,
+    },
     Show(Option<TableReference>),
+    /// DataFusion resets only its own settings.
+    Reset(String),
     Explain(Box<datafusion::sql::parser::Statement>),
-    Call { procedure: String, arguments: Vec<Argument> },
+    Call {
+        procedure: String,
+        arguments: Vec<Argument>,
+    },
 }
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use datafusion_index::{ErrorKind, IndexError, IndexLayout, IndexOptions, IndexSp
 use parking_lot::Mutex;
 
 use crate::support::random::events;
-use crate::support::{Fault, Fixture, Kind, Outcome, assert_mentions};
+use crate::support::{Fault, Fixture, Kind, Outcome, assert_mentions, take_warnings};
 
 async fn table() -> Fixture {
     Fixture::on_disk().with(&[&events(0, 1000), &events(1000, 2000)]).await
@@ -85,6 +85,9 @@ async fn a_bad_definition_names_its_cause_and_leaves_nothing_behind() {
         ("CREATE INDEX i ON t (max(k))", "aggregate function max"),
         ("CREATE INDEX i ON t (k) WHERE random() < 0.5", "random(), which is not immutable"),
         ("CREATE INDEX i ON t (k) WHERE now() > '2020-01-01'", "now(), which is not immutable"),
+        ("CREATE INDEX i ON t (to_timestamp(v))", "depends on the session's settings"),
+        ("CREATE INDEX i ON t (to_unixtime(v))", "depends on the session's settings"),
+        ("EXPLAIN CREATE INDEX i ON t (k)", "leave out EXPLAIN"),
         ("CREATE INDEX i ON t (k) WHERE k + 1", "must be a condition"),
         ("CREATE INDEX i ON t (k); SELECT 1", "more than one statement"),
         ("DROP INDEX i", "no registered table has an index named i"),
@@ -128,6 +131,29 @@ async fn an_unwritable_location_points_to_the_root_setting() {
     t.run("CREATE INDEX i ON t (k)").await;
     t.uses("i", "SELECT * FROM t WHERE k = 7").await;
     assert_eq!(t.list("").await, ["0.parquet"]);
+}
+
+#[tokio::test]
+async fn a_root_that_is_no_folder_is_named_and_can_be_reset() {
+    let t = table().await;
+    for root in [&format!("{}0.parquet", t.url), "nowhere://bucket"] {
+        t.run(&format!("SET index.root = '{root}'")).await;
+        assert_mentions(&t.error("CREATE INDEX i ON t (k)").await, &["index.root"]);
+    }
+    t.run("RESET index.root").await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    t.uses("i", "SELECT * FROM t WHERE k = 7").await;
+    t.run("RESET index.mode").await;
+    assert_eq!(t.run("SHOW index.mode").await, ["index.mode|auto"]);
+    assert_mentions(&t.error("RESET index.speed").await, &["no setting index.speed"]);
+}
+
+#[tokio::test]
+async fn a_refresh_that_fails_after_an_insert_names_its_index() {
+    let t = Fixture::on_disk().with(&["SELECT '1' AS s"]).await;
+    t.run("CREATE INDEX as_number ON t (CAST(s AS INT))").await;
+    assert_eq!(t.run("INSERT INTO t VALUES ('one')").await, ["1"]);
+    assert_mentions(&take_warnings(), &["cannot refresh index as_number on t", "'one'"]);
 }
 
 #[tokio::test]

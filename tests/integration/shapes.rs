@@ -162,6 +162,24 @@ async fn a_join_scans_when_its_keys_turn_out_to_be_many() {
 }
 
 #[tokio::test]
+async fn a_join_probes_through_a_group_by_on_its_key() {
+    let t = indexed(&["i ON t (k)"]).await;
+    t.on_both("CREATE TABLE u AS SELECT value * 50 AS x FROM range(5)").await;
+    t.uses("i", "SELECT x, (SELECT count(*) FROM t WHERE k = x) FROM u").await;
+    t.uses("i", "SELECT x, status, n FROM (SELECT status, k, sum(id) AS n FROM t GROUP BY 1, 2) JOIN u ON k = x").await;
+    t.scans("SELECT x, n FROM u JOIN (SELECT min(k) AS k, count(*) AS n FROM t GROUP BY status) ON k = x").await;
+    t.scans("SELECT x, n FROM u JOIN (SELECT k, count(*) AS n FROM t GROUP BY ROLLUP (k)) ON k = x").await;
+}
+
+#[tokio::test]
+async fn a_list_of_tuples_narrows_each_of_its_columns() {
+    let t = indexed(&["i ON t (k, v)"]).await;
+    assert_eq!(t.uses("i", "SELECT id FROM t WHERE (k, v) IN ((7, 'v107'), (8, 'v7'), (9, NULL))").await.rows, ["107"]);
+    assert_eq!(t.uses("i", "SELECT id FROM t WHERE (status, k, id) = ('ok', 7, 107)").await.rows, ["107"]);
+    t.scans("SELECT count(*) FROM t WHERE (k, v) NOT IN ((7, 'v107'), (8, 'v7'))").await;
+}
+
+#[tokio::test]
 async fn a_scalar_subquery_gives_its_value_to_a_lookup() {
     let t = indexed(&["by_k ON t (k)", "by_id ON t (id)"]).await;
     t.write("late.parquet", &events(30_000, 30_500)).await;

@@ -1,5 +1,10 @@
 //! The kinds of table that people have.
 
+use std::sync::Arc;
+
+use datafusion::parquet::data_type::{Int96, Int96Type};
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::schema::parser::parse_message_type;
 use itertools::Itertools;
 
 use crate::support::random::events;
@@ -180,4 +185,51 @@ async fn a_statement_may_have_a_mark_comments_any_case_and_crlf() {
     let t = Fixture::on_disk().with(&[&events(0, 100)]).await;
     t.run("\u{feff}-- note\r\n/* more */ cReAtE\r\n  index I on T (K) -- key\r\n wHeRe status = 'error';\r\n").await;
     t.uses("i", "SELECT * FROM t WHERE k = 7 AND status = 'error'").await;
+}
+
+#[tokio::test]
+async fn a_glob_that_matches_the_index_folder_can_still_be_registered() {
+    let mut t = Fixture::on_disk();
+    t.write("no_extension", &events(0, 200)).await;
+    t.register("STORED AS PARQUET LOCATION '{}*'").await;
+    t.load_twin().await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    assert_eq!(t.check_in(&t.another_session().await, "SELECT * FROM t WHERE k = 7").await.indexes.len(), 1);
+    assert_eq!(take_warnings(), "");
+}
+
+#[tokio::test]
+async fn a_number_finds_its_zero_padded_partition_with_or_without_the_index() {
+    let mut t = Fixture::on_disk();
+    t.write("month=01/0.parquet", &events(0, 200)).await;
+    t.write("month=02/0.parquet", &events(200, 400)).await;
+    t.register("(id BIGINT, k BIGINT, month INT) STORED AS PARQUET LOCATION '{}' PARTITIONED BY (month)").await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    assert_eq!(t.uses("i", "SELECT id FROM t WHERE month = 1 AND k = 7").await.rows, ["107", "7"]);
+    assert_eq!(t.scans("SELECT count(*) FROM t WHERE month = 1").await.rows, ["200"]);
+}
+
+#[tokio::test]
+async fn an_index_of_int96_timestamps_is_unusable_once_they_are_read_in_another_unit() {
+    const JULIAN_DAY_OF_9999_12_31: u32 = 5_373_484;
+    let schema = Arc::new(parse_message_type("message m { optional int96 ts; }").unwrap());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let last_day = Int96::from(vec![0, 0, JULIAN_DAY_OF_9999_12_31]);
+    column.typed::<Int96Type>().write_batch(&[last_day], Some(&[1]), None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+
+    let (mut t, table) = (Fixture::on_disk(), "(ts TIMESTAMP(6)) STORED AS PARQUET LOCATION '{}'");
+    t.put("0.parquet", writer.into_inner().unwrap()).await;
+    t.register(table).await;
+    t.run("CREATE INDEX i ON t (ts)").await;
+    t.register(&format!("{table} OPTIONS ('coerce_int96' 'us')")).await;
+    let query = "SELECT ts FROM t WHERE ts IS NOT NULL";
+    assert_eq!(t.scans(query).await.rows, ["9999-12-31T00:00:00"]);
+    assert_mentions(&t.error("REFRESH INDEX i").await, &["coerce_int96 changed from unset to us", "drop the index"]);
+    t.run("DROP INDEX i").await;
+    t.run("CREATE INDEX i ON t (ts)").await;
+    t.uses("i", query).await;
 }

@@ -224,6 +224,12 @@ impl Dice {
                     }
                 }
             }
+            4 if self.chance(0.5) => {
+                let [a, b] = [0, 1].map(|_| column.value_at(&self.rng.random_range(0..20).to_string()));
+                format!(
+                    "SELECT id FROM t WHERE struct({key}, id % 2) IN (struct({a}, 0), struct({b}, 1), struct({b}, 0))"
+                )
+            }
             _ => format!("SELECT {columns} FROM t WHERE {filter}"),
         }
     }
