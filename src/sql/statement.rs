@@ -8,6 +8,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::sqlparser::ast;
+use futures::future::BoxFuture;
 
 use super::execute::Runner;
 use super::parser::parse;
@@ -35,7 +36,13 @@ impl IndexStatement {
 
     /// Runs the statement at once. The frame holds its result.
     pub async fn execute(self, context: &SessionContext) -> Result<DataFrame> {
-        context.read_batch(Runner::try_new(context, self.listener)?.run(self.command).await?)
+        self.start(context).await
+    }
+
+    /// An async function is compiled anew in each crate that awaits it, which for this one takes minutes.
+    #[inline(never)]
+    fn start(self, context: &SessionContext) -> BoxFuture<'_, Result<DataFrame>> {
+        Box::pin(async move { context.read_batch(Runner::try_new(context, self.listener)?.run(self.command).await?) })
     }
 }
 
