@@ -4,10 +4,12 @@ import os
 import shutil
 import statistics
 import uuid
+from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 from peers import Figures
-from systems import Session, bytes_in
+from systems import Session, bytes_in, time_in_turns
 from tables import COVERED, NEEDLE, TEN_ROWS, WARM_UP, Bench
 
 
@@ -17,18 +19,19 @@ def writers(bench: Bench) -> Figures:
     for table in ["events", "events_duckdb", "events_datafusion"]:
         folder = bench.table(table)
         queries, data_bytes = NEEDLE.queries(NEEDLE.filters(folder)), bytes_in(folder)
-        with Session(bench.timer, folder) as session:
-            session.run(NEEDLE.create("WITH (seek_map = false)"))
-            stock = session.time(queries)
-            session.run("ALTER INDEX i SET (seek_map = true)")
-            sought = session.time(queries)
-            lookup = session.time([query.replace("*", NEEDLE.key) for query in queries]).median(WARM_UP)
+        keys_alone = [query.replace("*", NEEDLE.key) for query in queries]
+        with ExitStack() as stack:
+            unmapped, mapped, fetchless = (stack.enter_context(Session(bench.timer, folder)) for _ in range(3))
+            unmapped.run(f"SET index.root = '{stack.enter_context(TemporaryDirectory(dir=bench.root))}'")
+            unmapped.run(NEEDLE.create("WITH (seek_map = false)"))
+            mapped.run(NEEDLE.create())
+            stock, sought, lookup = time_in_turns([(unmapped, queries), (mapped, queries), (fetchless, keys_alone)])
         assert stock.rows == sought.rows
         share = 100 * bytes_in(folder / "_indexes/seek") / data_bytes
         figures[table] = {
             "stock reader": stock.median(WARM_UP),
             "seek map": sought.median(WARM_UP),
-            "key alone": lookup,
+            "key alone": lookup.median(WARM_UP),
             "map %": share,
         }
     return figures
@@ -36,19 +39,22 @@ def writers(bench: Bench) -> Figures:
 
 def sizes(bench: Bench) -> Figures:
     """Milliseconds for a lookup, and seconds for a first index, on larger tables."""
-    figures: Figures = {}
-    for table in ["events", "events_10x", "events_many_files"]:
-        folder, figures[table] = bench.table(table), {}
-        for workload in [TEN_ROWS, COVERED, NEEDLE]:
+    folders = {table: bench.table(table) for table in ["events", "events_10x", "events_many_files"]}
+    figures: Figures = {table: {} for table in folders}
+    for workload in [TEN_ROWS, COVERED, NEEDLE]:
+        queries = {table: workload.queries(workload.filters(folder)) for table, folder in folders.items()}
+        for table, folder in folders.items():
             with Session(bench.timer, folder) as session:
+                session.run("DROP INDEX IF EXISTS i")
                 figures[table].setdefault("build s", session.run(workload.create()))
-            queries = workload.queries(workload.filters(folder))
-            # Another process reads the same bytes first, since the largest table may not stay in the page cache.
-            with Session(bench.timer, folder) as session:
-                session.time(queries)
-            with Session(bench.timer, folder) as session:
-                figures[table][workload.name] = session.time(queries).median(WARM_UP)
-                session.run("DROP INDEX i")
+        # The first round only reads the same bytes, since the largest table may not stay in the page cache.
+        for _ in range(2):
+            with ExitStack() as stack:
+                work = [
+                    (stack.enter_context(Session(bench.timer, folders[table])), queries[table]) for table in folders
+                ]
+                for table, timing in zip(folders, time_in_turns(work), strict=True):
+                    figures[table][workload.name] = timing.median(WARM_UP)
     return figures
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+QUERIES_PER_TURN = 20
+
 
 @dataclass
 class Timing:
@@ -75,3 +77,14 @@ class Session:
     def run(self, statement: str) -> float:
         """Return the seconds that the statement took."""
         return self.send(1, [statement])[0] / 1000
+
+
+def time_in_turns(work: Sequence[tuple[Session, Sequence[str]]]) -> list[Timing]:
+    """Time each session's queries, a few at a time, so that a change in the machine's speed touches all alike."""
+    timings = [Timing([], []) for _ in work]
+    for start in range(0, len(work[0][1]), QUERIES_PER_TURN):
+        for (session, queries), timing in zip(work, timings, strict=True):
+            turn = session.time(queries[start : start + QUERIES_PER_TURN])
+            timing.times += turn.times
+            timing.rows += turn.rows
+    return timings
