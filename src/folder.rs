@@ -132,7 +132,7 @@ impl IndexFolder {
             return Ok(false);
         }
         let has_none = |path: std::path::PathBuf| {
-            let folder = path.parent().filter(|_| path.is_file()).unwrap_or(&path);
+            let folder = path.parent().filter(|_| !table.url().is_collection() && path.is_file()).unwrap_or(&path);
             matches!(folder.join(INDEX_FOLDER).try_exists(), Ok(false))
         };
         Ok(path_on_disk(table.url().prefix()).is_some_and(has_none))
@@ -150,8 +150,18 @@ impl IndexFolder {
         Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
     }
 
+    fn on_disk(&self, path: &Path) -> Option<std::path::PathBuf> {
+        self.is_plain_disk.then(|| path_on_disk(path))?
+    }
+
     /// Fails as `Damaged` if the file is missing.
     pub async fn get(&self, path: &Path) -> Result<Bytes> {
+        let whole = |path: std::path::PathBuf| {
+            read_directly(&path, &[Range { start: 0, end: path.metadata().ok()?.len() }])?.pop()
+        };
+        if let Some(bytes) = self.on_disk(path).and_then(whole) {
+            return Ok(bytes);
+        }
         match async { self.store.get(path).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => Err(damaged(path, "it is missing")),
             other => Ok(other?),
@@ -162,7 +172,7 @@ impl IndexFolder {
         if !self.is_local() {
             return read_in_parallel(ranges, |range| self.store.get_range(path, range)).await;
         }
-        match path_on_disk(path).filter(|_| self.is_plain_disk).and_then(|path| read_directly(&path, ranges)) {
+        match self.on_disk(path).and_then(|path| read_directly(&path, ranges)) {
             Some(bytes) => Ok(bytes),
             None => self.store.get_ranges(path, ranges).await,
         }

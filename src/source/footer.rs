@@ -18,8 +18,9 @@ use object_store::ObjectStoreExt;
 use super::{DataFile, Listing, PinnedStore};
 use crate::cache::Cached;
 
-/// Enough for most footers to take one request.
+/// Enough for most footers to take one request. On disk a second read costs less than that many bytes.
 const FIRST_READ: u64 = 64 << 10;
+const FIRST_LOCAL_READ: u64 = 4 << 10;
 
 /// Reads a file's footer afresh, with the footer's checksum.
 pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Result<(ParquetMetaData, u32)> {
@@ -27,7 +28,7 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
     let last = |bytes: u64| store.get_range(&file.meta.location, file.meta.size.saturating_sub(bytes)..file.meta.size);
     let too_short = || ParquetError::EOF("the file is shorter than its footer".into());
     let read = async {
-        let mut tail = last(FIRST_READ).await?;
+        let mut tail = last(if listing.is_local { FIRST_LOCAL_READ } else { FIRST_READ }).await?;
         let length = FooterTail::try_new(tail.last_chunk().ok_or_else(too_short)?)?.metadata_length() + FOOTER_SIZE;
         if length > tail.len() {
             tail = last(length as u64).await?;

@@ -43,6 +43,25 @@ pub(super) enum Storage {
     },
     /// Any other codec: the page is decompressed as a whole.
     Whole,
+    /// The stream is decoded from its start, and only as far as needed. `prefix` is as for Snappy.
+    Zstd {
+        prefix: u32,
+    },
+}
+
+impl Storage {
+    pub fn seeks_within_pages(&self) -> bool {
+        matches!(self, Self::Uncompressed | Self::Snappy { .. })
+    }
+
+    /// Whether the plain byte at `offset` is stored as it is.
+    pub fn is_verbatim(&self, offset: usize) -> bool {
+        match self {
+            Self::Uncompressed => true,
+            Self::Snappy { prefix, .. } | Self::Zstd { prefix } => offset < *prefix as usize,
+            Self::Whole => false,
+        }
+    }
 }
 
 /// A boundary between two elements of a Snappy stream, as distances from the cut before it.
@@ -123,7 +142,7 @@ impl SeekMap {
             .values()
             .next()
             .and_then(|chunk| chunk.pages.first())
-            .is_some_and(|page| !matches!(page.storage, Storage::Whole))
+            .is_some_and(|page| page.storage.seeks_within_pages())
     }
 
     pub(super) fn chunk(&self, row_group: usize, leaf: usize) -> Option<&ChunkMap> {

@@ -11,7 +11,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use itertools::Itertools;
 
 use super::cut::{Cell, Selection, page_of};
-use super::map::{ChunkMap, PageMap, SeekMap, Storage, Width};
+use super::map::{ChunkMap, PageMap, SeekMap, Width};
 use super::window::{PlainBytes, Window, windows};
 use crate::fetch::rows::RowGroupRead;
 use crate::source::{OnePage, decode_pages};
@@ -132,7 +132,7 @@ impl<'a> Column<'a> {
         }
         let dictionary = self.map.dictionary.as_ref()?;
         let mut page = PageRead::try_new(dictionary, self.start, codes.clone())?;
-        let is_kept = matches!(dictionary.storage, Storage::Whole) || dictionary.plain_length() <= SMALL_DICTIONARY;
+        let is_kept = !dictionary.storage.seeks_within_pages() || dictionary.plain_length() <= SMALL_DICTIONARY;
         let cache_key = is_kept.then(|| format!("{} {}", read.file.cache_key, self.start));
         let cached = cache_key.as_ref().and_then(|key| read.file.cache.get(key));
         if is_kept {

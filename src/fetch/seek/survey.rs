@@ -95,6 +95,7 @@ impl Survey {
                 let stops = ends.map(|(_, offset)| values_start + offset - prefix);
                 Storage::Snappy { prefix: prefix.try_into().ok()?, cuts: snappy::cuts(stored.get(prefix..)?, stops)? }
             }
+            Compression::ZSTD(_) => Storage::Zstd { prefix: prefix.try_into().ok()? },
             _ => Storage::Whole,
         };
         // A page's header holds its sizes and counts in 32 bits.

@@ -1,5 +1,6 @@
 //! From ranges of a page's plain bytes to the ranges of the file that hold them, and back.
 
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -26,15 +27,21 @@ pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = R
         if windows.last().is_some_and(|last| plain.end <= last.plain.end) {
             continue;
         }
+        let (is_verbatim, end) = (page.storage.is_verbatim(plain.start), start + page.extent());
         let window = match &page.storage {
-            Storage::Whole => Window { stored: start..start + page.extent(), plain: 0..page.plain_length() },
-            Storage::Snappy { prefix, cuts } if plain.start >= *prefix as usize => {
+            Storage::Whole => Window { stored: start..end, plain: 0..page.plain_length() },
+            Storage::Snappy { prefix, cuts } if !is_verbatim => {
                 between_cuts(cuts, body + u64::from(*prefix), *prefix as usize, plain)?
+            }
+            Storage::Zstd { prefix } if !is_verbatim => {
+                Window { stored: body + u64::from(*prefix)..end, plain: *prefix as usize..plain.end }
             }
             _ => Window { stored: body + plain.start as u64..body + plain.end as u64, plain },
         };
-        // A Snappy stream begins with its length, so its windows never touch the levels before it.
-        match windows.last_mut().filter(|last| window.stored.start <= last.stored.end) {
+        let is_continued = |last: &&mut Window| {
+            window.stored.start <= last.stored.end && page.storage.is_verbatim(last.plain.start) == is_verbatim
+        };
+        match windows.last_mut().filter(is_continued) {
             Some(last) => (last.stored.end, last.plain.end) = (window.stored.end, window.plain.end),
             None => windows.push(window),
         }
@@ -60,6 +67,14 @@ fn between_cuts(cuts: &[Cut], mut stored: u64, mut plain: usize, wanted: Range<u
     None
 }
 
+/// The first `length` plain bytes of a zstd stream.
+fn zstd_start(stream: &[u8], length: usize) -> Option<Vec<u8>> {
+    const LARGEST_RESERVED: usize = 4 << 20;
+    let mut plain = Vec::with_capacity(length.min(LARGEST_RESERVED));
+    zstd::Decoder::with_buffer(stream).ok()?.take(length as u64).read_to_end(&mut plain).ok()?;
+    Some(plain)
+}
+
 /// The parts of a page's plain bytes that were read, with their offsets.
 #[derive(Debug)]
 pub(super) struct PlainBytes(Vec<(usize, Bytes)>);
@@ -80,10 +95,9 @@ impl PlainBytes {
                         pages_in(Arc::new(stored), whole, chunk.column_descr_ptr(), chunk.compression()).ok()?;
                     pages.next()?.ok()?.buffer().clone()
                 }
-                Storage::Snappy { prefix, .. } if window.plain.start >= *prefix as usize => {
-                    snappy::decode(&stored, window.plain.len())?.into()
-                }
-                _ => stored,
+                storage if storage.is_verbatim(window.plain.start) => stored,
+                Storage::Zstd { .. } => zstd_start(&stored, window.plain.len())?.into(),
+                _ => snappy::decode(&stored, window.plain.len())?.into(),
             };
             (plain.len() == window.plain.len()).then_some((window.plain.start, plain))
         };
