@@ -21,10 +21,11 @@ def writers(bench: Bench) -> Figures:
         queries, data_bytes = NEEDLE.queries(NEEDLE.filters(folder)), bytes_in(folder)
         keys_alone = [query.replace("*", NEEDLE.key) for query in queries]
         with ExitStack() as stack:
+            elsewhere = f"SET index.root = '{stack.enter_context(TemporaryDirectory(dir=bench.root))}'"
+            with Session(bench.timer, folder) as builder:
+                builder.time([NEEDLE.create(), elsewhere, NEEDLE.create("WITH (seek_map = false)")])
             unmapped, mapped, fetchless = (stack.enter_context(Session(bench.timer, folder)) for _ in range(3))
-            unmapped.run(f"SET index.root = '{stack.enter_context(TemporaryDirectory(dir=bench.root))}'")
-            unmapped.run(NEEDLE.create("WITH (seek_map = false)"))
-            mapped.run(NEEDLE.create())
+            unmapped.run(elsewhere)
             stock, sought, lookup = time_in_turns([(unmapped, queries), (mapped, queries), (fetchless, keys_alone)])
         assert stock.rows == sought.rows
         share = 100 * bytes_in(folder / "_indexes/seek") / data_bytes
