@@ -33,8 +33,7 @@ pub struct IndexError {
 impl IndexError {
     /// Finds the index error that caused `error`, however deeply it is wrapped.
     pub fn find(error: &DataFusionError) -> Option<&IndexError> {
-        let first: &(dyn Error + 'static) = error;
-        std::iter::successors(Some(first), |&error| error.source()).find_map(|error| error.downcast_ref())
+        find_source(error)
     }
 
     /// The kind of failure.
@@ -57,6 +56,15 @@ impl From<IndexError> for DataFusionError {
     fn from(error: IndexError) -> Self {
         DataFusionError::External(Box::new(error))
     }
+}
+
+/// The first error of type `E` among `error` and its causes.
+pub(crate) fn find_source<E: Error + 'static>(error: &DataFusionError) -> Option<&E> {
+    let first: &(dyn Error + 'static) = error;
+    std::iter::successors(Some(first), |&error| error.source()).find_map(|error| {
+        // DataFusion boxes some of the errors that it wraps.
+        error.downcast_ref().or_else(|| error.downcast_ref::<Box<E>>().map(Box::as_ref))
+    })
 }
 
 /// The message of `error` on one line, without DataFusion's prefixes.

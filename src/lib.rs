@@ -43,6 +43,7 @@ mod error;
 
 mod config;
 
+mod batch;
 mod cache;
 mod key;
 
@@ -73,6 +74,7 @@ mod optimizer;
 mod worker;
 
 mod api;
+mod registration;
 
 mod sql;
 

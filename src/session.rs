@@ -14,9 +14,9 @@ use futures::future::BoxFuture;
 use crate::api::TableIndexes;
 use crate::choose::IndexVerdict;
 use crate::config::IndexConfig;
-use crate::optimizer::{IndexPlanner, ProbeJoins, SmallLookups};
-use crate::source::WithoutIndexFiles;
-use crate::sql::{IndexStatement, table_functions};
+use crate::optimizer::{IndexPlanner, KeepEveryRow, ProbeJoins, SmallLookups};
+use crate::registration::ParquetFactory;
+use crate::sql::{IndexStatement, plan_with_shallow_chains, table_functions};
 
 mod sealed {
     pub trait Sealed {}
@@ -35,7 +35,7 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     #[must_use]
     fn with_indexes(self) -> Self;
 
-    /// Runs an index statement, and hands any other SQL to [`SessionContext::sql`].
+    /// Runs an index statement, and any other SQL as [`SessionContext::sql`] would.
     fn sql_with_indexes<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<DataFrame>>
     where
         Self: Borrow<SessionContext>,
@@ -45,7 +45,10 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
             let statement = IndexStatement::parse(sql, context.state_ref().read().config_options())?;
             match statement {
                 Some(statement) => statement.execute(context).await,
-                None => context.sql(sql.trim_start_matches('\u{feff}')).await,
+                None => {
+                    let plan = plan_with_shallow_chains(sql.trim_start_matches('\u{feff}'), &context.state()).await?;
+                    context.execute_logical_plan(plan).await
+                }
             }
         })
     }
@@ -57,6 +60,22 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     {
         let (session, table) = (Arc::new(self.borrow().state()), table.into());
         Box::pin(async move { TableIndexes::open(session, &table).await })
+    }
+
+    /// Waits until no statement of this session is writing index files.
+    ///
+    /// Dropping a statement's future cancels it, and its files are then deleted in the background.
+    /// Await this before the runtime shuts down, or they are left to the cleaner.
+    fn index_writes_finished(&self) -> BoxFuture<'static, ()>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let registry = IndexPlanner::of(&self.borrow().state_ref().read()).map(|planner| planner.registry.clone());
+        Box::pin(async move {
+            if let Ok(registry) = registry {
+                registry.writers.finished().await;
+            }
+        })
     }
 
     /// `EXPLAIN INDEXES`: why `query` would or would not use each index of each of its tables.
@@ -84,14 +103,17 @@ impl SessionContextIndexExt for SessionStateBuilder {
             // Before the last rule, which checks the plan.
             rules.insert(rules.len() - 1, Arc::new(SmallLookups));
         }
+        if !rules.iter().any(|rule| rule.name() == KeepEveryRow.name()) {
+            rules.insert(0, Arc::new(KeepEveryRow));
+        }
 
         if self.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
             return self;
         }
-        if let Some(factory) = self.table_factories().as_mut().and_then(|factories| factories.get_mut("PARQUET")) {
-            *factory = Arc::new(WithoutIndexFiles(factory.clone()));
-        }
         let planner = IndexPlanner::new(self.query_planner().take());
+        if let Some(factory) = self.table_factories().as_mut().and_then(|factories| factories.get_mut("PARQUET")) {
+            *factory = Arc::new(ParquetFactory { inner: factory.clone(), registry: planner.registry.clone() });
+        }
         self.table_functions().get_or_insert_default().extend(table_functions(&planner.registry));
         self.with_query_planner(Arc::new(planner))
     }

@@ -16,6 +16,7 @@ use itertools::Itertools;
 use crate::choose::Intent;
 use crate::log::{Registry, Snapshot};
 use crate::maintain::Maintainer;
+use crate::optimizer::with_guarded_filters;
 use crate::provider::IndexedTable;
 use crate::source::naming_damaged_files;
 use crate::task::{Scan, Task, Work};
@@ -95,8 +96,15 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
         .order
         .iter()
         .map(|(node, ascends, nulls_first)| node.decode(session).map(|expr| expr.sort(*ascends, *nulls_first)));
-    let intent = Intent { order: order.try_collect()?, limit: scan.limit, ..Intent::default() };
-    let table = Arc::new(IndexedTable::new(on.table_name, on.table, snapshot, on.registry).with_intent(intent));
+    let intent = Intent {
+        order: order.try_collect()?,
+        limit: scan.limit,
+        struct_fields: scan.struct_fields.iter().map(|node| node.decode(session)).try_collect()?,
+        is_rechecked: scan.is_rechecked,
+        ..Intent::default()
+    };
+    let listing = snapshot.listing.clone();
+    let table = Arc::new(IndexedTable::new(on.table_name, on.table, snapshot, on.registry).with_intent(intent)?);
     let filters = scan.filters.iter().map(|node| node.decode(session)).try_collect()?;
     let plan =
         LogicalPlanBuilder::scan_with_filters("task", provider_as_source(table.clone()), Some(scan.columns), filters)?
@@ -104,5 +112,6 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
     if let LogicalPlan::TableScan(scan) = &plan {
         table.decide(scan, None, session).await?;
     }
-    naming_damaged_files(session.query_planner().create_physical_plan(&plan, session).await?)
+    let physical = session.query_planner().create_physical_plan(&plan, session).await?;
+    naming_damaged_files(with_guarded_filters(physical)?, &[listing])
 }

@@ -107,6 +107,11 @@ impl TableIndexes {
         self.0.verify(name).await
     }
 
+    /// `VERIFY INDEX … STRICT`: any damage is an error of the kind [`Damaged`](crate::ErrorKind::Damaged).
+    pub async fn verify_strict(&self, name: &str) -> Result<Verification> {
+        self.0.verify_strict(name).await
+    }
+
     /// `CALL adopt`: gives ids to the files that have none.
     pub async fn adopt(&self) -> Result<Adoption> {
         self.0.adopt(false).await

@@ -63,7 +63,7 @@ impl Access {
         // A set of rows carries no values, and is only known to hold the wanted rows among others.
         let (residual, mut supplied) = match &source {
             RowSource::Lookup(lookup, _) => (lookup.residual.clone(), lookup.supplied.clone()),
-            _ => (request.row_filters.clone(), BTreeMap::new()),
+            _ => (request.to_apply(&request.row_filters), BTreeMap::new()),
         };
         let needed = request.columns_with(&residual);
         supplied.retain(|column, _| needed.contains(column));

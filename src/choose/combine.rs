@@ -9,6 +9,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::cost::CostModel;
+use super::lookup::Guards;
 use super::{Access, Lookup, Request, RowSource};
 use crate::error::{ErrorKind, cause};
 use crate::log::OpenIndex;
@@ -34,13 +35,14 @@ impl<'a> Finder<'a> {
     }
 
     /// A lookup for each index whose predicate follows from `premise`, and that covers a wanted file.
-    pub fn lookups(&self, premise: &mut Premise<'a>, filters: &[&'a Expr]) -> Result<Vec<Lookup>> {
+    pub fn lookups(&self, premise: &mut Premise<'a>, filters: &[&'a Expr], guards: Guards) -> Result<Vec<Lookup>> {
         let mut lookups = Vec::new();
         for index in self.indexes.iter().filter(|index| !index.live_files.is_disjoint(&self.request.files.ids)) {
             lookups.extend(Lookup::try_new(
                 index,
                 premise,
                 filters,
+                guards,
                 self.request,
                 &self.request.files.ids,
                 self.props,
@@ -89,7 +91,11 @@ impl<'a> Finder<'a> {
         for branches in disjunctions.take(MAX_DISJUNCTIONS) {
             let of_branch = |&branch: &&'a Expr| -> Result<Vec<Lookup>> {
                 let filters = self.request.row_filters.iter().chain(operands(branch, Operator::And)).collect_vec();
-                Ok(self.lookups(&mut self.premise(Some(branch)), &filters)?.into_iter().filter(is_new).collect())
+                Ok(self
+                    .lookups(&mut self.premise(Some(branch)), &filters, Guards::Elsewhere)?
+                    .into_iter()
+                    .filter(is_new)
+                    .collect())
             };
             let options: Vec<_> = branches.iter().map(of_branch).try_collect()?;
             if options.iter().all(|lookups| !lookups.is_empty()) {

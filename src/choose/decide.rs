@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::combine::{Finder, intersections};
 use super::cost::CostModel;
 use super::footprint::Footprint;
-use super::lookup::Size;
+use super::lookup::{Guards, Size};
 use super::{Access, Lookup, Request, RowSource};
 use crate::config::{IndexConfig, IndexMode};
 use crate::key::ValueSet;
@@ -69,7 +69,8 @@ pub(crate) async fn choose(snapshot: &Snapshot, request: &Request, session: &dyn
         damaged: Default::default(),
     };
     let mut premise = finder.premise(None);
-    let lookups = finder.lookups(&mut premise, &request.row_filters.iter().collect_vec())?;
+    let guards = if request.intent.is_rechecked { Guards::Elsewhere } else { Guards::AmongTheFilters };
+    let lookups = finder.lookups(&mut premise, &request.row_filters.iter().collect_vec(), guards)?;
     let joined = lookups.iter().filter_map(|lookup| Some((lookup.joined_key(request)?, lookup.clone()))).collect_vec();
     let disjunctions = finder.branches(&lookups)?;
     let usable =

@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, ident, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, ident, lit};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 
 use super::Request;
 use crate::key::{KeyRange, ValueSet};
 use crate::log::OpenIndex;
-use crate::predicate::{Guarantee, Premise};
+use crate::predicate::{Guarantee, Premise, cannot_fail};
 use crate::segment::{BLOCK_ENTRIES, Grouping, SegmentRead};
 
 /// Up to this many consecutive keys are looked up one by one, even if that reads every group.
@@ -48,6 +47,14 @@ pub(crate) struct FirstEntries {
     pub with_ties: bool,
 }
 
+/// Where the conditions are that could keep another from failing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Guards {
+    AmongTheFilters,
+    /// In the other branches of an OR, or in a filter above the scan.
+    Elsewhere,
+}
+
 /// What a lookup would read.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Size {
@@ -65,6 +72,7 @@ impl Lookup {
         index: &'a Arc<OpenIndex>,
         premise: &mut Premise<'a>,
         filters: &[&'a Expr],
+        guards: Guards,
         request: &'a Request,
         wanted_files: &RoaringBitmap,
         props: &'a ExecutionProps,
@@ -85,16 +93,21 @@ impl Lookup {
             }
         }
 
-        let (mut entry_filters, mut residual) = (Vec::new(), Vec::new());
+        let (mut answered, mut residual) = (Vec::new(), Vec::new());
         for &filter in filters {
             if guarantee.as_mut().is_some_and(|guarantee| guarantee.settles(filter)) {
                 continue;
             }
-            // In `kind = 'n' AND CAST(text AS INT) > 0`, the first condition guards the second.
-            match on_entries(filter, &stored)?.filter(|on_entries| residual.is_empty() || cannot_fail(on_entries)) {
-                Some(on_entries) => entry_filters.push(on_entries),
+            match on_entries(filter, &stored)? {
+                Some(on_entries) => answered.push((filter, on_entries)),
                 None => residual.push(filter.clone()),
             }
+        }
+        // In `kind = 0 AND CAST(text AS INT) > 0`, the second condition must wait for the first.
+        if guards == Guards::Elsewhere || !residual.is_empty() {
+            let is_stored = |part: &Expr| stored.iter().any(|(own, _)| *own == part);
+            let may_fail = answered.extract_if(.., |(filter, _)| !cannot_fail(filter, &request.schema, is_stored));
+            residual.extend(may_fail.map(|(filter, _)| filter.clone()));
         }
         let supply = |(expr, on_entries): &(&Expr, Expr)| {
             Some((request.schema.index_of_column_by_name(None, &expr.try_as_col()?.name)?, on_entries.clone()))
@@ -104,8 +117,8 @@ impl Lookup {
             files: &index.live_files & wanted_files,
             key_sets: bound.keys().iter().map(|key| premise.values_of(key)).collect(),
             supplied: stored.iter().filter_map(supply).collect(),
-            entry_filters,
-            residual,
+            entry_filters: answered.into_iter().map(|(_, on_entries)| on_entries).collect(),
+            residual: request.to_apply(&residual),
             first: None,
         }))
     }
@@ -237,15 +250,4 @@ fn on_entries(expr: &Expr, stored: &[(&Expr, Expr)]) -> Result<Option<Expr>> {
         }
     })?;
     Ok(is_stored.then_some(rewritten.data))
-}
-
-fn cannot_fail(expr: &Expr) -> bool {
-    let can_fail = expr.exists(|part| {
-        Ok(match part {
-            Expr::BinaryExpr(BinaryExpr { op, .. }) => matches!(op, Operator::Divide | Operator::Modulo),
-            Expr::Cast(cast) => !matches!(cast.field.data_type(), DataType::Dictionary(..)),
-            _ => matches!(part, Expr::ScalarFunction(_) | Expr::HigherOrderFunction(_)),
-        })
-    });
-    can_fail.is_ok_and(|can_fail| !can_fail)
 }

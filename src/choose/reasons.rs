@@ -7,6 +7,7 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use itertools::Itertools;
 
+use super::lookup::Guards;
 use super::{Access, Choice, Lookup, Request, RowSource};
 use crate::config::{IndexConfig, IndexMode};
 use crate::log::{OpenIndex, Snapshot};
@@ -94,7 +95,9 @@ impl Case<'_> {
 
         let props = self.session.execution_props();
         let mut premise = Premise::new(request.filters(), &request.schema, props);
-        let Some(lookup) = Lookup::try_new(self.index, &mut premise, &[], request, &Default::default(), props)? else {
+        let Some(lookup) =
+            Lookup::try_new(self.index, &mut premise, &[], Guards::Elsewhere, request, &Default::default(), props)?
+        else {
             return Ok((false, false, self.not_implied(premise)));
         };
         let is_joined = lookup.joined_key(request).is_some();

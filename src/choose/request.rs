@@ -7,14 +7,13 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::catalog::Session;
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use itertools::Itertools;
 
+use crate::batch::in_parts_that_fit;
 use crate::definition::TableColumns;
-use crate::key::Value;
 use crate::log::{FileSet, Snapshot};
-use crate::predicate::{Premise, compile, conjoin, operands, unqualified};
+use crate::predicate::{UsedFields, cannot_fail, compile, conjoin, guarded, operands, unqualified};
 
 /// What the plan above a scan does with its rows. Expressions are on the table's own columns.
 #[derive(Debug, Clone, Default)]
@@ -26,6 +25,17 @@ pub(crate) struct Intent {
     pub join_keys: Vec<Expr>,
     /// A function of the query that only a scan can evaluate.
     pub scan_only: Option<&'static str>,
+    /// Fields of structs, which the scan offers as columns after the table's own.
+    pub struct_fields: Vec<Expr>,
+    /// Whether a filter above repeats each condition that can fail, beside one that may be its guard.
+    /// The scan then reasons with such conditions, and evaluates none.
+    pub is_rechecked: bool,
+}
+
+impl Intent {
+    pub fn name_of_field(position: usize) -> String {
+        format!("__datafusion_index_field_{position}")
+    }
 }
 
 #[derive(Debug)]
@@ -37,7 +47,9 @@ pub(crate) struct Request {
     pub(super) file_filters: Vec<Expr>,
     /// The other conditions.
     pub row_filters: Vec<Expr>,
-    /// The columns to return.
+    /// Positions among the table's columns, and then the intent's struct fields.
+    pub projection: Vec<usize>,
+    /// The table's columns that the projection reads.
     pub columns: Vec<usize>,
     pub intent: Intent,
     /// The files that pass `file_filters`.
@@ -49,7 +61,7 @@ impl Request {
         table: &TableColumns,
         snapshot: &Snapshot,
         filters: &[Expr],
-        columns: Vec<usize>,
+        projection: Vec<usize>,
         intent: Intent,
         session: &dyn Session,
     ) -> Result<Self> {
@@ -61,7 +73,7 @@ impl Request {
         let (file_filters, row_filters): (Vec<_>, Vec<_>) = conjuncts.into_iter().partition(|filter| {
             table.first_partition < table.schema.fields().len() && filter.column_refs().iter().all(is_partition)
         });
-        Ok(Self {
+        let mut request = Self {
             files: files_passing(&file_filters, table, snapshot, session)?,
             schema: DFSchema::try_from(table.schema.clone())?,
             column_exprs: table
@@ -72,33 +84,34 @@ impl Request {
                 .collect(),
             file_filters,
             row_filters,
-            columns,
+            columns: projection.clone(),
+            projection,
             intent,
-        })
+        };
+        if !request.intent.struct_fields.is_empty() {
+            request.columns = request.columns_in(request.outputs()).into_iter().collect();
+        }
+        Ok(request)
     }
 
     pub fn filters(&self) -> impl Iterator<Item = &Expr> {
         self.row_filters.iter().chain(&self.file_filters)
     }
 
-    /// The row filters, for a scan that must agree with an index. Parquet statistics leave NaN out,
-    /// so a filter that a NaN can pass is put in a form that DataFusion does not prune by.
-    pub fn row_filters_that_keep_nan(&self, props: &ExecutionProps) -> Vec<Expr> {
-        let mut premise = Premise::new(self.filters(), &self.schema, props);
-        let mut may_be_nan = |column: &usize| {
-            let data_type = self.schema.field(*column).data_type();
-            let nans = [f64::NAN, -f64::NAN].map(|nan| Value::of(&ScalarValue::from(nan).cast_to(data_type).ok()?));
-            data_type.is_floating()
-                && nans.iter().flatten().any(|nan| premise.values_of(&self.column_exprs[*column]).contains(nan))
-        };
-        let keep_nan = |filter: &Expr| {
-            if self.columns_in([filter]).iter().any(&mut may_be_nan) {
-                filter.clone().is_true()
-            } else {
-                filter.clone()
-            }
-        };
-        self.row_filters.iter().map(keep_nan).collect()
+    /// Those of `filters` that the scan must apply to its rows.
+    pub fn to_apply(&self, filters: &[Expr]) -> Vec<Expr> {
+        let is_ours = |filter: &&Expr| !self.intent.is_rechecked || cannot_fail(filter, &self.schema, |_| false);
+        filters.iter().filter(is_ours).cloned().collect()
+    }
+
+    /// What the scan returns for each position of its projection.
+    pub fn outputs(&self) -> impl Iterator<Item = &Expr> {
+        let field = |position: usize| &self.intent.struct_fields[position - self.column_exprs.len()];
+        self.projection.iter().map(move |&position| self.column_exprs.get(position).unwrap_or_else(|| field(position)))
+    }
+
+    pub fn used_fields(&self) -> UsedFields {
+        UsedFields::of(self.outputs().chain(&self.row_filters), self.schema.as_arrow())
     }
 
     /// The positions of the columns that `exprs` read.
@@ -126,10 +139,15 @@ fn files_passing(
         return Ok(snapshot.all_files.clone());
     };
     let schema = Arc::new(table.schema.project(&(table.first_partition..table.schema.fields().len()).collect_vec())?);
-    let values =
-        |column: usize| ScalarValue::iter_to_array(files.iter().map(|file| file.partition_values[column].clone()));
-    let batch = RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?;
-    let passes = compile(&filter, &schema, session.execution_props())?.evaluate(&batch)?.into_array(files.len())?;
-    let positions = passes.as_boolean_opt().into_iter().flatten().positions(|passes| passes == Some(true));
+    let filter = guarded(compile(&filter, &schema, session.execution_props())?)?;
+    let passes = in_parts_that_fit(0..files.len(), &|part| {
+        let values = |column: usize| {
+            ScalarValue::iter_to_array(files[part.clone()].iter().map(|file| file.partition_values[column].clone()))
+        };
+        let batch = RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?;
+        filter.evaluate(&batch)?.into_array(part.len())
+    })?;
+    let positions =
+        passes.iter().filter_map(|part| part.as_boolean_opt()).flatten().positions(|passes| passes == Some(true));
     Ok(FileSet::new(positions.collect(), &snapshot.file_ids))
 }

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, DFSchemaRef};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF};
 use itertools::Itertools;
 
 use super::codec::Node;
+use super::fingerprint::fingerprints;
 use super::normalize::normalize;
 use super::stored::REMEDY;
 use super::{Definition, TableColumns};
 use crate::error::{bail, failure};
-use crate::key::{KeyType, logical_type};
+use crate::key::{KeyType, logical_type, without_dictionaries};
+use crate::predicate::UsedFields;
 
 /// An entry is `(key_0, …, file_id, row_number, include_0, …)`.
 #[derive(Debug)]
@@ -25,6 +27,8 @@ pub(crate) struct BoundIndex {
     pub key_types: Vec<KeyType>,
     pub predicate: Option<Expr>,
     pub entry_schema: SchemaRef,
+    /// Those that the definition names, as the session had them.
+    functions: Vec<Arc<ScalarUDF>>,
 }
 
 impl BoundIndex {
@@ -33,24 +37,7 @@ impl BoundIndex {
 
     /// Fails, with a reason that follows the index's name, if the entries no longer fit the table.
     pub fn try_new(definition: Definition, table: &TableColumns, session: &dyn Session) -> Result<Self> {
-        for stored in &definition.columns {
-            let name = &stored.name;
-            let Ok(current) = table.describe(name) else {
-                bail!(Invalid, "it reads the column {name}, which the table no longer has: {REMEDY}");
-            };
-            if !is_same_type(&stored.data_type, &current.data_type) {
-                bail!(
-                    Invalid,
-                    "the type of column {name} changed from {} to {}: {REMEDY}",
-                    stored.data_type,
-                    current.data_type
-                );
-            }
-            if stored.partition != current.partition {
-                bail!(Invalid, "the column {name} moved between the files and the partition folders: {REMEDY}");
-            }
-        }
-
+        check_columns(&definition, table, session)?;
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
         let bind = |node: &Node| normalize(node.decode(session)?, &schema, session);
         let mut stored = Vec::new();
@@ -86,20 +73,26 @@ impl BoundIndex {
                 Some(position) => format!("include_{position}"),
             };
             // A block mixes rows of many files, so their dictionaries are of no use.
-            Ok(match expr.get_type(&schema)? {
-                DataType::Dictionary(_, values) => Field::new(name, *values, true),
-                plain => Field::new(name, plain, true),
-            })
+            Ok(Field::new(name, without_dictionaries(&expr.get_type(&schema)?), true))
         };
         let mut fields: Vec<Field> = stored.iter().enumerate().map(field).try_collect()?;
         fields.splice(key_types.len()..key_types.len(), Self::lineage_fields());
+        check_functions(&definition, &schema, session)?;
+        let names = definition.clauses().flat_map(Node::calls).map(|(name, _)| name).unique();
         Ok(Self {
+            functions: names.filter_map(|name| session.scalar_functions().get(name).cloned()).collect(),
             predicate: definition.predicate.as_ref().map(|predicate| bind(&predicate.expr)).transpose()?,
             entry_schema: Arc::new(Schema::new(fields)),
             definition,
             stored,
             key_types,
         })
+    }
+
+    /// Whether `session` still has the very functions that the index was bound to.
+    pub fn has_functions_of(&self, session: &dyn Session) -> bool {
+        let is_current = |own| session.scalar_functions().get(ScalarUDF::name(own)).is_some_and(|now| **now == *own);
+        self.functions.iter().map(Arc::as_ref).all(is_current)
     }
 
     /// The columns that say which row of which file an entry stands for.
@@ -125,6 +118,51 @@ impl BoundIndex {
         let (keys, rest) = self.entry_schema.fields().split_at(self.file_id_position());
         self.stored.iter().zip(keys.iter().chain(&rest[2..]).map(Arc::as_ref))
     }
+}
+
+fn check_columns(definition: &Definition, table: &TableColumns, session: &dyn Session) -> Result<()> {
+    let included = definition.include.iter().map(|name| Ok(Expr::Column(Column::from_name(name))));
+    let exprs: Vec<_> = definition.clauses().map(|node| node.decode(session)).chain(included).try_collect()?;
+    let used = UsedFields::of(&exprs, &table.schema);
+    for stored in &definition.columns {
+        let name = &stored.name;
+        let Ok(current) = table.describe(name) else {
+            bail!(Invalid, "it reads the column {name}, which the table no longer has: {REMEDY}");
+        };
+        // A struct's other fields may come and go.
+        let used_part = |data_type: &str| Some(logical_type(&used.field(name)?.narrow(&data_type.parse().ok()?)));
+        let is_same_where_used =
+            || used_part(&stored.data_type).is_some_and(|part| Some(part) == used_part(&current.data_type));
+        if !is_same_type(&stored.data_type, &current.data_type) && !is_same_where_used() {
+            bail!(
+                Invalid,
+                "the type of column {name} changed from {} to {}: {REMEDY}",
+                stored.data_type,
+                current.data_type
+            );
+        }
+        if stored.partition != current.partition {
+            bail!(Invalid, "the column {name} moved between the files and the partition folders: {REMEDY}");
+        }
+    }
+    Ok(())
+}
+
+fn check_functions(definition: &Definition, schema: &DFSchemaRef, session: &dyn Session) -> Result<()> {
+    let stored = &definition.function_fingerprints;
+    if stored.is_empty() {
+        return Ok(());
+    }
+    let current = fingerprints(definition.clauses(), schema, session);
+    let changed = stored.keys().filter(|name| current.get(*name) != stored.get(*name)).join(" and ");
+    if !changed.is_empty() {
+        bail!(
+            Invalid,
+            "in this session the function {changed} gives other results than when the index was built: \
+             register the same function, or run REFRESH INDEX … FULL"
+        );
+    }
+    Ok(())
 }
 
 /// Arrow has changed how it prints types before, and goes on parsing the old forms.

@@ -140,6 +140,18 @@ impl Node {
         }
     }
 
+    /// The name and arguments of each function call, outermost first.
+    pub(super) fn calls(&self) -> Vec<(&str, &[Node])> {
+        match self {
+            Self::Column(_) | Self::Literal(..) | Self::Arrow(_) => Vec::new(),
+            Self::Cast(_, inner) | Self::TryCast(_, inner) => inner.calls(),
+            Self::Op(_, operands) => operands.iter().flat_map(Self::calls).collect(),
+            Self::Function(name, arguments) => {
+                [(name.as_str(), &arguments[..])].into_iter().chain(arguments.iter().flat_map(Self::calls)).collect()
+            }
+        }
+    }
+
     pub fn decode(&self, session: &dyn Session) -> Result<Expr> {
         let all = |nodes: &[Node]| nodes.iter().map(|node| node.decode(session)).collect::<Result<Vec<_>>>();
         let decoded = match self {

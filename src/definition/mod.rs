@@ -2,6 +2,7 @@
 
 mod bound;
 mod codec;
+mod fingerprint;
 mod normalize;
 mod spec;
 mod stored;

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::codec::Node;
+use super::fingerprint::{Fingerprints, fingerprints};
 use super::normalize::normalize;
 use super::{Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion};
 use crate::error::{bail, failure};
@@ -64,6 +65,9 @@ pub(crate) struct Definition {
     /// As the table had it.
     #[serde(skip_serializing_if = "Option::is_none")]
     coerce_int96: Option<String>,
+    /// A function that has none is trusted by its name.
+    #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
+    pub(super) function_fingerprints: Fingerprints,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -184,7 +188,7 @@ impl Definition {
         let predicate = predicate.transpose()?;
 
         let is_plain = keys.iter().all(|key| matches!(key.clause.expr, Node::Column(_)));
-        Ok(Self {
+        let definition = Self {
             index_name: Self::key_of(&spec.name),
             index_type: "secondary_index".into(),
             index_function: if is_plain { "identity" } else { "expression" }.into(),
@@ -200,7 +204,20 @@ impl Definition {
             predicate,
             columns: read.iter().map(|name| table.describe(name)).try_collect()?,
             coerce_int96: table.coerce_int96.clone(),
-        })
+            function_fingerprints: Fingerprints::new(),
+        };
+        definition.with_functions_of(table, session)
+    }
+
+    /// The keys, and then the predicate.
+    pub(super) fn clauses(&self) -> impl Iterator<Item = &Node> {
+        self.keys.iter().map(|key| &key.clause).chain(&self.predicate).map(|clause| &clause.expr)
+    }
+
+    /// The same index, to be built with the functions that `session` has.
+    pub fn with_functions_of(&self, table: &TableColumns, session: &dyn Session) -> Result<Self> {
+        let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
+        Ok(Self { function_fingerprints: fingerprints(self.clauses(), &schema, session), ..self.clone() })
     }
 
     /// The same index with the options that `changes` sets.

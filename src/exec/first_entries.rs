@@ -17,10 +17,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::entry_stream::{Batches, EntryReader};
+use super::entry_stream::EntryReader;
+use crate::batch::{Batches, compact, memory_limit};
 use crate::choose::{FirstEntries, Lookup};
 use crate::key::{Value, partition_point};
-use crate::segment::{Segment, SegmentRead};
+use crate::segment::{BLOCK_ENTRIES, Segment, SegmentRead};
 
 pub(super) fn first_entries(
     reader: &Arc<EntryReader>,
@@ -29,7 +30,7 @@ pub(super) fn first_entries(
     context: &TaskContext,
 ) -> Result<Batches> {
     let Some((key, options)) = first.order else {
-        return Ok(take(reader.in_order(lookup.reads(), first.count, false), first.count, None));
+        return Ok(take(reader.in_order(lookup.reads(), first.count, reader.allowance, false), first.count, None));
     };
     // Segments hold NULLs first, whichever end the query wants them at.
     let key_type = lookup.index.bound.key_types[key];
@@ -37,30 +38,47 @@ pub(super) fn first_entries(
     if !options.nulls_first {
         parts.reverse();
     }
-    let merge = |part| merged(reader, lookup.narrowed(key, part).reads(), key, options, first.count, context);
-    let parts: Vec<Batches> = parts.iter().map(merge).try_collect()?;
-    Ok(take(stream::iter(parts).flatten().boxed(), first.count, first.with_ties.then_some(key)))
+    let segments = &reader.index.manifest.segments;
+    let parts = parts.map(|part| disjoint_runs(lookup.narrowed(key, &part).reads(), segments));
+    let most_runs = parts.iter().map(Vec::len).fold(1, usize::max);
+    let ties = first.with_ties.then_some(key);
+    let read_run = |mut run: Vec<SegmentRead>| {
+        if options.descending {
+            run.reverse();
+        }
+        let entries = reader.in_order(run, first.count, reader.allowance / most_runs, options.descending);
+        take(entries, first.count, ties).map(|batch| compact(batch?)).boxed()
+    };
+    let parts = parts.map(|runs| runs.into_iter().map(read_run).collect_vec());
+    // A merge holds a batch of every run. With no room for that, each run gives its own first entries.
+    let bytes_per_run = first.count.min(BLOCK_ENTRIES).saturating_mul(widest_entry(reader));
+    if memory_limit(context).is_some() && most_runs > 1 && most_runs.saturating_mul(bytes_per_run) > reader.allowance {
+        return Ok(stream::iter(parts.into_iter().flatten()).flatten().boxed());
+    }
+    let merge = |runs| merged(reader, runs, key, options, first.count, context);
+    let parts: Vec<Batches> = parts.into_iter().map(merge).try_collect()?;
+    Ok(take(stream::iter(parts).flatten().boxed(), first.count, ties))
+}
+
+/// A guess, from the entries' types alone.
+fn widest_entry(reader: &EntryReader) -> usize {
+    const OF_VARIABLE_WIDTH: usize = 4 << 10;
+    let fields = reader.index.bound.entry_schema.fields();
+    fields.iter().map(|field| 2 * field.data_type().primitive_width().unwrap_or(OF_VARIABLE_WIDTH)).sum()
 }
 
 fn merged(
-    reader: &Arc<EntryReader>,
-    reads: Vec<SegmentRead>,
+    reader: &EntryReader,
+    mut runs: Vec<Batches>,
     key: usize,
     options: SortOptions,
     wanted: usize,
     context: &TaskContext,
 ) -> Result<Batches> {
-    let schema = &reader.index.bound.entry_schema;
-    let read_run = |mut run: Vec<SegmentRead>| {
-        if options.descending {
-            run.reverse();
-        }
-        reader.in_order(run, wanted, options.descending)
-    };
-    let mut runs = disjoint_runs(reads, &reader.index.manifest.segments).into_iter().map(read_run).collect_vec();
     if runs.len() <= 1 {
         return Ok(runs.pop().unwrap_or_else(|| stream::empty().boxed()));
     }
+    let schema = &reader.index.bound.entry_schema;
     let order = [PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), options)].into();
     let merge = StreamingMergeBuilder::new()
         .with_streams(
@@ -70,7 +88,7 @@ fn merged(
         .with_expressions(&order)
         .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
         // One more than is wanted shows whether the last has ties.
-        .with_batch_size(wanted.saturating_add(1).max(64).min(reader.batch_size))
+        .with_batch_size(wanted.saturating_add(1).max(64).min(reader.batch_size.rows))
         .with_reservation(MemoryConsumer::new("IndexLookupExec").register(context.memory_pool()));
     Ok(merge.build()?.boxed())
 }

@@ -21,12 +21,11 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::row_fetcher::FetchContext;
+use super::schedule::FetchContext;
 use super::{Plan, RowFetcher, about, only_child, unordered};
+use crate::batch::{BatchSize, allowance, compact};
 use crate::choose::ENTRIES_PER_PASS;
-
-/// The most bytes of entries that one pass holds.
-const BYTES_PER_PASS: usize = 128 << 20;
+use crate::fetch::FetchMetrics;
 
 #[derive(Debug)]
 pub(crate) struct LineageJoinExec {
@@ -101,16 +100,16 @@ impl ExecutionPlan for LineageJoinExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let counter = |name| MetricBuilder::new(&self.metrics).with_type(MetricType::Summary).counter(name, partition);
-        let fetch = FetchContext {
-            cores: context.session_config().target_partitions(),
-            batch_size: context.session_config().batch_size(),
+        let fetch = Arc::new(FetchContext {
+            task: context.clone(),
+            batch_size: BatchSize::of(&context),
             row_groups_read: counter("row_groups_read"),
-            bytes_read: counter("data_bytes_read"),
-            chunks_sought: counter("chunks_sought"),
-        };
+            metrics: FetchMetrics { bytes_read: counter("data_bytes_read"), chunks_sought: counter("chunks_sought") },
+        });
         let passes = Passes {
-            reservation: MemoryConsumer::new("LineageJoinExec").with_can_spill(true).register(context.memory_pool()),
-            input: Some(self.input.execute(partition, context)?),
+            reservation: MemoryConsumer::new("LineageJoinExec").register(context.memory_pool()),
+            input: Some(self.input.execute(partition, context.clone())?),
+            context,
             left_over: None,
             size: self.first_pass,
         };
@@ -129,6 +128,7 @@ struct Passes {
     left_over: Option<RecordBatch>,
     size: usize,
     reservation: MemoryReservation,
+    context: Arc<TaskContext>,
 }
 
 impl Passes {
@@ -136,8 +136,9 @@ impl Passes {
         /// What sorting takes for each entry.
         const PLACE_BYTES: usize = 16;
         self.reservation.free();
+        let allowance = allowance(&self.context);
         let (mut entries, mut room) = (Vec::new(), self.size);
-        while room > 0 && self.reservation.size() < BYTES_PER_PASS {
+        while room > 0 && self.reservation.size() <= allowance {
             let Some(mut batch) = self.next_batch().await? else {
                 break;
             };
@@ -145,9 +146,8 @@ impl Passes {
                 self.left_over = Some(batch.slice(room, batch.num_rows() - room));
                 batch = batch.slice(0, room);
             }
-            let bytes: usize =
-                batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<_, _>>()?;
-            room = match self.reservation.try_grow(2 * bytes + PLACE_BYTES * batch.num_rows()) {
+            let batch = compact(batch)?;
+            room = match self.reservation.try_grow(2 * batch.get_array_memory_size() + PLACE_BYTES * batch.num_rows()) {
                 Ok(()) => room - batch.num_rows(),
                 Err(_) => 0,
             };

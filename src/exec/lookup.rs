@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -21,15 +20,16 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::entry_stream::{Batches, EntryReader, LookupMetrics};
+use super::entry_stream::{EntryReader, LookupMetrics};
 use super::first_entries::first_entries;
-use super::recovery::recovering;
-use super::{JoinKeys, Plan, about, display, rows_that_fit, unordered};
+use super::recovery::{checking_numbers, recovering};
+use super::{JoinKeys, Plan, about, display, unordered};
+use crate::batch::{BatchSize, Batches, allowance, batch_of, compact, flatten, map_in_parts};
 use crate::choose::Lookup;
-use crate::definition::IndexLayout;
+use crate::definition::{BoundIndex, IndexLayout};
 use crate::log::Snapshot;
-use crate::maintain::scan_entries;
-use crate::predicate::{compile, conjoin};
+use crate::maintain::EntryScan;
+use crate::predicate::{compile, conjoin, guarded};
 use crate::source::DataReader;
 
 #[derive(Debug, Clone)]
@@ -39,6 +39,8 @@ pub(crate) struct IndexLookupExec {
     join_keys: Option<Arc<JoinKeys>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
+    /// Whether the outputs have row numbers that release 1 made.
+    has_doubtful_numbers: bool,
     estimated_rows: Option<usize>,
     /// For recovery from damage.
     snapshot: Arc<Snapshot>,
@@ -59,8 +61,14 @@ impl IndexLookupExec {
         props: &ExecutionProps,
     ) -> Result<Self> {
         let on_entries = |expr: &Expr| compile(expr, &lookup.index.bound.entry_schema, props);
+        let is_row_number =
+            |output: &Expr| output.try_as_col().is_some_and(|column| column.name == BoundIndex::ROW_NUMBER);
         Ok(Self {
-            filter: conjoin(lookup.entry_filters.iter().cloned()).as_ref().map(on_entries).transpose()?,
+            has_doubtful_numbers: outputs.iter().any(is_row_number)
+                && lookup.files.min().is_some_and(|file| lookup.index.manifest.may_misnumber(file)),
+            filter: conjoin(lookup.entry_filters.iter().cloned())
+                .map(|filter| guarded(on_entries(&filter)?))
+                .transpose()?,
             outputs: outputs.iter().map(on_entries).try_collect()?,
             lookup: Arc::new(lookup),
             join_keys: None,
@@ -87,23 +95,25 @@ impl IndexLookupExec {
         self
     }
 
+    /// The same lookup reading every match, if this one stops early.
+    pub fn without_limit(&self) -> Option<Self> {
+        let lookup = self.lookup.first.map(|_| Lookup { first: None, ..Lookup::clone(&self.lookup) })?;
+        Some(Self { lookup: Arc::new(lookup), estimated_rows: None, ..self.clone() })
+    }
+
     /// The entries of the lookup's files, made from the files themselves once the stream is polled.
     fn rescan(&self, context: Arc<TaskContext>) -> Batches {
         let (lookup, snapshot, data, props) =
             (self.lookup.clone(), self.snapshot.clone(), self.data.clone(), self.props.clone());
         let start = async move {
-            let partitions = context.session_config().target_partitions();
-            execute_stream(
-                scan_entries(
-                    &data,
-                    &lookup.index.bound,
-                    snapshot.positions_of(&lookup.files),
-                    partitions,
-                    &props,
-                    |_| {},
-                )?,
-                context,
-            )
+            let scan = EntryScan {
+                reader: &data,
+                index: &lookup.index.bound,
+                files: snapshot.positions_of(&lookup.files),
+                partitions: context.session_config().target_partitions().max(1),
+                changed: None,
+            };
+            execute_stream(scan.plan(&props, |_| {})?, context)
         };
         stream::once(start).try_flatten().boxed()
     }
@@ -172,32 +182,31 @@ impl ExecutionPlan for IndexLookupExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let lookup = self.join_keys.as_ref().and_then(|keys| keys.lookup()).unwrap_or_else(|| self.lookup.clone());
         let (index, config) = (&lookup.index, context.session_config());
-        let table = self.data.table.columns().schema;
         let reader = Arc::new(EntryReader {
             index: index.clone(),
             files: (index.has_dead_entries() || lookup.files != index.live_files).then(|| lookup.files.clone()),
             filter: self.filter.clone(),
-            batch_size: lookup
-                .supplied
-                .keys()
-                .map(|&column| rows_that_fit(table.field(column).data_type()))
-                .fold(config.batch_size(), usize::min),
+            batch_size: BatchSize::of(&context),
+            allowance: allowance(&context),
             metrics: LookupMetrics::new(&self.metrics),
         });
-        let entries = match lookup.first {
+        let mut entries = match lookup.first {
             Some(first) => first_entries(&reader, &lookup, first, &context)?,
             None => reader.unordered(lookup.reads(), config.target_partitions()),
         };
+        if self.has_doubtful_numbers {
+            entries = checking_numbers(entries, reader.clone(), self.snapshot.clone());
+        }
 
         let (schema, outputs, baseline) =
             (self.schema(), self.outputs.clone(), BaselineMetrics::new(&self.metrics, partition));
         let rows = recovering(entries, reader, self.rescan(context)).map(move |entries| {
-            let entries = entries?;
-            let columns =
-                outputs.iter().map(|expr| expr.evaluate(&entries)?.into_array(entries.num_rows())).try_collect()?;
-            let options = RecordBatchOptions::new().with_row_count(Some(entries.num_rows()));
-            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?.record_output(&baseline))
+            map_in_parts(&entries?, |part| {
+                let columns = outputs.iter().map(|expr| expr.evaluate(part)?.into_array(part.num_rows()));
+                compact(batch_of(schema.clone(), columns.try_collect()?, part.num_rows())?)
+            })
         });
+        let rows = flatten(rows).map_ok(move |rows| rows.record_output(&baseline));
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows))))
     }
 }

@@ -10,11 +10,12 @@ mod probe;
 mod recovery;
 mod row_fetcher;
 mod row_set;
+mod schedule;
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Statistics, internal_datafusion_err};
@@ -67,17 +68,6 @@ async fn run<T: Send + 'static>(
             .await
             .map_err(|error| DataFusionError::ExecutionJoin(error.into()))?,
         false => work.await,
-    }
-}
-
-/// The most rows that a batch of `data_type` is sure to hold. Rows of many files can have more
-/// distinct values than a narrow dictionary has keys.
-fn rows_that_fit(data_type: &DataType) -> usize {
-    match data_type {
-        DataType::Dictionary(keys, _) => {
-            keys.primitive_width().filter(|bytes| *bytes <= 2).map_or(usize::MAX, |bytes| (1 << (8 * bytes - 1)) - 1)
-        }
-        _ => usize::MAX,
     }
 }
 

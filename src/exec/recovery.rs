@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::HashMap;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
-use super::entry_stream::{Batches, EntryReader, flatten};
-use crate::error::{ErrorKind, cause};
+use super::entry_stream::EntryReader;
+use super::schedule::CONCURRENT_REQUESTS;
+use crate::batch::{Batches, flatten};
+use crate::error::{ErrorKind, bail, cause};
 use crate::lineage::FileId;
+use crate::log::Snapshot;
 use crate::segment::BLOCK_ENTRIES;
 
 /// `entries`, and after a failure to read them, those of `rescan` that have not yet been given.
 pub(super) fn recovering(entries: Batches, reader: Arc<EntryReader>, rescan: Batches) -> Batches {
-    let emitted = Emitted::new(reader.index.bound.file_id_position());
+    let emitted = Emitted::new(reader.index.bound.file_id_position(), reader.allowance);
     let next = move |state: Option<(Batches, Emitted, Batches)>| {
         let reader = reader.clone();
         async move {
@@ -46,20 +50,53 @@ pub(super) fn recovering(entries: Batches, reader: Arc<EntryReader>, rescan: Bat
     stream::try_unfold(Some((entries, emitted, rescan)), next).try_flatten().boxed()
 }
 
+/// `entries`, failing as damaged at any that release 1 has misnumbered. Only its file's footer shows
+/// that, and the fetch is about to need it anyway.
+pub(super) fn checking_numbers(entries: Batches, reader: Arc<EntryReader>, snapshot: Arc<Snapshot>) -> Batches {
+    let check = move |batch: RecordBatch| {
+        let index = &reader.index;
+        let files = batch.column(index.bound.file_id_position()).as_primitive::<UInt32Type>().values();
+        let suspects = files.iter().copied().filter(|file| index.manifest.may_misnumber(*file)).collect();
+        let snapshot = snapshot.clone();
+        async move {
+            let check_file = |(position, _)| {
+                let snapshot = &snapshot;
+                async move {
+                    // A footer that cannot be read is no fault of the index, and the fetch will report it.
+                    if snapshot.footer(position).await.is_ok_and(|footer| footer.repeats_ordinals()) {
+                        bail!(Damaged, "it misnumbers the rows of {}", snapshot.file(position).meta.location);
+                    }
+                    Ok(())
+                }
+            };
+            let checks = snapshot.positions_of(&suspects).into_iter().map(check_file).collect::<Vec<_>>();
+            stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
+            Ok(batch)
+        }
+    };
+    entries.and_then(check).boxed()
+}
+
 /// The rows that a lookup has given. It takes at most about a bit for each row of the table.
 struct Emitted {
     file_id_position: usize,
     /// Kept as they came until there are many, so that most lookups pay nothing.
     recent: Vec<(UInt32Array, Int64Array)>,
     recent_rows: usize,
+    max_recent_rows: usize,
     rows: HashMap<FileId, RoaringTreemap>,
 }
 
 impl Emitted {
-    const MAX_RECENT_ROWS: usize = 4 << 20;
-
-    fn new(file_id_position: usize) -> Self {
-        Self { file_id_position, recent: Vec::new(), recent_rows: 0, rows: HashMap::new() }
+    fn new(file_id_position: usize, allowance: usize) -> Self {
+        const BYTES_PER_ROW: usize = 32;
+        Self {
+            file_id_position,
+            recent: Vec::new(),
+            recent_rows: 0,
+            max_recent_rows: allowance / BYTES_PER_ROW,
+            rows: HashMap::new(),
+        }
     }
 
     fn lineage<'a>(&self, entries: &'a RecordBatch) -> (&'a UInt32Array, &'a Int64Array) {
@@ -71,7 +108,7 @@ impl Emitted {
         self.recent.push((files.clone(), rows.clone()));
         // A slice of a block keeps the whole block.
         self.recent_rows += rows.len().max(BLOCK_ENTRIES);
-        if self.recent_rows > Self::MAX_RECENT_ROWS {
+        if self.recent_rows > self.max_recent_rows {
             self.fold_recent();
         }
     }

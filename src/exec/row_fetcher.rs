@@ -1,30 +1,26 @@
-//! Turning a buffer of entries into their rows, with each row group read once and all in parallel.
+//! Turning a buffer of entries into their rows, with each row group read once and many in parallel.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{cast, concat_batches, take};
-use datafusion::arrow::datatypes::{Int64Type, SchemaRef, UInt32Type};
+use datafusion::arrow::datatypes::{Field, Int64Type, Schema, SchemaRef, UInt32Type};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::physical_plan::metrics::Count;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::entry_stream::{Batches, flatten};
 use super::run;
+use super::schedule::{CONCURRENT_REQUESTS, FetchContext, Schedule, Workload};
+use crate::batch::{BatchSize, Batches, batch_of, compact, flatten, map_in_parts, row_widths};
 use crate::error::failure;
-use crate::fetch::{OpenFile, RowGroupRead};
+use crate::fetch::{OpenFile, RowReader, WantedRows};
 use crate::lineage::FileId;
 use crate::log::Snapshot;
 use crate::source::DataReader;
-
-/// How many footers, or row groups on a remote store, are in flight at once.
-const CONCURRENT_REQUESTS: usize = 32;
-/// The most rows that are fetched with one task for each core, and not one for each row group.
-const LIGHT_ROWS: usize = 256;
 
 /// Entries are `(file_id, row_number, carried columns…)`.
 #[derive(Debug)]
@@ -38,17 +34,13 @@ pub(crate) struct RowFetcher {
     pub schema: SchemaRef,
 }
 
-#[derive(Clone)]
-pub(super) struct FetchContext {
-    pub cores: usize,
-    pub batch_size: usize,
-    pub row_groups_read: Count,
-    pub bytes_read: Count,
-    pub chunks_sought: Count,
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    file: FileId,
+    row: u64,
+    /// The entry's position in the buffer.
+    entry: u32,
 }
-
-/// An entry's file and row, and its position in the buffer.
-type Place = (FileId, u64, u32);
 
 /// The wanted rows of one row group.
 struct Piece {
@@ -59,60 +51,80 @@ struct Piece {
     places: Range<usize>,
 }
 
+/// What the tasks of one buffer of entries share.
+struct Pass {
+    fetcher: Arc<RowFetcher>,
+    entries: RecordBatch,
+    places: Vec<Place>,
+    /// The widest entry's bytes.
+    entry_width: usize,
+    schedule: Schedule,
+    context: Arc<FetchContext>,
+}
+
 impl RowFetcher {
-    pub(super) async fn rows_of(self: Arc<Self>, entries: Vec<RecordBatch>, context: FetchContext) -> Result<Batches> {
+    /// The rows come in the order of their files' ids, and then as they are stored.
+    pub(super) async fn rows_of(
+        self: Arc<Self>,
+        entries: Vec<RecordBatch>,
+        context: Arc<FetchContext>,
+    ) -> Result<Batches> {
         let Some(first) = entries.first() else {
             return Ok(stream::empty().boxed());
         };
         let entries = concat_batches(&first.schema(), &entries)?;
         let (files, rows) =
             (entries.column(0).as_primitive::<UInt32Type>(), entries.column(1).as_primitive::<Int64Type>());
-        let mut places: Vec<Place> = itertools::izip!(files.values(), rows.values(), 0..)
-            .map(|(file, row, at)| (*file, *row as u64, at))
-            .collect();
-        places.sort_unstable();
+        let places = itertools::izip!(files.values(), rows.values(), 0..);
+        let places =
+            places.map(|(&file, &row, entry)| Place { file, row: row as u64, entry }).sorted_unstable().collect_vec();
 
         let (mut by_file, mut start) = (Vec::new(), 0);
-        for own in places.chunk_by(|a, b| a.0 == b.0) {
+        for own in places.chunk_by(|a, b| a.file == b.file) {
             by_file.push(self.pieces(own, start));
             start += own.len();
         }
         let pieces: Vec<Piece> = stream::iter(by_file).buffered(CONCURRENT_REQUESTS).try_concat().await?;
 
-        let is_local = self.snapshot.listing.is_local;
-        // Reading a few values through seek maps takes little longer than starting a task does.
-        let is_light =
-            is_local && places.len() <= LIGHT_ROWS && pieces.iter().all(|piece| piece.file.seeks_within_pages());
-        let per_task = if is_light { pieces.len().div_ceil(context.cores.max(1)).max(1) } else { 1 };
-        // With fewer row groups than cores, the columns of each are dealt out too.
-        let shares = if is_light { 1 } else { context.cores / pieces.len().max(1) };
-        let (in_parallel, in_flight) =
-            (pieces.len() > per_task, if is_local { context.cores + 1 } else { CONCURRENT_REQUESTS });
-        let shared = Arc::new((places, entries));
-        let read = move |pieces: Vec<Piece>| {
-            let (this, shared, context) = (self.clone(), shared.clone(), context.clone());
-            run(in_parallel, async move {
-                let mut batches = Vec::new();
-                for piece in pieces {
-                    batches.extend(this.read(piece, &shared.0, &shared.1, shares, &context).await?);
-                }
-                Ok(batches)
-            })
-        };
-        Ok(flatten(stream::iter(pieces).chunks(per_task).map(read).buffered(in_flight)))
+        let schedule = Schedule::new(&self.workload(&pieces), &context);
+        let (pieces_per_task, tasks_in_flight) = (schedule.pieces_per_task, schedule.tasks_in_flight);
+        let entry_width = row_widths(&entries).into_iter().max().unwrap_or(0);
+        let pass = Arc::new(Pass { fetcher: self, entries, places, entry_width, schedule, context });
+        let start = move |pieces: Vec<Piece>| Task { pass: pass.clone(), waiting: pieces.into(), open: None }.step();
+        let first_steps = stream::iter(pieces).chunks(pieces_per_task).map(start).buffered(tasks_in_flight);
+        Ok(first_steps.map_ok(Step::and_the_rest).try_flatten().boxed())
+    }
+
+    fn workload(&self, pieces: &[Piece]) -> Workload {
+        let decoded = |piece: &Piece| piece.file.columns.row_width(piece.row_group).saturating_mul(piece.places.len());
+        Workload {
+            is_local: self.snapshot.listing.is_local,
+            pieces: pieces.len(),
+            rows: pieces.iter().map(|piece| piece.places.len()).sum(),
+            seeks_within_pages: pieces.iter().all(|piece| piece.file.seeks_within_pages()),
+            decoded_bytes: pieces.iter().map(decoded).fold(0, usize::saturating_add),
+            largest_stored: pieces
+                .iter()
+                .map(|piece| piece.file.columns.stored_bytes(piece.row_group))
+                .max()
+                .unwrap_or(0),
+        }
     }
 
     /// Splits the places of one file, which begin at `offset` among all, by row group.
     async fn pieces(&self, places: &[Place], offset: usize) -> Result<Vec<Piece>> {
-        let id = places[0].0;
+        let id = places[0].file;
         let position = self
             .snapshot
             .position(id)
             .ok_or_else(|| internal_datafusion_err!("an entry names file {id}, which is not listed"))?;
+        if !places.is_sorted_by(|a, b| a.row < b.row) {
+            return Err(failure!(Damaged, "an index has two entries for one row: run REFRESH INDEX … FULL"));
+        }
         let (file, footer) = self.snapshot.open_file(position, &self.data, &self.fetched).await?;
         let file = Arc::new(file);
         let (mut pieces, mut start) = (Vec::new(), 0);
-        while let Some((_, row, _)) = places.get(start) {
+        while let Some(Place { row, .. }) = places.get(start) {
             let next_group = footer.row_group_starts.partition_point(|first| first <= row);
             let Some(end_row) = footer.row_group_starts.get(next_group) else {
                 return Err(failure!(
@@ -121,7 +133,7 @@ impl RowFetcher {
                     file.data_file().meta.location
                 ));
             };
-            let end = places.partition_point(|(_, row, _)| row < end_row);
+            let end = places.partition_point(|place| place.row < *end_row);
             pieces.push(Piece {
                 file: file.clone(),
                 row_group: next_group - 1,
@@ -132,57 +144,105 @@ impl RowFetcher {
         }
         Ok(pieces)
     }
+}
 
-    async fn read(
-        &self,
-        piece: Piece,
-        places: &[Place],
-        entries: &RecordBatch,
-        shares: usize,
-        context: &FetchContext,
-    ) -> Result<Vec<RecordBatch>> {
-        let places = &places[piece.places.clone()];
-        let rows: Arc<[usize]> = places.iter().map(|(_, row, _)| (row - piece.first_row) as usize).collect();
-        if !rows.is_sorted_by(|a, b| a < b) {
-            return Err(failure!(Damaged, "an index has two entries for one row: run REFRESH INDEX … FULL"));
-        }
-        context.row_groups_read.add(1);
-        let sets = piece.file.columns.deal(piece.row_group, shares);
-        let (piece, mut reads) = (Arc::new(piece), Vec::new());
-        for positions in sets.clone() {
-            let (piece, rows, context) = (piece.clone(), rows.clone(), context.clone());
-            let read = async move {
-                let read = RowGroupRead {
-                    file: &piece.file,
-                    row_group: piece.row_group,
-                    rows: &rows,
-                    bytes_read: &context.bytes_read,
-                    chunks_sought: &context.chunks_sought,
-                };
-                read.columns(&positions).await.map_err(|error| piece.file.data_file().blame(error))
-            };
-            reads.push(run(sets.len() > 1, read));
-        }
-        let fetched = sets.into_iter().flatten().zip(try_join_all(reads).await?.into_iter().flatten());
-        let fetched = fetched.sorted_by_key(|(position, _)| *position).map(|(_, column)| Ok(column));
+/// Reads some pieces, one after another.
+struct Task {
+    pass: Arc<Pass>,
+    waiting: VecDeque<Piece>,
+    open: Option<OpenPiece>,
+}
 
-        let order = UInt32Array::from_iter_values(places.iter().map(|(_, _, at)| *at));
-        let carried = entries.columns()[2..].iter().map(|column| take(column, &order, None));
-        let available: Vec<ArrayRef> = carried.chain(fetched).try_collect()?;
-        let columns = self
-            .outputs
-            .iter()
-            .zip(self.schema.fields())
-            .map(|(&at, field)| cast(&available[at], field.data_type()))
-            .try_collect()?;
-        let all = RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            columns,
-            &RecordBatchOptions::new().with_row_count(Some(rows.len())),
-        )?;
-        Ok((0..rows.len())
-            .step_by(context.batch_size)
-            .map(|start| all.slice(start, context.batch_size.min(rows.len() - start)))
-            .collect())
+struct OpenPiece {
+    wanted: Arc<WantedRows>,
+    /// Each reads some of the columns.
+    readers: Vec<RowReader>,
+    /// Those that are still to be read.
+    places: Range<usize>,
+}
+
+/// As many rows as a task may hold before they are taken from it.
+struct Step {
+    batches: Vec<RecordBatch>,
+    rest: Option<Task>,
+}
+
+impl Step {
+    fn and_the_rest(self) -> Batches {
+        let next = |task: Option<Task>| async {
+            let Some(task) = task else { return Ok(None) };
+            task.step().await.map(|step| Some((step.batches, step.rest)))
+        };
+        stream::iter(self.batches).map(Ok).chain(flatten(stream::try_unfold(self.rest, next))).boxed()
+    }
+}
+
+impl Task {
+    async fn step(mut self) -> Result<Step> {
+        run(self.pass.schedule.is_parallel, async move {
+            let mut batches = Vec::new();
+            let mut bytes = 0;
+            while let Some(mut piece) = self.open.take().or_else(|| Some(self.pass.open(self.waiting.pop_front()?))) {
+                for batch in self.pass.read(&mut piece).await? {
+                    bytes += batch.get_array_memory_size();
+                    batches.push(batch);
+                }
+                self.open = Some(piece).filter(|piece| !piece.places.is_empty());
+                if bytes >= self.pass.schedule.bytes_per_step {
+                    return Ok(Step { batches, rest: Some(self) });
+                }
+            }
+            Ok(Step { batches, rest: None })
+        })
+        .await
+    }
+}
+
+impl Pass {
+    fn open(&self, Piece { file, row_group, first_row, places }: Piece) -> OpenPiece {
+        self.context.row_groups_read.add(1);
+        let size = self.context.batch_size;
+        let width = file.columns.row_width(row_group).saturating_add(self.entry_width);
+        let column_sets = file.columns.deal(row_group, self.schedule.readers_per_piece);
+        let wanted = Arc::new(WantedRows {
+            rows: self.places[places.clone()].iter().map(|place| (place.row - first_row) as usize).collect(),
+            batch: BatchSize { rows: size.rows_of_width(width), ..size },
+            metrics: self.context.metrics.clone(),
+            file,
+            row_group,
+        });
+        let readers = column_sets.into_iter().map(|positions| RowReader::new(wanted.clone(), positions)).collect();
+        OpenPiece { wanted, readers, places }
+    }
+
+    /// The next batch of `piece`, in several parts if it would overflow a dictionary.
+    async fn read(&self, piece: &mut OpenPiece) -> Result<Vec<RecordBatch>> {
+        let in_parallel = piece.readers.len() > 1;
+        let next =
+            |mut reader: RowReader| run(in_parallel, async move { reader.next().await.map(|own| (reader, own)) });
+        let reads = try_join_all(piece.readers.drain(..).map(next).collect_vec()).await;
+        let mut fetched = Vec::new();
+        for (reader, columns) in reads.map_err(|error| piece.wanted.file.data_file().blame(error))? {
+            fetched.extend(reader.positions.iter().copied().zip(columns));
+            piece.readers.push(reader);
+        }
+        fetched.sort_unstable_by_key(|(position, _)| *position);
+
+        let rows = piece.wanted.batch.rows.min(piece.places.len());
+        let order =
+            UInt32Array::from_iter_values(self.places[piece.places.start..][..rows].iter().map(|place| place.entry));
+        piece.places.start += rows;
+        let carried = self.entries.columns()[2..].iter().map(|column| take(column, &order, None));
+        let available: Vec<ArrayRef> =
+            carried.chain(fetched.into_iter().map(|(_, column)| Ok(column))).try_collect()?;
+        let RowFetcher { outputs, schema, .. } = self.fetcher.as_ref();
+        let columns = outputs.iter().map(|&at| available[at].clone()).collect_vec();
+        let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect_vec();
+        // Entries have no dictionaries, so the carried columns get theirs here.
+        map_in_parts(&batch_of(Arc::new(Schema::new(fields)), columns, rows)?, |part| {
+            let columns =
+                part.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+            compact(batch_of(schema.clone(), columns.try_collect()?, part.num_rows())?)
+        })
     }
 }

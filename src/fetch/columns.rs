@@ -1,17 +1,23 @@
 //! How one file's columns become the table's: the same coercions and adapter as DataFusion's scan.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{Schema, TimeUnit};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::parquet::{Int96Coercer, apply_file_schema_type_coercions};
 use datafusion::error::Result;
+use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{Column, lit};
-use datafusion::physical_expr::utils::collect_columns;
+use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use datafusion::parquet::schema::types::SchemaDescriptor;
+use datafusion::physical_expr::expressions::{Column, Literal, lit};
+use datafusion::physical_expr::utils::reassign_expr_columns;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use itertools::Itertools;
 
+use crate::batch::batch_of;
 use crate::cache::Cached;
 use crate::source::{DataFile, DataReader};
 
@@ -19,7 +25,9 @@ use crate::source::{DataFile, DataReader};
 pub(crate) struct FileColumns {
     pub(super) file: ArrowReaderMetadata,
     /// For each wanted column, its value in terms of the file's own columns.
-    pub(super) exprs: Vec<Arc<dyn PhysicalExpr>>,
+    exprs: Vec<Arc<dyn PhysicalExpr>>,
+    /// For each wanted column, the leaf columns that it reads.
+    leaves: Vec<Vec<usize>>,
 }
 
 impl Cached for FileColumns {
@@ -59,23 +67,59 @@ impl FileColumns {
             Some(field) => adapter.rewrite(Arc::new(Column::new(field.name(), column))),
             None => Ok(lit(file.partition_values[column - in_files.len()].clone())),
         };
-        Ok(Self { exprs: columns.iter().map(expr).try_collect()?, file: metadata })
+        let exprs: Vec<_> = columns.iter().map(expr).try_collect()?;
+        let schema = metadata.parquet_schema();
+        let by_root = (0..schema.num_columns()).into_group_map_by(|&leaf| schema.get_column_root(leaf).name());
+        let leaves = exprs.iter().map(|expr| leaves_read(expr, schema, &by_root)).try_collect()?;
+        Ok(Self { exprs, leaves, file: metadata })
     }
 
-    /// The file's own top-level columns that the wanted column at `position` reads.
-    pub(super) fn roots(&self, position: usize) -> impl Iterator<Item = usize> {
-        let columns = collect_columns(&self.exprs[position]).into_iter();
-        columns.filter_map(|column| self.file.schema().index_of(column.name()).ok())
+    /// The file's leaf columns that the wanted columns at `positions` read, in order.
+    pub(super) fn leaves_of(&self, positions: impl Iterator<Item = usize>) -> Vec<usize> {
+        positions.flat_map(|position| &self.leaves[position]).copied().sorted_unstable().dedup().collect()
+    }
+
+    /// The wanted columns at `positions`, from batches that between them hold the leaves.
+    pub(super) fn convert(
+        &self,
+        positions: impl Iterator<Item = usize>,
+        parts: &[RecordBatch],
+        rows: usize,
+    ) -> Result<Vec<ArrayRef>> {
+        let fields = parts.iter().flat_map(|part| part.schema_ref().fields().iter().cloned()).collect_vec();
+        let columns = parts.iter().flat_map(RecordBatch::columns).cloned().collect();
+        let stored = batch_of(Arc::new(Schema::new(fields)), columns, rows)?;
+        let column = |position: usize| {
+            reassign_expr_columns(self.exprs[position].clone(), stored.schema_ref())?
+                .evaluate(&stored)?
+                .into_array(rows)
+        };
+        positions.map(column).collect()
+    }
+
+    fn chunks(&self, row_group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        self.leaves.iter().flatten().map(move |&leaf| self.file.metadata().row_group(row_group).column(leaf))
+    }
+
+    /// About how many bytes a row of the wanted columns takes once it is decoded.
+    pub fn row_width(&self, row_group: usize) -> usize {
+        let decoded = |chunk: &ColumnChunkMetaData| {
+            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).max(0) as usize
+        };
+        let rows = self.file.metadata().row_group(row_group).num_rows().max(1) as usize;
+        self.chunks(row_group).map(decoded).fold(0, usize::saturating_add) / rows
+    }
+
+    /// The most that reading the wanted columns can fetch.
+    pub fn stored_bytes(&self, row_group: usize) -> usize {
+        self.chunks(row_group).map(|chunk| chunk.compressed_size().max(0) as usize).fold(0, usize::saturating_add)
     }
 
     /// Deals the wanted columns into at most `shares` sets that take about equally long to decode.
     pub fn deal(&self, row_group: usize, shares: usize) -> Vec<Vec<usize>> {
-        let (schema, chunks) = (self.file.parquet_schema(), self.file.metadata().row_group(row_group).columns());
-        let bytes = |position: usize| -> i64 {
-            let roots = self.roots(position).collect_vec();
-            let leaves = (0..chunks.len()).filter(|&leaf| roots.contains(&schema.get_column_root_idx(leaf)));
-            leaves.map(|leaf| chunks[leaf].compressed_size()).sum()
-        };
+        let chunks = self.file.metadata().row_group(row_group).columns();
+        let bytes =
+            |position: usize| self.leaves[position].iter().map(|&leaf| chunks[leaf].compressed_size()).sum::<i64>();
         if shares <= 1 {
             return vec![(0..self.exprs.len()).collect()];
         }
@@ -88,6 +132,28 @@ impl FileColumns {
         }
         sets.into_iter().map(|(_, set)| set).filter(|set| !set.is_empty()).collect()
     }
+}
+
+/// Of a struct, only the fields that `expr` takes from it. `by_root` has each top-level column's leaves.
+fn leaves_read(
+    expr: &Arc<dyn PhysicalExpr>,
+    schema: &SchemaDescriptor,
+    by_root: &HashMap<&str, Vec<usize>>,
+) -> Result<Vec<usize>> {
+    let mut leaves = Vec::new();
+    expr.apply(|part| {
+        let call = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(part.as_ref());
+        let (base, names) = call.and_then(|call| call.args().split_first()).unwrap_or((part, &[]));
+        let Some(all) = base.downcast_ref::<Column>().and_then(|column| by_root.get(column.name())) else {
+            return Ok(TreeNodeRecursion::Continue);
+        };
+        let names = names.iter().map_while(|name| name.downcast_ref::<Literal>()?.value().try_as_str()?).collect_vec();
+        let is_named = |leaf: &&usize| schema.column(**leaf).path().parts()[1..].iter().take(names.len()).eq(&names);
+        let named = all.iter().filter(is_named).copied().collect_vec();
+        leaves.extend(if named.is_empty() { all } else { &named });
+        Ok(TreeNodeRecursion::Jump)
+    })?;
+    Ok(leaves)
 }
 
 fn time_unit(name: &str) -> Option<TimeUnit> {

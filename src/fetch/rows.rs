@@ -4,24 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::array::ArrayRef;
 use datafusion::error::Result;
-use datafusion::parquet::DecodeResult;
-use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::RowSelection;
-use datafusion::parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_plan::metrics::Count;
-use futures::future::OptionFuture;
-use itertools::Itertools;
 use object_store::ObjectStore;
 
-use super::seek::seek_columns;
+use super::seek::{DENSEST_SEEK, seek_columns};
+use super::stock::{StockRead, StockReader};
 use super::{FileColumns, SeekMap};
+use crate::batch::BatchSize;
 use crate::cache::Cache;
-use crate::error::bail;
 use crate::source::{DataFile, Listing, PinnedStore};
 
 /// A data file, with all that is needed to read given columns of any of its rows.
@@ -45,88 +37,95 @@ impl OpenFile {
     }
 }
 
-pub(crate) struct RowGroupRead<'a> {
-    pub file: &'a OpenFile,
-    pub row_group: usize,
-    /// They count from the row group's start, and strictly ascend.
-    pub rows: &'a [usize],
-    pub bytes_read: &'a Count,
+#[derive(Clone)]
+pub(crate) struct FetchMetrics {
+    pub bytes_read: Count,
     /// Counts the column chunks that the seek map served.
-    pub chunks_sought: &'a Count,
+    pub chunks_sought: Count,
 }
 
-impl RowGroupRead<'_> {
-    /// Reads the wanted columns at `positions`.
-    pub async fn columns(&self, positions: &[usize]) -> Result<Vec<ArrayRef>> {
-        let columns = &self.file.columns;
-        let mut roots = positions.iter().flat_map(|&position| columns.roots(position)).sorted().dedup().collect_vec();
-        let (sought_roots, seek) =
-            self.file.seek_map.as_ref().and_then(|map| seek_columns(self, map, &mut roots)).unzip();
-        let (sought, stock) = futures::join!(OptionFuture::from(seek), self.read_stock(roots));
-        let sought = match sought.transpose()?.flatten() {
-            Some(batch) => {
-                self.chunks_sought.add(batch.num_columns());
-                Some(batch)
-            }
-            None => self.read_stock(sought_roots.unwrap_or_default()).await?,
-        };
-        let batches = [sought, stock?];
-        let fields = batches.iter().flatten().flat_map(|batch| batch.schema_ref().fields().iter().cloned());
-        let stored = RecordBatch::try_new_with_options(
-            Arc::new(Schema::new(fields.collect_vec())),
-            batches.iter().flatten().flat_map(RecordBatch::columns).cloned().collect(),
-            &RecordBatchOptions::new().with_row_count(Some(self.rows.len())),
-        )?;
-        let column = |&position: &usize| {
-            let expr = reassign_expr_columns(columns.exprs[position].clone(), stored.schema_ref())?;
-            Ok(release_pages(expr.evaluate(&stored)?.into_array(self.rows.len())?))
-        };
-        positions.iter().map(column).collect()
-    }
+/// The wanted rows of one row group.
+pub(crate) struct WantedRows {
+    pub file: Arc<OpenFile>,
+    pub row_group: usize,
+    /// They count from the row group's start, and strictly ascend.
+    pub rows: Vec<usize>,
+    /// Every batch but the last has just this many rows.
+    pub batch: BatchSize,
+    pub metrics: FetchMetrics,
+}
 
+impl WantedRows {
     pub(super) async fn fetch(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         if ranges.is_empty() {
             return Ok(Vec::new());
         }
         let store = PinnedStore::new(self.file.listing.clone(), Vec::new());
         let fetched = store.get_ranges(&self.file.data_file().meta.location, &ranges).await?;
-        self.bytes_read.add(fetched.iter().map(Bytes::len).sum());
+        self.metrics.bytes_read.add(fetched.iter().map(Bytes::len).sum());
         Ok(fetched)
     }
 
-    /// Where the file has an offset index, only the pages that hold the rows are fetched.
-    async fn read_stock(&self, roots: Vec<usize>) -> Result<Option<RecordBatch>> {
-        if roots.is_empty() {
+    async fn open_stock(&self, leaves: Vec<usize>, rows: &[usize]) -> Result<Option<StockReader>> {
+        if leaves.is_empty() {
             return Ok(None);
         }
-        let (file, rows) = (&self.file.columns.file, self.rows);
-        let total_rows = file.metadata().row_group(self.row_group).num_rows() as usize;
-        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(file.clone())
-            .with_projection(ProjectionMask::roots(file.parquet_schema(), roots))
-            .with_row_groups(vec![self.row_group])
-            .with_row_selection(RowSelection::from_consecutive_ranges(rows.iter().map(|&row| row..row + 1), total_rows))
-            .with_batch_size(rows.len())
-            .build()?;
-        let mut batches = Vec::new();
-        loop {
-            match decoder.try_decode()? {
-                DecodeResult::NeedsData(ranges) => decoder.push_ranges(ranges.clone(), self.fetch(ranges).await?)?,
-                DecodeResult::Data(batch) => batches.push(batch),
-                DecodeResult::Finished => break,
-            }
-        }
-        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != rows.len() {
-            bail!(Damaged, "row group {} has fewer rows than the footer says", self.row_group);
-        }
-        Ok(Some(concat_batches(&batches[0].schema(), &batches)?))
+        let read = StockRead {
+            columns: &self.file.columns,
+            row_group: self.row_group,
+            leaves,
+            rows: Some(rows),
+            batch_rows: self.batch.rows,
+        };
+        read.open(|ranges| self.fetch(ranges)).await.map(Some)
     }
 }
 
-/// A view array points into whole decompressed pages, a megabyte for each short string.
-fn release_pages(array: ArrayRef) -> ArrayRef {
-    match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        _ => array,
+/// Reads some columns of the wanted rows, a batch at a time.
+pub(crate) struct RowReader {
+    wanted: Arc<WantedRows>,
+    /// Among the file's wanted columns.
+    pub positions: Vec<usize>,
+    rows_done: usize,
+    /// The leaf columns that are read through the seek map.
+    mapped: Vec<usize>,
+    /// The others, until the first batch opens a reader for them.
+    unopened: Vec<usize>,
+    readers: Vec<StockReader>,
+}
+
+impl RowReader {
+    pub fn new(wanted: Arc<WantedRows>, positions: Vec<usize>) -> Self {
+        let file = &wanted.file;
+        let total_rows = file.columns.file.metadata().row_group(wanted.row_group).num_rows() as usize;
+        let is_sparse = wanted.rows.len() <= (total_rows / DENSEST_SEEK).max(DENSEST_SEEK);
+        let map = file.seek_map.as_ref().filter(|_| is_sparse);
+        let is_mapped = |leaf: &usize| map.is_some_and(|map| map.has_chunk(wanted.row_group, *leaf));
+        let (mapped, unopened) = file.columns.leaves_of(positions.iter().copied()).into_iter().partition(is_mapped);
+        Self { wanted, positions, rows_done: 0, mapped, unopened, readers: Vec::new() }
+    }
+
+    /// The columns of the next batch.
+    pub async fn next(&mut self) -> Result<Vec<ArrayRef>> {
+        let wanted = &self.wanted;
+        let rows_left = &wanted.rows[self.rows_done..];
+        let rows = &rows_left[..wanted.batch.rows.min(rows_left.len())];
+        let (sought, opened) = futures::join!(
+            seek_columns(wanted, &self.mapped, rows),
+            wanted.open_stock(std::mem::take(&mut self.unopened), rows_left)
+        );
+        self.readers.extend(opened?);
+        let mut parts = Vec::from_iter(sought?);
+        if parts.is_empty() {
+            self.readers.extend(wanted.open_stock(std::mem::take(&mut self.mapped), rows_left).await?);
+        }
+        if self.rows_done == 0 {
+            wanted.metrics.chunks_sought.add(self.mapped.len());
+        }
+        for reader in &mut self.readers {
+            parts.push(reader.next(rows.len())?);
+        }
+        self.rows_done += rows.len();
+        wanted.file.columns.convert(self.positions.iter().copied(), &parts, rows.len())
     }
 }

@@ -10,5 +10,5 @@ mod value;
 
 pub(crate) use range::{KeyRange, partition_point};
 pub(crate) use set::ValueSet;
-pub(crate) use types::{KeyType, logical_type, share_a_line};
+pub(crate) use types::{KeyType, logical_type, share_a_line, without_dictionaries};
 pub(crate) use value::Value;

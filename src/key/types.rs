@@ -161,3 +161,21 @@ pub(crate) fn logical_type(data_type: &DataType) -> DataType {
         other => other.clone(),
     }
 }
+
+/// `data_type` with each dictionary, at any depth, replaced by its values.
+pub(crate) fn without_dictionaries(data_type: &DataType) -> DataType {
+    use DataType::*;
+    let plain =
+        |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(without_dictionaries(field.data_type())));
+    match data_type {
+        Dictionary(_, values) => without_dictionaries(values),
+        List(item) => List(plain(item)),
+        LargeList(item) => LargeList(plain(item)),
+        ListView(item) => ListView(plain(item)),
+        LargeListView(item) => LargeListView(plain(item)),
+        FixedSizeList(item, size) => FixedSizeList(plain(item), *size),
+        Map(entries, is_sorted) => Map(plain(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(plain).collect()),
+        other => other.clone(),
+    }
+}

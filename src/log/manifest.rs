@@ -14,6 +14,10 @@ pub(crate) struct Manifest {
     pub files: Vec<CoveredFile>,
     /// By group, and in a group oldest first: the base, then its deltas.
     pub segments: Vec<Segment>,
+    /// The rows of this file and all later ones were numbered by counting them. Release 1 went by the
+    /// ordinals of row groups, and misnumbered a file that repeats one.
+    #[serde(rename = "firstCountedFile", skip_serializing_if = "Option::is_none")]
+    pub first_counted_file: Option<FileId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +36,10 @@ impl Manifest {
     pub fn append(&mut self, segments: Vec<Segment>) {
         self.segments.extend(segments);
         self.segments.sort_by_key(|segment| segment.group);
+    }
+
+    pub fn may_misnumber(&self, file: FileId) -> bool {
+        self.first_counted_file.is_none_or(|first| file < first)
     }
 
     pub fn group_count(&self) -> u32 {

@@ -36,9 +36,10 @@ impl Snapshot {
     fn cache_key(&self, position: usize) -> String {
         let meta = &self.file(position).meta;
         format!(
-            "{} {:p} {} {} {:?} {:?}",
+            "{} {} {} {} {} {:?} {:?}",
             self.head.commit.content_token.as_str(),
-            Arc::as_ptr(&self.listing.store).cast::<()>(),
+            self.listing.store.id(),
+            self.listing.trusts_page_index,
             meta.location,
             meta.size,
             meta.last_modified.timestamp_nanos_opt(),

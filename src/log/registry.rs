@@ -1,20 +1,25 @@
 //! Gets each table its snapshot, and reuses it for as long as that is allowed.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use datafusion::catalog::Session;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
+use datafusion::execution::cache::cache_manager::TableScopedPath;
 use object_store::ObjectMeta;
+use parking_lot::Mutex;
 
+use super::store::Listed;
 use super::{Commit, Head, Log, Snapshot};
 use crate::cache::{Cache, Cached};
 use crate::config::IndexConfig;
-use crate::error::cause;
-use crate::folder::IndexFolder;
-use crate::source::{Listing, Location, ParquetTable};
+use crate::error::{cause, failure};
+use crate::folder::{IndexFolder, Writers};
+use crate::source::{INDEX_FOLDER, Listing, Location, ParquetTable};
 
 /// How long "no index here" is remembered for a remote table.
 const NO_INDEX_MEMORY: Duration = Duration::from_secs(30);
@@ -25,6 +30,10 @@ pub(crate) struct Registry {
     cache: Arc<Cache>,
     /// Counts our own writes, each of which ends the reuse of all that was seen before it.
     writes: AtomicU64,
+    /// The URL of each table that has been seen with an index folder. Should that go, the table is
+    /// still listed afresh: DataFusion's cached listing may be older than any that a query has used.
+    once_indexed: Mutex<HashSet<String>>,
+    pub writers: Writers,
 }
 
 struct Seen {
@@ -49,7 +58,20 @@ impl Cached for Seen {
 
 impl Registry {
     pub fn new() -> Self {
-        Self { cache: Arc::new(Cache::new(IndexConfig::default().cache_size)), writes: AtomicU64::new(0) }
+        Self {
+            cache: Arc::new(Cache::new(IndexConfig::default().cache_size)),
+            writes: AtomicU64::new(0),
+            once_indexed: Mutex::default(),
+            writers: Writers::default(),
+        }
+    }
+
+    pub fn note_indexed(&self, url: &ListingTableUrl) {
+        self.once_indexed.lock().insert(url.to_string());
+    }
+
+    fn was_indexed(&self, url: &ListingTableUrl, session: &dyn Session) -> bool {
+        self.once_indexed.lock().contains(url.as_str()) || is_cached_with_index_files(url, session)
     }
 
     pub fn note_write(&self) {
@@ -73,6 +95,9 @@ impl Registry {
         loop {
             let (location, log) = self.open_log(table, session).await?;
             let head = log.head().await?;
+            if !head.listed.is_empty() {
+                self.note_indexed(table.url());
+            }
             let location = match table.url().is_collection() {
                 true => location,
                 false => table.locate(session).await?,
@@ -99,9 +124,10 @@ impl Registry {
         Ok(Arc::new(Snapshot::assemble(log, Head::given(commit), listing, &table.columns(), session).await))
     }
 
-    /// The snapshot for a query, or `None` if the table has no log.
+    /// The snapshot for a query, or `None` if the table has never been seen with a log.
     pub async fn for_query(&self, table: &ParquetTable, session: &dyn Session) -> Result<Option<Arc<Snapshot>>> {
-        if IndexFolder::is_plainly_absent(table, session)? {
+        let was_indexed = self.was_indexed(table.url(), session);
+        if !was_indexed && IndexFolder::is_plainly_absent(table, session)? {
             return Ok(None);
         }
         let config = IndexConfig::of(session.config_options());
@@ -109,6 +135,7 @@ impl Registry {
         let key = cache_key(table, config, session)?;
         let (at, writes) = (Instant::now(), self.writes.load(Ordering::SeqCst));
         let seen = self.cache.get::<Seen>(&key);
+        let seen = seen.filter(|seen| seen.snapshot.as_ref().map_or(!was_indexed, |own| own.has_functions_of(session)));
         let previous = seen.as_ref().and_then(|seen| seen.snapshot.as_ref());
         if let Some(seen) = &seen {
             let limit = if previous.is_some() { config.max_staleness } else { seen.reusable_for };
@@ -122,7 +149,15 @@ impl Registry {
 
         let (location, log) = self.open_log(table, session).await?;
         let reusable_for = if log.folder.is_local() { Duration::ZERO } else { NO_INDEX_MEMORY };
-        let snapshot = read(table, &location, log, previous, session).await?;
+        let expectation = match previous {
+            Some(previous) => Expectation::Same(previous),
+            None if was_indexed => Expectation::Log,
+            None => Expectation::Nothing { round_trip: at.elapsed() },
+        };
+        let snapshot = read(table, &location, log, expectation, session).await?;
+        if snapshot.is_some() {
+            self.note_indexed(table.url());
+        }
         if snapshot.is_some() || seen.is_some() || !reusable_for.is_zero() {
             let snapshot = snapshot.clone();
             self.cache.insert(&key, Seen { snapshot, at, writes, reusable_for });
@@ -131,18 +166,51 @@ impl Registry {
     }
 }
 
+/// Whether DataFusion saw an index folder when it listed the table, as for `register_parquet`.
+fn is_cached_with_index_files(url: &ListingTableUrl, session: &dyn Session) -> bool {
+    let key = TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() };
+    let cached = session.runtime_env().cache_manager.get_list_files_cache().and_then(|cache| cache.get(&key));
+    let is_ours = |file: &ObjectMeta| {
+        file.location
+            .as_ref()
+            .get(url.prefix().as_ref().len()..)
+            .is_some_and(|own| own.trim_start_matches('/').starts_with(INDEX_FOLDER))
+    };
+    cached.is_some_and(|files| files.iter().any(is_ours))
+}
+
+/// What earlier looks at a table have shown.
+#[derive(Clone, Copy)]
+enum Expectation<'a> {
+    Nothing { round_trip: Duration },
+    Log,
+    Same(&'a Arc<Snapshot>),
+}
+
+/// A plain web server answers a listing with 501, which its client retries for seconds.
+async fn list_unless_slow(log: &Log, round_trip: Duration) -> Result<Listed> {
+    const PATIENCE: Duration = Duration::from_millis(50);
+    let listed = tokio::time::timeout(PATIENCE + 3 * round_trip, log.list()).await;
+    listed.unwrap_or_else(|_| Err(failure!(Retry, "the server gave no listing in time")))
+}
+
 async fn read(
     table: &ParquetTable,
     location: &Location,
     log: Log,
-    previous: Option<&Arc<Snapshot>>,
+    expectation: Expectation<'_>,
     session: &dyn Session,
 ) -> Result<Option<Arc<Snapshot>>> {
+    let previous = if let Expectation::Same(previous) = expectation { Some(previous) } else { None };
+    let is_new = matches!(expectation, Expectation::Nothing { .. });
     // A table that had a log most likely still has one, so both listings go out together.
     let list_files = || Listing::read(table, location, session);
-    let (entries, listing) = match previous {
-        Some(_) => futures::join!(log.list(), async { list_files().await.map(Some) }),
-        None => (log.list().await, Ok(None)),
+    let (entries, listing) = match expectation {
+        Expectation::Same(_) => futures::join!(log.list(), async { list_files().await.map(Some) }),
+        Expectation::Nothing { round_trip } if location.file.is_some() && log.folder.is_on_http() => {
+            (list_unless_slow(&log, round_trip).await, Ok(None))
+        }
+        Expectation::Nothing { .. } | Expectation::Log => (log.list().await, Ok(None)),
     };
     let listing = listing?;
     if let (Some(previous), Ok(entries), Some(listing)) = (previous, &entries, &listing)
@@ -155,11 +223,11 @@ async fn read(
         return Ok(Some(previous.clone()));
     }
     let head = match entries {
-        Ok(entries) if entries.is_empty() => return Ok(None),
+        Ok(entries) if entries.is_empty() && is_new => return Ok(None),
         Ok(entries) => log.head_of(entries).await,
         // One file can be read where nothing can be listed, as over HTTP. A folder cannot, and left
         // to DataFusion it would get a cached listing of any age.
-        Err(error) if previous.is_none() && location.file.is_some() => {
+        Err(error) if is_new && location.file.is_some() => {
             log::debug!("cannot look for indexes in {}: {}", log.folder, cause(&error));
             return Ok(None);
         }
@@ -186,6 +254,8 @@ fn cache_key(table: &ParquetTable, config: &IndexConfig, session: &dyn Session) 
     table.listing().options().file_extension.hash(&mut shape);
     session.config_options().execution.listing_table_ignore_subdirectory.hash(&mut shape);
     config.root.hash(&mut shape);
+    table.glob_table().is_some().hash(&mut shape);
+    table.trusts_page_index(session).hash(&mut shape);
     Arc::as_ptr(&session.runtime_env().object_store(table.url())?).cast::<()>().hash(&mut shape);
     Ok(format!("{} {:x}", table.url(), shape.finish()))
 }

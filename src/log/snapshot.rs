@@ -160,7 +160,7 @@ impl Snapshot {
     ) -> Result<Arc<OpenIndex>, IndexError> {
         let bound =
             BoundIndex::try_new(record.definition.clone(), columns, session).map_err(|error| as_index_error(&error))?;
-        if self.lineage.files.iter().any(|file| file.has_int96) {
+        if self.has_int96() {
             record.definition.check_int96(columns).map_err(|error| as_index_error(&error))?;
         }
         let manifest = manifest.as_ref().map_err(repairable)?;
@@ -203,6 +203,10 @@ impl Snapshot {
         Self::assemble(self.log.clone(), head, self.listing.clone(), columns, session).await
     }
 
+    pub fn has_int96(&self) -> bool {
+        self.lineage.files.iter().any(|file| file.has_int96)
+    }
+
     pub fn slot(&self, name: &str) -> Option<&IndexSlot> {
         self.indexes.iter().find(|slot| slot.name == name)
     }
@@ -224,6 +228,11 @@ impl Snapshot {
 
     pub fn file(&self, position: usize) -> &DataFile {
         &self.listing.files[position]
+    }
+
+    /// Whether no function that an index uses has been replaced since.
+    pub(super) fn has_functions_of(&self, session: &dyn Session) -> bool {
+        self.indexes.iter().flat_map(|slot| &slot.open).all(|index| index.bound.has_functions_of(session))
     }
 
     pub(super) fn seems_damaged(&self) -> bool {

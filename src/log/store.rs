@@ -11,7 +11,7 @@ use super::commit::{FORMAT_VERSION, Unreadable};
 use super::{Commit, Operation};
 use crate::cache::Cache;
 use crate::error::{ErrorKind, IndexError, bail, cause, failure};
-use crate::folder::{IndexFolder, damaged};
+use crate::folder::{IndexFolder, LOG_FOLDER, damaged};
 
 /// How often a head that was cleaned away between listing and reading is looked for again.
 const RELISTINGS: usize = 5;
@@ -93,11 +93,11 @@ enum Read {
 
 impl Log {
     fn path(&self, id: u64, extension: &str) -> Path {
-        self.folder.path.clone().join("log").join(format!("{id:020}.{extension}"))
+        self.folder.path.clone().join(LOG_FOLDER).join(format!("{id:020}.{extension}"))
     }
 
     pub async fn list(&self) -> Result<Listed> {
-        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join("log"))).await;
+        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join(LOG_FOLDER))).await;
         let place = || format!("cannot list {} (index.root can name another folder for indexes)", self.folder);
         let objects = listed.map_err(|error| DataFusionError::from(error).context(place()))?.objects;
         let with = |extension: &str| {
@@ -267,7 +267,7 @@ impl Log {
 
     /// The commit stands without its copy, so a failure here is no failure of the statement.
     async fn replace_copies(&self, id: u64, bytes: Vec<u8>, old: &[Entry]) {
-        if let Err(error) = self.folder.put(&self.path(id, COPY), bytes).await {
+        if let Err(error) = self.folder.put(&self.path(id, COPY), bytes.into()).await {
             log::warn!("commit {id} stands, but has no copy: {}", cause(&error));
         }
         for (_, copy) in old.iter().filter(|(own, _)| *own < id) {

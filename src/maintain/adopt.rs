@@ -5,23 +5,34 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::parquet::basic::Type;
-use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
+use futures::{StreamExt, stream};
+use object_store::path::Path;
 
 use super::attempts::Attempts;
-use super::draft::NewFiles;
 use super::{Adoption, Maintainer, Status};
-use crate::error::{ErrorKind, bail, failure};
-use crate::fetch::FileColumns;
+use crate::error::{ErrorKind, bail, cause, failure};
 use crate::lineage::{Lineage, SourceFile};
 use crate::log::{Commit, Operation, Snapshot};
-use crate::source::{DataReader, FileIdentity, read_footer};
+use crate::source::{DataFile, FileIdentity, Listing, read_footer};
 
 /// A busy table always has a newer file, so looking again must end.
-const MAX_COMMITS: usize = 3;
+const MAX_ROUNDS: usize = 3;
 
-/// Each file's row count, its footer's checksum, and whether it has an INT96 column.
-type Footers = HashMap<FileIdentity, (u64, u32, bool)>;
+/// What the lineage records of a file's footer.
+#[derive(Clone, Copy)]
+struct FooterFacts {
+    rows: u64,
+    checksum: u32,
+    has_int96: bool,
+}
+
+/// What an adoption has learned, over all its rounds.
+#[derive(Default)]
+struct Survey {
+    footers: HashMap<FileIdentity, FooterFacts>,
+    /// Each path that was read, and why that failed if it did.
+    tried: HashMap<Path, Option<String>>,
+}
 
 /// Which footers an adoption reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,81 +42,109 @@ pub(super) enum Scope {
     AllFiles,
 }
 
+/// What an adoption is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It is the whole statement, so a file with no readable footer fails it.
+    Adopt,
+    DryRun,
+    /// It leaves such a file out: another program may still be writing it.
+    Build,
+}
+
 impl Maintainer {
     pub async fn adopt(&self, dry_run: bool) -> Result<Adoption> {
-        let (_, adoption) = self.adopt_files(Scope::NewFiles, dry_run).await?;
+        let purpose = if dry_run { Purpose::DryRun } else { Purpose::Adopt };
+        let (_, adoption) = self.adopt_files(Scope::NewFiles, purpose).await?;
         self.clean_after(adoption.commit_id).await;
         Ok(adoption)
     }
 
     /// Brings the lineage up to date (rule 1). Returns the snapshot that follows.
-    pub(super) async fn adopt_files(&self, scope: Scope, dry_run: bool) -> Result<(Arc<Snapshot>, Adoption)> {
+    pub(super) async fn adopt_files(&self, scope: Scope, purpose: Purpose) -> Result<(Arc<Snapshot>, Adoption)> {
         let mut adoption = Adoption::nothing();
-        let (mut footers, mut attempts, mut commits) = (Footers::new(), Attempts::new(), 0);
-        loop {
+        let mut survey = Survey::default();
+        let mut attempts = Attempts::new();
+        let mut rounds = 0;
+        let snapshot = loop {
             let snapshot = self.snapshot().await?;
             let mut commit = snapshot.head.next(Operation::Adopt, "")?;
-            if commits == MAX_COMMITS {
-                return Ok((snapshot, adoption));
+            if rounds == MAX_ROUNDS {
+                break snapshot;
             }
             if let Some(problem) =
                 snapshot.lineage_problem.as_ref().filter(|problem| problem.kind() != ErrorKind::Damaged)
             {
                 return Err(problem.clone().into());
             }
-            match self.read_footers(&snapshot, scope, &mut footers).await {
-                Err(error) if ErrorKind::Retry.caused(&error) => {
-                    attempts.wait().await?;
-                    continue;
-                }
-                other => other?,
-            }
-            let (lineage, added) = next_lineage(&snapshot, &footers, &mut commit)?;
+            self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
+            let (lineage, added) = next_lineage(&snapshot, &survey.footers, &mut commit)?;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
             if added + removed == 0 && commit.lineage.is_some() && snapshot.lineage_problem.is_none() {
-                return Ok((snapshot, adoption));
+                if !snapshot.listing.is_outdated() {
+                    break snapshot;
+                }
+                rounds += 1;
+                continue;
             }
-            if !dry_run {
-                let files = NewFiles::new(&snapshot.log.folder);
+            if purpose != Purpose::DryRun {
+                let files = self.new_files(&snapshot);
                 commit.lineage = Some(files.document(&lineage).await?);
                 commit.detail = format!("files added: {added}, removed: {removed}");
-                if !self.try_commit_with(&snapshot, &commit, &files).await? {
+                if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
                     files.discard().await;
                     attempts.wait().await?;
                     continue;
                 }
-                (adoption.commit_id, commits) = (Some(commit.id), commits + 1);
+                adoption.commit_id = Some(commit.id);
+                rounds += 1;
             }
-            adoption.status = if dry_run { Status::DryRun } else { Status::Adopted };
+            adoption.status = if purpose == Purpose::DryRun { Status::DryRun } else { Status::Adopted };
             adoption.files_adopted += added as u64;
             adoption.files_removed += removed as u64;
             adoption.rows_adopted += commit.next_row_id - snapshot.head.commit.next_row_id;
-            if dry_run {
+            if purpose == Purpose::DryRun {
                 return Ok((snapshot, adoption));
             }
+        };
+        for (file, _) in snapshot.listing.files.iter().zip(&snapshot.file_ids).filter(|(_, id)| id.is_none()) {
+            if let Some(failure) = survey.tried.get(&file.meta.location) {
+                self.warn_left_out(&file.meta.location, failure.as_deref().unwrap_or("it keeps changing"));
+            }
         }
+        Ok((snapshot, adoption))
     }
 
-    /// Reads the footers in `scope` that are not yet in `footers`, and checks that the table can read those files.
-    async fn read_footers(&self, snapshot: &Snapshot, scope: Scope, footers: &mut Footers) -> Result<()> {
+    /// Reads the footers in `scope` that `survey` lacks.
+    async fn read_footers(
+        &self,
+        snapshot: &Snapshot,
+        scope: Scope,
+        purpose: Purpose,
+        survey: &mut Survey,
+    ) -> Result<()> {
         let files = snapshot.listing.files.iter().zip(&snapshot.file_ids);
-        let unread = files
-            .filter(|(file, id)| (id.is_none() || scope == Scope::AllFiles) && !footers.contains_key(&file.identity));
-        let reader = &DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
-        let columns = &(0..reader.file_schema.fields().len()).collect_vec();
+        let unread = files.filter(|(file, id)| {
+            (id.is_none() || scope == Scope::AllFiles) && !survey.footers.contains_key(&file.identity)
+        });
         let mut reads = Vec::new();
         for (file, _) in unread {
-            reads.push(async move {
-                let (metadata, checksum) = read_footer(&snapshot.listing, file).await?;
-                let rows = metadata.row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum();
-                let leaves = metadata.file_metadata().schema_descr().columns();
-                let has_int96 = leaves.iter().any(|leaf| leaf.physical_type() == Type::INT96);
-                FileColumns::try_new(reader, file, &Arc::new(metadata), columns).map_err(|error| file.blame(error))?;
-                Result::<_>::Ok((file.identity.clone(), (rows, checksum, has_int96)))
-            });
+            reads.push(async move { (file, FooterFacts::read(&snapshot.listing, file).await) });
         }
         let concurrency = self.session.config_options().execution.meta_fetch_concurrency.get();
-        footers.extend(stream::iter(reads).buffer_unordered(concurrency).try_collect::<Vec<_>>().await?);
+        let mut reads = stream::iter(reads).buffer_unordered(concurrency);
+        while let Some((file, facts)) = reads.next().await {
+            let failure = match facts {
+                Ok(facts) => {
+                    survey.footers.insert(file.identity.clone(), facts);
+                    None
+                }
+                Err(error) if ErrorKind::Retry.caused(&error) => None,
+                Err(error) if ErrorKind::Damaged.caused(&error) && purpose == Purpose::Build => Some(cause(&error)),
+                Err(error) => return Err(error),
+            };
+            survey.tried.insert(file.meta.location.clone(), failure);
+        }
         Ok(())
     }
 
@@ -136,6 +175,18 @@ impl Maintainer {
     }
 }
 
+impl FooterFacts {
+    async fn read(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
+        let (metadata, checksum) = read_footer(listing, file).await?;
+        let leaves = metadata.file_metadata().schema_descr().columns();
+        Ok(Self {
+            rows: metadata.row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum(),
+            checksum,
+            has_int96: leaves.iter().any(|leaf| leaf.physical_type() == Type::INT96),
+        })
+    }
+}
+
 impl Adoption {
     fn nothing() -> Self {
         Self { status: Status::Skipped, files_adopted: 0, rows_adopted: 0, files_removed: 0, commit_id: None }
@@ -143,16 +194,20 @@ impl Adoption {
 }
 
 /// The lineage of the listed files, and how many of them are new. Advances the commit's counters.
-fn next_lineage(snapshot: &Snapshot, footers: &Footers, commit: &mut Commit) -> Result<(Lineage, usize)> {
+fn next_lineage(
+    snapshot: &Snapshot,
+    footers: &HashMap<FileIdentity, FooterFacts>,
+    commit: &mut Commit,
+) -> Result<(Lineage, usize)> {
     let (mut files, mut added) = (Vec::new(), 0);
     for (position, file) in snapshot.listing.files.iter().enumerate() {
         let footer = footers.get(&file.identity).copied();
         let known = snapshot.source(position).filter(|known| {
-            footer.is_none_or(|(rows, checksum, _)| (rows, checksum) == (known.rows, known.footer_checksum))
+            footer.is_none_or(|footer| (footer.rows, footer.checksum) == (known.rows, known.footer_checksum))
         });
         if let Some(known) = known {
             files.push(known.clone());
-        } else if let Some((rows, footer_checksum, has_int96)) = footer {
+        } else if let Some(FooterFacts { rows, checksum: footer_checksum, has_int96 }) = footer {
             files.push(SourceFile {
                 id: commit.next_file_id,
                 identity: file.identity.clone(),

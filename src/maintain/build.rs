@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
 
-use super::adopt::Scope;
+use super::adopt::{Purpose, Scope};
 use super::attempts::Attempts;
-use super::draft::{Draft, NewFiles};
+use super::draft::Draft;
 use super::optimize::is_piled_up;
-
 use super::seek_maps::mapping_for;
 use super::write::Division;
 use super::{IndexChange, Maintainer, Status};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
 use crate::error::{ErrorKind, bail, cause};
+use crate::folder::NewFiles;
 use crate::log::{Commit, CoveredFile, Manifest, OpenIndex, Operation, Snapshot};
 use crate::segment::Grouping;
+use crate::source::{Location, warn_of_table_format};
 use crate::task::Source;
 
 impl Maintainer {
@@ -34,14 +35,17 @@ impl Maintainer {
             }
             state => Ok(state.is_some()),
         };
+        if let Ok(Location { file: None, store, folder, .. }) = self.table.locate(self.session.as_ref()).await {
+            warn_of_table_format(store.as_ref(), &folder).await;
+        }
         let mut attempts = Attempts::new();
         // Looked at before adopting, so that a refusal writes nothing.
         while !exists(&self.log().await?.head().await?.commit)? {
-            let (snapshot, _) = self.adopt_files(Scope::NewFiles, false).await.map_err(cannot)?;
+            let (snapshot, _) = self.adopt_files(Scope::NewFiles, Purpose::Build).await.map_err(cannot)?;
             if exists(&snapshot.head.commit)? {
                 break;
             }
-            let files = NewFiles::new(&snapshot.log.folder);
+            let files = self.new_files(&snapshot);
             let draft = self.index_files(&snapshot, &index, None, Status::Created, &files).await;
             if let Some(change) = self.publish(&snapshot, Operation::Create, draft, &files).await.map_err(cannot)? {
                 self.clean_after(change.commit_id).await;
@@ -99,8 +103,8 @@ impl Maintainer {
         loop {
             // Looked at before adopting, so that a refusal writes nothing.
             self.refreshable(self.snapshot().await?.as_ref(), name, full)?;
-            let (snapshot, _) =
-                self.adopt_files(if full { Scope::AllFiles } else { Scope::NewFiles }, false).await.map_err(cannot)?;
+            let scope = if full { Scope::AllFiles } else { Scope::NewFiles };
+            let (snapshot, _) = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
             let (index, base) = self.refreshable(&snapshot, name, full)?;
             let is_current = |base: &OpenIndex| {
                 base.unretired_files.len() as usize == base.manifest.files.len()
@@ -109,7 +113,7 @@ impl Maintainer {
             if base.is_some_and(is_current) {
                 return Ok(IndexChange::new(name, Status::Skipped));
             }
-            let files = NewFiles::new(&snapshot.log.folder);
+            let files = self.new_files(&snapshot);
             let draft = self.index_files(&snapshot, &index, base, Status::Refreshed, &files).await;
             let needs_merging = draft.as_ref().is_ok_and(|draft| is_piled_up(&draft.manifest));
             if let Some(mut change) =
@@ -132,14 +136,18 @@ impl Maintainer {
         full: bool,
     ) -> Result<(Arc<BoundIndex>, Option<&'a OpenIndex>)> {
         let slot = self.slot(snapshot, name)?;
-        match (&slot.open, &slot.record) {
-            (Err(problem), Some(record)) if full && problem.kind() == ErrorKind::Damaged => {
-                Ok((self.bind(record.definition.clone()).map_err(|error| self.cannot("refresh", name, error))?, None))
+        let is_unreachable = slot.open.as_ref().is_err_and(|problem| problem.kind() == ErrorKind::Retry);
+        let Some(record) = slot.record.as_ref().filter(|_| full && !is_unreachable) else {
+            return self.open(snapshot, name, "refresh").map(|open| (open.bound.clone(), Some(open.as_ref())));
+        };
+        let columns = self.table.columns();
+        let rebound = || {
+            if snapshot.has_int96() {
+                record.definition.check_int96(&columns)?;
             }
-            _ => {
-                self.open(snapshot, name, "refresh").map(|open| (open.bound.clone(), (!full).then_some(open.as_ref())))
-            }
-        }
+            self.bind(record.definition.with_functions_of(&columns, self.session.as_ref())?)
+        };
+        Ok((rebound().map_err(|error| self.cannot("refresh", name, error))?, None))
     }
 
     /// Indexes the adopted files that `base` does not cover.
@@ -151,7 +159,7 @@ impl Maintainer {
         status: Status,
         files: &Arc<NewFiles>,
     ) -> Result<Draft> {
-        let ids: Vec<_> = snapshot
+        let mut ids: Vec<_> = snapshot
             .all_files
             .ids
             .iter()
@@ -169,7 +177,15 @@ impl Maintainer {
 
         let written = self.produce(snapshot, index, source, division, files).await?;
 
-        let mut manifest = Manifest { grouping: written.grouping, files: covered, segments: Vec::new() };
+        for position in written.changed_files.iter().filter_map(|id| snapshot.position(*id)) {
+            self.warn_left_out(&snapshot.file(position).meta.location, "it changed while it was read");
+        }
+        ids.retain(|id| !written.changed_files.contains(id));
+
+        let after_the_covered = covered.iter().map(|file| file.id + 1).max().unwrap_or(0);
+        let first_counted_file = base.and_then(|base| base.manifest.first_counted_file).or(Some(after_the_covered));
+        let mut manifest =
+            Manifest { grouping: written.grouping, files: covered, segments: Vec::new(), first_counted_file };
         if let Some(kept) = kept {
             let is_dead = |group| manifest.grouping == Grouping::SourceFile && !kept.unretired_files.contains(group);
             manifest.segments.extend(kept.manifest.segments.iter().filter(|segment| !is_dead(segment.group)).cloned());

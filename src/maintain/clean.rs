@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use chrono::{TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
@@ -12,7 +12,7 @@ use super::retention::{State, kept};
 use super::{CleanReport, Maintainer, Status};
 use crate::error::{ErrorKind, cause};
 use crate::fetch::seek_map_name;
-use crate::folder::{FileKind, RandomName};
+use crate::folder::{FileKind, RandomName, StagedFile};
 use crate::lineage::Lineage;
 use crate::log::{CleanMode, CleanPolicy, Commit, Head, Log, Manifest, Operation};
 
@@ -29,6 +29,8 @@ impl Maintainer {
             let mut commit = head.next(Operation::Clean, "")?;
             let policy = policy.unwrap_or(commit.clean_policy).check()?;
             let doomed = doomed(&log, &head, policy).await?;
+            let mut staged = log.folder.staged_files();
+            staged.retain(|file| Utc::now() - DateTime::<Utc>::from(file.modified) > GRACE);
             let relative = |file: &ObjectMeta| file.location.as_ref()[log.folder.path.as_ref().len() + 1..].to_owned();
             let mut report = CleanReport {
                 status: if dry_run { Status::DryRun } else { Status::Skipped },
@@ -36,6 +38,7 @@ impl Maintainer {
                 files: doomed.iter().flatten().map(|file| (relative(file), file.size)).collect(),
                 commit_id: None,
             };
+            report.files.extend(staged.iter().map(|file| (file.name.clone(), file.size)));
             if dry_run || report.files.is_empty() {
                 return Ok(report);
             }
@@ -46,6 +49,7 @@ impl Maintainer {
                 for files in doomed {
                     delete(&log, files).await?;
                 }
+                staged.iter().try_for_each(StagedFile::delete).map_err(|error| log.folder.unwritable(error))?;
                 (report.status, report.commit_id) = (Status::Cleaned, Some(commit.id));
                 return Ok(report);
             }

@@ -20,13 +20,13 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Maintainer;
-use super::draft::NewFiles;
-use super::entries::{map_batches, streams};
 use super::progress::Tracker;
-use super::sort::Sorts;
+use super::sort::Sorter;
 use super::write::{Division, Output, Written, ideal_group_count, schema_with_group, with_groups, write_segments};
+use crate::batch::{map_batches, streams};
 use crate::definition::{BoundIndex, Definition};
 use crate::error::bail;
+use crate::folder::{FileKind, NewFiles};
 use crate::key::Value;
 use crate::log::Snapshot;
 use crate::segment::Grouping;
@@ -67,19 +67,19 @@ impl Maintainer {
         cluster: &dyn Cluster,
         snapshot: &Snapshot,
         index: &BoundIndex,
-        source: Source,
+        source: &Source,
         division: Division,
         files: &NewFiles,
     ) -> Result<Written> {
         let definition = || index.definition.clone();
         let grouping = match division {
             Division::By(grouping) => grouping,
-            Division::EvenRanges(count) => self.sample_ranges(cluster, snapshot, index, &source, count).await?,
+            Division::EvenRanges(count) => self.sample_ranges(cluster, snapshot, index, source, count).await?,
         };
         let work = |source| Work::Entries { definition: definition(), source, grouping: grouping.clone() };
         let sources = self.tasks(
             snapshot,
-            &source,
+            source,
             schema_with_group(index),
             format!("read the entries of {}", index.name()),
             work,
@@ -90,15 +90,17 @@ impl Maintainer {
             summary: format!("write the file groups of {}", index.name()),
             encoded: vec![Task::encode(write, &self.table, snapshot, &[], self.session.as_ref())?],
         };
-        let mut written = Written { grouping, segments: Vec::new(), entries_by_file: Default::default() };
+        let mut written = Written::new(grouping);
         for reports in cluster.run(sources, Some(sink), &self.session).await? {
             for report in reports.column(0).as_binary::<i32>().iter().flatten() {
                 let share: Written = serde_json::from_slice(report).map_err(external)?;
-                files.take_over(&share.segments);
+                files.take_over(
+                    share.segments.iter().map(|segment| files.folder.file(FileKind::Segment, &segment.name)),
+                );
                 written.add(share.segments, share.entries_by_file);
             }
         }
-        check_complete(&written, snapshot, index, &source).map(|()| written)
+        check_complete(&written, snapshot, index, source).map(|()| written)
     }
 
     fn tasks(
@@ -190,7 +192,7 @@ impl Maintainer {
         source: &Source,
     ) -> Result<(Arc<BoundIndex>, Plan)> {
         let index = self.bind(definition)?;
-        let entries = self.entries(snapshot, &index, source, 1, Tracker::new(index.name(), 0, &None)).await?;
+        let entries = self.entries(snapshot, &index, source, 1, Tracker::new(index.name(), 0, &None), None).await?;
         Ok((index, entries))
     }
 
@@ -202,8 +204,7 @@ impl Maintainer {
         grouping: Grouping,
         input: SendableRecordBatchStream,
     ) -> Result<Plan> {
-        let (index, files, input) =
-            (self.bind(definition)?, NewFiles::new(&snapshot.log.folder), Mutex::new(Some(input)));
+        let (index, files, input) = (self.bind(definition)?, self.new_files(snapshot), Mutex::new(Some(input)));
         let schema = index.entry_schema.clone();
         let entries = streams(schema.clone(), 1, move |_, _| {
             let (Some(input), schema) = (input.lock().take(), schema.clone()) else {
@@ -214,8 +215,13 @@ impl Maintainer {
             };
             Ok(input.and_then(move |batch| std::future::ready(without_group(batch).map_err(Into::into))).boxed())
         })?;
-        let output = Output { tracker: Tracker::new(index.name(), 0, &None), index, files: files.clone() };
-        let written = write_segments(entries, Division::By(grouping), &Sorts::new(&self.session), output).await?;
+        let output = Output {
+            tracker: Tracker::new(index.name(), 0, &None),
+            index,
+            files: files.clone(),
+            changed: Arc::default(),
+        };
+        let written = write_segments(entries, Division::By(grouping), &Sorter::new(&self.session), output).await?;
         let report: ArrayRef =
             Arc::new(BinaryArray::from_iter_values([serde_json::to_vec(&written).map_err(external)?]));
         let report = RecordBatch::try_new(report_schema(), vec![report])?;

@@ -4,71 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use futures::{StreamExt, stream};
-use object_store::path::Path;
-use parking_lot::Mutex;
 
 use super::attempts::Attempts;
 use super::{IndexChange, Maintainer};
-use crate::definition::{BoundIndex, Definition};
+use crate::definition::Definition;
 use crate::error::ErrorKind;
-use crate::folder::{Document, DocumentRef, FileKind, IndexFolder, RandomName};
+use crate::folder::{NewFiles, RandomName, outcome_of};
 use crate::lineage::Lineage;
-use crate::log::{Commit, IndexRecord, Manifest, Operation, Snapshot};
-use crate::segment::{Segment, SegmentWriter};
-
-/// Files that no commit names yet. They are deleted unless one may come to.
-pub(super) struct NewFiles {
-    folder: IndexFolder,
-    paths: Mutex<Vec<Path>>,
-}
-
-impl NewFiles {
-    pub fn new(folder: &IndexFolder) -> Arc<Self> {
-        Arc::new(Self { folder: folder.clone(), paths: Mutex::default() })
-    }
-
-    fn name(&self, kind: FileKind) -> RandomName {
-        let name = RandomName::new();
-        self.paths.lock().push(self.folder.file(kind, &name));
-        name
-    }
-
-    pub async fn segment(&self, index: &BoundIndex, group: u32) -> Result<SegmentWriter> {
-        SegmentWriter::try_new(&self.folder, index, self.name(FileKind::Segment), group).await
-    }
-
-    pub async fn document<T: Document>(&self, document: &T) -> Result<DocumentRef> {
-        self.folder.write(self.name(T::KIND), document).await
-    }
-
-    /// Takes charge of segments that another process wrote.
-    pub fn take_over(&self, segments: &[Segment]) {
-        self.paths.lock().extend(segments.iter().map(|segment| self.folder.file(FileKind::Segment, &segment.name)));
-    }
-
-    /// Leaves the files to a commit, or to the process that will make one.
-    pub fn hand_over(&self) -> Vec<Path> {
-        std::mem::take(&mut self.paths.lock())
-    }
-
-    /// What cannot be deleted now is left to the cleaner.
-    pub fn discard(&self) -> impl Future<Output = ()> + Send + use<> {
-        let deletions = self.folder.store.delete_stream(stream::iter(self.hand_over()).map(Ok).boxed());
-        deletions.for_each(|_| async {})
-    }
-}
-
-/// For a statement that is cancelled, which drops its future.
-impl Drop for NewFiles {
-    fn drop(&mut self) {
-        if !self.paths.get_mut().is_empty()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(self.discard());
-        }
-    }
-}
+use crate::log::{Commit, IndexRecord, Log, Manifest, Operation, Snapshot};
 
 pub(super) struct Draft {
     pub definition: Definition,
@@ -79,19 +22,24 @@ pub(super) struct Draft {
 }
 
 impl Maintainer {
-    /// Commits `commit`, which names `files`. They stay unless it is certain to have lost.
-    pub(super) async fn try_commit_with(&self, snapshot: &Snapshot, commit: &Commit, files: &NewFiles) -> Result<bool> {
-        let paths = files.hand_over();
-        let outcome = self.try_commit(&snapshot.log, commit).await;
-        match &outcome {
-            Ok(false) => *files.paths.lock() = paths,
-            Err(error) if ErrorKind::Invalid.caused(error) => {
-                *files.paths.lock() = paths;
-                files.discard().await;
+    /// Commits `commit`, which names `files`. They stay unless it is certain to have lost. The attempt
+    /// runs to its end even if the statement is cancelled, since only then is that known.
+    pub(super) async fn try_commit_with(&self, log: &Log, commit: &Commit, files: &Arc<NewFiles>) -> Result<bool> {
+        let (this, log, commit, files) = (self.clone(), log.clone(), commit.clone(), files.clone());
+        let attempt = async move {
+            let paths = files.hand_over();
+            let outcome = this.try_commit(&log, &commit).await;
+            match &outcome {
+                Ok(false) => files.take_over(paths),
+                Err(error) if ErrorKind::Invalid.caused(error) => {
+                    files.take_over(paths);
+                    files.discard().await;
+                }
+                _ => {}
             }
-            _ => {}
-        }
-        outcome
+            outcome
+        };
+        outcome_of(&mut tokio::spawn(attempt)).await
     }
 
     /// Commits a draft that was made from `snapshot`. Returns `None` if it must be made again (rule 2).
@@ -100,7 +48,7 @@ impl Maintainer {
         snapshot: &Snapshot,
         operation: Operation,
         draft: Result<Draft>,
-        files: &NewFiles,
+        files: &Arc<NewFiles>,
     ) -> Result<Option<IndexChange>> {
         let published = async { self.rebase_and_commit(snapshot, operation, draft?, files).await }.await;
         files.discard().await;
@@ -112,7 +60,7 @@ impl Maintainer {
         snapshot: &Snapshot,
         operation: Operation,
         draft: Draft,
-        files: &NewFiles,
+        files: &Arc<NewFiles>,
     ) -> Result<Option<IndexChange>> {
         let Draft { definition, manifest, mut change, is_rebuild } = draft;
         let name = change.index.clone();
@@ -131,7 +79,7 @@ impl Maintainer {
             if is_rebuild {
                 commit.content_token = RandomName::new();
             }
-            if self.try_commit_with(snapshot, &commit, files).await? {
+            if self.try_commit_with(&snapshot.log, &commit, files).await? {
                 change.commit_id = Some(commit.id);
                 return Ok(Some(change));
             }

@@ -1,68 +1,76 @@
 //! Plans that produce an index's entries, from the data files or from its segments.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::{SchemaRef, UInt32Type};
+use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{cast, ident};
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::batch_filter;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
+use crate::batch::{BatchSize, Batches, allowance, map_batches, map_streams, streams};
 use crate::definition::BoundIndex;
+use crate::fetch::{ChangedFiles, LineageScan};
 use crate::key::KeyRange;
 use crate::lineage::FileId;
-use crate::predicate::compile;
-use crate::segment::{Segment, SegmentReader};
+use crate::predicate::{UsedFields, compile, guarded};
+use crate::segment::{BLOCKS_PER_READ, Segment, SegmentReader};
 use crate::source::DataReader;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// The entries of the files with the given listing positions and ids, in no order. `on_rows` hears
-/// of each batch that is read.
-pub(crate) fn scan_entries(
-    reader: &DataReader,
-    index: &BoundIndex,
-    files: Vec<(usize, FileId)>,
-    partitions: usize,
-    props: &ExecutionProps,
-    on_rows: impl Fn(usize) + Send + Sync + 'static,
-) -> Result<Plan> {
-    let table = reader.table.columns().schema;
-    let exprs = index.stored().map(|(expr, _)| expr).chain(&index.predicate);
-    let columns: Vec<usize> =
-        exprs.flat_map(|expr| expr.column_refs()).map(|column| table.index_of(&column.name)).try_collect()?;
-    let scan = reader.scan(files, &columns.into_iter().sorted().dedup().collect_vec(), partitions)?;
-    let scanned = scan.schema();
-    let mut plan = map_batches(scan, scanned.clone(), move |batch| {
-        on_rows(batch.num_rows());
-        Ok(batch)
-    })?;
-    if let Some(predicate) = &index.predicate {
-        plan = Arc::new(FilterExec::try_new(compile(predicate, &scanned, props)?, plan)?);
-    }
+/// Makes the entries of some data files, in no order.
+pub(crate) struct EntryScan<'a> {
+    pub reader: &'a DataReader,
+    pub index: &'a BoundIndex,
+    /// Each file's position in the listing, and its id.
+    pub files: Vec<(usize, FileId)>,
+    pub partitions: usize,
+    /// As for [`LineageScan::changed`].
+    pub changed: Option<Arc<ChangedFiles>>,
+}
 
-    let mut outputs = index.stored().map(|(expr, field)| cast(expr.clone(), field.data_type().clone())).collect_vec();
-    outputs.splice(
-        index.file_id_position()..index.file_id_position(),
-        [DataReader::FILE_ID, DataReader::ROW_NUMBER].map(ident),
-    );
-    let outputs: Vec<_> = outputs.iter().map(|expr| compile(expr, &scanned, props)).try_collect()?;
-    let schema = index.entry_schema.clone();
-    map_batches(plan, schema.clone(), move |batch| {
-        let columns = outputs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows()));
-        Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
-    })
+impl EntryScan<'_> {
+    /// `on_rows` hears of each batch that is read.
+    pub fn plan(self, props: &ExecutionProps, on_rows: impl Fn(usize) + Send + Sync + 'static) -> Result<Plan> {
+        let Self { reader, index, files, partitions, changed } = self;
+        let table = reader.table.columns().schema;
+        let used = UsedFields::of(index.stored().map(|(expr, _)| expr).chain(&index.predicate), &table);
+        let columns = table.fields().iter().positions(|field| used.field(field.name()).is_some()).collect();
+        let reader = reader.only(&used).unwrap_or_else(|| reader.clone());
+        let scan = LineageScan { reader, files, columns, partitions, changed }.plan()?;
+        let scanned = scan.schema();
+        // A footer does not show how wide the values of a dictionary are, and a key may copy them.
+        let rows = map_streams(scan, scanned.clone(), |rows, context| BatchSize::of(context).split_each(rows))?;
+
+        let predicate = index.predicate.as_ref().map(|predicate| guarded(compile(predicate, &scanned, props)?));
+        let predicate = predicate.transpose()?;
+        let mut outputs =
+            index.stored().map(|(expr, field)| cast(expr.clone(), field.data_type().clone())).collect_vec();
+        outputs.splice(
+            index.file_id_position()..index.file_id_position(),
+            [LineageScan::FILE_ID, LineageScan::ROW_NUMBER].map(ident),
+        );
+        let outputs: Vec<_> = outputs.iter().map(|expr| compile(expr, &scanned, props)).try_collect()?;
+        let schema = index.entry_schema.clone();
+        map_batches(rows, schema.clone(), move |mut batch| {
+            on_rows(batch.num_rows());
+            if let Some(predicate) = &predicate {
+                batch = batch_filter(&batch, predicate)?;
+            }
+            if batch.num_rows() == 0 {
+                return Ok(RecordBatch::new_empty(schema.clone()));
+            }
+            let columns = outputs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows()));
+            Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
+        })
+    }
 }
 
 /// The entries of `segments` that belong to one of `files`.
@@ -74,10 +82,11 @@ pub(super) fn read_entries(
     on_entries: impl Fn(usize) + Send + Sync + 'static,
 ) -> Result<Plan> {
     let (bound, reader, segments) = (reader.index.clone(), reader.clone(), segments.to_vec());
-    let all = streams(bound.entry_schema.clone(), partitions, move |partition, _| {
+    let all = streams(bound.entry_schema.clone(), partitions, move |partition, context| {
         let own = segments.iter().skip(partition).step_by(partitions);
-        let reads = own.map(|segment| read_whole(reader.clone(), segment.clone())).collect_vec();
-        Ok(stream::iter(reads).then(|read| read).try_flatten().boxed())
+        let bytes = allowance(&context) / partitions;
+        let reads = own.map(|segment| read_whole(reader.clone(), segment.clone(), bytes)).collect_vec();
+        Ok(BatchSize::of(&context).split_each(stream::iter(reads).then(|read| read).try_flatten().boxed()))
     })?;
     map_batches(all, bound.entry_schema.clone(), move |entries| {
         on_entries(entries.num_rows());
@@ -85,17 +94,18 @@ pub(super) fn read_entries(
     })
 }
 
-async fn read_whole(reader: SegmentReader, segment: Segment) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    const BLOCKS_AT_ONCE: usize = 32;
+/// Decodes about `bytes` at a time.
+async fn read_whole(reader: SegmentReader, segment: Segment, bytes: usize) -> Result<Batches> {
     let directory = reader.directory(&segment).await?;
-    let runs = directory.search(&[KeyRange::all()]).chunks(BLOCKS_AT_ONCE).map(<[_]>::to_vec).collect_vec();
-    let shared = Arc::new((reader, segment, directory));
+    let blocks = directory.search(&[KeyRange::all()]);
+    let mut rest = blocks.as_slice();
+    let mut runs = Vec::new();
+    while let Some(run) = rest.split_off(..directory.count_within(rest.iter().take(BLOCKS_PER_READ), bytes)) {
+        runs.push(run.to_vec());
+    }
     let read = move |run: Vec<_>| {
-        let shared = shared.clone();
-        async move {
-            let (reader, segment, directory) = shared.as_ref();
-            reader.entries(segment, directory, &run, &[KeyRange::all()]).await
-        }
+        let (reader, segment, directory) = (reader.clone(), segment.clone(), directory.clone());
+        async move { reader.entries(&segment, &directory, &run, &[KeyRange::all()]).await }
     };
     Ok(stream::iter(runs).then(read).boxed())
 }
@@ -104,62 +114,4 @@ async fn read_whole(reader: SegmentReader, segment: Segment) -> Result<BoxStream
 pub(crate) fn of_files(entries: &RecordBatch, index: &BoundIndex, files: &RoaringBitmap) -> Result<RecordBatch> {
     let ids = entries.column(index.file_id_position()).as_primitive::<UInt32Type>();
     Ok(filter_record_batch(entries, &BooleanArray::from_unary(ids, |id| files.contains(id)))?)
-}
-
-/// A plan that passes each batch of `input` through `map`.
-pub(crate) fn map_batches(
-    input: Plan,
-    schema: SchemaRef,
-    map: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
-) -> Result<Plan> {
-    let map = Arc::new(map);
-    streams(schema, input.output_partitioning().partition_count(), move |partition, context| {
-        let map = map.clone();
-        Ok(input.execute(partition, context)?.map(move |batch| map(batch?)).boxed())
-    })
-}
-
-type Open = dyn Fn(usize, Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync;
-
-pub(super) fn streams(
-    schema: SchemaRef,
-    partitions: usize,
-    open: impl Fn(usize, Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync + 'static,
-) -> Result<Plan> {
-    let open: Arc<Open> = Arc::new(open);
-    let partition = |number| {
-        let (schema, open) = (schema.clone(), open.clone());
-        Arc::new(Partition { schema, number, open }) as _
-    };
-    Ok(Arc::new(StreamingTableExec::try_new(
-        schema.clone(),
-        (0..partitions).map(partition).collect(),
-        None,
-        [],
-        false,
-        None,
-    )?))
-}
-
-struct Partition {
-    schema: SchemaRef,
-    number: usize,
-    open: Arc<Open>,
-}
-
-impl fmt::Debug for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Partition({})", self.number)
-    }
-}
-
-impl PartitionStream for Partition {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::iter([(self.open)(self.number, context)]).try_flatten();
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
-    }
 }

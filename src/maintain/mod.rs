@@ -7,7 +7,6 @@ mod clean;
 mod distribute;
 mod draft;
 mod entries;
-mod memory_sort;
 mod optimize;
 mod produce;
 mod progress;
@@ -25,13 +24,15 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use itertools::Itertools;
+use object_store::path::Path;
 
-pub(crate) use entries::{map_batches, of_files, scan_entries};
+pub(crate) use entries::{EntryScan, of_files};
 pub(crate) use progress::Listener;
 pub use progress::{Progress, Stage};
 pub use report::{Adoption, CleanReport, IndexChange, Status, Verification};
 
 use crate::error::failure;
+use crate::folder::NewFiles;
 use crate::log::{Commit, Head, IndexSlot, Log, OpenIndex, Operation, Registry, Snapshot};
 use crate::source::ParquetTable;
 use attempts::Attempts;
@@ -67,7 +68,17 @@ impl Maintainer {
         Ok(self.log().await?.head().await?.commit.index_names().map(String::from).collect())
     }
 
+    fn new_files(&self, snapshot: &Snapshot) -> Arc<NewFiles> {
+        NewFiles::new(&snapshot.log.folder, &self.registry.writers)
+    }
+
+    /// A query scans such a file, so the statement goes on without it.
+    fn warn_left_out(&self, path: &Path, reason: &str) {
+        log::warn!("{path} is left out of the indexes of {}, until a refresh can read it: {reason}", self.table_name);
+    }
+
     async fn try_commit(&self, log: &Log, commit: &Commit) -> Result<bool> {
+        self.registry.note_indexed(self.table.url());
         let outcome = log.try_commit(commit).await;
         self.registry.note_write();
         outcome

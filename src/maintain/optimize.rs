@@ -7,11 +7,12 @@ use datafusion::error::Result;
 use roaring::RoaringBitmap;
 
 use super::attempts::Attempts;
-use super::draft::{Draft, NewFiles};
+use super::draft::Draft;
 use super::write::{Division, ENTRIES_PER_GROUP, ideal_group_count};
 use super::{IndexChange, Maintainer, Status};
 use crate::definition::{Definition, IndexOptions};
 use crate::error::{ErrorKind, cause, failure};
+use crate::folder::NewFiles;
 use crate::log::Snapshot;
 use crate::log::{Manifest, OpenIndex, Operation};
 use crate::segment::{Grouping, Segment};
@@ -116,7 +117,7 @@ impl Maintainer {
             let Some(rewrite) = plan(index).map_err(cannot)? else {
                 return Ok(IndexChange::new(name, Status::Skipped));
             };
-            let files = NewFiles::new(&snapshot.log.folder);
+            let files = self.new_files(&snapshot);
             if rewrite.definition.index_options.seek_map && !index.bound.definition.index_options.seek_map {
                 self.map_files(&snapshot, Mapping::Unmapped).await.map_err(cannot)?;
             }
@@ -147,6 +148,7 @@ impl Maintainer {
         let mut manifest = Manifest {
             grouping: written.grouping,
             files: index.covered_among(&covered),
+            first_counted_file: index.manifest.first_counted_file,
             segments: index
                 .manifest
                 .segments

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
 
 use super::Maintainer;
-use super::draft::NewFiles;
-use super::entries::{read_entries, scan_entries};
+use super::entries::{EntryScan, read_entries};
 use super::progress::Tracker;
-use super::sort::Sorts;
+use super::sort::Sorter;
 use super::write::{Division, Output, Written, write_segments};
 use crate::definition::BoundIndex;
 use crate::error::bail;
+use crate::fetch::ChangedFiles;
+use crate::folder::NewFiles;
 use crate::log::Snapshot;
 use crate::segment::SegmentReader;
 use crate::task::{Source, cluster_of};
@@ -42,15 +43,45 @@ impl Maintainer {
     ) -> Result<Written> {
         let size = source.size(snapshot);
         if let Some(cluster) = cluster_of(self.session.as_ref()).filter(|_| size > 0) {
-            return self.produce_on(cluster.as_ref(), snapshot, index, source, division, files).await;
+            return match self.produce_on(cluster.as_ref(), snapshot, index, &source, division.clone(), files).await {
+                Err(error) => self.produce_without_changed(error, snapshot, index, source, division, files).await,
+                written => written,
+            };
         }
-        let (sorts, tracker) = (Sorts::new(&self.session), Tracker::new(index.name(), size, &self.listener));
-        let output = Output { index: index.clone(), files: files.clone(), tracker: tracker.clone() };
-        let entries = self.entries(snapshot, index, &source, sorts.count, tracker).await?;
-        let written = write_segments(entries, division, &sorts, output).await?;
+        let sorter = Sorter::new(&self.session);
+        let tracker = Tracker::new(index.name(), size, &self.listener);
+        let changed = Arc::<ChangedFiles>::default();
+        let entries =
+            self.entries(snapshot, index, &source, sorter.lanes, tracker.clone(), Some(changed.clone())).await?;
+        let output = Output { index: index.clone(), files: files.clone(), tracker, changed };
+        let written = write_segments(entries, division, &sorter, output).await?;
         if let Source::Files { mapping, .. } = source {
             self.map_files(snapshot, mapping).await?;
         }
+        Ok(written)
+    }
+
+    /// A cluster cannot take back the entries of a file that changed, so its job fails with `error`.
+    /// If files have indeed changed, it starts again without them.
+    async fn produce_without_changed(
+        &self,
+        error: DataFusionError,
+        snapshot: &Arc<Snapshot>,
+        index: &Arc<BoundIndex>,
+        source: Source,
+        division: Division,
+        files: &Arc<NewFiles>,
+    ) -> Result<Written> {
+        let (Source::Files { ids, mapping }, Ok(now)) = (source, self.snapshot().await) else {
+            return Err(error);
+        };
+        let (ids, changed): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| now.position(*id).is_some());
+        if changed.is_empty() {
+            return Err(error);
+        }
+        let mut written =
+            Box::pin(self.produce(snapshot, index, Source::Files { ids, mapping }, division, files)).await?;
+        written.changed_files.extend(changed);
         Ok(written)
     }
 
@@ -61,6 +92,7 @@ impl Maintainer {
         source: &Source,
         partitions: usize,
         tracker: Arc<Tracker>,
+        changed: Option<Arc<ChangedFiles>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let note_read = move |rows| tracker.note_read(rows);
         match source {
@@ -70,7 +102,8 @@ impl Maintainer {
                     bail!(Retry, "the file ids of {} can no longer be read: retry the statement", self.table_name);
                 }
                 let reader = snapshot.data_reader(&self.table, self.session.as_ref()).await?;
-                scan_entries(&reader, index, files, partitions, self.session.execution_props(), note_read)
+                EntryScan { reader: &reader, index, files, partitions, changed }
+                    .plan(self.session.execution_props(), note_read)
             }
             Source::Segments { segments, ids } => {
                 let reader = SegmentReader {

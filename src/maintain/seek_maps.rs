@@ -8,8 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::{Maintainer, spawned};
+use crate::batch::SharedMemory;
 use crate::definition::BoundIndex;
-use crate::error::cause;
+use crate::error::{ErrorKind, cause};
 use crate::fetch::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
 use crate::folder::FileKind;
 use crate::lineage::SourceFile;
@@ -33,10 +34,17 @@ impl Maintainer {
                 listed.iter().filter_map(|file| folder.name_of(FileKind::SeekMap, &file.location)).collect();
             unmapped.retain(|(_, source)| !mapped.contains(&seek_map_name(source)));
         }
+        let memory = Arc::new(SharedMemory::reserve("IndexSeekMaps", &self.session.task_ctx()));
         let map = |(position, source): (usize, SourceFile)| {
-            let snapshot = snapshot.clone();
+            let (snapshot, memory) = (snapshot.clone(), memory.clone());
             spawned(async move {
-                write_seek_map(&snapshot.log.folder, &snapshot.listing, snapshot.file(position), &source).await
+                match write_seek_map(&snapshot.log.folder, &snapshot.listing, snapshot.file(position), &source, &memory)
+                    .await
+                {
+                    // No query will read that version of the file again.
+                    Err(error) if ErrorKind::Retry.caused(&error) => Ok(()),
+                    outcome => outcome,
+                }
             })
         };
         // Twice the cores, since a task also waits for its reads and for its map to be durable.

@@ -9,16 +9,18 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 use itertools::{Itertools, izip};
 use twox_hash::XxHash64;
 
-use super::entries::{map_batches, read_entries, scan_entries};
+use super::entries::{EntryScan, read_entries};
 use super::progress::Tracker;
 use super::seek_maps::damaged_maps;
-use super::sort::{Sorts, ascending, sort_into_one};
-use super::{Maintainer, Verification};
+use super::sort::{SortOrder, Sorter};
+use super::{Maintainer, Verification, spawned};
+use crate::batch::{Batches, map_batches};
 use crate::definition::BoundIndex;
-use crate::error::{ErrorKind, cause};
+use crate::error::{ErrorKind, bail, cause};
 use crate::lineage::Lineage;
 use crate::log::{Manifest, OpenIndex, Snapshot};
 use crate::segment::Segment;
@@ -65,6 +67,17 @@ impl Maintainer {
         Ok(report)
     }
 
+    pub async fn verify_strict(&self, name: &str) -> Result<Verification> {
+        let report = self.verify(name).await?;
+        if !report.is_ok() {
+            let Verification { missing, extra, wrong, damage, .. } = report;
+            let counts = format!("{missing} entries are missing, {extra} extra and {wrong} wrong");
+            let findings = damage.into_iter().chain((missing + extra + wrong > 0).then_some(counts)).join("; ");
+            bail!(Damaged, "index {name} on {} is damaged ({findings}): run REFRESH INDEX … FULL", self.table_name);
+        }
+        Ok(report)
+    }
+
     /// Sorts digests of the stored and the expected entries together, by file and row.
     async fn compare(
         &self,
@@ -76,43 +89,48 @@ impl Maintainer {
         let files = snapshot.positions_of(&index.live_files);
         report.files_checked = files.len() as u64;
         let rows = files.iter().filter_map(|(position, _)| snapshot.source(*position)).map(|source| source.rows).sum();
-        let (sorts, tracker) = (Sorts::new(&self.session), Tracker::new(index.bound.name(), rows, &self.listener));
+        let sorter = Sorter::new(&self.session);
+        let tracker = Tracker::new(index.bound.name(), rows, &self.listener);
         let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
-        let share = sorts.count.div_ceil(2);
-        let expected =
-            scan_entries(&reader, &index.bound, files, share, self.session.execution_props(), move |rows| {
-                tracker.note_read(rows)
-            })?;
-        let stored = read_entries(&index.segments, segments, index.live_files.clone(), share, |_| {})?;
+        let partitions = sorter.lanes.div_ceil(2);
+        let expected = EntryScan { reader: &reader, index: &index.bound, files, partitions, changed: None }
+            .plan(self.session.execution_props(), move |rows| tracker.note_read(rows))?;
+        let stored = read_entries(&index.segments, segments, index.live_files.clone(), partitions, |_| {})?;
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;
-        let mut sorted = sort_into_one(both.clone(), ascending(&both, 0..3)?).execute(0, sorts.context)?;
+        let by_file = sorter.sort(both, SortOrder { columns: 3, group: Some(0) }).await?;
+        for counted in try_join_all(by_file.into_iter().map(|sorted| spawned(count_differences(sorted)))).await? {
+            report.entries_checked += counted.entries_checked;
+            report.missing += counted.missing;
+            report.extra += counted.extra;
+            report.wrong += counted.wrong;
+        }
+        Ok(())
+    }
+}
 
-        // The row whose expected entry has been seen, and its stored one not yet.
-        let mut awaited = None;
-        while let Some(batch) = sorted.try_next().await? {
-            let (files, rows) =
-                (batch.column(0).as_primitive::<UInt32Type>(), batch.column(1).as_primitive::<Int64Type>());
-            let (sides, digests) = (batch.column(2).as_boolean(), batch.column(3).as_primitive::<UInt64Type>());
-            for (file, row, is_stored, digest) in izip!(files.values(), rows.values(), sides.values(), digests.values())
-            {
-                let place = (*file, *row);
-                report.entries_checked += u64::from(is_stored);
-                match awaited.take() {
-                    Some((own, expected)) if is_stored && own == place => {
-                        report.wrong += u64::from(expected != *digest)
-                    }
-                    passed => {
-                        report.missing += u64::from(passed.is_some());
-                        report.extra += u64::from(is_stored);
-                        awaited = (!is_stored).then_some((place, *digest));
-                    }
+async fn count_differences(mut sorted: Batches) -> Result<Verification> {
+    let mut counted = Verification::default();
+    // The row whose expected entry has been seen, and its stored one not yet.
+    let mut awaited = None;
+    while let Some(batch) = sorted.try_next().await? {
+        let (files, rows) = (batch.column(0).as_primitive::<UInt32Type>(), batch.column(1).as_primitive::<Int64Type>());
+        let (sides, digests) = (batch.column(2).as_boolean(), batch.column(3).as_primitive::<UInt64Type>());
+        for (file, row, is_stored, digest) in izip!(files.values(), rows.values(), sides.values(), digests.values()) {
+            let place = (*file, *row);
+            counted.entries_checked += u64::from(is_stored);
+            match awaited.take() {
+                Some((own, expected)) if is_stored && own == place => counted.wrong += u64::from(expected != *digest),
+                passed => {
+                    counted.missing += u64::from(passed.is_some());
+                    counted.extra += u64::from(is_stored);
+                    awaited = (!is_stored).then_some((place, *digest));
                 }
             }
         }
-        report.missing += u64::from(awaited.is_some());
-        Ok(())
     }
+    counted.missing += u64::from(awaited.is_some());
+    Ok(counted)
 }
 
 /// `(file_id, row_number, is_stored, digest)` for each entry.

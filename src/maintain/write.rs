@@ -1,33 +1,25 @@
 //! From a plan of entries to a segment for each file group.
-//!
-//! ```text
-//! entries → add group → sort each group in memory                            → a writer for each lane
-//!                     ↳ if they do not fit: RepartitionExec → spilling SortExec ↗
-//! ```
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
-use datafusion::common::SplitPoint;
 use datafusion::error::Result;
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_expr::RangePartitioning;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::draft::NewFiles;
-use super::entries::map_batches;
-use super::memory_sort::{Attempt, sort_in_memory};
 use super::progress::Tracker;
-use super::sort::{Sorts, ascending, sort_each_partition, sort_into_one};
+use super::sort::{SortOrder, Sorter};
 use super::spawned;
+use crate::batch::{Batches, map_batches};
 use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
+use crate::fetch::ChangedFiles;
+use crate::folder::{FileKind, NewFiles};
 use crate::key::{Value, partition_point};
 use crate::lineage::FileId;
 use crate::segment::{Grouping, Segment, SegmentWriter};
@@ -67,9 +59,15 @@ pub(super) struct Written {
     pub grouping: Grouping,
     pub segments: Vec<Segment>,
     pub entries_by_file: HashMap<FileId, u64>,
+    /// The data files that changed while they were read. None of their entries is written.
+    pub changed_files: Vec<FileId>,
 }
 
 impl Written {
+    pub fn new(grouping: Grouping) -> Self {
+        Self { grouping, segments: Vec::new(), entries_by_file: HashMap::new(), changed_files: Vec::new() }
+    }
+
     pub fn add(&mut self, segments: Vec<Segment>, entries_by_file: impl IntoIterator<Item = (FileId, u64)>) {
         self.segments.extend(segments);
         for (file, entries) in entries_by_file {
@@ -84,23 +82,23 @@ pub(super) struct Output {
     pub index: Arc<BoundIndex>,
     pub files: Arc<NewFiles>,
     pub tracker: Arc<Tracker>,
+    /// Complete before anything is written, since the sort reads every entry first.
+    pub changed: Arc<ChangedFiles>,
 }
 
 pub(super) async fn write_segments(
     entries: Arc<dyn ExecutionPlan>,
     division: Division,
-    sorts: &Sorts,
+    sorter: &Sorter,
     output: Output,
 ) -> Result<Written> {
-    let plan = sorted(entries, &division, sorts, &output).await?;
-    let mut lanes = Vec::new();
-    for partition in 0..plan.output_partitioning().partition_count() {
-        let lane = Lane::new(output.clone()).run(plan.execute(partition, sorts.context.clone())?, division.clone());
-        lanes.push(spawned(lane));
-    }
+    let sorted = sorted(entries, &division, sorter, &output).await?;
+    let lanes =
+        sorted.into_iter().map(|own| spawned(Lane::new(output.clone()).run(own, division.clone()))).collect_vec();
     let grouping =
         if let Division::By(grouping) = &division { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
-    let mut written = Written { grouping, segments: Vec::new(), entries_by_file: HashMap::new() };
+    let mut written = Written::new(grouping);
+    written.changed_files.extend(&*output.changed.lock());
     for lane in try_join_all(lanes).await? {
         written.add(lane.segments, lane.entries_by_file);
     }
@@ -130,51 +128,30 @@ pub(super) fn with_groups(
     })
 }
 
-/// Sorted entries, with each group whole in one partition. Under a fixed grouping, the group is
+/// Sorted entries, with each group whole in one stream. Under a fixed grouping, the group is
 /// an extra last column.
 async fn sorted(
     entries: Arc<dyn ExecutionPlan>,
     division: &Division,
-    sorts: &Sorts,
+    sorter: &Sorter,
     output: &Output,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Vec<Batches>> {
     let (index, tracker) = (output.index.clone(), output.tracker.clone());
-    let entry_order = 0..index.file_id_position() + 2;
     let counted = map_batches(entries, index.entry_schema.clone(), move |batch| {
         tracker.note_entries(batch.num_rows());
         Ok(batch)
     })?;
-    let grouping = if let Division::By(grouping) = division { Some(grouping) } else { None };
-    let entries = match grouping {
-        Some(grouping) => with_groups(counted, index.clone(), grouping.clone())?,
-        None => counted,
-    };
-    let grouped = match sort_in_memory(entries, entry_order.end, grouping.is_some(), sorts).await? {
-        Attempt::Sorted(sorted) => return Ok(sorted),
-        Attempt::TooLarge(entries) => entries,
-    };
-    let Some(grouping) = grouping else {
-        return Ok(sort_into_one(grouped.clone(), ascending(&grouped, entry_order)?));
-    };
-    let (count, lanes, group_column) = (grouping.count(), sorts.count, index.entry_schema.fields().len());
-    let order = ascending(&grouped, [group_column].into_iter().chain(entry_order))?;
-    let by_group = ascending(&grouped, [group_column])?;
-    let partitioning = match count {
-        _ if lanes == 1 || count == Some(1) => return Ok(sort_into_one(grouped, order)),
-        None => Partitioning::Hash(vec![by_group.first().expr.clone()], lanes),
-        // Hashing a few groups again would deal them unevenly.
-        Some(count) => {
-            let lanes = count.min(lanes as u32);
-            let splits = (1..lanes).map(|lane| {
-                SplitPoint::new(vec![((u64::from(count) * u64::from(lane) / u64::from(lanes)) as u32).into()])
-            });
-            Partitioning::Range(RangePartitioning::try_new(by_group, splits.collect())?)
+    let columns = index.file_id_position() + 2;
+    match division {
+        Division::By(grouping) => {
+            let order = SortOrder { columns, group: Some(index.entry_schema.fields().len()) };
+            sorter.sort(with_groups(counted, index, grouping.clone())?, order).await
         }
-    };
-    Ok(sort_each_partition(Arc::new(RepartitionExec::try_new(grouped, partitioning)?), order))
+        Division::EvenRanges(_) => sorter.sort(counted, SortOrder { columns, group: None }).await,
+    }
 }
 
-/// Writes the groups of one sorted partition, one after another.
+/// Writes the groups of one sorted stream, one after another.
 struct Lane {
     output: Output,
     writer: Option<SegmentWriter>,
@@ -189,9 +166,14 @@ impl Lane {
         Self { output, writer: None, segments: Vec::new(), entries_by_file: Default::default(), written: 0 }
     }
 
-    async fn run(mut self, mut sorted: SendableRecordBatchStream, division: Division) -> Result<Self> {
+    async fn run(mut self, mut sorted: Batches, division: Division) -> Result<Self> {
         let mut last_key = None;
+        let changed = self.output.changed.lock().clone();
         while let Some(mut batch) = sorted.try_next().await? {
+            if !changed.is_empty() {
+                let files = batch.column(self.output.index.file_id_position()).as_primitive::<UInt32Type>();
+                batch = filter_record_batch(&batch, &BooleanArray::from_unary(files, |id| !changed.contains(id)))?;
+            }
             match division {
                 Division::By(_) => {
                     let groups = batch.remove_column(batch.num_columns() - 1);
@@ -240,10 +222,10 @@ impl Lane {
         if self.writer.as_ref().is_some_and(|writer| writer.group != group) {
             self.end_segment().await?;
         }
-        let Output { index, files, tracker } = &self.output;
+        let Output { index, files, tracker, .. } = &self.output;
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            None => self.writer.insert(files.segment(index, group).await?),
+            None => self.writer.insert(SegmentWriter::try_new(files.upload(FileKind::Segment), index, group).await?),
         };
         writer.write(entries).await?;
         for file in entries.column(index.file_id_position()).as_primitive::<UInt32Type>().values() {

@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
-use crate::predicate::unqualified;
+use crate::predicate::{needs_only_the_row, unqualified};
 use crate::provider::IndexedTable;
 
 /// An indexed scan under a chain of projections, aliases and filters.
@@ -67,21 +67,7 @@ impl<'a> Chain<'a> {
                 _ => expr,
             };
         }
-        let needs_more_than_the_row = |part: &Expr| {
-            let is_outside = matches!(
-                part,
-                Expr::ScalarSubquery(_)
-                    | Expr::InSubquery(_)
-                    | Expr::Exists(_)
-                    | Expr::SetComparison(_)
-                    | Expr::OuterReferenceColumn(..)
-                    | Expr::Placeholder(_)
-                    | Expr::AggregateFunction(_)
-            );
-            let is_async = matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some());
-            Ok(is_outside || is_async || part.is_volatile_node())
-        };
-        (!expr.exists(needs_more_than_the_row)?).then(|| unqualified(expr)).transpose()
+        needs_only_the_row(&expr)?.then(|| unqualified(expr)).transpose()
     }
 
     /// The same chain over another scan of the same columns.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
@@ -18,13 +19,18 @@ use crate::provider::IndexedTable;
 use crate::task::{Cluster, Scan, Task, Tasks, Work};
 
 pub(super) fn distribute(plan: LogicalPlan, cluster: &dyn Cluster, session: &dyn Session) -> Result<LogicalPlan> {
+    let mut count = 0;
     plan.transform_up_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = &node
             && let Some(table) = IndexedTable::of(scan)
             && let Some((request, choice)) = table.decision()
         {
             let source = provider_as_source(cluster.table(tasks(scan, table, request, choice, session)?)?);
-            return LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build().map(Transformed::yes);
+            // DataFusion takes scans of one name for the same rows, and the filters that told these apart are gone.
+            count += 1;
+            let name = TableReference::bare(format!("{} tasks {count}", scan.table_name));
+            let tasks = LogicalPlanBuilder::scan(name, source, None)?.alias(scan.table_name.clone())?;
+            return tasks.build().map(Transformed::yes);
         }
         Ok(Transformed::no(node))
     })
@@ -41,7 +47,9 @@ fn tasks(
     let encode_sort = |sort: &SortExpr| Some((Node::encode(&sort.expr).ok()?, sort.asc, sort.nulls_first));
     let order: Option<Vec<_>> = request.intent.order.iter().map(encode_sort).collect();
     let work = Scan {
-        columns: request.columns.clone(),
+        columns: request.projection.clone(),
+        struct_fields: request.intent.struct_fields.iter().map(Node::encode).try_collect()?,
+        is_rechecked: request.intent.is_rechecked,
         filters: request.row_filters.iter().map(Node::encode).try_collect()?,
         limit: request.intent.limit.filter(|_| order.is_some()),
         order: order.unwrap_or_default(),

@@ -21,7 +21,10 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::distribute::distribute;
+use super::exact_rule::uses_an_index;
+use super::field_rule::with_struct_fields_as_columns;
 use super::scan_rule::IndexScans;
+use super::with_guarded_filters;
 use crate::choose::{IndexVerdict, verdicts};
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::bail;
@@ -117,6 +120,29 @@ impl IndexPlanner {
         Ok(swapped.data)
     }
 
+    async fn plan_here(
+        &self,
+        plan: &LogicalPlan,
+        tables: &[Resolved],
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.swap(plan, tables, true)?;
+        let listings = tables.iter().map(|table| table.snapshot.listing.clone()).collect_vec();
+        let is_on = IndexConfig::of(session.config_options()).mode != IndexMode::Off;
+        if is_on && tables.iter().any(|table| !table.snapshot.indexes.is_empty()) {
+            let (rewritten, may_use_an_index) = decide(plan.clone(), session).await?;
+            if may_use_an_index {
+                let physical = self.delegate(&rewritten, session).await?;
+                // A probe may have found no join to take it up. An `EXPLAIN` keeps its plan only as text.
+                if uses_an_index(&physical)? || matches!(plan, LogicalPlan::Explain(_)) {
+                    return naming_damaged_files(with_guarded_filters(physical)?, &listings);
+                }
+            }
+        }
+        // With no index taking part, the plan stays exactly as DataFusion made it.
+        naming_damaged_files(self.delegate(&plan, session).await?, &listings)
+    }
+
     async fn plan_on(
         &self,
         cluster: &dyn Cluster,
@@ -195,15 +221,7 @@ impl QueryPlanner for IndexPlanner {
         } else if let Some(cluster) = cluster_of(session) {
             self.plan_on(cluster.as_ref(), plan, &tables, session).await?
         } else {
-            let mut plan = self.swap(plan, &tables, true)?;
-            // If no index takes part after all, the plan stays exactly as DataFusion made it.
-            if config.mode != IndexMode::Off && tables.iter().any(|table| !table.snapshot.indexes.is_empty()) {
-                let (rewritten, uses_an_index) = decide(plan.clone(), session).await?;
-                if uses_an_index {
-                    plan = rewritten;
-                }
-            }
-            naming_damaged_files(self.delegate(&plan, session).await?)?
+            self.plan_here(plan, &tables, session).await?
         };
         if matches!(plan, LogicalPlan::Copy(_)) && !config.max_staleness.is_zero() {
             let registry = self.registry.clone();
@@ -222,13 +240,14 @@ async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<(LogicalPlan
     let context = OptimizerContext::new_with_config_options(session.config().options().clone());
     let plan = IndexScans { is_distributed: cluster_of(session).is_some() }.rewrite(plan, &context)?.data;
     let plan = OptimizeProjections::new().rewrite(plan, &context)?.data;
-    let (scan_only, mut uses_an_index) = (reader_function(&plan)?, false);
+    let plan = with_struct_fields_as_columns(plan)?;
+    let (scan_only, mut may_use_an_index) = (reader_function(&plan)?, false);
     for scan in indexed_scans(&plan)? {
         if let Some(table) = IndexedTable::of(&scan) {
-            uses_an_index |= table.decide(&scan, scan_only, session).await?;
+            may_use_an_index |= table.decide(&scan, scan_only, session).await?;
         }
     }
-    Ok((plan, uses_an_index))
+    Ok((plan, may_use_an_index))
 }
 
 /// A function in `plan` that only DataFusion's file reader can evaluate.

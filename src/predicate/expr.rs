@@ -69,9 +69,38 @@ pub(crate) fn mutable_part(expr: &Expr) -> Option<&Expr> {
     walked.map_or(Some(expr), |_| found)
 }
 
+/// Whether a scan could evaluate `expr`, with the same result as an operator above it.
+pub(crate) fn needs_only_the_row(expr: &Expr) -> Result<bool> {
+    let needs_more = expr.exists(|part| {
+        let is_outside = matches!(
+            part,
+            Expr::ScalarSubquery(_)
+                | Expr::InSubquery(_)
+                | Expr::Exists(_)
+                | Expr::SetComparison(_)
+                | Expr::OuterReferenceColumn(..)
+                | Expr::Placeholder(_)
+                | Expr::AggregateFunction(_)
+        );
+        let is_async = matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some());
+        Ok(is_outside || is_async || part.is_volatile_node())
+    })?;
+    Ok(!needs_more)
+}
+
 /// The physical form of a coerced expression over batches of `schema`.
 pub(crate) fn compile(expr: &Expr, schema: &SchemaRef, props: &ExecutionProps) -> Result<Arc<dyn PhysicalExpr>> {
-    create_physical_expr(expr, &DFSchema::try_from(schema.clone())?, props, &Default::default())
+    if !expr.exists(|part| Ok(matches!(part, Expr::Lambda(_))))? {
+        return create_physical_expr(expr, &DFSchema::try_from(schema.clone())?, props, &Default::default());
+    }
+    // A lambda's parameters join the schema, where one named like an unqualified column is ambiguous.
+    const QUALIFIER: &str = "row";
+    let qualified = expr.clone().transform_up(|part| match part {
+        Expr::Column(column) => Ok(Transformed::yes(Expr::Column(Column::new(Some(QUALIFIER), column.name)))),
+        other => Ok(Transformed::no(other)),
+    })?;
+    let schema = DFSchema::try_from_qualified_schema(QUALIFIER, schema)?;
+    create_physical_expr(&qualified.data, &schema, props, &Default::default())
 }
 
 /// The value of `expr` on one row, as DataFusion computes it.

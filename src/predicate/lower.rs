@@ -8,7 +8,7 @@ use std::slice;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Like, Operator};
+use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, Like, Operator, TryCast};
 
 use super::expr::operands;
 use super::formula::Formula;
@@ -325,17 +325,18 @@ impl<'t, 'a> Lowering<'t, 'a> {
 
 /// The arguments that make `expr` NULL when they are.
 fn strict_arguments(expr: &Expr) -> Vec<&Expr> {
+    // `||` on lists passes over a NULL, and a NULL list contains the empty one.
+    const ON_LISTS: [Operator; 3] = [Operator::StringConcat, Operator::AtArrow, Operator::ArrowAt];
     match expr {
-        // `||` on lists passes over a NULL.
-        Expr::BinaryExpr(BinaryExpr { left, op, right })
-            if op.returns_null_on_null() && *op != Operator::StringConcat =>
-        {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.returns_null_on_null() && !ON_LISTS.contains(op) => {
             vec![left, right]
         }
         Expr::Like(like) | Expr::SimilarTo(like) => vec![&like.expr, &like.pattern],
         Expr::Negative(inner) => vec![inner],
-        Expr::Cast(cast) => vec![&cast.expr],
-        Expr::TryCast(cast) => vec![&cast.expr],
+        // A NULL that is cast to a list becomes `[NULL]`.
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) if !field.data_type().is_nested() => {
+            vec![expr]
+        }
         Expr::ScalarFunction(call) if call.func.is_strict() => call.args.iter().collect(),
         _ => Vec::new(),
     }

@@ -15,7 +15,9 @@
 
 mod cast;
 mod expr;
+mod fields;
 mod formula;
+mod guard;
 mod implication;
 mod like;
 mod lower;
@@ -26,7 +28,9 @@ mod terms;
 mod tuple;
 mod witness;
 
-pub(crate) use expr::{compile, conjoin, mutable_part, operands, unqualified};
+pub(crate) use expr::{compile, conjoin, mutable_part, needs_only_the_row, operands, unqualified};
+pub(crate) use fields::{UsedFields, field_path};
+pub(crate) use guard::{cannot_fail, guarded};
 pub use implication::{Counterexample, Implication, prove_implication};
 pub(crate) use premise::Premise;
 pub(crate) use residual::Guarantee;

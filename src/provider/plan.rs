@@ -11,13 +11,15 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::catalog::Session;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, ident};
+use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
@@ -28,7 +30,7 @@ use crate::exec::{
     IndexLookupExec, IndexProbeExec, JoinKeys, LineageJoinExec, ProbeOption, RowFetcher, RowSetExec, SetOperation,
 };
 use crate::predicate::{compile, conjoin};
-use crate::source::{DataReader, StockScan};
+use crate::source::{DataReader, StockScan, keeping_nan};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -36,27 +38,53 @@ pub(super) struct Planner<'a> {
     provider: &'a IndexedTable,
     request: &'a Request,
     session: &'a dyn Session,
+    /// A lookup that recovers from damage needs whatever its index stores.
+    whole_rows: Arc<DataReader>,
+    data: Arc<DataReader>,
+    /// Set if only some fields of a struct are read.
+    adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
 }
 
 /// What the operators of one access share.
 struct Parts<'a> {
     access: &'a Access,
-    data: &'a Arc<DataReader>,
     join_keys: Option<&'a Arc<JoinKeys>>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(provider: &'a IndexedTable, request: &'a Request, session: &'a dyn Session) -> Self {
-        Self { provider, request, session }
+    pub async fn try_new(provider: &'a IndexedTable, request: &'a Request, session: &'a dyn Session) -> Result<Self> {
+        let whole = provider.snapshot.data_reader(&provider.table, session).await?;
+        let partial = whole.only(&request.used_fields());
+        let adapter = partial.as_ref().map(|reader| reader.adapter.clone());
+        Ok(Self {
+            provider,
+            request,
+            session,
+            data: partial.map_or(whole.clone(), Arc::new),
+            whole_rows: whole,
+            adapter,
+        })
     }
 
     pub async fn plan(&self, choice: &Choice) -> Result<Plan> {
-        let data = &self.provider.snapshot.data_reader(&self.provider.table, self.session).await?;
+        let rows = self.rows(choice).await?;
+        if self.request.intent.struct_fields.is_empty() {
+            return Ok(rows);
+        }
+        let schema = self.provider.schema();
+        let output = |(expr, &position): (&Expr, &usize)| {
+            let expr = compile(expr, &rows.schema(), self.session.execution_props())?;
+            Result::<_>::Ok((expr, schema.field(position).name().clone()))
+        };
+        let outputs: Vec<_> = self.request.outputs().zip(&self.request.projection).map(output).try_collect()?;
+        Ok(Arc::new(ProjectionExec::try_new(outputs, rows)?))
+    }
+
+    /// The request's columns of the rows that pass.
+    async fn rows(&self, choice: &Choice) -> Result<Plan> {
         let plan = match &choice.access {
-            Some(access) => self.hybrid(Parts { access, data, join_keys: None }).await?,
-            None => {
-                self.scan(self.stock_scan(self.request.files.positions.to_vec())?, &self.request.row_filters).await?
-            }
+            Some(access) => self.hybrid(Parts { access, join_keys: None }).await?,
+            None => self.scan(self.stock_scan(self.request.files.positions.to_vec())?).await?,
         };
         let mut options = Vec::new();
         for probe in &choice.probes {
@@ -64,7 +92,7 @@ impl<'a> Planner<'a> {
             let key =
                 compile(&probe.lookup.index.bound.keys()[probe.key], &plan.schema(), self.session.execution_props())?;
             let shared = JoinKeys::new(probe.clone());
-            let parts = Parts { access: &probe.access, data, join_keys: Some(&shared) };
+            let parts = Parts { access: &probe.access, join_keys: Some(&shared) };
             options.push(ProbeOption { plan: self.hybrid(parts).await?, key, shared, value: None });
         }
         Ok(if options.is_empty() { plan } else { Arc::new(IndexProbeExec::new(plan, options, None)) })
@@ -80,17 +108,19 @@ impl<'a> Planner<'a> {
             self.provider.snapshot.file_ids[*position].is_some_and(|id| parts.access.files.contains(id))
         };
         let rest = wanted.iter().copied().filter(|position| !is_served(position)).collect_vec();
-        let filters = self.request.row_filters_that_keep_nan(self.session.execution_props());
-        UnionExec::try_new(vec![indexed, self.scan(self.stock_scan(rest)?.without_statistics(), &filters).await?])
+        UnionExec::try_new(vec![indexed, self.scan(self.stock_scan(rest)?.without_statistics()).await?])
     }
 
     fn stock_scan(&self, files: Vec<usize>) -> Result<StockScan<'a>> {
-        StockScan::try_new(&self.provider.table, &self.provider.snapshot.listing, files, self.session)
+        let scan = StockScan::try_new(&self.provider.table, &self.provider.snapshot.listing, files, self.session)?;
+        Ok(scan.with_adapter(self.adapter.clone()))
     }
 
-    async fn scan(&self, scan: StockScan<'_>, filters: &[Expr]) -> Result<Plan> {
-        let columns = self.columns_for(filters);
-        self.filtered(scan.plan(Some(&columns), &[], None).await?, &columns, filters)
+    async fn scan(&self, scan: StockScan<'_>) -> Result<Plan> {
+        let filters = self.request.to_apply(&self.request.row_filters);
+        let columns = self.columns_for(&filters);
+        let scan = keeping_nan(scan.plan(Some(&columns), &[], None).await?, self.session.config_options());
+        self.filtered(scan.data, &columns, &filters)
     }
 
     /// The columns that `filters` need as their input.
@@ -104,9 +134,12 @@ impl<'a> Planner<'a> {
             return Ok(input);
         };
         let options = self.session.config_options();
+        // A filter joins small batches, whose narrow dictionaries may not fit into one.
+        let is_narrow = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() == Some(1));
+        let has_narrow_dictionary = input.schema().flattened_fields().iter().any(is_narrow);
         let filter = FilterExecBuilder::new(compile(&filter, &input.schema(), self.session.execution_props())?, input)
             .apply_projection(Some(positions_in(columns, &self.request.columns)))?
-            .with_batch_size(self.session.config().batch_size())
+            .with_batch_size(if has_narrow_dictionary { 1 } else { self.session.config().batch_size() })
             .with_default_selectivity(options.optimizer.default_filter_selectivity);
         Ok(Arc::new(filter.build()?))
     }
@@ -124,7 +157,7 @@ impl<'a> Planner<'a> {
                 let available = access.supplied.keys().chain(&access.fetched).copied().collect_vec();
                 let fetcher = RowFetcher {
                     snapshot: self.provider.snapshot.clone(),
-                    data: parts.data.clone(),
+                    data: self.data.clone(),
                     fetched: access.fetched.clone(),
                     outputs: positions_in(&available, &columns),
                     schema,
@@ -181,7 +214,7 @@ impl<'a> Planner<'a> {
             outputs,
             schema,
             &self.provider.snapshot,
-            parts.data,
+            &self.whole_rows,
             self.session.execution_props(),
         )?;
         Ok(Arc::new(match parts.join_keys {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
@@ -13,15 +13,16 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, ide
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
+use crate::batch::{batch_of, map_batches};
 use crate::definition::BoundIndex;
 use crate::error::{bail, failure};
 use crate::exec::{LineageJoinExec, RowFetcher};
+use crate::fetch::LineageScan;
 use crate::key::{Value, ValueSet};
 use crate::lineage::SourceFile;
 use crate::log::{Registry, Snapshot};
-use crate::maintain::map_batches;
 use crate::predicate::Premise;
-use crate::source::ParquetTable;
+use crate::source::{DataReader, ParquetTable};
 
 const ROW_ID: &str = "_row_id";
 const FILE_ID: &str = "_file_id";
@@ -140,13 +141,15 @@ impl TableProvider for TableAtCommit {
             let fetcher = RowFetcher { snapshot: snapshot.clone(), data, fetched: read, outputs, schema };
             return Ok(Arc::new(LineageJoinExec::new(entries, Arc::new(fetcher), None)));
         }
-        let scan = data.scan(
-            files.iter().map(|(position, file, _)| (*position, file.id)),
-            &read,
-            session.config().target_partitions(),
-        )?;
+        let scan = LineageScan {
+            reader: DataReader::clone(&data),
+            files: files.iter().map(|(position, file, _)| (*position, file.id)).collect(),
+            columns: read.clone(),
+            partitions: session.config().target_partitions().max(1),
+            changed: None,
+        };
         let lineage = snapshot.lineage.clone();
-        map_batches(scan, schema.clone(), move |batch| {
+        map_batches(scan.plan()?, schema.clone(), move |batch| {
             let (values, ids) = batch.columns().split_at(read.len());
             let (files, rows) = (ids[0].as_primitive::<UInt32Type>(), ids[1].as_primitive::<Int64Type>());
             // A batch comes from one file.
@@ -157,12 +160,7 @@ impl TableProvider for TableAtCommit {
                 Arc::new(files.unary::<_, Int64Type>(i64::from)),
             ];
             let available = [&ids, values].concat();
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(RecordBatch::try_new_with_options(
-                schema.clone(),
-                outputs.iter().map(|&at| available[at].clone()).collect(),
-                &options,
-            )?)
+            batch_of(schema.clone(), outputs.iter().map(|&at| available[at].clone()).collect(), batch.num_rows())
         })
     }
 }

@@ -6,8 +6,10 @@ use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use datafusion::parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use datafusion::parquet::basic::ConvertedType;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::codec_of;
 use super::directory::Block;
@@ -25,7 +27,7 @@ impl BlockDecoder {
         let file = ArrowReaderMetadata::load(&empty_file, Default::default())?;
         Ok(Self {
             levels: parquet_to_arrow_field_levels(
-                file.parquet_schema(),
+                &with_text_as_bytes(file.parquet_schema())?,
                 ProjectionMask::all(),
                 Some(file.schema().fields()),
             )?,
@@ -42,4 +44,19 @@ impl BlockDecoder {
             Ok(Box::new(pages_in(bytes.clone(), start..start + *length as usize, schema.column(leaf), codec)?))
         })
     }
+}
+
+/// DataFusion reads a binary column as text without checking it, under `binary_as_string` or a
+/// declared type. Entries must give back the same bytes, and the reader checks a column marked as text.
+fn with_text_as_bytes(schema: &SchemaDescriptor) -> Result<SchemaDescriptor> {
+    let unmarked = |field: &TypePtr| {
+        let about = field.get_basic_info();
+        if about.converted_type() != ConvertedType::UTF8 {
+            return Ok(field.clone());
+        }
+        let bytes = Type::primitive_type_builder(about.name(), field.get_physical_type());
+        bytes.with_repetition(about.repetition()).build().map(Arc::new)
+    };
+    let fields = schema.root_schema().get_fields().iter().map(unmarked).collect::<Result<_>>()?;
+    Ok(SchemaDescriptor::new(Arc::new(Type::group_type_builder(schema.name()).with_fields(fields).build()?)))
 }

@@ -21,10 +21,43 @@ pub(crate) struct Block {
     pub entries: u32,
     /// The length of each leaf column's chunk.
     pub(super) chunks: Vec<u32>,
+    /// At or below its first key.
     pub(super) first: Key,
+    /// At or above its last key.
     pub(super) last: Key,
     /// About how many distinct values the first key part has, the first two together, and so on.
     pub(super) distinct: Vec<u32>,
+    /// What its entries take in memory, if that is much. Its extent does not show that.
+    #[serde(rename = "bytes", skip_serializing_if = "Option::is_none")]
+    pub(super) wide_bytes: Option<usize>,
+}
+
+/// A bound's part is cut to this many bytes, or a directory of long keys would be as large as its blocks.
+const LONGEST_BOUND: usize = 1024;
+
+pub(super) fn lower_bound(key: &Key) -> Key {
+    shortened(key, |prefix| Some(prefix.to_vec()))
+}
+
+pub(super) fn upper_bound(key: &Key) -> Key {
+    shortened(key, |prefix| {
+        let last = prefix.iter().rposition(|byte| *byte < u8::MAX)?;
+        Some([&prefix[..last], &[prefix[last] + 1]].concat())
+    })
+}
+
+/// `key` with its first long part replaced by `bound` of its prefix, and NULL after that. Keys with
+/// one prefix all get one bound, so bounds ascend as keys do.
+fn shortened(key: &Key, bound: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Key {
+    let long = key.iter().enumerate().find_map(|(position, part)| match part {
+        Value::Bytes(bytes) => Some((position, bytes.get(..LONGEST_BOUND)?)),
+        _ => None,
+    });
+    let Some((position, bound)) = long.and_then(|(position, prefix)| Some((position, bound(prefix)?))) else {
+        return key.clone();
+    };
+    let parts = key[..position].iter().cloned().chain([Value::bytes(bound)]);
+    parts.chain(std::iter::repeat(Value::Null)).take(key.len()).collect()
 }
 
 #[derive(Debug)]
@@ -84,6 +117,19 @@ impl Directory {
             }
         }
         reads
+    }
+
+    /// How many of `reads` fit in about `bytes` once they are decoded. At least one does.
+    pub fn count_within<'a>(&self, reads: impl Iterator<Item = &'a BlockRead>, bytes: usize) -> usize {
+        const EXPANSION: usize = 4;
+        let mut total = 0_usize;
+        let fits = |read: &&BlockRead| {
+            let block = &self.blocks[read.block];
+            total = total
+                .saturating_add(block.wide_bytes.unwrap_or(EXPANSION.saturating_mul(block.extent.length as usize)));
+            total <= bytes
+        };
+        reads.take_while(fits).count().max(1)
     }
 
     /// About how many entries of a block lie in its ranges.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use directory::{BlockRead, Directory};
 pub(crate) use grouping::{Grouping, SegmentRead};
-pub(crate) use reader::SegmentReader;
+pub(crate) use reader::{BLOCKS_PER_READ, SegmentReader};
 pub(crate) use writer::{BLOCK_ENTRIES, SegmentWriter};
 
 use crate::folder::RandomName;

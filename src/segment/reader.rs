@@ -20,6 +20,9 @@ use crate::error::{cause, failure};
 use crate::folder::{FileKind, IndexFolder, damaged};
 use crate::key::{KeyRange, Value, partition_point};
 
+/// The most blocks to read and decode in one go.
+pub(crate) const BLOCKS_PER_READ: usize = 32;
+
 /// Every failure to read a segment is `Damaged`, whatever its cause: the data files can stand in.
 #[derive(Debug, Clone)]
 pub(crate) struct SegmentReader {
@@ -93,7 +96,7 @@ impl SegmentReader {
         }
         let runs = extents.chunk_by(|a, b| a.end() == b.offset).collect_vec();
         let spans: Vec<Range<u64>> = runs.iter().map(|run| run[0].offset..run[run.len() - 1].end()).collect();
-        let fetched = self.folder.get_ranges(&path, &spans).await.map_err(|error| unreadable(&path, error))?;
+        let fetched = self.folder.store.read_ranges(&path, &spans).await.map_err(|error| unreadable(&path, error))?;
         let mut parts = Vec::with_capacity(extents.len());
         for (run, mut bytes) in runs.into_iter().zip(fetched) {
             for extent in run {

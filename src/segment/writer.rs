@@ -7,53 +7,49 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use datafusion::parquet::basic::{Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
-use object_store::buffered::BufWriter;
-use tokio::io::AsyncWriteExt;
 
 use super::codec_of;
-use super::directory::Block;
+use super::directory::{Block, lower_bound, upper_bound};
 use super::{Directory, Extent, Key, Segment};
+use crate::batch::row_widths;
 use crate::definition::BoundIndex;
-use crate::folder::{FileKind, IndexFolder, RandomName};
+use crate::folder::Upload;
 use crate::key::Value;
 
 /// A lookup decodes a whole block, so blocks are small.
 pub(crate) const BLOCK_ENTRIES: usize = 1024;
-/// A block of wide entries ends early.
+/// A block of wide entries ends once it has this many bytes, as they are in memory.
 const BLOCK_BYTES: usize = 256 << 10;
-/// How many entries go in between looks at the block's size.
-const STEP: usize = 256;
 /// For how many leading key parts distinct values are counted.
 const COUNTED_PARTS: usize = 3;
 
 pub(crate) struct SegmentWriter {
-    folder: IndexFolder,
-    name: RandomName,
     pub group: u32,
     key_parts: usize,
     /// Encodes into memory, which is drained to `upload` after each block.
     parquet: ArrowWriter<Vec<u8>>,
-    upload: BufWriter,
+    upload: Upload,
     uploaded: u64,
     whole_checksum: crc32fast::Hasher,
     empty_file: Vec<u8>,
     blocks: Vec<Block>,
     open: Option<OpenBlock>,
+    /// The first and last keys so far, whole.
+    ends: Option<[Key; 2]>,
 }
 
 struct OpenBlock {
     first: Key,
     last: Key,
     distinct: Vec<u32>,
+    bytes: usize,
 }
 
 impl SegmentWriter {
-    pub async fn try_new(folder: &IndexFolder, index: &BoundIndex, name: RandomName, group: u32) -> Result<Self> {
+    pub async fn try_new(upload: Upload, index: &BoundIndex, group: u32) -> Result<Self> {
         let schema = &index.entry_schema;
         let mut writer = Self {
-            upload: BufWriter::new(folder.store.clone(), folder.file(FileKind::Segment, &name)).with_max_concurrency(2),
-            folder: folder.clone(),
-            name,
+            upload,
             group,
             key_parts: index.key_types.len(),
             parquet: ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(index)?))?,
@@ -62,6 +58,7 @@ impl SegmentWriter {
             empty_file: ArrowWriter::try_new(Vec::new(), schema.clone(), None)?.into_inner()?,
             blocks: Vec::new(),
             open: None,
+            ends: None,
         };
         // Sends the magic number, so that the next bytes are the first block's alone.
         writer.drain().await?;
@@ -70,21 +67,31 @@ impl SegmentWriter {
 
     /// Appends entries that sort at or after those before them.
     pub async fn write(&mut self, entries: &RecordBatch) -> Result<()> {
+        let widths = row_widths(entries);
         let mut done = 0;
         while done < entries.num_rows() {
             let room = BLOCK_ENTRIES - self.parquet.in_progress_rows();
-            let step = entries.slice(done, STEP.min(room).min(entries.num_rows() - done));
-            done += step.num_rows();
-            self.note_keys(&step)?;
+            let mut bytes = self.open.as_ref().map_or(0, |open| open.bytes);
+            let mut rows = 0;
+            while rows < room
+                && bytes < BLOCK_BYTES
+                && let Some(width) = widths.get(done + rows)
+            {
+                bytes += width;
+                rows += 1;
+            }
+            let step = entries.slice(done, rows);
+            done += rows;
+            self.note(&step, bytes)?;
             self.parquet.write(&step)?;
-            if step.num_rows() == room || self.parquet.in_progress_size() >= BLOCK_BYTES {
+            if rows == room || bytes >= BLOCK_BYTES {
                 self.end_block().await?;
             }
         }
         Ok(())
     }
 
-    fn note_keys(&mut self, entries: &RecordBatch) -> Result<()> {
+    fn note(&mut self, entries: &RecordBatch, bytes: usize) -> Result<()> {
         let keys = &entries.columns()[..self.key_parts];
         let key_at = |row| keys.iter().map(|column| Value::at(column, row).into_owned()).collect::<Key>();
         let first = key_at(0);
@@ -92,7 +99,9 @@ impl SegmentWriter {
             first: first.clone(),
             last: first.clone(),
             distinct: vec![1; keys.len().min(COUNTED_PARTS)],
+            bytes: 0,
         });
+        open.bytes = bytes;
         for (part, distinct) in open.distinct.iter_mut().enumerate() {
             *distinct += partition(&keys[..=part])?.len() as u32 - u32::from(open.last[..=part] == first[..=part]);
         }
@@ -101,7 +110,7 @@ impl SegmentWriter {
     }
 
     async fn end_block(&mut self) -> Result<()> {
-        let Some(OpenBlock { first, last, distinct }) = self.open.take() else {
+        let Some(OpenBlock { first, last, distinct, bytes }) = self.open.take() else {
             return Ok(());
         };
         self.parquet.flush()?;
@@ -114,10 +123,12 @@ impl SegmentWriter {
             extent,
             entries: row_group.num_rows() as u32,
             chunks: row_group.columns().iter().map(|chunk| chunk.compressed_size() as u32).collect(),
-            first,
-            last,
+            first: lower_bound(&first),
+            last: upper_bound(&last),
             distinct,
+            wide_bytes: Some(bytes).filter(|bytes| *bytes > BLOCK_BYTES / 4),
         });
+        self.ends = Some([self.ends.take().map_or(first, |[first, _]| first), last]);
         Ok(())
     }
 
@@ -128,7 +139,7 @@ impl SegmentWriter {
         let extent = Extent::of(&bytes, self.uploaded);
         self.uploaded = extent.end();
         self.whole_checksum.update(&bytes);
-        self.upload.put(bytes.into()).await.map_err(|error| self.folder.unwritable(error))?;
+        self.upload.write(&bytes).await?;
         Ok(extent)
     }
 
@@ -138,17 +149,15 @@ impl SegmentWriter {
         let directory = self.drain().await?;
         self.parquet.finish()?;
         self.drain().await?;
-        self.upload.shutdown().await.map_err(|error| self.folder.unwritable(error))?;
-        self.folder.make_durable(&self.folder.file(FileKind::Segment, &self.name)).await?;
-        let (Some(first), Some(last)) = (self.blocks.first(), self.blocks.last()) else {
+        let Some([first, last]) = self.ends else {
             return internal_err!("a segment was opened for no entries");
         };
         Ok(Segment {
-            name: self.name,
+            name: self.upload.finish().await?,
             group: self.group,
             entries: self.blocks.iter().map(|block| u64::from(block.entries)).sum(),
-            first: first.first.clone(),
-            last: last.last.clone(),
+            first,
+            last,
             whole: Extent { offset: 0, length: self.uploaded, checksum: self.whole_checksum.finalize() },
             directory,
         })

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -16,8 +16,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::TryStreamExt;
 use object_store::path::Path;
 
-use super::DataFile;
-use crate::error::{ErrorKind, IndexError, cause, failure};
+use super::listing::changed_since_listing;
+use super::stock_scan::config_of;
+use super::{DataFile, Listing};
+use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -29,23 +31,25 @@ impl DataFile {
 }
 
 fn blame(path: &Path, error: DataFusionError) -> DataFusionError {
-    match ErrorKind::Retry.caused(&error) {
-        true => error,
-        false => failure!(Damaged, "cannot read the data file {path}: {}", cause(&error)),
+    let what = format!("cannot read the data file {path}");
+    if ErrorKind::Retry.caused(&error) {
+        error
+    } else if find_source::<object_store::Error>(&error).is_some() {
+        // The store failed, which says nothing of the file.
+        error.context(what)
+    } else {
+        failure!(Damaged, "{what}: {}", cause(&error))
     }
 }
 
-/// `plan`, which is already optimized, with each of its Parquet scans wrapped so as to name such a file.
-pub(crate) fn naming_damaged_files(plan: Plan) -> Result<Plan> {
+/// `plan`, which is already optimized, with each of its Parquet scans wrapped so as to name such a
+/// file. `listings` are those that its scans are pinned to.
+pub(crate) fn naming_damaged_files(plan: Plan, listings: &[Arc<Listing>]) -> Result<Plan> {
     plan.transform_up(|node| match config_of(&node) {
-        Some(_) => Ok(Transformed::yes(Arc::new(Blaming(node)) as Plan)),
+        Some(_) => Ok(Transformed::yes(Arc::new(Blaming { scan: node, listings: listings.into() }) as Plan)),
         None => Ok(Transformed::no(node)),
     })
     .data()
-}
-
-fn config_of(plan: &Plan) -> Option<&FileScanConfig> {
-    Some(plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?.0)
 }
 
 /// Arrow keeps only the text of a Parquet error.
@@ -54,11 +58,17 @@ fn is_from_decoding(error: &DataFusionError) -> bool {
 }
 
 /// Reads each file alone, until one fails.
-async fn find_culprit(scan: Plan, error: DataFusionError, context: Arc<TaskContext>) -> DataFusionError {
-    let Some(config) = config_of(&scan).filter(|_| is_from_decoding(&error)) else {
+async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<TaskContext>) -> DataFusionError {
+    let Some(config) = config_of(&failed.scan).filter(|_| is_from_decoding(&error)) else {
         return error;
     };
-    for file in config.file_groups.iter().flat_map(FileGroup::files) {
+    let files = || config.file_groups.iter().flat_map(FileGroup::files);
+    // DataFusion turns the failure to read a footer into text, which loses its kind.
+    let mut changed = failed.listings.iter().filter_map(|listing| listing.changed_file());
+    if let Some(path) = changed.find(|path| files().any(|file| file.object_meta.location == **path)) {
+        return changed_since_listing(path).into();
+    }
+    for file in files() {
         let alone =
             FileScanConfigBuilder::from(config.clone()).with_file_groups(vec![FileGroup::new(vec![file.clone()])]);
         let read = async {
@@ -73,26 +83,29 @@ async fn find_culprit(scan: Plan, error: DataFusionError, context: Arc<TaskConte
 }
 
 /// Looks like the scan that it wraps, to `EXPLAIN` and to downcasts.
-#[derive(Debug)]
-struct Blaming(Plan);
+#[derive(Debug, Clone)]
+struct Blaming {
+    scan: Plan,
+    listings: Arc<[Arc<Listing>]>,
+}
 
 impl DisplayAs for Blaming {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt_as(format, f)
+        self.scan.fmt_as(format, f)
     }
 }
 
 impl ExecutionPlan for Blaming {
     fn name(&self) -> &str {
-        self.0.name()
+        self.scan.name()
     }
 
     fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
-        Some(self.0.as_ref())
+        Some(self.scan.as_ref())
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
+        self.scan.properties()
     }
 
     fn children(&self) -> Vec<&Plan> {
@@ -104,32 +117,32 @@ impl ExecutionPlan for Blaming {
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        Ok(Arc::new(Self(self.0.clone().reset_state()?)))
+        Ok(Arc::new(Self { scan: self.scan.clone().reset_state()?, listings: self.listings.clone() }))
     }
 
     fn apply_expressions(
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        self.0.apply_expressions(visit)
+        self.scan.apply_expressions(visit)
     }
 
     fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        self.0.statistics_from_inputs(inputs, args)
+        self.scan.statistics_from_inputs(inputs, args)
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.0.metrics()
+        self.scan.metrics()
     }
 
     fn fetch(&self) -> Option<usize> {
-        self.0.fetch()
+        self.scan.fetch()
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (scan, batches) = (self.0.clone(), self.0.execute(partition, context.clone())?);
-        let named = batches.or_else(move |error| {
-            let culprit = find_culprit(scan.clone(), error, context.clone());
+        let this = self.clone();
+        let named = self.scan.execute(partition, context.clone())?.or_else(move |error| {
+            let culprit = find_culprit(this.clone(), error, context.clone());
             async { Err(culprit.await) }
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), named)))

@@ -11,8 +11,10 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::FOOTER_SIZE;
 use datafusion::parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
 use super::{DataFile, Listing, PinnedStore};
@@ -39,7 +41,7 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
     read.await.map_err(|error| file.blame(error))
 }
 
-/// A footer, with the offset index if the file has one.
+/// A footer, with the offset index if the file has one that is worth believing.
 #[derive(Debug)]
 pub(crate) struct Footer {
     pub metadata: Arc<ParquetMetaData>,
@@ -59,12 +61,7 @@ impl Cached for Footer {
 impl Footer {
     pub async fn load(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
         let (metadata, checksum) = read_footer(listing, file).await?;
-        let mut reader = ParquetMetaDataReader::new_with_metadata(metadata)
-            .with_column_index_policy(PageIndexPolicy::Skip)
-            .with_offset_index_policy(PageIndexPolicy::Optional);
-        let fetch = Fetch(PinnedStore::new(listing.clone(), Vec::new()), file);
-        reader.load_page_index(fetch).await.map_err(|error| file.blame(error.into()))?;
-        let metadata = reader.finish()?;
+        let metadata = with_offset_index(&metadata, listing, file).await.unwrap_or(metadata);
         let mut row_group_starts = vec![0];
         for group in metadata.row_groups() {
             row_group_starts.push(row_group_starts[row_group_starts.len() - 1] + group.num_rows().max(0) as u64);
@@ -78,6 +75,36 @@ impl Footer {
             checksum,
         })
     }
+
+    /// Whether row groups share an ordinal, as when a writer has pasted files together.
+    pub fn repeats_ordinals(&self) -> bool {
+        !self.metadata.row_groups().iter().filter_map(|group| group.ordinal()).all_unique()
+    }
+}
+
+/// `None` if the offset index is not to be used. A plain scan never reads it, so a faulty one must
+/// not fail a fetch. For a small file it would cost a read and save none.
+async fn with_offset_index(
+    metadata: &ParquetMetaData,
+    listing: &Arc<Listing>,
+    file: &DataFile,
+) -> Option<ParquetMetaData> {
+    if !listing.trusts_page_index || file.meta.size < FIRST_READ {
+        return None;
+    }
+    let mut reader = ParquetMetaDataReader::new_with_metadata(metadata.clone())
+        .with_column_index_policy(PageIndexPolicy::Skip)
+        .with_offset_index_policy(PageIndexPolicy::Optional);
+    reader.load_page_index(Fetch(PinnedStore::new(listing.clone(), Vec::new()), file)).await.ok()?;
+    let metadata = reader.finish().ok()?;
+    let mut groups = metadata.row_groups().iter().zip(metadata.offset_index()?);
+    let fits = groups.all(|(group, columns)| columns.iter().all(|pages| could_cover(pages, group.num_rows())));
+    fits.then_some(metadata)
+}
+
+fn could_cover(pages: &OffsetIndexMetaData, rows: i64) -> bool {
+    let starts = || pages.page_locations().iter().map(|page| page.first_row_index);
+    starts().next().unwrap_or(rows) == 0 && starts().chain([rows]).is_sorted()
 }
 
 struct Fetch<'a>(PinnedStore, &'a DataFile);

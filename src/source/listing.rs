@@ -1,11 +1,12 @@
 //! One look at a table's files.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use chrono::{DateTime, Utc};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::listing::helpers::parse_partitions_for_path;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,7 +15,8 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 use serde::{Deserialize, Serialize};
 
-use super::{Location, ParquetTable};
+use super::{Location, ParquetTable, Store};
+use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
 pub(crate) const INDEX_FOLDER: &str = "_indexes";
@@ -41,11 +43,13 @@ pub(crate) struct DataFile {
 /// The files that stock DataFusion would scan, ours excepted, in path order.
 #[derive(Debug)]
 pub(crate) struct Listing {
-    pub store: Arc<dyn ObjectStore>,
+    pub store: Store,
     pub is_local: bool,
-    pub(super) is_plain_disk: bool,
+    /// Whether the files' page indexes may be believed, as `enable_page_index` says.
+    pub trusts_page_index: bool,
     pub files: Vec<DataFile>,
-    outdated: AtomicBool,
+    /// The first file that a read has found to differ from this listing.
+    changed: OnceLock<Path>,
 }
 
 impl Listing {
@@ -79,10 +83,11 @@ impl Listing {
             let is_ours = path.split('/').any(|part| part == INDEX_FOLDER);
             let is_data = meta.size > 0
                 && meta.location.as_ref().ends_with(&options.file_extension)
-                && table.url().contains(&meta.location, ignore_subdirectory);
+                && table.contains(&meta.location, ignore_subdirectory);
             if is_data
                 && !is_ours
-                && let Some(partition_values) = partition_values(table, &meta.location)?
+                && let Some(partition_values) =
+                    partition_values(table.url(), &options.table_partition_cols, &meta.location)?
             {
                 let etag = meta.e_tag.as_ref().filter(|_| !table.is_local());
                 let identity = FileIdentity {
@@ -98,9 +103,9 @@ impl Listing {
         Ok(Self {
             store: location.store.clone(),
             is_local: table.is_local(),
-            is_plain_disk: super::is_plain_disk(location.store.as_ref()),
+            trusts_page_index: table.trusts_page_index(session),
             files,
-            outdated: AtomicBool::new(false),
+            changed: OnceLock::new(),
         })
     }
 
@@ -111,16 +116,25 @@ impl Listing {
 
     /// Whether a read has found a file to differ from this listing.
     pub fn is_outdated(&self) -> bool {
-        self.outdated.load(Ordering::Relaxed)
+        self.changed.get().is_some()
     }
 
-    pub(super) fn mark_outdated(&self) {
-        self.outdated.store(true, Ordering::Relaxed);
+    pub(super) fn changed_file(&self) -> Option<&Path> {
+        self.changed.get()
+    }
+
+    pub(super) fn note_change(&self, path: &Path) {
+        self.changed.get_or_init(|| path.clone());
     }
 }
 
+pub(super) fn changed_since_listing(path: &Path) -> IndexError {
+    ErrorKind::Retry
+        .error(format!("the data file {path} was changed or removed after the table was listed: retry the statement"))
+}
+
 /// On disk a listing costs by the file, not by the request, so it pays to skip the index folder.
-async fn list_around_indexes(store: &Arc<dyn ObjectStore>, folder: &Path) -> Result<Vec<ObjectMeta>> {
+async fn list_around_indexes(store: &Store, folder: &Path) -> Result<Vec<ObjectMeta>> {
     let mut top = store.list_with_delimiter(Some(folder)).await?;
     top.common_prefixes.retain(|prefix| prefix.filename() != Some(INDEX_FOLDER));
     let listings = top.common_prefixes.iter().map(|prefix| store.list(Some(prefix))).collect_vec();
@@ -130,10 +144,13 @@ async fn list_around_indexes(store: &Arc<dyn ObjectStore>, folder: &Path) -> Res
 }
 
 /// `None` for a file outside the table's partition folders.
-fn partition_values(table: &ParquetTable, path: &Path) -> Result<Option<Vec<ScalarValue>>> {
+pub(crate) fn partition_values(
+    url: &ListingTableUrl,
+    columns: &[(String, DataType)],
+    path: &Path,
+) -> Result<Option<Vec<ScalarValue>>> {
     const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
-    let columns = &table.listing().options().table_partition_cols;
-    let texts = parse_partitions_for_path(table.url(), path, columns.iter().map(|(name, _)| name.as_str()));
+    let texts = parse_partitions_for_path(url, path, columns.iter().map(|(name, _)| name.as_str()));
     let Some(texts) = texts.filter(|texts| texts.len() == columns.len()) else {
         return Ok(None);
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use object_store::path::Path;
@@ -15,8 +15,12 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use super::{DataFile, Listing, path_on_disk, read_directly, read_in_parallel};
-use crate::error::ErrorKind;
+use super::listing::changed_since_listing;
+use super::store::read_in_parallel;
+use super::{DataFile, Listing};
+
+/// How a weak ETag begins.
+const WEAK: &str = "W/";
 
 /// Lists some files of a [`Listing`], and fails a read of any that has since changed. It is how
 /// DataFusion's own scan comes to see our listing and carry its preconditions.
@@ -48,58 +52,76 @@ impl PinnedStore {
             .ok_or_else(|| Error::NotFound { path: path.to_string(), source: "not in the table's listing".into() })
     }
 
-    /// Turns the signs of a change into the error that says to retry.
-    fn unchanged<T>(&self, file: &DataFile, read: Result<(T, bool)>) -> Result<T> {
-        match read {
-            Ok((value, true)) => Ok(value),
-            Ok((_, false)) | Err(Error::NotFound { .. } | Error::Precondition { .. }) => {
-                self.listing.mark_outdated();
-                let message = format!(
-                    "the data file {} was changed or removed after the table was listed: retry the statement",
-                    file.meta.location
-                );
-                Err(Error::Generic { store: "datafusion-index", source: Box::new(ErrorKind::Retry.error(message)) })
-            }
-            Err(error) => Err(error),
+    /// `read`, unless the store says that the file is no longer the listed one.
+    async fn if_unchanged<T>(&self, file: &DataFile, read: Result<T>) -> Result<T> {
+        match self.listing.store.head(&file.meta.location).await {
+            Ok(now) if self.is_same(file, &now) => read,
+            Ok(_) | Err(Error::NotFound { .. }) => Err(self.changed(file)),
+            Err(error) => read.and(Err(error)),
         }
     }
 
+    fn changed(&self, file: &DataFile) -> Error {
+        self.listing.note_change(&file.meta.location);
+        Error::Generic { store: "datafusion-index", source: Box::new(changed_since_listing(&file.meta.location)) }
+    }
+
+    fn is_same(&self, file: &DataFile, now: &ObjectMeta) -> bool {
+        let listed = &file.meta;
+        if self.listing.is_local {
+            return (now.size, now.last_modified) == (listed.size, listed.last_modified);
+        }
+        // A listing and a reply may quote a tag differently, and a cache may weaken it.
+        let opaque = |tag: &str| tag.trim_start_matches(WEAK).trim_matches('"').to_owned();
+        let tags = listed.e_tag.as_deref().zip(now.e_tag.as_deref());
+        let has_strong_tags = tags.is_some_and(|(listed, now)| !listed.starts_with(WEAK) && !now.starts_with(WEAK));
+        // A reply gives its time in whole seconds.
+        let times = time_of(listed).zip(time_of(now)).filter(|_| !has_strong_tags);
+        now.size == listed.size
+            && tags.is_none_or(|(listed, now)| opaque(listed) == opaque(now))
+            && times.is_none_or(|(listed, now)| listed.timestamp() == now.timestamp())
+    }
+
+    /// Checks the reply too, since servers and caches may ignore a precondition.
     async fn read_remote(&self, file: &DataFile, range: Range<u64>) -> Result<Bytes> {
+        // No weak tag ever satisfies `If-Match`.
+        let if_match = file.meta.e_tag.clone().filter(|tag| !tag.starts_with(WEAK));
         let options = GetOptions {
-            if_match: file.meta.e_tag.clone(),
-            if_unmodified_since: file.meta.e_tag.is_none().then_some(file.meta.last_modified),
+            if_unmodified_since: time_of(&file.meta).filter(|_| if_match.is_none()),
+            if_match,
             range: Some(range.into()),
             ..Default::default()
         };
-        let read = async {
-            let result = self.listing.store.get_opts(&file.meta.location, options).await?;
-            let is_same = result.meta.size == file.meta.size;
-            Ok((result.bytes().await?, is_same))
+        let read = match self.listing.store.get_opts(&file.meta.location, options).await {
+            Ok(reply) if self.is_same(file, &reply.meta) => reply.bytes().await,
+            Ok(_) | Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Err(self.changed(file)),
+            Err(error) => Err(error),
         };
-        self.unchanged(file, read.await)
+        // Such as a range that lies past the end of a shorter file.
+        if read.is_err() { self.if_unchanged(file, read).await } else { read }
     }
 
     /// Checks after reading, since a local file can be overwritten while it is open.
     async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let on_disk = path_on_disk(&file.meta.location).filter(|_| self.listing.is_plain_disk);
-        let bytes = match on_disk.as_ref().and_then(|path| read_directly(path, ranges)) {
-            Some(bytes) => Ok(bytes),
-            None => self.listing.store.get_ranges(&file.meta.location, ranges).await,
-        };
-        if let Some(Ok(now)) = on_disk.map(std::fs::metadata)
+        let store = &self.listing.store;
+        let read = store.read_ranges(&file.meta.location, ranges).await;
+        if let Some(Ok(now)) = store.on_disk(&file.meta.location).map(std::fs::metadata)
             && (now.len(), now.modified().ok()) == (file.meta.size, Some(file.meta.last_modified.into()))
         {
-            return bytes;
+            return read;
         }
-        let now = self.listing.store.head(&file.meta.location).await;
-        let is_same = |now: ObjectMeta| (now.size, now.last_modified) == (file.meta.size, file.meta.last_modified);
-        self.unchanged(file, now.map(|now| (bytes, is_same(now))))?
+        self.if_unchanged(file, read).await
     }
+}
+
+/// An HTTP server may give no time, which arrives as the epoch.
+fn time_of(meta: &ObjectMeta) -> Option<DateTime<Utc>> {
+    Some(meta.last_modified).filter(|time| *time != DateTime::UNIX_EPOCH)
 }
 
 impl fmt::Display for PinnedStore {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Pinned({})", self.listing.store)
+        write!(f, "Pinned({})", *self.listing.store)
     }
 }
 

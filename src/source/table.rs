@@ -8,18 +8,19 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::error::Result;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 
+use super::{GlobTable, Store, glob_matches};
 use crate::definition::TableColumns;
 
-/// A `ListingTable` of unencrypted Parquet files in one location.
+/// A `ListingTable` or [`GlobTable`] of unencrypted Parquet files in one location.
 #[derive(Debug, Clone)]
 pub(crate) struct ParquetTable(Arc<dyn TableProvider>);
 
 impl ParquetTable {
     /// Fails with the reason that the table cannot be indexed.
     pub fn try_new(provider: &Arc<dyn TableProvider>) -> Result<Self, &'static str> {
-        let Some(listing) = provider.downcast_ref::<ListingTable>() else {
+        let Some(listing) = listing_of(provider) else {
             return Err(
                 "it is not a table of Parquet files; write it out with COPY … STORED AS PARQUET and register that",
             );
@@ -42,7 +43,7 @@ impl ParquetTable {
     }
 
     pub fn listing(&self) -> &ListingTable {
-        self.0.downcast_ref().expect("checked by try_new")
+        listing_of(&self.0).expect("checked by try_new")
     }
 
     pub fn parquet_options(&self) -> &TableParquetOptions {
@@ -50,7 +51,21 @@ impl ParquetTable {
     }
 
     pub fn url(&self) -> &ListingTableUrl {
-        &self.listing().table_paths()[0]
+        self.glob_table().map_or_else(|| &self.listing().table_paths()[0], GlobTable::url)
+    }
+
+    pub fn glob_table(&self) -> Option<&GlobTable> {
+        self.0.downcast_ref()
+    }
+
+    /// Whether the table's URL takes in the file at `path`.
+    pub(super) fn contains(&self, path: &Path, ignore_subdirectory: bool) -> bool {
+        self.url().contains(path, ignore_subdirectory)
+            || (self.glob_table().is_some() && glob_matches(self.url(), path))
+    }
+
+    pub fn trusts_page_index(&self, session: &dyn Session) -> bool {
+        self.parquet_options().global.enable_page_index && session.config_options().execution.parquet.enable_page_index
     }
 
     pub fn is_local(&self) -> bool {
@@ -70,7 +85,7 @@ impl ParquetTable {
     /// Asks the store whether a URL with no final slash is a file or a folder.
     pub async fn locate(&self, session: &dyn Session) -> Result<Location> {
         let url = self.url();
-        let store = session.runtime_env().object_store(url)?;
+        let store = Store::of(url, session)?;
         let file = match url.is_collection() {
             true => None,
             false => match store.head(url.prefix()).await {
@@ -90,10 +105,14 @@ impl ParquetTable {
     }
 }
 
+fn listing_of(provider: &Arc<dyn TableProvider>) -> Option<&ListingTable> {
+    provider.downcast_ref().or_else(|| provider.downcast_ref().map(GlobTable::folder))
+}
+
 /// What a table's indexes belong to.
 #[derive(Debug)]
 pub(crate) struct Location {
-    pub store: Arc<dyn ObjectStore>,
+    pub store: Store,
     /// The folder that the paths of data files are relative to.
     pub folder: Path,
     /// The file name or glob, if the table is only part of the folder.

@@ -103,7 +103,8 @@ impl<'a> Runner<'a> {
             (Some(table), Action::Refresh { full: true }) => results::change(&table.rebuild(name).await?),
             (Some(table), Action::Optimize) => results::change(&table.optimize(name).await?),
             (Some(table), Action::Alter(options)) => results::change(&table.alter(name, options).await?),
-            (Some(table), Action::Verify) => results::verification(&table.verify(name).await?),
+            (Some(table), Action::Verify { strict: false }) => results::verification(&table.verify(name).await?),
+            (Some(table), Action::Verify { strict: true }) => results::verification(&table.verify_strict(name).await?),
         }
     }
 

@@ -7,9 +7,10 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 
@@ -74,14 +75,18 @@ impl TableFunctionImpl for Function {
             );
         };
         let (table, registry) = (indexable(&name, &provider?)?, self.registry.clone());
-        Ok(match self.kind {
+        let provider: Arc<dyn TableProvider> = match self.kind {
             Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, registry, commit_id)?),
             kind => {
                 let schema =
                     if kind == Kind::Commits { results::commits(&[]) } else { results::lineage(&[]) }?.schema();
                 Arc::new(LogTable { kind, table, registry, schema })
             }
-        })
+        };
+        // DataFusion names every call's scan alike, and takes scans of one name for the same rows.
+        let commit = commit_id.map(|id| format!(", {id}")).unwrap_or_default();
+        let call = TableReference::bare(format!("{function}({}{commit})", name.to_quoted_string()));
+        Ok(Arc::new(ViewTable::new(LogicalPlanBuilder::scan(call, provider_as_source(provider), None)?.build()?, None)))
     }
 }
 

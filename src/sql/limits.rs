@@ -5,14 +5,14 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Statement, Value, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use crate::error::bail;
 
-const MAX_TERMS: usize = 10_000;
+pub(super) const MAX_TERMS: usize = 10_000;
 /// The most tokens on the way from the top of an expression to any one of its operands.
 const MAX_HEIGHT: usize = 400;
 
@@ -83,15 +83,28 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, max_depth: usiz
 /// Runs `parse`, which may leave a chain of [`MAX_TERMS`] terms as a tree of that depth, and makes
 /// each chain shallow. The expression still prints as it was written.
 pub(super) fn balanced(parse: impl FnOnce() -> Result<Expr>) -> Result<Expr> {
-    const STACK_BYTES: usize = 32 << 20;
-    stacker::grow(STACK_BYTES, || {
+    on_a_large_stack(|| {
         let mut expr = parse()?;
-        let ControlFlow::Continue(()) = expr.visit(&mut Balancer);
+        let ControlFlow::Continue(()) = expr.visit(&mut Balancer { longest_kept: 0 });
         Ok(expr)
     })
 }
 
-struct Balancer;
+pub(super) fn on_a_large_stack<T>(work: impl FnOnce() -> T) -> T {
+    const STACK_BYTES: usize = 32 << 20;
+    stacker::grow(STACK_BYTES, work)
+}
+
+/// Makes the long chains of `statement` shallow. Short ones keep their shape, which decides where
+/// DataFusion skips an operand.
+pub(super) fn balance(statement: &mut Statement) {
+    let ControlFlow::Continue(()) = statement.visit(&mut Balancer { longest_kept: 64 });
+}
+
+struct Balancer {
+    /// A chain of no more terms than this is left as it is.
+    longest_kept: usize,
+}
 
 impl VisitorMut for Balancer {
     type Break = Infallible;
@@ -99,6 +112,13 @@ impl VisitorMut for Balancer {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
         if let Expr::BinaryOp { op: chained @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr {
             let chained = chained.clone();
+            let left_spine = std::iter::successors(Some(&*expr), |part| match part {
+                Expr::BinaryOp { left, op, .. } if *op == chained => Some(left),
+                _ => None,
+            });
+            if left_spine.count() <= self.longest_kept {
+                return ControlFlow::Continue(());
+            }
             let (mut pending, mut terms) = (vec![std::mem::replace(expr, Expr::value(Value::Null))], Vec::new());
             while let Some(part) = pending.pop() {
                 match part {

@@ -10,12 +10,13 @@ use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::limits;
 use super::statement::{Action, Argument, Command, Create};
+use super::{chains, limits};
 use crate::definition::{IndexLayout, IndexOptions, IndexSpec};
 use crate::error::bail;
 
 /// `None` for any other SQL, valid or not: DataFusion will parse that, and report its errors.
+/// Only SQL that would overflow its stack is refused here.
 pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Command>> {
     let Some(dialect) = dialect_from_str(options.dialect) else {
         return Ok(None);
@@ -27,8 +28,9 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Comm
     let mut parser =
         Parser { inner, normalize: options.enable_ident_normalization, max_depth: options.recursion_limit.get() };
     let command = parser.command()?;
-    if command.is_some() {
-        parser.end()?;
+    match command {
+        Some(_) => parser.end()?,
+        None => chains::check(parser.tokens())?,
     }
     Ok(command)
 }
@@ -59,13 +61,14 @@ impl Parser<'_> {
         } else if self.words("OPTIMIZE INDEX") {
             self.on_index(|_| Ok(Action::Optimize))?
         } else if self.words("VERIFY INDEX") {
-            self.on_index(|_| Ok(Action::Verify))?
+            self.on_index(|parser| Ok(Action::Verify { strict: parser.words("STRICT") }))?
         } else if self.words("ALTER INDEX") {
             self.on_index(|parser| parser.expect("SET").and_then(|()| parser.options()).map(Action::Alter))?
         } else if self.words("SHOW INDEXES") || self.show_index() {
             let has_table = self.words("FROM") || self.words("ON") || self.words("IN");
             Command::Show(has_table.then(|| self.table()).transpose()?)
         } else if self.words("EXPLAIN INDEXES") {
+            chains::check(self.tokens())?;
             Command::Explain(self.inner.parse_statement()?.into())
         } else if self.words("EXPLAIN CREATE INDEX") || self.words("EXPLAIN ANALYZE CREATE INDEX") {
             bail!(Invalid, "CREATE INDEX has no plan to explain: leave out EXPLAIN");
@@ -119,9 +122,13 @@ impl Parser<'_> {
     }
 
     fn expression(&mut self) -> Result<Expr> {
-        let parser = &mut self.inner.parser;
-        limits::check((parser.index()..).map(|position| &parser.token_at(position).token), self.max_depth)?;
-        limits::balanced(|| Ok(parser.parse_expr()?))
+        limits::check(self.tokens(), self.max_depth)?;
+        limits::balanced(|| Ok(self.inner.parser.parse_expr()?))
+    }
+
+    /// Those that are left, and then `EOF` without end.
+    fn tokens(&self) -> impl Iterator<Item = &Token> {
+        (self.inner.parser.index()..).map(|position| &self.inner.parser.token_at(position).token)
     }
 
     fn on_index(&mut self, action: impl FnOnce(&mut Self) -> Result<Action>) -> Result<Command> {

@@ -23,7 +23,8 @@ pub struct IndexStatement {
 }
 
 impl IndexStatement {
-    /// Parses a single statement. Returns `None` if it is not an index statement.
+    /// Parses a single statement. Returns `None` if it is not an index statement. Any
+    /// statement that chains more than 10,000 operators is an error.
     pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Option<Self>> {
         Ok(parse(sql, &options.sql_parser)?.map(|command| Self { command, listener: None }))
     }
@@ -32,6 +33,11 @@ impl IndexStatement {
     pub fn with_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         self.listener = Some(Arc::new(listener));
         self
+    }
+
+    /// Whether it is `VERIFY INDEX … STRICT`, whose failure a scheduled job must hear of.
+    pub fn is_strict(&self) -> bool {
+        matches!(self.command, Command::OnIndex { action: Action::Verify { strict: true }, .. })
     }
 
     /// Runs the statement at once. The frame holds its result.
@@ -85,7 +91,7 @@ pub(super) enum Action {
     Refresh { full: bool },
     Optimize,
     Alter(IndexOptions),
-    Verify,
+    Verify { strict: bool },
 }
 
 #[derive(Debug)]

@@ -15,12 +15,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::source::ParquetTable;
+use crate::source::{GlobTable, ParquetTable};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Registration {
     url: String,
     glob: Option<String>,
+    is_glob_table: bool,
     extension: String,
     /// An Arrow IPC stream with no rows, in hex.
     schema: String,
@@ -36,6 +37,7 @@ impl Registration {
         Ok(Self {
             url: table.url().get_url().to_string(),
             glob: table.url().get_glob().as_ref().map(ToString::to_string),
+            is_glob_table: table.glob_table().is_some(),
             extension: table.listing().options().file_extension.clone(),
             schema: hex::encode(StreamWriter::try_new(Vec::new(), &columns.schema)?.into_inner()?),
             first_partition: columns.first_partition,
@@ -46,10 +48,8 @@ impl Registration {
     pub fn table(&self) -> Result<ParquetTable> {
         let malformed =
             |problem: &dyn std::fmt::Display| internal_datafusion_err!("a task's table is malformed: {problem}");
-        let mut url = ListingTableUrl::try_new(Url::parse(&self.url).map_err(|error| malformed(&error))?, None)?;
-        if let Some(glob) = &self.glob {
-            url = url.with_glob(glob)?;
-        }
+        let folder = ListingTableUrl::try_new(Url::parse(&self.url).map_err(|error| malformed(&error))?, None)?;
+        let url = self.glob.as_ref().map_or(Ok(folder.clone()), |glob| folder.clone().with_glob(glob))?;
         let mut options = TableParquetOptions::default();
         for (key, value) in &self.options {
             options.set(key, value)?;
@@ -66,8 +66,13 @@ impl Registration {
             .with_file_extension(&self.extension)
             .with_table_partition_cols(partitions.collect());
         let file_schema = Arc::new(schema.project(&(0..self.first_partition).collect_vec())?);
-        let config = ListingTableConfig::new(url).with_listing_options(listing).with_schema(file_schema);
-        let provider: Arc<dyn TableProvider> = Arc::new(ListingTable::try_new(config)?);
+        let table_at = |url| {
+            ListingTable::try_new(ListingTableConfig::new(url).with_listing_options(listing).with_schema(file_schema))
+        };
+        let provider: Arc<dyn TableProvider> = match self.is_glob_table {
+            true => Arc::new(GlobTable::new(table_at(folder)?, url)),
+            false => Arc::new(table_at(url)?),
+        };
         ParquetTable::try_new(&provider).map_err(|reason| malformed(&reason))
     }
 }

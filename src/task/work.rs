@@ -38,7 +38,9 @@ pub(crate) enum Work {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Scan {
     pub columns: Vec<usize>,
+    pub struct_fields: Vec<Node>,
     pub filters: Vec<Node>,
+    pub is_rechecked: bool,
     /// Each sort expression, whether it ascends, and whether NULLs come first.
     pub order: Vec<(Node, bool, bool)>,
     pub limit: Option<usize>,

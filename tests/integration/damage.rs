@@ -1,5 +1,7 @@
 //! Damage to any one file.
 
+use datafusion_index::{ErrorKind, IndexError};
+
 use crate::support::random::events;
 use crate::support::{Fault, Fixture, Kind, assert_mentions, take_warnings};
 
@@ -89,7 +91,20 @@ async fn a_damaged_data_file_is_reported_by_name() {
     }
     std::fs::write(&path, &bytes[..half]).unwrap();
     std::fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
-    for statement in ["REFRESH INDEX i", "SELECT * FROM t WHERE k = 7"] {
-        assert_mentions(&t.error(statement).await, &["1.parquet"]);
-    }
+    // With no footer it may be half-written, which holds up no refresh.
+    t.run("REFRESH INDEX i").await;
+    assert_mentions(&take_warnings(), &["1.parquet"]);
+    assert_mentions(&t.error("SELECT * FROM t WHERE k = 7").await, &["1.parquet"]);
+}
+
+#[tokio::test]
+async fn a_strict_verify_fails_on_damage_and_a_plain_one_reports_it() {
+    let t = indexed(Fixture::on_disk()).await;
+    assert_eq!(t.run("VERIFY INDEX i ON t STRICT").await, t.run("VERIFY INDEX i").await);
+    let segment = t.list("_indexes/segments").await.remove(0);
+    t.put(&segment, "garbage").await;
+    assert_eq!(t.get("VERIFY INDEX i", "status").await, ["damaged"]);
+    let error = t.try_run("verify index i strict").await.unwrap_err();
+    assert_mentions(&error.to_string(), &["index i on t is damaged", &segment, "entries are missing", "FULL"]);
+    assert_eq!(IndexError::find(&error).unwrap().kind(), ErrorKind::Damaged);
 }

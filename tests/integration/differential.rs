@@ -1,9 +1,16 @@
-//! Random tables, indexes, queries, file changes and maintenance, against the in-memory twin.
+//! Random tables, indexes, queries, file changes and maintenance, with default settings.
+//!
+//! A plan that has an index is judged against the in-memory twin. One that has none is DataFusion's
+//! own, whose pruning loses NaN, so it is judged against stock DataFusion.
 
+use datafusion::error::Result;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::displayable;
+use datafusion::prelude::SessionContext;
 use rand::Rng;
 
 use crate::support::random::Dice;
-use crate::support::{Fixture, seeds, take_warnings};
+use crate::support::{Fixture, Outcome, parquet_bytes, seeds, select, take_warnings};
 
 struct Machine {
     t: Fixture,
@@ -28,15 +35,12 @@ impl Machine {
             indexes: Vec::new(),
             saved: None,
         };
+        machine.dice.favour_odd_types();
         for _ in 0..3 {
             machine.add_file().await;
         }
         let partitions = if machine.is_partitioned { "PARTITIONED BY (part)" } else { "" };
-        // Where no index takes part the plan is DataFusion's own, and its pruning loses NaN.
-        let prunes = !machine.dice.subjects.iter().any(|(_, column)| column.data_type.starts_with("Float"));
-        let options = format!("OPTIONS ('pruning' '{prunes}', 'enable_page_index' '{prunes}')");
-        machine.t.register(&format!("STORED AS PARQUET LOCATION '{{}}' {partitions} {options}")).await;
-        machine.t.run(&format!("SET datafusion.execution.collect_statistics = {prunes}")).await;
+        machine.t.register(&format!("STORED AS PARQUET LOCATION '{{}}' {partitions}")).await;
         for _ in 0..3 {
             machine.create_index().await;
         }
@@ -50,7 +54,12 @@ impl Machine {
 
     async fn fill(&mut self, name: &str) {
         let (first_id, count) = (self.number() * 10_000, self.dice.pick(&[1, 40, 40, 300, 1500]));
-        self.t.write(name, &self.dice.rows(first_id, count)).await;
+        // Small row groups have narrow bounds, and are often pruned.
+        let group_rows = if count <= 40 { self.dice.pick(&[2, 3, 40]) } else { 1_000 };
+        let properties = WriterProperties::builder()
+            .set_max_row_group_row_count(Some(group_rows))
+            .set_bloom_filter_enabled(self.dice.chance(0.2));
+        self.t.put(name, parquet_bytes(&select(&self.dice.rows(first_id, count)).await, properties.build())).await;
     }
 
     async fn add_file(&mut self) {
@@ -69,12 +78,22 @@ impl Machine {
 
     async fn change_files(&mut self) {
         let file = self.dice.pick(&self.files);
-        match self.dice.rng.random_range(0..4) {
-            0 if self.files.len() > 1 => {
+        match self.dice.rng.random_range(0..9) {
+            0 | 1 if self.files.len() > 1 => {
                 self.t.remove(&file).await;
                 self.files.retain(|other| *other != file);
             }
-            1 => self.fill(&file).await,
+            2 | 3 => self.fill(&file).await,
+            // As a job does that overwrites the whole folder.
+            4 => {
+                self.t.remove("_indexes").await;
+                (self.indexes, self.saved) = (Vec::new(), None);
+                self.add_file().await;
+                self.t.scans("SELECT id FROM t").await;
+                for _ in 0..3 {
+                    self.create_index().await;
+                }
+            }
             _ => self.add_file().await,
         }
     }
@@ -130,9 +149,29 @@ impl Machine {
             predicates.push("part = 'a'".into());
         }
         self.t.run(&format!("SET index.mode = '{}'", self.dice.pick(&["force", "force", "force", "auto"]))).await;
-        let sql = self.dice.query(&predicates);
-        !self.t.check(&sql).await.indexes.is_empty()
+        let query = self.dice.query(&predicates);
+        let plan = self.t.context.sql(&query.sql).await.unwrap().create_physical_plan().await.unwrap();
+        let plan = displayable(plan.as_ref()).indent(false).to_string();
+        let has_index = plan.contains("IndexLookupExec");
+        let rows = sorted_rows(&self.t.context, &query.sql).await;
+        let in_memory = self.t.expected(&query.shielded).await;
+        if rows.as_ref().is_ok_and(|rows| *rows == in_memory) {
+            return has_index;
+        }
+        if !has_index {
+            let stock = sorted_rows(&self.t.stock().await, &query.sql).await;
+            if stock.ok().is_none_or(|stock| rows.as_ref().ok() == Some(&stock)) {
+                return false;
+            }
+        }
+        panic!("{}\n{plan:.3000}\ngave {:.500}\nfor {:.500}", query.sql, format!("{rows:?}"), format!("{in_memory:?}"));
     }
+}
+
+async fn sorted_rows(context: &SessionContext, sql: &str) -> Result<Vec<String>> {
+    let mut rows = Outcome::of(context.sql(sql).await?).await?.rows;
+    rows.sort();
+    Ok(rows)
 }
 
 /// Runs `steps` steps for each seed, with `queries` queries after each.

@@ -242,3 +242,27 @@ async fn a_forged_stored_file_is_used_or_refused_and_never_panics() {
     }
     assert!(answered > 200, "{answered}");
 }
+
+#[tokio::test]
+async fn a_query_that_chains_too_many_operators_is_refused() {
+    let t = Fixture::remote().with(&[&events(0, 100)]).await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    let chain = |term: &str, operator: &str| vec![term; 20_000].join(operator);
+    for query in [
+        format!("SELECT id FROM t WHERE {}", chain("k = 1", " OR ")),
+        format!("SELECT id FROM t WHERE ({})", chain("(k > 1 OR id > 1)", " AND ")),
+        format!("SELECT {} FROM t", chain("k", " + ")),
+        format!("SELECT k{} FROM t", "::INT".repeat(20_000)),
+        chain("SELECT k, id FROM t", " UNION ALL "),
+    ] {
+        for statement in [format!("EXPLAIN INDEXES {query}"), query] {
+            assert_mentions(&t.error(&statement).await, &["limit of 10000 operators", "IN list"]);
+        }
+    }
+
+    // Lists are not chains, and a long chain within the limit is made shallow.
+    let list = (0..20_000).map(|n| -n).join(", ");
+    assert_eq!(t.run(&format!("SELECT count(*) FROM t WHERE id IN ({list})")).await, ["1"]);
+    let ors = (0..3_000).map(|n| format!("id = {}", 50 * n)).join(" OR ");
+    assert_eq!(t.run(&format!("SELECT count(*) FROM t WHERE {ors}")).await, ["2"]);
+}

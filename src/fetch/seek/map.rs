@@ -145,6 +145,10 @@ impl SeekMap {
             .is_some_and(|page| page.storage.seeks_within_pages())
     }
 
+    pub fn has_chunk(&self, row_group: usize, leaf: usize) -> bool {
+        self.chunk(row_group, leaf).is_some()
+    }
+
     pub(super) fn chunk(&self, row_group: usize, leaf: usize) -> Option<&ChunkMap> {
         self.0.get(&(row_group.try_into().ok()?, leaf.try_into().ok()?))
     }

@@ -11,9 +11,9 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use itertools::Itertools;
 
 use super::cut::{Cell, Selection, page_of};
-use super::map::{ChunkMap, PageMap, SeekMap, Width};
+use super::map::{ChunkMap, PageMap, Width};
 use super::window::{PlainBytes, Window, windows};
-use crate::fetch::rows::RowGroupRead;
+use crate::fetch::rows::WantedRows;
 use crate::source::{OnePage, decode_pages};
 
 /// With more than one row in this many wanted, the stock reader's bulk decoding wins.
@@ -21,27 +21,16 @@ pub(crate) const DENSEST_SEEK: usize = 8;
 /// A dictionary of up to this many plain bytes is read whole, and cached.
 const SMALL_DICTIONARY: usize = 64 << 10;
 
-/// Splits the file's top-level columns `roots` into those that `map` can serve, which the future
-/// reads, and the others. The future gives `None` if the file is not as the map describes it.
-pub(crate) fn seek_columns<'a>(
-    read: &'a RowGroupRead<'a>,
-    map: &'a SeekMap,
-    roots: &mut Vec<usize>,
-) -> Option<(Vec<usize>, impl Future<Output = Result<Option<RecordBatch>>> + use<'a>)> {
-    let metadata = &read.file.columns.file;
-    let (schema, group) = (metadata.parquet_schema(), metadata.metadata().row_group(read.row_group));
-    if read.rows.len() > (group.num_rows() as usize / DENSEST_SEEK).max(DENSEST_SEEK) {
-        return None;
-    }
-    let leaves = (0..schema.num_columns()).filter(|&leaf| roots.contains(&schema.get_column_root_idx(leaf)));
-    let column = |leaf| Column::try_new(leaf, group.column(leaf), map.chunk(read.row_group, leaf)?, read.rows);
-    let columns = leaves.filter_map(column).collect_vec();
-    let taken = columns.iter().map(|column| schema.get_column_root_idx(column.leaf)).collect_vec();
-    roots.retain(|root| !taken.contains(root));
-    (!columns.is_empty()).then(|| (taken, read_columns(read, columns)))
-}
-
-async fn read_columns(read: &RowGroupRead<'_>, mut columns: Vec<Column<'_>>) -> Result<Option<RecordBatch>> {
+/// Reads `rows` of the mapped columns `leaves`. Gives `None` if the file is not as its map describes
+/// it, or if the values prove far larger than a batch: the stock reader need not copy them.
+pub(crate) async fn seek_columns(read: &WantedRows, leaves: &[usize], rows: &[usize]) -> Result<Option<RecordBatch>> {
+    let group = read.file.columns.file.metadata().row_group(read.row_group);
+    let column = |&leaf: &usize| {
+        Column::try_new(leaf, group.column(leaf), read.file.seek_map.as_ref()?.chunk(read.row_group, leaf)?, rows)
+    };
+    let Some(mut columns) = leaves.iter().map(column).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) else {
+        return Ok(None);
+    };
     let pages = columns.iter().flat_map(|column| &column.pages);
     let mut fetched = read.fetch(pages.flat_map(PageRead::ranges).collect()).await?.into_iter();
     if columns.iter_mut().try_for_each(|column| column.cut_pages(&mut fetched, read)).is_none() {
@@ -50,15 +39,15 @@ async fn read_columns(read: &RowGroupRead<'_>, mut columns: Vec<Column<'_>>) -> 
     let dictionaries = columns.iter().flat_map(|column| &column.dictionary);
     let mut fetched = read.fetch(dictionaries.flat_map(|lookup| lookup.page.ranges()).collect()).await?.into_iter();
     let pages = columns.into_iter().map(|column| Some((column.leaf, column.into_page(&mut fetched, read)?)));
-    Ok(pages.collect::<Option<Vec<_>>>().and_then(|pages| decode(&pages, read)))
+    Ok(pages.collect::<Option<Vec<_>>>().and_then(|pages| decode(&pages, read, rows.len())))
 }
 
-fn decode(pages: &[(usize, Page)], read: &RowGroupRead) -> Option<RecordBatch> {
+fn decode(pages: &[(usize, Page)], read: &WantedRows, rows: usize) -> Option<RecordBatch> {
     let file = &read.file.columns.file;
     let leaves = ProjectionMask::leaves(file.parquet_schema(), pages.iter().map(|(leaf, _)| *leaf));
     let levels = parquet_to_arrow_field_levels(file.parquet_schema(), leaves, Some(file.schema().fields())).ok()?;
     let page_of = |wanted| pages.iter().find(|(leaf, _)| *leaf == wanted).map(|(_, page)| page.clone());
-    decode_pages(&levels, file.metadata(), read.rows.len(), &|leaf| Ok(Box::new(OnePage(page_of(leaf))))).ok()
+    decode_pages(&levels, file.metadata(), rows, &|leaf| Ok(Box::new(OnePage(page_of(leaf))))).ok()
 }
 
 struct PageRead<'a> {
@@ -121,7 +110,7 @@ impl<'a> Column<'a> {
     }
 
     /// Cuts out the cells, and works out what they need of the dictionary.
-    fn cut_pages(&mut self, fetched: &mut impl Iterator<Item = Bytes>, read: &RowGroupRead) -> Option<()> {
+    fn cut_pages(&mut self, fetched: &mut impl Iterator<Item = Bytes>, read: &WantedRows) -> Option<()> {
         for page in &self.pages {
             page.selection.cut(&page.decode(self.chunk, &mut *fetched)?, self.width, &mut self.cells)?;
         }
@@ -143,7 +132,7 @@ impl<'a> Column<'a> {
         Some(())
     }
 
-    fn into_page(mut self, fetched: &mut impl Iterator<Item = Bytes>, read: &RowGroupRead) -> Option<Page> {
+    fn into_page(mut self, fetched: &mut impl Iterator<Item = Bytes>, read: &WantedRows) -> Option<Page> {
         if let Some(DictionaryLookup { codes, page, cache_key, cached }) = self.dictionary {
             let plain = match (cached, cache_key) {
                 (Some(cached), _) => cached,
@@ -157,6 +146,11 @@ impl<'a> Column<'a> {
                     *cell = entries[codes.binary_search(code).ok()?].clone();
                 }
             }
+        }
+        let bytes: usize =
+            self.cells.iter().map(|cell| if let Cell::Value(value) = cell { value.len() } else { 0 }).sum();
+        if self.cells.len() > 1 && bytes > 4 * read.batch.bytes {
+            return None;
         }
         page_of(&self.cells, self.chunk.column_descr().max_def_level() > 0)
     }

@@ -12,6 +12,7 @@ use twox_hash::XxHash64;
 
 use super::map::{ChunkMap, SeekMap, Width};
 use super::survey::map_chunk;
+use crate::batch::SharedMemory;
 use crate::folder::{FileKind, IndexFolder, RandomName, damaged};
 use crate::lineage::SourceFile;
 use crate::source::{DataFile, Listing, PinnedStore, read_footer};
@@ -71,8 +72,9 @@ pub(crate) async fn write_seek_map(
     listing: &Arc<Listing>,
     file: &DataFile,
     source: &SourceFile,
+    memory: &SharedMemory,
 ) -> Result<()> {
-    let mut chunks = map_chunks(listing, file).await?;
+    let mut chunks = map_chunks(listing, file, memory).await?;
     let size_of = |chunk: &ChunkMap| postcard::to_allocvec(chunk).map_or(u64::MAX, |bytes| bytes.len() as u64 + 6);
     // Over budget, the chunks go whose maps cover the fewest bytes for their size.
     chunks.sort_by_cached_key(|(_, stored, chunk)| std::cmp::Reverse(stored / size_of(chunk)));
@@ -83,11 +85,15 @@ pub(crate) async fn write_seek_map(
     let body = postcard::to_allocvec(&map).map_err(|error| DataFusionError::External(error.to_string().into()))?;
     let name = seek_map_name(source);
     let bytes = [MAGIC, &checksum(&name, &body), body.as_slice()].concat();
-    folder.put(&folder.file(FileKind::SeekMap, &name), bytes).await
+    folder.put(&folder.file(FileKind::SeekMap, &name), bytes.into()).await
 }
 
 /// The place, stored size and map of each column chunk that the fast path can read.
-async fn map_chunks(listing: &Arc<Listing>, file: &DataFile) -> Result<Vec<((u32, u32), u64, ChunkMap)>> {
+async fn map_chunks(
+    listing: &Arc<Listing>,
+    file: &DataFile,
+    memory: &SharedMemory,
+) -> Result<Vec<((u32, u32), u64, ChunkMap)>> {
     let (metadata, _) = read_footer(listing, file).await?;
     let store = PinnedStore::new(listing.clone(), Vec::new());
     let mut wanted = Vec::new();
@@ -100,6 +106,7 @@ async fn map_chunks(listing: &Arc<Listing>, file: &DataFile) -> Result<Vec<((u32
     let mut mapped = Vec::new();
     for batch in wanted.chunk_by(|a, b| a.3.start / BYTES_PER_READ == b.3.start / BYTES_PER_READ).collect_vec() {
         let ranges = batch.iter().map(|(.., range)| range.clone()).collect_vec();
+        let _held = memory.take(ranges.iter().map(|range| (range.end - range.start) as usize).sum()).await;
         let fetched = store.get_ranges(&file.meta.location, &ranges).await.map_err(|error| file.blame(error.into()))?;
         for ((place, rows, chunk, _), bytes) in batch.iter().zip(fetched) {
             let stored = bytes.len() as u64;

@@ -205,6 +205,14 @@ impl Fixture {
         session
     }
 
+    /// DataFusion alone, with default settings and the table as it is now.
+    pub async fn stock(&self) -> SessionContext {
+        let stock = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
+        stock.register_object_store(&REMOTE.parse().unwrap(), self.files.clone());
+        stock.register_table("t", self.context.table_provider("t").await.unwrap()).unwrap();
+        stock
+    }
+
     pub fn path(&self, name: &str) -> Path {
         Path::parse(format!("{}{name}", self.folder)).unwrap()
     }

@@ -62,6 +62,20 @@ pub const COLUMNS: [Column; 18] = [
 const COMPUTED: [(&str, &str); 4] =
     [("lower(s)", "s"), ("i32 % 3", "i32"), ("date_trunc('day', ts)", "ts"), ("tag['a']", "i16")];
 
+/// Conditions that fail on the rows of `kind` 1, which are half of them, each with a form that gives NULL there.
+const RISKY: [(&str, &str); 3] = [
+    ("CAST(text AS INT) > 2", "TRY_CAST(text AS INT) > 2"),
+    ("'ab' ~ pattern", "'ab' ~ nullif(pattern, '(')"),
+    ("12 / (1 - kind) > id % 20", "12 / nullif(1 - kind, 0) > id % 20"),
+];
+
+/// A query, and the same with conditions that cannot fail. DataFusion heeds a guard in some batches
+/// only, so it is the second form that says what the rows are.
+pub struct Query {
+    pub sql: String,
+    pub shielded: String,
+}
+
 impl Column {
     pub fn named(name: &str) -> &'static Self {
         COLUMNS.iter().find(|column| column.name == name).unwrap()
@@ -100,6 +114,16 @@ impl Dice {
         Self { rng, subjects, lists_hold_nulls: false }
     }
 
+    /// Brings up a float, a dictionary or a nested field far more often than their share.
+    pub fn favour_odd_types(&mut self) {
+        let odd =
+            [("f64", "f64"), ("f32", "f32"), ("word", "s"), ("nested['inner']['x']", "f64"), ("nested['word']", "s")];
+        let (expr, column) = self.pick(&odd);
+        if self.subjects.iter().all(|(own, _)| *own != expr) {
+            self.subjects.push((expr, Column::named(column)));
+        }
+    }
+
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices.choose(&mut self.rng).unwrap().clone()
     }
@@ -119,8 +143,14 @@ impl Dice {
         let columns =
             COLUMNS.iter().map(|column| format!("{} AS {}", column.value_at(&scrambled()), column.name)).join(", ");
         let tag = Column::named("i16").value_at(&scrambled());
+        let word = format!("arrow_cast({}, 'Dictionary(Int16, Utf8)')", Column::named("s").value_at(&scrambled()));
+        let float = Column::named("f64").value_at(&scrambled());
+        let kind = format!("({}) % 2", scrambled());
         format!(
-            "SELECT value AS id, {columns}, named_struct('a', {tag}) AS tag, [value, 1] AS list FROM range({first_id}, {})",
+            "SELECT value AS id, {columns}, named_struct('a', {tag}) AS tag, [value, 1] AS list, {word} AS word, \
+             named_struct('word', {word}, 'inner', named_struct('x', {float}, 'n', value)) AS nested, {kind} AS kind, \
+             CASE {kind} WHEN 0 THEN '' || (value % 5) ELSE 'five' END AS text, \
+             CASE {kind} WHEN 0 THEN ['a', 'c'][value % 2 + 1] ELSE '(' END AS pattern FROM range({first_id}, {})",
             first_id + count
         )
     }
@@ -188,24 +218,58 @@ impl Dice {
         ]);
         let keys = (0..self.rng.random_range(1..3)).map(|_| self.subject().0).unique().collect_vec();
         let keys = keys.iter().map(|key| format!("{key}{}", self.pick(&["", "", " DESC"]))).join(", ");
-        let include = self.pick(&["", "INCLUDE (id)", "INCLUDE (id, s, list)", "INCLUDE (tag, f64, id)"]);
+        let include = self.pick(&[
+            "",
+            "INCLUDE (id)",
+            "INCLUDE (id, s, list)",
+            "INCLUDE (tag, f64, id)",
+            "INCLUDE (nested, text, pattern, id)",
+        ]);
         let predicate = self.chance(0.4).then(|| self.condition(1));
         let filter = predicate.as_ref().map_or(String::new(), |predicate| format!("WHERE {predicate}"));
         (format!("CREATE {local} INDEX {name} ON t {using} ({keys}) {include} {options} {filter}"), predicate)
     }
 
     /// A query of any shape. It often repeats one of `predicates`.
-    pub fn query(&mut self, predicates: &[String]) -> String {
+    pub fn query(&mut self, predicates: &[String]) -> Query {
+        const HOLE: &str = "<guarded>";
+        let extra = self.chance(0.25).then_some(HOLE);
+        let sql = self.query_with(predicates, extra);
+        let (risky, total) = self.pick(&RISKY);
+        let guard = self.pick(&["kind = 0 AND {}", "kind = (SELECT 0) AND {}", "(kind = 1 OR {})", "{} AND kind < 1"]);
+        let fill = |risky: &str| sql.replace(HOLE, &guard.replace("{}", risky));
+        Query { sql: fill(risky), shielded: fill(total) }
+    }
+
+    fn query_with(&mut self, predicates: &[String], extra: Option<&str>) -> String {
         let (subject, depth) = (self.subject(), self.rng.random_range(0..3));
         let (key, column) = subject;
         let mut filter = if self.chance(0.5) { self.comparison(subject) } else { self.condition(depth) };
         if !predicates.is_empty() && self.chance(0.5) {
             filter = format!("({filter}) AND ({})", self.pick(predicates));
         }
-        let columns = self.pick(&["*", "id", "id, s, list", key]);
-        match self.rng.random_range(0..10) {
+        if let Some(extra) = extra {
+            filter = format!("({filter}) AND {extra}");
+        }
+        let columns = self.pick(&["*", "id", "id, s, list", key, "id, nested['inner']['n']", "word, nested"]);
+        match self.rng.random_range(0..15) {
+            10 => format!("SELECT min({key}), max({key}) FROM t WHERE {filter}"),
+            11 => {
+                let (operator, bound) = (self.pick(&["=", ">", ">=", "<"]), self.pick(&["min", "max"]));
+                let other = self.comparison(subject);
+                format!(
+                    "SELECT id FROM t WHERE ({filter}) AND {key} {operator} (SELECT {bound}({key}) FROM t WHERE {other})"
+                )
+            }
+            12 => {
+                let other = self.comparison(subject);
+                format!(
+                    "SELECT (SELECT count(*) FROM t WHERE {filter}) AS a, (SELECT count(*) FROM t WHERE {other}) AS b"
+                )
+            }
+            13 => format!("SELECT id FROM t WHERE ({filter}) AND CAST(i64 AS BIGINT[]) IS NOT NULL"),
             0 => format!("SELECT count(*), min(id) FROM t WHERE {filter}"),
-            1 => {
+            1 | 14 => {
                 let order = self.pick(&["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
                 let filter = self.pick(&[&filter, "true"]);
                 format!("SELECT id FROM t WHERE {filter} ORDER BY {key} {order}, id LIMIT {}", self.pick(&[1, 7, 200]))

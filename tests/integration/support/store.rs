@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use parking_lot::Mutex;
 
@@ -23,6 +23,9 @@ pub enum Kind {
     /// A put that fails if the file exists.
     Create,
     Delete,
+    /// A part of a multipart upload.
+    Part,
+    Abort,
 }
 
 #[derive(Debug, Clone)]
@@ -135,15 +138,39 @@ impl TestStore {
     }
 }
 
+/// It passes for the store that it wraps, as a wrapper may.
 impl fmt::Debug for TestStore {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("TestStore")
+        fmt::Debug::fmt(&self.inner, f)
     }
 }
 
 impl fmt::Display for TestStore {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        fmt::Display::fmt(&self.inner, f)
+    }
+}
+
+#[derive(Debug)]
+struct Upload {
+    inner: Box<dyn MultipartUpload>,
+    store: TestStore,
+    path: Path,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        let (store, path, part) = (self.store.clone(), self.path.clone(), self.inner.put_part(data));
+        async move { store.send(Kind::Part, Some(&path), part).await }.boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        self.inner.complete().await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.store.send(Kind::Abort, Some(&self.path), self.inner.abort()).await
     }
 }
 
@@ -155,7 +182,8 @@ impl ObjectStore for TestStore {
     }
 
     async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        self.send(Kind::Put, Some(path), self.inner.put_multipart_opts(path, options)).await
+        let inner = self.send(Kind::Put, Some(path), self.inner.put_multipart_opts(path, options)).await?;
+        Ok(Box::new(Upload { inner, store: self.clone(), path: path.clone() }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {

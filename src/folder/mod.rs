@@ -1,5 +1,8 @@
 //! The folder that holds a table's log and index files.
 
+mod disk;
+mod upload;
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,17 +12,22 @@ use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 use url::Url;
 
+pub(crate) use disk::StagedFile;
+pub(crate) use upload::{NewFiles, Upload, Writers, outcome_of};
+
 use crate::cache::{Cache, Cached};
 use crate::config::{IndexConfig, root_url};
 use crate::error::failure;
-use crate::source::{INDEX_FOLDER, Location, ParquetTable};
-use crate::source::{is_plain_disk, path_on_disk, read_directly, read_in_parallel};
+use crate::source::{INDEX_FOLDER, Location, ParquetTable, Store, read_directly};
+
+/// The folder, under an index folder, that holds the commits.
+pub(crate) const LOG_FOLDER: &str = "log";
 
 /// 32 hex digits, random or a hash. Stored files refer to each other only by these, so no stored text can
 /// lead outside the folder.
@@ -86,10 +94,9 @@ pub(crate) struct DocumentRef {
 
 #[derive(Debug, Clone)]
 pub(crate) struct IndexFolder {
-    pub store: Arc<dyn ObjectStore>,
+    pub store: Store,
     pub path: Path,
     store_url: Url,
-    is_plain_disk: bool,
 }
 
 impl IndexFolder {
@@ -98,7 +105,6 @@ impl IndexFolder {
         let Some(root) = &IndexConfig::of(session.config_options()).root else {
             let shared = location.folder.clone().join(INDEX_FOLDER);
             return Ok(Self {
-                is_plain_disk: is_plain_disk(location.store.as_ref()),
                 store: location.store.clone(),
                 path: match &location.selector {
                     Some(selector) => shared.join("tables").join(folder_name(selector, selector)),
@@ -108,15 +114,13 @@ impl IndexFolder {
             });
         };
         let root = root_url(root)?;
-        let store = session.runtime_env().object_store(&root);
-        let store = store.map_err(|_| {
+        let store = Store::of(&root, session).map_err(|_| {
             failure!(Invalid, "index.root is {root}, which has no object store: register one, or change it")
         })?;
         let selector = location.selector.as_deref();
         let whole = format!("{}{}/{}", table_store.as_str(), location.folder, selector.unwrap_or_default());
         let label = selector.or(location.folder.filename()).unwrap_or_default();
         Ok(Self {
-            is_plain_disk: is_plain_disk(store.as_ref()),
             store,
             // Under the usual name, so that listings pass over it even inside a table.
             path: root.prefix().clone().join(INDEX_FOLDER).join(folder_name(label, &whole)),
@@ -128,18 +132,22 @@ impl IndexFolder {
     /// such a table the store's hop to another thread.
     pub fn is_plainly_absent(table: &ParquetTable, session: &dyn Session) -> Result<bool> {
         let is_beside_the_table = table.is_local() && IndexConfig::of(session.config_options()).root.is_none();
-        if !is_beside_the_table || !is_plain_disk(session.runtime_env().object_store(table.url())?.as_ref()) {
+        if !is_beside_the_table {
             return Ok(false);
         }
         let has_none = |path: std::path::PathBuf| {
             let folder = path.parent().filter(|_| !table.url().is_collection() && path.is_file()).unwrap_or(&path);
             matches!(folder.join(INDEX_FOLDER).try_exists(), Ok(false))
         };
-        Ok(path_on_disk(table.url().prefix()).is_some_and(has_none))
+        Ok(Store::of(table.url(), session)?.on_disk(table.url().prefix()).is_some_and(has_none))
     }
 
     pub fn is_local(&self) -> bool {
         self.store_url.scheme() == "file"
+    }
+
+    pub fn is_on_http(&self) -> bool {
+        matches!(self.store_url.scheme(), "http" | "https")
     }
 
     fn subfolder(&self, kind: FileKind) -> Path {
@@ -150,8 +158,14 @@ impl IndexFolder {
         Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
     }
 
-    fn on_disk(&self, path: &Path) -> Option<std::path::PathBuf> {
-        self.is_plain_disk.then(|| path_on_disk(path))?
+    /// What writers that were killed, or are still at work, have begun on the plain disk.
+    pub fn staged_files(&self) -> Vec<StagedFile> {
+        let kinds = [FileKind::Segment, FileKind::Manifest, FileKind::Lineage, FileKind::SeekMap];
+        let subfolders = kinds.map(|kind| kind.folder_and_extension().0).into_iter().chain([LOG_FOLDER]);
+        let Some(folder) = self.store.on_disk(&self.path) else {
+            return Vec::new();
+        };
+        subfolders.flat_map(|subfolder| disk::staged_files(&folder, subfolder)).collect()
     }
 
     /// Fails as `Damaged` if the file is missing.
@@ -159,7 +173,7 @@ impl IndexFolder {
         let whole = |path: std::path::PathBuf| {
             read_directly(&path, &[Range { start: 0, end: path.metadata().ok()?.len() }])?.pop()
         };
-        if let Some(bytes) = self.on_disk(path).and_then(whole) {
+        if let Some(bytes) = self.store.on_disk(path).and_then(whole) {
             return Ok(bytes);
         }
         match async { self.store.get(path).await?.bytes().await }.await {
@@ -168,17 +182,7 @@ impl IndexFolder {
         }
     }
 
-    pub async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> object_store::Result<Vec<Bytes>> {
-        if !self.is_local() {
-            return read_in_parallel(ranges, |range| self.store.get_range(path, range)).await;
-        }
-        match self.on_disk(path).and_then(|path| read_directly(&path, ranges)) {
-            Some(bytes) => Ok(bytes),
-            None => self.store.get_ranges(path, ranges).await,
-        }
-    }
-
-    pub async fn put(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+    pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
         self.store.put(path, bytes.into()).await.map_err(|error| self.unwritable(error))?;
         self.make_durable(path).await
     }
@@ -206,13 +210,6 @@ impl IndexFolder {
         serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))
     }
 
-    pub async fn write<T: Document>(&self, name: RandomName, document: &T) -> Result<DocumentRef> {
-        let bytes = serde_json::to_vec(document).map_err(|error| DataFusionError::External(error.into()))?;
-        let (path, checksum) = (self.file(T::KIND, &name), crc32fast::hash(&bytes));
-        self.put(&path, bytes).await?;
-        Ok(DocumentRef { name, checksum })
-    }
-
     /// The local store never calls fsync, so a commit could otherwise outlive the files it names.
     pub async fn make_durable(&self, path: &Path) -> Result<()> {
         if !self.is_local() || !cfg!(unix) {
@@ -222,13 +219,7 @@ impl IndexFolder {
         // The file, and each folder that may be new, up to the one that the user made.
         let own_levels =
             path.parts().count() - path.parts().position(|part| part.as_ref() == INDEX_FOLDER).unwrap_or(0);
-        let sync = SpawnedTask::spawn_blocking(move || {
-            file.ancestors().take(own_levels + 1).try_for_each(|path| match std::fs::File::open(path) {
-                // Another store can be registered for `file://`, with its files elsewhere.
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-                opened => opened?.sync_all(),
-            })
-        });
+        let sync = SpawnedTask::spawn_blocking(move || file.ancestors().take(own_levels + 1).try_for_each(disk::sync));
         let synced = sync.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?;
         synced.map_err(|error| self.unwritable(error))
     }

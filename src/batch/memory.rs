@@ -1,0 +1,49 @@
+//! How much of the memory pool a piece of work may take.
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub(crate) fn memory_limit(context: &TaskContext) -> Option<usize> {
+    match context.memory_pool().memory_limit() {
+        MemoryLimit::Finite(limit) => Some(limit),
+        MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+    }
+}
+
+fn free_memory(context: &TaskContext) -> Option<usize> {
+    memory_limit(context).map(|limit| limit.saturating_sub(context.memory_pool().reserved()))
+}
+
+/// The most that one buffer of a lookup may hold. A scan takes nothing from the pool, so nearly all of
+/// it must be left to the sorts and joins above.
+pub(crate) fn allowance(context: &TaskContext) -> usize {
+    const WITH_NO_LIMIT: usize = 128 << 20;
+    free_memory(context).map_or(WITH_NO_LIMIT, |free| WITH_NO_LIMIT.min(free / 16))
+}
+
+/// A part of the pool that tasks take turns at.
+pub(crate) struct SharedMemory {
+    /// One for each KiB.
+    permits: Semaphore,
+    kibibytes: u32,
+    _reservation: MemoryReservation,
+}
+
+impl SharedMemory {
+    /// Half of what is free. If that cannot be had, the tasks run one at a time.
+    pub fn reserve(consumer: &str, context: &TaskContext) -> Self {
+        const WITH_NO_LIMIT: u32 = 1 << 20;
+        let reservation = MemoryConsumer::new(consumer).register(context.memory_pool());
+        let kibibytes = free_memory(context).map_or(WITH_NO_LIMIT, |free| {
+            let wanted = (free >> 11).min(WITH_NO_LIMIT as usize);
+            reservation.try_grow(wanted << 10).map_or(1, |()| wanted.max(1) as u32)
+        });
+        Self { permits: Semaphore::new(kibibytes as usize), kibibytes, _reservation: reservation }
+    }
+
+    /// Waits until `bytes` are free. A task that needs more than there is runs alone.
+    pub async fn take(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.permits.acquire_many((bytes >> 10).min(self.kibibytes as usize) as u32).await.ok()
+    }
+}

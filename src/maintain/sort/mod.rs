@@ -1,0 +1,101 @@
+//! A parallel sort of entries by file group, which spills past its share of the memory pool.
+//!
+//! DataFusion's sort counts its batches in rows, so wide values overrun the pool. It also merges
+//! many small batches, where sorting each group once takes a fraction of the time.
+
+mod in_memory;
+mod merge;
+mod spill;
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
+
+use super::spawned;
+use crate::batch::{BatchSize, Batches, memory_limit};
+use in_memory::Held;
+use spill::Spill;
+
+/// With less memory than this for each, parallel sorts spill more than they gain.
+const LEAST_MEMORY_PER_LANE: usize = 96 << 20;
+const BATCH_ROWS: usize = 8_192;
+
+/// Ascending with NULLs first, as [`Value`](crate::key::Value)s are ordered.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct SortOrder {
+    /// How many leading columns to sort by.
+    pub columns: usize,
+    /// The column that has each entry's group, unless all are one group.
+    pub group: Option<usize>,
+}
+
+pub(super) struct Sorter {
+    /// How many partitions are read, and groups written, side by side.
+    pub lanes: usize,
+    pub context: Arc<TaskContext>,
+}
+
+impl Sorter {
+    pub fn new(session: &SessionState) -> Self {
+        let context = Arc::new(TaskContext::from(session));
+        let affordable = memory_limit(&context).map_or(usize::MAX, |limit| limit / LEAST_MEMORY_PER_LANE);
+        Self { lanes: session.config().target_partitions().min(affordable).max(1), context }
+    }
+
+    /// Reads all of `entries`. Each group is then whole, and in order, in one of the streams.
+    pub async fn sort(&self, entries: Arc<dyn ExecutionPlan>, order: SortOrder) -> Result<Vec<Batches>> {
+        let size = BatchSize { rows: BATCH_ROWS, ..BatchSize::of(&self.context) };
+        let spill = Arc::new(Spill::new(&self.context, entries.schema(), order, size, self.lanes));
+        let partitions = entries.output_partitioning().partition_count();
+        let mut reads = Vec::new();
+        for partition in 0..partitions {
+            let input = size.rebatch(entries.execute(partition, self.context.clone())?.boxed());
+            reads.push(spawned(hold(input, Held::new(order, Share::new(&self.context, partitions)), spill.clone())));
+        }
+        let held = try_join_all(reads).await?;
+        if spill.is_empty() {
+            return Ok(in_memory::sorted(held, self.lanes, size));
+        }
+        let last_runs = held.into_iter().map(|mut held| {
+            let spill = spill.clone();
+            spawned(async move { spill.add(&mut held).await })
+        });
+        try_join_all(last_runs).await?;
+        Ok(spill.merged(|lanes| Share::new(&self.context, lanes)))
+    }
+}
+
+/// Keeps the entries of one partition, and spills them whenever they fill its share.
+async fn hold(mut input: Batches, mut held: Held, spill: Arc<Spill>) -> Result<Held> {
+    while let Some(batch) = input.try_next().await? {
+        if !held.add(batch)? {
+            spill.add(&mut held).await?;
+        }
+    }
+    Ok(held)
+}
+
+/// One task's part of the pool. Under a greedy pool one task could otherwise starve the others.
+struct Share {
+    reservation: MemoryReservation,
+    limit: usize,
+}
+
+impl Share {
+    fn new(context: &TaskContext, tasks: usize) -> Self {
+        Self {
+            reservation: MemoryConsumer::new("IndexBuild").with_can_spill(true).register(context.memory_pool()),
+            // The rest is for the readers, the writers, and other statements.
+            limit: memory_limit(context).map_or(usize::MAX, |limit| limit / 5 * 3 / tasks),
+        }
+    }
+
+    fn try_grow(&self, bytes: usize) -> bool {
+        self.reservation.size() + bytes <= self.limit && self.reservation.try_grow(bytes).is_ok()
+    }
+}

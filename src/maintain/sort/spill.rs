@@ -1,0 +1,113 @@
+//! Sorted runs in DataFusion's temporary files. Each lane has its own groups, and its own runs of them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::execution::{SpillFile, TaskContext};
+use datafusion::physical_plan::SpillManager;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::in_memory::{Held, sort};
+use super::merge::{SortKey, merge};
+use super::{Share, SortOrder};
+use crate::batch::{BatchSize, Batches};
+
+/// Each run keeps a file open, and a process may be allowed only 1,024.
+const MAX_RUNS: usize = 384;
+const MAX_LANES: usize = 16;
+/// A run's batch is read, held, copied as sort keys, and copied into the output.
+const COPIES: usize = 4;
+
+pub(super) struct Spill {
+    files: SpillManager,
+    key: SortKey,
+    size: BatchSize,
+    lanes: Vec<Mutex<Vec<Run>>>,
+}
+
+struct Run {
+    file: Arc<dyn SpillFile>,
+    bytes: usize,
+    largest_batch: usize,
+}
+
+impl Spill {
+    pub fn new(context: &TaskContext, schema: SchemaRef, order: SortOrder, size: BatchSize, lanes: usize) -> Self {
+        let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+        Self {
+            files: SpillManager::new(context.runtime_env(), metrics, schema)
+                .with_compression_type(context.session_config().spill_compression()),
+            key: SortKey(order.group.into_iter().chain(0..order.columns).collect()),
+            size,
+            lanes: (0..if order.group.is_some() { lanes.min(MAX_LANES) } else { 1 })
+                .map(|_| Mutex::default())
+                .collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lanes.iter().all(|runs| runs.lock().is_empty())
+    }
+
+    /// Writes out what is `held`, and frees its memory.
+    pub async fn add(&self, held: &mut Held) -> Result<()> {
+        let by_lane = held.drain().into_iter().map(|(group, slice)| (group as usize % self.lanes.len(), slice));
+        for (lane, slices) in by_lane.into_group_map() {
+            self.write(lane, sort(slices, &self.key, self.size)?).await?;
+        }
+        held.memory.reservation.free();
+        let most = MAX_RUNS / self.lanes.len();
+        for lane in 0..self.lanes.len() {
+            while self.lanes[lane].lock().len() > most {
+                self.write(lane, self.merge_smallest(lane, most / 2, &held.memory)?).await?;
+                held.memory.reservation.free();
+            }
+        }
+        Ok(())
+    }
+
+    /// A stream for each lane. `share` gives one of so many parts of the pool.
+    pub fn merged(self: Arc<Self>, share: impl Fn(usize) -> Share) -> Vec<Batches> {
+        let of_lane = |lane| stream::once(self.clone().merge_all(lane, share(self.lanes.len()))).try_flatten().boxed();
+        (0..self.lanes.len()).map(of_lane).collect()
+    }
+
+    async fn merge_all(self: Arc<Self>, lane: usize, memory: Share) -> Result<Batches> {
+        loop {
+            let merged = self.merge_smallest(lane, MAX_RUNS / self.lanes.len() / 2, &memory)?;
+            if self.lanes[lane].lock().is_empty() {
+                return Ok(merged.inspect(move |_| _ = &memory).boxed());
+            }
+            self.write(lane, merged).await?;
+            memory.reservation.free();
+        }
+    }
+
+    /// Takes up to `most` runs, as far as `memory` allows. Two are merged whatever it allows.
+    fn merge_smallest(&self, lane: usize, most: usize, memory: &Share) -> Result<Batches> {
+        let mut runs = self.lanes[lane].lock();
+        runs.sort_unstable_by_key(|run| run.bytes);
+        let fitting = runs.iter().take(most).take_while(|run| memory.try_grow(COPIES * run.largest_batch)).count();
+        let count = fitting.max(2).min(runs.len());
+        let read = |run: Run| Ok(self.files.read_spill_as_stream_unbuffered(run.file, None)?.boxed());
+        Ok(merge(runs.drain(..count).map(read).collect::<Result<_>>()?, &self.key, self.size))
+    }
+
+    async fn write(&self, lane: usize, mut sorted: Batches) -> Result<()> {
+        let mut file = self.files.create_in_progress_file("sorting index entries")?;
+        let mut bytes = 0;
+        let mut largest_batch = 0;
+        while let Some(batch) = sorted.try_next().await? {
+            let size = file.append_batch(&batch)?;
+            bytes += size;
+            largest_batch = largest_batch.max(size);
+        }
+        let run = file.finish()?.map(|file| Run { file, bytes, largest_batch });
+        self.lanes[lane].lock().extend(run);
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Letting one condition shield another that can fail, as in `kind = 0 AND CAST(text AS INT) > 0`.
+//!
+//! DataFusion skips the right side of an `AND` or `OR` only where the left settles most of a batch,
+//! and prunes by conditions in any order. A lookup's batches hold other rows than a scan's, so a
+//! query that works by scanning could fail. Here a row fails a filter only if no operand settles it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::compute::{and_kleene, or_kleene};
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::DFSchema;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Operator};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
+
+use super::field_path;
+use crate::key::logical_type;
+
+type Condition = Arc<dyn PhysicalExpr>;
+
+/// Whether `expr` is sure to give a value on every row, once its parts that are `known` have theirs.
+pub(crate) fn cannot_fail(expr: &Expr, schema: &DFSchema, known: impl Fn(&Expr) -> bool) -> bool {
+    let mut is_safe = true;
+    let _infallible = expr.apply(|part| {
+        if known(part) || field_path(part, schema.as_arrow()).is_some() {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        is_safe = is_total(part, schema);
+        Ok(if is_safe { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+    });
+    is_safe
+}
+
+/// Whether the operation at the top of `expr` is defined for all operands.
+fn is_total(expr: &Expr, schema: &DFSchema) -> bool {
+    use Operator::*;
+    let type_of = |expr: &Expr| expr.get_type(schema).map_or(DataType::Null, |own| logical_type(&own));
+    match expr {
+        Expr::BinaryExpr(binary) => match binary.op {
+            And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => true,
+            BitwiseAnd | BitwiseOr | BitwiseXor => true,
+            // Integers wrap around. Decimals and times overflow.
+            Plus | Minus | Multiply => type_of(expr).is_integer() || type_of(expr).is_floating(),
+            RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => binary.right.as_literal().is_some(),
+            _ => false,
+        },
+        Expr::Like(like) => like.pattern.as_literal().is_some(),
+        Expr::Cast(cast) => {
+            let (from, to) = (type_of(&cast.expr), logical_type(cast.field.data_type()));
+            let is_wider = to.is_signed_integer() && to.primitive_width() > from.primitive_width();
+            from == to || (from.is_integer() && is_wider) || (from.is_numeric() && to.is_floating())
+        }
+        Expr::Literal(..) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) | Expr::TryCast(_) | Expr::Not(_) => {
+            true
+        }
+        Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsUnknown(_) | Expr::IsNotUnknown(_) => true,
+        Expr::IsTrue(_) | Expr::IsNotTrue(_) | Expr::IsFalse(_) | Expr::IsNotFalse(_) => true,
+        _ => false,
+    }
+}
+
+/// `filter`, made to fail only on a row that no operand settles. It costs nothing until a batch fails.
+pub(crate) fn guarded(filter: Condition) -> Result<Condition> {
+    guard(filter, true)
+}
+
+fn guard(condition: Condition, null_is_false: bool) -> Result<Condition> {
+    let top = condition.clone();
+    let guarded = condition.transform_down(|part| {
+        let Some(op @ (Operator::And | Operator::Or)) = part.downcast_ref::<BinaryExpr>().map(|binary| *binary.op())
+        else {
+            return Ok(Transformed::no(part));
+        };
+        let guarded = Guarded { null_is_false: null_is_false && Arc::ptr_eq(&part, &top), chain: [part], op };
+        Ok(Transformed::new(Arc::new(guarded) as Condition, true, TreeNodeRecursion::Jump))
+    });
+    guarded.data()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Guarded {
+    /// Operands joined by `op`.
+    chain: [Condition; 1],
+    op: Operator,
+    /// Set where all that matters is whether the result is TRUE.
+    null_is_false: bool,
+}
+
+/// An operand that has yet to be evaluated.
+struct Waiting {
+    operand: Condition,
+    /// How many rows were unsettled when it last failed. It is tried again only on fewer.
+    failed_on: usize,
+}
+
+impl Guarded {
+    fn operands(&self) -> Result<Vec<Waiting>> {
+        let (mut pending, mut found) = (vec![&self.chain[0]], Vec::new());
+        while let Some(part) = pending.pop() {
+            match part.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == self.op) {
+                Some(binary) => pending.extend([binary.right(), binary.left()]),
+                None => {
+                    found.push(Waiting { operand: guard(part.clone(), self.null_is_false)?, failed_on: usize::MAX })
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Evaluates each operand on the rows that are still unsettled, and puts off one that fails.
+    fn one_by_one(&self, batch: &RecordBatch, mut failure: DataFusionError) -> Result<BooleanArray> {
+        let is_and = self.op == Operator::And;
+        let combine = if is_and { and_kleene } else { or_kleene };
+        let is_unsettled =
+            |so_far: Option<bool>| so_far.map_or(!(is_and && self.null_is_false), |value| value == is_and);
+        let mut result = BooleanArray::from(vec![is_and; batch.num_rows()]);
+        let mut waiting = self.operands()?;
+        while !waiting.is_empty() {
+            let unsettled = BooleanArray::from(result.iter().map(is_unsettled).collect::<Vec<_>>());
+            let count = unsettled.true_count();
+            if count == 0 {
+                break;
+            }
+            let Some(next) = waiting.iter().position(|waiting| count < waiting.failed_on) else {
+                return Err(failure);
+            };
+            let Waiting { operand, .. } = waiting.remove(next);
+            match operand.evaluate_selection(batch, &unsettled) {
+                Ok(value) => result = combine(&result, as_boolean_array(&value.into_array(batch.num_rows())?)?)?,
+                Err(error) => {
+                    failure = error;
+                    waiting.push(Waiting { operand, failed_on: count });
+                }
+            }
+        }
+        Ok(result)
+    }
+}
+
+impl fmt::Display for Guarded {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "({})", self.chain[0])
+    }
+}
+
+impl PhysicalExpr for Guarded {
+    fn data_type(&self, schema: &Schema) -> Result<DataType> {
+        self.chain[0].data_type(schema)
+    }
+
+    fn nullable(&self, schema: &Schema) -> Result<bool> {
+        self.chain[0].nullable(schema)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let slowly = |failure| Ok(ColumnarValue::Array(Arc::new(self.one_by_one(batch, failure)?)));
+        self.chain[0].evaluate(batch).or_else(slowly)
+    }
+
+    fn children(&self) -> Vec<&Condition> {
+        vec![&self.chain[0]]
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Condition>) -> Result<Condition> {
+        Ok(Arc::new(Self { chain: [children[0].clone()], ..*self }))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.chain[0].fmt_sql(f)
+    }
+}
