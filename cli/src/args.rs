@@ -43,8 +43,8 @@ pub struct Args {
     #[arg(short, long, num_args = 0.., value_parser = existing_file)]
     pub(crate) file: Vec<PathBuf>,
 
-    /// Run these files at the start, in place of ~/.datafusionrc
-    #[arg(short, long, num_args = 0.., value_parser = existing_file, conflicts_with = "file")]
+    /// Run these files first [default: ~/.datafusionrc, unless -c or -f is given]
+    #[arg(short, long, num_args = 0.., value_parser = existing_file)]
     rc: Option<Vec<PathBuf>>,
 
     /// How results are printed
@@ -63,9 +63,9 @@ pub struct Args {
     #[arg(long, default_value_t = 3)]
     pub(crate) top_memory_consumers: usize,
 
-    /// The most rows that a table shows: a number, or inf
-    #[arg(long, default_value = "40")]
-    pub(crate) maxrows: MaxRows,
+    /// The most rows to print: a number, or inf [default: 40 in a table, and all in any other format]
+    #[arg(long)]
+    pub(crate) maxrows: Option<MaxRows>,
 
     /// Highlight SQL as it is typed
     #[arg(long)]
@@ -86,7 +86,11 @@ impl Args {
     }
 
     pub(crate) fn startup_files(&self) -> Vec<PathBuf> {
-        let default = || dirs::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| file.exists());
+        let default = || {
+            dirs::home_dir()
+                .map(|home| home.join(".datafusionrc"))
+                .filter(|file| self.reads_statements_from_stdin() && file.exists())
+        };
         self.rc.clone().unwrap_or_else(|| default().into_iter().collect())
     }
 }

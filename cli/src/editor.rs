@@ -24,7 +24,7 @@ pub async fn interact(shell: &mut Shell) -> Result<()> {
     let _ = editor.load_history(&history);
     loop {
         let options = shell.options();
-        let stock = CliHelper::new(&options.sql_parser.dialect, shell.print.color);
+        let stock = CliHelper::new(&options.sql_parser.dialect, shell.output.options.color);
         editor.set_helper(Some(IndexHelper { stock, options }));
         let text = match editor.readline("> ") {
             Ok(text) => text,

@@ -3,25 +3,52 @@
 
 mod args;
 mod editor;
+mod external;
+mod output;
 mod progress;
 mod script;
 mod session;
 mod shell;
+mod stores;
 
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
-use std::time::Duration;
 
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion_cli::DATAFUSION_CLI_VERSION;
+use datafusion_index::SessionContextIndexExt;
 
 pub use args::Args;
-use shell::{Flow, OnError, Shell, report};
+use shell::{Flow, OnError, Shell, is_broken_pipe, report};
 
-/// Time for a cancelled build to delete the files that it had begun.
-const CLEAN_UP: Duration = Duration::from_millis(300);
+/// What a shell reports for a program that SIGINT or SIGPIPE has ended.
 const INTERRUPTED: u8 = 130;
+const BROKEN_PIPE: u8 = 141;
+
+/// Runs `main` on a new runtime whose threads have the stack for the longest chain of operators that a
+/// statement may have. Only the part that is used takes memory.
+pub fn block_on<F: Future<Output = ExitCode>>(main: impl FnOnce() -> F + Send) -> ExitCode {
+    const PLANNING_STACK: usize = 1 << 30;
+    const WORKER_STACK: usize = 64 << 20;
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(WORKER_STACK).build();
+        runtime.map(|runtime| runtime.block_on(main()))
+    };
+    let outcome = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(PLANNING_STACK).spawn_scoped(scope, run)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    outcome.unwrap_or_else(|error| failed(&error.into()))
+}
+
+fn failed(error: &DataFusionError) -> ExitCode {
+    if is_broken_pipe(error) {
+        return ExitCode::from(BROKEN_PIPE);
+    }
+    report(error);
+    ExitCode::FAILURE
+}
 
 /// Runs the shell as `args` say, and sends warnings to standard error. `prepare` may change the
 /// session before indexes are added to it.
@@ -31,40 +58,39 @@ pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<S
         .format_timestamp(None)
         .format_target(false)
         .try_init();
+    if !args.quiet {
+        eprintln!("dfindex v{} (DataFusion CLI v{DATAFUSION_CLI_VERSION})", env!("CARGO_PKG_VERSION"));
+    }
+    let mut shell = match Shell::start(&args, prepare).await {
+        Ok(shell) => shell,
+        Err(error) => return failed(&error),
+    };
     let is_interactive = args.reads_statements_from_stdin() && stdin().is_terminal();
+    let outcome = tokio::select! {
+        outcome = run_statements(&mut shell, &args, is_interactive) => Some(outcome),
+        _ = tokio::signal::ctrl_c(), if !is_interactive => None,
+    };
+    let status = match outcome {
+        None => ExitCode::from(INTERRUPTED),
+        Some(Err(error)) => failed(&error),
+        Some(Ok(())) if shell.has_failed_a_check && !is_interactive => ExitCode::FAILURE,
+        Some(Ok(())) => ExitCode::SUCCESS,
+    };
+    // A cancelled build is still deleting its files. A second Ctrl-C leaves them to the cleaner.
     tokio::select! {
-        outcome = run_statements(args, is_interactive, prepare) => match outcome {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                report(&error);
-                ExitCode::FAILURE
-            }
-        },
-        _ = tokio::signal::ctrl_c(), if !is_interactive => {
-            tokio::time::sleep(CLEAN_UP).await;
-            ExitCode::from(INTERRUPTED)
-        }
+        () = shell.context.index_writes_finished() => status,
+        _ = tokio::signal::ctrl_c() => ExitCode::from(INTERRUPTED),
     }
 }
 
-async fn run_statements(
-    args: Args,
-    is_interactive: bool,
-    prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>,
-) -> Result<()> {
-    if !args.quiet {
-        println!("dfindex v{} (DataFusion CLI v{DATAFUSION_CLI_VERSION})", env!("CARGO_PKG_VERSION"));
+async fn run_statements(shell: &mut Shell, args: &Args, is_interactive: bool) -> Result<()> {
+    let on_error = if args.reads_statements_from_stdin() { OnError::GoOn } else { OnError::Stop };
+    for file in args.startup_files() {
+        shell.run_file(&file, on_error).await?;
     }
-    if let Some(folder) = &args.data_path {
-        std::env::set_current_dir(folder)?;
-    }
-    let mut shell = Shell::start(&args, prepare).await?;
     if args.reads_statements_from_stdin() {
-        for file in args.startup_files() {
-            shell.run_file(&file, OnError::GoOn).await?;
-        }
         return match is_interactive {
-            true => editor::interact(&mut shell).await,
+            true => editor::interact(shell).await,
             false => shell.run_lines(stdin(), OnError::GoOn).await.map(drop),
         };
     }

@@ -7,7 +7,6 @@ use clap::Parser;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    dfindex::run(dfindex::Args::parse(), async |state| Ok(state)).await
+fn main() -> ExitCode {
+    dfindex::block_on(|| dfindex::run(dfindex::Args::parse(), async |state| Ok(state)))
 }

@@ -1,13 +1,21 @@
 //! Cutting lines of text into statements and backslash commands.
 
 use datafusion::sql::sqlparser::dialect::Dialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Item {
-    Sql(String),
+    Sql(Sql),
     /// Without its backslash.
     Command(String),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Sql {
+    pub text: String,
+    /// Its first word.
+    pub verb: Keyword,
 }
 
 /// Holds the part of a statement that has not yet ended.
@@ -41,15 +49,16 @@ impl Script {
                 Token::Whitespace(_) => {}
                 Token::SemiColon => {
                     done = offsets.of(token.span.start) + 1;
-                    items.extend(start.take().map(|start| Item::Sql(self.pending[start..done].into())));
+                    let sql = |(start, verb)| Item::Sql(Sql { text: self.pending[start..done].into(), verb });
+                    items.extend(start.take().map(sql));
                 }
-                _ => start = start.or_else(|| Some(offsets.of(token.span.start))),
+                other => start = start.or_else(|| Some((offsets.of(token.span.start), keyword_of(&other)))),
             }
         }
         self.pending.drain(..done);
         // More text can end a string or comment, but not mend any other error: let the parser report it.
         if outcome.is_err_and(|error| !["Unterminated", "EOF"].iter().any(|sign| error.message.contains(sign))) {
-            items.push(Item::Sql(std::mem::take(&mut self.pending)));
+            items.push(Item::Sql(Sql { text: std::mem::take(&mut self.pending), verb: Keyword::NoKeyword }));
         }
         items
     }
@@ -63,8 +72,16 @@ impl Script {
 
     /// The last statement, if it lacks its semicolon.
     pub fn finish(self, dialect: &dyn Dialect) -> Option<Item> {
-        (!self.is_between_statements(dialect)).then_some(Item::Sql(self.pending))
+        let verb = match Tokenizer::new(dialect, &self.pending).tokenize() {
+            Ok(tokens) => keyword_of(tokens.iter().find(|token| !matches!(token, Token::Whitespace(_)))?),
+            Err(_) => Keyword::NoKeyword,
+        };
+        Some(Item::Sql(Sql { text: self.pending, verb }))
     }
+}
+
+fn keyword_of(token: &Token) -> Keyword {
+    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
 /// Turns ascending lines and columns into byte offsets.
@@ -101,7 +118,7 @@ mod tests {
         let mut items: Vec<_> = text.split('\n').flat_map(|line| script.push(line, &GenericDialect)).collect();
         items.extend(script.finish(&GenericDialect));
         let text = |item| match item {
-            Item::Sql(sql) => sql.trim().to_owned(),
+            Item::Sql(sql) => sql.text.trim().to_owned(),
             Item::Command(command) => format!("\\{command}"),
         };
         items.into_iter().map(text).collect()

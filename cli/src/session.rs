@@ -18,13 +18,14 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_index::SessionContextIndexExt;
 
 use crate::args::Args;
+use crate::stores::Stores;
 
 pub async fn create(
     args: &Args,
     stores: Arc<InstrumentedObjectStoreRegistry>,
     prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>,
 ) -> Result<SessionContext> {
-    let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(stores);
+    let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Stores::try_new(stores)?));
     if let Some(limit) = args.memory_limit {
         runtime = runtime.with_memory_pool(match args.mem_pool_type {
             PoolType::Fair => tracked(FairSpillPool::new(limit), args),

@@ -1,8 +1,8 @@
-//! Running statements and backslash commands. datafusion-cli parses before any hook of its own, so
-//! index statements are picked out here, and everything else is handed to it.
+//! Running statements and backslash commands.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,17 +13,18 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion_cli::command::{Command, OutputFormat};
-use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
-use datafusion_cli::print_format::PrintFormat;
-use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_index::{IndexError, IndexStatement};
+use datafusion_cli::print_options::PrintOptions;
+use datafusion_index::{IndexError, IndexStatement, SessionContextIndexExt};
+use futures::FutureExt;
 
 use crate::args::Args;
+use crate::output::{Content, Output, TABLE_ROWS};
 use crate::progress::BuildBar;
-use crate::script::{Item, Script};
-use crate::session;
+use crate::script::{Item, Script, Sql};
+use crate::{external, session};
 
 /// How deep `\i` may nest, so that a file that includes itself fails.
 const MAX_INCLUDES: usize = 16;
@@ -41,8 +42,10 @@ pub enum Flow {
 }
 
 pub struct Shell {
-    context: SessionContext,
-    pub print: PrintOptions,
+    pub context: SessionContext,
+    pub output: Output,
+    /// Set once a `VERIFY … STRICT` has failed, which fails even a shell that goes on.
+    pub has_failed_a_check: bool,
     includes: usize,
 }
 
@@ -54,22 +57,34 @@ pub fn report(error: &DataFusionError) {
     }
 }
 
+/// Whether the reader of standard output has gone, as `head` does.
+pub fn is_broken_pipe(error: &DataFusionError) -> bool {
+    matches!(error, DataFusionError::IoError(error) if error.kind() == ErrorKind::BrokenPipe)
+}
+
 pub fn dialect_of(options: &ConfigOptions) -> Box<dyn Dialect> {
     dialect_from_str(options.sql_parser.dialect).unwrap_or(Box::new(GenericDialect))
 }
 
 impl Shell {
     pub async fn start(args: &Args, prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>) -> Result<Self> {
+        if let Some(folder) = &args.data_path {
+            std::env::set_current_dir(folder)?;
+        }
         let stores = Arc::new(InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling));
         Ok(Self {
             context: session::create(args, stores.clone(), prepare).await?,
-            print: PrintOptions {
-                format: args.format,
-                quiet: args.quiet,
-                maxrows: args.maxrows,
-                color: args.color,
-                instrumented_registry: stores,
+            output: Output {
+                options: PrintOptions {
+                    format: args.format,
+                    quiet: args.quiet,
+                    maxrows: args.maxrows.unwrap_or(TABLE_ROWS),
+                    color: args.color,
+                    instrumented_registry: stores,
+                },
+                caps_exports: args.maxrows.is_some(),
             },
+            has_failed_a_check: false,
             includes: 0,
         })
     }
@@ -114,11 +129,15 @@ impl Shell {
 
     async fn run(&mut self, item: Item, on_error: OnError) -> Result<Flow> {
         let outcome = match item {
-            Item::Sql(sql) => self.run_sql(sql).await.map(|()| Flow::Continue),
+            Item::Sql(sql) => match AssertUnwindSafe(self.run_sql(sql)).catch_unwind().await {
+                Ok(outcome) => outcome.map(|()| Flow::Continue),
+                // DataFusion's own scan can panic on a file that shrinks under it. The panic has printed itself.
+                Err(_) => Err(exec_datafusion_err!("the statement panicked: retry it if a file changed meanwhile")),
+            },
             Item::Command(command) => self.run_command(&command, on_error).await,
         };
         match outcome {
-            Err(error) if on_error == OnError::GoOn => {
+            Err(error) if on_error == OnError::GoOn && !is_broken_pipe(&error) => {
                 report(&error);
                 Ok(Flow::Continue)
             }
@@ -126,38 +145,58 @@ impl Shell {
         }
     }
 
-    async fn run_sql(&self, sql: String) -> Result<()> {
-        let (started, options) = (Instant::now(), self.options());
-        let Some(statement) = IndexStatement::parse(&sql, &options)? else {
-            return exec_from_commands(&self.context, vec![sql], &self.print).await;
+    async fn run_sql(&mut self, sql: Sql) -> Result<()> {
+        let started = Instant::now();
+        if let Some(statement) = IndexStatement::parse(&sql.text, &self.options())? {
+            let is_strict = statement.is_strict();
+            let bar = BuildBar::new();
+            let result = statement.with_progress(bar.listener()).execute(&self.context).await;
+            drop(bar);
+            self.has_failed_a_check |= is_strict && result.is_err();
+            return self.output.print(result?, Content::Report, started).await;
+        }
+        let result = match sql.verb {
+            Keyword::CREATE | Keyword::COPY => external::sql(&self.context, sql.text, &self.output.options).await?,
+            _ => self.context.sql_with_indexes(&sql.text).await?,
         };
-        let bar = BuildBar::new();
-        let result = statement.with_progress(bar.listener()).execute(&self.context).await?;
-        drop(bar);
-
-        let (schema, batches) = (result.schema().inner().clone(), result.collect().await?);
-        let print = PrintOptions {
-            format: if self.print.format == PrintFormat::Automatic { PrintFormat::Table } else { self.print.format },
-            maxrows: MaxRows::Unlimited,
-            ..self.print.clone()
-        };
-        print.print_batches(
-            schema,
-            &batches,
-            started,
-            batches.iter().map(|batch| batch.num_rows()).sum(),
-            &options.format,
-        )
+        let is_report = matches!(sql.verb, Keyword::SHOW | Keyword::EXPLAIN | Keyword::DESCRIBE | Keyword::DESC);
+        self.output.print(result, if is_report { Content::Report } else { Content::Rows }, started).await
     }
 
     async fn run_command(&mut self, text: &str, on_error: OnError) -> Result<Flow> {
         let unknown = |()| exec_datafusion_err!("\\{text} is not a command: \\? lists them");
         match text.split_whitespace().collect::<Vec<_>>().join(" ").parse().map_err(unknown)? {
             Command::Quit => return Ok(Flow::Quit),
-            Command::OutputFormat(Some(option)) => {
-                option.parse::<OutputFormat>().map_err(unknown)?.execute(&mut self.print)?
+            Command::ListTables => self.run_sql(Sql { text: "SHOW TABLES".into(), verb: Keyword::SHOW }).await?,
+            Command::DescribeTableStmt(table) => {
+                self.run_sql(Sql { text: format!("SHOW COLUMNS FROM {table}"), verb: Keyword::SHOW }).await?
             }
-            Command::OutputFormat(None) => println!("Output format is {:?}.", self.print.format),
+            // datafusion-cli would confirm these three in the midst of an export.
+            Command::OutputFormat(option) => {
+                if let Some(option) = &option {
+                    let OutputFormat::ChangeFormat(name) = option.parse().map_err(unknown)?;
+                    self.output.options.format = name.parse().map_err(|_| {
+                        exec_datafusion_err!("{name} is not a format: use csv, tsv, table, json, nd-json or automatic")
+                    })?;
+                }
+                if option.is_none() || !self.output.options.quiet {
+                    self.output.notice(format!("Output format is {:?}.", self.output.options.format))?;
+                }
+            }
+            Command::QuietMode(quiet) => {
+                self.output.options.quiet = quiet.unwrap_or(self.output.options.quiet);
+                let verb = if quiet.is_some() { "set to" } else { "is" };
+                self.output.notice(format!("Quiet mode {verb} {}", self.output.options.quiet))?;
+            }
+            Command::ObjectStoreProfileMode(mode) => {
+                let stores = &self.output.options.instrumented_registry;
+                if let Some(mode) = &mode {
+                    let unknown = |_| exec_datafusion_err!("{mode} is not a mode: use disabled, summary or trace");
+                    stores.set_instrument_mode(mode.parse().map_err(unknown)?);
+                }
+                let verb = if mode.is_some() { "set to" } else { "is" };
+                self.output.notice(format!("ObjectStore Profile mode {verb} {}", stores.instrument_mode()))?;
+            }
             Command::Include(Some(path)) if self.includes == MAX_INCLUDES => {
                 return Err(exec_datafusion_err!(
                     "\\i nests more than {MAX_INCLUDES} deep at {path}: does it include itself?"
@@ -169,7 +208,7 @@ impl Shell {
                 self.includes -= 1;
                 return flow;
             }
-            command => command.execute(&self.context, &mut self.print).await?,
+            command => command.execute(&self.context, &mut self.output.options).await?,
         }
         Ok(Flow::Continue)
     }

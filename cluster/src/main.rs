@@ -26,8 +26,11 @@ enum Command {
     },
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
+    dfindex::block_on(run)
+}
+
+async fn run() -> ExitCode {
     let serve = |outcome: Result<(), String>| {
         outcome.inspect_err(|error| eprintln!("Error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
     };

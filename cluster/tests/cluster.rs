@@ -153,3 +153,33 @@ fn no_scheduler_at_the_address_is_a_clear_error() {
     let (success, _, errors) = finished(Shell::new(&[PROGRAM, "shell", "--scheduler", &address]).start("SELECT 1"));
     assert!(!success && errors.contains(&format!("no scheduler at {address}")), "{errors}");
 }
+
+#[test]
+fn subqueries_nan_guards_and_struct_fields_survive_the_trip_to_the_executors() {
+    let (shell, _scheduler, _executors) = cluster();
+    let write = |name: &str, x: &str, ids: &str| {
+        let rows = format!(
+            "SELECT value AS id, value % 100 AS k, {x} AS x, named_struct('a', value, 'b', 'text') AS st, \
+             ['5', 'five'][value / 100 % 2 + 1] AS text FROM range({ids})"
+        );
+        let copy = format!("COPY ({rows}) TO '{}{name}.parquet'", shell.location);
+        harness::succeeded(shell.command().args(["-c", &copy]).spawn().unwrap());
+    };
+    write("0", "value % 100 * 1.0", "1000");
+    shell.run("CREATE INDEX i ON t (k); CREATE INDEX floats ON t USING BTREE (x)");
+    write("1", "CASE WHEN value = 1007 THEN 'NaN'::DOUBLE ELSE 5 END", "1000, 1010");
+
+    assert_eq!(shell.run("SELECT x FROM t WHERE x > 200"), "x\nNaN\n");
+    shell.uses("i", "SELECT st['a'] AS a FROM t WHERE k = 7 ORDER BY a");
+    shell.uses("i", "SELECT id FROM t WHERE k = 7 AND text <> 'five' AND CAST(text AS INT) > 0 ORDER BY id");
+    let two_lookups = "SELECT (SELECT count(*) FROM t WHERE k = 7) AS a, (SELECT count(*) FROM t WHERE k = 50) AS b";
+    for setting in [true, false] {
+        let set = format!("SET datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery = {setting}");
+        assert_eq!(shell.run(&format!("{set}; {two_lookups}")), "a,b\n11,10\n");
+    }
+
+    let glob =
+        format!("CREATE EXTERNAL TABLE g STORED AS PARQUET LOCATION '{}/*/*.parquet'", shell.scratch.path().display());
+    let counted = shell.run(&format!("{glob}; CREATE INDEX by_id ON g (id); SELECT k FROM g WHERE id = 1003"));
+    assert!(counted.contains("by_id,created,2,") && counted.ends_with("k\n3\n"), "{counted}");
+}

@@ -64,6 +64,60 @@ fn a_warning_is_one_line_on_standard_error() {
     assert!(success && output == expected && errors.lines().count() == 1 && errors.contains("WARN"), "{errors}");
 }
 
+#[test]
+fn startup_files_run_before_commands_and_files() {
+    let shell = shell();
+    std::fs::write(shell.path("rc.sql"), "CREATE TABLE n AS VALUES (7);").unwrap();
+    std::fs::write(shell.path("query.sql"), "SELECT * FROM n").unwrap();
+    for arguments in [["-c", "SELECT * FROM n"], ["-f", "query.sql"]] {
+        assert_eq!(succeeded(shell.command().args(["-r", "rc.sql"]).args(arguments).spawn().unwrap()), "column1\n7\n");
+    }
+    // As in datafusion-cli, the default one is for a shell that reads its standard input.
+    std::fs::write(shell.path(".datafusionrc"), "SELECT 1 AS rc;").unwrap();
+    assert_eq!(succeeded(shell.command().args(["-c", "SELECT 2 AS n"]).spawn().unwrap()), "n\n2\n");
+    assert_eq!(succeeded(shell.command().spawn().unwrap()), "rc\n1\n");
+}
+
+#[test]
+fn a_strict_verify_that_finds_damage_fails_even_a_piped_shell() {
+    let shell = with_table(1000);
+    assert!(shell.run("CREATE INDEX i ON t (k); VERIFY INDEX i STRICT").contains("i,ok,"));
+    std::fs::remove_dir_all(shell.path("t/_indexes/segments")).unwrap();
+    assert!(shell.run("VERIFY INDEX i").contains("i,damaged,"));
+    for child in [shell.start("VERIFY INDEX i STRICT"), shell.begin("VERIFY INDEX i STRICT; SELECT 1")] {
+        let (success, _, errors) = finished(child);
+        assert!(!success && errors.contains("index i on t is damaged"), "{errors}");
+    }
+}
+
+#[test]
+fn a_chain_past_the_limit_is_refused_and_a_long_one_runs() {
+    let shell = shell();
+    let run = |term: &str, operator: &str, count: usize| {
+        let chain = vec![term; count].join(operator);
+        std::fs::write(shell.path("long.sql"), format!("SELECT {chain} AS n FROM range(1)")).unwrap();
+        finished(shell.command().args(["-f", "long.sql"]).spawn().unwrap())
+    };
+    let (success, _, errors) = run("value = 1", " OR ", 20_000);
+    assert!(!success && errors.contains("limit of 10000 operators"), "{errors}");
+    assert_eq!(run("value = 0", " OR ", 9_000).1, "n\ntrue\n");
+}
+
+/// Without profiling a lookup reads the disk itself, so this is the one way to see its reads.
+#[test]
+fn store_profiling_sees_every_read_once_from_when_it_is_turned_on() {
+    let shell = with_table(1000);
+    shell.run("CREATE INDEX i ON t (k)");
+    let script = format!(
+        "{0} DROP TABLE t; {0} {LOOKUP};\n\\quiet false\n\\object_store_profiling trace\n{LOOKUP};",
+        shell.register()
+    );
+    let (success, output, errors) = finished(shell.command().args(["-c", &script]).spawn().unwrap());
+    assert!(success && output == shell.run(LOOKUP).repeat(2), "{output}{errors}");
+    let gets = |file: &str| errors.lines().filter(|line| line.contains("operation=Get") && line.contains(file)).count();
+    assert!(gets(".dfi") == 1 && gets("a.parquet") > 0 && gets("b.parquet") > 0, "{errors}");
+}
+
 pub fn create_six_indexes_at_once(shell: &Shell) {
     let builds: Vec<_> =
         (0..6).map(|number| shell.start(&format!("CREATE INDEX i{number} ON t (id + {})", number + 1))).collect();

@@ -50,8 +50,7 @@ fn an_interrupted_build_leaves_no_index_and_no_index_file() {
     assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert!(!shell.run("SHOW INDEXES").contains("CREATE INDEX"));
-    // A put that was under way can land after the others are deleted. The cleaner takes it.
-    assert!(segments() <= std::thread::available_parallelism().unwrap().get());
+    assert_eq!(segments(), 0);
 }
 
 #[test]

@@ -5,4 +5,6 @@ mod harness;
 mod basics;
 #[cfg(unix)]
 mod crashes;
+mod exports;
+mod http;
 mod s3;

@@ -1,0 +1,50 @@
+//! The shell's object stores.
+//!
+//! datafusion-cli wraps every store for profiling, even while that is off, and again at each
+//! `CREATE EXTERNAL TABLE`. A wrapped store must see every read, so a lookup could never read the
+//! disk directly. Here each store is wrapped once, and the wrapper is used only while profiling is on.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl};
+use datafusion_cli::object_storage::instrumented::{InstrumentedObjectStoreMode, InstrumentedObjectStoreRegistry};
+use object_store::ObjectStore;
+use url::Url;
+
+#[derive(Debug)]
+pub struct Stores {
+    bare: DefaultObjectStoreRegistry,
+    profiled: Arc<InstrumentedObjectStoreRegistry>,
+}
+
+impl Stores {
+    pub fn try_new(profiled: Arc<InstrumentedObjectStoreRegistry>) -> Result<Self> {
+        let bare = DefaultObjectStoreRegistry::new();
+        let disk = ObjectStoreUrl::local_filesystem();
+        profiled.register_store(disk.as_ref(), bare.get_store(disk.as_ref())?);
+        Ok(Self { bare, profiled })
+    }
+}
+
+impl ObjectStoreRegistry for Stores {
+    fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+        if self.get_store(url).is_ok_and(|current| Arc::ptr_eq(&current, &store)) {
+            return Some(store);
+        }
+        self.profiled.register_store(url, store.clone());
+        self.bare.register_store(url, store)
+    }
+
+    fn deregister_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        self.profiled.deregister_store(url)?;
+        self.bare.deregister_store(url)
+    }
+
+    fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        match self.profiled.instrument_mode() {
+            InstrumentedObjectStoreMode::Disabled => self.bare.get_store(url),
+            _ => self.profiled.get_store(url),
+        }
+    }
+}
