@@ -1,25 +1,33 @@
 //! How much of the memory pool a piece of work may take.
 
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub(crate) fn memory_limit(context: &TaskContext) -> Option<usize> {
-    match context.memory_pool().memory_limit() {
+    limit_of(context.memory_pool().as_ref())
+}
+
+fn limit_of(pool: &dyn MemoryPool) -> Option<usize> {
+    match pool.memory_limit() {
         MemoryLimit::Finite(limit) => Some(limit),
         MemoryLimit::Infinite | MemoryLimit::Unknown => None,
     }
 }
 
-fn free_memory(context: &TaskContext) -> Option<usize> {
-    memory_limit(context).map(|limit| limit.saturating_sub(context.memory_pool().reserved()))
+fn free_in(pool: &dyn MemoryPool) -> Option<usize> {
+    limit_of(pool).map(|limit| limit.saturating_sub(pool.reserved()))
 }
 
 /// The most that one buffer of a lookup may hold. A scan takes nothing from the pool, so nearly all of
 /// it must be left to the sorts and joins above.
 pub(crate) fn allowance(context: &TaskContext) -> usize {
+    allowance_in(context.memory_pool().as_ref())
+}
+
+pub(crate) fn allowance_in(pool: &dyn MemoryPool) -> usize {
     const WITH_NO_LIMIT: usize = 128 << 20;
-    free_memory(context).map_or(WITH_NO_LIMIT, |free| WITH_NO_LIMIT.min(free / 16))
+    free_in(pool).map_or(WITH_NO_LIMIT, |free| WITH_NO_LIMIT.min(free / 16))
 }
 
 /// A part of the pool that tasks take turns at.
@@ -35,7 +43,7 @@ impl SharedMemory {
     pub fn reserve(consumer: &str, context: &TaskContext) -> Self {
         const WITH_NO_LIMIT: u32 = 1 << 20;
         let reservation = MemoryConsumer::new(consumer).register(context.memory_pool());
-        let kibibytes = free_memory(context).map_or(WITH_NO_LIMIT, |free| {
+        let kibibytes = free_in(context.memory_pool().as_ref()).map_or(WITH_NO_LIMIT, |free| {
             let wanted = (free >> 11).min(WITH_NO_LIMIT as usize);
             reservation.try_grow(wanted << 10).map_or(1, |()| wanted.max(1) as u32)
         });

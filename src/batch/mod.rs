@@ -14,7 +14,7 @@ use datafusion::error::Result;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-pub(crate) use memory::{SharedMemory, allowance, memory_limit};
+pub(crate) use memory::{SharedMemory, allowance, allowance_in, memory_limit};
 pub(crate) use plan::{map_batches, map_streams, streams};
 pub(crate) use size::BatchSize;
 pub(crate) use width::{compact, row_widths};

@@ -5,11 +5,14 @@ use datafusion::catalog::Session;
 use super::footprint::{Files, Footprint, Seeking};
 use super::lookup::Size;
 use super::{Access, Request, RowSource};
+use crate::batch::allowance_in;
 use crate::fetch::DENSEST_SEEK;
 use crate::log::Snapshot;
 
 /// How many entries the join-back sorts at a time. Each such pass may read a row group again.
 pub(crate) const ENTRIES_PER_PASS: usize = 1 << 20;
+/// What a pass reserves for an entry that carries no column.
+const PASS_BYTES_PER_ENTRY: usize = 40;
 
 const LOCAL_REQUEST: f64 = 30.0;
 /// A remote request's latency, shared among those that are in flight together.
@@ -49,6 +52,8 @@ pub(super) struct CostModel {
     /// Whether the scan decodes `other_columns` only where rows pass.
     filters_first: bool,
     cores: f64,
+    /// Fewer than the most, under a small memory limit.
+    entries_per_pass: f64,
     data_is_remote: bool,
     index_is_remote: bool,
 }
@@ -56,8 +61,10 @@ pub(super) struct CostModel {
 impl CostModel {
     pub fn new(files: Vec<Footprint>, request: &Request, snapshot: &Snapshot, session: &dyn Session) -> Self {
         let filtered = request.columns_in(&request.row_filters);
+        let pass_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
         Self {
             files,
+            entries_per_pass: (pass_bytes / PASS_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_PASS) as f64,
             other_columns: request.columns.iter().copied().filter(|column| !filtered.contains(column)).collect(),
             limit: request.intent.limit.filter(|_| request.intent.order.is_empty()).map(|limit| limit as f64),
             filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),
@@ -117,7 +124,7 @@ impl CostModel {
             return 0.0;
         }
         let (request, byte) = transport(self.data_is_remote);
-        let passes = (entries / ENTRIES_PER_PASS as f64).ceil().max(1.0);
+        let passes = (entries / self.entries_per_pass).ceil().max(1.0);
         let spread = Spread::new(files, entries / passes);
         let in_file = |file: &Footprint| {
             let share = touched(spread.density * file.rows / file.row_groups.max(1.0));

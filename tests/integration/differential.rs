@@ -150,8 +150,7 @@ impl Machine {
         }
         self.t.run(&format!("SET index.mode = '{}'", self.dice.pick(&["force", "force", "force", "auto"]))).await;
         let query = self.dice.query(&predicates);
-        let plan = self.t.context.sql(&query.sql).await.unwrap().create_physical_plan().await.unwrap();
-        let plan = displayable(plan.as_ref()).indent(false).to_string();
+        let plan = plan_of(&self.t.context, &query.sql).await;
         let has_index = plan.contains("IndexLookupExec");
         let rows = sorted_rows(&self.t.context, &query.sql).await;
         let in_memory = self.t.expected(&query.shielded).await;
@@ -159,13 +158,21 @@ impl Machine {
             return has_index;
         }
         if !has_index {
-            let stock = sorted_rows(&self.t.stock().await, &query.sql).await;
-            if stock.ok().is_none_or(|stock| rows.as_ref().ok() == Some(&stock)) {
+            let stock = self.t.stock().await;
+            let own = sorted_rows(&stock, &query.sql).await;
+            // What a dynamic filter prunes depends on timing, so there it is the plans that must agree.
+            let is_a_race = plan.contains("DynamicFilter") && plan == plan_of(&stock, &query.sql).await;
+            if is_a_race || own.ok().is_none_or(|own| rows.as_ref().ok() == Some(&own)) {
                 return false;
             }
         }
         panic!("{}\n{plan:.3000}\ngave {:.500}\nfor {:.500}", query.sql, format!("{rows:?}"), format!("{in_memory:?}"));
     }
+}
+
+async fn plan_of(context: &SessionContext, sql: &str) -> String {
+    let plan = context.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+    displayable(plan.as_ref()).indent(false).to_string()
 }
 
 async fn sorted_rows(context: &SessionContext, sql: &str) -> Result<Vec<String>> {

@@ -67,6 +67,24 @@ async fn format_1_opens_serves_and_can_be_maintained() {
     assert_eq!(take_warnings(), "");
 }
 
+/// Release 1 numbered the rows of each row group of this file from 0, since all have the same ordinal.
+#[tokio::test]
+async fn an_index_of_format_1_that_misnumbers_rows_is_passed_over_until_rebuilt() {
+    const QUERY: &str = "SELECT v FROM t WHERE id IN (5, 205)";
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-1-repeated-ordinals"), t.url.as_ref());
+    t.register(TABLE).await;
+    assert_eq!(t.uses("i", QUERY).await.rows, ["row-205", "row-5"]);
+    assert!(take_warnings().contains("misnumbers the rows"));
+    assert_ne!(t.get("VERIFY INDEX i", "status").await, ["ok"]);
+
+    t.run("REFRESH INDEX i FULL").await;
+    take_warnings();
+    assert_eq!(t.uses("i", QUERY).await.rows, ["row-205", "row-5"]);
+    assert_eq!(t.get("VERIFY INDEX i", "status").await, ["ok"]);
+    assert_eq!(take_warnings(), "");
+}
+
 /// Run once for a new format version. A released version's files are never written again.
 #[tokio::test]
 #[ignore = "writes the golden table that GOLDEN_VERSION names"]

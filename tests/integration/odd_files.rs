@@ -9,7 +9,7 @@ use crate::support::{Fixture, parquet_bytes, select, take_warnings};
 const TABLE: &str = "STORED AS PARQUET LOCATION '{}'";
 
 /// Three row groups of 100 rows that all have the ordinal 0, as when files are pasted together.
-pub async fn with_repeated_ordinals() -> Vec<u8> {
+async fn with_repeated_ordinals() -> Vec<u8> {
     let rows = select("SELECT value AS id, 'row-' || value AS v FROM range(300)").await;
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(100)).set_offset_index_disabled(true);
     let file = Bytes::from(parquet_bytes(&rows, properties.build()));

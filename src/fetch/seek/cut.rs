@@ -17,7 +17,7 @@ pub(super) enum Cell {
     Boolean(bool),
     /// A position in the chunk's dictionary.
     Code(usize),
-    /// A value as PLAIN encodes it.
+    /// A value as PLAIN encodes it. It is a copy, since slices would keep every decoded page of the chunk.
     Value(Bytes),
 }
 
@@ -121,7 +121,7 @@ impl Values {
                 *offset..prefixed_end(&self.bytes, *offset)?
             }
         };
-        (range.end <= self.bytes.len()).then(|| Cell::Value(self.bytes.slice(range)))
+        (range.end <= self.bytes.len()).then(|| Cell::Value(Bytes::copy_from_slice(&self.bytes[range])))
     }
 }
 
