@@ -29,7 +29,8 @@ const BROKEN_PIPE: u8 = 141;
 /// Runs `main` on a new runtime whose threads have the stack for the longest chain of operators that a
 /// statement may have. Only the part that is used takes memory.
 pub fn block_on<F: Future<Output = ExitCode>>(main: impl FnOnce() -> F + Send) -> ExitCode {
-    const PLANNING_STACK: usize = 1 << 30;
+    // A chain of 10,000 `UNION`s takes about 140 MiB when optimized.
+    const PLANNING_STACK: usize = if cfg!(debug_assertions) { 1 << 30 } else { 256 << 20 };
     const WORKER_STACK: usize = 64 << 20;
     let run = || {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(WORKER_STACK).build();
@@ -39,7 +40,9 @@ pub fn block_on<F: Future<Output = ExitCode>>(main: impl FnOnce() -> F + Send) -
         let thread = std::thread::Builder::new().stack_size(PLANNING_STACK).spawn_scoped(scope, run)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
-    outcome.unwrap_or_else(|error| failed(&error.into()))
+    let advice =
+        "cannot start the shell's threads: check the limits on processes and address space, as `ulimit -a` shows";
+    outcome.unwrap_or_else(|error| failed(&DataFusionError::from(error).context(advice)))
 }
 
 fn failed(error: &DataFusionError) -> ExitCode {

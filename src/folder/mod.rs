@@ -4,7 +4,6 @@ mod disk;
 mod upload;
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -170,10 +169,7 @@ impl IndexFolder {
 
     /// Fails as `Damaged` if the file is missing.
     pub async fn get(&self, path: &Path) -> Result<Bytes> {
-        let whole = |path: std::path::PathBuf| {
-            read_directly(&path, &[Range { start: 0, end: path.metadata().ok()?.len() }])?.pop()
-        };
-        if let Some(bytes) = self.store.on_disk(path).and_then(whole) {
+        if let Some(bytes) = self.store.on_disk(path).and_then(|path| read_directly(&path)) {
             return Ok(bytes);
         }
         match async { self.store.get(path).await?.bytes().await }.await {

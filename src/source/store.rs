@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use datafusion::catalog::Session;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -16,8 +17,9 @@ use itertools::Itertools;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{OBJECT_STORE_COALESCE_DEFAULT, ObjectStore, ObjectStoreExt, Result};
+use tokio::runtime::Handle;
 
-/// More than this goes through the store, which keeps a slow disk off the runtime's threads.
+/// More than this is read on another thread, which keeps a slow disk off the runtime's own.
 const LARGEST_DIRECT_READ: u64 = 1 << 20;
 const PARALLEL_REQUESTS: usize = 32;
 
@@ -50,7 +52,14 @@ impl Store {
         let Some(on_disk) = self.on_disk(path) else {
             return read_in_parallel(ranges, |range| self.inner.get_range(path, range)).await;
         };
-        match read_directly(&on_disk, ranges) {
+        let read = match DiskRead::open(&on_disk, ranges) {
+            Some(read) if read.is_small() => read.run(),
+            Some(read) if Handle::try_current().is_ok() => {
+                SpawnedTask::spawn_blocking(|| read.run()).await.ok().flatten()
+            }
+            _ => None,
+        };
+        match read {
             Some(bytes) => Ok(bytes),
             None => self.inner.get_ranges(path, ranges).await,
         }
@@ -79,20 +88,48 @@ fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
     })
 }
 
-/// Reads a little of a local file on this thread, since the store's hop to another takes longer than
-/// a cached read does. After `None`, ask the store: it reads the ranges, or explains the failure.
-pub(crate) fn read_directly(path: &std::path::Path, ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
-    let length = |range: &Range<u64>| range.end.saturating_sub(range.start);
-    if ranges.iter().map(length).fold(0, u64::saturating_add) > LARGEST_DIRECT_READ {
-        return None;
+/// Reads a small local file on this thread, since the store's hop to another takes longer than
+/// a cached read does. After `None`, ask the store: it reads the file, or explains the failure.
+pub(crate) fn read_directly(path: &std::path::Path) -> Option<Bytes> {
+    let whole = 0..path.metadata().ok()?.len();
+    (whole.end <= LARGEST_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.pop())?
+}
+
+/// The buffers are made by the thread that asks. Made by whichever blocking thread reads, they would
+/// stay in that thread's heap once freed, and a long fetch would seem to hold all that it has read.
+struct DiskRead {
+    file: File,
+    buffers: Vec<Buffer>,
+}
+
+struct Buffer {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl DiskRead {
+    fn open(path: &std::path::Path, ranges: &[Range<u64>]) -> Option<Self> {
+        let file = File::open(path).ok()?;
+        let buffer = |range: &Range<u64>| {
+            let length = range.end.saturating_sub(range.start);
+            // A damaged footer can ask for any length.
+            let is_possible = length <= LARGEST_DIRECT_READ || range.end <= file.metadata().ok()?.len();
+            is_possible.then(|| Buffer { start: range.start, bytes: vec![0; length as usize] })
+        };
+        Some(Self { buffers: ranges.iter().map(buffer).collect::<Option<_>>()?, file })
     }
-    let mut file = File::open(path).ok()?;
-    let read = |range: &Range<u64>| {
-        let mut bytes = vec![0; length(range) as usize];
-        file.seek(SeekFrom::Start(range.start)).and_then(|_| file.read_exact(&mut bytes)).ok()?;
-        Some(bytes.into())
-    };
-    ranges.iter().map(read).collect()
+
+    fn is_small(&self) -> bool {
+        self.buffers.iter().map(|buffer| buffer.bytes.len() as u64).sum::<u64>() <= LARGEST_DIRECT_READ
+    }
+
+    fn run(mut self) -> Option<Vec<Bytes>> {
+        let fill = |Buffer { start, mut bytes }| {
+            self.file.seek(SeekFrom::Start(start)).and_then(|_| self.file.read_exact(&mut bytes)).ok()?;
+            Some(bytes.into())
+        };
+        self.buffers.into_iter().map(fill).collect()
+    }
 }
 
 /// Gets `ranges` through `get`. Only ranges that nearly touch share a request, unless there are too

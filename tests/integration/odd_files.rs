@@ -45,7 +45,7 @@ async fn with_a_wrong_offset_index(claimed: u16) -> Vec<u8> {
     let metadata = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(bytes.clone())).unwrap();
     let index = &mut bytes[metadata.row_group(0).column(1).offset_index_offset().unwrap() as usize..];
     // Thrift's field header, a zigzag number of two bytes, and the end of the page's entry.
-    let encoded = |row: u16| [0x16, (2 * row) as u8 | 0x80, (2 * row >> 7) as u8, 0];
+    let encoded = |row: u16| [0x16, (2 * row) as u8 | 0x80, ((2 * row) >> 7) as u8, 0];
     let at = index.windows(4).position(|window| window == encoded(300)).unwrap();
     index[at..at + 4].copy_from_slice(&encoded(claimed));
     bytes
