@@ -10,7 +10,8 @@ SYSTEMS = {
     "DataFusion scan": ("DataFusion scan", "#b8bcc2"),
     "Lance": ("Lance (a copy)", "#e0a458"),
     "DuckDB ART": ("DuckDB ART (a copy)", "#7fb8a4"),
-    "datafusion-index": ("datafusion-index (in place)", "#2457a7"),
+    "library": ("datafusion-index (in place)", "#2457a7"),
+    "shell": ("the dfindex shell", "#7d9fd6"),
 }
 
 
@@ -28,13 +29,13 @@ def main() -> None:
     for number, (system, (label, colour)) in enumerate(SYSTEMS.items()):
         times = [row[system] for row in lookups.values()]
         bars = axes.bar(
-            [place + (number - 1.5) * 0.21 for place in range(len(times))], times, 0.2, label=label, color=colour
+            [place + (number - 2) * 0.17 for place in range(len(times))], times, 0.16, label=label, color=colour
         )
         axes.bar_label(bars, [f"{time:.0f}" if time >= 10 else f"{time:.1f}" for time in times], fontsize=8)
     axes.set_xticks(range(len(lookups)), list(lookups))
     axes.set(yscale="log", ylabel="median ms, log scale", ylim=(0.1, 2000))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=9)
     figure.savefig(args.picture, metadata={"Date": None, "Creator": None})
 
 

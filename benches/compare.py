@@ -4,13 +4,14 @@ import argparse
 import json
 from pathlib import Path
 
+from memory import memory
 from peers import Figures, builds, lookups
 from scaling import clients, lineage, no_index, refresh, selectivity, sizes, writers
 from tables import Bench
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for scenario in [lookups, builds, writers, sizes, selectivity, clients, no_index, refresh, lineage]
+    for scenario in [lookups, builds, writers, sizes, selectivity, clients, no_index, refresh, lineage, memory]
 }
 
 
@@ -26,13 +27,14 @@ def markdown(figures: Figures) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("timer", type=Path, help="the release build of timer.rs")
+    parser.add_argument("shell", type=Path, help="the release build of dfindex")
     parser.add_argument("folder", type=Path, help="where tables and results are kept")
     parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(SCENARIOS)}; by default all")
     args = parser.parse_args()
     if unknown := set(args.scenarios) - set(SCENARIOS):
         parser.error(f"there is no scenario {unknown.pop()}: use {', '.join(SCENARIOS)}")
 
-    bench, path = Bench(args.timer, args.folder.resolve()), args.folder / "results.json"
+    bench, path = Bench(args.timer, args.shell, args.folder.resolve()), args.folder / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
     for name in args.scenarios or SCENARIOS:
         results[name] = SCENARIOS[name](bench)

@@ -8,7 +8,7 @@ import datafusion
 import duckdb
 import lance
 import pyarrow.dataset
-from systems import Session, Timing, bytes_in, seconds, time_calls
+from systems import Session, Shell, Timing, bytes_in, seconds, time_calls, time_in_turns
 from tables import QUERIES, WARM_UP, WORKLOADS, Bench, Workload
 
 Figures = dict[str, dict[str, float]]
@@ -70,9 +70,13 @@ def lookups(bench: Bench) -> Figures:
         }
         with Session(bench.timer, folder) as session:
             session.run(workload.create())
-        for name, staleness in [("datafusion-index", "1h"), ("default staleness", None)]:
-            with Session(bench.timer, folder, staleness) as session:
-                timings[name] = session.time(queries)
+        with (
+            Session(bench.timer, folder) as library,
+            Shell(bench.shell, folder) as shell,
+            Session(bench.timer, folder, staleness="1h") as reusing,
+        ):
+            turns = time_in_turns([(library, queries), (shell, queries), (reusing, queries)])
+        timings.update(zip(["library", "shell", "listing reused"], turns, strict=True))
         first_queries = Timing([], [])
         for query in queries[:SCANS]:
             with Session(bench.timer, folder) as session:

@@ -56,6 +56,10 @@ def sizes(bench: Bench) -> Figures:
                 ]
                 for table, timing in zip(folders, time_in_turns(work), strict=True):
                     figures[table][workload.name] = timing.median(WARM_UP)
+        if workload is COVERED:
+            for table, folder in folders.items():
+                with Session(bench.timer, folder, staleness="1h") as session:
+                    figures[table]["covered, listing reused"] = session.time(queries[table]).median(WARM_UP)
     return figures
 
 
@@ -99,7 +103,7 @@ def no_index(bench: Bench) -> Figures:
         "pruned to one page": ("SELECT amount FROM t WHERE ts = '2026-01-02T00:00:00'", 300),
         "full scan": ("SELECT ts, amount FROM t WHERE user_id = 7", 60),
     }
-    with Session(bench.timer, folder, staleness=None) as ours, Session(bench.timer, folder, stock=True) as stock:
+    with Session(bench.timer, folder) as ours, Session(bench.timer, folder, stock=True) as stock:
         for name, (query, repeats) in queries.items():
             pairs = [(ours.run(query), stock.run(query)) for _ in range(repeats)]
             with_extension, without = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))

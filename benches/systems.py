@@ -51,11 +51,11 @@ def remove_indexes(table: Path) -> None:
 class Session:
     """A process of `timer.rs`, in which `folder` is the table `t`."""
 
-    def __init__(self, timer: Path, folder: Path, staleness: str | None = "1h", stock: bool = False) -> None:
+    def __init__(self, timer: Path, folder: Path, staleness: str | None = None, stock: bool = False) -> None:
         arguments = [str(timer), *(["--stock"] if stock else [])]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.run(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'")
-        if staleness and not stock:
+        if staleness:
             self.run(f"SET index.max_staleness = '{staleness}'")
 
     def __enter__(self) -> Self:
@@ -79,7 +79,35 @@ class Session:
         return self.send(1, [statement])[0] / 1000
 
 
-def time_in_turns(work: Sequence[tuple[Session, Sequence[str]]]) -> list[Timing]:
+class Shell:
+    """A piped `dfindex` with default settings, in which `folder` is the table `t`."""
+
+    def __init__(self, program: Path, folder: Path) -> None:
+        arguments = [str(program), "--quiet", "--format", "json", "--rc"]
+        self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.time([f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'; SELECT 1"])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.process.communicate()
+
+    def time(self, queries: Sequence[str]) -> Timing:
+        """From writing each query to having read its result, which is one line."""
+        assert self.process.stdin and self.process.stdout
+        timing = Timing([], [])
+        for query in queries:
+            started = time.perf_counter()
+            self.process.stdin.write(f"{query};\n".encode())
+            self.process.stdin.flush()
+            line = self.process.stdout.readline()
+            timing.times.append((time.perf_counter() - started) * 1000)
+            timing.rows.append(len(json.loads(line)))
+        return timing
+
+
+def time_in_turns(work: Sequence[tuple[Session | Shell, Sequence[str]]]) -> list[Timing]:
     """Time each session's queries, a few at a time, so that a change in the machine's speed touches all alike."""
     timings = [Timing([], []) for _ in work]
     for start in range(0, len(work[0][1]), QUERIES_PER_TURN):

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from make_events import write_events
 from systems import Session, remove_indexes
 
@@ -50,9 +53,10 @@ WORKLOADS = [NEEDLE, TEN_ROWS, COVERED, PARTIAL, TPCH]
 
 @dataclass(frozen=True)
 class Bench:
-    """The timer program, and the folder that holds the tables."""
+    """The timer program, the shell, and the folder that holds the tables."""
 
     timer: Path
+    shell: Path
     root: Path
 
     def table(self, name: str) -> Path:
@@ -63,6 +67,9 @@ class Bench:
             "events_many_files": lambda folder: write_events(folder, 10_000_000, 2000),
             "events_duckdb": self.rewrite_with_duckdb,
             "events_datafusion": self.rewrite_with_datafusion,
+            "strings_20k": lambda folder: write_strings(folder, rows=2_500, length=20_000),
+            "strings_1m": lambda folder: write_strings(folder, rows=400, length=1_000_000),
+            "tiny_row_groups": lambda folder: write_strings(folder, rows=100_000, length=20, row_group_rows=10),
             "tpch/lineitem": lambda folder: subprocess.check_call(
                 [
                     "tpchgen-cli",
@@ -91,3 +98,12 @@ class Bench:
             for file in self.table("events").iterdir():
                 session.run(f"CREATE OR REPLACE EXTERNAL TABLE one STORED AS PARQUET LOCATION '{file}'")
                 session.run(f"COPY one TO '{folder / file.name}'")
+
+
+def write_strings(folder: Path, rows: int, length: int, row_group_rows: int | None = None) -> None:
+    """One file of a key `k` and random strings `w`."""
+    folder.mkdir(parents=True)
+    random = np.random.default_rng(0)
+    strings = [random.bytes(length // 2).hex() for _ in range(rows)]
+    table = pa.table({"k": random.permutation(rows), "w": strings})
+    pq.write_table(table, folder / "0.parquet", row_group_size=row_group_rows)
