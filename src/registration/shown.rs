@@ -22,14 +22,14 @@ pub(super) fn session(state: &SessionState, locations: &[Surveyed]) -> datafusio
     let mut runtime = RuntimeEnv::clone(state.runtime_env());
     let folders = locations.iter().map(|location| (location.url.prefix().clone(), location.files.clone())).collect();
     runtime.object_store_registry = Arc::new(Shown { inner: runtime.object_store_registry, folders });
-    let mut config = state.config().clone();
+    let mut builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().into());
     if let Some(glob) = locations.iter().find(|location| location.needs_glob_table) {
-        let execution = &mut config.options_mut().execution;
+        // The builder's own copy: with the session's, `build` would replace the default catalog with an empty one.
+        let execution = &mut builder.config().get_or_insert_default().options_mut().execution;
         execution.listing_table_ignore_subdirectory = false;
         execution.listing_table_factory_infer_partitions &= glob.is_evenly_partitioned();
     }
-    let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().into());
-    Ok(builder.with_config(config).with_runtime_env(Arc::new(runtime)).build())
+    Ok(builder.with_runtime_env(Arc::new(runtime)).build())
 }
 
 /// A store or a registry of stores, with the files to list for each of some folders.
