@@ -25,6 +25,7 @@ mod odd_files;
 mod other_planners;
 mod parquet_testing;
 mod prover_properties;
+mod release_1;
 mod requests;
 mod seek_map;
 mod shapes;

@@ -7,4 +7,5 @@ mod basics;
 mod crashes;
 mod exports;
 mod http;
+mod release_1;
 mod s3;

@@ -1,7 +1,8 @@
 //! A real scheduler, executors and shells, as processes on 127.0.0.1.
 
-#[path = "../../cli/tests/shell/harness.rs"]
+#[path = "../../../cli/tests/shell/harness.rs"]
 mod harness;
+mod release_1;
 
 use std::fs::File;
 use std::net::TcpListener;
