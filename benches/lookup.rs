@@ -30,12 +30,14 @@ fn lookups(criterion: &mut Criterion) {
     let Ok(folder) = std::env::var("EVENTS_DIR") else {
         return eprintln!("EVENTS_DIR is not set, so lookups are not measured");
     };
-    let (runtime, root) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let root = tempfile::tempdir().unwrap();
     let run = |context: &SessionContext, sql: &str| -> Vec<RecordBatch> {
         runtime.block_on(async { context.sql_with_indexes(sql).await?.collect().await }).unwrap()
     };
     let config = SessionConfig::new().set_bool("datafusion.execution.parquet.pushdown_filters", true);
-    let (stock, indexed) = (SessionContext::new_with_config(config), SessionContext::new().with_indexes());
+    let stock = SessionContext::new_with_config(config);
+    let indexed = SessionContext::new().with_indexes();
     run(&indexed, &format!("SET index.root = '{}'", root.path().display()));
     for context in [&stock, &indexed] {
         run(context, &format!("CREATE EXTERNAL TABLE events STORED AS PARQUET LOCATION '{folder}/'"));
@@ -92,7 +94,8 @@ fn prover(criterion: &mut Criterion) {
     ] {
         let parse =
             |sql| SessionContext::new().parse_sql_expr(sql, &DFSchema::try_from(schema.clone()).unwrap()).unwrap();
-        let (filter, predicate) = (parse(filter), parse(predicate));
+        let filter = parse(filter);
+        let predicate = parse(predicate);
         group.bench_function(name, |bencher| {
             bencher.iter(|| assert_eq!(prove_implication(&filter, &predicate, schema).unwrap(), verdict))
         });

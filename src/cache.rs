@@ -2,9 +2,11 @@
 
 use std::any::{Any, TypeId};
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
 
 use datafusion::error::Result;
+use object_store::ObjectStore;
 use quick_cache::{OptionsBuilder, Weighter};
 
 /// A value that can say roughly how much memory it holds.
@@ -12,24 +14,85 @@ pub(crate) trait Cached: Any + Send + Sync {
     fn bytes(&self) -> usize;
 }
 
-type Key = (TypeId, String);
-type Entry = (Arc<dyn Any + Send + Sync>, u64);
+/// Stands for one store or table provider. These have no equality, and two of one URL may hold other
+/// credentials or other files. No later object can take the identity of one that is gone.
+#[derive(Debug)]
+pub(crate) struct Identity<T: ?Sized>(Weak<T>);
+
+impl<T: ?Sized> Identity<T> {
+    pub fn of(object: &Arc<T>) -> Self {
+        Self(Arc::downgrade(object))
+    }
+}
+
+impl<T: ?Sized> Clone for Identity<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: ?Sized> PartialEq for Identity<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+}
+
+impl<T: ?Sized> Eq for Identity<T> {}
+
+impl<T: ?Sized> Hash for Identity<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_ptr().addr().hash(state);
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum StoreId {
+    /// Every session has a store of its own for this, and all see the same files.
+    PlainDisk,
+    Other(Identity<dyn ObjectStore>),
+}
+
+impl StoreId {
+    pub fn is_dropped(&self) -> bool {
+        matches!(self, Self::Other(store) if store.0.strong_count() == 0)
+    }
+}
+
+/// The stores through which a value was read. Only a session that has the same ones gets it back.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub data: StoreId,
+    pub indexes: StoreId,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    value_type: TypeId,
+    scope: Scope,
+    name: String,
+}
+
+#[derive(Clone)]
+struct Entry {
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: u64,
+}
 
 #[derive(Clone)]
 struct ByBytes;
 
 impl Weighter<Key, Entry> for ByBytes {
-    fn weight(&self, (_, key): &Key, (_, bytes): &Entry) -> u64 {
-        const BOOKKEEPING: u64 = 128;
-        BOOKKEEPING + key.len() as u64 + bytes
+    fn weight(&self, key: &Key, entry: &Entry) -> u64 {
+        const BOOKKEEPING: u64 = 160;
+        BOOKKEEPING + key.name.len() as u64 + entry.bytes
     }
 }
 
-/// Keys are random file names or the identities of data files, never file ids or commit numbers,
-/// which repeat when a log is lost.
-pub(crate) struct Cache(quick_cache::sync::Cache<Key, Entry, ByBytes>);
+/// The values of every scope, under one bound.
+#[derive(Clone)]
+pub(crate) struct SharedCache(Arc<quick_cache::sync::Cache<Key, Entry, ByBytes>>);
 
-impl Cache {
+impl SharedCache {
     pub fn new(capacity: u64) -> Self {
         // One shard, so that a large footer or listing can use the whole capacity.
         let options = OptionsBuilder::new()
@@ -38,7 +101,7 @@ impl Cache {
             .weight_capacity(capacity)
             .build()
             .expect("both capacities are set");
-        Self(quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default()))
+        Self(Arc::new(quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default())))
     }
 
     pub fn resize(&self, capacity: u64) {
@@ -47,29 +110,54 @@ impl Cache {
         }
     }
 
-    pub fn get<T: Cached>(&self, key: &str) -> Option<Arc<T>> {
-        let (value, _) = self.0.get(&(TypeId::of::<T>(), key.to_owned()))?;
-        value.downcast().ok()
+    pub fn bytes(&self) -> u64 {
+        self.0.weight()
     }
 
-    pub fn insert<T: Cached>(&self, key: &str, value: T) -> Arc<T> {
-        let bytes = value.bytes() as u64;
-        let value = Arc::new(value);
-        self.0.insert((TypeId::of::<T>(), key.to_owned()), (value.clone(), bytes));
-        value
+    pub fn clear(&self) {
+        self.0.clear();
     }
 
-    pub async fn get_or_load<T: Cached>(&self, key: &str, load: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
-        match self.get(key) {
-            Some(value) => Ok(value),
-            None => Ok(self.insert(key, load.await?)),
-        }
+    pub fn within(&self, scope: Scope) -> Cache {
+        Cache { shared: self.clone(), scope }
     }
 }
 
-impl fmt::Debug for Cache {
+impl fmt::Debug for SharedCache {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Cache({} of {} bytes)", self.0.weight(), self.0.capacity())
+        write!(f, "SharedCache({} of {} bytes)", self.0.weight(), self.0.capacity())
+    }
+}
+
+/// The values of one scope. They go by random file names or the identities of data files, never by
+/// file ids or commit numbers, which repeat when a log is lost.
+#[derive(Debug, Clone)]
+pub(crate) struct Cache {
+    shared: SharedCache,
+    scope: Scope,
+}
+
+impl Cache {
+    fn key<T: Cached>(&self, name: &str) -> Key {
+        Key { value_type: TypeId::of::<T>(), scope: self.scope.clone(), name: name.to_owned() }
+    }
+
+    pub fn get<T: Cached>(&self, name: &str) -> Option<Arc<T>> {
+        self.shared.0.get(&self.key::<T>(name))?.value.downcast().ok()
+    }
+
+    pub fn insert<T: Cached>(&self, name: &str, value: T) -> Arc<T> {
+        let bytes = value.bytes() as u64;
+        let value = Arc::new(value);
+        self.shared.0.insert(self.key::<T>(name), Entry { value: value.clone(), bytes });
+        value
+    }
+
+    pub async fn get_or_load<T: Cached>(&self, name: &str, load: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
+        match self.get(name) {
+            Some(value) => Ok(value),
+            None => Ok(self.insert(name, load.await?)),
+        }
     }
 }
 
@@ -85,13 +173,14 @@ mod tests {
 
     #[test]
     fn the_cache_stays_within_its_size_when_filled_and_when_shrunk() {
-        let cache = Cache::new(100_000);
+        let shared = SharedCache::new(100_000);
+        let cache = shared.within(Scope { data: StoreId::PlainDisk, indexes: StoreId::PlainDisk });
         for key in 0..100 {
             cache.insert(&key.to_string(), vec![0u8; 10_000]);
         }
-        assert!((50_000..=100_000).contains(&cache.0.weight()));
-        cache.resize(0);
+        assert!((50_000..=100_000).contains(&shared.bytes()));
+        shared.resize(0);
         cache.insert("late", vec![0u8]);
-        assert_eq!(cache.0.weight(), 0);
+        assert_eq!(shared.bytes(), 0);
     }
 }

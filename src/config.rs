@@ -35,6 +35,7 @@ pub struct IndexConfig {
     /// `index.root`: a path or URL to keep indexes under, in place of each table's own folder.
     pub root: Option<String>,
     /// `index.cache_size`: the bytes that cached listings, logs, directories and footers may take.
+    /// A shared [`IndexRuntime`](crate::IndexRuntime) has its own bound instead.
     pub cache_size: u64,
 }
 
@@ -152,13 +153,13 @@ impl ExtensionOptions for IndexConfig {
 
 /// Parses the value of `index.root`.
 pub(crate) fn root_url(root: &str) -> Result<ListingTableUrl> {
-    let problem = match ListingTableUrl::parse(root) {
-        Ok(url) if url.get_glob().is_some() => "it has a wildcard".into(),
-        Ok(url) if url.get_url().cannot_be_a_base() => "it names no folder".into(),
-        Ok(url) => return Ok(url),
-        Err(error) => cause(&error),
-    };
-    bail!(Invalid, "index.root cannot be '{root}' ({problem}): use a folder's path or URL")
+    let message = |problem: &str| format!("index.root cannot be '{root}' ({problem}): use a folder's path or URL");
+    match ListingTableUrl::parse(root) {
+        Ok(url) if url.get_glob().is_some() => bail!(Invalid, "{}", message("it has a wildcard")),
+        Ok(url) if url.get_url().cannot_be_a_base() => bail!(Invalid, "{}", message("it names no folder")),
+        Ok(url) => Ok(url),
+        Err(error) => bail!(Invalid, source: error, "{}", message(&cause(&error))),
+    }
 }
 
 #[cfg(test)]

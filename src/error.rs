@@ -1,6 +1,9 @@
 //! The errors that this crate adds to DataFusion's.
 
 use std::error::Error;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
 
@@ -23,12 +26,17 @@ pub enum ErrorKind {
 }
 
 /// An error from this crate. It travels inside [`DataFusionError::External`].
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
+///
+/// Its message is whole, cause included. [`source`](Error::source) gives that cause as a value, such
+/// as the object store's own error.
+#[derive(Debug, Clone)]
 pub struct IndexError {
     kind: ErrorKind,
     message: String,
+    source: Option<Arc<dyn Error + Send + Sync>>,
 }
+
+pub(crate) type BoxedError = Box<dyn Error + Send + Sync>;
 
 impl IndexError {
     /// Finds the index error that caused `error`, however deeply it is wrapped.
@@ -40,11 +48,31 @@ impl IndexError {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    pub(crate) fn with_source(self, source: impl Into<BoxedError>) -> Self {
+        Self { source: Some(source.into().into()), ..self }
+    }
 }
+
+impl fmt::Display for IndexError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for IndexError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
+
+// The source is only ever read. Programs may rely on these, which `dyn Error` would take away.
+impl UnwindSafe for IndexError {}
+impl RefUnwindSafe for IndexError {}
 
 impl ErrorKind {
     pub(crate) fn error(self, message: impl Into<String>) -> IndexError {
-        IndexError { kind: self, message: message.into() }
+        IndexError { kind: self, message: message.into(), source: None }
     }
 
     pub(crate) fn caused(self, error: &DataFusionError) -> bool {
@@ -56,6 +84,11 @@ impl From<IndexError> for DataFusionError {
     fn from(error: IndexError) -> Self {
         DataFusionError::External(Box::new(error))
     }
+}
+
+/// Another crate's error, as DataFusion's.
+pub(crate) fn external(error: impl Into<BoxedError>) -> DataFusionError {
+    DataFusionError::External(error.into())
 }
 
 /// The first error of type `E` among `error` and its causes.
@@ -77,8 +110,14 @@ pub(crate) fn cause(error: &DataFusionError) -> String {
     message.replace('\n', " ")
 }
 
-/// Makes a [`DataFusionError`] of the given [`ErrorKind`] with a formatted message.
+/// Makes a [`DataFusionError`] of the given [`ErrorKind`] with a formatted message. Where another error
+/// led to it, `source: error` comes before the message.
 macro_rules! failure {
+    ($kind:ident, source: $source:expr, $($message:tt)*) => {
+        datafusion::error::DataFusionError::from(
+            $crate::error::ErrorKind::$kind.error(format!($($message)*)).with_source($source),
+        )
+    };
     ($kind:ident, $($message:tt)*) => {
         datafusion::error::DataFusionError::from(
             $crate::error::ErrorKind::$kind.error(format!($($message)*)),

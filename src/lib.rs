@@ -38,7 +38,7 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
-// In reading order: a module imports only from those before it.
+// Each imports only from those before it. `docs/architecture.md` has the order, and a test holds it.
 mod error;
 
 mod config;
@@ -51,51 +51,42 @@ mod predicate;
 
 mod definition;
 
-mod source;
+mod table;
 
-mod folder;
-mod lineage;
+mod store;
 
-mod fetch;
-mod segment;
+mod kind;
 
-mod log;
+mod runtime;
 
-mod task;
+mod lookup;
 
-mod choose;
 mod maintain;
+mod plan;
 
-mod exec;
-
-mod provider;
-
-mod optimizer;
-mod worker;
+pub mod distributed;
 
 mod api;
-mod registration;
 
 mod sql;
 
 mod session;
 
 pub use api::{CommitInfo, FileInfo, IndexInfo, MaintenanceTask, TableIndexes};
-pub use choose::IndexVerdict;
 pub use config::{IndexConfig, IndexMode};
 pub use datafusion;
 pub use definition::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
 pub use error::{ErrorKind, IndexError};
 pub use maintain::{Adoption, CleanReport, IndexChange, Progress, Stage, Status, Verification};
+pub use plan::{IndexVerdict, IndexedTable};
 pub use predicate::{Counterexample, Implication, prove_implication};
+pub use runtime::IndexRuntime;
 pub use session::SessionContextIndexExt;
 pub use sql::IndexStatement;
+pub use store::{CleanMode, CleanPolicy};
 
-pub use self::log::{CleanMode, CleanPolicy};
-
-/// What a distributed engine needs to run index builds and lookups. For Apache Ballista, the
-/// `dfindex-cluster` package does all of this.
-pub mod distributed {
-    pub use crate::task::{Cluster, Tasks, attach};
-    pub use crate::worker::Worker;
+/// The optimizer rules that [`with_indexes`](SessionContextIndexExt::with_indexes) registers, for an app
+/// that lists a session's rules itself. Each says where it goes.
+pub mod rules {
+    pub use crate::plan::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};
 }

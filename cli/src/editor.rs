@@ -24,8 +24,8 @@ pub async fn interact(shell: &mut Shell) -> Result<()> {
     let _ = editor.load_history(&history);
     loop {
         let options = shell.options();
-        let stock = CliHelper::new(&options.sql_parser.dialect, shell.output.options.color);
-        editor.set_helper(Some(IndexHelper { stock, options }));
+        let inner = CliHelper::new(&options.sql_parser.dialect, shell.output.options.color);
+        editor.set_helper(Some(IndexHelper { inner, options }));
         let text = match editor.readline("> ") {
             Ok(text) => text,
             Err(ReadlineError::Interrupted) => continue,
@@ -51,13 +51,14 @@ pub async fn interact(shell: &mut Shell) -> Result<()> {
 
 /// datafusion-cli's helper, but for its validator, which would reject index statements.
 struct IndexHelper {
-    stock: CliHelper,
+    inner: CliHelper,
     options: Arc<ConfigOptions>,
 }
 
 impl Validator for IndexHelper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let (mut script, dialect) = (Script::default(), dialect_of(&self.options));
+        let mut script = Script::default();
+        let dialect = dialect_of(&self.options);
         for line in context.input().lines() {
             script.push(line, dialect.as_ref());
         }
@@ -72,7 +73,7 @@ impl Completer for IndexHelper {
     type Candidate = Pair;
 
     fn complete(&self, line: &str, position: usize, context: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
-        self.stock.complete(line, position, context)
+        self.inner.complete(line, position, context)
     }
 }
 
@@ -80,21 +81,21 @@ impl Hinter for IndexHelper {
     type Hint = String;
 
     fn hint(&self, line: &str, position: usize, context: &Context) -> Option<String> {
-        self.stock.hint(line, position, context)
+        self.inner.hint(line, position, context)
     }
 }
 
 impl Highlighter for IndexHelper {
     fn highlight<'l>(&self, line: &'l str, position: usize) -> Cow<'l, str> {
-        self.stock.highlight(line, position)
+        self.inner.highlight(line, position)
     }
 
     fn highlight_char(&self, line: &str, position: usize, kind: CmdKind) -> bool {
-        self.stock.highlight_char(line, position, kind)
+        self.inner.highlight_char(line, position, kind)
     }
 
     fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
-        self.stock.highlight_hint(hint)
+        self.inner.highlight_hint(hint)
     }
 }
 

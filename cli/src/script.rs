@@ -43,7 +43,9 @@ impl Script {
         let mut tokens = Vec::new();
         let outcome = Tokenizer::new(dialect, &self.pending).tokenize_with_location_into_buf(&mut tokens);
         let mut offsets = Offsets::new(&self.pending);
-        let (mut items, mut start, mut done) = (Vec::new(), None, 0);
+        let mut items = Vec::new();
+        let mut start = None;
+        let mut done = 0;
         for token in tokens {
             match token.token {
                 Token::Whitespace(_) => {}

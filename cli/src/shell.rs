@@ -107,7 +107,8 @@ impl Shell {
         // On a thread of its own, so that Ctrl-C is heard while a pipe is silent.
         let (sender, mut lines) = tokio::sync::mpsc::channel(64);
         std::thread::spawn(move || BufReader::new(input).split(b'\n').try_for_each(|line| sender.blocking_send(line)));
-        let (mut script, mut number) = (Script::default(), 0);
+        let mut script = Script::default();
+        let mut number = 0;
         while let Some(line) = lines.recv().await {
             number += 1;
             let line = String::from_utf8(line?)

@@ -53,6 +53,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub async fn connect(scheduler: &str, state: SessionState) -> Result<SessionState> {
     let ballista = Arc::new(Ballista { address: scheduler.into() });
     ballista.check_address().await?;
+    // Ballista builds anew from the state's config, which may still ask for an empty default catalog.
+    let state = SessionStateBuilder::new_from_existing(state).build();
     let state = state.upgrade_for_ballista(ballista.url())?;
     let config = attach(state.config().clone(), ballista.clone());
     Ok(SessionStateBuilder::new_from_existing(state)
@@ -103,7 +105,9 @@ impl Cluster for Ballista {
             let shuffled = Arc::new(RepartitionExec::try_new(plan, by_last)?);
             plan = Arc::new(IndexTaskExec::new(shuffled, sink.schema, sink.summary, sink.encoded.pop()));
         }
-        let (settings, codec, id) = (config.ballista_config(), PhysicalCodec::default(), session.session_id().into());
+        let settings = config.ballista_config();
+        let codec = PhysicalCodec::default();
+        let id = session.session_id().into();
         execute_physical_plan::<PhysicalPlanNode>(self.url(), &settings, plan, &codec, id, config)
             .await?
             .try_collect()
@@ -129,7 +133,8 @@ impl QueryPlanner for Ballista {
 
 /// Whether `plan` reads files, and no table that exists only in this process.
 fn can_travel(plan: &LogicalPlan) -> Result<bool> {
-    let (mut reads_files, mut needs_this_process) = (false, false);
+    let mut reads_files = false;
+    let mut needs_this_process = false;
     plan.apply_with_subqueries(|node| {
         let source = match node {
             LogicalPlan::TableScan(scan) => &scan.source,

@@ -119,12 +119,14 @@ impl ExecutionPlan for IndexTaskExec {
             Some(sink) => stream::iter([Ok((sink, Some(input)))]).boxed(),
             None => input.map_ok(|rows| stream::iter(tasks_in(&rows))).try_flatten().boxed(),
         };
-        let (summary, metrics) = (self.summary.clone(), self.metrics.clone());
+        let summary = self.summary.clone();
+        let metrics = self.metrics.clone();
         let results = tasks.and_then(move |(task, input)| {
             log::info!("running a task: {summary}");
             run(task, input, context.clone(), metrics.clone(), partition)
         });
-        let (schema, baseline) = (self.schema(), BaselineMetrics::new(&self.metrics, partition));
+        let schema = self.schema();
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
         let batches = results.try_flatten().map(move |batch| {
             let batch = batch?;
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

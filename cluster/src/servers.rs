@@ -133,6 +133,7 @@ fn advertised(external_host: Option<String>, bound: IpAddr) -> Result<String, St
 
 /// Ballista registers an executor's ports before it binds them, so it cannot be given port 0.
 fn free_ports(host: IpAddr) -> std::io::Result<[u16; 2]> {
-    let (first, second) = (TcpListener::bind((host, 0))?, TcpListener::bind((host, 0))?);
+    let first = TcpListener::bind((host, 0))?;
+    let second = TcpListener::bind((host, 0))?;
     Ok([first.local_addr()?.port(), second.local_addr()?.port()])
 }

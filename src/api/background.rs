@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
 use crate::error::cause;
-use crate::log::CleanMode;
 use crate::maintain::Maintainer;
+use crate::store::CleanMode;
 
 /// The task of [`maintain_in_background`](super::TableIndexes::maintain_in_background).
 /// Dropping it cancels the task, which is safe at any moment.
@@ -61,7 +61,8 @@ async fn optimize_all(maintainer: &Maintainer) -> Vec<DataFusionError> {
 
 /// Files expire by the hour too, with no commit to set the cleaner off.
 async fn clean(maintainer: &Maintainer) -> Result<()> {
-    if maintainer.clean_policy().await?.1 != CleanMode::Off {
+    let (_, mode) = maintainer.clean_policy().await?;
+    if mode != CleanMode::Off {
         maintainer.clean(None, false).await?;
     }
     Ok(())

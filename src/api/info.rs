@@ -5,7 +5,8 @@ use datafusion::error::Result;
 
 use crate::definition::{IndexLayout, IndexVersion};
 use crate::error::{ErrorKind, cause};
-use crate::log::{IndexSlot, Log, Snapshot};
+use crate::runtime::{IndexSlot, Snapshot};
+use crate::store::Log;
 
 /// A row of `SHOW INDEXES`.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,14 +38,16 @@ pub struct IndexInfo {
 
 impl IndexInfo {
     pub(super) fn of(table: &str, slot: &IndexSlot, snapshot: &Snapshot) -> Self {
-        let (definition, manifest) = (slot.record.as_ref().map(|record| &record.definition), slot.manifest.as_deref());
-        let live = manifest
-            .iter()
-            .flat_map(|manifest| &manifest.files)
-            .filter_map(|file| Some((snapshot.position(file.id)?, file.entries)));
-        let (covered_bytes, entries) = live.fold((0, 0), |(bytes, entries), (position, own)| {
-            (bytes + snapshot.file(position).meta.size, entries + own)
-        });
+        let definition = slot.record.as_ref().map(|record| &record.definition);
+        let manifest = slot.manifest.as_deref();
+        let mut covered_bytes = 0;
+        let mut entries = 0;
+        for file in manifest.iter().flat_map(|manifest| &manifest.files) {
+            if let Some(position) = snapshot.position(file.id) {
+                covered_bytes += snapshot.file(position).meta.size;
+                entries += file.entries;
+            }
+        }
         let table_bytes: u64 = snapshot.listing.files.iter().map(|file| file.meta.size).sum();
         Self {
             table: table.into(),
@@ -84,7 +87,7 @@ pub(crate) async fn commits(log: &Log) -> Result<Vec<CommitInfo>> {
     let head = log.head().await?;
     head.check_format()?;
     let mut commits = Vec::new();
-    for entry in &head.entries {
+    for entry in &head.files {
         match log.read(entry).await {
             Ok(commit) => commits.push(CommitInfo {
                 id: commit.id,

@@ -12,10 +12,11 @@ use datafusion::execution::SessionState;
 use super::{CommitInfo, FileInfo, IndexInfo, MaintenanceTask, commits, files};
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::failure;
-use crate::log::{CleanMode, CleanPolicy};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, Verification};
-use crate::optimizer::IndexPlanner;
-use crate::source::ParquetTable;
+use crate::plan::{IndexPlanner, Indexable, IndexedTable};
+use crate::runtime::IndexRuntime;
+use crate::store::{CleanMode, CleanPolicy};
+use crate::table::Table;
 
 /// One table's indexes, from [`table_indexes`](crate::SessionContextIndexExt::table_indexes).
 ///
@@ -32,24 +33,41 @@ pub(crate) async fn provider_of(session: &SessionState, table: &TableReference) 
     })
 }
 
-pub(crate) fn indexable(name: &TableReference, provider: &Arc<dyn TableProvider>) -> Result<ParquetTable> {
-    ParquetTable::try_new(provider).map_err(|reason| failure!(Invalid, "table {name} cannot have indexes: {reason}"))
+pub(crate) fn indexable(name: &TableReference, provider: &Arc<dyn TableProvider>) -> Result<Indexable> {
+    Indexable::try_new(provider).map_err(|reason| failure!(Invalid, "table {name} cannot have indexes: {reason}"))
+}
+
+impl IndexedTable {
+    /// The typed API to its indexes, for a table that [`table_indexes`](crate::SessionContextIndexExt::table_indexes)
+    /// cannot find, as when another provider wraps it. `name` is what messages and definitions call it.
+    pub fn indexes(&self, name: impl Into<TableReference>, session: SessionState) -> TableIndexes {
+        let runtime = self.runtime_in(&session);
+        TableIndexes::new(Arc::new(session), runtime, &name.into(), self.table().clone())
+    }
 }
 
 impl TableIndexes {
     pub(crate) async fn open(session: Arc<SessionState>, name: &TableReference) -> Result<Self> {
         let table = indexable(name, &provider_of(&session, name).await?)?;
-        Self::new(session, name, table)
+        Self::try_new(session, name, table)
     }
 
-    pub(crate) fn new(session: Arc<SessionState>, name: &TableReference, table: ParquetTable) -> Result<Self> {
-        Ok(Self(Maintainer {
-            registry: IndexPlanner::of(&session)?.registry.clone(),
-            session,
-            table,
-            table_name: name.to_quoted_string(),
-            listener: None,
-        }))
+    /// Fails if the session's queries would not use the table's indexes.
+    pub(crate) fn try_new(session: Arc<SessionState>, name: &TableReference, table: Indexable) -> Result<Self> {
+        let runtime = match table.runtime {
+            Some(own) => own.for_session(session.as_ref()),
+            None => IndexPlanner::of(session.as_ref())?.runtime_in(session.as_ref()),
+        };
+        Ok(Self::new(session, runtime, name, table.table))
+    }
+
+    fn new(
+        session: Arc<SessionState>,
+        runtime: Arc<IndexRuntime>,
+        name: &TableReference,
+        table: Arc<dyn Table>,
+    ) -> Self {
+        Self(Maintainer { session, runtime, table, table_name: name.to_quoted_string(), listener: None })
     }
 
     /// Calls `listener` often while an index is built, rewritten or verified.

@@ -50,7 +50,8 @@ pub(crate) fn streams(
 ) -> Result<Plan> {
     let open: Arc<Open> = Arc::new(open);
     let partition = |number| {
-        let (schema, open) = (schema.clone(), open.clone());
+        let schema = schema.clone();
+        let open = open.clone();
         Arc::new(Partition { schema, number, open }) as _
     };
     Ok(Arc::new(StreamingTableExec::try_new(

@@ -13,8 +13,8 @@ use super::codec::Node;
 use super::fingerprint::fingerprints;
 use super::normalize::normalize;
 use super::stored::REMEDY;
-use super::{Definition, TableColumns};
-use crate::error::{bail, failure};
+use super::{Definition, KeyRules, TableColumns};
+use crate::error::bail;
 use crate::key::{KeyType, logical_type, without_dictionaries};
 use crate::predicate::UsedFields;
 
@@ -26,6 +26,8 @@ pub(crate) struct BoundIndex {
     stored: Vec<Expr>,
     pub key_types: Vec<KeyType>,
     pub predicate: Option<Expr>,
+    /// An entry's columns, with the keys as a row has them. The index's kind makes entries of such rows.
+    pub row_schema: SchemaRef,
     pub entry_schema: SchemaRef,
     /// Those that the definition names, as the session had them.
     functions: Vec<Arc<ScalarUDF>>,
@@ -36,24 +38,33 @@ impl BoundIndex {
     pub const ROW_NUMBER: &str = "row_number";
 
     /// Fails, with a reason that follows the index's name, if the entries no longer fit the table.
-    pub fn try_new(definition: Definition, table: &TableColumns, session: &dyn Session) -> Result<Self> {
+    pub fn try_new(
+        definition: Definition,
+        kind: &dyn KeyRules,
+        table: &TableColumns,
+        session: &dyn Session,
+    ) -> Result<Self> {
         check_columns(&definition, table, session)?;
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
         let bind = |node: &Node| normalize(node.decode(session)?, &schema, session);
         let mut stored = Vec::new();
         let mut key_types = Vec::new();
+        let mut entry_types = Vec::new();
         for key in &definition.keys {
             let expr = bind(&key.clause.expr)?;
             let data_type = logical_type(&expr.get_type(&schema)?);
-            let key_type = KeyType::of(&data_type).filter(|_| is_same_type(&key.data_type, &data_type.to_string()));
-            key_types.push(key_type.ok_or_else(|| {
-                failure!(
+            let entry_type = kind.entry_type(&without_dictionaries(&expr.get_type(&schema)?)).ok();
+            let entry_type = entry_type.filter(|_| is_same_type(&key.data_type, &data_type.to_string()));
+            let Some(key_type) = entry_type.as_ref().and_then(KeyType::of) else {
+                bail!(
                     Invalid,
                     "the type of key {} changed from {} to {data_type}: {REMEDY}",
                     key.clause.sql,
                     key.data_type
-                )
-            })?);
+                );
+            };
+            key_types.push(key_type);
+            entry_types.extend(entry_type);
             stored.push(expr);
         }
         if stored.is_empty() {
@@ -77,11 +88,14 @@ impl BoundIndex {
         };
         let mut fields: Vec<Field> = stored.iter().enumerate().map(field).try_collect()?;
         fields.splice(key_types.len()..key_types.len(), Self::lineage_fields());
+        let row_schema = Arc::new(Schema::new(fields.clone()));
+        fields.iter_mut().zip(entry_types).for_each(|(key, entry_type)| key.set_data_type(entry_type));
         check_functions(&definition, &schema, session)?;
-        let names = definition.clauses().flat_map(Node::calls).map(|(name, _)| name).unique();
+        let names = definition.clauses().flat_map(Node::calls).map(|call| call.name).unique();
         Ok(Self {
             functions: names.filter_map(|name| session.scalar_functions().get(name).cloned()).collect(),
             predicate: definition.predicate.as_ref().map(|predicate| bind(&predicate.expr)).transpose()?,
+            row_schema,
             entry_schema: Arc::new(Schema::new(fields)),
             definition,
             stored,
@@ -113,9 +127,14 @@ impl BoundIndex {
         self.key_types.len()
     }
 
-    /// Each stored expression, with the entry field that holds its value.
+    /// Whether the entry column of this name is a key.
+    pub fn is_key_column(&self, name: &str) -> bool {
+        self.entry_schema.index_of(name).is_ok_and(|position| position < self.file_id_position())
+    }
+
+    /// Each stored expression, with the field of the [row schema](Self::row_schema) that holds its value.
     pub fn stored(&self) -> impl Iterator<Item = (&Expr, &Field)> {
-        let (keys, rest) = self.entry_schema.fields().split_at(self.file_id_position());
+        let (keys, rest) = self.row_schema.fields().split_at(self.file_id_position());
         self.stored.iter().zip(keys.iter().chain(&rest[2..]).map(Arc::as_ref))
     }
 }

@@ -37,6 +37,11 @@ pub(crate) enum Node {
     TryCast(String, Box<Node>),
 }
 
+pub(super) struct Call<'a> {
+    pub name: &'a str,
+    pub arguments: &'a [Node],
+}
+
 const BINARY: [(&str, Operator); 31] = {
     use Operator::*;
     [
@@ -140,14 +145,14 @@ impl Node {
         }
     }
 
-    /// The name and arguments of each function call, outermost first.
-    pub(super) fn calls(&self) -> Vec<(&str, &[Node])> {
+    /// Outermost first.
+    pub(super) fn calls(&self) -> Vec<Call<'_>> {
         match self {
             Self::Column(_) | Self::Literal(..) | Self::Arrow(_) => Vec::new(),
             Self::Cast(_, inner) | Self::TryCast(_, inner) => inner.calls(),
             Self::Op(_, operands) => operands.iter().flat_map(Self::calls).collect(),
             Self::Function(name, arguments) => {
-                [(name.as_str(), &arguments[..])].into_iter().chain(arguments.iter().flat_map(Self::calls)).collect()
+                [Call { name, arguments }].into_iter().chain(arguments.iter().flat_map(Self::calls)).collect()
             }
         }
     }

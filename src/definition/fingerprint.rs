@@ -22,7 +22,7 @@ use datafusion::logical_expr::ExprSchemable;
 use itertools::Itertools;
 use twox_hash::XxHash64;
 
-use super::codec::Node;
+use super::codec::{Call, Node};
 use super::normalize::normalize;
 use crate::batch::batch_of;
 use crate::key::{Value, logical_type};
@@ -58,7 +58,7 @@ pub(super) fn fingerprints<'a>(
     session: &dyn Session,
 ) -> Fingerprints {
     let mut calls: BTreeMap<&str, Vec<&[Node]>> = BTreeMap::new();
-    for (name, arguments) in clauses.flat_map(Node::calls) {
+    for Call { name, arguments } in clauses.flat_map(Node::calls) {
         let own = calls.entry(name).or_default();
         if own.len() < CALLS_PER_FUNCTION && !own.contains(&arguments) {
             own.push(arguments);

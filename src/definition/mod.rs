@@ -9,6 +9,6 @@ mod stored;
 
 pub(crate) use bound::BoundIndex;
 pub(crate) use codec::Node;
-pub(crate) use spec::Clause;
+pub(crate) use spec::{Clause, KeySpec};
 pub use spec::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
-pub(crate) use stored::{Definition, TableColumns};
+pub(crate) use stored::{Definition, KeyRules, TableColumns};

@@ -7,6 +7,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::unparser::Unparser;
 use serde::{Deserialize, Serialize};
 
+use super::Definition;
 use crate::error::{bail, failure};
 
 const MAX_FILE_GROUPS: u32 = 65_536;
@@ -148,6 +149,12 @@ impl From<Expr> for Clause {
     }
 }
 
+#[derive(Debug, Clone)]
+pub(crate) struct KeySpec<Key> {
+    pub key: Key,
+    pub descending: bool,
+}
+
 /// The typed form of `CREATE INDEX`.
 ///
 /// ```
@@ -162,8 +169,9 @@ impl From<Expr> for Clause {
 #[derive(Debug, Clone)]
 pub struct IndexSpec {
     pub(crate) name: String,
-    /// Each key, and whether it is descending.
-    pub(crate) keys: Vec<(Clause, bool)>,
+    /// The name of its kind.
+    pub(crate) kind: &'static str,
+    pub(crate) keys: Vec<KeySpec<Clause>>,
     pub(crate) include: Vec<String>,
     pub(crate) predicate: Option<Clause>,
     pub(crate) layout: IndexLayout,
@@ -176,6 +184,7 @@ impl IndexSpec {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
+            kind: Definition::ORDERED,
             keys: Vec::new(),
             include: Vec::new(),
             predicate: None,
@@ -187,13 +196,13 @@ impl IndexSpec {
 
     /// Adds a key: a column, or an immutable expression.
     pub fn with_key(mut self, key: Expr) -> Self {
-        self.keys.push((key.into(), false));
+        self.keys.push(KeySpec { key: key.into(), descending: false });
         self
     }
 
     /// Adds a `DESC` key.
     pub fn with_descending_key(mut self, key: Expr) -> Self {
-        self.keys.push((key.into(), true));
+        self.keys.push(KeySpec { key: key.into(), descending: true });
         self
     }
 

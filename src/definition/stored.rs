@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::codec::Node;
 use super::fingerprint::{Fingerprints, fingerprints};
 use super::normalize::normalize;
-use super::{Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion};
+use super::{Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
 use crate::error::{bail, failure};
-use crate::key::{KeyType, logical_type};
+use crate::key::logical_type;
 
 const MAX_KEYS: usize = 32;
 /// For an index that no longer fits its table.
@@ -33,6 +33,13 @@ pub(crate) struct TableColumns {
 }
 
 impl TableColumns {
+    /// Whether the partition folders decide `condition`, for whole files.
+    pub fn decides_by_file(&self, condition: &Expr) -> bool {
+        let is_partition = |name| self.schema.index_of(name).is_ok_and(|position| position >= self.first_partition);
+        self.first_partition < self.schema.fields().len()
+            && condition.column_refs().iter().all(|column| is_partition(&column.name))
+    }
+
     pub(super) fn describe(&self, name: &str) -> Result<SourceColumn> {
         let Some((position, field)) = self.schema.column_with_name(name) else {
             let known = self.schema.fields().iter().map(|field| quote_identifier(field.name())).join(", ");
@@ -43,6 +50,18 @@ impl TableColumns {
             data_type: logical_type(field.data_type()).to_string(),
             partition: position >= self.first_partition,
         })
+    }
+}
+
+/// What an index kind allows of a definition.
+pub(crate) trait KeyRules {
+    /// The type that entries hold for a key of type `key`. It must have an order. Fails with a phrase that
+    /// follows "the key has this type,".
+    fn entry_type(&self, key: &DataType) -> Result<DataType, &'static str>;
+
+    /// Refuses, by name, whatever in `spec` makes no sense for the kind.
+    fn check(&self, _spec: &IndexSpec) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -104,6 +123,9 @@ pub(super) struct SourceColumn {
 impl Definition {
     const PREFIX: &str = "secondary_index_";
 
+    /// The kind of index that `CREATE INDEX` makes, unless `USING` names another.
+    pub const ORDERED: &str = "secondary_index";
+
     /// The key of the index `name` in a commit.
     pub fn key_of(name: &str) -> String {
         format!("{}{name}", Self::PREFIX)
@@ -117,23 +139,15 @@ impl Definition {
         Self::name_of(&self.index_name)
     }
 
+    /// The name of its kind.
+    pub fn kind(&self) -> &str {
+        &self.index_type
+    }
+
     /// Checks `spec` against the table.
-    pub fn try_new(spec: &IndexSpec, table: &TableColumns, session: &dyn Session) -> Result<Self> {
-        if spec.name.is_empty() {
-            bail!(Invalid, "an index's name cannot be empty");
-        }
-        if !(1..=MAX_KEYS).contains(&spec.keys.len()) {
-            bail!(
-                Invalid,
-                "an index needs from 1 to {MAX_KEYS} keys, and {} has {}: move columns that are only read to INCLUDE",
-                spec.name,
-                spec.keys.len()
-            );
-        }
-        spec.options.check(spec.layout)?;
-        if let Some(column) = spec.include.iter().duplicates().next() {
-            bail!(Invalid, "INCLUDE names the column {column} twice: keep one");
-        }
+    pub fn try_new(spec: &IndexSpec, kind: &dyn KeyRules, table: &TableColumns, session: &dyn Session) -> Result<Self> {
+        spec.check()?;
+        kind.check(spec)?;
 
         // NOT NULL is left out, so that the stored form stays right if a column later allows NULL.
         let nullable = table.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
@@ -145,13 +159,14 @@ impl Definition {
             }
             let expr = normalize(clause.expr.clone(), &schema, session)?;
             read.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
-            let (node, sql) = (Node::encode(&expr)?, clause.sql.clone());
+            let node = Node::encode(&expr)?;
+            let sql = clause.sql.clone();
             Ok((StoredClause { expr: node, sql }, expr))
         };
 
         let mut keys: Vec<StoredKey> = Vec::new();
         let mut source_fields = Vec::new();
-        for (key, descending) in &spec.keys {
+        for KeySpec { key, descending } in &spec.keys {
             let (clause, expr) = store(key)?;
             let data_type = logical_type(&expr.get_type(&schema)?);
             if !expr.any_column_refs() {
@@ -161,12 +176,8 @@ impl Definition {
                     key.sql
                 );
             }
-            if KeyType::of(&data_type).is_none() {
-                bail!(
-                    Invalid,
-                    "the key {} has type {data_type}, which has no order: index a scalar taken from it, or put it in INCLUDE",
-                    key.sql
-                );
+            if let Err(problem) = kind.entry_type(&data_type) {
+                bail!(Invalid, "the key {} has type {data_type}, {problem}", key.sql);
             }
             if keys.iter().any(|earlier| earlier.clause.expr == clause.expr) {
                 bail!(Invalid, "the key {} is given twice: keep one", key.sql);
@@ -190,7 +201,7 @@ impl Definition {
         let is_plain = keys.iter().all(|key| matches!(key.clause.expr, Node::Column(_)));
         let definition = Self {
             index_name: Self::key_of(&spec.name),
-            index_type: "secondary_index".into(),
+            index_type: spec.kind.into(),
             index_function: if is_plain { "identity" } else { "expression" }.into(),
             version: spec.options.version.unwrap_or_default(),
             source_fields: source_fields.into_iter().unique().collect(),
@@ -233,7 +244,11 @@ impl Definition {
     /// For a table with INT96 timestamps. Read in nanoseconds, those of distant years wrap around, so
     /// the option changes their values even where a declared schema fixes their type.
     pub fn check_int96(&self, table: &TableColumns) -> Result<()> {
-        let reads_timestamps = self.columns.iter().any(|column| column.data_type.contains("Timestamp"));
+        let has_timestamp = |data_type: DataType| {
+            let column = Schema::new(vec![Field::new("", data_type, true)]);
+            column.flattened_fields().iter().any(|field| matches!(field.data_type(), DataType::Timestamp(..)))
+        };
+        let reads_timestamps = self.columns.iter().any(|column| column.data_type.parse().map_or(true, has_timestamp));
         if reads_timestamps && self.coerce_int96 != table.coerce_int96 {
             let [then, now] = [&self.coerce_int96, &table.coerce_int96].map(|unit| unit.as_deref().unwrap_or("unset"));
             bail!(Invalid, "the option coerce_int96 changed from {then} to {now}: {REMEDY}");
@@ -251,10 +266,11 @@ impl Definition {
 
     /// The statement that makes this index on `table`.
     pub fn to_sql(&self, table: &str) -> String {
-        let (local, using) = match self.layout {
-            IndexLayout::Hash => ("", ""),
-            IndexLayout::BTree => ("", " USING BTREE"),
-            IndexLayout::Local => ("LOCAL ", ""),
+        let local = if self.layout == IndexLayout::Local { "LOCAL " } else { "" };
+        let using = match self.layout {
+            _ if self.kind() != Self::ORDERED => format!(" USING {}", self.kind().to_uppercase()),
+            IndexLayout::BTree => " USING BTREE".into(),
+            IndexLayout::Hash | IndexLayout::Local => String::new(),
         };
         let key = |key: &StoredKey| format!("{}{}", key.clause.sql, if key.descending { " DESC" } else { "" });
         let keys = self.keys.iter().map(key).join(", ");
@@ -274,5 +290,27 @@ impl Definition {
             sql += &format!(" WHERE {predicate}");
         }
         sql
+    }
+}
+
+impl IndexSpec {
+    /// What can be checked without a table.
+    fn check(&self) -> Result<()> {
+        if self.name.is_empty() {
+            bail!(Invalid, "an index's name cannot be empty");
+        }
+        if !(1..=MAX_KEYS).contains(&self.keys.len()) {
+            bail!(
+                Invalid,
+                "an index needs from 1 to {MAX_KEYS} keys, and {} has {}: move columns that are only read to INCLUDE",
+                self.name,
+                self.keys.len()
+            );
+        }
+        self.options.check(self.layout)?;
+        if let Some(column) = self.include.iter().duplicates().next() {
+            bail!(Invalid, "INCLUDE names the column {column} twice: keep one");
+        }
+        Ok(())
     }
 }

@@ -7,17 +7,28 @@ use super::{Value, ValueSet};
 /// The most ranges that the values of several keys may multiply into.
 const MAX_COMBINATIONS: usize = 1 << 17;
 
-/// The keys that begin with `prefix` and whose next part lies from `start` up to `end`.
+/// The keys that begin with `prefix` and whose next part lies within `bounds`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct KeyRange {
     pub prefix: Vec<Value<'static>>,
     /// `None` if the prefix alone decides.
-    pub bounds: Option<(Value<'static>, Option<Value<'static>>)>,
+    pub bounds: Option<Bounds>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Bounds {
+    pub start: Value<'static>,
+    /// Not included. `None` if there is no end.
+    pub end: Option<Value<'static>>,
 }
 
 impl KeyRange {
     pub fn all() -> Self {
         Self { prefix: Vec::new(), bounds: None }
+    }
+
+    fn of_value(value: Value<'static>) -> Self {
+        Self { prefix: vec![value], bounds: None }
     }
 
     /// Ascending, disjoint ranges that hold every key whose parts lie in `sets`. A run of up to
@@ -28,8 +39,11 @@ impl KeyRange {
             let mut steps = Vec::new();
             for (start, end) in set.ranges() {
                 match ValueSet::members_of(start, end, widest) {
-                    Some(members) => steps.extend(members.into_iter().map(|member| (Some(member), None))),
-                    None => steps.push((None, Some((start.clone(), end.cloned())))),
+                    Some(members) => steps.extend(members.into_iter().map(Self::of_value)),
+                    None => steps.push(Self {
+                        prefix: Vec::new(),
+                        bounds: Some(Bounds { start: start.clone(), end: end.cloned() }),
+                    }),
                 }
             }
             if position > 0 && ranges.len() * steps.len() > MAX_COMBINATIONS.max(ranges.len()) {
@@ -40,9 +54,9 @@ impl KeyRange {
                     ranges.push(range);
                     continue;
                 }
-                ranges.extend(steps.iter().map(|(member, bounds)| Self {
-                    prefix: range.prefix.iter().chain(member).cloned().collect(),
-                    bounds: bounds.clone(),
+                ranges.extend(steps.iter().map(|step| Self {
+                    prefix: range.prefix.iter().chain(&step.prefix).cloned().collect(),
+                    bounds: step.bounds.clone(),
                 }));
             }
         }
@@ -57,7 +71,7 @@ impl KeyRange {
                 outside => return outside,
             }
         }
-        let Some((start, end)) = &self.bounds else {
+        let Some(Bounds { start, end }) = &self.bounds else {
             return Ordering::Equal;
         };
         let value = part(self.prefix.len());

@@ -125,7 +125,8 @@ impl ValueSet {
     }
 
     fn combine(&self, other: &Self, keep: fn(bool, bool) -> bool) -> Self {
-        let (mut in_self, mut in_other) = (false, false);
+        let mut in_self = false;
+        let mut in_other = false;
         let mut edges = Vec::new();
         for step in self.0.iter().merge_join_by(&other.0, |a, b| a.cmp(b)) {
             in_self ^= step.has_left();

@@ -10,7 +10,7 @@ use datafusion::common::ScalarValue;
 use super::value::float_rank;
 use super::{Value, ValueSet};
 
-/// The line that a type's values lie on.
+/// A type's key domain, and the part of it that the type can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum KeyType {
     /// The integers from `min` to `max`, both included.
@@ -64,7 +64,7 @@ impl KeyType {
         matches!(self, Self::Float { .. })
     }
 
-    /// Where the line starts, just above NULL.
+    /// Where the key domain starts, just above NULL.
     pub fn lowest(self) -> Value<'static> {
         match self {
             Self::Text | Self::Binary => Value::bytes([]),
@@ -139,8 +139,9 @@ impl Value<'_> {
 }
 
 /// Whether equal values of the two types are the same [`Value`].
-pub(crate) fn share_a_line(a: &DataType, b: &DataType) -> bool {
-    let (a, b) = (logical_type(a), logical_type(b));
+pub(crate) fn share_a_key_domain(a: &DataType, b: &DataType) -> bool {
+    let a = logical_type(a);
+    let b = logical_type(b);
     a == b || (a.is_integer() && b.is_integer())
 }
 

@@ -117,7 +117,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The least value above this one. Both lines are discrete, so every range can be half-open.
+    /// The least value above this one. Both key domains are discrete, so every range can be half-open.
     pub fn successor(&self) -> Value<'static> {
         match self {
             Value::Null => Value::Int(i256::MIN),

@@ -11,9 +11,9 @@ use object_store::path::Path;
 use super::attempts::Attempts;
 use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
-use crate::lineage::{Lineage, SourceFile};
-use crate::log::{Commit, Operation, Snapshot};
-use crate::source::{DataFile, FileIdentity, Listing, read_footer};
+use crate::runtime::Snapshot;
+use crate::store::{Commit, Lineage, Operation, SourceFile};
+use crate::table::{DataFile, FileIdentity, Listing, RawFooter, read_footer};
 
 /// A busy table always has a newer file, so looking again must end.
 const MAX_ROUNDS: usize = 3;
@@ -52,16 +52,22 @@ pub(super) enum Purpose {
     Build,
 }
 
+pub(super) struct Adopted {
+    /// The table once that is done.
+    pub snapshot: Arc<Snapshot>,
+    adoption: Adoption,
+}
+
 impl Maintainer {
     pub async fn adopt(&self, dry_run: bool) -> Result<Adoption> {
         let purpose = if dry_run { Purpose::DryRun } else { Purpose::Adopt };
-        let (_, adoption) = self.adopt_files(Scope::NewFiles, purpose).await?;
+        let Adopted { adoption, .. } = self.adopt_files(Scope::NewFiles, purpose).await?;
         self.clean_after(adoption.commit_id).await;
         Ok(adoption)
     }
 
-    /// Brings the lineage up to date (rule 1). Returns the snapshot that follows.
-    pub(super) async fn adopt_files(&self, scope: Scope, purpose: Purpose) -> Result<(Arc<Snapshot>, Adoption)> {
+    /// Brings the lineage up to date (rule 1).
+    pub(super) async fn adopt_files(&self, scope: Scope, purpose: Purpose) -> Result<Adopted> {
         let mut adoption = Adoption::nothing();
         let mut survey = Survey::default();
         let mut attempts = Attempts::new();
@@ -78,7 +84,8 @@ impl Maintainer {
                 return Err(problem.clone().into());
             }
             self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
-            let (lineage, added) = next_lineage(&snapshot, &survey.footers, &mut commit)?;
+            let lineage = next_lineage(&snapshot, &survey.footers, &mut commit)?;
+            let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
             if added + removed == 0 && commit.lineage.is_some() && snapshot.lineage_problem.is_none() {
                 if !snapshot.listing.is_outdated() {
@@ -104,7 +111,7 @@ impl Maintainer {
             adoption.files_removed += removed as u64;
             adoption.rows_adopted += commit.next_row_id - snapshot.head.commit.next_row_id;
             if purpose == Purpose::DryRun {
-                return Ok((snapshot, adoption));
+                return Ok(Adopted { snapshot, adoption });
             }
         };
         for (file, _) in snapshot.listing.files.iter().zip(&snapshot.file_ids).filter(|(_, id)| id.is_none()) {
@@ -112,7 +119,7 @@ impl Maintainer {
                 self.warn_left_out(&file.meta.location, failure.as_deref().unwrap_or("it keeps changing"));
             }
         }
-        Ok((snapshot, adoption))
+        Ok(Adopted { snapshot, adoption })
     }
 
     /// Reads the footers in `scope` that `survey` lacks.
@@ -177,7 +184,7 @@ impl Maintainer {
 
 impl FooterFacts {
     async fn read(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
-        let (metadata, checksum) = read_footer(listing, file).await?;
+        let RawFooter { metadata, checksum } = read_footer(listing, file).await?;
         let leaves = metadata.file_metadata().schema_descr().columns();
         Ok(Self {
             rows: metadata.row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum(),
@@ -193,13 +200,13 @@ impl Adoption {
     }
 }
 
-/// The lineage of the listed files, and how many of them are new. Advances the commit's counters.
+/// The lineage of the listed files. Advances the commit's counters past the new ones.
 fn next_lineage(
     snapshot: &Snapshot,
     footers: &HashMap<FileIdentity, FooterFacts>,
     commit: &mut Commit,
-) -> Result<(Lineage, usize)> {
-    let (mut files, mut added) = (Vec::new(), 0);
+) -> Result<Lineage> {
+    let mut files = Vec::new();
     for (position, file) in snapshot.listing.files.iter().enumerate() {
         let footer = footers.get(&file.identity).copied();
         let known = snapshot.source(position).filter(|known| {
@@ -216,17 +223,17 @@ fn next_lineage(
                 footer_checksum,
                 has_int96,
             });
-            let next = commit.next_file_id.checked_add(1).zip(commit.next_row_id.checked_add(rows));
-            (commit.next_file_id, commit.next_row_id) = next.ok_or_else(|| {
+            let used_up = || {
                 failure!(
                     Invalid,
                     "the table has used up its ids: remove {} and create the indexes again",
                     snapshot.log.folder
                 )
-            })?;
-            added += 1;
+            };
+            commit.next_file_id = commit.next_file_id.checked_add(1).ok_or_else(used_up)?;
+            commit.next_row_id = commit.next_row_id.checked_add(rows).ok_or_else(used_up)?;
         }
     }
     files.sort_unstable_by_key(|file| file.id);
-    Ok((Lineage { files }, added))
+    Ok(Lineage { files })
 }

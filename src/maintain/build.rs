@@ -4,26 +4,32 @@ use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
 
-use super::adopt::{Purpose, Scope};
+use super::adopt::{Adopted, Purpose, Scope};
 use super::attempts::Attempts;
 use super::draft::Draft;
 use super::optimize::is_piled_up;
 use super::seek_maps::mapping_for;
 use super::write::Division;
-use super::{IndexChange, Maintainer, Status};
+use super::{IndexChange, Job, Maintainer, Source, Status};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
 use crate::error::{ErrorKind, bail, cause};
-use crate::folder::NewFiles;
-use crate::log::{Commit, CoveredFile, Manifest, OpenIndex, Operation, Snapshot};
-use crate::segment::Grouping;
-use crate::source::{Location, warn_of_table_format};
-use crate::task::Source;
+use crate::kind::{bind, kind_named};
+use crate::runtime::{OpenIndex, Snapshot};
+use crate::store::{Commit, CoveredFile, Grouping, Manifest, NewFiles, Operation};
+
+struct Refreshable<'a> {
+    index: Arc<BoundIndex>,
+    /// The state to add to, unless the index is to be built anew.
+    base: Option<&'a OpenIndex>,
+}
 
 impl Maintainer {
     pub async fn create(&self, spec: &IndexSpec) -> Result<IndexChange> {
         let name = &spec.name;
         let cannot = |error| self.cannot("create", name, error);
-        let definition = Definition::try_new(spec, &self.table.columns(), self.session.as_ref()).map_err(cannot)?;
+        let kind = kind_named(spec.kind)?;
+        let definition =
+            Definition::try_new(spec, kind, &self.table.columns(), self.session.as_ref()).map_err(cannot)?;
         let index = self.bind(definition).map_err(cannot)?;
         let exists = |commit: &Commit| match commit.index_state(name) {
             Some(_) if !spec.if_not_exists => {
@@ -35,13 +41,11 @@ impl Maintainer {
             }
             state => Ok(state.is_some()),
         };
-        if let Ok(Location { file: None, store, folder, .. }) = self.table.locate(self.session.as_ref()).await {
-            warn_of_table_format(store.as_ref(), &folder).await;
-        }
+        self.table.warn_before_indexing(self.session.as_ref()).await;
         let mut attempts = Attempts::new();
         // Looked at before adopting, so that a refusal writes nothing.
         while !exists(&self.log().await?.head().await?.commit)? {
-            let (snapshot, _) = self.adopt_files(Scope::NewFiles, Purpose::Build).await.map_err(cannot)?;
+            let Adopted { snapshot, .. } = self.adopt_files(Scope::NewFiles, Purpose::Build).await.map_err(cannot)?;
             if exists(&snapshot.head.commit)? {
                 break;
             }
@@ -56,8 +60,8 @@ impl Maintainer {
         Ok(IndexChange::new(name, Status::Skipped))
     }
 
-    pub(super) fn bind(&self, definition: Definition) -> Result<Arc<BoundIndex>> {
-        BoundIndex::try_new(definition, &self.table.columns(), self.session.as_ref()).map(Arc::new)
+    pub fn bind(&self, definition: Definition) -> Result<Arc<BoundIndex>> {
+        bind(definition, &self.table.columns(), self.session.as_ref())
     }
 
     /// Returns the commit's number, or `None` if there is no such index and `if_exists` allows that.
@@ -86,7 +90,8 @@ impl Maintainer {
             Ok(names) => names,
             Err(error) => return vec![error],
         };
-        let (mut commit_id, mut failures) = (None, Vec::new());
+        let mut commit_id = None;
+        let mut failures = Vec::new();
         for name in names {
             match self.refresh_and_merge(&name, false).await {
                 Ok(change) => commit_id = change.commit_id.or(commit_id),
@@ -104,8 +109,8 @@ impl Maintainer {
             // Looked at before adopting, so that a refusal writes nothing.
             self.refreshable(self.snapshot().await?.as_ref(), name, full)?;
             let scope = if full { Scope::AllFiles } else { Scope::NewFiles };
-            let (snapshot, _) = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
-            let (index, base) = self.refreshable(&snapshot, name, full)?;
+            let Adopted { snapshot, .. } = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
+            let Refreshable { index, base } = self.refreshable(&snapshot, name, full)?;
             let is_current = |base: &OpenIndex| {
                 base.unretired_files.len() as usize == base.manifest.files.len()
                     && snapshot.file_ids.iter().flatten().all(|id| base.unretired_files.contains(*id))
@@ -128,17 +133,13 @@ impl Maintainer {
         }
     }
 
-    /// The index, and the state to add to unless it is to be built anew.
-    fn refreshable<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        name: &str,
-        full: bool,
-    ) -> Result<(Arc<BoundIndex>, Option<&'a OpenIndex>)> {
+    fn refreshable<'a>(&self, snapshot: &'a Snapshot, name: &str, full: bool) -> Result<Refreshable<'a>> {
         let slot = self.slot(snapshot, name)?;
         let is_unreachable = slot.open.as_ref().is_err_and(|problem| problem.kind() == ErrorKind::Retry);
         let Some(record) = slot.record.as_ref().filter(|_| full && !is_unreachable) else {
-            return self.open(snapshot, name, "refresh").map(|open| (open.bound.clone(), Some(open.as_ref())));
+            return self
+                .open(snapshot, name, "refresh")
+                .map(|open| Refreshable { index: open.bound.clone(), base: Some(open) });
         };
         let columns = self.table.columns();
         let rebound = || {
@@ -147,7 +148,7 @@ impl Maintainer {
             }
             self.bind(record.definition.with_functions_of(&columns, self.session.as_ref())?)
         };
-        Ok((rebound().map_err(|error| self.cannot("refresh", name, error))?, None))
+        Ok(Refreshable { index: rebound().map_err(|error| self.cannot("refresh", name, error))?, base: None })
     }
 
     /// Indexes the adopted files that `base` does not cover.
@@ -175,7 +176,7 @@ impl Maintainer {
             None => Division::fresh(&index.definition, source.size(snapshot)),
         };
 
-        let written = self.produce(snapshot, index, source, division, files).await?;
+        let written = self.produce(Job { snapshot, index, source, division, files }).await?;
 
         for position in written.changed_files.iter().filter_map(|id| snapshot.position(*id)) {
             self.warn_left_out(&snapshot.file(position).meta.location, "it changed while it was read");

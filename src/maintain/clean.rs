@@ -1,6 +1,6 @@
 //! The cleaner: it deletes index files and commits, and never a data file.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::Result;
@@ -11,10 +11,10 @@ use super::attempts::Attempts;
 use super::retention::{State, kept};
 use super::{CleanReport, Maintainer, Status};
 use crate::error::{ErrorKind, cause};
-use crate::fetch::seek_map_name;
-use crate::folder::{FileKind, RandomName, StagedFile};
-use crate::lineage::Lineage;
-use crate::log::{CleanMode, CleanPolicy, Commit, Head, Log, Manifest, Operation};
+use crate::store::{
+    CleanMode, CleanPolicy, Commit, FileKind, Head, Lineage, Log, Manifest, Operation, RandomName, StagedFile,
+    seek_map_name,
+};
 
 /// How long a file that no commit names is left, since a build may yet commit it (rule 6).
 const GRACE: TimeDelta = TimeDelta::hours(24);
@@ -50,7 +50,8 @@ impl Maintainer {
                     delete(&log, files).await?;
                 }
                 staged.iter().try_for_each(StagedFile::delete).map_err(|error| log.folder.unwritable(error))?;
-                (report.status, report.commit_id) = (Status::Cleaned, Some(commit.id));
+                report.status = Status::Cleaned;
+                report.commit_id = Some(commit.id);
                 return Ok(report);
             }
             attempts.wait().await?;
@@ -84,7 +85,8 @@ impl Maintainer {
         policy.check()?;
         let detail = format!("{policy}, {mode}");
         self.amend(Operation::SetCleanPolicy, &detail, |head, commit| {
-            (commit.clean_policy, commit.clean_mode) = (policy, mode);
+            commit.clean_policy = policy;
+            commit.clean_mode = mode;
             Ok((head.commit.clean_policy, head.commit.clean_mode) != (policy, mode))
         })
         .await
@@ -121,7 +123,7 @@ async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<O
     let is_expired = |id: &u64| {
         *id < head.commit.id && !kept.commits.contains(id) && !head.commit.savepoints.values().any(|saved| saved == id)
     };
-    rounds.push(head.entries.iter().filter(|(id, _)| is_expired(id)).map(|(_, file)| file.clone()).collect());
+    rounds.push(head.files.iter().filter(|file| is_expired(&file.id)).map(|file| file.meta.clone()).collect());
     Ok(rounds)
 }
 
@@ -151,7 +153,7 @@ fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
 /// The readable commits from the head down.
 async fn history(log: &Log, head: &Head) -> Result<Vec<State>> {
     let mut history: Vec<State> = Vec::new();
-    for entry in head.entries.iter().rev().filter(|(id, _)| *id <= head.commit.id) {
+    for entry in head.files.iter().rev().filter(|file| file.id <= head.commit.id) {
         let Some(commit) = unless_damaged(log.read(entry).await)? else {
             continue;
         };
@@ -159,7 +161,7 @@ async fn history(log: &Log, head: &Head) -> Result<Vec<State>> {
         if history.iter().any(|later| later.commit.disowns(&commit)) {
             continue;
         }
-        let mut manifests = Vec::new();
+        let mut manifests = BTreeMap::new();
         for name in commit.index_names() {
             if let Some(Ok(record)) = commit.index(name) {
                 let manifest = unless_damaged(log.folder.read::<Manifest>(&record.manifest, &log.cache).await)?;

@@ -9,9 +9,8 @@ use super::attempts::Attempts;
 use super::{IndexChange, Maintainer};
 use crate::definition::Definition;
 use crate::error::ErrorKind;
-use crate::folder::{NewFiles, RandomName, outcome_of};
-use crate::lineage::Lineage;
-use crate::log::{Commit, IndexRecord, Log, Manifest, Operation, Snapshot};
+use crate::runtime::Snapshot;
+use crate::store::{Commit, IndexRecord, Lineage, Log, Manifest, NewFiles, Operation, RandomName, outcome_of};
 
 pub(super) struct Draft {
     pub definition: Definition,
@@ -25,7 +24,10 @@ impl Maintainer {
     /// Commits `commit`, which names `files`. They stay unless it is certain to have lost. The attempt
     /// runs to its end even if the statement is cancelled, since only then is that known.
     pub(super) async fn try_commit_with(&self, log: &Log, commit: &Commit, files: &Arc<NewFiles>) -> Result<bool> {
-        let (this, log, commit, files) = (self.clone(), log.clone(), commit.clone(), files.clone());
+        let this = self.clone();
+        let log = log.clone();
+        let commit = commit.clone();
+        let files = files.clone();
         let attempt = async move {
             let paths = files.hand_over();
             let outcome = this.try_commit(&log, &commit).await;

@@ -1,12 +1,10 @@
-//! Everything that writes to a table's log: adopt, build, refresh, optimize, clean, and verify.
+//! The write path: everything that writes to a table's log, and `VERIFY`.
 
 mod adopt;
 mod attempts;
 mod build;
 mod clean;
-mod distribute;
 mod draft;
-mod entries;
 mod optimize;
 mod produce;
 mod progress;
@@ -15,6 +13,7 @@ mod retention;
 mod savepoint;
 mod seek_maps;
 mod sort;
+mod stored_entries;
 mod verify;
 mod write;
 
@@ -26,16 +25,19 @@ use datafusion::execution::SessionState;
 use itertools::Itertools;
 use object_store::path::Path;
 
-pub(crate) use entries::{EntryScan, of_files};
-pub(crate) use progress::Listener;
+use crate::error::failure;
+use crate::runtime::{IndexRuntime, IndexSlot, OpenIndex, Snapshot};
+use crate::store::{Commit, Head, Log, NewFiles, Operation};
+use crate::table::Table;
+use attempts::Attempts;
+
+pub(crate) use produce::{Job, Producer, RemoteProducer, Source};
+pub(crate) use progress::{Listener, Tracker};
 pub use progress::{Progress, Stage};
 pub use report::{Adoption, CleanReport, IndexChange, Status, Verification};
-
-use crate::error::failure;
-use crate::folder::NewFiles;
-use crate::log::{Commit, Head, IndexSlot, Log, OpenIndex, Operation, Registry, Snapshot};
-use crate::source::ParquetTable;
-use attempts::Attempts;
+pub(crate) use seek_maps::Mapping;
+pub(crate) use sort::Sorter;
+pub(crate) use write::{Division, Output, Written, ideal_group_count, schema_with_group, with_groups, write_segments};
 
 /// Starts `work` on another thread. Dropping the future cancels it.
 fn spawned<T: Send + 'static>(
@@ -49,27 +51,27 @@ fn spawned<T: Send + 'static>(
 #[derive(Clone)]
 pub(crate) struct Maintainer {
     pub session: Arc<SessionState>,
-    pub registry: Arc<Registry>,
-    pub table: ParquetTable,
+    pub runtime: Arc<IndexRuntime>,
+    pub table: Arc<dyn Table>,
     pub table_name: String,
     pub listener: Option<Listener>,
 }
 
 impl Maintainer {
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.registry.current(&self.table, self.session.as_ref()).await
+        self.runtime.current(&self.table, self.session.as_ref()).await
     }
 
     pub async fn log(&self) -> Result<Log> {
-        self.registry.log(&self.table, self.session.as_ref()).await
+        self.runtime.log(&self.table, self.session.as_ref()).await
     }
 
     pub async fn index_names(&self) -> Result<Vec<String>> {
         Ok(self.log().await?.head().await?.commit.index_names().map(String::from).collect())
     }
 
-    fn new_files(&self, snapshot: &Snapshot) -> Arc<NewFiles> {
-        NewFiles::new(&snapshot.log.folder, &self.registry.writers)
+    pub fn new_files(&self, snapshot: &Snapshot) -> Arc<NewFiles> {
+        NewFiles::new(&snapshot.log.folder, &self.runtime.writers)
     }
 
     /// A query scans such a file, so the statement goes on without it.
@@ -78,9 +80,9 @@ impl Maintainer {
     }
 
     async fn try_commit(&self, log: &Log, commit: &Commit) -> Result<bool> {
-        self.registry.note_indexed(self.table.url());
+        self.runtime.note_indexed(self.table.url(), self.session.as_ref());
         let outcome = log.try_commit(commit).await;
-        self.registry.note_write();
+        self.runtime.note_write();
         outcome
     }
 
@@ -129,7 +131,7 @@ impl Maintainer {
     fn cannot(&self, verb: &str, name: &str, error: DataFusionError) -> DataFusionError {
         let what = format!("cannot {verb} index {name} on {}", self.table_name);
         match crate::error::IndexError::find(&error) {
-            Some(found) => found.kind().error(format!("{what}: {found}")).into(),
+            Some(found) => found.kind().error(format!("{what}: {found}")).with_source(error).into(),
             None => error.context(what),
         }
     }

@@ -9,14 +9,11 @@ use roaring::RoaringBitmap;
 use super::attempts::Attempts;
 use super::draft::Draft;
 use super::write::{Division, ENTRIES_PER_GROUP, ideal_group_count};
-use super::{IndexChange, Maintainer, Status};
+use super::{IndexChange, Job, Maintainer, Mapping, Source, Status};
 use crate::definition::{Definition, IndexOptions};
 use crate::error::{ErrorKind, cause, failure};
-use crate::folder::NewFiles;
-use crate::log::Snapshot;
-use crate::log::{Manifest, OpenIndex, Operation};
-use crate::segment::{Grouping, Segment};
-use crate::task::{Mapping, Source};
+use crate::runtime::{OpenIndex, Snapshot};
+use crate::store::{Grouping, Manifest, NewFiles, Operation, Segment};
 
 /// The most files that a refresh leaves in a slice.
 const MAX_SLICE_FILES: usize = 8;
@@ -64,7 +61,8 @@ impl Maintainer {
 
     pub async fn alter(&self, name: &str, options: &IndexOptions) -> Result<IndexChange> {
         let plan = |index: &OpenIndex| {
-            let (old, new) = (&index.bound.definition, index.bound.definition.altered(options)?);
+            let old = &index.bound.definition;
+            let new = index.bound.definition.altered(options)?;
             let count = new.index_options.file_groups;
             Ok(
                 if new.version != old.version
@@ -104,10 +102,12 @@ impl Maintainer {
         operation: Operation,
         plan: impl Fn(&OpenIndex) -> Result<Option<Rewrite>>,
     ) -> Result<IndexChange> {
-        let (verb, status) =
-            (operation.name(), if operation == Operation::Alter { Status::Altered } else { Status::Optimized });
+        let verb = operation.name();
+        let status = if operation == Operation::Alter { Status::Altered } else { Status::Optimized };
         let cannot = |error| match ErrorKind::Damaged.caused(&error) {
-            true => self.cannot(verb, name, failure!(Damaged, "{}: run REFRESH INDEX … FULL", cause(&error))),
+            true => {
+                self.cannot(verb, name, failure!(Damaged, source: error, "{}: run REFRESH INDEX … FULL", cause(&error)))
+            }
             false => self.cannot(verb, name, error),
         };
         let mut attempts = Attempts::new();
@@ -143,7 +143,7 @@ impl Maintainer {
     ) -> Result<Draft> {
         let Rewrite { definition, replaced, division, files: covered } = rewrite;
         let source = Source::Segments { segments: replaced.clone(), ids: covered.iter().collect() };
-        let written = self.produce(snapshot, &index.bound, source, division, files).await?;
+        let written = self.produce(Job { snapshot, index: &index.bound, source, division, files }).await?;
         let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
         let mut manifest = Manifest {
             grouping: written.grouping,

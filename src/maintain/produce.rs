@@ -1,27 +1,42 @@
-//! From data files or old segments to new segments, in this process.
+//! From data files or old segments to new segments.
 
 use std::sync::Arc;
 
-use datafusion::error::{DataFusionError, Result};
+use async_trait::async_trait;
+use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 
-use super::Maintainer;
-use super::entries::{EntryScan, read_entries};
 use super::progress::Tracker;
 use super::sort::Sorter;
+use super::stored_entries::read_entries;
 use super::write::{Division, Output, Written, write_segments};
+use super::{Maintainer, Mapping};
 use crate::definition::BoundIndex;
 use crate::error::bail;
-use crate::fetch::ChangedFiles;
-use crate::folder::NewFiles;
-use crate::log::Snapshot;
-use crate::segment::SegmentReader;
-use crate::task::{Source, cluster_of};
+use crate::kind::EntryScan;
+use crate::runtime::Snapshot;
+use crate::store::{NewFiles, Segment, SegmentReader};
+use crate::table::{ChangedFiles, FileId};
+
+/// Where an index's entries come from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Source {
+    Files {
+        ids: Vec<FileId>,
+        mapping: Mapping,
+    },
+    /// Only the entries of the files `ids` count.
+    Segments {
+        segments: Vec<Segment>,
+        ids: Vec<FileId>,
+    },
+}
 
 impl Source {
     /// The rows or entries that it reads.
-    pub(super) fn size(&self, snapshot: &Snapshot) -> u64 {
+    pub fn size(&self, snapshot: &Snapshot) -> u64 {
         match self {
             Self::Files { ids, .. } => {
                 ids.iter().filter_map(|id| snapshot.lineage.get(*id)).map(|file| file.rows).sum()
@@ -31,23 +46,34 @@ impl Source {
     }
 }
 
+/// The making of one index's new segments.
+#[derive(Clone)]
+pub(crate) struct Job<'a> {
+    pub snapshot: &'a Arc<Snapshot>,
+    pub index: &'a Arc<BoundIndex>,
+    pub source: Source,
+    pub division: Division,
+    pub files: &'a Arc<NewFiles>,
+}
+
+/// Does jobs in other processes.
+#[async_trait]
+pub(crate) trait Producer: Send + Sync {
+    /// The job's source is not empty.
+    async fn produce(&self, maintainer: &Maintainer, job: Job<'_>) -> Result<Written>;
+}
+
+/// In the config of a session that has a cluster.
+pub(crate) struct RemoteProducer(pub Arc<dyn Producer>);
+
 impl Maintainer {
-    /// Writes the entries of `source` as new segments, on the session's cluster if it has one.
-    pub(super) async fn produce(
-        &self,
-        snapshot: &Arc<Snapshot>,
-        index: &Arc<BoundIndex>,
-        source: Source,
-        division: Division,
-        files: &Arc<NewFiles>,
-    ) -> Result<Written> {
-        let size = source.size(snapshot);
-        if let Some(cluster) = cluster_of(self.session.as_ref()).filter(|_| size > 0) {
-            return match self.produce_on(cluster.as_ref(), snapshot, index, &source, division.clone(), files).await {
-                Err(error) => self.produce_without_changed(error, snapshot, index, source, division, files).await,
-                written => written,
-            };
+    /// Writes the job's entries as new segments, on the session's cluster if it has one.
+    pub async fn produce(&self, job: Job<'_>) -> Result<Written> {
+        let size = job.source.size(job.snapshot);
+        if let Some(remote) = self.session.config().get_extension::<RemoteProducer>().filter(|_| size > 0) {
+            return remote.0.produce(self, job).await;
         }
+        let Job { snapshot, index, source, division, files } = job;
         let sorter = Sorter::new(&self.session);
         let tracker = Tracker::new(index.name(), size, &self.listener);
         let changed = Arc::<ChangedFiles>::default();
@@ -61,31 +87,7 @@ impl Maintainer {
         Ok(written)
     }
 
-    /// A cluster cannot take back the entries of a file that changed, so its job fails with `error`.
-    /// If files have indeed changed, it starts again without them.
-    async fn produce_without_changed(
-        &self,
-        error: DataFusionError,
-        snapshot: &Arc<Snapshot>,
-        index: &Arc<BoundIndex>,
-        source: Source,
-        division: Division,
-        files: &Arc<NewFiles>,
-    ) -> Result<Written> {
-        let (Source::Files { ids, mapping }, Ok(now)) = (source, self.snapshot().await) else {
-            return Err(error);
-        };
-        let (ids, changed): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| now.position(*id).is_some());
-        if changed.is_empty() {
-            return Err(error);
-        }
-        let mut written =
-            Box::pin(self.produce(snapshot, index, Source::Files { ids, mapping }, division, files)).await?;
-        written.changed_files.extend(changed);
-        Ok(written)
-    }
-
-    pub(super) async fn entries(
+    pub async fn entries(
         &self,
         snapshot: &Snapshot,
         index: &Arc<BoundIndex>,
@@ -97,7 +99,7 @@ impl Maintainer {
         let note_read = move |rows| tracker.note_read(rows);
         match source {
             Source::Files { ids, .. } => {
-                let files = snapshot.positions_of(&RoaringBitmap::from_iter(ids));
+                let files = snapshot.listed(&RoaringBitmap::from_iter(ids));
                 if files.len() != ids.len() {
                     bail!(Retry, "the file ids of {} can no longer be read: retry the statement", self.table_name);
                 }

@@ -30,7 +30,7 @@ pub struct Progress {
 pub(crate) type Listener = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// The counts of one build.
-pub(super) struct Tracker {
+pub(crate) struct Tracker {
     index: Arc<str>,
     listener: Option<Listener>,
     rows: u64,

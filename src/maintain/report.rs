@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::log::CleanPolicy;
+use crate::store::CleanPolicy;
 
 /// The outcome of an operation, as the `status` column spells it in lower case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

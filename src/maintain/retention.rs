@@ -1,17 +1,17 @@
 //! Which commits and files a clean policy keeps. No I/O happens here.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use crate::folder::RandomName;
-use crate::log::{CleanPolicy, Commit, Manifest, Operation};
+use crate::store::{CleanPolicy, Commit, Manifest, Operation, RandomName};
 
 /// A commit with the manifests that can still be read.
 pub(super) struct State {
     pub commit: Arc<Commit>,
-    pub manifests: Vec<(String, Arc<Manifest>)>,
+    /// By the index's name.
+    pub manifests: BTreeMap<String, Arc<Manifest>>,
 }
 
 impl State {
@@ -23,7 +23,7 @@ impl State {
     }
 
     pub fn files(&self) -> impl Iterator<Item = RandomName> {
-        let segments = self.manifests.iter().flat_map(|(_, manifest)| &manifest.segments);
+        let segments = self.manifests.values().flat_map(|manifest| &manifest.segments);
         self.documents().chain(segments.map(|segment| segment.name.clone()))
     }
 }

@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::Maintainer;
 use crate::error::{bail, cause, failure};
-use crate::folder::{FileKind, damaged};
-use crate::log::{Commit, Log, Manifest, Operation};
+use crate::store::{Commit, Log, Manifest, Operation};
+use crate::store::{FileKind, damaged};
 
 impl Maintainer {
     /// Marks the head. Returns the number of the commit that says so.
@@ -55,12 +55,12 @@ impl Maintainer {
         head.check_format()?;
         let id = self.saved_id(&head.commit, name)?;
         let saved = async {
-            let entry = head.entries.iter().find(|(own, _)| *own == id);
+            let entry = head.file_of(id);
             let saved = log.read(entry.ok_or_else(|| failure!(Damaged, "its commit, {id}, is gone"))?).await?;
             check_files(&log, &saved).await.map(|()| saved)
         };
         let saved = saved.await.map_err(|error| {
-            failure!(Damaged, "cannot restore savepoint {name} of {}: {}", self.table_name, cause(&error))
+            failure!(Damaged, source: error, "cannot restore savepoint {name} of {}: {}", self.table_name, cause(&error))
         })?;
         let commit_id = self.amend(Operation::RestoreSavepoint, name, |_, commit| {
             if self.saved_id(commit, name)? != id {

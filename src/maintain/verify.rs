@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt32Type, UInt64Type};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
@@ -13,18 +13,18 @@ use futures::future::try_join_all;
 use itertools::{Itertools, izip};
 use twox_hash::XxHash64;
 
-use super::entries::{EntryScan, read_entries};
 use super::progress::Tracker;
 use super::seek_maps::damaged_maps;
 use super::sort::{SortOrder, Sorter};
+use super::stored_entries::read_entries;
 use super::{Maintainer, Verification, spawned};
 use crate::batch::{Batches, map_batches};
 use crate::definition::BoundIndex;
 use crate::error::{ErrorKind, bail, cause};
-use crate::lineage::Lineage;
-use crate::log::{Manifest, OpenIndex, Snapshot};
-use crate::segment::Segment;
-use crate::source::DataReader;
+use crate::kind::EntryScan;
+use crate::runtime::{OpenIndex, Snapshot};
+use crate::store::{Lineage, Manifest, RowAddress, Segment};
+use crate::table::DataReader;
 
 impl Maintainer {
     pub async fn verify(&self, name: &str) -> Result<Verification> {
@@ -36,7 +36,7 @@ impl Maintainer {
             ..Default::default()
         };
         let corrupt =
-            snapshot.log.corrupt_files(&snapshot.head).await?.into_iter().map(|(_, problem)| problem.to_string());
+            snapshot.log.corrupt_files(&snapshot.head).await?.into_iter().map(|file| file.problem.to_string());
         report.damage = report.damage.into_iter().chain(corrupt).unique().collect();
         let (index, record) = match (&slot.open, &slot.record) {
             (Ok(index), Some(record)) => (index, record),
@@ -78,7 +78,7 @@ impl Maintainer {
         Ok(report)
     }
 
-    /// Sorts digests of the stored and the expected entries together, by file and row.
+    /// Sorts digests of the stored and the expected entries together, by file, row and digest.
     async fn compare(
         &self,
         snapshot: &Snapshot,
@@ -86,9 +86,9 @@ impl Maintainer {
         segments: &[Segment],
         report: &mut Verification,
     ) -> Result<()> {
-        let files = snapshot.positions_of(&index.live_files);
+        let files = snapshot.listed(&index.live_files);
         report.files_checked = files.len() as u64;
-        let rows = files.iter().filter_map(|(position, _)| snapshot.source(*position)).map(|source| source.rows).sum();
+        let rows = files.iter().filter_map(|file| snapshot.source(file.position)).map(|source| source.rows).sum();
         let sorter = Sorter::new(&self.session);
         let tracker = Tracker::new(index.bound.name(), rows, &self.listener);
         let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
@@ -98,7 +98,7 @@ impl Maintainer {
         let stored = read_entries(&index.segments, segments, index.live_files.clone(), partitions, |_| {})?;
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;
-        let by_file = sorter.sort(both, SortOrder { columns: 3, group: Some(0) }).await?;
+        let by_file = sorter.sort(both, SortOrder { columns: 4, group: Some(0) }).await?;
         for counted in try_join_all(by_file.into_iter().map(|sorted| spawned(count_differences(sorted)))).await? {
             report.entries_checked += counted.entries_checked;
             report.missing += counted.missing;
@@ -110,32 +110,62 @@ impl Maintainer {
 }
 
 async fn count_differences(mut sorted: Batches) -> Result<Verification> {
-    let mut counted = Verification::default();
-    // The row whose expected entry has been seen, and its stored one not yet.
-    let mut awaited = None;
+    let mut tally = Tally::default();
     while let Some(batch) = sorted.try_next().await? {
-        let (files, rows) = (batch.column(0).as_primitive::<UInt32Type>(), batch.column(1).as_primitive::<Int64Type>());
-        let (sides, digests) = (batch.column(2).as_boolean(), batch.column(3).as_primitive::<UInt64Type>());
-        for (file, row, is_stored, digest) in izip!(files.values(), rows.values(), sides.values(), digests.values()) {
-            let place = (*file, *row);
-            counted.entries_checked += u64::from(is_stored);
-            match awaited.take() {
-                Some((own, expected)) if is_stored && own == place => counted.wrong += u64::from(expected != *digest),
-                passed => {
-                    counted.missing += u64::from(passed.is_some());
-                    counted.extra += u64::from(is_stored);
-                    awaited = (!is_stored).then_some((place, *digest));
-                }
-            }
+        let digests = batch.column(2).as_primitive::<UInt64Type>().values();
+        let sides = batch.column(3).as_boolean().values();
+        for (row, digest, is_stored) in izip!(RowAddress::all_in(&batch, 0), digests, sides) {
+            tally.add(row, *digest, is_stored);
         }
     }
-    counted.missing += u64::from(awaited.is_some());
-    Ok(counted)
+    tally.end_row();
+    Ok(tally.counted)
 }
 
-/// `(file_id, row_number, is_stored, digest)` for each entry.
+/// Pairs the stored entries of each row with the expected ones. Among equal digests, those come first.
+#[derive(Default)]
+struct Tally {
+    counted: Verification,
+    row: Option<RowAddress>,
+    digest: u64,
+    /// The expected entries with this digest that no stored one has matched yet.
+    awaited: u64,
+    /// Of this row.
+    missing: u64,
+    extra: u64,
+}
+
+impl Tally {
+    fn add(&mut self, row: RowAddress, digest: u64, is_stored: bool) {
+        if self.row != Some(row) {
+            self.end_row();
+        } else if self.digest != digest {
+            self.missing += std::mem::take(&mut self.awaited);
+        }
+        self.row = Some(row);
+        self.digest = digest;
+        self.counted.entries_checked += u64::from(is_stored);
+        match is_stored {
+            false => self.awaited += 1,
+            true if self.awaited > 0 => self.awaited -= 1,
+            true => self.extra += 1,
+        }
+    }
+
+    /// A missing entry and an extra one for the same row are one entry that is wrong.
+    fn end_row(&mut self) {
+        let missing = std::mem::take(&mut self.missing) + std::mem::take(&mut self.awaited);
+        let extra = std::mem::take(&mut self.extra);
+        let wrong = missing.min(extra);
+        self.counted.wrong += wrong;
+        self.counted.missing += missing - wrong;
+        self.counted.extra += extra - wrong;
+    }
+}
+
+/// `(file_id, row_number, digest, is_stored)` for each entry.
 fn digests(entries: Arc<dyn ExecutionPlan>, index: &BoundIndex, is_stored: bool) -> Result<Arc<dyn ExecutionPlan>> {
-    let extra = [Field::new("is_stored", DataType::Boolean, false), Field::new("digest", DataType::UInt64, false)];
+    let extra = [Field::new("digest", DataType::UInt64, false), Field::new("is_stored", DataType::Boolean, false)];
     let schema = Arc::new(Schema::new([BoundIndex::lineage_fields(), extra].concat()));
     let converter = RowConverter::new(
         index.entry_schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect_vec(),
@@ -146,7 +176,7 @@ fn digests(entries: Arc<dyn ExecutionPlan>, index: &BoundIndex, is_stored: bool)
         let digests = UInt64Array::from_iter_values(rows.iter().map(|row| XxHash64::oneshot(0, row.as_ref())));
         let sides = BooleanArray::from(vec![is_stored; batch.num_rows()]);
         let columns =
-            vec![batch.column(file_id).clone(), batch.column(file_id + 1).clone(), Arc::new(sides), Arc::new(digests)];
+            vec![batch.column(file_id).clone(), batch.column(file_id + 1).clone(), Arc::new(digests), Arc::new(sides)];
         Ok(RecordBatch::try_new(schema.clone(), columns)?)
     })
 }

@@ -18,22 +18,20 @@ use super::sort::{SortOrder, Sorter};
 use super::spawned;
 use crate::batch::{Batches, map_batches};
 use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
-use crate::fetch::ChangedFiles;
-use crate::folder::{FileKind, NewFiles};
 use crate::key::{Value, partition_point};
-use crate::lineage::FileId;
-use crate::segment::{Grouping, Segment, SegmentWriter};
+use crate::store::{FileKind, Grouping, NewFiles, Segment, SegmentWriter};
+use crate::table::{ChangedFiles, FileId};
 
 /// A group of this size has a directory of about 150 KB.
 pub(super) const ENTRIES_PER_GROUP: u64 = 1 << 20;
 
-pub(super) fn ideal_group_count(entries: u64) -> u32 {
+pub(crate) fn ideal_group_count(entries: u64) -> u32 {
     entries.div_ceil(ENTRIES_PER_GROUP).next_power_of_two().min(1 << 16) as u32
 }
 
 /// How entries are to be divided.
 #[derive(Debug, Clone)]
-pub(super) enum Division {
+pub(crate) enum Division {
     By(Grouping),
     /// Into this many key ranges of about equal size, or the ideal number. The boundaries are
     /// known only once the entries are sorted.
@@ -55,7 +53,7 @@ impl Division {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Written {
+pub(crate) struct Written {
     pub grouping: Grouping,
     pub segments: Vec<Segment>,
     pub entries_by_file: HashMap<FileId, u64>,
@@ -78,7 +76,7 @@ impl Written {
 
 /// What the writers of one build share.
 #[derive(Clone)]
-pub(super) struct Output {
+pub(crate) struct Output {
     pub index: Arc<BoundIndex>,
     pub files: Arc<NewFiles>,
     pub tracker: Arc<Tracker>,
@@ -86,7 +84,7 @@ pub(super) struct Output {
     pub changed: Arc<ChangedFiles>,
 }
 
-pub(super) async fn write_segments(
+pub(crate) async fn write_segments(
     entries: Arc<dyn ExecutionPlan>,
     division: Division,
     sorter: &Sorter,
@@ -109,14 +107,14 @@ pub(super) async fn write_segments(
     Ok(written)
 }
 
-pub(super) fn schema_with_group(index: &BoundIndex) -> SchemaRef {
+pub(crate) fn schema_with_group(index: &BoundIndex) -> SchemaRef {
     let fields =
         index.entry_schema.fields().iter().cloned().chain([Field::new("group", DataType::UInt32, false).into()]);
     Arc::new(Schema::new(fields.collect_vec()))
 }
 
 /// Adds each entry's group as a last column.
-pub(super) fn with_groups(
+pub(crate) fn with_groups(
     entries: Arc<dyn ExecutionPlan>,
     index: Arc<BoundIndex>,
     grouping: Grouping,
@@ -136,7 +134,8 @@ async fn sorted(
     sorter: &Sorter,
     output: &Output,
 ) -> Result<Vec<Batches>> {
-    let (index, tracker) = (output.index.clone(), output.tracker.clone());
+    let index = output.index.clone();
+    let tracker = output.tracker.clone();
     let counted = map_batches(entries, index.entry_schema.clone(), move |batch| {
         tracker.note_entries(batch.num_rows());
         Ok(batch)
@@ -209,7 +208,8 @@ impl Lane {
                 });
             }
             if rows == 0 {
-                (group, rows) = (group + 1, 1);
+                group += 1;
+                rows = 1;
             }
             self.write(group, &batch.slice(0, rows)).await?;
             *last_key = Some(Value::at(batch.column(0), rows - 1).into_owned());

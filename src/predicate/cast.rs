@@ -10,7 +10,8 @@ use crate::key::{KeyType, Value, ValueSet, logical_type};
 /// The values of type `from` that the cast to `to` takes into `set`. A value that overflows fails
 /// the query, so it may be counted in or out.
 pub(super) fn preimage(set: &ValueSet, from: &DataType, to: &DataType) -> Option<ValueSet> {
-    let (from, to) = (logical_type(from), logical_type(to));
+    let from = logical_type(from);
+    let to = logical_type(to);
     if from == to {
         return Some(set.clone());
     }
@@ -64,7 +65,8 @@ fn factor(from: &DataType, to: &DataType) -> Option<i256> {
 
 /// The least integer from `min` to `max` that satisfies `holds`, or `max + 1`.
 fn least(min: i256, max: i256, holds: impl Fn(i256) -> bool) -> i256 {
-    let (mut low, mut high) = (min, max + i256::ONE);
+    let mut low = min;
+    let mut high = max + i256::ONE;
     while low < high {
         let middle = low + ((high - low) >> 1);
         if holds(middle) {

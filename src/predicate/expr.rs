@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, Volatility};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, Volatility, binary_expr};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use itertools::Itertools;
+
+use crate::error::bail;
+use crate::key::Value;
 
 /// `expr` without table qualifiers and aliases.
 pub(crate) fn unqualified(expr: Expr) -> Result<Expr> {
@@ -26,7 +30,8 @@ pub(crate) fn unqualified(expr: Expr) -> Result<Expr> {
 
 /// The operands of a chain of `AND`s or `OR`s, found without recursion: chains can be long.
 pub(crate) fn operands(expr: &Expr, chained: Operator) -> Vec<&Expr> {
-    let (mut pending, mut found) = (vec![expr], Vec::new());
+    let mut pending = vec![expr];
+    let mut found = Vec::new();
     while let Some(expr) = pending.pop() {
         match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) if *op == chained => pending.extend([&**right, &**left]),
@@ -112,4 +117,36 @@ pub(super) fn evaluate(expr: &Expr, row: &[(&str, ScalarValue)], props: &Executi
     let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &one_row)?;
     let value = compile(expr, &schema, props)?.evaluate(&batch)?;
     ScalarValue::try_from_array(&value.into_array(1)?, 0)
+}
+
+/// `condition`, unqualified and type-coerced. Each operand of an AND or OR is coerced alone, since
+/// DataFusion takes quadratic time over a whole chain.
+pub(crate) fn coerced_filter(condition: &Expr, schema: &DFSchema) -> Result<Expr> {
+    if let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = condition {
+        let parts: Vec<Expr> =
+            operands(condition, *op).into_iter().map(|part| coerced_filter(part, schema)).try_collect()?;
+        return Ok(parts.into_iter().tree_reduce(|a, b| binary_expr(a, *op, b)).unwrap_or_default());
+    }
+    let condition = unqualified(condition.clone())?;
+    for column in condition.column_refs() {
+        schema.index_of_column(column)?;
+    }
+    let condition = condition.rewrite(&mut TypeCoercionRewriter::new(schema))?.data;
+    match condition.get_type(schema)? {
+        DataType::Boolean => Ok(condition),
+        DataType::Null => condition.cast_to(&DataType::Boolean, schema),
+        other => bail!(Invalid, "{condition} is not a condition: its type is {other}, not Boolean"),
+    }
+}
+
+/// Under a filter `x = 0`, DataFusion takes `x` for a constant, and `ORDER BY x, id` goes by `id`
+/// alone. With that filter gone it would put -0.0 before 0.0.
+pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
+        return false;
+    };
+    let may_be_zero = |side: &Expr| {
+        side.as_literal().and_then(Value::of).is_none_or(|value| [0.0, -0.0].map(Value::float).contains(&value))
+    };
+    left.get_type(schema).is_ok_and(|own| own.is_floating()) && may_be_zero(left) && may_be_zero(right)
 }

@@ -51,7 +51,8 @@ fn is_total(expr: &Expr, schema: &DFSchema) -> bool {
         },
         Expr::Like(like) => like.pattern.as_literal().is_some(),
         Expr::Cast(cast) => {
-            let (from, to) = (type_of(&cast.expr), logical_type(cast.field.data_type()));
+            let from = type_of(&cast.expr);
+            let to = logical_type(cast.field.data_type());
             let is_wider = to.is_signed_integer() && to.primitive_width() > from.primitive_width();
             from == to || (from.is_integer() && is_wider) || (from.is_numeric() && to.is_floating())
         }
@@ -70,16 +71,32 @@ pub(crate) fn guarded(filter: Condition) -> Result<Condition> {
 }
 
 fn guard(condition: Condition, null_is_false: bool) -> Result<Condition> {
-    let top = condition.clone();
-    let guarded = condition.transform_down(|part| {
-        let Some(op @ (Operator::And | Operator::Or)) = part.downcast_ref::<BinaryExpr>().map(|binary| *binary.op())
-        else {
-            return Ok(Transformed::no(part));
-        };
-        let guarded = Guarded { null_is_false: null_is_false && Arc::ptr_eq(&part, &top), chain: [part], op };
-        Ok(Transformed::new(Arc::new(guarded) as Condition, true, TreeNodeRecursion::Jump))
+    let chain_of = |part: &Condition| {
+        let op = *part.downcast_ref::<BinaryExpr>()?.op();
+        matches!(op, Operator::And | Operator::Or).then_some(op)
+    };
+    if let Some(op) = chain_of(&condition) {
+        return Ok(Arc::new(Guarded { chain: [condition], op, null_is_false }));
+    }
+    // Under any other operator, such as NOT, a NULL is no longer as good as FALSE.
+    let guarded = condition.transform_down(|part| match chain_of(&part) {
+        Some(op) => {
+            let guarded = Guarded { chain: [part], op, null_is_false: false };
+            Ok(Transformed::new(Arc::new(guarded) as Condition, true, TreeNodeRecursion::Jump))
+        }
+        None => Ok(Transformed::no(part)),
     });
     guarded.data()
+}
+
+/// Whether [`guarded`] would change `filter`.
+pub(crate) fn needs_guarding(filter: &Condition) -> Result<bool> {
+    let mut found = false;
+    filter.apply(|part| {
+        found |= matches!(part.downcast_ref::<BinaryExpr>().map(BinaryExpr::op), Some(Operator::And | Operator::Or));
+        Ok(if found || part.is::<Guarded>() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(found)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -100,7 +117,8 @@ struct Waiting {
 
 impl Guarded {
     fn operands(&self) -> Result<Vec<Waiting>> {
-        let (mut pending, mut found) = (vec![&self.chain[0]], Vec::new());
+        let mut pending = vec![&self.chain[0]];
+        let mut found = Vec::new();
         while let Some(part) = pending.pop() {
             match part.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == self.op) {
                 Some(binary) => pending.extend([binary.right(), binary.left()]),

@@ -5,17 +5,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr};
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
-use super::{Premise, operands, unqualified};
-use crate::error::bail;
+use super::{Premise, coerced_filter};
 use crate::key::logical_type;
 
 /// Whether a filter implies a predicate.
@@ -90,7 +87,8 @@ impl fmt::Display for Counterexample {
 /// use datafusion_index::{Implication, prove_implication};
 ///
 /// let schema = Arc::new(Schema::new(vec![Field::new("n", DataType::Int32, true)]));
-/// let (above_four, from_five) = (col("n").gt(lit(4)), col("n").gt_eq(lit(5)));
+/// let above_four = col("n").gt(lit(4));
+/// let from_five = col("n").gt_eq(lit(5));
 /// assert_eq!(prove_implication(&above_four, &from_five, &schema)?, Implication::Proved);
 ///
 /// let Implication::Refuted(row) = prove_implication(&above_four, &col("n").gt(lit(5)), &schema)? else {
@@ -105,24 +103,7 @@ impl fmt::Display for Counterexample {
 /// If an expression names an unknown column, is not boolean, or cannot be coerced.
 pub fn prove_implication(filter: &Expr, predicate: &Expr, schema: &SchemaRef) -> Result<Implication> {
     let schema = DFSchema::try_from(Arc::clone(schema))?;
-    let (filter, predicate) = (coerced(filter, &schema)?, coerced(predicate, &schema)?);
+    let filter = coerced_filter(filter, &schema)?;
+    let predicate = coerced_filter(predicate, &schema)?;
     Ok(Premise::new([&filter], &schema, &ExecutionProps::new()).implication(&predicate))
-}
-
-/// Coerces each operand of an AND or OR alone: DataFusion takes quadratic time over a whole chain.
-fn coerced(condition: &Expr, schema: &DFSchema) -> Result<Expr> {
-    if let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = condition {
-        let parts: Vec<Expr> = operands(condition, *op).into_iter().map(|part| coerced(part, schema)).try_collect()?;
-        return Ok(parts.into_iter().tree_reduce(|a, b| binary_expr(a, *op, b)).unwrap_or_default());
-    }
-    let condition = unqualified(condition.clone())?;
-    for column in condition.column_refs() {
-        schema.index_of_column(column)?;
-    }
-    let condition = condition.rewrite(&mut TypeCoercionRewriter::new(schema))?.data;
-    match condition.get_type(schema)? {
-        DataType::Boolean => Ok(condition),
-        DataType::Null => condition.cast_to(&DataType::Boolean, schema),
-        other => bail!(Invalid, "{condition} is not a condition: its type is {other}, not Boolean"),
-    }
 }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, Like, Oper
 
 use super::expr::operands;
 use super::formula::Formula;
-use super::terms::{Subject, Terms, line_of};
+use super::terms::{Subject, Terms, key_type_of};
 use super::{cast, like, tuple};
 use crate::key::{KeyType, Value, ValueSet, logical_type};
 
@@ -53,7 +53,8 @@ impl Truth {
 
     /// The values on which a test gives one of `self`. It is NULL outside `yes` and `no`.
     fn select(self, yes: ValueSet, no: ValueSet) -> ValueSet {
-        let (with_yes, with_no) = (self.yes != self.null, self.no != self.null);
+        let with_yes = self.yes != self.null;
+        let with_no = self.no != self.null;
         let named = match (with_yes, with_no) {
             (true, true) => yes.union(&no),
             (true, false) => yes,
@@ -154,8 +155,8 @@ impl<'t, 'a> Lowering<'t, 'a> {
     }
 
     fn is_null(&mut self, expr: &'a Expr, want: Truth) -> Option<Formula> {
-        let line = line_of(&self.terms.type_of(expr)?);
-        self.restrict(expr, want.select(line.null(), line.not_null()))
+        let key_type = key_type_of(&self.terms.type_of(expr)?);
+        self.restrict(expr, want.select(key_type.null(), key_type.not_null()))
     }
 
     fn compare(&mut self, left: &'a Expr, op: Operator, right: &'a Expr, want: Truth) -> Option<Formula> {
@@ -169,7 +170,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
             (None, None) => return self.compare_terms(left, op, right, want),
         };
         let data_type = self.terms.type_of(subject)?;
-        let (yes, no) = comparison(line_for_comparing(&data_type)?, op, value_as(&literal, &data_type)?);
+        let (yes, no) = comparison(comparable_key_type(&data_type)?, op, value_as(&literal, &data_type)?);
         self.restrict(subject, want.select(yes, no))
     }
 
@@ -177,7 +178,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
     fn compare_terms(&mut self, left: &'a Expr, op: Operator, right: &'a Expr, want: Truth) -> Option<Formula> {
         let (left, op, right) = if right < left { (right, op.swap()?, left) } else { (left, op, right) };
         let data_type = self.terms.type_of(left)?;
-        let line = line_for_comparing(&data_type)?;
+        let key_type = comparable_key_type(&data_type)?;
         if logical_type(&data_type) != logical_type(&self.terms.type_of(right)?) {
             return None;
         }
@@ -185,7 +186,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         let (yes, no) = comparison(KeyType::between(-1, 1), op, Value::int(0));
         let orders = want.select(yes, no).intersect(&KeyType::between(-1, 1).domain());
         let mut sides = |left_null: bool, right_null: bool| {
-            let set = |null| if null { line.null() } else { line.not_null() };
+            let set = |null| if null { key_type.null() } else { key_type.not_null() };
             Some(Formula::all([self.restrict(left, set(left_null))?, self.restrict(right, set(right_null))?]))
         };
         let (both_null, one_null) = match op {
@@ -205,13 +206,13 @@ impl<'t, 'a> Lowering<'t, 'a> {
 
     fn in_list(&mut self, whole: &'a Expr, list: &'a InList, want: Truth) -> Option<Formula> {
         let data_type = self.terms.type_of(&list.expr)?;
-        let line = line_for_comparing(&data_type)?;
+        let key_type = comparable_key_type(&data_type)?;
         let items = list.list.iter().map(|item| value_as(&constant(item)?, &data_type));
         let items = items.collect::<Option<Vec<_>>>().filter(|items| !items.is_empty())?;
         let has_null = items.contains(&Value::Null);
-        let yes = line.set_of(items.into_iter().filter(|item| *item != Value::Null));
-        let no = if has_null { ValueSet::empty() } else { line.not_null().minus(&yes) };
-        if line.is_float() && yes.contains(&Value::int(0)) {
+        let yes = key_type.set_of(items.into_iter().filter(|item| *item != Value::Null));
+        let no = if has_null { ValueSet::empty() } else { key_type.not_null().minus(&yes) };
+        if key_type.is_float() && yes.contains(&Value::int(0)) {
             // A long list compares bits and a short one values, so a zero may or may not match.
             let zeros = ValueSet::range(Value::int(-1), Some(Value::int(1)));
             let null = yes.union(&no).complement().union(&zeros);
@@ -229,18 +230,19 @@ impl<'t, 'a> Lowering<'t, 'a> {
 
     fn like(&mut self, whole: &'a Expr, like: &'a Like, want: Truth) -> Option<Formula> {
         let is_plain = !like.case_insensitive && like.escape_char.is_none_or(|escape| escape == '\\');
-        let line = KeyType::of(&self.terms.type_of(&like.expr)?).filter(|line| is_plain && *line == KeyType::Text)?;
+        let key_type =
+            KeyType::of(&self.terms.type_of(&like.expr)?).filter(|key_type| is_plain && *key_type == KeyType::Text)?;
         let pattern = constant(&like.pattern)?;
         let Some(pattern) = pattern.try_as_str()? else {
             return Some(Formula::constant(want.null));
         };
         match like::matches_of(pattern) {
             (matches, true) => {
-                let others = line.not_null().minus(&matches);
+                let others = key_type.not_null().minus(&matches);
                 self.restrict(&like.expr, want.negated_if(like.negated).select(matches, others))
             }
             (bound, false) => {
-                self.bounded(whole, &like.expr, like.negated, want, [bound, line.not_null(), line.null()])
+                self.bounded(whole, &like.expr, like.negated, want, [bound, key_type.not_null(), key_type.null()])
             }
         }
     }
@@ -279,7 +281,8 @@ impl<'t, 'a> Lowering<'t, 'a> {
                 Some(base) => self.compare(base, Operator::Eq, when, want),
                 None => Some(self.lower(when, want)),
             };
-            let (taken, passed) = (condition(Truth::TRUE)?, condition(Truth::TRUE.others())?);
+            let taken = condition(Truth::TRUE)?;
+            let passed = condition(Truth::TRUE.others())?;
             rest = Formula::any([Formula::all([taken, self.lower(then, want)]), Formula::all([passed, rest])]);
         }
         Some(rest)
@@ -343,20 +346,20 @@ fn strict_arguments(expr: &Expr) -> Vec<&Expr> {
 }
 
 /// The values of a term for which `term op value` is TRUE, and those for which it is FALSE.
-fn comparison(line: KeyType, op: Operator, value: Value<'static>) -> (ValueSet, ValueSet) {
+fn comparison(key_type: KeyType, op: Operator, value: Value<'static>) -> (ValueSet, ValueSet) {
     let is_distinctness = matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
     if value == Value::Null && !is_distinctness {
         return (ValueSet::empty(), ValueSet::empty());
     }
-    let (start, end) = line.equal_to(value);
+    let (start, end) = key_type.equal_to(value);
     let yes = match op {
-        Operator::Lt => ValueSet::range(line.lowest(), Some(start)),
-        Operator::LtEq => ValueSet::range(line.lowest(), Some(end)),
+        Operator::Lt => ValueSet::range(key_type.lowest(), Some(start)),
+        Operator::LtEq => ValueSet::range(key_type.lowest(), Some(end)),
         Operator::Gt => ValueSet::range(end, None),
         Operator::GtEq => ValueSet::range(start, None),
         _ => ValueSet::range(start, Some(end)),
     };
-    let no = if is_distinctness { yes.clone().complement() } else { line.not_null().minus(&yes) };
+    let no = if is_distinctness { yes.clone().complement() } else { key_type.not_null().minus(&yes) };
     match op {
         Operator::NotEq | Operator::IsDistinctFrom => (no, yes),
         _ => (yes, no),
@@ -364,11 +367,11 @@ fn comparison(line: KeyType, op: Operator, value: Value<'static>) -> (ValueSet, 
 }
 
 /// DataFusion equates the two zeros of plain floats only, so a dictionary of floats is left alone.
-fn line_for_comparing(data_type: &DataType) -> Option<KeyType> {
-    KeyType::of(data_type).filter(|line| !line.is_float() || data_type.is_floating())
+fn comparable_key_type(data_type: &DataType) -> Option<KeyType> {
+    KeyType::of(data_type).filter(|key_type| !key_type.is_float() || data_type.is_floating())
 }
 
-/// The value of a literal, if it lies on the same line as values of `data_type`.
+/// The value of a literal, if it is in the same key domain as values of `data_type`.
 fn value_as(literal: &ScalarValue, data_type: &DataType) -> Option<Value<'static>> {
     let own = literal.data_type();
     let is_alike = own == *data_type || literal.is_null() || logical_type(&own) == logical_type(data_type);

@@ -87,7 +87,8 @@ impl<'a> Premise<'a> {
     }
 
     fn stated_values(&self, id: TermId) -> ValueSet {
-        let (term, values) = (&self.terms.all[id], self.formula.values_of(id));
+        let term = &self.terms.all[id];
+        let values = self.formula.values_of(id);
         if values.is_all() || term.domain().is_subset(&values) {
             ValueSet::all()
         } else if term.data_type.is_decimal() {

@@ -106,7 +106,8 @@ impl<'s, 'a> Search<'s, 'a> {
                 return Ok(Some(choices));
             }
             'next: for (whole, parts) in disjunctions.drain(..) {
-                let (mut open, mut distance) = (Vec::new(), usize::MAX);
+                let mut open = Vec::new();
+                let mut distance = usize::MAX;
                 for part in parts {
                     match self.status(part, candidates, &mut distance)? {
                         Some(true) => continue 'next,

@@ -57,7 +57,7 @@ pub(super) struct Terms<'a> {
 }
 
 /// A type with no order has one value as far as a proof can tell: "not NULL".
-pub(super) fn line_of(data_type: &DataType) -> KeyType {
+pub(super) fn key_type_of(data_type: &DataType) -> KeyType {
     KeyType::of(data_type).unwrap_or(KeyType::between(0, 0))
 }
 
@@ -79,7 +79,7 @@ impl<'a> Terms<'a> {
             return id;
         }
         let (key_type, exprs) = match subject {
-            Subject::Value(expr) => (line_of(&data_type), vec![expr]),
+            Subject::Value(expr) => (key_type_of(&data_type), vec![expr]),
             Subject::Order(left, right) => (KeyType::between(-1, 1), vec![left, right]),
         };
         let is_fixed = exprs.iter().all(|expr| mutable_part(expr).is_none());
@@ -121,11 +121,12 @@ impl<'a> Terms<'a> {
         match term.subject {
             Subject::Value(expr) => Some(Value::of(&value_of(expr)?).unwrap_or(Value::int(0))),
             Subject::Order(left, right) => {
-                let (left, right) = (value_of(left)?, value_of(right)?);
-                let line = KeyType::of(&left.data_type())?;
+                let left = value_of(left)?;
+                let right = value_of(right)?;
+                let key_type = KeyType::of(&left.data_type())?;
                 Some(match (Value::of(&left)?, Value::of(&right)?) {
                     (Value::Null, _) | (_, Value::Null) => Value::Null,
-                    (left, right) => Value::int(line.equal_to(left).cmp(&line.equal_to(right)) as i8),
+                    (left, right) => Value::int(key_type.equal_to(left).cmp(&key_type.equal_to(right)) as i8),
                 })
             }
         }

@@ -9,11 +9,44 @@ use itertools::Itertools;
 
 use crate::api::TableIndexes;
 use crate::error::{bail, cause};
-use crate::source::ParquetTable;
+use crate::plan::{IndexPlanner, Indexable};
 
-/// Each registered table that has indexes, with their names. One that cannot be reached is passed over.
-pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<(TableIndexes, Vec<String>)>> {
-    let (catalogs, defaults) = (session.catalog_list(), &session.config_options().catalog);
+pub(super) struct TableWithIndexes {
+    pub table: TableIndexes,
+    index_names: Vec<String>,
+}
+
+/// Each registered table that has indexes. One that cannot be reached is passed over.
+pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<TableWithIndexes>> {
+    let mut registered = registered_tables(session).await?;
+    // Without our planner, only an `IndexedTable` uses its indexes.
+    if let Err(refusal) = IndexPlanner::of(session.as_ref()) {
+        registered.retain(|registered| registered.table.runtime.is_some());
+        if registered.is_empty() {
+            return Err(refusal);
+        }
+    }
+    let mut tables = Vec::new();
+    for Registered { name, table } in registered {
+        let table = TableIndexes::try_new(session.clone(), &name, table)?;
+        match table.0.index_names().await {
+            Ok(index_names) if index_names.is_empty() => {}
+            Ok(index_names) => tables.push(TableWithIndexes { table, index_names }),
+            Err(error) => log::warn!("cannot look for the indexes of {name}: {}", cause(&error)),
+        }
+    }
+    Ok(tables)
+}
+
+struct Registered {
+    /// No longer than it need be.
+    name: TableReference,
+    table: Indexable,
+}
+
+async fn registered_tables(session: &SessionState) -> Result<Vec<Registered>> {
+    let catalogs = session.catalog_list();
+    let defaults = &session.config_options().catalog;
     let mut tables = Vec::new();
     for catalog_name in catalogs.catalog_names().into_iter().sorted() {
         let Some(catalog) = catalogs.catalog(&catalog_name) else { continue };
@@ -25,14 +58,8 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<(T
                     (true, false) => TableReference::partial(schema_name.as_str(), table_name),
                     (false, _) => TableReference::full(catalog_name.as_str(), schema_name.as_str(), table_name),
                 };
-                let Some(Ok(table)) = schema.table(name.table()).await?.as_ref().map(ParquetTable::try_new) else {
-                    continue;
-                };
-                let table = TableIndexes::new(session.clone(), &name, table)?;
-                match table.0.index_names().await {
-                    Ok(names) if names.is_empty() => {}
-                    Ok(names) => tables.push((table, names)),
-                    Err(error) => log::warn!("cannot look for the indexes of {name}: {}", cause(&error)),
+                if let Some(Ok(table)) = schema.table(name.table()).await?.as_ref().map(Indexable::try_new) {
+                    tables.push(Registered { name, table });
                 }
             }
         }
@@ -42,18 +69,18 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<(T
 
 /// The table that has an index of this name, if any. Two names for one location are one table.
 pub(super) async fn table_with_index(session: &Arc<SessionState>, index: &str) -> Result<Option<TableIndexes>> {
-    let mut found: Vec<(String, TableIndexes)> = Vec::new();
-    for (table, names) in indexed_tables(session).await? {
-        if names.iter().any(|name| name == index) {
-            found.push((table.0.log().await?.folder.to_string(), table));
-        }
+    let mut found = indexed_tables(session).await?;
+    found.retain(|table| table.index_names.iter().any(|name| name == index));
+    let mut folders = Vec::new();
+    for TableWithIndexes { table, .. } in &found {
+        folders.push(table.0.log().await?.folder.to_string());
     }
-    if !found.iter().map(|(folder, _)| folder).all_equal() {
-        let tables = found.iter().map(|(_, table)| &table.0.table_name).join(" and ");
+    if !folders.iter().all_equal() {
+        let tables = found.iter().map(|found| &found.table.0.table_name).join(" and ");
         bail!(
             Invalid,
             "the index name {index} is ambiguous, since {tables} each have one: add ON and the table's name"
         );
     }
-    Ok(found.into_iter().next().map(|(_, table)| table))
+    Ok(found.into_iter().next().map(|found| found.table))
 }

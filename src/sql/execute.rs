@@ -10,43 +10,45 @@ use datafusion::config::ExtensionOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, Statement};
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions};
 use itertools::Itertools;
 
 use super::catalog::{indexed_tables, table_with_index};
+use super::permission::{check_reset, check_write};
 use super::statement::{Action, Command, Create};
 use super::{procedures, results};
 use crate::api::{TableIndexes, provider_of};
 use crate::config::IndexConfig;
-use crate::definition::Clause;
+use crate::definition::{Clause, KeySpec};
 use crate::error::bail;
 use crate::maintain::{Listener, Status};
-use crate::optimizer::IndexPlanner;
-use crate::source::ParquetTable;
+use crate::plan::{IndexPlanner, Indexable};
 
 pub(super) struct Runner<'a> {
     context: &'a SessionContext,
     session: Arc<SessionState>,
     listener: Option<Listener>,
+    options: SQLOptions,
 }
 
 impl<'a> Runner<'a> {
-    pub fn try_new(context: &'a SessionContext, listener: Option<Listener>) -> Result<Self> {
-        let session = Arc::new(context.state());
-        IndexPlanner::of(&session)?;
-        Ok(Self { context, session, listener })
+    pub fn new(context: &'a SessionContext, listener: Option<Listener>, options: SQLOptions) -> Self {
+        Self { context, session: Arc::new(context.state()), listener, options }
     }
 
     pub async fn run(&self, command: Command) -> Result<RecordBatch> {
+        if command.writes()? {
+            check_write(&self.options)?;
+        }
         match command {
             Command::Create(create) => self.create(*create).await,
             Command::OnIndex { name, table, action } => self.act(&name, table, action).await,
             Command::Show(table) => self.show(table).await,
             Command::Reset(setting) => self.reset(&setting),
             Command::Explain(query) => self.explain(*query).await,
-            Command::Call { procedure, arguments } => procedures::call(&self.session, &procedure, arguments).await,
+            Command::Call { procedure, arguments } => procedures::call(&self.session, &procedure, &arguments).await,
         }
     }
 
@@ -60,7 +62,7 @@ impl<'a> Runner<'a> {
         let schema = DFSchema::try_from_qualified_schema(name, &table.0.table.columns().schema)?;
         spec.keys = keys
             .into_iter()
-            .map(|(key, descending)| self.clause(key, &schema).map(|key| (key, descending)))
+            .map(|KeySpec { key, descending }| self.clause(key, &schema).map(|key| KeySpec { key, descending }))
             .try_collect()?;
         spec.predicate = predicate.map(|predicate| self.clause(predicate, &schema)).transpose()?;
         results::change(&table.create(spec).await?)
@@ -111,10 +113,13 @@ impl<'a> Runner<'a> {
     async fn show(&self, table: Option<TableReference>) -> Result<RecordBatch> {
         let tables: Vec<TableIndexes> = match table {
             Some(name) => {
-                let table = ParquetTable::try_new(&provider_of(&self.session, &name).await?).ok();
-                table.map(|table| TableIndexes::new(self.session.clone(), &name, table)).into_iter().try_collect()?
+                let table = Indexable::try_new(&provider_of(&self.session, &name).await?).ok();
+                table
+                    .map(|table| TableIndexes::try_new(self.session.clone(), &name, table))
+                    .into_iter()
+                    .try_collect()?
             }
-            None => indexed_tables(&self.session).await?.into_iter().map(|(table, _)| table).collect(),
+            None => indexed_tables(&self.session).await?.into_iter().map(|found| found.table).collect(),
         };
         let mut indexes = Vec::new();
         for table in tables {
@@ -125,6 +130,7 @@ impl<'a> Runner<'a> {
 
     fn reset(&self, setting: &str) -> Result<RecordBatch> {
         let key = format!("index.{setting}");
+        check_reset(&self.options, &key)?;
         let default = IndexConfig::default().entries().into_iter().find(|entry| entry.key == key);
         let value = default.and_then(|entry| entry.value).unwrap_or_default();
         self.context.state_ref().write().config_mut().options_mut().set(&key, &value)?;
@@ -132,7 +138,10 @@ impl<'a> Runner<'a> {
     }
 
     async fn explain(&self, query: parser::Statement) -> Result<RecordBatch> {
-        let plan = match self.session.statement_to_plan(query).await? {
+        let planner = IndexPlanner::of(self.session.as_ref())?;
+        let plan = self.session.statement_to_plan(query).await?;
+        self.options.verify_plan(&plan)?;
+        let plan = match plan {
             // This only binds the parameters.
             execute @ LogicalPlan::Statement(Statement::Execute(_)) => {
                 self.context.execute_logical_plan(execute).await?.into_unoptimized_plan()
@@ -142,6 +151,6 @@ impl<'a> Runner<'a> {
             }
             query => query,
         };
-        results::verdicts(&IndexPlanner::of(&self.session)?.explain(&plan, &self.session).await?)
+        results::verdicts(&planner.explain(&plan, &self.session).await?)
     }
 }

@@ -17,9 +17,9 @@ use futures::FutureExt;
 use super::results;
 use crate::api::{commits, files, indexable, provider_of};
 use crate::error::{bail, failure};
-use crate::log::Registry;
-use crate::provider::TableAtCommit;
-use crate::source::ParquetTable;
+use crate::plan::{Indexable, TableAtCommit};
+use crate::runtime::IndexRuntime;
+use crate::table::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -38,9 +38,9 @@ impl Kind {
     }
 }
 
-pub(crate) fn table_functions(registry: &Arc<Registry>) -> [(String, Arc<TableFunction>); 3] {
+pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> [(String, Arc<TableFunction>); 3] {
     [Kind::Commits, Kind::Lineage, Kind::Snapshot].map(|kind| {
-        let function = Function { kind, registry: registry.clone() };
+        let function = Function { kind, runtime: runtime.clone() };
         (kind.name().into(), Arc::new(TableFunction::new(kind.name().into(), Arc::new(function))))
     })
 }
@@ -48,7 +48,7 @@ pub(crate) fn table_functions(registry: &Arc<Registry>) -> [(String, Arc<TableFu
 #[derive(Debug)]
 struct Function {
     kind: Kind,
-    registry: Arc<Registry>,
+    runtime: Arc<IndexRuntime>,
 }
 
 impl TableFunctionImpl for Function {
@@ -74,13 +74,14 @@ impl TableFunctionImpl for Function {
                 "{function} cannot wait for a remote catalog to find {name}: register the table in the session first"
             );
         };
-        let (table, registry) = (indexable(&name, &provider?)?, self.registry.clone());
+        let Indexable { table, .. } = indexable(&name, &provider?)?;
+        let runtime = self.runtime.for_session(arguments.session());
         let provider: Arc<dyn TableProvider> = match self.kind {
-            Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, registry, commit_id)?),
+            Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, runtime, commit_id)?),
             kind => {
                 let schema =
                     if kind == Kind::Commits { results::commits(&[]) } else { results::lineage(&[]) }?.schema();
-                Arc::new(LogTable { kind, table, registry, schema })
+                Arc::new(LogTable { kind, table, runtime, schema })
             }
         };
         // DataFusion names every call's scan alike, and takes scans of one name for the same rows.
@@ -101,8 +102,8 @@ fn commit_id(argument: &ScalarValue) -> Result<u64> {
 #[derive(Debug)]
 struct LogTable {
     kind: Kind,
-    table: ParquetTable,
-    registry: Arc<Registry>,
+    table: Arc<dyn Table>,
+    runtime: Arc<IndexRuntime>,
     schema: SchemaRef,
 }
 
@@ -124,8 +125,8 @@ impl TableProvider for LogTable {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let rows = match self.kind {
-            Kind::Commits => results::commits(&commits(&self.registry.log(&self.table, session).await?).await?)?,
-            _ => results::lineage(&files(&*self.registry.current(&self.table, session).await?)?)?,
+            Kind::Commits => results::commits(&commits(&self.runtime.log(&self.table, session).await?).await?)?,
+            _ => results::lineage(&files(&*self.runtime.current(&self.table, session).await?)?)?,
         };
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }

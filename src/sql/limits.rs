@@ -29,7 +29,9 @@ struct Level {
 
 /// Checks the expression at the start of `tokens`. Terms are what `AND`, `OR`, `WHEN` and commas separate.
 pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, max_depth: usize) -> Result<()> {
-    let (mut level, mut outer, mut terms) = (Level::default(), Vec::new(), 1);
+    let mut level = Level::default();
+    let mut outer = Vec::new();
+    let mut terms = 1;
     for token in tokens {
         let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
         let is_closing = matches!(token, Token::RParen | Token::RBracket | Token::RBrace)
@@ -50,10 +52,15 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, max_depth: usiz
                     Level { is_case: keyword == Keyword::CASE, ..Level::default() },
                 ));
             }
-            (_, Keyword::BETWEEN) => (level.open_betweens, level.tokens) = (level.open_betweens + 1, level.tokens + 1),
+            (_, Keyword::BETWEEN) => {
+                level.open_betweens += 1;
+                level.tokens += 1;
+            }
             (_, Keyword::AND) if level.open_betweens > 0 => level.open_betweens -= 1,
             (Token::Comma, _) | (_, Keyword::AND | Keyword::OR | Keyword::WHEN) => {
-                (terms, level.tokens, level.tallest_inside) = (terms + 1, 0, 0);
+                terms += 1;
+                level.tokens = 0;
+                level.tallest_inside = 0;
             }
             _ => level.tokens += 1,
         }
@@ -119,7 +126,8 @@ impl VisitorMut for Balancer {
             if left_spine.count() <= self.longest_kept {
                 return ControlFlow::Continue(());
             }
-            let (mut pending, mut terms) = (vec![std::mem::replace(expr, Expr::value(Value::Null))], Vec::new());
+            let mut pending = vec![std::mem::replace(expr, Expr::value(Value::Null))];
+            let mut terms = Vec::new();
             while let Some(part) = pending.pop() {
                 match part {
                     Expr::BinaryOp { left, op, right } if op == chained => pending.extend([*right, *left]),

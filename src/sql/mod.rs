@@ -6,6 +6,7 @@ mod execute;
 mod functions;
 mod limits;
 mod parser;
+mod permission;
 mod procedures;
 mod results;
 mod statement;

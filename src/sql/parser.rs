@@ -12,8 +12,9 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::statement::{Action, Argument, Command, Create};
 use super::{chains, limits};
-use crate::definition::{IndexLayout, IndexOptions, IndexSpec};
+use crate::definition::{IndexLayout, IndexOptions, IndexSpec, KeySpec};
 use crate::error::bail;
+use crate::kind::named_kinds;
 
 /// `None` for any other SQL, valid or not: DataFusion will parse that, and report its errors.
 /// Only SQL that would overflow its stack is refused here.
@@ -95,21 +96,20 @@ impl Parser<'_> {
         let mut spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
         self.expect("ON")?;
         let table = self.table()?;
-        spec.layout = match (is_local, self.words("USING")) {
+        match (is_local, self.words("USING")) {
             (true, true) => {
                 bail!(Invalid, "a LOCAL index is grouped by data file, and sorted within each: leave out USING")
             }
-            (true, false) => IndexLayout::Local,
-            (false, true) if self.words("BTREE") => IndexLayout::BTree,
-            (false, true) if !self.words("HASH") => return self.expected("HASH or BTREE"),
-            (false, _) => IndexLayout::Hash,
-        };
+            (true, false) => spec.layout = IndexLayout::Local,
+            (false, true) => self.method(&mut spec)?,
+            (false, false) => {}
+        }
         let keys = self.list(|parser| {
             let key = parser.expression()?;
             let descending = !parser.words("ASC") && parser.words("DESC");
             // An index serves both.
             let _ = parser.words("NULLS FIRST") || parser.words("NULLS LAST");
-            Ok((key, descending))
+            Ok(KeySpec { key, descending })
         })?;
         if self.words("INCLUDE") {
             spec.include = self.list(Self::name)?;
@@ -119,6 +119,19 @@ impl Parser<'_> {
         }
         let predicate = self.words("WHERE").then(|| self.expression()).transpose()?;
         Ok(Command::Create(Box::new(Create { table, spec, keys, predicate })))
+    }
+
+    /// What follows `USING`: a layout of ordered keys, or another kind.
+    fn method(&mut self, spec: &mut IndexSpec) -> Result<()> {
+        if self.words("BTREE") {
+            spec.layout = IndexLayout::BTree;
+        } else if let Some(kind) = named_kinds().find(|kind| self.words(kind)) {
+            spec.kind = kind;
+        } else if !self.words("HASH") {
+            let others: String = named_kinds().map(|kind| format!(" or {}", kind.to_uppercase())).collect();
+            return self.expected(&format!("HASH or BTREE{others}"));
+        }
+        Ok(())
     }
 
     fn expression(&mut self) -> Result<Expr> {

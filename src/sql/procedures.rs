@@ -12,34 +12,53 @@ use super::results;
 use super::statement::Argument;
 use crate::api::TableIndexes;
 use crate::error::{bail, failure};
-use crate::log::{CleanMode, CleanPolicy};
 use crate::maintain::Status;
+use crate::store::{CleanMode, CleanPolicy};
 
-/// Each procedure, and its parameters in order.
-const PROCEDURES: [(&str, &[&str]); 6] = [
-    ("adopt", &["table", "dry_run", "mode"]),
-    ("clean", &["table", "policy", "retain", "dry_run"]),
-    ("set_clean_policy", &["table", "policy", "retain", "mode"]),
-    ("create_savepoint", &["table", "name"]),
-    ("restore_savepoint", &["table", "name"]),
-    ("drop_savepoint", &["table", "name"]),
+#[derive(Clone, Copy)]
+enum Procedure {
+    Adopt,
+    Clean,
+    SetCleanPolicy,
+    CreateSavepoint,
+    RestoreSavepoint,
+    DropSavepoint,
+}
+
+struct Signature {
+    procedure: Procedure,
+    name: &'static str,
+    parameters: &'static [&'static str],
+}
+
+const SIGNATURES: [Signature; 6] = [
+    Signature { procedure: Procedure::Adopt, name: "adopt", parameters: &["table", "dry_run", "mode"] },
+    Signature { procedure: Procedure::Clean, name: "clean", parameters: &["table", "policy", "retain", "dry_run"] },
+    Signature {
+        procedure: Procedure::SetCleanPolicy,
+        name: "set_clean_policy",
+        parameters: &["table", "policy", "retain", "mode"],
+    },
+    Signature { procedure: Procedure::CreateSavepoint, name: "create_savepoint", parameters: &["table", "name"] },
+    Signature { procedure: Procedure::RestoreSavepoint, name: "restore_savepoint", parameters: &["table", "name"] },
+    Signature { procedure: Procedure::DropSavepoint, name: "drop_savepoint", parameters: &["table", "name"] },
 ];
 
-pub(super) async fn call(
-    session: &Arc<SessionState>,
-    procedure: &str,
-    arguments: Vec<Argument>,
-) -> Result<RecordBatch> {
+/// Any other call writes.
+pub(super) fn is_dry_run(procedure: &str, arguments: &[Argument]) -> Result<bool> {
+    Arguments::bind(procedure, arguments)?.dry_run()
+}
+
+pub(super) async fn call(session: &Arc<SessionState>, procedure: &str, arguments: &[Argument]) -> Result<RecordBatch> {
     let arguments = Arguments::bind(procedure, arguments)?;
     let ignore_case = !session.config_options().sql_parser.enable_ident_normalization;
-    let table = TableIndexes::open(
-        session.clone(),
-        &TableReference::parse_str_normalized(arguments.required("table")?, ignore_case),
-    )
-    .await?;
+    let table = TableReference::parse_str_normalized(arguments.required("table")?, ignore_case);
+    let table = TableIndexes::open(session.clone(), &table).await?;
     let table_name = &table.0.table_name;
-    match procedure {
-        "adopt" => {
+    let savepoint = || arguments.required("name");
+    let of_savepoint = |status, commit_id| results::committed("savepoint", savepoint()?, status, commit_id);
+    match arguments.procedure {
+        Procedure::Adopt => {
             let adoption = match arguments.get("mode").map(str::to_lowercase).as_deref() {
                 None | Some("adopt") => table.0.adopt(arguments.dry_run()?).await?,
                 Some("abort") => table.0.abort_adoption(arguments.dry_run()?).await?,
@@ -47,48 +66,45 @@ pub(super) async fn call(
             };
             results::adoption(table_name, &adoption)
         }
-        "clean" => {
-            let policy = Some(arguments.policy(table.clean_policy().await?.0)?);
+        Procedure::Clean => {
+            let (stored, _) = table.clean_policy().await?;
+            let policy = Some(arguments.policy(stored)?);
             match arguments.dry_run()? {
                 true => results::doomed_files(&table.clean_dry_run(policy).await?),
                 false => results::cleaned(table_name, &table.clean(policy).await?),
             }
         }
-        "set_clean_policy" => {
+        Procedure::SetCleanPolicy => {
             let (policy, mode) = table.clean_policy().await?;
-            let (policy, mode) = (arguments.policy(policy)?, arguments.get("mode").map_or(Ok(mode), CleanMode::parse)?);
+            let policy = arguments.policy(policy)?;
+            let mode = arguments.get("mode").map_or(Ok(mode), CleanMode::parse)?;
             results::clean_policy(table_name, policy, mode, table.set_clean_policy(policy, mode).await?)
         }
-        _ => {
-            let name = arguments.required("name")?;
-            let (status, commit_id) = match procedure {
-                "create_savepoint" => (Status::Created, table.create_savepoint(name).await?),
-                "restore_savepoint" => (Status::Restored, table.restore_savepoint(name).await?),
-                _ => (Status::Dropped, table.drop_savepoint(name).await?),
-            };
-            results::committed("savepoint", name, status, commit_id)
-        }
+        Procedure::CreateSavepoint => of_savepoint(Status::Created, table.create_savepoint(savepoint()?).await?),
+        Procedure::RestoreSavepoint => of_savepoint(Status::Restored, table.restore_savepoint(savepoint()?).await?),
+        Procedure::DropSavepoint => of_savepoint(Status::Dropped, table.drop_savepoint(savepoint()?).await?),
     }
 }
 
 struct Arguments {
+    procedure: Procedure,
     signature: String,
     values: HashMap<&'static str, String>,
 }
 
 impl Arguments {
-    fn bind(procedure: &str, arguments: Vec<Argument>) -> Result<Self> {
-        let Some((_, parameters)) = PROCEDURES.iter().find(|(known, _)| *known == procedure) else {
+    fn bind(procedure: &str, arguments: &[Argument]) -> Result<Self> {
+        let Some(known @ Signature { parameters, .. }) = SIGNATURES.iter().find(|known| known.name == procedure) else {
             bail!(
                 Invalid,
                 "unknown procedure {procedure}: the procedures are {}",
-                PROCEDURES.map(|(name, _)| name).join(", ")
+                SIGNATURES.map(|known| known.name).join(", ")
             );
         };
         let signature = format!("{procedure}({})", parameters.join(", "));
         let mut values = HashMap::new();
-        for (position, Argument { name, value }) in arguments.into_iter().enumerate() {
-            let parameter = match &name {
+        for (position, Argument { name, value }) in arguments.iter().enumerate() {
+            let parameter = match name {
                 Some(name) => parameters
                     .iter()
                     .find(|known| *known == name)
@@ -97,11 +113,11 @@ impl Arguments {
                     parameters.get(position).ok_or_else(|| failure!(Invalid, "{signature} is given too many arguments"))
                 }
             }?;
-            if values.insert(*parameter, value).is_some() {
+            if values.insert(*parameter, value.clone()).is_some() {
                 bail!(Invalid, "{signature} is given {parameter} twice: keep one");
             }
         }
-        Ok(Self { signature, values })
+        Ok(Self { procedure: known.procedure, signature, values })
     }
 
     fn get(&self, name: &str) -> Option<&str> {

@@ -9,14 +9,14 @@ use datafusion::arrow::array::{
 use datafusion::error::Result;
 
 use crate::api::{CommitInfo, FileInfo, IndexInfo};
-use crate::choose::IndexVerdict;
-use crate::log::{CleanMode, CleanPolicy};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Status, Verification};
+use crate::plan::IndexVerdict;
+use crate::store::{CleanMode, CleanPolicy};
 
 /// Builds a batch a column at a time, from one item for each row.
 struct Rows<'a, T> {
     items: &'a [T],
-    columns: Vec<(&'static str, ArrayRef, bool)>,
+    columns: Vec<(&'static str, ArrayRef)>,
 }
 
 impl<'a, T> Rows<'a, T> {
@@ -29,7 +29,7 @@ impl<'a, T> Rows<'a, T> {
     }
 
     fn column(mut self, name: &'static str, values: impl Fn(std::slice::Iter<'a, T>) -> ArrayRef) -> Self {
-        self.columns.push((name, values(self.items.iter()), true));
+        self.columns.push((name, values(self.items.iter())));
         self
     }
 
@@ -63,7 +63,9 @@ impl<'a, T> Rows<'a, T> {
     }
 
     fn finish(self) -> Result<RecordBatch> {
-        Ok(RecordBatch::try_from_iter_with_nullable(self.columns)?)
+        Ok(RecordBatch::try_from_iter_with_nullable(
+            self.columns.into_iter().map(|(name, values)| (name, values, true)),
+        )?)
     }
 }
 

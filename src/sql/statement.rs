@@ -6,13 +6,14 @@ use std::sync::Arc;
 use datafusion::common::TableReference;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
 
 use super::execute::Runner;
 use super::parser::parse;
-use crate::definition::{IndexOptions, IndexSpec};
+use super::procedures::is_dry_run;
+use crate::definition::{IndexOptions, IndexSpec, KeySpec};
 use crate::maintain::{Listener, Progress};
 
 /// One of this crate's SQL statements, for a shell that must tell them from DataFusion's or show
@@ -42,13 +43,15 @@ impl IndexStatement {
 
     /// Runs the statement at once. The frame holds its result.
     pub async fn execute(self, context: &SessionContext) -> Result<DataFrame> {
-        self.start(context).await
+        self.start(context, SQLOptions::new()).await
     }
 
     /// An async function is compiled anew in each crate that awaits it, which for this one takes minutes.
     #[inline(never)]
-    fn start(self, context: &SessionContext) -> BoxFuture<'_, Result<DataFrame>> {
-        Box::pin(async move { context.read_batch(Runner::try_new(context, self.listener)?.run(self.command).await?) })
+    pub(crate) fn start(self, context: &SessionContext, options: SQLOptions) -> BoxFuture<'_, Result<DataFrame>> {
+        Box::pin(
+            async move { context.read_batch(Runner::new(context, self.listener, options).run(self.command).await?) },
+        )
     }
 }
 
@@ -76,12 +79,25 @@ pub(super) enum Command {
     },
 }
 
+impl Command {
+    /// Whether it may change anything under a table's index folder.
+    pub fn writes(&self) -> Result<bool> {
+        Ok(match self {
+            Self::OnIndex { action: Action::Verify { .. }, .. } | Self::Show(_) | Self::Reset(_) | Self::Explain(_) => {
+                false
+            }
+            Self::Create(_) | Self::OnIndex { .. } => true,
+            Self::Call { procedure, arguments } => !is_dry_run(procedure, arguments)?,
+        })
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Create {
     pub table: TableReference,
     /// Lacks its keys and predicate, which can be planned only against the table.
     pub spec: IndexSpec,
-    pub keys: Vec<(ast::Expr, bool)>,
+    pub keys: Vec<KeySpec<ast::Expr>>,
     pub predicate: Option<ast::Expr>,
 }
 

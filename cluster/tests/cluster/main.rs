@@ -184,3 +184,13 @@ fn subqueries_nan_guards_and_struct_fields_survive_the_trip_to_the_executors() {
     let counted = shell.run(&format!("{glob}; CREATE INDEX by_id ON g (id); SELECT k FROM g WHERE id = 1003"));
     assert!(counted.contains("by_id,created,2,") && counted.ends_with("k\n3\n"), "{counted}");
 }
+
+#[tokio::test]
+async fn connecting_keeps_the_tables_that_a_session_has() {
+    use datafusion::prelude::SessionContext;
+    let context = SessionContext::new();
+    context.sql("CREATE VIEW v AS SELECT 1").await.unwrap();
+    let scheduler = TcpListener::bind("127.0.0.1:0").unwrap();
+    let state = dfindex_cluster::connect(&scheduler.local_addr().unwrap().to_string(), context.state()).await.unwrap();
+    assert!(SessionContext::from(state).table_exist("v").unwrap() && context.table_exist("v").unwrap());
+}

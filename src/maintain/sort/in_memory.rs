@@ -30,6 +30,11 @@ pub(super) struct Held {
     pub memory: Share,
 }
 
+pub(super) struct GroupSlice {
+    pub group: u32,
+    pub entries: RecordBatch,
+}
+
 impl Held {
     pub fn new(order: SortOrder, memory: Share) -> Self {
         Self { order, batches: Vec::new(), memory }
@@ -48,7 +53,7 @@ impl Held {
     }
 
     /// Takes the entries out, as slices that each have one group.
-    pub fn drain(&mut self) -> Vec<(u32, RecordBatch)> {
+    pub fn drain(&mut self) -> Vec<GroupSlice> {
         let mut slices = Vec::new();
         for batch in self.batches.drain(..) {
             let groups = groups_in(&batch, self.order);
@@ -56,7 +61,7 @@ impl Held {
             while start < batch.num_rows() {
                 let group = groups.map_or(0, |groups| groups[start]);
                 let end = groups.map_or(batch.num_rows(), |groups| groups.partition_point(|other| *other <= group));
-                slices.push((group, batch.slice(start, end - start)));
+                slices.push(GroupSlice { group, entries: batch.slice(start, end - start) });
                 start = end;
             }
         }
@@ -77,14 +82,15 @@ struct Queue {
 /// Streams that each sort the next group that is waiting, until there is none.
 pub(super) fn sorted(mut held: Vec<Held>, lanes: usize, size: BatchSize) -> Vec<Batches> {
     let mut groups: BTreeMap<u32, Vec<RecordBatch>> = BTreeMap::new();
-    for (group, slice) in held.iter_mut().flat_map(Held::drain) {
-        groups.entry(group).or_default().push(slice);
+    for GroupSlice { group, entries } in held.iter_mut().flat_map(Held::drain) {
+        groups.entry(group).or_default().push(entries);
     }
     let key = SortKey((0..held.first().map_or(0, |held| held.order.columns)).collect());
     let lanes = lanes.min(groups.len());
     let queue = Arc::new(Queue { groups: Mutex::new(groups.into_values()), _memory: held });
     let lane = |_| {
-        let (queue, key) = (queue.clone(), key.clone());
+        let queue = queue.clone();
+        let key = key.clone();
         let groups = std::iter::from_fn(move || queue.groups.lock().next());
         stream::iter(groups).map(move |parts| sort(parts, &key, size)).try_flatten().boxed()
     };
@@ -113,7 +119,8 @@ fn order_of(rows: &Rows) -> UInt32Array {
         .iter()
         .fold(first.len(), |shared, row| first[..shared].iter().zip(row.data()).take_while(|(a, b)| a == b).count());
     let abbreviated = rows.iter().zip(0..).map(|(row, position): (_, u128)| {
-        let (mut bytes, differing) = ([0; 16], &row.data()[shared..]);
+        let mut bytes = [0; 16];
+        let differing = &row.data()[shared..];
         let length = differing.len().min(12);
         bytes[..length].copy_from_slice(&differing[..length]);
         u128::from_be_bytes(bytes) | position

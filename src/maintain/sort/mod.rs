@@ -34,7 +34,7 @@ pub(super) struct SortOrder {
     pub group: Option<usize>,
 }
 
-pub(super) struct Sorter {
+pub(crate) struct Sorter {
     /// How many partitions are read, and groups written, side by side.
     pub lanes: usize,
     pub context: Arc<TaskContext>,
@@ -48,7 +48,7 @@ impl Sorter {
     }
 
     /// Reads all of `entries`. Each group is then whole, and in order, in one of the streams.
-    pub async fn sort(&self, entries: Arc<dyn ExecutionPlan>, order: SortOrder) -> Result<Vec<Batches>> {
+    pub(super) async fn sort(&self, entries: Arc<dyn ExecutionPlan>, order: SortOrder) -> Result<Vec<Batches>> {
         let size = BatchSize { rows: BATCH_ROWS, ..BatchSize::of(&self.context) };
         let spill = Arc::new(Spill::new(&self.context, entries.schema(), order, size, self.lanes));
         let partitions = entries.output_partitioning().partition_count();

@@ -55,7 +55,7 @@ impl Spill {
 
     /// Writes out what is `held`, and frees its memory.
     pub async fn add(&self, held: &mut Held) -> Result<()> {
-        let by_lane = held.drain().into_iter().map(|(group, slice)| (group as usize % self.lanes.len(), slice));
+        let by_lane = held.drain().into_iter().map(|slice| (slice.group as usize % self.lanes.len(), slice.entries));
         for (lane, slices) in by_lane.into_group_map() {
             self.write(lane, sort(slices, &self.key, self.size)?).await?;
         }

@@ -1,0 +1,15 @@
+//! What a distributed engine needs to run index builds and lookups. For Apache Ballista, the
+//! `dfindex-cluster` package does all of this.
+//!
+//! A task is part of a scan or of a build. It names its table, commit and files, so its result is right
+//! whatever has happened since. It may run more than once: all that it writes has a new random name, or
+//! always the same content.
+
+mod build;
+mod cluster;
+mod scan;
+mod task;
+mod worker;
+
+pub use cluster::{Cluster, Tasks, attach};
+pub use worker::Worker;

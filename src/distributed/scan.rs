@@ -1,0 +1,94 @@
+//! Planning for a cluster: each indexed scan becomes a table of tasks.
+//!
+//! One task looks up the files that an index covers, and the others each scan a share of the rest.
+//! They divide the listing between them, so no row comes twice.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, TableScan};
+use itertools::Itertools;
+
+use super::Tasks;
+use super::cluster::Attached;
+use super::task::{Scan, SortKey, Task, Work};
+use crate::definition::Node;
+use crate::plan::{DecidedScan, Distributor, IndexedTable, ResolvedTable};
+
+impl Distributor for Attached {
+    fn can_send(&self, condition: &Expr) -> bool {
+        Node::encode(condition).is_ok()
+    }
+
+    fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+        let mut count = 0;
+        plan.transform_up_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = &node
+                && let Some(table) = IndexedTable::of(scan)
+                && let Some(resolved) = table.resolved()
+                && let Some(decided) = table.decided()
+            {
+                let source = provider_as_source(self.0.table(tasks(scan, resolved, decided, session)?)?);
+                // DataFusion takes scans of one name for the same rows, and the filters that told these apart are gone.
+                count += 1;
+                let name = TableReference::bare(format!("{} tasks {count}", scan.table_name));
+                let tasks = LogicalPlanBuilder::scan(name, source, None)?.alias(scan.table_name.clone())?;
+                return tasks.build().map(Transformed::yes);
+            }
+            Ok(Transformed::no(node))
+        })
+        .data()
+    }
+}
+
+fn tasks(
+    scan: &TableScan,
+    table: &ResolvedTable,
+    DecidedScan { request, choice }: &DecidedScan,
+    session: &dyn Session,
+) -> Result<Tasks> {
+    let encode_sort = |sort: &SortExpr| {
+        Some(SortKey { expr: Node::encode(&sort.expr).ok()?, ascends: sort.asc, nulls_first: sort.nulls_first })
+    };
+    let order: Option<Vec<_>> = request.intent.order.iter().map(encode_sort).collect();
+    let work = Scan {
+        columns: request.projection.clone(),
+        struct_fields: request.intent.struct_fields.iter().map(Node::encode).try_collect()?,
+        recheck: request.intent.recheck,
+        filters: request.row_filters.iter().map(Node::encode).try_collect()?,
+        limit: request.intent.limit.filter(|_| order.is_some()),
+        order: order.unwrap_or_default(),
+        uses_indexes: false,
+    };
+    let is_served = |position: &usize| {
+        choice
+            .access
+            .as_ref()
+            .zip(table.snapshot.file_ids[*position])
+            .is_some_and(|(access, id)| access.files.contains(id))
+    };
+    let (served, rest): (Vec<_>, Vec<_>) = request.files.positions.iter().copied().partition(is_served);
+    let encode =
+        |work: Scan, files: &[usize]| Task::encode(Work::Scan(work), &table.table, &table.snapshot, files, session);
+
+    let mut encoded = Vec::new();
+    if !served.is_empty() || rest.is_empty() {
+        // The proof may rest on a condition that the partition folders have already settled.
+        let filters = request.filters().map(Node::encode).filter_map(Result::ok).collect();
+        encoded.push(encode(Scan { uses_indexes: true, filters, ..work.clone() }, &served)?);
+    }
+    for share in rest.chunks(rest.len().div_ceil(session.config().target_partitions().max(1)).max(1)) {
+        encoded.push(encode(work.clone(), share)?);
+    }
+    let lookups = choice.access.iter().flat_map(|access| access.source.lookups());
+    let lookups = lookups.map(|lookup| format!("IndexLookupExec index={}", lookup.index_name())).unique();
+    Ok(Tasks {
+        schema: Arc::new(scan.projected_schema.as_arrow().clone()),
+        summary: lookups.chain([format!("files_looked_up={}, files_scanned={}", served.len(), rest.len())]).join(", "),
+        encoded,
+    })
+}

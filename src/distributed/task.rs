@@ -1,0 +1,111 @@
+//! What a task holds, and its bytes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::prelude::SessionConfig;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{IndexConfig, IndexMode, root_url};
+use crate::definition::{Definition, Node};
+use crate::error::{bail, external};
+use crate::maintain::Source;
+use crate::plan::Recheck;
+use crate::runtime::Snapshot;
+use crate::store::{Commit, Grouping};
+use crate::table::{PortableTable, Table};
+
+const RELEASE: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Work {
+    /// The rows of the task's files.
+    Scan(Scan),
+    /// Entries, each followed by its file group.
+    Entries { definition: Definition, source: Source, grouping: Grouping },
+    /// The leading keys of about one entry in `one_in`.
+    Sample { definition: Definition, source: Source, one_in: u64 },
+    /// Writes the entries that it is fed, and gives a row that describes the segments.
+    Write { definition: Definition, grouping: Grouping },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Scan {
+    pub columns: Vec<usize>,
+    pub struct_fields: Vec<Node>,
+    pub filters: Vec<Node>,
+    pub recheck: Recheck,
+    pub order: Vec<SortKey>,
+    pub limit: Option<usize>,
+    pub uses_indexes: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct SortKey {
+    pub expr: Node,
+    pub ascends: bool,
+    pub nulls_first: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Task {
+    pub table: PortableTable,
+    root: Option<String>,
+    cache_size: u64,
+    ignores_subdirectories: bool,
+    pub commit: Arc<Commit>,
+    pub work: Work,
+}
+
+impl Task {
+    /// A task on the files at `positions` in the snapshot's listing.
+    pub fn encode(
+        work: Work,
+        table: &Arc<dyn Table>,
+        snapshot: &Snapshot,
+        positions: &[usize],
+        session: &dyn Session,
+    ) -> Result<Bytes> {
+        let options = session.config_options();
+        let files = positions.iter().map(|&position| snapshot.file(position)).collect_vec();
+        let config = IndexConfig::of(options);
+        let task = Self {
+            table: table.encode(&files)?,
+            // As a URL, since a relative path would mean another folder there.
+            root: config.root.as_deref().map(root_url).transpose()?.map(|root| root.to_string()),
+            cache_size: config.cache_size,
+            ignores_subdirectories: options.execution.listing_table_ignore_subdirectory,
+            commit: snapshot.head.commit.clone(),
+            work,
+        };
+        let mut bytes = format!("{RELEASE}\n").into_bytes();
+        serde_json::to_writer(&mut bytes, &task).map_err(external)?;
+        Ok(bytes.into())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let Some(json) = bytes.strip_prefix(format!("{RELEASE}\n").as_bytes()) else {
+            bail!(
+                Invalid,
+                "this executor has {RELEASE}, and its task comes from another release: run one release on the whole cluster"
+            );
+        };
+        serde_json::from_slice(json).map_err(external)
+    }
+
+    /// `config` with the settings of the session that made the task.
+    pub fn configure(&self, mut config: SessionConfig) -> SessionConfig {
+        let uses_indexes = matches!(self.work, Work::Scan(Scan { uses_indexes: true, .. }));
+        let mode = if uses_indexes { IndexMode::Force } else { IndexMode::Off };
+        config.options_mut().execution.listing_table_ignore_subdirectory = self.ignores_subdirectories;
+        config.with_option_extension(IndexConfig {
+            mode,
+            root: self.root.clone(),
+            cache_size: self.cache_size,
+            ..IndexConfig::default()
+        })
+    }
+}

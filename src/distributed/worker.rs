@@ -1,0 +1,115 @@
+//! Running tasks, on a cluster's executor.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::{
+    FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+
+use super::task::{Scan, Task, Work};
+use crate::maintain::Maintainer;
+use crate::plan::{IndexedTable, Intent, ResolvedTable, TableNumber, with_guarded_filters};
+use crate::runtime::{IndexRuntime, Snapshot};
+use crate::table::naming_damaged_files;
+
+/// Runs the [`Tasks`](crate::distributed::Tasks) of a [`Cluster`](crate::distributed::Cluster). It
+/// holds the cache, so keep one for the life of the process.
+#[derive(Debug, Clone)]
+pub struct Worker {
+    runtime: Arc<IndexRuntime>,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self { runtime: IndexRuntime::following_the_setting() }
+    }
+}
+
+impl Worker {
+    /// Starts `task`, and returns the plan that gives its result. A sink is fed `input`. The object
+    /// stores, functions and memory pool are those of `context`.
+    pub async fn start(
+        &self,
+        task: &[u8],
+        input: Option<SendableRecordBatchStream>,
+        context: &TaskContext,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let task = Task::decode(task)?;
+        let session = Arc::new(session_for(&task, context)?);
+        let table = task.table.open()?;
+        let snapshot = self.runtime.at_commit(&table, task.commit, session.as_ref()).await?;
+        let maintainer = Maintainer {
+            session,
+            runtime: self.runtime.clone(),
+            table_name: table.url().to_string(),
+            table,
+            listener: None,
+        };
+        match task.work {
+            Work::Scan(scan) => plan_scan(scan, snapshot, maintainer).await,
+            Work::Entries { definition, source, grouping } => {
+                maintainer.grouped_entries(&snapshot, definition, &source, grouping).await
+            }
+            Work::Sample { definition, source, one_in } => {
+                maintainer.sampled_keys(&snapshot, definition, &source, one_in).await
+            }
+            Work::Write { definition, grouping } => {
+                let input = input.ok_or_else(|| internal_datafusion_err!("a sink needs an input"))?;
+                maintainer.write_share(&snapshot, definition, grouping, input).await
+            }
+        }
+    }
+}
+
+fn session_for(task: &Task, context: &TaskContext) -> Result<SessionState> {
+    // The cluster gives each task a core. A lookup is alone in its query, so it may take them all.
+    let cores = match task.work {
+        Work::Scan(Scan { uses_indexes: true, .. }) => {
+            std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
+        }
+        _ => 1,
+    };
+    let config = task.configure(context.session_config().clone()).with_target_partitions(cores);
+    let mut session = SessionStateBuilder::new_with_default_features()
+        .with_config(config)
+        .with_runtime_env(context.runtime_env())
+        .build();
+    for (name, function) in context.scalar_functions() {
+        if !session.scalar_functions().contains_key(name) {
+            session.register_udf(function.clone())?;
+        }
+    }
+    Ok(session)
+}
+
+async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Result<Arc<dyn ExecutionPlan>> {
+    let session = on.session.as_ref();
+    let order =
+        scan.order.iter().map(|key| key.expr.decode(session).map(|expr| expr.sort(key.ascends, key.nulls_first)));
+    let intent = Intent {
+        order: order.try_collect()?,
+        limit: scan.limit,
+        struct_fields: scan.struct_fields.iter().map(|node| node.decode(session)).try_collect()?,
+        recheck: scan.recheck,
+        ..Intent::default()
+    };
+    let listing = snapshot.listing.clone();
+    let resolved = ResolvedTable { number: TableNumber(0), name: on.table_name, table: on.table.clone(), snapshot };
+    let table = Arc::new(IndexedTable::new(on.table, on.runtime).resolved_to(Arc::new(resolved)).with_intent(intent)?);
+    let filters = scan.filters.iter().map(|node| node.decode(session)).try_collect()?;
+    let plan =
+        LogicalPlanBuilder::scan_with_filters("task", provider_as_source(table.clone()), Some(scan.columns), filters)?
+            .build()?;
+    if let LogicalPlan::TableScan(scan) = &plan {
+        table.decide(scan, session).await?;
+    }
+    let physical = session.query_planner().create_physical_plan(&plan, session).await?;
+    naming_damaged_files(with_guarded_filters(physical)?, &[listing])
+}

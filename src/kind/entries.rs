@@ -1,0 +1,77 @@
+//! From data files to an index's entries, of any kind.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::UInt32Type;
+use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{cast, ident};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::batch_filter;
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+
+use super::kind_named;
+use crate::batch::{BatchSize, map_batches, map_streams};
+use crate::definition::BoundIndex;
+use crate::predicate::{UsedFields, compile, guarded};
+use crate::table::{ChangedFiles, DataReader, LineageScan, ListedFile};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Makes the entries of some data files, in no order.
+pub(crate) struct EntryScan<'a> {
+    pub reader: &'a DataReader,
+    pub index: &'a BoundIndex,
+    pub files: Vec<ListedFile>,
+    pub partitions: usize,
+    /// As for [`LineageScan::changed`].
+    pub changed: Option<Arc<ChangedFiles>>,
+}
+
+impl EntryScan<'_> {
+    /// `on_rows` hears of each batch that is read.
+    pub fn plan(self, props: &ExecutionProps, on_rows: impl Fn(usize) + Send + Sync + 'static) -> Result<Plan> {
+        let Self { reader, index, files, partitions, changed } = self;
+        let table = reader.table.columns().schema;
+        let used = UsedFields::of(index.stored().map(|(expr, _)| expr).chain(&index.predicate), &table);
+        let columns = table.fields().iter().positions(|field| used.field(field.name()).is_some()).collect();
+        let reader = reader.only(&used).unwrap_or_else(|| reader.clone());
+        let scan = LineageScan { reader, files, columns, partitions, changed }.plan()?;
+        let scanned = scan.schema();
+        // A footer does not show how wide the values of a dictionary are, and a key may copy them.
+        let rows = map_streams(scan, scanned.clone(), |rows, context| BatchSize::of(context).split_each(rows))?;
+
+        let predicate = index.predicate.as_ref().map(|predicate| guarded(compile(predicate, &scanned, props)?));
+        let predicate = predicate.transpose()?;
+        let mut outputs =
+            index.stored().map(|(expr, field)| cast(expr.clone(), field.data_type().clone())).collect_vec();
+        outputs.splice(
+            index.file_id_position()..index.file_id_position(),
+            [LineageScan::FILE_ID, LineageScan::ROW_NUMBER].map(ident),
+        );
+        let outputs: Vec<_> = outputs.iter().map(|expr| compile(expr, &scanned, props)).try_collect()?;
+        let kind = kind_named(index.definition.kind())?;
+        let row_schema = index.row_schema.clone();
+        let schema = index.entry_schema.clone();
+        map_batches(rows, schema.clone(), move |mut batch| {
+            on_rows(batch.num_rows());
+            if let Some(predicate) = &predicate {
+                batch = batch_filter(&batch, predicate)?;
+            }
+            if batch.num_rows() == 0 {
+                return Ok(RecordBatch::new_empty(schema.clone()));
+            }
+            let columns = outputs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows()));
+            kind.entries(RecordBatch::try_new(row_schema.clone(), columns.try_collect()?)?, &schema)
+        })
+    }
+}
+
+/// The entries that belong to one of `files`.
+pub(crate) fn of_files(entries: &RecordBatch, index: &BoundIndex, files: &RoaringBitmap) -> Result<RecordBatch> {
+    let ids = entries.column(index.file_id_position()).as_primitive::<UInt32Type>();
+    Ok(filter_record_batch(entries, &BooleanArray::from_unary(ids, |id| files.contains(id)))?)
+}

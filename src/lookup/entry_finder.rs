@@ -1,0 +1,94 @@
+//! From a lookup to its entries, whatever has become of the index's files.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::{PhysicalExpr, execute_stream};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Lookup;
+use super::entry_stream::{EntryReader, LookupMetrics};
+use super::first_entries::first_entries;
+use super::recovery::{checking_numbers, recovering};
+use crate::batch::{BatchSize, Batches, allowance};
+use crate::kind::EntryScan;
+use crate::predicate::{compile, conjoin, guarded};
+use crate::runtime::Snapshot;
+use crate::table::DataReader;
+
+#[derive(Debug, Clone)]
+pub(crate) struct EntryFinder {
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+    /// Whether rows will be fetched by numbers that release 1 made.
+    has_doubtful_numbers: bool,
+    snapshot: Arc<Snapshot>,
+    /// For recovery from damage, so it reads whatever the index stores.
+    data: Arc<DataReader>,
+    props: ExecutionProps,
+}
+
+impl EntryFinder {
+    /// A finder for `lookup`, and for any that is [narrowed](Lookup::narrowed) from it.
+    pub fn try_new(
+        lookup: &Lookup,
+        uses_row_numbers: bool,
+        snapshot: &Arc<Snapshot>,
+        data: &Arc<DataReader>,
+        props: &ExecutionProps,
+    ) -> Result<Self> {
+        let index = &lookup.index;
+        let filter = conjoin(lookup.entry_filters.iter().cloned());
+        Ok(Self {
+            filter: filter.map(|filter| guarded(compile(&filter, &index.bound.entry_schema, props)?)).transpose()?,
+            has_doubtful_numbers: uses_row_numbers
+                && lookup.files.min().is_some_and(|file| index.manifest.may_misnumber(file)),
+            snapshot: snapshot.clone(),
+            data: data.clone(),
+            props: props.clone(),
+        })
+    }
+
+    /// The entries that `lookup` matches, of rows that the table still has.
+    pub fn entries(
+        &self,
+        lookup: &Arc<Lookup>,
+        context: Arc<TaskContext>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Batches> {
+        let reader = Arc::new(EntryReader {
+            index: lookup.index.clone(),
+            snapshot: self.snapshot.clone(),
+            files: lookup.leaves_out_entries().then(|| lookup.files.clone()),
+            filter: self.filter.clone(),
+            batch_size: BatchSize::of(&context),
+            allowance: allowance(&context),
+            metrics: LookupMetrics::new(metrics),
+        });
+        let mut entries = match lookup.first {
+            Some(first) => first_entries(&reader, lookup, first, &context)?,
+            None => reader.unordered(lookup.reads(), context.session_config().target_partitions()),
+        };
+        if self.has_doubtful_numbers {
+            entries = checking_numbers(entries, reader.clone());
+        }
+        Ok(recovering(entries, reader, self.clone().rescan(lookup.clone(), context)))
+    }
+
+    /// The entries of the lookup's files, made from the files themselves once the stream is polled.
+    fn rescan(self, lookup: Arc<Lookup>, context: Arc<TaskContext>) -> Batches {
+        let start = async move {
+            let scan = EntryScan {
+                reader: &self.data,
+                index: &lookup.index.bound,
+                files: self.snapshot.listed(&lookup.files),
+                partitions: context.session_config().target_partitions().max(1),
+                changed: None,
+            };
+            execute_stream(scan.plan(&self.props, |_| {})?, context)
+        };
+        stream::once(start).try_flatten().boxed()
+    }
+}

@@ -1,0 +1,39 @@
+//! The lookup seam: from a search to entries, and from entries to rows.
+//!
+//! ```text
+//! Lookup --EntryFinder::entries--> (keys, file_id, row_number, included columns) --RowFetcher::rows--> rows
+//! ```
+//!
+//! Both steps are plain streams, which need no plan and no optimizer. The operators only wrap them.
+
+mod entry_finder;
+mod entry_stream;
+mod first_entries;
+mod passes;
+mod pieces;
+mod recovery;
+mod row_fetcher;
+mod schedule;
+mod search;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+
+pub(crate) use entry_finder::EntryFinder;
+pub(crate) use passes::ENTRIES_PER_PASS;
+pub(crate) use row_fetcher::RowFetcher;
+pub(crate) use search::{FirstEntries, KeyOrder, Lookup, Size, WIDEST_KEY_RUN};
+
+/// Runs `work` on another thread if `in_parallel`. A small lookup is faster without the hop.
+async fn run<T: Send + 'static>(
+    in_parallel: bool,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    match in_parallel {
+        true => SpawnedTask::spawn(work)
+            .join_unwind()
+            .await
+            .map_err(|error| DataFusionError::ExecutionJoin(error.into()))?,
+        false => work.await,
+    }
+}

@@ -1,0 +1,77 @@
+//! Cutting entries into buffers that are as large as memory allows, since each reads its row groups anew.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use futures::{Stream, TryStreamExt, stream};
+
+use crate::batch::{Batches, allowance, compact};
+
+/// The most entries that are sorted and fetched at a time.
+pub(crate) const ENTRIES_PER_PASS: usize = 1 << 20;
+
+/// Under a `limit`, passes start that small, and grow.
+pub(super) fn passes(
+    entries: Batches,
+    limit: Option<usize>,
+    context: Arc<TaskContext>,
+) -> impl Stream<Item = Result<Vec<RecordBatch>>> {
+    let passes = Passes {
+        input: Some(entries),
+        left_over: None,
+        size: limit.map_or(ENTRIES_PER_PASS, |limit| limit.clamp(1, ENTRIES_PER_PASS)),
+        reservation: MemoryConsumer::new("LineageJoinExec").register(context.memory_pool()),
+        context,
+    };
+    stream::try_unfold(passes, Passes::next)
+}
+
+struct Passes {
+    input: Option<Batches>,
+    left_over: Option<RecordBatch>,
+    size: usize,
+    reservation: MemoryReservation,
+    context: Arc<TaskContext>,
+}
+
+impl Passes {
+    async fn next(mut self) -> Result<Option<(Vec<RecordBatch>, Self)>> {
+        /// What sorting takes for each entry.
+        const PLACE_BYTES: usize = 16;
+        self.reservation.free();
+        let allowance = allowance(&self.context);
+        let mut entries = Vec::new();
+        let mut room = self.size;
+        while room > 0 && self.reservation.size() <= allowance {
+            let Some(mut batch) = self.next_batch().await? else {
+                break;
+            };
+            if batch.num_rows() > room {
+                self.left_over = Some(batch.slice(room, batch.num_rows() - room));
+                batch = batch.slice(0, room);
+            }
+            let batch = compact(batch)?;
+            room = match self.reservation.try_grow(2 * batch.get_array_memory_size() + PLACE_BYTES * batch.num_rows()) {
+                Ok(()) => room - batch.num_rows(),
+                Err(_) => 0,
+            };
+            entries.push(batch);
+        }
+        self.size = ENTRIES_PER_PASS.min(self.size * 16);
+        Ok((!entries.is_empty()).then_some((entries, self)))
+    }
+
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let batch = match (self.left_over.take(), &mut self.input) {
+            (None, Some(input)) => input.try_next().await?,
+            (left_over, _) => left_over,
+        };
+        if batch.is_none() {
+            self.input = None;
+        }
+        Ok(batch)
+    }
+}

@@ -1,0 +1,215 @@
+//! How one index would serve a request. PostgreSQL's word for that is an index path.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, ident, lit};
+
+use super::{Access, Request, RowSource};
+use crate::definition::BoundIndex;
+use crate::key::ValueSet;
+use crate::kind::Search;
+use crate::lookup::{FirstEntries, KeyOrder, Lookup, WIDEST_KEY_RUN};
+use crate::predicate::{Guarantee, Premise, cannot_fail};
+use crate::runtime::OpenIndex;
+
+#[derive(Debug, Clone)]
+pub(super) struct IndexPath {
+    pub lookup: Lookup,
+    /// For a kind that is not exact, other searches that also find every wanted row.
+    pub further_searches: Vec<Search>,
+    /// The conditions that need the data files.
+    pub residual: Vec<Expr>,
+    /// The table columns that entries can supply, as expressions on the entry's columns.
+    pub supplied: BTreeMap<usize, Expr>,
+}
+
+/// Where the conditions are that could keep another from failing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Guards {
+    AmongTheFilters,
+    /// In the other branches of an OR, or in a filter above the scan.
+    Elsewhere,
+}
+
+/// An expression on the table whose value an entry has.
+struct Stored<'a> {
+    on_table: &'a Expr,
+    on_entries: Expr,
+}
+
+impl IndexPath {
+    /// `None` unless `premise` implies the index's predicate. `filters` are the conditions to apply.
+    pub fn try_new<'a>(
+        index: &'a Arc<OpenIndex>,
+        premise: &mut Premise<'a>,
+        filters: &[&'a Expr],
+        guards: Guards,
+        request: &'a Request,
+        props: &'a ExecutionProps,
+    ) -> Result<Option<Self>> {
+        let bound = &index.bound;
+        if bound.predicate.as_ref().is_some_and(|predicate| !premise.proves(predicate)) {
+            return Ok(None);
+        }
+        let mut searches = index.kind.searches(bound.keys(), filters, premise).into_iter();
+        let everything = || vec![ValueSet::all(); bound.keys().len()];
+        let lookup = Lookup {
+            index: index.clone(),
+            files: &index.live_files & &request.files.ids,
+            key_sets: searches.next().map_or_else(everything, |search| search.key_sets),
+            entry_filters: Vec::new(),
+            first: None,
+        };
+        let mut path =
+            Self { lookup, further_searches: searches.collect(), residual: Vec::new(), supplied: BTreeMap::new() };
+        if index.kind.is_exact() {
+            path.answer_from_entries(bound, filters, guards, request, props)?;
+        }
+        Ok(Some(path))
+    }
+
+    /// Sorts `filters` into those that the predicate settles, those that entries answer, and the residual.
+    fn answer_from_entries<'a>(
+        &mut self,
+        index: &'a BoundIndex,
+        filters: &[&'a Expr],
+        guards: Guards,
+        request: &'a Request,
+        props: &'a ExecutionProps,
+    ) -> Result<()> {
+        struct Answered<'a> {
+            filter: &'a Expr,
+            on_entries: Expr,
+        }
+        let mut guarantee = index.predicate.as_ref().map(|predicate| Guarantee::new(predicate, &request.schema, props));
+        let stored = Stored::all(index, guarantee.as_mut(), request)?;
+        let mut answered = Vec::new();
+        let mut residual = Vec::new();
+        for &filter in filters {
+            if guarantee.as_mut().is_some_and(|guarantee| guarantee.settles(filter)) {
+                continue;
+            }
+            match on_entries(filter, &stored)? {
+                Some(on_entries) => answered.push(Answered { filter, on_entries }),
+                None => residual.push(filter.clone()),
+            }
+        }
+        // In `kind = 0 AND CAST(text AS INT) > 0`, the second condition must wait for the first.
+        if guards == Guards::Elsewhere || !residual.is_empty() {
+            let is_stored = |part: &Expr| stored.iter().any(|own| own.on_table == part);
+            let may_fail = answered.extract_if(.., |own| !cannot_fail(own.filter, &request.schema, is_stored));
+            residual.extend(may_fail.map(|own| own.filter.clone()));
+        }
+        let supply = |Stored { on_table, on_entries }| {
+            Some((request.schema.index_of_column_by_name(None, &on_table.try_as_col()?.name)?, on_entries))
+        };
+        self.lookup.entry_filters = answered.into_iter().map(|own| own.on_entries).collect();
+        self.residual = request.to_apply(&residual);
+        self.supplied = stored.into_iter().filter_map(supply).collect();
+        Ok(())
+    }
+
+    pub fn index_name(&self) -> &str {
+        self.lookup.index.bound.name()
+    }
+
+    /// Under a kind that is not exact, a row may have no entry at all. Only a search can then narrow.
+    pub fn narrows_the_table(&self) -> bool {
+        let index = &self.lookup.index;
+        !self.lookup.key_sets[0].is_all() || (index.kind.is_exact() && index.bound.predicate.is_some())
+    }
+
+    pub fn searches_as(&self, other: &Self) -> bool {
+        self.lookup.key_sets == other.lookup.key_sets && self.further_searches == other.further_searches
+    }
+
+    /// The keys whose own values the entries hold.
+    fn exact_keys(&self) -> &[Expr] {
+        if self.lookup.index.kind.is_exact() { self.lookup.index.bound.keys() } else { &[] }
+    }
+
+    /// The key that gives the request's order. Keys before it must have one value each.
+    pub fn ordering_key(&self, request: &Request) -> Option<KeyOrder> {
+        let keys = self.exact_keys();
+        let key = self.lookup.key_sets.iter().take_while(|set| set.single().is_some()).count();
+        let pinned = keys.get(..key)?;
+        let mut order = request.intent.order.iter().filter(|sort| !pinned.contains(&sort.expr));
+        let sort = order.next().filter(|sort| keys.get(key) == Some(&sort.expr))?;
+        Some(KeyOrder {
+            key,
+            options: SortOptions::new(!sort.asc, sort.nulls_first),
+            needs_ties: order.next().is_some(),
+        })
+    }
+
+    /// The key that a join compares, if the keys before it are narrowed to lists of values.
+    pub fn joined_key(&self, request: &Request) -> Option<usize> {
+        let listed = self.lookup.key_sets.iter().take_while(|set| set.members(WIDEST_KEY_RUN).is_some()).count();
+        self.exact_keys().iter().take(listed + 1).position(|key| request.intent.join_keys.contains(key))
+    }
+
+    /// Stops early if the request has a limit, and every entry that comes out is a row of the result.
+    pub fn with_limit_of(mut self, request: &Request) -> Self {
+        let count = request.intent.limit.filter(|_| self.lookup.index.kind.is_exact() && self.residual.is_empty());
+        let order = self.ordering_key(request);
+        let is_in_order = request.intent.order.is_empty() || order.is_some();
+        self.lookup.first = count.filter(|_| is_in_order).map(|count| FirstEntries { count, order });
+        self
+    }
+
+    /// Reads the directories that tell how large its lookups are.
+    pub async fn sized(self, request: &Request) -> Result<Access> {
+        let size = self.lookup.size().await?;
+        if self.lookup.index.kind.is_exact() {
+            return Ok(Access::through(self, size, request));
+        }
+        // A set of rows has each candidate once, however many of its entries are found.
+        let mut parts = vec![RowSource::lookup(self.lookup.clone(), size)];
+        for Search { key_sets } in self.further_searches {
+            let lookup = Lookup { key_sets, ..self.lookup.clone() };
+            let size = lookup.size().await?;
+            parts.push(RowSource::lookup(lookup, size));
+        }
+        Ok(Access::to_rows(RowSource::Intersection(parts), request))
+    }
+}
+
+impl<'a> Stored<'a> {
+    /// The keys, the included columns, and the columns that the predicate fixes to one value.
+    fn all(index: &'a BoundIndex, guarantee: Option<&mut Guarantee<'a>>, request: &'a Request) -> Result<Vec<Self>> {
+        let mut stored = Vec::new();
+        for (on_table, field) in index.stored() {
+            let own = ident(field.name());
+            let wanted = on_table.get_type(&request.schema)?;
+            stored.push(Self {
+                on_table,
+                on_entries: if *field.data_type() == wanted { own } else { cast(own, wanted) },
+            });
+        }
+        if let Some(guarantee) = guarantee {
+            for on_table in request.columns_in(&index.predicate).into_iter().map(|column| &request.column_exprs[column])
+            {
+                stored.extend(guarantee.constant(on_table).map(|value| Self { on_table, on_entries: lit(value) }));
+            }
+        }
+        Ok(stored)
+    }
+}
+
+/// `expr` on an entry's columns, if all that it reads is stored.
+fn on_entries(expr: &Expr, stored: &[Stored]) -> Result<Option<Expr>> {
+    let mut is_stored = true;
+    let rewritten = expr.clone().transform_down(|expr| match stored.iter().find(|own| *own.on_table == expr) {
+        Some(own) => Ok(Transformed::new(own.on_entries.clone(), true, TreeNodeRecursion::Jump)),
+        None => {
+            is_stored &= !matches!(expr, Expr::Column(_));
+            Ok(Transformed::no(expr))
+        }
+    })?;
+    Ok(is_stored.then_some(rewritten.data))
+}

@@ -1,0 +1,162 @@
+//! What a query wants of one table.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::catalog::Session;
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, Operator, SortExpr};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::in_parts_that_fit;
+use crate::definition::TableColumns;
+use crate::predicate::{UsedFields, cannot_fail, compile, conjoin, guarded, operands, unqualified};
+use crate::runtime::{FileSet, Snapshot};
+
+/// What the plan above a scan does with its rows. Expressions are on the table's own columns.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Intent {
+    pub order: Vec<SortExpr>,
+    /// Only this many of the rows that pass the filters are needed: the first in `order`, if there is one.
+    pub limit: Option<usize>,
+    /// What an equijoin compares with another input, or a filter with a scalar subquery.
+    pub join_keys: Vec<Expr>,
+    /// A function of the query that only a scan can evaluate.
+    pub scan_only: Option<&'static str>,
+    /// Fields of structs, which the scan offers as columns after the table's own.
+    pub struct_fields: Vec<Expr>,
+    pub recheck: Recheck,
+}
+
+/// Whether a filter above the scan repeats each condition that can fail, perhaps beside its guard.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Recheck {
+    /// No: the scan applies every condition.
+    #[default]
+    None,
+    /// Yes. The scan reasons with such conditions, and evaluates none.
+    Guarded,
+    /// Yes, and no rule of ours may be there to guard that filter. So the scan drops the rows that such
+    /// conditions turn away, and leaves it to the filter to fail.
+    Unguarded,
+}
+
+impl Intent {
+    pub fn name_of_field(position: usize) -> String {
+        format!("__datafusion_index_field_{position}")
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub schema: DFSchema,
+    /// Each column of the table as an expression, for the prover to borrow.
+    pub(super) column_exprs: Vec<Expr>,
+    /// Conditions that the partition folders decide for whole files.
+    pub(super) file_filters: Vec<Expr>,
+    /// The other conditions.
+    pub row_filters: Vec<Expr>,
+    /// Positions among the table's columns, and then the intent's struct fields.
+    pub projection: Vec<usize>,
+    /// The table's columns that the projection reads.
+    pub columns: Vec<usize>,
+    pub intent: Intent,
+    /// The files that pass `file_filters`.
+    pub files: FileSet,
+}
+
+impl Request {
+    pub fn try_new(
+        table: &TableColumns,
+        snapshot: &Snapshot,
+        filters: &[Expr],
+        projection: Vec<usize>,
+        intent: Intent,
+        session: &dyn Session,
+    ) -> Result<Self> {
+        let conjuncts = filters.iter().flat_map(|filter| operands(filter, Operator::And));
+        let conjuncts: Vec<Expr> = conjuncts.cloned().map(unqualified).try_collect()?;
+        let (file_filters, row_filters): (Vec<_>, Vec<_>) =
+            conjuncts.into_iter().partition(|filter| table.decides_by_file(filter));
+        let mut request = Self {
+            files: files_passing(&file_filters, table, snapshot, session)?,
+            schema: DFSchema::try_from(table.schema.clone())?,
+            column_exprs: table
+                .schema
+                .fields()
+                .iter()
+                .map(|field| Expr::Column(Column::from_name(field.name())))
+                .collect(),
+            file_filters,
+            row_filters,
+            columns: projection.clone(),
+            projection,
+            intent,
+        };
+        if !request.intent.struct_fields.is_empty() {
+            request.columns = request.columns_in(request.outputs()).into_iter().collect();
+        }
+        Ok(request)
+    }
+
+    pub fn filters(&self) -> impl Iterator<Item = &Expr> {
+        self.row_filters.iter().chain(&self.file_filters)
+    }
+
+    /// Those of `filters` that the scan must apply to its rows.
+    pub fn to_apply(&self, filters: &[Expr]) -> Vec<Expr> {
+        let is_ours =
+            |filter: &&Expr| self.intent.recheck != Recheck::Guarded || cannot_fail(filter, &self.schema, |_| false);
+        filters.iter().filter(is_ours).cloned().collect()
+    }
+
+    /// What the scan returns for each position of its projection.
+    pub fn outputs(&self) -> impl Iterator<Item = &Expr> {
+        let field = |position: usize| &self.intent.struct_fields[position - self.column_exprs.len()];
+        self.projection.iter().map(move |&position| self.column_exprs.get(position).unwrap_or_else(|| field(position)))
+    }
+
+    pub fn used_fields(&self) -> UsedFields {
+        UsedFields::of(self.outputs().chain(&self.row_filters), self.schema.as_arrow())
+    }
+
+    /// The positions of the columns that `exprs` read.
+    pub fn columns_in<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
+        let columns = exprs.into_iter().flat_map(Expr::column_refs);
+        columns.filter_map(|column| self.schema.index_of_column_by_name(None, &column.name)).collect()
+    }
+
+    /// The columns to return, and those that `filters` read.
+    pub fn columns_with(&self, filters: &[Expr]) -> Vec<usize> {
+        let mut columns = self.columns_in(filters);
+        columns.extend(&self.columns);
+        columns.into_iter().collect()
+    }
+}
+
+fn files_passing(
+    filters: &[Expr],
+    table: &TableColumns,
+    snapshot: &Snapshot,
+    session: &dyn Session,
+) -> Result<FileSet> {
+    let files = &snapshot.listing.files;
+    let Some(filter) = conjoin(filters.iter().cloned()).filter(|_| !files.is_empty()) else {
+        return Ok(snapshot.all_files.clone());
+    };
+    let schema = Arc::new(table.schema.project(&(table.first_partition..table.schema.fields().len()).collect_vec())?);
+    let filter = guarded(compile(&filter, &schema, session.execution_props())?)?;
+    let passes = in_parts_that_fit(0..files.len(), &|part| {
+        let values = |column: usize| {
+            ScalarValue::iter_to_array(files[part.clone()].iter().map(|file| file.partition_values[column].clone()))
+        };
+        let batch = RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?;
+        filter.evaluate(&batch)?.into_array(part.len())
+    })?;
+    let positions =
+        passes.iter().filter_map(|part| part.as_boolean_opt()).flatten().positions(|passes| passes == Some(true));
+    Ok(FileSet::new(positions.collect(), &snapshot.file_ids))
+}

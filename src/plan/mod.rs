@@ -1,0 +1,22 @@
+//! The read path: from a query's plan to operators that use indexes.
+//!
+//! It knows nothing of the write path or of clusters. The two places where it needs them are in [`hooks`].
+
+mod choose;
+mod exec;
+mod explain;
+mod hooks;
+mod planner;
+mod provider;
+mod resolution;
+mod rules;
+
+pub use choose::IndexVerdict;
+pub(crate) use choose::{DecidedScan, Intent, Recheck};
+pub(crate) use exec::TableNumber;
+pub(crate) use hooks::{Distribution, Distributor, Inserted};
+pub(crate) use planner::IndexPlanner;
+pub use provider::IndexedTable;
+pub(crate) use provider::{Indexable, ResolvedTable, TableAtCommit};
+pub(crate) use rules::with_guarded_filters;
+pub use rules::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};

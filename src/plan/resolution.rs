@@ -1,0 +1,130 @@
+//! Finding the tables of a query that have logs, and giving each one snapshot for the whole query.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, TableSource, WriteOp};
+use futures::future::try_join_all;
+use itertools::Itertools;
+
+use super::{Indexable, IndexedTable, ResolvedTable, TableNumber};
+use crate::error::bail;
+use crate::runtime::{IndexRuntime, Snapshot};
+
+pub(super) struct Resolution {
+    pub all: Vec<Arc<ResolvedTable>>,
+    runtime: Arc<IndexRuntime>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Swap {
+    Scans,
+    /// Also the table of an `INSERT`.
+    ScansAndTargets,
+}
+
+/// A table that a plan reads or inserts into.
+struct Named {
+    name: TableReference,
+    table: Indexable,
+}
+
+impl Resolution {
+    pub async fn of(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, session: &dyn Session) -> Result<Self> {
+        let named = tables_in(plan)?;
+        let snapshots =
+            try_join_all(named.iter().map(|named| snapshot_of(&named.table, runtime, session)).collect_vec());
+        let snapshots = snapshots.await?;
+        let mut all = Vec::new();
+        for (Named { name, table }, snapshot) in named.into_iter().zip(snapshots) {
+            if let Some(snapshot) = snapshot {
+                let number = TableNumber(all.len());
+                all.push(Arc::new(ResolvedTable { number, name: name.to_string(), table: table.table, snapshot }));
+            }
+        }
+        Ok(Self { all, runtime: runtime.clone() })
+    }
+
+    /// Our provider in place of `source`, if that is one of the tables.
+    pub fn provider_for(&self, source: &Arc<dyn TableSource>) -> Result<Option<IndexedTable>> {
+        let Some(provider) = unresolved(source) else {
+            return Ok(None);
+        };
+        let Ok(Indexable { table, .. }) = Indexable::try_new(&provider) else {
+            return Ok(None);
+        };
+        let Some(resolved) = self.all.iter().find(|resolved| resolved.table.is(table.as_ref())) else {
+            return Ok(None);
+        };
+        let indexed = match provider.downcast_ref::<IndexedTable>() {
+            // DataFusion has pushed filters into it as it said, so it must go on applying them.
+            Some(indexed) => indexed.with_intent(indexed.intent().clone())?,
+            None => IndexedTable::new(table, self.runtime.clone()).standing_in(),
+        };
+        Ok(Some(indexed.resolved_to(resolved.clone())))
+    }
+
+    pub fn swap(&self, plan: &LogicalPlan, swap: Swap) -> Result<LogicalPlan> {
+        let swapped = plan.clone().transform_up_with_subqueries(|mut node| {
+            let source = match &mut node {
+                LogicalPlan::TableScan(scan) => &mut scan.source,
+                LogicalPlan::Dml(write) if swap == Swap::ScansAndTargets && matches!(write.op, WriteOp::Insert(_)) => {
+                    &mut write.target
+                }
+                _ => return Ok(Transformed::no(node)),
+            };
+            let Some(indexed) = self.provider_for(source)? else {
+                return Ok(Transformed::no(node));
+            };
+            *source = provider_as_source(Arc::new(indexed));
+            Ok(Transformed::yes(node))
+        });
+        swapped.data()
+    }
+}
+
+/// `None` for a table with no log, which is left to its own provider. An [`IndexedTable`] always needs a listing.
+async fn snapshot_of(
+    table: &Indexable,
+    runtime: &IndexRuntime,
+    session: &dyn Session,
+) -> Result<Option<Arc<Snapshot>>> {
+    match table.runtime {
+        Some(_) => runtime.for_query(&table.table, session).await.map(Some),
+        None => runtime.if_indexed(&table.table, session).await,
+    }
+}
+
+/// The provider of `source`, unless another planner of ours, further out, has resolved it.
+fn unresolved(source: &Arc<dyn TableSource>) -> Option<Arc<dyn TableProvider>> {
+    let provider = source_as_provider(source).ok()?;
+    provider.downcast_ref::<IndexedTable>().is_none_or(|table| table.resolved().is_none()).then_some(provider)
+}
+
+fn tables_in(plan: &LogicalPlan) -> Result<Vec<Named>> {
+    let mut tables: Vec<Named> = Vec::new();
+    let mut note = |name: &TableReference, source: &Arc<dyn TableSource>| {
+        if let Some(Ok(table)) = unresolved(source).as_ref().map(Indexable::try_new)
+            && !tables.iter().any(|known| known.table.table.is(table.table.as_ref()))
+        {
+            tables.push(Named { name: name.clone(), table });
+        }
+    };
+    plan.apply_with_subqueries(|node| {
+        match node {
+            LogicalPlan::TableScan(scan) => note(&scan.table_name, &scan.source),
+            LogicalPlan::Dml(write) => note(&write.table_name, &write.target),
+            LogicalPlan::Ddl(DdlStatement::CreateIndex(_)) => bail!(
+                Invalid,
+                "no index was created: run CREATE INDEX through sql_with_indexes(), because sql() loses its WHERE, INCLUDE and WITH"
+            ),
+            _ => {}
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(tables)
+}

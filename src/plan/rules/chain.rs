@@ -1,0 +1,113 @@
+//! Reaching an indexed scan through the nodes that only rename, compute or drop rows.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, internal_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+
+use crate::plan::{IndexedTable, Intent};
+use crate::predicate::{needs_only_the_row, unqualified};
+
+/// An indexed scan under a chain of projections, aliases and filters.
+pub(super) struct Chain<'a> {
+    /// From the top down.
+    links: Vec<&'a LogicalPlan>,
+    pub scan: &'a TableScan,
+    pub table: &'a IndexedTable,
+}
+
+impl<'a> Chain<'a> {
+    pub fn under(plan: &'a LogicalPlan) -> Option<Self> {
+        Self::under_groups(plan)
+            .filter(|chain| !chain.links.iter().any(|link| matches!(link, LogicalPlan::Aggregate(_))))
+    }
+
+    /// Also passes through `GROUP BY`, where a test of the groups' keys keeps or drops whole groups.
+    pub fn under_groups(mut plan: &'a LogicalPlan) -> Option<Self> {
+        let mut links = Vec::new();
+        loop {
+            let input = match plan {
+                LogicalPlan::TableScan(scan) => {
+                    return IndexedTable::undecided(scan).map(|table| Self { links, scan, table });
+                }
+                LogicalPlan::Projection(projection) => &projection.input,
+                LogicalPlan::SubqueryAlias(alias) => &alias.input,
+                LogicalPlan::Filter(filter) => &filter.input,
+                LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) => {
+                    &groups.input
+                }
+                _ => return None,
+            };
+            links.push(plan);
+            plan = input;
+        }
+    }
+
+    pub fn drops_rows(&self) -> bool {
+        self.links.iter().any(|link| matches!(link, LogicalPlan::Filter(_)))
+    }
+
+    /// An expression on the chain's output, in terms of the table's own columns. `None` unless the
+    /// scan could evaluate it, with the same result. This undoes the aliases under which DataFusion
+    /// hides `tag['a']` or a repeated `lower(s)`.
+    pub fn on_table(&self, expr: &Expr) -> Result<Option<Expr>> {
+        let mut expr = expr.clone();
+        for link in &self.links {
+            expr = match link {
+                LogicalPlan::Projection(projection) => {
+                    substitute(expr, &projection.schema, |at| projection.expr[at].clone())?
+                }
+                LogicalPlan::SubqueryAlias(alias) => {
+                    substitute(expr, &alias.schema, |at| Expr::from(alias.input.schema().qualified_field(at)))?
+                }
+                LogicalPlan::Aggregate(groups) => {
+                    let outputs = [&groups.group_expr[..], &groups.aggr_expr].concat();
+                    substitute(expr, &groups.schema, |at| outputs[at].clone())?
+                }
+                _ => expr,
+            };
+        }
+        needs_only_the_row(&expr)?.then(|| unqualified(expr)).transpose()
+    }
+
+    pub fn with_intent(&self, change: impl FnOnce(&mut Intent)) -> Result<Arc<LogicalPlan>> {
+        self.over(with_intent(self.scan, self.table, change)?).map(Arc::new)
+    }
+
+    /// The same chain over another scan of the same columns.
+    pub fn over(&self, scan: TableScan) -> Result<LogicalPlan> {
+        self.links.iter().rev().try_fold(LogicalPlan::TableScan(scan), |input, &link| {
+            let mut link = link.clone();
+            match &mut link {
+                LogicalPlan::Projection(projection) => projection.input = Arc::new(input),
+                LogicalPlan::SubqueryAlias(alias) => alias.input = Arc::new(input),
+                LogicalPlan::Filter(filter) => filter.input = Arc::new(input),
+                LogicalPlan::Aggregate(groups) => groups.input = Arc::new(input),
+                _ => return internal_err!("a chain holds a node that it cannot pass through"),
+            }
+            Ok(link)
+        })
+    }
+}
+
+/// `scan`, with a new provider of its `table` whose intent has had a `change`.
+pub(super) fn with_intent(
+    scan: &TableScan,
+    table: &IndexedTable,
+    change: impl FnOnce(&mut Intent),
+) -> Result<TableScan> {
+    let mut intent = table.intent().clone();
+    change(&mut intent);
+    Ok(TableScan { source: provider_as_source(Arc::new(table.with_intent(intent)?)), ..scan.clone() })
+}
+
+fn substitute(expr: Expr, schema: &DFSchema, definition: impl Fn(usize) -> Expr) -> Result<Expr> {
+    let substituted = expr.transform_up(|expr| match &expr {
+        Expr::Column(column) => Ok(Transformed::yes(definition(schema.index_of_column(column)?))),
+        _ => Ok(Transformed::no(expr)),
+    })?;
+    Ok(substituted.data)
+}

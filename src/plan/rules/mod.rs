@@ -1,0 +1,22 @@
+//! The optimizer rules. The public ones are registered in the session. The others must see the plan in its
+//! final form, so the planner runs them.
+
+mod absorb_filters;
+mod chain;
+mod guard_filters;
+mod index_scans;
+mod keep_every_row;
+mod probe_joins;
+mod small_lookups;
+mod struct_fields;
+
+pub(super) use absorb_filters::absorb_filters;
+pub use guard_filters::GuardFilters;
+pub(crate) use guard_filters::with_guarded_filters;
+pub use index_scans::IndexScans;
+pub(super) use index_scans::{note_intents, reader_function};
+pub use keep_every_row::KeepEveryRow;
+pub(super) use keep_every_row::uses_an_index;
+pub use probe_joins::ProbeJoins;
+pub use small_lookups::SmallLookups;
+pub(super) use struct_fields::with_struct_fields_as_columns;

@@ -1,0 +1,124 @@
+//! What outlasts a query: the cache, and each table's latest snapshot.
+
+mod open_files;
+mod resolve;
+mod snapshot;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::catalog::Session;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::error::Result;
+use parking_lot::Mutex;
+
+use crate::cache::{Cache, Scope, SharedCache, StoreId};
+use crate::config::IndexConfig;
+use crate::store::{IndexRoot, Writers};
+use crate::table::{Store, Table};
+
+pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
+
+/// The cache of listings, logs, directories and footers, and the tables that are open in it.
+///
+/// Each session gets its own, bounded by `index.cache_size`, unless its config holds one. Give the same
+/// one to many sessions, and they share one cache under one bound.
+///
+/// A value is only ever given to a session that has the very object stores that it was read through. So
+/// sessions with other stores or credentials see nothing of each other's, even at the same URL. Those
+/// that should share must share their stores, as through one `RuntimeEnv`. All share the local disk.
+///
+/// ```
+/// use std::sync::Arc;
+/// use datafusion_index::datafusion::prelude::{SessionConfig, SessionContext};
+/// use datafusion_index::{IndexRuntime, SessionContextIndexExt};
+///
+/// let runtime = Arc::new(IndexRuntime::new(512 << 20));
+/// let session = || SessionContext::new_with_config(SessionConfig::new().with_extension(runtime.clone())).with_indexes();
+/// let sessions = [session(), session()];
+/// assert_eq!(runtime.cached_bytes(), 0);
+/// ```
+#[derive(Debug)]
+pub struct IndexRuntime {
+    cache: SharedCache,
+    /// If not, the bound follows `index.cache_size`.
+    has_fixed_bound: bool,
+    /// Counts our own writes, each of which ends the reuse of all that was seen before it.
+    writes: AtomicU64,
+    /// Should the index folder of such a table go, the table is still listed afresh: DataFusion's cached
+    /// listing may be older than any that a query has used.
+    once_indexed: Mutex<HashSet<TablePlace>>,
+    pub(crate) writers: Writers,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct TablePlace {
+    store: StoreId,
+    url: String,
+}
+
+impl IndexRuntime {
+    /// A runtime whose cache takes at most `cache_size` bytes, whatever its sessions' `index.cache_size`.
+    pub fn new(cache_size: u64) -> Self {
+        Self {
+            cache: SharedCache::new(cache_size),
+            has_fixed_bound: true,
+            writes: AtomicU64::new(0),
+            once_indexed: Mutex::default(),
+            writers: Writers::default(),
+        }
+    }
+
+    /// About how many bytes the cache holds.
+    pub fn cached_bytes(&self) -> u64 {
+        self.cache.bytes()
+    }
+
+    /// A runtime that no app has asked for.
+    pub(crate) fn following_the_setting() -> Arc<Self> {
+        let mut runtime = Self::new(IndexConfig::default().cache_size);
+        runtime.has_fixed_bound = false;
+        Arc::new(runtime)
+    }
+
+    /// The runtime in `session`'s config, or else this one.
+    pub(crate) fn for_session(self: &Arc<Self>, session: &dyn Session) -> Arc<Self> {
+        session.config().get_extension().unwrap_or_else(|| self.clone())
+    }
+
+    pub(crate) fn note_write(&self) {
+        self.writes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Remembers that the table at `url` has had an index folder.
+    pub(crate) fn note_indexed(&self, url: &ListingTableUrl, session: &dyn Session) {
+        if let Ok(store) = Store::of(url, session) {
+            let mut known = self.once_indexed.lock();
+            if known.insert(TablePlace { store: store.id(), url: url.to_string() }) {
+                known.retain(|table| !table.store.is_dropped());
+            }
+        }
+    }
+
+    fn was_indexed(&self, table: &Arc<dyn Table>, store: &Store, session: &dyn Session) -> bool {
+        let place = TablePlace { store: store.id(), url: table.url().to_string() };
+        self.once_indexed.lock().contains(&place) || table.was_listed_with_indexes(session)
+    }
+
+    /// The part of the cache that `session` may see for a table in `store`.
+    fn cache_for(&self, store: &Store, session: &dyn Session) -> Result<Cache> {
+        if !self.has_fixed_bound {
+            self.cache.resize(IndexConfig::of(session.config_options()).cache_size);
+        }
+        let indexes = IndexRoot::of(session)?.map_or_else(|| store.id(), |root| root.store.id());
+        Ok(self.cache.within(Scope { data: store.id(), indexes }))
+    }
+}
+
+/// A cached snapshot holds the cache in turn, so neither would ever be freed.
+impl Drop for IndexRuntime {
+    fn drop(&mut self) {
+        self.cache.clear();
+    }
+}

@@ -1,0 +1,115 @@
+//! What is cached about the data files of a snapshot: footers, seek maps and column conversions.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+
+use super::Snapshot;
+use crate::cache::Cached;
+use crate::error::{ErrorKind, cause};
+use crate::store::{is_worth_mapping, read_seek_map};
+use crate::table::{DataReader, FileColumns, Footer, OpenFile, SeekMap, Table};
+
+/// Remembers that a file had no map that could be read.
+struct NoSeekMap;
+
+impl Cached for NoSeekMap {
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+impl Snapshot {
+    /// The reader of this listing's files, as `table` types them.
+    pub async fn data_reader(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<DataReader>> {
+        // Sessions that share a runtime share its snapshots, and each has registered the table itself.
+        const MAX_READERS: usize = 16;
+        if let Some(reader) = self.readers.lock().iter().find(|reader| reader.table.is(table.as_ref())) {
+            return Ok(reader.clone());
+        }
+        let reader = Arc::new(DataReader::try_new(table, &self.listing, session).await?);
+        let mut readers = self.readers.lock();
+        readers.truncate(MAX_READERS - 1);
+        readers.push_front(reader.clone());
+        Ok(reader)
+    }
+
+    /// The file's identity (rule 4), and the token that tells apart two files of one size and time
+    /// once a full refresh has seen the second.
+    fn cache_key(&self, position: usize) -> String {
+        let meta = &self.file(position).meta;
+        format!(
+            "{} {} {} {} {:?} {:?}",
+            self.head.commit.content_token.as_str(),
+            self.listing.trusts_page_index,
+            meta.location,
+            meta.size,
+            meta.last_modified.timestamp_nanos_opt(),
+            meta.e_tag
+        )
+    }
+
+    pub async fn footer(&self, position: usize) -> Result<Arc<Footer>> {
+        self.log.cache.get_or_load(&self.cache_key(position), Footer::load(&self.listing, self.file(position))).await
+    }
+
+    /// Whether some index has written a map of the file.
+    pub fn expects_seek_map(&self, position: usize) -> bool {
+        let mut indexes = self.indexes.iter().filter_map(|slot| slot.open.as_ref().ok());
+        self.source(position).is_some_and(|source| {
+            is_worth_mapping(source)
+                && indexes
+                    .any(|index| index.bound.definition.index_options.seek_map && index.live_files.contains(source.id))
+        })
+    }
+
+    /// A map that cannot be read leaves the file to the chunk reader (rule 7).
+    async fn seek_map(&self, position: usize, key: &str) -> Option<Arc<SeekMap>> {
+        let source = self.source(position).filter(|source| is_worth_mapping(source))?;
+        let cache = &self.log.cache;
+        if let Some(map) = cache.get(key) {
+            return Some(map);
+        }
+        // Any later commit may come with the map.
+        let absence_key = format!("{key} {}", self.head.commit.token.as_str());
+        if cache.get::<NoSeekMap>(&absence_key).is_some() {
+            return None;
+        }
+        let error = match read_seek_map(&self.log.folder, source).await {
+            Ok(map) => return Some(cache.insert(key, map)),
+            Err(error) => error,
+        };
+        let is_damage = ErrorKind::Damaged.caused(&error);
+        if is_damage {
+            cache.insert(&absence_key, NoSeekMap);
+        }
+        if self.expects_seek_map(position) {
+            let remedy = if is_damage { ": run REFRESH INDEX … FULL" } else { "" };
+            log::warn!("reading {} without its seek map: {}{remedy}", source.identity.path, cause(&error));
+        }
+        None
+    }
+
+    /// Readies the listed file at `position` for reads of the table's `columns`.
+    pub async fn open_file(&self, position: usize, reader: &DataReader, columns: &[usize]) -> Result<OpenFile> {
+        let file = self.file(position);
+        let cache = &self.log.cache;
+        let cache_key = self.cache_key(position);
+        let footer = cache.get_or_load(&cache_key, Footer::load(&self.listing, file));
+        let (footer, seek_map) = futures::join!(footer, self.seek_map(position, &cache_key));
+        let footer = footer?;
+        let convert =
+            async { FileColumns::try_new(reader, file, &footer.metadata, columns).map_err(|error| file.blame(error)) };
+        Ok(OpenFile {
+            listing: self.listing.clone(),
+            position,
+            columns: cache.get_or_load(&format!("{cache_key} {} {columns:?}", reader.id), convert).await?,
+            seek_map: seek_map
+                .filter(|_| self.source(position).is_some_and(|source| source.footer_checksum == footer.checksum)),
+            cache: cache.clone(),
+            cache_key,
+            footer,
+        })
+    }
+}

@@ -1,0 +1,301 @@
+//! One commit, set against one listing. Any commit, however old, is safe to read this way.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::catalog::Session;
+use datafusion::error::{DataFusionError, Result};
+use futures::future::{OptionFuture, join_all};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use crate::definition::{BoundIndex, TableColumns};
+use crate::error::{ErrorKind, IndexError, cause};
+use crate::kind::{IndexKind, bind, kind_named};
+use crate::store::{
+    Commit, CoveredFile, Head, IndexRecord, Lineage, Log, Manifest, RowAddress, SegmentReader, SourceFile,
+};
+use crate::table::{DataFile, DataReader, FileId, ListedFile, Listing};
+
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub log: Log,
+    pub head: Head,
+    pub listing: Arc<Listing>,
+    /// Empty if the table is not adopted, or if `lineage_problem` says why it cannot be read.
+    pub lineage: Arc<Lineage>,
+    pub lineage_problem: Option<IndexError>,
+    /// For each listed file, its id if it has one.
+    pub file_ids: Vec<Option<FileId>>,
+    positions: HashMap<FileId, usize>,
+    pub all_files: FileSet,
+    pub average_file: AverageFile,
+    has_deleted_rows: bool,
+    pub indexes: Vec<IndexSlot>,
+    /// The latest first.
+    pub(super) readers: Mutex<VecDeque<Arc<DataReader>>>,
+}
+
+/// Files with no id are taken to have as many rows as the others.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct AverageFile {
+    pub rows: f64,
+    pub bytes: f64,
+}
+
+/// Some of a snapshot's files.
+#[derive(Debug, Clone)]
+pub(crate) struct FileSet {
+    pub positions: Arc<[usize]>,
+    /// Of those that have one.
+    pub ids: RoaringBitmap,
+}
+
+impl FileSet {
+    pub fn new(positions: Arc<[usize]>, file_ids: &[Option<FileId>]) -> Self {
+        Self { ids: compact(positions.iter().filter_map(|&position| file_ids[position])), positions }
+    }
+}
+
+/// Ids mostly come in runs, and a set of runs takes no longer to handle for holding more files.
+fn compact(ids: impl Iterator<Item = FileId>) -> RoaringBitmap {
+    let mut set: RoaringBitmap = ids.collect();
+    set.optimize();
+    set
+}
+
+/// An index of the commit, as far as it could be read.
+#[derive(Debug)]
+pub(crate) struct IndexSlot {
+    pub name: String,
+    pub record: Option<IndexRecord>,
+    pub manifest: Option<Arc<Manifest>>,
+    pub open: Result<Arc<OpenIndex>, IndexError>,
+}
+
+/// An index that can serve queries.
+#[derive(Debug)]
+pub(crate) struct OpenIndex {
+    pub kind: &'static dyn IndexKind,
+    pub bound: Arc<BoundIndex>,
+    pub manifest: Arc<Manifest>,
+    pub segments: SegmentReader,
+    /// The files that it covers and that are still there.
+    pub live_files: RoaringBitmap,
+    pub live_entries: u64,
+    pub stored_entries: u64,
+    /// The files that it covers and that still have their ids. One that is merely absent can come
+    /// back, so it must stay covered while any of its entries is stored, or be indexed twice.
+    pub unretired_files: RoaringBitmap,
+}
+
+impl OpenIndex {
+    pub fn covered_among(&self, ids: &RoaringBitmap) -> Vec<CoveredFile> {
+        self.manifest.files.iter().filter(|file| ids.contains(file.id)).copied().collect()
+    }
+
+    pub fn has_dead_entries(&self) -> bool {
+        self.stored_entries > self.live_entries
+    }
+}
+
+/// An index of a commit, before it is set against the table.
+struct StoredIndex {
+    name: String,
+    state: Result<StoredState, IndexError>,
+}
+
+struct StoredState {
+    record: IndexRecord,
+    manifest: Result<Arc<Manifest>, IndexError>,
+}
+
+impl StoredIndex {
+    async fn read(name: &str, commit: &Commit, log: &Log) -> Option<Self> {
+        let state = match commit.index(name)? {
+            Ok(record) => {
+                let manifest = log.folder.read(&record.manifest, &log.cache).await.map_err(repairable);
+                Ok(StoredState { record, manifest })
+            }
+            Err(error) => Err(as_index_error(error)),
+        };
+        Some(Self { name: name.into(), state })
+    }
+}
+
+impl Snapshot {
+    pub(super) async fn assemble(
+        log: Log,
+        head: Head,
+        listing: Arc<Listing>,
+        columns: &TableColumns,
+        session: &dyn Session,
+    ) -> Self {
+        let indexes = head.commit.index_names().map(|name| StoredIndex::read(name, &head.commit, &log)).collect_vec();
+        let lineage = head.commit.lineage.as_ref().map(|lineage| log.folder.read::<Lineage>(lineage, &log.cache));
+        let (lineage, indexes) = futures::join!(OptionFuture::from(lineage), join_all(indexes));
+        let (lineage, lineage_problem) = match lineage.transpose() {
+            Ok(lineage) => (lineage.unwrap_or_default(), None),
+            Err(error) => (Arc::default(), Some(repairable(error))),
+        };
+        let file_ids = lineage.ids_in(&listing);
+        let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
+        let mut snapshot = Self {
+            all_files: FileSet::new((0..file_ids.len()).collect(), &file_ids),
+            average_file: AverageFile {
+                rows: average(lineage.files.iter().map(|file| file.rows).sum(), lineage.files.len()),
+                bytes: average(listing.files.iter().map(|file| file.meta.size).sum(), listing.files.len()),
+            },
+            has_deleted_rows: listing.files.iter().any(|file| file.deleted_rows.is_some()),
+            readers: Mutex::default(),
+            positions: file_ids.iter().enumerate().filter_map(|(position, id)| Some(((*id)?, position))).collect(),
+            log,
+            head,
+            listing,
+            lineage,
+            lineage_problem,
+            file_ids,
+            indexes: Vec::new(),
+        };
+        for StoredIndex { name, state } in indexes.into_iter().flatten() {
+            let slot = match state {
+                Ok(state) => IndexSlot {
+                    name,
+                    open: snapshot.open(&state, columns, session),
+                    record: Some(state.record),
+                    manifest: state.manifest.ok(),
+                },
+                Err(problem) => IndexSlot { name, record: None, manifest: None, open: Err(problem) },
+            };
+            snapshot.indexes.push(slot);
+        }
+        snapshot
+    }
+
+    fn open(
+        &self,
+        StoredState { record, manifest }: &StoredState,
+        columns: &TableColumns,
+        session: &dyn Session,
+    ) -> Result<Arc<OpenIndex>, IndexError> {
+        let kind = kind_named(record.definition.kind()).map_err(as_index_error)?;
+        let bound = bind(record.definition.clone(), columns, session).map_err(as_index_error)?;
+        if self.has_int96() {
+            record.definition.check_int96(columns).map_err(as_index_error)?;
+        }
+        let manifest = manifest.as_ref().map_err(IndexError::clone)?;
+        if let Some(problem) = &self.lineage_problem {
+            return Err(problem.clone());
+        }
+        if manifest
+            .segments
+            .iter()
+            .any(|segment| [&segment.first, &segment.last].iter().any(|key| key.len() != bound.key_types.len()))
+        {
+            return Err(ErrorKind::Damaged.error("its manifest is another index's: run REFRESH INDEX … FULL"));
+        }
+        let live = || manifest.files.iter().filter(|file| self.positions.contains_key(&file.id));
+        Ok(Arc::new(OpenIndex {
+            segments: SegmentReader {
+                index: bound.clone(),
+                folder: self.log.folder.clone(),
+                cache: self.log.cache.clone(),
+            },
+            kind,
+            bound,
+            manifest: manifest.clone(),
+            live_files: compact(live().map(|file| file.id)),
+            unretired_files: manifest
+                .files
+                .iter()
+                .map(|file| file.id)
+                .filter(|id| self.lineage.get(*id).is_some())
+                .collect(),
+            live_entries: live().map(|file| file.entries).sum(),
+            stored_entries: manifest.stored_entries(),
+        }))
+    }
+
+    /// The same listing, set against an earlier commit.
+    pub async fn at(&self, commit: Arc<Commit>, columns: &TableColumns, session: &dyn Session) -> Self {
+        let mut head = self.head.clone();
+        head.commit = commit;
+        Self::assemble(self.log.clone(), head, self.listing.clone(), columns, session).await
+    }
+
+    pub fn has_int96(&self) -> bool {
+        self.lineage.files.iter().any(|file| file.has_int96)
+    }
+
+    pub fn slot(&self, name: &str) -> Option<&IndexSlot> {
+        self.indexes.iter().find(|slot| slot.name == name)
+    }
+
+    /// The listing position of the file with this id, if it is still there.
+    pub fn position(&self, id: FileId) -> Option<usize> {
+        self.positions.get(&id).copied()
+    }
+
+    /// Those of `ids` that are still there.
+    pub fn listed(&self, ids: &RoaringBitmap) -> Vec<ListedFile> {
+        ids.iter().filter_map(|id| Some(ListedFile { position: self.position(id)?, id })).collect()
+    }
+
+    /// `batch` without the rows that the table has deleted. Its column `file_id` is followed by the row numbers.
+    pub fn without_deleted_rows(&self, batch: RecordBatch, file_id: usize) -> Result<RecordBatch> {
+        if !self.has_deleted_rows {
+            return Ok(batch);
+        }
+        let is_kept = |RowAddress { file, row }| {
+            let deleted = self.position(file).and_then(|position| self.file(position).deleted_rows.as_ref());
+            deleted.is_none_or(|deleted| !deleted.contains(row))
+        };
+        let kept: Vec<bool> = RowAddress::all_in(&batch, file_id).map(is_kept).collect();
+        Ok(filter_record_batch(&batch, &kept.into())?)
+    }
+
+    /// What the lineage knows of the listed file at `position`.
+    pub fn source(&self, position: usize) -> Option<&SourceFile> {
+        self.lineage.get(self.file_ids[position]?)
+    }
+
+    pub fn file(&self, position: usize) -> &DataFile {
+        &self.listing.files[position]
+    }
+
+    /// Whether no function that an index uses has been replaced since.
+    pub(super) fn has_functions_of(&self, session: &dyn Session) -> bool {
+        self.indexes.iter().flat_map(|slot| &slot.open).all(|index| index.bound.has_functions_of(session))
+    }
+
+    pub(super) fn seems_damaged(&self) -> bool {
+        let unopened =
+            self.indexes.iter().filter(|slot| slot.record.is_some()).filter_map(|slot| slot.open.as_ref().err());
+        unopened.chain(&self.lineage_problem).any(|problem| problem.kind() == ErrorKind::Damaged)
+    }
+
+    /// What keeps commits or indexes from being used, one line each.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let commits = self.head.problems.iter().map(|problem| format!("reading around a fault in the log: {problem}"));
+        let skipped = |slot: &IndexSlot| {
+            Some(format!("not using index {} in {}: {}", slot.name, self.log.folder, slot.open.as_ref().err()?))
+        };
+        commits.chain(self.indexes.iter().filter_map(skipped)).collect()
+    }
+}
+
+fn as_index_error(error: DataFusionError) -> IndexError {
+    IndexError::find(&error).cloned().unwrap_or_else(|| ErrorKind::Invalid.error(cause(&error)).with_source(error))
+}
+
+/// A failure of the store is no damage: acting on it as such would throw good files away.
+fn repairable(error: DataFusionError) -> IndexError {
+    let problem = match ErrorKind::Damaged.caused(&error) {
+        true => ErrorKind::Damaged.error(format!("{}: run REFRESH INDEX … FULL", cause(&error))),
+        false => ErrorKind::Retry.error(cause(&error)),
+    };
+    problem.with_source(error)
+}

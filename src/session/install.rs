@@ -1,0 +1,96 @@
+//! Putting the settings, runtime, rules, table formats, functions and planner into a session.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProviderFactory;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::optimizer::OptimizerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::prelude::SessionConfig;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::config::IndexConfig;
+use crate::error::cause;
+use crate::maintain::Maintainer;
+use crate::plan::{GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, ProbeJoins, SmallLookups};
+use crate::runtime::IndexRuntime;
+use crate::sql::table_functions;
+use crate::table::{FORMATS, OnIndexFolder};
+
+/// Adds whatever `builder` lacks.
+pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let runtime = add_to_config(builder.config().get_or_insert_default());
+    add_logical_rule(&mut builder);
+    add_physical_rules(&mut builder.physical_optimizers().get_or_insert_default().rules);
+    if builder.query_planner().as_deref().is_some_and(IndexPlanner::is) {
+        return builder;
+    }
+    add_formats(builder.table_factories().get_or_insert_default(), &runtime);
+    builder.table_functions().get_or_insert_default().extend(table_functions(&runtime));
+    IndexPlanner::install(builder, runtime, refresh)
+}
+
+fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
+    let extensions = &mut config.options_mut().extensions;
+    if extensions.get::<IndexConfig>().is_none() {
+        extensions.insert(IndexConfig::default());
+    }
+    let runtime = config.get_extension().unwrap_or_else(IndexRuntime::following_the_setting);
+    config.set_extension(runtime.clone());
+    runtime
+}
+
+/// First, so that it has seen the query before any filter is pushed into a scan.
+fn add_logical_rule(builder: &mut SessionStateBuilder) {
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    if !rules.iter().any(|rule| rule.name() == IndexScans.name()) {
+        rules.insert(0, Arc::new(IndexScans));
+    }
+}
+
+fn add_physical_rules(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
+    // A rule's name is all that DataFusion lets it be known by.
+    let position_of = |rules: &[Arc<dyn PhysicalOptimizerRule + Send + Sync>], wanted: &dyn PhysicalOptimizerRule| {
+        rules.iter().position(|rule| rule.name() == wanted.name())
+    };
+    if position_of(rules, &ProbeJoins).is_none()
+        && let Some(sides_chosen) = position_of(rules, &JoinSelection::new())
+    {
+        rules.insert(sides_chosen + 1, Arc::new(ProbeJoins));
+    }
+    if position_of(rules, &SmallLookups).is_none() {
+        let checks_the_plan = position_of(rules, &SanityCheckPlan::new());
+        rules.insert(checks_the_plan.unwrap_or(rules.len()), Arc::new(SmallLookups));
+    }
+    if position_of(rules, &KeepEveryRow).is_none() {
+        rules.insert(0, Arc::new(KeepEveryRow));
+    }
+    if position_of(rules, &GuardFilters).is_none() {
+        rules.push(Arc::new(GuardFilters));
+    }
+}
+
+fn add_formats(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>, runtime: &Arc<IndexRuntime>) {
+    let runtime = runtime.clone();
+    let on_index_folder: OnIndexFolder =
+        Arc::new(move |url, session| runtime.for_session(session).note_indexed(url, session));
+    for format in FORMATS {
+        if let Some(factory) = format.factory(factories.get(format.name()).cloned(), on_index_folder.clone()) {
+            factories.insert(format.name().into(), factory);
+        }
+    }
+}
+
+/// The rows are written whatever becomes of the refresh, so its failure only warns.
+fn refresh(Inserted { session, runtime, table, name }: Inserted) -> BoxFuture<'static, ()> {
+    async move {
+        for error in (Maintainer { session, runtime, table, table_name: name, listener: None }).refresh_all().await {
+            log::warn!("the rows are written, and queries will find them, but {}", cause(&error));
+        }
+    }
+    .boxed()
+}

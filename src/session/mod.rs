@@ -1,0 +1,125 @@
+//! Adding indexes to a session.
+
+mod install;
+mod prepared;
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
+use futures::future::BoxFuture;
+use install::install;
+
+use crate::api::TableIndexes;
+use crate::plan::{IndexPlanner, IndexVerdict};
+use crate::sql::{IndexStatement, plan_with_shallow_chains};
+use prepared::with_prepared_statements_of;
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::SessionContext {}
+    impl Sealed for super::SessionStateBuilder {}
+}
+
+/// Adds indexes to a [`SessionContext`]. [`with_indexes`](Self::with_indexes) is also there on a
+/// [`SessionStateBuilder`].
+pub trait SessionContextIndexExt: sealed::Sealed + Sized {
+    /// Makes queries use the indexes of any Parquet table. It adds the [`rules`](crate::rules), the `index.*`
+    /// settings and the table functions, and wraps the query planner.
+    ///
+    /// Call it after any `with_query_planner`; on a builder, call it last. On a context it applies to
+    /// all of its clones. A second call changes nothing.
+    #[must_use]
+    fn with_indexes(self) -> Self;
+
+    /// Runs an index statement, and any other SQL as [`SessionContext::sql`] would.
+    fn sql_with_indexes<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<DataFrame>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        self.sql_with_indexes_and_options(sql, SQLOptions::new())
+    }
+
+    /// The same, refusing what `options` do not allow, as [`SessionContext::sql_with_options`] would.
+    ///
+    /// A statement or `CALL` that writes needs both DDL and DML to be allowed. `SHOW INDEXES`,
+    /// `EXPLAIN INDEXES`, `VERIFY INDEX` and a dry run need neither.
+    fn sql_with_indexes_and_options<'a>(&'a self, sql: &'a str, options: SQLOptions) -> BoxFuture<'a, Result<DataFrame>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let context: &SessionContext = self.borrow();
+        Box::pin(async move {
+            let statement = IndexStatement::parse(sql, context.state_ref().read().config_options())?;
+            match statement {
+                Some(statement) => statement.start(context, options).await,
+                None => {
+                    let plan = plan_with_shallow_chains(sql.trim_start_matches('\u{feff}'), &context.state()).await?;
+                    options.verify_plan(&plan)?;
+                    context.execute_logical_plan(plan).await
+                }
+            }
+        })
+    }
+
+    /// The typed API to the indexes of a Parquet table.
+    fn table_indexes(&self, table: impl Into<TableReference>) -> BoxFuture<'static, Result<TableIndexes>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let session = Arc::new(self.borrow().state());
+        let table = table.into();
+        Box::pin(async move { TableIndexes::open(session, &table).await })
+    }
+
+    /// Waits until no statement of this session, or of one that shares its [`IndexRuntime`](crate::IndexRuntime),
+    /// is writing index files.
+    ///
+    /// Dropping a statement's future cancels it, and its files are then deleted in the background.
+    /// Await this before the runtime shuts down, or they are left to the cleaner.
+    fn index_writes_finished(&self) -> BoxFuture<'static, ()>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let session = self.borrow().state();
+        let runtime = IndexPlanner::find(&session).map(|planner| planner.runtime_in(&session));
+        let runtime = runtime.or_else(|| session.config().get_extension());
+        Box::pin(async move {
+            if let Some(runtime) = runtime {
+                runtime.writers.finished().await;
+            }
+        })
+    }
+
+    /// `EXPLAIN INDEXES`: why `query` would or would not use each index of each of its tables.
+    fn explain_indexes(&self, query: DataFrame) -> BoxFuture<'static, Result<Vec<IndexVerdict>>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let (session, plan) = query.into_parts();
+        Box::pin(async move { IndexPlanner::of(&session)?.explain(&plan, &session).await })
+    }
+}
+
+impl SessionContextIndexExt for SessionStateBuilder {
+    fn with_indexes(self) -> Self {
+        install(self)
+    }
+}
+
+impl SessionContextIndexExt for SessionContext {
+    fn with_indexes(self) -> Self {
+        // Replaced in place, or the context's clones would be left behind.
+        let shared = self.state_ref();
+        let mut state = shared.write();
+        if !IndexPlanner::is(state.query_planner().as_ref()) {
+            let builder =
+                SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().into());
+            *state = with_prepared_statements_of(&state, install(builder).build());
+        }
+        self
+    }
+}

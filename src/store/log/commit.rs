@@ -1,0 +1,251 @@
+//! A commit, and its bytes.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{CleanMode, CleanPolicy};
+use crate::cache::Cached;
+use crate::definition::{Definition, IndexVersion};
+use crate::error::{BoxedError, bail, external, failure};
+use crate::store::{DocumentRef, RandomName};
+use crate::table::FileId;
+
+pub(super) const FORMAT_VERSION: u64 = 1;
+/// How many of its ancestors a commit names, for rule 5.
+const ANCESTORS: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Adopt,
+    Abort,
+    Create,
+    Drop,
+    Refresh,
+    Optimize,
+    Alter,
+    Clean,
+    SetCleanPolicy,
+    CreateSavepoint,
+    DropSavepoint,
+    RestoreSavepoint,
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Adopt => "adopt",
+            Self::Abort => "abort",
+            Self::Create => "create",
+            Self::Drop => "drop",
+            Self::Refresh => "refresh",
+            Self::Optimize => "optimize",
+            Self::Alter => "alter",
+            Self::Clean => "clean",
+            Self::SetCleanPolicy => "set_clean_policy",
+            Self::CreateSavepoint => "create_savepoint",
+            Self::DropSavepoint => "drop_savepoint",
+            Self::RestoreSavepoint => "restore_savepoint",
+        }
+    }
+}
+
+/// The whole state of a table's indexes (rule 3).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Commit {
+    format_version: u64,
+    pub id: u64,
+    /// Tells this commit from any other with the same number.
+    pub token: RandomName,
+    /// The nearest ones, parent first.
+    pub(super) ancestors: Vec<Ancestor>,
+    pub time: DateTime<Utc>,
+    pub operation: String,
+    /// What the operation was applied to, or what it did.
+    pub detail: String,
+    /// Part of the cache key of each data file. A full refresh draws a new one.
+    pub content_token: RandomName,
+    pub next_file_id: FileId,
+    pub next_row_id: u64,
+    /// `None` until the table is adopted, and after an abort.
+    pub lineage: Option<DocumentRef>,
+    /// Kept as raw JSON, so that one of an unknown version passes through unchanged.
+    index_definitions: BTreeMap<String, serde_json::Value>,
+    pub savepoints: BTreeMap<String, u64>,
+    pub clean_policy: CleanPolicy,
+    pub clean_mode: CleanMode,
+}
+
+/// Stored as a pair.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(into = "(u64, RandomName)")]
+pub(super) struct Ancestor {
+    pub id: u64,
+    token: RandomName,
+}
+
+impl From<Ancestor> for (u64, RandomName) {
+    fn from(ancestor: Ancestor) -> Self {
+        (ancestor.id, ancestor.token)
+    }
+}
+
+/// An entry of `indexDefinitions`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct IndexRecord {
+    #[serde(flatten)]
+    pub definition: Definition,
+    /// Its random name is also the token of this state of the index (rule 2).
+    pub manifest: DocumentRef,
+}
+
+/// The same in every format version.
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    checksum: u32,
+    #[serde(borrow)]
+    commit: &'a RawValue,
+}
+
+pub(super) enum Unreadable {
+    Damaged(BoxedError),
+    UnknownFormat(u64),
+}
+
+impl Commit {
+    /// The state before any commit.
+    pub(super) fn empty() -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            id: 0,
+            token: RandomName::new(),
+            ancestors: Vec::new(),
+            time: Utc::now(),
+            operation: String::new(),
+            detail: String::new(),
+            content_token: RandomName::new(),
+            next_file_id: 0,
+            next_row_id: 0,
+            lineage: None,
+            index_definitions: BTreeMap::new(),
+            savepoints: BTreeMap::new(),
+            clean_policy: CleanPolicy::default(),
+            clean_mode: CleanMode::default(),
+        }
+    }
+
+    pub(super) fn child(&self, id: u64, operation: Operation, detail: String) -> Self {
+        let parent = (self.id > 0).then(|| self.as_ancestor());
+        Self {
+            id,
+            token: RandomName::new(),
+            ancestors: parent.into_iter().chain(self.ancestors.iter().cloned()).take(ANCESTORS).collect(),
+            time: Utc::now(),
+            operation: operation.name().into(),
+            detail,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn as_ancestor(&self) -> Ancestor {
+        Ancestor { id: self.id, token: self.token.clone() }
+    }
+
+    /// Whether this commit's history has another commit under `earlier`'s number.
+    pub fn disowns(&self, earlier: &Commit) -> bool {
+        self.ancestors.iter().any(|own| own.id == earlier.id && own.token != earlier.token)
+    }
+
+    pub fn index_names(&self) -> impl Iterator<Item = &str> {
+        self.index_definitions.keys().map(|key| Definition::name_of(key))
+    }
+
+    /// `Some(Err(_))` if the index exists, but this release cannot read it.
+    pub fn index(&self, name: &str) -> Option<Result<IndexRecord>> {
+        self.index_definitions.get(&Definition::key_of(name)).map(parse_record)
+    }
+
+    /// Stands for the state of the index, even one that cannot be read.
+    pub fn index_state(&self, name: &str) -> Option<&serde_json::Value> {
+        self.index_definitions.get(&Definition::key_of(name))
+    }
+
+    pub fn set_index(&mut self, record: &IndexRecord) -> Result<()> {
+        let mut stored = serde_json::to_value(record).map_err(external)?;
+        stored["version"] = stored_version(record.definition.kind(), record.definition.version).into();
+        self.index_definitions.insert(Definition::key_of(record.definition.name()), stored);
+        Ok(())
+    }
+
+    pub fn remove_index(&mut self, name: &str) -> bool {
+        self.index_definitions.remove(&Definition::key_of(name)).is_some()
+    }
+
+    pub fn copy_indexes_from(&mut self, other: &Commit) {
+        self.index_definitions = other.index_definitions.clone();
+    }
+
+    pub(super) fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        let commit = serde_json::value::to_raw_value(self)?;
+        let checksum = crc32fast::hash(commit.get().as_bytes());
+        serde_json::to_vec(&Envelope { checksum, commit: &commit })
+    }
+
+    pub(super) fn decode(bytes: &[u8], id: u64) -> Result<Self, Unreadable> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Format {
+            format_version: u64,
+        }
+        let malformed = |error: serde_json::Error| Unreadable::Damaged(error.into());
+        let Envelope { checksum, commit } = serde_json::from_slice(bytes).map_err(malformed)?;
+        if crc32fast::hash(commit.get().as_bytes()) != checksum {
+            return Err(Unreadable::Damaged("its checksum does not match".into()));
+        }
+        let Format { format_version } = serde_json::from_str(commit.get()).map_err(malformed)?;
+        if format_version != FORMAT_VERSION {
+            return Err(Unreadable::UnknownFormat(format_version));
+        }
+        let commit: Self = serde_json::from_str(commit.get()).map_err(malformed)?;
+        match commit.id == id {
+            true => Ok(commit),
+            false => Err(Unreadable::Damaged(format!("it holds commit {}", commit.id).into())),
+        }
+    }
+}
+
+/// Release 1 takes any index for one of ordered keys, unless it does not know the version. So the
+/// version of every other kind begins with the kind's name.
+fn stored_version(kind: &str, version: IndexVersion) -> String {
+    if kind == Definition::ORDERED { version.to_string() } else { format!("{kind}:{version}") }
+}
+
+fn parse_record(stored: &serde_json::Value) -> Result<IndexRecord> {
+    const REMEDY: &str = "upgrade datafusion-index, or drop the index and create it again";
+    let kind = stored["indexType"].as_str().unwrap_or(Definition::ORDERED);
+    let found = &stored["version"];
+    if found.is_null() {
+        bail!(Damaged, "its version is missing: {REMEDY}");
+    }
+    let Some(version) =
+        [IndexVersion::V1, IndexVersion::V2].into_iter().find(|known| *found == stored_version(kind, *known))
+    else {
+        bail!(Damaged, "its version, {found}, is unknown: {REMEDY}");
+    };
+    let mut stored = stored.clone();
+    stored["version"] = version.to_string().into();
+    IndexRecord::deserialize(stored)
+        .map_err(|error| failure!(Damaged, source: error, "its definition cannot be read ({error}): {REMEDY}"))
+}
+
+impl Cached for Commit {
+    fn bytes(&self) -> usize {
+        // Parsed JSON takes several times the room of its text.
+        let text: usize = self.index_definitions.values().map(|stored| stored.to_string().len()).sum();
+        4096 + 6 * text
+    }
+}

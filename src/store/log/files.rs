@@ -1,0 +1,311 @@
+//! Finding, reading and creating commits.
+
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use itertools::Itertools;
+use object_store::path::Path;
+use object_store::{Error, ObjectMeta, ObjectStoreExt, PutMode};
+
+use super::commit::{FORMAT_VERSION, Unreadable};
+use super::{Commit, Operation};
+use crate::cache::Cache;
+use crate::error::{ErrorKind, IndexError, bail, cause, external, failure};
+use crate::store::{IndexFolder, LOG_FOLDER, damaged};
+
+/// How often a head that was cleaned away between listing and reading is looked for again.
+const RELISTINGS: usize = 5;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Log {
+    pub folder: IndexFolder,
+    pub cache: Cache,
+}
+
+/// The file of a commit, or its copy.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CommitFile {
+    pub id: u64,
+    pub meta: ObjectMeta,
+}
+
+const COMMIT: &str = "json";
+/// The newest commit is the only record of its state, so it has a copy with this extension.
+const COPY: &str = "copy";
+
+/// The log's folder, oldest first.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct LogListing {
+    pub commits: Vec<CommitFile>,
+    copies: Vec<CommitFile>,
+}
+
+impl LogListing {
+    pub fn is_empty(&self) -> bool {
+        self.commits.is_empty() && self.copies.is_empty()
+    }
+}
+
+/// The newest commit that can be read.
+#[derive(Debug, Clone)]
+pub(crate) struct Head {
+    /// An empty commit, numbered 0, if there is none.
+    pub commit: Arc<Commit>,
+    /// The commits, oldest first. A copy stands in for one that is damaged or gone.
+    pub files: Vec<CommitFile>,
+    pub listed: LogListing,
+    /// What is wrong with the newest commits.
+    pub problems: Vec<IndexError>,
+    is_unknown_format: bool,
+}
+
+impl Head {
+    /// A commit apart from its log.
+    pub fn detached(commit: Arc<Commit>) -> Self {
+        Self {
+            commit,
+            files: Vec::new(),
+            listed: LogListing::default(),
+            problems: Vec::new(),
+            is_unknown_format: false,
+        }
+    }
+
+    /// Stands in for a log that the store failed to give, so that a query can still scan.
+    pub fn unreadable(error: DataFusionError) -> Self {
+        let problem = ErrorKind::Retry.error(format!("the log cannot be read: {}", cause(&error))).with_source(error);
+        Self { problems: vec![problem], ..Self::detached(Arc::new(Commit::empty())) }
+    }
+
+    /// The commit to follow this one, with the same state. It numbers past damage (rule 4).
+    pub fn next(&self, operation: Operation, detail: impl Into<String>) -> Result<Commit> {
+        self.check_format()?;
+        let last = self.files.last().map_or(0, |file| file.id);
+        let id = last
+            .checked_add(1)
+            .ok_or_else(|| failure!(Damaged, "the log holds a commit numbered {last}: remove that file"))?;
+        Ok(self.commit.child(id, operation, detail.into()))
+    }
+
+    pub fn file_of(&self, id: u64) -> Option<&CommitFile> {
+        self.files.iter().find(|file| file.id == id)
+    }
+
+    pub fn check_format(&self) -> Result<()> {
+        match self.problems.last().filter(|_| self.is_unknown_format) {
+            Some(problem) => Err(problem.clone().into()),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(crate) struct CorruptFile {
+    path: Path,
+    pub problem: IndexError,
+}
+
+enum Read {
+    Commit(Arc<Commit>),
+    Gone,
+    Unreadable(Unreadable),
+}
+
+impl Log {
+    fn path(&self, id: u64, extension: &str) -> Path {
+        self.folder.path.clone().join(LOG_FOLDER).join(format!("{id:020}.{extension}"))
+    }
+
+    pub async fn list(&self) -> Result<LogListing> {
+        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join(LOG_FOLDER))).await;
+        let place = || format!("cannot list {} (index.root can name another folder for indexes)", self.folder);
+        let objects = listed.map_err(|error| DataFusionError::from(error).context(place()))?.objects;
+        let with = |extension: &str| {
+            let entry = |meta: &ObjectMeta| {
+                let (digits, own) = meta.location.filename()?.split_once('.')?;
+                let is_ours =
+                    own == extension && digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+                Some(CommitFile { id: digits.parse().ok().filter(|_| is_ours)?, meta: meta.clone() })
+            };
+            objects.iter().filter_map(entry).sorted_unstable_by_key(|file| file.id).collect()
+        };
+        Ok(LogListing { commits: with(COMMIT), copies: with(COPY) })
+    }
+
+    pub async fn head(&self) -> Result<Head> {
+        self.head_of(self.list().await?).await
+    }
+
+    pub async fn head_of(&self, mut listed: LogListing) -> Result<Head> {
+        for _ in 0..RELISTINGS {
+            if let Some(head) = self.try_head_of(listed).await? {
+                return Ok(head);
+            }
+            listed = self.list().await?;
+        }
+        bail!(Retry, "the log in {} changes faster than it can be read: retry the statement", self.folder)
+    }
+
+    /// `None` if the listing is out of date.
+    async fn try_head_of(&self, listed: LogListing) -> Result<Option<Head>> {
+        let mut head = Head { files: listed.commits.clone(), listed, ..Head::detached(Arc::new(Commit::empty())) };
+        let newest = head.files.last().map_or(0, |file| file.id);
+        if let Some(copy) = head.listed.copies.last().filter(|copy| copy.id > newest) {
+            let path = self.path(copy.id, COMMIT);
+            if self.get(copy.id, &path).await?.is_some() {
+                return Ok(None);
+            }
+            head.problems.push(describe(Unreadable::Damaged("it is missing".into()), &path));
+            head.files.push(copy.clone());
+        }
+        for entry in head.files.iter_mut().rev() {
+            let copy = head.listed.copies.iter().find(|copy| copy.id == entry.id && *copy != entry);
+            for file in [entry.clone()].into_iter().chain(copy.cloned()) {
+                match self.read_entry(&file).await? {
+                    Read::Gone => return Ok(None),
+                    Read::Commit(commit) => {
+                        head.commit = commit;
+                        *entry = file;
+                        return Ok(Some(head));
+                    }
+                    Read::Unreadable(problem) => {
+                        head.is_unknown_format = matches!(problem, Unreadable::UnknownFormat(_));
+                        head.problems.push(describe(problem, &file.meta.location));
+                        if head.is_unknown_format {
+                            return Ok(Some(head));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(Some(head))
+    }
+
+    /// Each file of the log that fails its checksum, read from the store and not the cache.
+    pub async fn corrupt_files(&self, head: &Head) -> Result<Vec<CorruptFile>> {
+        let mut corrupt = Vec::new();
+        for CommitFile { id, meta: ObjectMeta { location, .. } } in
+            head.listed.commits.iter().chain(&head.listed.copies)
+        {
+            if let Some(Err(problem @ Unreadable::Damaged(_))) = self.get(*id, location).await? {
+                corrupt.push(CorruptFile { path: location.clone(), problem: describe(problem, location) });
+            }
+        }
+        Ok(corrupt)
+    }
+
+    /// Deletes the corrupt files that a later commit has superseded.
+    pub async fn remove_corrupt_files(&self) -> Result<()> {
+        let mut head = self.head().await?;
+        head.listed.commits.retain(|file| file.id < head.commit.id);
+        head.listed.copies.retain(|file| file.id < head.commit.id);
+        for CorruptFile { path, .. } in self.corrupt_files(&head).await? {
+            self.folder.store.delete(&path).await.map_err(|error| self.folder.unwritable(error))?;
+        }
+        Ok(())
+    }
+
+    /// Fails as `Damaged` if the commit is corrupt, gone or of an unknown format.
+    pub async fn read(&self, entry: &CommitFile) -> Result<Arc<Commit>> {
+        match self.read_entry(entry).await? {
+            Read::Commit(commit) => Ok(commit),
+            Read::Gone => Err(damaged(&entry.meta.location, "it is missing")),
+            Read::Unreadable(problem) => Err(describe(problem, &entry.meta.location).into()),
+        }
+    }
+
+    async fn read_entry(&self, CommitFile { id, meta }: &CommitFile) -> Result<Read> {
+        // Rule 4: the file's identity, since its number can come again.
+        let key = format!(
+            "{}{} {} {:?} {:?}",
+            self.folder,
+            meta.location,
+            meta.size,
+            meta.last_modified.timestamp_nanos_opt(),
+            meta.e_tag
+        );
+        if let Some(commit) = self.cache.get(&key) {
+            return Ok(Read::Commit(commit));
+        }
+        Ok(match self.get(*id, &meta.location).await? {
+            None => Read::Gone,
+            Some(Ok(commit)) => Read::Commit(self.cache.insert(&key, commit)),
+            Some(Err(problem)) => Read::Unreadable(problem),
+        })
+    }
+
+    async fn get(&self, id: u64, path: &Path) -> Result<Option<Result<Commit, Unreadable>>> {
+        match async { self.folder.store.get(path).await?.bytes().await }.await {
+            Ok(bytes) => Ok(Some(Commit::decode(&bytes, id))),
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Returns false if another writer came first. After an error other than `Invalid`, the commit
+    /// may or may not stand.
+    pub async fn try_commit(&self, commit: &Commit) -> Result<bool> {
+        let path = self.path(commit.id, COMMIT);
+        let bytes = commit.encode().map_err(external)?;
+        if let Err(error) = self.folder.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
+            if let Error::NotImplemented { .. } | Error::NotSupported { .. } = error {
+                bail!(
+                    Invalid,
+                    source: error,
+                    "cannot write to {}: the store has no conditional put, which commits need ({error}). Turn that on, or SET index.root to a store that has it",
+                    self.folder
+                );
+            }
+            // The reply to a put can be lost, and a retried put can collide with itself.
+            let stored = self.get(commit.id, &path).await;
+            if !matches!(&stored, Ok(Some(Ok(stored))) if stored.token == commit.token) {
+                return match error {
+                    Error::AlreadyExists { .. } | Error::Precondition { .. } => stored.map(|_| false),
+                    error => Err(self.folder.unwritable(error)),
+                };
+            }
+        }
+        self.folder.make_durable(&path).await?;
+
+        // Rule 5.
+        let Head { commit: head, listed, .. } = self.head().await?;
+        if head.token == commit.token {
+            self.replace_copies(commit.id, bytes, &listed.copies).await;
+            return Ok(true);
+        }
+        if head.ancestors.contains(&commit.as_ancestor()) {
+            return Ok(true);
+        }
+        if head.ancestors.last().is_some_and(|oldest| oldest.id > commit.id) {
+            bail!(
+                Retry,
+                "too many commits followed commit {} in {} to tell whether it stands: check, and retry the statement",
+                commit.id,
+                self.folder
+            );
+        }
+        // It is no part of the history. If this fails, the cleaner will take it.
+        let _ = self.folder.store.delete(&path).await;
+        Ok(false)
+    }
+
+    /// The commit stands without its copy, so a failure here is no failure of the statement.
+    async fn replace_copies(&self, id: u64, bytes: Vec<u8>, old: &[CommitFile]) {
+        if let Err(error) = self.folder.put(&self.path(id, COPY), bytes.into()).await {
+            log::warn!("commit {id} stands, but has no copy: {}", cause(&error));
+        }
+        for copy in old.iter().filter(|copy| copy.id < id) {
+            let _ = self.folder.store.delete(&copy.meta.location).await;
+        }
+    }
+}
+
+fn describe(problem: Unreadable, path: &Path) -> IndexError {
+    match problem {
+        Unreadable::Damaged(problem) => {
+            ErrorKind::Damaged.error(format!("the commit {path} is damaged: {problem}")).with_source(problem)
+        }
+        Unreadable::UnknownFormat(version) => ErrorKind::Damaged.error(format!(
+            "the commit {path} has format version {version}, and this release knows only {FORMAT_VERSION}: upgrade datafusion-index"
+        )),
+    }
+}

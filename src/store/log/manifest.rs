@@ -1,0 +1,66 @@
+//! The lists that belong to one state of one index.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Cached;
+use crate::store::{Document, FileKind, Grouping, Segment};
+use crate::table::FileId;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub grouping: Grouping,
+    /// The data files whose rows are indexed. Entries of any other file are dead.
+    pub files: Vec<CoveredFile>,
+    /// By group, and in a group oldest first: the base, then its deltas.
+    pub segments: Vec<Segment>,
+    /// The rows of this file and all later ones were numbered by counting them. Release 1 went by the
+    /// ordinals of row groups, and misnumbered a file that repeats one.
+    #[serde(rename = "firstCountedFile", skip_serializing_if = "Option::is_none")]
+    pub first_counted_file: Option<FileId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CoveredFile {
+    pub id: FileId,
+    pub entries: u64,
+}
+
+impl Manifest {
+    /// The current slice of each group that has entries.
+    pub fn slices(&self) -> impl Iterator<Item = &[Segment]> {
+        self.segments.chunk_by(|a, b| a.group == b.group)
+    }
+
+    /// Adds segments, each as the newest of its group.
+    pub fn append(&mut self, segments: Vec<Segment>) {
+        self.segments.extend(segments);
+        self.segments.sort_by_key(|segment| segment.group);
+    }
+
+    pub fn may_misnumber(&self, file: FileId) -> bool {
+        self.first_counted_file.is_none_or(|first| file < first)
+    }
+
+    pub fn group_count(&self) -> u32 {
+        self.grouping.count().unwrap_or(self.files.len() as u32)
+    }
+
+    /// Dead ones included.
+    pub fn stored_entries(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.entries).sum()
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.whole.length).sum()
+    }
+}
+
+impl Cached for Manifest {
+    fn bytes(&self) -> usize {
+        size_of_val(self.files.as_slice()) + self.segments.iter().map(Segment::memory_bytes).sum::<usize>()
+    }
+}
+
+impl Document for Manifest {
+    const KIND: FileKind = FileKind::Manifest;
+}

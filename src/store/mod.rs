@@ -1,0 +1,22 @@
+//! What lies under a table's `_indexes/`: commits, the lineage, segments and seek maps.
+//!
+//! `docs/format.md` describes the bytes. Nothing here knows of queries, or of how an index is built.
+
+mod folder;
+mod lineage;
+mod log;
+mod seek_map;
+mod segment;
+
+pub(crate) use folder::{
+    Document, DocumentRef, FileKind, IndexFolder, IndexRoot, LOG_FOLDER, NewFiles, RandomName, StagedFile, Upload,
+    Writers, damaged, malformed, outcome_of,
+};
+pub(crate) use lineage::{Lineage, RowAddress, SourceFile};
+pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
+pub(crate) use segment::{
+    BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, Grouping, Segment, SegmentRead, SegmentReader, SegmentWriter,
+};
+
+pub use self::log::{CleanMode, CleanPolicy};
+pub(crate) use self::log::{Commit, CoveredFile, Head, IndexRecord, Log, LogListing, Manifest, Operation};

@@ -1,0 +1,75 @@
+//! Index files. A segment is one such file: the base or a delta of one file group.
+//!
+//! It is Parquet, with a small row group for each block of sorted entries. A directory, placed
+//! before the footer, gives each block's boundary keys, position and checksum, so a reader never
+//! parses the footer.
+
+mod decode;
+mod directory;
+mod grouping;
+mod reader;
+mod writer;
+
+use datafusion::parquet::basic::Compression;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use directory::{BlockRead, Directory};
+pub(crate) use grouping::{Grouping, SegmentRead};
+pub(crate) use reader::{BLOCKS_PER_READ, SegmentReader};
+pub(crate) use writer::{BLOCK_ENTRIES, SegmentWriter};
+
+use crate::key::Value;
+use crate::store::RandomName;
+
+/// A whole key, with a part for each key column.
+pub(crate) type Key = Vec<Value<'static>>;
+
+/// What a manifest knows of a segment. A segment is never empty.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub name: RandomName,
+    pub group: u32,
+    pub entries: u64,
+    pub first: Key,
+    pub last: Key,
+    /// All of the file, from offset 0.
+    pub whole: Extent,
+    directory: Extent,
+}
+
+/// Some bytes of a file, and their CRC-32.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    offset: u64,
+    pub length: u64,
+    checksum: u32,
+}
+
+impl Extent {
+    fn of(bytes: &[u8], offset: u64) -> Self {
+        Self { offset, length: bytes.len() as u64, checksum: crc32fast::hash(bytes) }
+    }
+
+    fn end(&self) -> u64 {
+        self.offset.saturating_add(self.length)
+    }
+}
+
+/// The codec of a leaf column. `file_id` and `row_number` are as small as they get once they are bit-packed.
+fn codec_of(leaf: usize, key_parts: usize) -> Compression {
+    if (key_parts..key_parts + 2).contains(&leaf) {
+        Compression::UNCOMPRESSED
+    } else {
+        Compression::ZSTD(Default::default())
+    }
+}
+
+fn key_bytes(key: &Key) -> usize {
+    key.iter().map(|part| size_of::<Value>() + part.heap_bytes()).sum()
+}
+
+impl Segment {
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + key_bytes(&self.first) + key_bytes(&self.last)
+    }
+}

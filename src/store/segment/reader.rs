@@ -1,0 +1,143 @@
+//! Reading entries from segments. Nothing is used before its checksum is verified.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{cast, concat_batches, take_record_batch};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+
+use super::{BlockRead, Directory, Extent, Segment};
+use crate::cache::Cache;
+use crate::definition::BoundIndex;
+use crate::error::failure;
+use crate::key::{KeyRange, Value, partition_point};
+use crate::store::folder::missing;
+use crate::store::{FileKind, IndexFolder, damaged, malformed};
+
+/// The most blocks to read and decode in one go.
+pub(crate) const BLOCKS_PER_READ: usize = 32;
+
+/// Every failure to read a segment is `Damaged`, whatever its cause: the data files can stand in.
+#[derive(Debug, Clone)]
+pub(crate) struct SegmentReader {
+    pub index: Arc<BoundIndex>,
+    pub folder: IndexFolder,
+    pub cache: Cache,
+}
+
+impl SegmentReader {
+    fn path(&self, segment: &Segment) -> Path {
+        self.folder.file(FileKind::Segment, &segment.name)
+    }
+
+    pub async fn directory(&self, segment: &Segment) -> Result<Arc<Directory>> {
+        let load = async {
+            let bytes = self.fetch(segment, &[segment.directory]).await?.remove(0);
+            Directory::decode(bytes, self.index.key_types.len()).map_err(|error| malformed(&self.path(segment), error))
+        };
+        self.cache.get_or_load(segment.name.as_str(), load).await
+    }
+
+    /// The entries of the given blocks, which ascend, that lie in `ranges`. Neighbouring blocks
+    /// take one request.
+    pub async fn entries(
+        &self,
+        segment: &Segment,
+        directory: &Directory,
+        reads: &[BlockRead],
+        ranges: &[KeyRange],
+    ) -> Result<RecordBatch> {
+        let extents = reads.iter().map(|read| directory.blocks[read.block].extent).collect_vec();
+        let decode = |(read, bytes): (&BlockRead, Bytes)| {
+            let entries = directory.decoder.decode(&directory.blocks[read.block], bytes)?;
+            let schema = &self.index.entry_schema;
+            if entries.num_columns() != schema.fields().len() {
+                return Err(failure!(Damaged, "its columns are not this index's"));
+            }
+            let entries = select(&entries, &ranges[read.ranges.clone()])?;
+            // The table may have other string or list encodings than when the block was written.
+            let columns =
+                entries.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+            Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
+        };
+        let batches: Result<Vec<_>> = reads.iter().zip(self.fetch(segment, &extents).await?).map(decode).collect();
+        let batches = batches.map_err(|error| malformed(&self.path(segment), error))?;
+        Ok(concat_batches(&self.index.entry_schema, &batches)?)
+    }
+
+    /// Checks every byte of the file, from the store and not the cache.
+    pub async fn verify(&self, segment: &Segment) -> Result<()> {
+        let path = self.path(segment);
+        let mut hasher = crc32fast::Hasher::new();
+        let mut length = 0;
+        let read = async {
+            let mut chunks = self.folder.store.get(&path).await?.into_stream();
+            while let Some(chunk) = chunks.try_next().await? {
+                hasher.update(&chunk);
+                length += chunk.len() as u64;
+            }
+            Ok(())
+        };
+        read.await.map_err(|error| unreadable(&path, error))?;
+        match hasher.finalize() == segment.whole.checksum && length == segment.whole.length {
+            true => Ok(()),
+            false => Err(damaged(&path, "its checksum does not match")),
+        }
+    }
+
+    async fn fetch(&self, segment: &Segment, extents: &[Extent]) -> Result<Vec<Bytes>> {
+        let path = self.path(segment);
+        if extents.iter().any(|extent| extent.end() > segment.whole.length) {
+            return Err(damaged(&path, "its directory points past its end"));
+        }
+        let runs = extents.chunk_by(|a, b| a.end() == b.offset).collect_vec();
+        let spans: Vec<Range<u64>> = runs.iter().map(|run| run[0].offset..run[run.len() - 1].end()).collect();
+        let fetched = self.folder.store.read_ranges(&path, &spans).await.map_err(|error| unreadable(&path, error))?;
+        let mut parts = Vec::with_capacity(extents.len());
+        for (run, mut bytes) in runs.into_iter().zip(fetched) {
+            for extent in run {
+                let part = bytes.split_to(bytes.len().min(extent.length as usize));
+                if Extent::of(&part, extent.offset) != *extent {
+                    return Err(damaged(
+                        &path,
+                        format!("the checksum of the block at byte {} does not match", extent.offset),
+                    ));
+                }
+                parts.push(part);
+            }
+        }
+        Ok(parts)
+    }
+}
+
+fn unreadable(path: &Path, error: object_store::Error) -> datafusion::error::DataFusionError {
+    match error {
+        object_store::Error::NotFound { .. } => missing(path, error),
+        other => failure!(Damaged, source: other, "the file {path} cannot be read: {other}"),
+    }
+}
+
+/// The sorted `entries` that lie in `ranges`.
+fn select(entries: &RecordBatch, ranges: &[KeyRange]) -> Result<RecordBatch> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for range in ranges {
+        let locate = |row| range.locate(|part| Value::at(entries.column(part), row));
+        let from = runs.last().map_or(0, |run| run.end);
+        let start = partition_point(from, entries.num_rows(), |row| locate(row) == Ordering::Less);
+        runs.push(start..partition_point(start, entries.num_rows(), |row| locate(row) != Ordering::Greater));
+    }
+    match &runs[..] {
+        [run] => Ok(entries.slice(run.start, run.len())),
+        _ => Ok(take_record_batch(
+            entries,
+            &UInt32Array::from_iter_values(runs.into_iter().flatten().map(|row| row as u32)),
+        )?),
+    }
+}

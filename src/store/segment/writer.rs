@@ -1,0 +1,186 @@
+//! Streaming sorted entries into one segment.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::partition;
+use datafusion::common::internal_err;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use datafusion::parquet::basic::{Encoding, Type};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::codec_of;
+use super::directory::{Block, lower_bound, upper_bound};
+use super::{Directory, Extent, Key, Segment};
+use crate::batch::row_widths;
+use crate::definition::BoundIndex;
+use crate::key::Value;
+use crate::store::Upload;
+
+/// A lookup decodes a whole block, so blocks are small.
+pub(crate) const BLOCK_ENTRIES: usize = 1024;
+/// A block of wide entries ends once it has this many bytes, as they are in memory.
+const BLOCK_BYTES: usize = 256 << 10;
+/// For how many leading key parts distinct values are counted.
+const COUNTED_PARTS: usize = 3;
+
+pub(crate) struct SegmentWriter {
+    pub group: u32,
+    key_parts: usize,
+    /// Encodes into memory, which is drained to `upload` after each block.
+    parquet: ArrowWriter<Vec<u8>>,
+    upload: Upload,
+    uploaded: u64,
+    whole_checksum: crc32fast::Hasher,
+    empty_file: Vec<u8>,
+    blocks: Vec<Block>,
+    open: Option<OpenBlock>,
+    /// The first and last keys so far, whole.
+    ends: Option<[Key; 2]>,
+}
+
+struct OpenBlock {
+    first: Key,
+    last: Key,
+    distinct: Vec<u32>,
+    bytes: usize,
+}
+
+impl SegmentWriter {
+    pub async fn try_new(upload: Upload, index: &BoundIndex, group: u32) -> Result<Self> {
+        let schema = &index.entry_schema;
+        let mut writer = Self {
+            upload,
+            group,
+            key_parts: index.key_types.len(),
+            parquet: ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(index)?))?,
+            uploaded: 0,
+            whole_checksum: Default::default(),
+            empty_file: ArrowWriter::try_new(Vec::new(), schema.clone(), None)?.into_inner()?,
+            blocks: Vec::new(),
+            open: None,
+            ends: None,
+        };
+        // Sends the magic number, so that the next bytes are the first block's alone.
+        writer.drain().await?;
+        Ok(writer)
+    }
+
+    /// Appends entries that sort at or after those before them.
+    pub async fn write(&mut self, entries: &RecordBatch) -> Result<()> {
+        let widths = row_widths(entries);
+        let mut done = 0;
+        while done < entries.num_rows() {
+            let room = BLOCK_ENTRIES - self.parquet.in_progress_rows();
+            let mut bytes = self.open.as_ref().map_or(0, |open| open.bytes);
+            let mut rows = 0;
+            while rows < room
+                && bytes < BLOCK_BYTES
+                && let Some(width) = widths.get(done + rows)
+            {
+                bytes += width;
+                rows += 1;
+            }
+            let step = entries.slice(done, rows);
+            done += rows;
+            self.note(&step, bytes)?;
+            self.parquet.write(&step)?;
+            if rows == room || bytes >= BLOCK_BYTES {
+                self.end_block().await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, entries: &RecordBatch, bytes: usize) -> Result<()> {
+        let keys = &entries.columns()[..self.key_parts];
+        let key_at = |row| keys.iter().map(|column| Value::at(column, row).into_owned()).collect::<Key>();
+        let first = key_at(0);
+        let open = self.open.get_or_insert_with(|| OpenBlock {
+            first: first.clone(),
+            last: first.clone(),
+            distinct: vec![1; keys.len().min(COUNTED_PARTS)],
+            bytes: 0,
+        });
+        open.bytes = bytes;
+        for (part, distinct) in open.distinct.iter_mut().enumerate() {
+            *distinct += partition(&keys[..=part])?.len() as u32 - u32::from(open.last[..=part] == first[..=part]);
+        }
+        open.last = key_at(entries.num_rows() - 1);
+        Ok(())
+    }
+
+    async fn end_block(&mut self) -> Result<()> {
+        let Some(OpenBlock { first, last, distinct, bytes }) = self.open.take() else {
+            return Ok(());
+        };
+        self.parquet.flush()?;
+        let extent = self.drain().await?;
+        let row_group = &self.parquet.flushed_row_groups()[self.blocks.len()];
+        if row_group.compressed_size() as u64 != extent.length {
+            return internal_err!("the Parquet writer put other bytes between a block's column chunks");
+        }
+        self.blocks.push(Block {
+            extent,
+            entries: row_group.num_rows() as u32,
+            chunks: row_group.columns().iter().map(|chunk| chunk.compressed_size() as u32).collect(),
+            first: lower_bound(&first),
+            last: upper_bound(&last),
+            distinct,
+            wide_bytes: Some(bytes).filter(|bytes| *bytes > BLOCK_BYTES / 4),
+        });
+        self.ends = Some([self.ends.take().map_or(first, |[first, _]| first), last]);
+        Ok(())
+    }
+
+    /// Uploads what has been encoded since the last call.
+    async fn drain(&mut self) -> Result<Extent> {
+        self.parquet.sync()?;
+        let bytes = std::mem::take(self.parquet.inner_mut());
+        let extent = Extent::of(&bytes, self.uploaded);
+        self.uploaded = extent.end();
+        self.whole_checksum.update(&bytes);
+        self.upload.write(&bytes).await?;
+        Ok(extent)
+    }
+
+    pub async fn finish(mut self) -> Result<Segment> {
+        self.end_block().await?;
+        self.parquet.write_all(&Directory::encode(&self.empty_file, &self.blocks)?)?;
+        let directory = self.drain().await?;
+        self.parquet.finish()?;
+        self.drain().await?;
+        let Some([first, last]) = self.ends else {
+            return internal_err!("a segment was opened for no entries");
+        };
+        Ok(Segment {
+            name: self.upload.finish().await?,
+            group: self.group,
+            entries: self.blocks.iter().map(|block| u64::from(block.entries)).sum(),
+            first,
+            last,
+            whole: Extent { offset: 0, length: self.uploaded, checksum: self.whole_checksum.finalize() },
+            directory,
+        })
+    }
+}
+
+/// Delta encodings suit sorted keys and cost little elsewhere. The directory does the work of
+/// statistics and page indexes.
+fn properties(index: &BoundIndex) -> Result<WriterProperties> {
+    let mut properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true);
+    for (position, column) in ArrowSchemaConverter::new().convert(&index.entry_schema)?.columns().iter().enumerate() {
+        let encoding = match column.physical_type() {
+            Type::INT32 | Type::INT64 => Encoding::DELTA_BINARY_PACKED,
+            Type::BYTE_ARRAY if position == 0 => Encoding::DELTA_BYTE_ARRAY,
+            Type::BYTE_ARRAY => Encoding::DELTA_LENGTH_BYTE_ARRAY,
+            _ => Encoding::PLAIN,
+        };
+        properties = properties
+            .set_column_encoding(column.path().clone(), encoding)
+            .set_column_compression(column.path().clone(), codec_of(position, index.key_types.len()));
+    }
+    Ok(properties.build())
+}

@@ -1,0 +1,151 @@
+//! Naming the data file that a scan failed to decode, which DataFusion's own error does not.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::parquet::errors::ParquetError;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
+use futures::TryStreamExt;
+use object_store::path::Path;
+
+use super::listing::changed_since_listing;
+use super::{DataFile, Listing, config_of};
+use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+impl DataFile {
+    /// Puts this file's name on an error from reading it.
+    pub fn blame(&self, error: DataFusionError) -> DataFusionError {
+        blame(&self.meta.location, error)
+    }
+}
+
+fn blame(path: &Path, error: DataFusionError) -> DataFusionError {
+    let what = format!("cannot read the data file {path}");
+    if ErrorKind::Retry.caused(&error) {
+        error
+    } else if find_source::<object_store::Error>(&error).is_some() {
+        // The store failed, which says nothing of the file.
+        error.context(what)
+    } else {
+        failure!(Damaged, source: error, "{what}: {}", cause(&error))
+    }
+}
+
+/// `plan`, which is already optimized, with each of its Parquet scans wrapped so as to name such a
+/// file. `listings` are those that its scans are pinned to.
+pub(crate) fn naming_damaged_files(plan: Plan, listings: &[Arc<Listing>]) -> Result<Plan> {
+    plan.transform_up(|node| match config_of(&node) {
+        Some(_) => Ok(Transformed::yes(Arc::new(Blaming { scan: node, listings: listings.into() }) as Plan)),
+        None => Ok(Transformed::no(node)),
+    })
+    .data()
+}
+
+fn is_from_decoding(error: &DataFusionError) -> bool {
+    let is_inside_arrow = matches!(find_source(error), Some(ArrowError::ParquetError(_)));
+    IndexError::find(error).is_none() && (is_inside_arrow || find_source::<ParquetError>(error).is_some())
+}
+
+/// Reads each file alone, until one fails.
+async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<TaskContext>) -> DataFusionError {
+    let Some(config) = config_of(&failed.scan).filter(|_| is_from_decoding(&error)) else {
+        return error;
+    };
+    let files = || config.file_groups.iter().flat_map(FileGroup::files);
+    // DataFusion turns the failure to read a footer into text, which loses its kind.
+    let mut changed = failed.listings.iter().filter_map(|listing| listing.changed_file());
+    if let Some(path) = changed.find(|path| files().any(|file| file.object_meta.location == **path)) {
+        return changed_since_listing(path).into();
+    }
+    for file in files() {
+        let alone =
+            FileScanConfigBuilder::from(config.clone()).with_file_groups(vec![FileGroup::new(vec![file.clone()])]);
+        let read = async {
+            let batches = DataSourceExec::from_data_source(alone.build()).execute(0, context.clone())?;
+            batches.try_for_each(|_| std::future::ready(Ok(()))).await
+        };
+        if let Some(own) = read.await.err().filter(is_from_decoding) {
+            return blame(&file.object_meta.location, own);
+        }
+    }
+    error
+}
+
+/// Looks like the scan that it wraps, to `EXPLAIN` and to downcasts.
+#[derive(Debug, Clone)]
+struct Blaming {
+    scan: Plan,
+    listings: Arc<[Arc<Listing>]>,
+}
+
+impl DisplayAs for Blaming {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.scan.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for Blaming {
+    fn name(&self) -> &str {
+        self.scan.name()
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        Some(self.scan.as_ref())
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.scan.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Ok(Arc::new(Self { scan: self.scan.clone().reset_state()?, listings: self.listings.clone() }))
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.scan.apply_expressions(visit)
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        self.scan.statistics_from_inputs(inputs, args)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.scan.metrics()
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.scan.fetch()
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let this = self.clone();
+        let named = self.scan.execute(partition, context.clone())?.or_else(move |error| {
+            let culprit = find_culprit(this.clone(), error, context.clone());
+            async { Err(culprit.await) }
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), named)))
+    }
+}

@@ -1,0 +1,173 @@
+//! How one file's columns become the table's: the same coercions and adapter as DataFusion's scan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{Schema, TimeUnit};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::physical_plan::parquet::{Int96Coercer, apply_file_schema_type_coercions};
+use datafusion::error::Result;
+use datafusion::functions::core::getfield::GetFieldFunc;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use datafusion::parquet::schema::types::SchemaDescriptor;
+use datafusion::physical_expr::expressions::{Column, Literal, lit};
+use datafusion::physical_expr::utils::reassign_expr_columns;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use itertools::Itertools;
+
+use crate::batch::batch_of;
+use crate::cache::Cached;
+use crate::table::{DataFile, DataReader};
+
+#[derive(Debug)]
+pub(crate) struct FileColumns {
+    pub(super) file: ArrowReaderMetadata,
+    /// For each wanted column, its value in terms of the file's own columns.
+    exprs: Vec<Arc<dyn PhysicalExpr>>,
+    /// For each wanted column, the leaf columns that it reads.
+    leaves: Vec<Vec<usize>>,
+}
+
+impl Cached for FileColumns {
+    /// The footer is counted, since this can outlast its own entry.
+    fn bytes(&self) -> usize {
+        self.file.metadata().memory_size() + 2 * self.file.schema().fields().size() + 256 * self.exprs.len()
+    }
+}
+
+impl FileColumns {
+    /// Fails if the file cannot supply one of the table's `columns`.
+    pub fn try_new(
+        reader: &DataReader,
+        file: &DataFile,
+        metadata: &Arc<ParquetMetaData>,
+        columns: &[usize],
+    ) -> Result<Self> {
+        let as_written = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
+        let mut coerced = apply_file_schema_type_coercions(&reader.file_schema, as_written.schema());
+        let options = &reader.table.parquet_options().global;
+        if let Some(unit) = options.coerce_int96.as_deref().and_then(time_unit) {
+            let schema = coerced.as_ref().unwrap_or(as_written.schema());
+            let zone = options.coerce_int96_tz.as_deref().map(Arc::from);
+            coerced =
+                Int96Coercer::new(as_written.parquet_schema(), schema, &unit).with_timezone(zone).coerce().or(coerced);
+        }
+        let metadata = match coerced {
+            Some(schema) => {
+                ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))?
+            }
+            None => as_written,
+        };
+
+        let adapter = reader.adapter.create(reader.file_schema.clone(), metadata.schema().clone())?;
+        let in_files = reader.file_schema.fields();
+        let expr = |&column: &usize| match in_files.get(column) {
+            Some(field) => adapter.rewrite(Arc::new(Column::new(field.name(), column))),
+            None => Ok(lit(file.partition_values[column - in_files.len()].clone())),
+        };
+        let exprs: Vec<_> = columns.iter().map(expr).try_collect()?;
+        let schema = metadata.parquet_schema();
+        let by_root = (0..schema.num_columns()).into_group_map_by(|&leaf| schema.get_column_root(leaf).name());
+        let leaves = exprs.iter().map(|expr| leaves_read(expr, schema, &by_root)).try_collect()?;
+        Ok(Self { exprs, leaves, file: metadata })
+    }
+
+    /// The file's leaf columns that the wanted columns at `positions` read, in order.
+    pub(super) fn leaves_of(&self, positions: impl Iterator<Item = usize>) -> Vec<usize> {
+        positions.flat_map(|position| &self.leaves[position]).copied().sorted_unstable().dedup().collect()
+    }
+
+    /// The wanted columns at `positions`, from batches that between them hold the leaves.
+    pub(super) fn convert(
+        &self,
+        positions: impl Iterator<Item = usize>,
+        parts: &[RecordBatch],
+        rows: usize,
+    ) -> Result<Vec<ArrayRef>> {
+        let fields = parts.iter().flat_map(|part| part.schema_ref().fields().iter().cloned()).collect_vec();
+        let columns = parts.iter().flat_map(RecordBatch::columns).cloned().collect();
+        let stored = batch_of(Arc::new(Schema::new(fields)), columns, rows)?;
+        let column = |position: usize| {
+            reassign_expr_columns(self.exprs[position].clone(), stored.schema_ref())?
+                .evaluate(&stored)?
+                .into_array(rows)
+        };
+        positions.map(column).collect()
+    }
+
+    fn chunks(&self, row_group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        self.leaves.iter().flatten().map(move |&leaf| self.file.metadata().row_group(row_group).column(leaf))
+    }
+
+    /// About how many bytes a row of the wanted columns takes once it is decoded.
+    pub fn row_width(&self, row_group: usize) -> usize {
+        let decoded = |chunk: &ColumnChunkMetaData| {
+            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).max(0) as usize
+        };
+        let rows = self.file.metadata().row_group(row_group).num_rows().max(1) as usize;
+        self.chunks(row_group).map(decoded).fold(0, usize::saturating_add) / rows
+    }
+
+    /// The most that reading the wanted columns can fetch.
+    pub fn stored_bytes(&self, row_group: usize) -> usize {
+        self.chunks(row_group).map(|chunk| chunk.compressed_size().max(0) as usize).fold(0, usize::saturating_add)
+    }
+
+    /// Divides the wanted columns into at most `count` sets that take about equally long to decode.
+    pub fn partition(&self, row_group: usize, count: usize) -> Vec<Vec<usize>> {
+        #[derive(Clone, Default)]
+        struct ColumnSet {
+            bytes: i64,
+            positions: Vec<usize>,
+        }
+        if count <= 1 {
+            return vec![(0..self.exprs.len()).collect()];
+        }
+        let chunks = self.file.metadata().row_group(row_group).columns();
+        let bytes =
+            |position: usize| self.leaves[position].iter().map(|&leaf| chunks[leaf].compressed_size()).sum::<i64>();
+        let mut sets = vec![ColumnSet::default(); count];
+        // The largest column goes first, each into the lightest set so far.
+        for position in (0..self.exprs.len()).sorted_by_key(|&position| bytes(position)).rev() {
+            if let Some(lightest) = sets.iter_mut().min_by_key(|set| set.bytes) {
+                lightest.bytes += bytes(position);
+                lightest.positions.push(position);
+            }
+        }
+        sets.into_iter().map(|set| set.positions).filter(|positions| !positions.is_empty()).collect()
+    }
+}
+
+/// Of a struct, only the fields that `expr` takes from it. `by_root` has each top-level column's leaves.
+fn leaves_read(
+    expr: &Arc<dyn PhysicalExpr>,
+    schema: &SchemaDescriptor,
+    by_root: &HashMap<&str, Vec<usize>>,
+) -> Result<Vec<usize>> {
+    let mut leaves = Vec::new();
+    expr.apply(|part| {
+        let call = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(part.as_ref());
+        let (base, names) = call.and_then(|call| call.args().split_first()).unwrap_or((part, &[]));
+        let Some(all) = base.downcast_ref::<Column>().and_then(|column| by_root.get(column.name())) else {
+            return Ok(TreeNodeRecursion::Continue);
+        };
+        let names = names.iter().map_while(|name| name.downcast_ref::<Literal>()?.value().try_as_str()?).collect_vec();
+        let is_named = |leaf: &&usize| schema.column(**leaf).path().parts()[1..].iter().take(names.len()).eq(&names);
+        let named = all.iter().filter(is_named).copied().collect_vec();
+        leaves.extend(if named.is_empty() { all } else { &named });
+        Ok(TreeNodeRecursion::Jump)
+    })?;
+    Ok(leaves)
+}
+
+fn time_unit(name: &str) -> Option<TimeUnit> {
+    let units = [
+        ("s", TimeUnit::Second),
+        ("ms", TimeUnit::Millisecond),
+        ("us", TimeUnit::Microsecond),
+        ("ns", TimeUnit::Nanosecond),
+    ];
+    units.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, unit)| unit)
+}

@@ -1,0 +1,12 @@
+//! Reading data files by row number: given rows, or all of them.
+
+mod chunks;
+mod columns;
+mod rows;
+mod scan;
+mod seek;
+
+pub(crate) use columns::FileColumns;
+pub(crate) use rows::{FetchMetrics, OpenFile, RowReader, WantedRows};
+pub(crate) use scan::{ChangedFiles, LineageScan};
+pub(crate) use seek::{DENSEST_SEEK, SeekMap};

@@ -1,0 +1,132 @@
+//! Reading some rows of one row group: through the seek map where it can, and the chunk reader elsewhere.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::metrics::Count;
+use object_store::ObjectStore;
+
+use super::chunks::{ChunkRead, ChunkReader};
+use super::seek::{DENSEST_SEEK, seek_columns};
+use super::{FileColumns, SeekMap};
+use crate::batch::BatchSize;
+use crate::cache::Cache;
+use crate::table::{DataFile, Footer, Listing, PinnedStore};
+
+/// A data file, with all that is needed to read given columns of any of its rows.
+pub(crate) struct OpenFile {
+    pub listing: Arc<Listing>,
+    pub position: usize,
+    pub footer: Arc<Footer>,
+    pub columns: Arc<FileColumns>,
+    pub seek_map: Option<Arc<SeekMap>>,
+    pub cache: Cache,
+    /// Stands for the file's content.
+    pub cache_key: String,
+}
+
+impl OpenFile {
+    pub fn data_file(&self) -> &DataFile {
+        &self.listing.files[self.position]
+    }
+
+    pub fn seeks_within_pages(&self) -> bool {
+        self.seek_map.as_ref().is_some_and(|map| map.seeks_within_pages())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct FetchMetrics {
+    pub bytes_read: Count,
+    /// Counts the column chunks that the seek map served.
+    pub mapped_chunks_read: Count,
+}
+
+/// The wanted rows of one row group.
+pub(crate) struct WantedRows {
+    pub file: Arc<OpenFile>,
+    pub row_group: usize,
+    /// They count from the row group's start, and strictly ascend.
+    pub rows: Vec<usize>,
+    /// Every batch but the last has just this many rows.
+    pub batch: BatchSize,
+    pub metrics: FetchMetrics,
+}
+
+impl WantedRows {
+    pub(super) async fn fetch(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        if ranges.is_empty() {
+            return Ok(Vec::new());
+        }
+        let store = PinnedStore::new(self.file.listing.clone());
+        let fetched = store.get_ranges(&self.file.data_file().meta.location, &ranges).await?;
+        self.metrics.bytes_read.add(fetched.iter().map(Bytes::len).sum());
+        Ok(fetched)
+    }
+
+    async fn open_chunks(&self, leaves: Vec<usize>, rows: &[usize]) -> Result<Option<ChunkReader>> {
+        if leaves.is_empty() {
+            return Ok(None);
+        }
+        let read = ChunkRead {
+            columns: &self.file.columns,
+            row_group: self.row_group,
+            leaves,
+            rows: Some(rows),
+            batch_rows: self.batch.rows,
+        };
+        read.open(|ranges| self.fetch(ranges)).await.map(Some)
+    }
+}
+
+/// Reads some columns of the wanted rows, a batch at a time.
+pub(crate) struct RowReader {
+    wanted: Arc<WantedRows>,
+    /// Among the file's wanted columns.
+    pub positions: Vec<usize>,
+    rows_done: usize,
+    /// The leaf columns that are read through the seek map.
+    mapped: Vec<usize>,
+    /// The others, until the first batch opens a reader for them.
+    unopened: Vec<usize>,
+    readers: Vec<ChunkReader>,
+}
+
+impl RowReader {
+    pub fn new(wanted: Arc<WantedRows>, positions: Vec<usize>) -> Self {
+        let file = &wanted.file;
+        let total_rows = file.columns.file.metadata().row_group(wanted.row_group).num_rows() as usize;
+        let is_sparse = wanted.rows.len() <= (total_rows / DENSEST_SEEK).max(DENSEST_SEEK);
+        let map = file.seek_map.as_ref().filter(|_| is_sparse);
+        let is_mapped = |leaf: &usize| map.is_some_and(|map| map.has_chunk(wanted.row_group, *leaf));
+        let (mapped, unopened) = file.columns.leaves_of(positions.iter().copied()).into_iter().partition(is_mapped);
+        Self { wanted, positions, rows_done: 0, mapped, unopened, readers: Vec::new() }
+    }
+
+    /// The columns of the next batch.
+    pub async fn next(&mut self) -> Result<Vec<ArrayRef>> {
+        let wanted = &self.wanted;
+        let rows_left = &wanted.rows[self.rows_done..];
+        let rows = &rows_left[..wanted.batch.rows.min(rows_left.len())];
+        let (mapped, opened) = futures::join!(
+            seek_columns(wanted, &self.mapped, rows),
+            wanted.open_chunks(std::mem::take(&mut self.unopened), rows_left)
+        );
+        self.readers.extend(opened?);
+        let mut parts = Vec::from_iter(mapped?);
+        if parts.is_empty() {
+            self.readers.extend(wanted.open_chunks(std::mem::take(&mut self.mapped), rows_left).await?);
+        }
+        if self.rows_done == 0 {
+            wanted.metrics.mapped_chunks_read.add(self.mapped.len());
+        }
+        for reader in &mut self.readers {
+            parts.push(reader.next(rows.len())?);
+        }
+        self.rows_done += rows.len();
+        wanted.file.columns.convert(self.positions.iter().copied(), &parts, rows.len())
+    }
+}

@@ -1,0 +1,175 @@
+//! Reading every row of some data files, with its file id and row number.
+//!
+//! DataFusion's scan can number rows too, but it goes by the row groups' ordinals, which a writer
+//! may repeat. It also sizes its batches in rows, and cannot go on past a file that has changed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use super::FileColumns;
+use super::chunks::ChunkRead;
+use crate::batch::{BatchSize, Batches, streams};
+use crate::definition::BoundIndex;
+use crate::error::ErrorKind;
+use crate::table::{DataFile, DataReader, FileId, ListedFile, PinnedStore, read_footer};
+
+/// The files that changed while they were read. Some of their rows may have been emitted.
+pub(crate) type ChangedFiles = Mutex<RoaringBitmap>;
+
+/// Gives the table's `columns`, followed by [`Self::FILE_ID`] and [`Self::ROW_NUMBER`].
+pub(crate) struct LineageScan {
+    pub reader: DataReader,
+    pub files: Vec<ListedFile>,
+    pub columns: Vec<usize>,
+    pub partitions: usize,
+    /// If set, a file that changes is noted here, and does not fail the scan.
+    pub changed: Option<Arc<ChangedFiles>>,
+}
+
+/// The part of a file that one partition reads.
+struct Share {
+    position: usize,
+    id: FileId,
+    /// Stands for as large a part of the file's row groups.
+    bytes: Range<u64>,
+}
+
+impl LineageScan {
+    /// Names that a table's own columns will not have.
+    pub const FILE_ID: &str = "__datafusion_index_file_id";
+    pub const ROW_NUMBER: &str = "__datafusion_index_row_number";
+
+    pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
+        let [file_id, row_number] = BoundIndex::lineage_fields();
+        let mut fields = self.reader.table.columns().schema.project(&self.columns)?.fields().to_vec();
+        fields.extend([file_id.with_name(Self::FILE_ID), row_number.with_name(Self::ROW_NUMBER)].map(Arc::new));
+        let schema = Arc::new(Schema::new(fields));
+        let this = Arc::new(self);
+        streams(schema.clone(), this.partitions, move |partition, context| {
+            let read =
+                Arc::new(PartitionRead { scan: this.clone(), schema: schema.clone(), size: BatchSize::of(&context) });
+            Ok(stream::iter(this.shares_of(partition)).flat_map(move |share| read.clone().share(share)).boxed())
+        })
+    }
+
+    /// Each partition takes an equal stretch of the files' bytes, so that one file can use every core.
+    fn shares_of(&self, partition: usize) -> Vec<Share> {
+        const SMALLEST_SPLIT: u64 = 8 << 20;
+        let size_of = |position: usize| self.reader.listing.files[position].meta.size;
+        let total: u64 = self.files.iter().map(|file| size_of(file.position)).sum();
+        let each = total.div_ceil(self.partitions as u64);
+        let own = each * partition as u64..each * (partition as u64 + 1);
+        let mut shares = Vec::new();
+        let mut start = 0;
+        for &ListedFile { position, id } in &self.files {
+            let size = size_of(position);
+            let bytes = match size < SMALLEST_SPLIT {
+                true => 0..if own.contains(&start) { size } else { 0 },
+                false => own.start.saturating_sub(start)..own.end.saturating_sub(start).min(size),
+            };
+            shares.extend((!bytes.is_empty()).then_some(Share { position, id, bytes }));
+            start += size;
+        }
+        shares
+    }
+}
+
+struct PartitionRead {
+    scan: Arc<LineageScan>,
+    schema: SchemaRef,
+    size: BatchSize,
+}
+
+/// A row group to read.
+struct RowGroup {
+    columns: Arc<FileColumns>,
+    number: usize,
+    /// Numbers within the file.
+    rows: Range<i64>,
+}
+
+impl PartitionRead {
+    fn file(&self, share: &Share) -> &DataFile {
+        &self.scan.reader.listing.files[share.position]
+    }
+
+    fn share(self: Arc<Self>, share: Share) -> Batches {
+        let this = self.clone();
+        let share = Arc::new(share);
+        let own = share.clone();
+        let batches = async move {
+            let groups = stream::iter(this.row_groups(&own).await?);
+            Result::<_>::Ok(groups.then(move |group| this.clone().row_group(own.clone(), group)).try_flatten())
+        };
+        let goes_on = {
+            let changed = self.scan.changed.clone();
+            let id = share.id;
+            move |batch: &Result<RecordBatch>| {
+                let has_changed = batch.as_ref().is_err_and(|error| ErrorKind::Retry.caused(error));
+                let noted = changed.as_ref().filter(|_| has_changed).map(|changed| changed.lock().insert(id));
+                future::ready(noted.is_none())
+            }
+        };
+        stream::once(batches)
+            .try_flatten()
+            .take_while(goes_on)
+            .map_err(move |error| self.file(&share).blame(error))
+            .boxed()
+    }
+
+    async fn row_groups(&self, share: &Share) -> Result<Vec<RowGroup>> {
+        let reader = &self.scan.reader;
+        let file = self.file(share);
+        let metadata = Arc::new(read_footer(&reader.listing, file).await?.metadata);
+        let columns = Arc::new(FileColumns::try_new(reader, file, &metadata, &self.scan.columns)?);
+        let group_at = |offset: u64| {
+            (u128::from(offset) * metadata.num_row_groups() as u128 / u128::from(file.meta.size)) as usize
+        };
+        let own = group_at(share.bytes.start)..group_at(share.bytes.end);
+        let mut groups = Vec::new();
+        let mut first_row = 0;
+        for (number, group) in metadata.row_groups().iter().enumerate() {
+            let rows = first_row..first_row + group.num_rows().max(0);
+            first_row = rows.end;
+            if own.contains(&number) && !rows.is_empty() {
+                groups.push(RowGroup { columns: columns.clone(), number, rows });
+            }
+        }
+        Ok(groups)
+    }
+
+    async fn row_group(self: Arc<Self>, share: Arc<Share>, group: RowGroup) -> Result<Batches> {
+        let RowGroup { columns, number, rows } = group;
+        let batch_rows = self.size.rows_of_width(columns.row_width(number));
+        let read = ChunkRead {
+            leaves: columns.leaves_of(0..self.scan.columns.len()),
+            columns: &columns,
+            row_group: number,
+            rows: None,
+            batch_rows,
+        };
+        let store = &PinnedStore::new(self.scan.reader.listing.clone());
+        let path = &self.file(&share).meta.location;
+        let mut reader = read.open(|ranges| async move { Ok(store.get_ranges(path, &ranges).await?) }).await?;
+        let batch = move |first_row: i64| {
+            let count = batch_rows.min((rows.end - first_row) as usize);
+            let mut values = columns.convert(0..self.scan.columns.len(), &[reader.next(count)?], count)?;
+            values.push(Arc::new(UInt32Array::from_value(share.id, count)));
+            values.push(Arc::new(Int64Array::from_iter_values(first_row..first_row + count as i64)));
+            let typed = values.iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+            Ok(RecordBatch::try_new(self.schema.clone(), typed.try_collect()?)?)
+        };
+        Ok(stream::iter(rows.step_by(batch_rows)).map(batch).boxed())
+    }
+}

@@ -1,0 +1,96 @@
+//! Making the seek map of a data file, within its share of the file's size.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use itertools::Itertools;
+use object_store::ObjectStore;
+
+use super::SeekMap;
+use super::map::{ChunkMap, ChunkPlace, Width};
+use super::survey::map_chunk;
+use crate::batch::SharedMemory;
+use crate::table::{DataFile, Listing, PinnedStore, read_footer};
+
+/// A map takes at most a byte for this many of its file's.
+const DATA_BYTES_PER_BYTE: u64 = 201;
+/// The most stored bytes that mapping holds at once. A larger column chunk is left out.
+const LARGEST_CHUNK: u64 = 256 << 20;
+const BYTES_PER_READ: u64 = 16 << 20;
+
+/// A column chunk that may be worth mapping.
+struct Unmapped<'a> {
+    place: ChunkPlace,
+    rows: usize,
+    metadata: &'a ColumnChunkMetaData,
+    stored: Range<u64>,
+}
+
+struct Mapped {
+    place: ChunkPlace,
+    chunk_bytes: u64,
+    map: ChunkMap,
+    /// What the map and its place take in the seek map's file.
+    map_bytes: u64,
+}
+
+impl SeekMap {
+    pub async fn build(listing: &Arc<Listing>, file: &DataFile, memory: &SharedMemory) -> Result<Self> {
+        const FILE_HEADER_BYTES: u64 = 16;
+        let mut chunks = map_chunks(listing, file, memory).await?;
+        // Over budget, the chunks go whose maps cover the fewest bytes for their size.
+        chunks.sort_by_key(|chunk| std::cmp::Reverse(chunk.chunk_bytes / chunk.map_bytes));
+        let mut room = (file.meta.size / DATA_BYTES_PER_BYTE).saturating_sub(FILE_HEADER_BYTES);
+        chunks.retain(|chunk| room.checked_sub(chunk.map_bytes).map(|left| room = left).is_some());
+        Ok(Self(chunks.into_iter().map(|chunk| (chunk.place, chunk.map)).collect()))
+    }
+}
+
+/// Each column chunk that can be read through a map.
+async fn map_chunks(listing: &Arc<Listing>, file: &DataFile, memory: &SharedMemory) -> Result<Vec<Mapped>> {
+    const PLACE_BYTES: u64 = 6;
+    let footer = read_footer(listing, file).await?.metadata;
+    let store = PinnedStore::new(listing.clone());
+    let mut unmapped = Vec::new();
+    for (row_group, group) in (0..).zip(footer.row_groups()) {
+        for (leaf, metadata) in (0..).zip(group.columns()).filter(|(_, chunk)| may_be_seekable(chunk)) {
+            let place = ChunkPlace { row_group, leaf };
+            let stored = stored_range(metadata).filter(|range| range.end <= file.meta.size && !range.is_empty());
+            unmapped.extend(stored.map(|stored| Unmapped { place, rows: group.num_rows() as usize, metadata, stored }));
+        }
+    }
+    let mut mapped = Vec::new();
+    let reads = unmapped.chunk_by(|a, b| a.stored.start / BYTES_PER_READ == b.stored.start / BYTES_PER_READ);
+    for chunks in reads.collect_vec() {
+        let ranges = chunks.iter().map(|chunk| chunk.stored.clone()).collect_vec();
+        let _held = memory.take(ranges.iter().map(|range| (range.end - range.start) as usize).sum()).await;
+        let fetched = store.get_ranges(&file.meta.location, &ranges).await.map_err(|error| file.blame(error.into()))?;
+        for (chunk, bytes) in chunks.iter().zip(fetched) {
+            let chunk_bytes = bytes.len() as u64;
+            if let Some(map) = map_chunk(chunk.metadata, chunk.rows, bytes) {
+                let map_bytes = postcard::to_allocvec(&map).map_or(u64::MAX, |bytes| bytes.len() as u64 + PLACE_BYTES);
+                mapped.push(Mapped { place: chunk.place, chunk_bytes, map, map_bytes });
+            }
+        }
+    }
+    Ok(mapped)
+}
+
+fn may_be_seekable(chunk: &ColumnChunkMetaData) -> bool {
+    use Encoding::*;
+    let is_other = |encoding| {
+        matches!(encoding, DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY | DELTA_LENGTH_BYTE_ARRAY | BYTE_STREAM_SPLIT)
+    };
+    Width::of(chunk.column_descr()).is_some()
+        && !chunk.encodings().any(is_other)
+        && chunk.compressed_size() as u64 <= LARGEST_CHUNK
+}
+
+/// `ColumnChunkMetaData::byte_range`, which panics on a negative number.
+pub(super) fn stored_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
+    let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+    Some(start..start + u64::try_from(chunk.compressed_size()).ok()?)
+}

@@ -1,0 +1,131 @@
+//! The footers of data files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::async_reader::MetadataFetch;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::FOOTER_SIZE;
+use datafusion::parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::page_index::offset_index::OffsetIndexMetaData;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use object_store::ObjectStoreExt;
+
+use super::{DataFile, Listing, PinnedStore};
+use crate::cache::Cached;
+
+/// Enough for most footers to take one request. On disk a second read costs less than that many bytes.
+const FIRST_READ: u64 = 64 << 10;
+const FIRST_LOCAL_READ: u64 = 4 << 10;
+
+pub(crate) struct RawFooter {
+    pub metadata: ParquetMetaData,
+    /// Of the footer's bytes.
+    pub checksum: u32,
+}
+
+/// Reads a file's footer afresh.
+pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Result<RawFooter> {
+    let store = PinnedStore::new(listing.clone());
+    let last = |bytes: u64| store.get_range(&file.meta.location, file.meta.size.saturating_sub(bytes)..file.meta.size);
+    let too_short = || ParquetError::EOF("the file is shorter than its footer".into());
+    let read = async {
+        let mut tail = last(if listing.is_local { FIRST_LOCAL_READ } else { FIRST_READ }).await?;
+        let length = FooterTail::try_new(tail.last_chunk().ok_or_else(too_short)?)?.metadata_length() + FOOTER_SIZE;
+        if length > tail.len() {
+            tail = last(length as u64).await?;
+        }
+        let footer = &tail[tail.len().checked_sub(length).ok_or_else(too_short)?..tail.len() - FOOTER_SIZE];
+        Ok(RawFooter { metadata: ParquetMetaDataReader::decode_metadata(footer)?, checksum: crc32fast::hash(footer) })
+    };
+    read.await.map_err(|error| file.blame(error))
+}
+
+/// A footer, with the offset index if the file has one that is worth believing.
+#[derive(Debug)]
+pub(crate) struct Footer {
+    pub metadata: Arc<ParquetMetaData>,
+    /// The file's own columns.
+    pub schema: Schema,
+    /// The number of each row group's first row, and then the number of rows.
+    pub row_group_starts: Vec<u64>,
+    pub checksum: u32,
+}
+
+impl Cached for Footer {
+    fn bytes(&self) -> usize {
+        self.metadata.memory_size() + self.schema.fields().size()
+    }
+}
+
+impl Footer {
+    pub async fn load(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
+        let RawFooter { metadata, checksum } = read_footer(listing, file).await?;
+        let metadata = with_offset_index(&metadata, listing, file).await.unwrap_or(metadata);
+        let mut row_group_starts = vec![0];
+        for group in metadata.row_groups() {
+            row_group_starts.push(row_group_starts[row_group_starts.len() - 1] + group.num_rows().max(0) as u64);
+        }
+        let about = metadata.file_metadata();
+        Ok(Self {
+            schema: parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata())
+                .map_err(|error| file.blame(error.into()))?,
+            metadata: Arc::new(metadata),
+            row_group_starts,
+            checksum,
+        })
+    }
+
+    /// Whether row groups share an ordinal, as when a writer has pasted files together.
+    pub fn repeats_ordinals(&self) -> bool {
+        !self.metadata.row_groups().iter().filter_map(|group| group.ordinal()).all_unique()
+    }
+}
+
+/// `None` if the offset index is not to be used. A plain scan never reads it, so a faulty one must
+/// not fail a fetch. For a small file it would cost a read and save none.
+async fn with_offset_index(
+    metadata: &ParquetMetaData,
+    listing: &Arc<Listing>,
+    file: &DataFile,
+) -> Option<ParquetMetaData> {
+    if !listing.trusts_page_index || file.meta.size < FIRST_READ {
+        return None;
+    }
+    let mut reader = ParquetMetaDataReader::new_with_metadata(metadata.clone())
+        .with_column_index_policy(PageIndexPolicy::Skip)
+        .with_offset_index_policy(PageIndexPolicy::Optional);
+    reader.load_page_index(Fetch { store: PinnedStore::new(listing.clone()), file }).await.ok()?;
+    let metadata = reader.finish().ok()?;
+    let mut groups = metadata.row_groups().iter().zip(metadata.offset_index()?);
+    let fits = groups.all(|(group, columns)| columns.iter().all(|pages| could_cover(pages, group.num_rows())));
+    fits.then_some(metadata)
+}
+
+fn could_cover(pages: &OffsetIndexMetaData, rows: i64) -> bool {
+    let starts = || pages.page_locations().iter().map(|page| page.first_row_index);
+    starts().next().unwrap_or(rows) == 0 && starts().chain([rows]).is_sorted()
+}
+
+struct Fetch<'a> {
+    store: PinnedStore,
+    file: &'a DataFile,
+}
+
+impl MetadataFetch for Fetch<'_> {
+    fn fetch(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        async {
+            self.store
+                .get_range(&self.file.meta.location, range)
+                .await
+                .map_err(|error| ParquetError::External(error.into()))
+        }
+        .boxed()
+    }
+}

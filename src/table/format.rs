@@ -1,0 +1,175 @@
+//! The seam for table formats.
+
+use std::fmt::Debug;
+use std::hash::DefaultHasher;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::config::TableParquetOptions;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
+use datafusion::physical_plan::ExecutionPlan;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+
+use super::{DataFile, FORMATS, Listing, Store};
+use crate::cache::Identity;
+use crate::definition::TableColumns;
+use crate::error::{bail, failure};
+
+/// Told of each table whose registration saw an index folder.
+pub(crate) type OnIndexFolder = Arc<dyn Fn(&ListingTableUrl, &dyn Session) + Send + Sync>;
+
+/// A way of keeping a table in Parquet files.
+pub(crate) trait TableFormat: Sync {
+    /// The word after `STORED AS`.
+    fn name(&self) -> &'static str;
+
+    /// What makes its tables for `CREATE EXTERNAL TABLE`, given the factory that the session has under
+    /// that name. `None` leaves the session as it is.
+    fn factory(
+        &self,
+        existing: Option<Arc<dyn TableProviderFactory>>,
+        on_index_folder: OnIndexFolder,
+    ) -> Option<Arc<dyn TableProviderFactory>>;
+
+    /// `None` for a provider of another format. Fails with the reason that the table cannot be indexed.
+    fn open(&self, provider: &Arc<dyn TableProvider>) -> Option<Result<Arc<dyn Table>, &'static str>>;
+
+    /// The table that [`Table::encode`] described, which lists only the files that it was given.
+    fn decode(&self, _description: serde_json::Value) -> Result<Arc<dyn Table>> {
+        bail!(Invalid, "a {} table cannot be read on a cluster: use a local session", self.name())
+    }
+}
+
+/// One table of some format.
+#[async_trait]
+pub(crate) trait Table: Debug + Send + Sync {
+    /// The table as it is registered. That answers for its constraints, pushdown and `INSERT`, and
+    /// scans it for as long as it has no index.
+    fn provider(&self) -> &Arc<dyn TableProvider>;
+
+    fn url(&self) -> &ListingTableUrl;
+
+    fn columns(&self) -> TableColumns;
+
+    fn parquet_options(&self) -> &TableParquetOptions;
+
+    /// Hashes whatever decides its files, besides its URL and columns. Tables that agree in all of these
+    /// share one cached snapshot.
+    fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher);
+
+    async fn locate(&self, session: &dyn Session) -> Result<Location>;
+
+    /// Its data files as of now, in any order, and never from a cache that may be behind.
+    async fn files(&self, location: &Location, session: &dyn Session) -> Result<Vec<DataFile>>;
+
+    /// What makes the table's columns from those of any of its files: by name, or by field id.
+    async fn column_mapping(
+        &self,
+        listing: &Arc<Listing>,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn PhysicalExprAdapterFactory>>;
+
+    /// A scan of some listed files, without their deleted rows.
+    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>>;
+
+    /// The table, with only these of its files, for another process.
+    fn encode(&self, _files: &[&DataFile]) -> Result<PortableTable> {
+        bail!(Invalid, "the table at {} cannot be read on a cluster: use a local session", self.url())
+    }
+
+    /// Whether the provider's own cached listing shows an index folder, and so may be behind the table.
+    fn was_listed_with_indexes(&self, _session: &dyn Session) -> bool {
+        false
+    }
+
+    /// Logs whatever the owner should know before building an index on it.
+    async fn warn_before_indexing(&self, _session: &dyn Session) {}
+}
+
+impl dyn Table {
+    /// Whether both come from one registration.
+    pub fn is(&self, other: &dyn Table) -> bool {
+        Identity::of(self.provider()) == Identity::of(other.provider())
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.url().scheme() == "file"
+    }
+
+    pub fn trusts_page_index(&self, session: &dyn Session) -> bool {
+        self.parquet_options().global.enable_page_index && session.config_options().execution.parquet.enable_page_index
+    }
+}
+
+/// The table behind `provider`, or the reason that it cannot be indexed.
+pub(crate) fn open_table(provider: &Arc<dyn TableProvider>) -> Result<Arc<dyn Table>, &'static str> {
+    let of_no_format =
+        "it is not a table of Parquet files; write it out with COPY … STORED AS PARQUET and register that";
+    FORMATS.iter().find_map(|format| format.open(provider)).unwrap_or(Err(of_no_format))
+}
+
+/// What a table's indexes belong to.
+#[derive(Debug)]
+pub(crate) struct Location {
+    pub store: Store,
+    /// The folder that the paths of data files are relative to.
+    pub folder: Path,
+    /// The file name or glob, if the table is only part of the folder.
+    pub selector: Option<String>,
+    /// The table's only file, if its URL names one.
+    pub file: Option<ObjectMeta>,
+}
+
+/// The arguments of [`Table::scan`]. The projection, filters and limit are as for `TableProvider::scan`.
+pub(crate) struct FileScan<'a> {
+    pub listing: &'a Arc<Listing>,
+    /// The files to read.
+    pub positions: Vec<usize>,
+    pub projection: Option<&'a Vec<usize>>,
+    pub filters: &'a [Expr],
+    pub limit: Option<usize>,
+    /// Converts the files' columns, in place of the table's own mapping.
+    pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    /// If not, planning reads no footer.
+    pub wants_statistics: bool,
+}
+
+impl<'a> FileScan<'a> {
+    pub fn of(listing: &'a Arc<Listing>, positions: Vec<usize>) -> Self {
+        Self { listing, positions, projection: None, filters: &[], limit: None, adapter: None, wants_statistics: true }
+    }
+
+    pub fn of_all(listing: &'a Arc<Listing>) -> Self {
+        Self::of(listing, (0..listing.files.len()).collect())
+    }
+}
+
+/// What `plan` reads, if it is a scan of Parquet files.
+pub(crate) fn config_of(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
+    Some(plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?.0)
+}
+
+/// A table and some of its files, in a form that can travel.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PortableTable {
+    /// Its [`TableFormat::name`].
+    pub format: String,
+    pub description: serde_json::Value,
+}
+
+impl PortableTable {
+    pub fn open(self) -> Result<Arc<dyn Table>> {
+        let format = FORMATS.iter().find(|format| format.name() == self.format);
+        let lacking =
+            || failure!(Invalid, "this executor cannot read {} tables: build it with that format", self.format);
+        format.ok_or_else(lacking)?.decode(self.description)
+    }
+}

@@ -1,0 +1,100 @@
+//! One look at a table's files.
+
+use std::sync::{Arc, OnceLock};
+
+use chrono::{DateTime, Utc};
+use datafusion::catalog::Session;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+
+use super::{Location, Store, Table};
+use crate::error::{ErrorKind, IndexError};
+
+/// The folder, under a table, that holds its indexes.
+pub(crate) const INDEX_FOLDER: &str = "_indexes";
+
+/// Never reused or revived: a rewritten or returning file gets a new one.
+pub(crate) type FileId = u32;
+
+/// What makes a data file the same file from one listing to the next.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct FileIdentity {
+    /// Relative to the table, so that a table can be moved.
+    pub path: String,
+    pub size: u64,
+    pub modified: DateTime<Utc>,
+    /// Only on a remote store: the local one's holds the inode, which changes on a restore.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etag: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct DataFile {
+    pub meta: ObjectMeta,
+    pub identity: FileIdentity,
+    pub partition_values: Vec<ScalarValue>,
+    /// The numbers of the rows that the table no longer has. They are no part of the file's identity:
+    /// their entries stay, and each lookup masks them.
+    pub deleted_rows: Option<Arc<RoaringTreemap>>,
+}
+
+/// A table's data files at one moment, in path order.
+#[derive(Debug)]
+pub(crate) struct Listing {
+    pub store: Store,
+    pub is_local: bool,
+    /// Whether the files' page indexes may be believed, as `enable_page_index` says.
+    pub trusts_page_index: bool,
+    pub files: Vec<DataFile>,
+    /// The first file that a read has found to differ from this listing.
+    changed: OnceLock<Path>,
+}
+
+/// A data file that has an id.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ListedFile {
+    /// In the listing.
+    pub position: usize,
+    pub id: FileId,
+}
+
+impl Listing {
+    pub async fn read(table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Result<Self> {
+        let mut files = table.files(location, session).await?;
+        files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
+        Ok(Self {
+            store: location.store.clone(),
+            is_local: table.is_local(),
+            trusts_page_index: table.trusts_page_index(session),
+            files,
+            changed: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn find(&self, path: &Path) -> Option<&DataFile> {
+        let position = self.files.binary_search_by(|file| file.meta.location.cmp(path)).ok()?;
+        Some(&self.files[position])
+    }
+
+    /// Whether a read has found a file to differ from this listing.
+    pub fn is_outdated(&self) -> bool {
+        self.changed.get().is_some()
+    }
+
+    pub(super) fn changed_file(&self) -> Option<&Path> {
+        self.changed.get()
+    }
+
+    pub(super) fn note_change(&self, path: &Path) {
+        self.changed.get_or_init(|| path.clone());
+    }
+}
+
+pub(super) fn changed_since_listing(path: &Path) -> IndexError {
+    ErrorKind::Retry
+        .error(format!("the data file {path} was changed or removed after the table was listed: retry the statement"))
+}

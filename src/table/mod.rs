@@ -1,0 +1,33 @@
+//! Tables: which data files they have, and reading those exactly as they were listed.
+//!
+//! [`TableFormat`] and [`Table`] are the seam for table formats. The rest of the crate knows a table only
+//! through them, and every format shares the other files of this folder.
+
+mod blame;
+mod fetch;
+mod footer;
+mod format;
+mod listing;
+mod nan;
+mod pages;
+mod parquet_folder;
+mod partial_struct;
+mod pinned;
+mod reader;
+mod storage;
+
+pub(crate) use blame::naming_damaged_files;
+pub(crate) use fetch::{
+    ChangedFiles, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap, WantedRows,
+};
+pub(crate) use footer::{Footer, RawFooter, read_footer};
+pub(crate) use format::{FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, config_of, open_table};
+pub(crate) use listing::{DataFile, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
+pub(crate) use nan::keeping_nan;
+pub(crate) use pages::{OnePage, decode_pages, pages_in};
+pub(crate) use pinned::PinnedStore;
+pub(crate) use reader::DataReader;
+pub(crate) use storage::{Store, read_directly};
+
+/// Every table format.
+pub(crate) const FORMATS: &[&dyn TableFormat] = &[&parquet_folder::ParquetFolderFormat];

@@ -1,0 +1,101 @@
+//! Which of a folder's files are the table's: those that DataFusion would scan, ours excepted.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::Session;
+use datafusion::common::ScalarValue;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::listing::helpers::parse_partitions_for_path;
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::ParquetFolder;
+use super::glob_table::glob_matches;
+use crate::table::{DataFile, FileIdentity, INDEX_FOLDER, Location, Store, Table};
+
+impl ParquetFolder {
+    /// Lists the store itself: DataFusion's listing cache never expires.
+    pub(super) async fn objects(&self, location: &Location) -> Result<Vec<ObjectMeta>> {
+        match &location.file {
+            Some(file) => Ok(vec![file.clone()]),
+            None if self.is_local() => list_around_indexes(&location.store, &location.folder).await,
+            None => Ok(location.store.list(Some(&location.folder)).try_collect().await?),
+        }
+    }
+
+    /// Those of `objects` that belong to the table.
+    pub(super) fn data_files(
+        &self,
+        objects: Vec<ObjectMeta>,
+        location: &Location,
+        session: &dyn Session,
+    ) -> Result<Vec<DataFile>> {
+        let options = self.listing_table().options();
+        let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
+        let is_local = self.is_local();
+        let mut files = Vec::with_capacity(objects.len());
+        for meta in objects {
+            let path = meta.location.as_ref().strip_prefix(location.folder.as_ref());
+            let path = path.unwrap_or_default().trim_start_matches('/');
+            let is_ours = path.split('/').any(|part| part == INDEX_FOLDER);
+            let is_data = meta.size > 0
+                && meta.location.as_ref().ends_with(&options.file_extension)
+                && self.contains(&meta.location, ignore_subdirectory);
+            if is_data
+                && !is_ours
+                && let Some(partition_values) =
+                    partition_values(self.url(), &options.table_partition_cols, &meta.location)?
+            {
+                let etag = meta.e_tag.as_ref().filter(|_| !is_local);
+                let identity = FileIdentity {
+                    path: path.into(),
+                    size: meta.size,
+                    modified: meta.last_modified,
+                    etag: etag.map(|etag| etag.trim_matches('"').into()),
+                };
+                files.push(DataFile { meta, identity, partition_values, deleted_rows: None });
+            }
+        }
+        Ok(files)
+    }
+
+    /// Whether the table's URL takes in the file at `path`.
+    fn contains(&self, path: &Path, ignore_subdirectory: bool) -> bool {
+        self.url().contains(path, ignore_subdirectory)
+            || (self.glob_table().is_some() && glob_matches(self.url(), path))
+    }
+
+    fn is_local(&self) -> bool {
+        <dyn Table>::is_local(self)
+    }
+}
+
+/// On disk a listing costs by the file, not by the request, so it pays to skip the index folder.
+async fn list_around_indexes(store: &Store, folder: &Path) -> Result<Vec<ObjectMeta>> {
+    let mut top = store.list_with_delimiter(Some(folder)).await?;
+    top.common_prefixes.retain(|prefix| prefix.filename() != Some(INDEX_FOLDER));
+    let listings = top.common_prefixes.iter().map(|prefix| store.list(Some(prefix))).collect_vec();
+    let nested: Vec<_> = stream::iter(listings).flatten_unordered(8).try_collect().await?;
+    top.objects.extend(nested);
+    Ok(top.objects)
+}
+
+/// `None` for a file outside the table's partition folders.
+pub(super) fn partition_values(
+    url: &ListingTableUrl,
+    columns: &[(String, DataType)],
+    path: &Path,
+) -> Result<Option<Vec<ScalarValue>>> {
+    const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+    let texts = parse_partitions_for_path(url, path, columns.iter().map(|(name, _)| name.as_str()));
+    let Some(texts) = texts.filter(|texts| texts.len() == columns.len()) else {
+        return Ok(None);
+    };
+    let values = texts.into_iter().zip(columns).map(|(text, (_, data_type))| match text.as_ref() {
+        HIVE_NULL => ScalarValue::try_new_null(data_type),
+        _ => ScalarValue::try_from_string(text.into_owned(), data_type),
+    });
+    values.try_collect().map(Some)
+}

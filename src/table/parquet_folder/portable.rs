@@ -1,0 +1,117 @@
+//! A table's registration and files, in a form that can travel.
+
+use std::collections::BTreeMap;
+use std::io::Cursor;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::catalog::TableProvider;
+use datafusion::config::{ConfigField, TableParquetOptions};
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::error::Result;
+use itertools::Itertools;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::ParquetFolder;
+use super::glob_table::GlobTable;
+use crate::error::external;
+use crate::table::{DataFile, Table};
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    url: String,
+    glob: Option<String>,
+    is_glob_table: bool,
+    extension: String,
+    /// An Arrow IPC stream with no rows, in hex.
+    schema: String,
+    first_partition: usize,
+    /// The Parquet options that differ from their defaults.
+    options: BTreeMap<String, String>,
+    files: Vec<File>,
+}
+
+/// With short names, since a task has one for each of its files and must fit in a message.
+#[derive(Serialize, Deserialize)]
+struct File {
+    #[serde(rename = "p")]
+    path: String,
+    #[serde(rename = "s")]
+    size: u64,
+    #[serde(rename = "t")]
+    modified: DateTime<Utc>,
+    #[serde(rename = "e")]
+    etag: Option<String>,
+}
+
+pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde_json::Value> {
+    let columns = table.columns();
+    let defaults = TableParquetOptions::default().entries();
+    let changed = table.parquet_options().entries().into_iter().filter(|entry| !defaults.contains(entry));
+    let file = |DataFile { meta, .. }: &DataFile| File {
+        path: meta.location.to_string(),
+        size: meta.size,
+        modified: meta.last_modified,
+        etag: meta.e_tag.clone(),
+    };
+    let description = Description {
+        url: table.url().get_url().to_string(),
+        glob: table.url().get_glob().as_ref().map(ToString::to_string),
+        is_glob_table: table.glob_table().is_some(),
+        extension: table.listing_table().options().file_extension.clone(),
+        schema: hex::encode(StreamWriter::try_new(Vec::new(), &columns.schema)?.into_inner()?),
+        first_partition: columns.first_partition,
+        options: changed.filter_map(|entry| Some((entry.key, entry.value?))).collect(),
+        files: files.iter().copied().map(file).collect(),
+    };
+    serde_json::to_value(description).map_err(external)
+}
+
+pub(super) fn decode(description: serde_json::Value) -> Result<ParquetFolder> {
+    let description: Description = serde_json::from_value(description).map_err(external)?;
+    let provider = description.provider()?;
+    let meta = |File { path, size, modified, etag }| {
+        Path::parse(path).map(|location| ObjectMeta {
+            location,
+            last_modified: modified,
+            size,
+            e_tag: etag,
+            version: None,
+        })
+    };
+    Ok(ParquetFolder {
+        provider,
+        listed: Some(description.files.into_iter().map(meta).try_collect().map_err(external)?),
+    })
+}
+
+impl Description {
+    fn provider(&self) -> Result<Arc<dyn TableProvider>> {
+        let folder = ListingTableUrl::try_new(Url::parse(&self.url).map_err(external)?, None)?;
+        let url = self.glob.as_ref().map_or(Ok(folder.clone()), |glob| folder.clone().with_glob(glob))?;
+        let mut options = TableParquetOptions::default();
+        for (key, value) in &self.options {
+            options.set(key, value)?;
+        }
+        let schema = StreamReader::try_new(Cursor::new(hex::decode(&self.schema).map_err(external)?), None)?.schema();
+        let partitions = schema.fields().iter().skip(self.first_partition);
+        let partitions = partitions.map(|field| (field.name().clone(), field.data_type().clone()));
+        let listing = ListingOptions::new(Arc::new(ParquetFormat::new().with_options(options)))
+            .with_file_extension(&self.extension)
+            .with_table_partition_cols(partitions.collect());
+        let file_schema = Arc::new(schema.project(&(0..self.first_partition).collect_vec())?);
+        let table_at = |url| {
+            ListingTable::try_new(ListingTableConfig::new(url).with_listing_options(listing).with_schema(file_schema))
+        };
+        Ok(match self.is_glob_table {
+            true => Arc::new(GlobTable::new(table_at(folder)?, url)),
+            false => Arc::new(table_at(url)?),
+        })
+    }
+}

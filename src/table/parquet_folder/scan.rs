@@ -1,0 +1,177 @@
+//! DataFusion's own scan of a table, over our listing.
+//!
+//! `ListingTable::scan` lists and reads through the session that it is given. Giving it one whose
+//! only store is a [`PinnedStore`] keeps all of its partition pruning, statistics and orderings.
+
+use std::any::Any;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProviderList, Session, TableProvider};
+use datafusion::common::{DFSchema, Statistics};
+use datafusion::config::TableOptions;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfigBuilder;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::cache::cache_manager::{CacheManager, CacheManagerConfig};
+use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
+use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use datafusion::prelude::SessionConfig;
+use object_store::ObjectStore;
+use object_store::path::Path;
+use url::Url;
+
+use super::ParquetFolder;
+use super::caches::{checked_footers, with_checked_statistics};
+use crate::table::{FileScan, Listing, PinnedStore, config_of};
+
+pub(super) async fn plan(
+    table: &ParquetFolder,
+    scan: FileScan<'_>,
+    session: &dyn Session,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let FileScan { listing, mut positions, projection, filters, limit, adapter, wants_statistics } = scan;
+    // A declared partitioning holds only for the groups that DataFusion makes of all the files. So it is
+    // shown them all, and the unwanted ones are taken out of its plan.
+    let has_partitioning = table.listing_table().options().output_partitioning.is_some();
+    let mut kept: Option<HashSet<&Path>> = None;
+    if has_partitioning && positions.len() < listing.files.len() {
+        kept = Some(positions.iter().map(|&position| &listing.files[position].meta.location).collect());
+        positions = (0..listing.files.len()).collect();
+    }
+
+    let mut pinned = PinnedSession::try_new(listing, positions, session)?;
+    if table.glob_table().is_some() {
+        pinned.config.options_mut().execution.listing_table_ignore_subdirectory = false;
+    }
+    if !wants_statistics {
+        pinned.config = pinned.config.with_collect_statistics(false);
+    }
+    let listing_table = with_checked_statistics(table.listing_table(), listing, session);
+    let plan = listing_table.scan(&pinned, projection, filters, limit).await?;
+
+    let Some(config) = config_of(&plan).filter(|_| kept.is_some() || adapter.is_some()) else {
+        return Ok(plan);
+    };
+    let mut builder = FileScanConfigBuilder::from(config.clone());
+    if let Some(kept) = kept {
+        let is_kept = |file: &&PartitionedFile| kept.contains(&file.object_meta.location);
+        let groups = config.file_groups.iter().map(|group| group.iter().filter(is_kept).cloned().collect());
+        let unknown = Statistics::new_unknown(&listing_table.schema());
+        builder = builder.with_file_groups(groups.collect()).with_statistics(unknown);
+    }
+    if adapter.is_some() {
+        builder = builder.with_expr_adapter(adapter);
+    }
+    Ok(DataSourceExec::from_data_source(builder.build()))
+}
+
+/// A session whose only store lists some files of a [`Listing`].
+struct PinnedSession<'a> {
+    session: &'a dyn Session,
+    runtime: Arc<RuntimeEnv>,
+    config: SessionConfig,
+    table_options: Option<TableOptions>,
+}
+
+impl<'a> PinnedSession<'a> {
+    fn try_new(listing: &Arc<Listing>, positions: Vec<usize>, session: &'a dyn Session) -> Result<Self> {
+        let mut runtime = RuntimeEnv::clone(session.runtime_env());
+        runtime.object_store_registry = Arc::new(OnlyStore(Arc::new(PinnedStore::showing(listing.clone(), positions))));
+        runtime.cache_manager = CacheManager::try_new(&CacheManagerConfig {
+            list_files_cache_limit: 0,
+            file_statistics_cache_limit: 0,
+            file_metadata_cache: Some(checked_footers(listing, session)),
+            metadata_cache_limit: runtime.cache_manager.get_metadata_cache_limit(),
+            ..Default::default()
+        })?;
+        Ok(Self { session, runtime: Arc::new(runtime), config: session.config().clone(), table_options: None })
+    }
+}
+
+#[derive(Debug)]
+struct OnlyStore(Arc<dyn ObjectStore>);
+
+impl ObjectStoreRegistry for OnlyStore {
+    fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+        None
+    }
+
+    fn get_store(&self, _: &Url) -> Result<Arc<dyn ObjectStore>> {
+        Ok(self.0.clone())
+    }
+}
+
+#[async_trait]
+impl Session for PinnedSession<'_> {
+    fn config(&self) -> &SessionConfig {
+        &self.config
+    }
+
+    fn runtime_env(&self) -> &Arc<RuntimeEnv> {
+        &self.runtime
+    }
+
+    fn session_id(&self) -> &str {
+        self.session.session_id()
+    }
+
+    fn catalog_list(&self) -> Arc<dyn CatalogProviderList> {
+        self.session.catalog_list()
+    }
+
+    async fn create_physical_plan(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        self.session.create_physical_plan(plan).await
+    }
+
+    fn create_physical_expr(&self, expr: Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+        self.session.create_physical_expr(expr, schema)
+    }
+
+    fn scalar_functions(&self) -> &HashMap<String, Arc<ScalarUDF>> {
+        self.session.scalar_functions()
+    }
+
+    fn higher_order_functions(&self) -> &HashMap<String, Arc<HigherOrderUDF>> {
+        self.session.higher_order_functions()
+    }
+
+    fn aggregate_functions(&self) -> &HashMap<String, Arc<AggregateUDF>> {
+        self.session.aggregate_functions()
+    }
+
+    fn window_functions(&self) -> &HashMap<String, Arc<WindowUDF>> {
+        self.session.window_functions()
+    }
+
+    fn extension_type_registry(&self) -> &ExtensionTypeRegistryRef {
+        self.session.extension_type_registry()
+    }
+
+    fn execution_props(&self) -> &ExecutionProps {
+        self.session.execution_props()
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        self.session.as_any()
+    }
+
+    fn table_options(&self) -> &TableOptions {
+        self.table_options.as_ref().unwrap_or(self.session.table_options())
+    }
+
+    fn table_options_mut(&mut self) -> &mut TableOptions {
+        self.table_options.get_or_insert_with(|| self.session.table_options().clone())
+    }
+
+    fn task_ctx(&self) -> Arc<TaskContext> {
+        self.session.task_ctx()
+    }
+}

@@ -1,0 +1,182 @@
+//! An object store frozen at one listing.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+use super::listing::changed_since_listing;
+use super::storage::read_in_parallel;
+use super::{DataFile, Listing};
+
+/// How a weak ETag begins.
+const WEAK: &str = "W/";
+
+/// Lists some files of a [`Listing`], and fails a read of any that has since changed. It is how
+/// DataFusion's own scan comes to see our listing and carry its preconditions.
+#[derive(Debug)]
+pub(crate) struct PinnedStore {
+    listing: Arc<Listing>,
+    /// The positions of the files that `list` returns.
+    shown: Vec<usize>,
+}
+
+impl PinnedStore {
+    /// For reading alone: it lists no file.
+    pub fn new(listing: Arc<Listing>) -> Self {
+        Self::showing(listing, Vec::new())
+    }
+
+    pub fn showing(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
+        Self { listing, shown }
+    }
+
+    fn file(&self, path: &Path) -> Result<&DataFile> {
+        self.listing
+            .find(path)
+            .ok_or_else(|| Error::NotFound { path: path.to_string(), source: "not in the table's listing".into() })
+    }
+
+    /// `read`, unless the store says that the file is no longer the listed one.
+    async fn if_unchanged<T>(&self, file: &DataFile, read: Result<T>) -> Result<T> {
+        match self.listing.store.head(&file.meta.location).await {
+            Ok(now) if self.is_same(file, &now) => read,
+            Ok(_) | Err(Error::NotFound { .. }) => Err(self.changed(file)),
+            Err(error) => read.and(Err(error)),
+        }
+    }
+
+    fn changed(&self, file: &DataFile) -> Error {
+        self.listing.note_change(&file.meta.location);
+        Error::Generic { store: "datafusion-index", source: Box::new(changed_since_listing(&file.meta.location)) }
+    }
+
+    fn is_same(&self, file: &DataFile, now: &ObjectMeta) -> bool {
+        let listed = &file.meta;
+        if self.listing.is_local {
+            return (now.size, now.last_modified) == (listed.size, listed.last_modified);
+        }
+        // A listing and a reply may quote a tag differently, and a cache may weaken it.
+        let opaque = |tag: &str| tag.trim_start_matches(WEAK).trim_matches('"').to_owned();
+        let tags = listed.e_tag.as_deref().zip(now.e_tag.as_deref());
+        let has_strong_tags = tags.is_some_and(|(listed, now)| !listed.starts_with(WEAK) && !now.starts_with(WEAK));
+        // A reply gives its time in whole seconds.
+        let times = time_of(listed).zip(time_of(now)).filter(|_| !has_strong_tags);
+        now.size == listed.size
+            && tags.is_none_or(|(listed, now)| opaque(listed) == opaque(now))
+            && times.is_none_or(|(listed, now)| listed.timestamp() == now.timestamp())
+    }
+
+    /// Checks the reply too, since servers and caches may ignore a precondition.
+    async fn read_remote(&self, file: &DataFile, range: Range<u64>) -> Result<Bytes> {
+        // No weak tag ever satisfies `If-Match`.
+        let if_match = file.meta.e_tag.clone().filter(|tag| !tag.starts_with(WEAK));
+        let options = GetOptions {
+            if_unmodified_since: time_of(&file.meta).filter(|_| if_match.is_none()),
+            if_match,
+            range: Some(range.into()),
+            ..Default::default()
+        };
+        let read = match self.listing.store.get_opts(&file.meta.location, options).await {
+            Ok(reply) if self.is_same(file, &reply.meta) => reply.bytes().await,
+            Ok(_) | Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Err(self.changed(file)),
+            Err(error) => Err(error),
+        };
+        // Such as a range that lies past the end of a shorter file.
+        if read.is_err() { self.if_unchanged(file, read).await } else { read }
+    }
+
+    /// Checks after reading, since a local file can be overwritten while it is open.
+    async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let store = &self.listing.store;
+        let read = store.read_ranges(&file.meta.location, ranges).await;
+        if let Some(Ok(now)) = store.on_disk(&file.meta.location).map(std::fs::metadata)
+            && (now.len(), now.modified().ok()) == (file.meta.size, Some(file.meta.last_modified.into()))
+        {
+            return read;
+        }
+        self.if_unchanged(file, read).await
+    }
+}
+
+/// An HTTP server may give no time, which arrives as the epoch.
+fn time_of(meta: &ObjectMeta) -> Option<DateTime<Utc>> {
+    Some(meta.last_modified).filter(|time| *time != DateTime::UNIX_EPOCH)
+}
+
+impl fmt::Display for PinnedStore {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Pinned({})", *self.listing.store)
+    }
+}
+
+fn unsupported<T>() -> Result<T> {
+    Err(Error::NotSupported { source: "a pinned listing can only be listed whole and read".into() })
+}
+
+#[async_trait]
+impl ObjectStore for PinnedStore {
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        let meta = self.file(location)?.meta.clone();
+        let range = options
+            .range
+            .unwrap_or(GetRange::Offset(0))
+            .as_range(meta.size)
+            .map_err(|error| Error::Generic { store: "datafusion-index", source: error.into() })?;
+        let bytes = match options.head {
+            true => Vec::new(),
+            false => self.get_ranges(location, std::slice::from_ref(&range)).await?,
+        };
+        Ok(GetResult {
+            payload: GetResultPayload::Stream(stream::iter(bytes).map(Ok).boxed()),
+            meta,
+            range,
+            attributes: Default::default(),
+        })
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let file = self.file(location)?;
+        match self.listing.is_local {
+            true => self.read_local(file, ranges).await,
+            false => read_in_parallel(ranges, |range| self.read_remote(file, range)).await,
+        }
+    }
+
+    /// Ignores the prefix. For `month = 1` DataFusion asks only for `month=1/`, and would miss `month=01/`.
+    /// It applies the filter to whatever it is given.
+    fn list(&self, _: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let files = self.shown.iter().map(|&position| &self.listing.files[position]);
+        stream::iter(files.map(|file| Ok(file.meta.clone())).collect::<Vec<_>>()).boxed()
+    }
+
+    async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
+        unsupported()
+    }
+
+    async fn put_opts(&self, _: &Path, _: PutPayload, _: PutOptions) -> Result<PutResult> {
+        unsupported()
+    }
+
+    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        unsupported()
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        locations.map(|_| unsupported()).boxed()
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        unsupported()
+    }
+}

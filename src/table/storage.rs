@@ -1,0 +1,164 @@
+//! An object store, read with little delay: on disk without a change of thread, and remotely all at once.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::{Deref, Range};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use datafusion::catalog::Session;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{OBJECT_STORE_COALESCE_DEFAULT, ObjectStore, ObjectStoreExt, Result};
+use tokio::runtime::Handle;
+
+use crate::cache::{Identity, StoreId};
+
+/// More than this is read on another thread, which keeps a slow disk off the runtime's own.
+const LARGEST_DIRECT_READ: u64 = 1 << 20;
+const PARALLEL_REQUESTS: usize = 32;
+
+/// A session's store, and whether its files may be reached without it.
+#[derive(Debug, Clone)]
+pub(crate) struct Store {
+    inner: Arc<dyn ObjectStore>,
+    is_plain_disk: bool,
+}
+
+impl Store {
+    pub fn of(url: &ListingTableUrl, session: &dyn Session) -> datafusion::error::Result<Self> {
+        let inner = session.runtime_env().object_store(url)?;
+        Ok(Self { is_plain_disk: is_datafusions_own_disk(&inner), inner })
+    }
+
+    /// Where the file is, if the store is the plain disk. Any other store must see every read.
+    pub fn on_disk(&self, path: &Path) -> Option<PathBuf> {
+        static DISK: LazyLock<LocalFileSystem> = LazyLock::new(LocalFileSystem::new);
+        self.is_plain_disk.then(|| DISK.path_to_filesystem(path).ok())?
+    }
+
+    pub fn id(&self) -> StoreId {
+        if self.is_plain_disk { StoreId::PlainDisk } else { StoreId::Other(Identity::of(&self.inner)) }
+    }
+
+    /// As `get_ranges`, whose default form panics if the file turns out shorter than a range.
+    pub async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let Some(on_disk) = self.on_disk(path) else {
+            return read_in_parallel(ranges, |range| self.inner.get_range(path, range)).await;
+        };
+        let read = match DiskRead::open(&on_disk, ranges) {
+            Some(read) if read.is_small() => read.run(),
+            Some(read) if Handle::try_current().is_ok() => {
+                SpawnedTask::spawn_blocking(|| read.run()).await.ok().flatten()
+            }
+            _ => None,
+        };
+        match read {
+            Some(bytes) => Ok(bytes),
+            None => self.inner.get_ranges(path, ranges).await,
+        }
+    }
+}
+
+impl Deref for Store {
+    type Target = Arc<dyn ObjectStore>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+/// Whether `store` is the one that every DataFusion runtime starts with.
+///
+/// A store cannot be downcast, and a wrapper can pass on all that it says of itself. Its vtable still
+/// shows its type. A type may have several vtables, but to miss one costs only speed.
+fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
+    static OWN: LazyLock<Option<Arc<dyn ObjectStore>>> =
+        LazyLock::new(|| RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).ok());
+    OWN.as_ref().is_some_and(|own| {
+        let is_same_type = std::ptr::eq(Arc::as_ptr(own).with_addr(Arc::as_ptr(store).addr()), Arc::as_ptr(store));
+        // A `LocalFileSystem` gives its root in no other way, and one with a prefix is a chroot.
+        is_same_type && store.to_string() == own.to_string()
+    })
+}
+
+/// Reads a small local file on this thread, since the store's hop to another takes longer than
+/// a cached read does. After `None`, ask the store: it reads the file, or explains the failure.
+pub(crate) fn read_directly(path: &std::path::Path) -> Option<Bytes> {
+    let whole = 0..path.metadata().ok()?.len();
+    (whole.end <= LARGEST_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.pop())?
+}
+
+/// The buffers are made by the thread that asks. Made by whichever blocking thread reads, they would
+/// stay in that thread's heap once freed, and a long fetch would seem to hold all that it has read.
+struct DiskRead {
+    file: File,
+    buffers: Vec<Buffer>,
+}
+
+struct Buffer {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl DiskRead {
+    fn open(path: &std::path::Path, ranges: &[Range<u64>]) -> Option<Self> {
+        let file = File::open(path).ok()?;
+        let buffer = |range: &Range<u64>| {
+            let length = range.end.saturating_sub(range.start);
+            // A damaged footer can ask for any length.
+            let is_possible = length <= LARGEST_DIRECT_READ || range.end <= file.metadata().ok()?.len();
+            is_possible.then(|| Buffer { start: range.start, bytes: vec![0; length as usize] })
+        };
+        Some(Self { buffers: ranges.iter().map(buffer).collect::<Option<_>>()?, file })
+    }
+
+    fn is_small(&self) -> bool {
+        self.buffers.iter().map(|buffer| buffer.bytes.len() as u64).sum::<u64>() <= LARGEST_DIRECT_READ
+    }
+
+    fn run(mut self) -> Option<Vec<Bytes>> {
+        let fill = |Buffer { start, mut bytes }| {
+            self.file.seek(SeekFrom::Start(start)).and_then(|_| self.file.read_exact(&mut bytes)).ok()?;
+            Some(bytes.into())
+        };
+        self.buffers.into_iter().map(fill).collect()
+    }
+}
+
+/// Gets `ranges` through `get`. Only ranges that nearly touch share a request, unless there are too
+/// many to send together.
+pub(super) async fn read_in_parallel<F: Future<Output = Result<Bytes>>>(
+    ranges: &[Range<u64>],
+    get: impl Fn(Range<u64>) -> F,
+) -> Result<Vec<Bytes>> {
+    const SMALL_GAP: u64 = 16 << 10;
+    let merged = |gap: u64| {
+        let join = |a: Range<u64>, b: Range<u64>| match b.start <= a.end.saturating_add(gap) {
+            true => Ok(a.start..a.end.max(b.end)),
+            false => Err((a, b)),
+        };
+        ranges.iter().cloned().sorted_unstable_by_key(|range| range.start).coalesce(join).collect_vec()
+    };
+    let mut requests = merged(SMALL_GAP);
+    if requests.len() > PARALLEL_REQUESTS {
+        requests = merged(OBJECT_STORE_COALESCE_DEFAULT);
+    }
+    let gets = requests.iter().cloned().map(get).collect_vec();
+    let replies: Vec<Bytes> = stream::iter(gets).buffered(PARALLEL_REQUESTS).try_collect().await?;
+    let part = |range: &Range<u64>| {
+        let request = requests.partition_point(|request| request.start <= range.start) - 1;
+        let reply = &replies[request];
+        let start = requests[request].start;
+        let within = |offset: u64| reply.len().min((offset.max(range.start) - start) as usize);
+        reply.slice(within(range.start)..within(range.end))
+    };
+    Ok(ranges.iter().map(part).collect())
+}
