@@ -58,7 +58,7 @@ fn tasks(
     let work = Scan {
         columns: request.projection.clone(),
         struct_fields: request.intent.struct_fields.iter().map(Node::encode).try_collect()?,
-        recheck: request.intent.recheck,
+        is_rechecked: request.intent.is_rechecked,
         filters: request.row_filters.iter().map(Node::encode).try_collect()?,
         limit: request.intent.limit.filter(|_| order.is_some()),
         order: order.unwrap_or_default(),

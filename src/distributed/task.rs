@@ -13,7 +13,6 @@ use crate::config::{IndexConfig, IndexMode, root_url};
 use crate::definition::{Definition, Node};
 use crate::error::{bail, external};
 use crate::maintain::Source;
-use crate::plan::Recheck;
 use crate::runtime::Snapshot;
 use crate::store::{Commit, Grouping};
 use crate::table::{PortableTable, Table};
@@ -37,7 +36,7 @@ pub(super) struct Scan {
     pub columns: Vec<usize>,
     pub struct_fields: Vec<Node>,
     pub filters: Vec<Node>,
-    pub recheck: Recheck,
+    pub is_rechecked: bool,
     pub order: Vec<SortKey>,
     pub limit: Option<usize>,
     pub uses_indexes: bool,

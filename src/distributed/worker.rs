@@ -97,7 +97,7 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
         order: order.try_collect()?,
         limit: scan.limit,
         struct_fields: scan.struct_fields.iter().map(|node| node.decode(session)).try_collect()?,
-        recheck: scan.recheck,
+        is_rechecked: scan.is_rechecked,
         ..Intent::default()
     };
     let listing = snapshot.listing.clone();

@@ -23,7 +23,11 @@ use crate::predicate::Premise;
 pub(crate) use entries::{EntryScan, of_files};
 
 /// Every index kind.
-const KINDS: &[&dyn IndexKind] = &[&ordered::OrderedKeys];
+const KINDS: &[&dyn IndexKind] = &[
+    &ordered::OrderedKeys,
+    #[cfg(test)]
+    &crate::seam_tests::Elements,
+];
 
 pub(crate) trait IndexKind: KeyRules + Debug + Sync {
     /// In lower case. It is stored as `indexType`, and is the word after `USING`.

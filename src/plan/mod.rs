@@ -12,7 +12,7 @@ mod resolution;
 mod rules;
 
 pub use choose::IndexVerdict;
-pub(crate) use choose::{DecidedScan, Intent, Recheck};
+pub(crate) use choose::{DecidedScan, Intent};
 pub(crate) use exec::TableNumber;
 pub(crate) use hooks::{Distribution, Distributor, Inserted};
 pub(crate) use planner::IndexPlanner;

@@ -165,15 +165,16 @@ pub(super) async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<D
     let plan = note_intents(plan, cluster.is_none())?;
     let plan = OptimizeProjections::new().rewrite(plan, &context)?.data;
     let mut plan = with_struct_fields_as_columns(plan)?;
-    if let LogicalPlan::Explain(explain) = &mut plan {
-        let step = PlanType::OptimizedLogicalPlan { optimizer_name: IndexScans.name().into() };
-        explain.stringified_plans.push(explain.plan.to_stringified(step));
-    }
     let mut may_use_an_index = false;
     for scan in indexed_scans(&plan)? {
         if let Some(table) = IndexedTable::undecided(&scan) {
             may_use_an_index |= table.decide(&scan, session).await?.may_use_an_index();
         }
+    }
+    // For `EXPLAIN VERBOSE`, since the registered rule has left plain tables as they were.
+    if let LogicalPlan::Explain(explain) = &mut plan {
+        let step = PlanType::OptimizedLogicalPlan { optimizer_name: IndexScans.name().into() };
+        explain.stringified_plans.push(explain.plan.to_stringified(step));
     }
     Ok(Decided { plan, may_use_an_index })
 }

@@ -16,6 +16,8 @@ use itertools::Itertools;
 use crate::error::bail;
 use crate::key::Value;
 
+const ZEROS: [f64; 2] = [0.0, -0.0];
+
 /// `expr` without table qualifiers and aliases.
 pub(crate) fn unqualified(expr: Expr) -> Result<Expr> {
     let stripped = expr.transform_up(|expr| {
@@ -146,7 +148,19 @@ pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool 
         return false;
     };
     let may_be_zero = |side: &Expr| {
-        side.as_literal().and_then(Value::of).is_none_or(|value| [0.0, -0.0].map(Value::float).contains(&value))
+        side.as_literal().and_then(Value::of).is_none_or(|value| ZEROS.map(Value::float).contains(&value))
     };
     left.get_type(schema).is_ok_and(|own| own.is_floating()) && may_be_zero(left) && may_be_zero(right)
+}
+
+/// Whether `condition` has a test such as `s['x'] IN (0.0, 1.0)`. That tells the two zeros apart, but no longer
+/// does if DataFusion goes on to compute `s['x']` as a column, and so turns the list into equalities.
+pub(crate) fn has_unsettled_zero(condition: &Expr) -> Result<bool> {
+    let is_zero = |item: &Expr| {
+        let float = item.as_literal().filter(|value| value.data_type().is_floating());
+        float.and_then(Value::of).is_some_and(|value| ZEROS.map(Value::float).contains(&value))
+    };
+    condition.exists(|part| {
+        Ok(matches!(part, Expr::InList(test) if test.expr.try_as_col().is_none() && test.list.iter().any(is_zero)))
+    })
 }

@@ -19,7 +19,6 @@ mod fields;
 mod formula;
 mod guard;
 mod implication;
-mod lenient;
 mod like;
 mod lower;
 mod premise;
@@ -30,11 +29,11 @@ mod tuple;
 mod witness;
 
 pub(crate) use expr::{
-    coerced_filter, compile, conjoin, may_equate_two_zeros, mutable_part, needs_only_the_row, operands, unqualified,
+    coerced_filter, compile, conjoin, has_unsettled_zero, may_equate_two_zeros, mutable_part, needs_only_the_row,
+    operands, unqualified,
 };
 pub(crate) use fields::{UsedFields, field_path};
 pub(crate) use guard::{cannot_fail, guarded, needs_guarding};
 pub use implication::{Counterexample, Implication, prove_implication};
-pub(crate) use lenient::lenient;
 pub(crate) use premise::Premise;
 pub(crate) use residual::Guarantee;

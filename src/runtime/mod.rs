@@ -29,16 +29,7 @@ pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
 /// sessions with other stores or credentials see nothing of each other's, even at the same URL. Those
 /// that should share must share their stores, as through one `RuntimeEnv`. All share the local disk.
 ///
-/// ```
-/// use std::sync::Arc;
-/// use datafusion_index::datafusion::prelude::{SessionConfig, SessionContext};
-/// use datafusion_index::{IndexRuntime, SessionContextIndexExt};
-///
-/// let runtime = Arc::new(IndexRuntime::new(512 << 20));
-/// let session = || SessionContext::new_with_config(SessionConfig::new().with_extension(runtime.clone())).with_indexes();
-/// let sessions = [session(), session()];
-/// assert_eq!(runtime.cached_bytes(), 0);
-/// ```
+/// The [front page](crate#serve-many-sessions-from-one-cache) has an example.
 #[derive(Debug)]
 pub struct IndexRuntime {
     cache: SharedCache,

@@ -20,8 +20,8 @@ use prepared::with_prepared_statements_of;
 
 mod sealed {
     pub trait Sealed {}
-    impl Sealed for super::SessionContext {}
-    impl Sealed for super::SessionStateBuilder {}
+    impl Sealed for datafusion::prelude::SessionContext {}
+    impl Sealed for datafusion::execution::SessionStateBuilder {}
 }
 
 /// Adds indexes to a [`SessionContext`]. [`with_indexes`](Self::with_indexes) is also there on a

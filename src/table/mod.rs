@@ -30,4 +30,8 @@ pub(crate) use reader::DataReader;
 pub(crate) use storage::{Store, read_directly};
 
 /// Every table format.
-pub(crate) const FORMATS: &[&dyn TableFormat] = &[&parquet_folder::ParquetFolderFormat];
+pub(crate) const FORMATS: &[&dyn TableFormat] = &[
+    &parquet_folder::ParquetFolderFormat,
+    #[cfg(test)]
+    &crate::seam_tests::ListedFilesFormat,
+];

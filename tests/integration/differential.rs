@@ -4,9 +4,11 @@
 //! own, whose pruning loses NaN, so it is judged against stock DataFusion.
 
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::SessionContext;
+use datafusion_index::SessionContextIndexExt;
 use rand::Rng;
 
 use crate::support::random::Dice;
@@ -168,6 +170,47 @@ impl Machine {
         }
         panic!("{}\n{plan:.3000}\ngave {:.500}\nfor {:.500}", query.sql, format!("{rows:?}"), format!("{in_memory:?}"));
     }
+}
+
+/// The provider plans a scan by itself, so it is judged by the twin whether or not it uses an index.
+#[tokio::test]
+async fn the_public_provider_gives_the_twins_rows_in_any_session() {
+    let mut indexed = 0;
+    for seed in seeds("PROPERTY_SEEDS", 6).map(|seed| seed + 2_000_000) {
+        println!("seed {seed}");
+        let mut machine = Machine::start(seed).await;
+        let plain = SessionStateBuilder::new_with_default_features;
+        let planner = SessionContext::new().state().query_planner().clone();
+        let mut sessions = Vec::new();
+        for builder in [plain(), plain().with_indexes().with_query_planner(planner), plain().with_indexes()] {
+            sessions.push(machine.t.with_provider(builder).await);
+        }
+        for _ in 0..2 {
+            for _ in 0..12 {
+                let predicates: Vec<_> =
+                    machine.indexes.iter().filter_map(|(_, predicate)| predicate.clone()).collect();
+                let query = machine.dice.query(&predicates);
+                let in_memory = machine.t.expected(&query.shielded).await;
+                for (number, session) in sessions.iter().enumerate() {
+                    let plan = plan_of(&session.context, &query.sql).await;
+                    let has_index = plan.contains("IndexLookupExec");
+                    // With no index, a guard holds by DataFusion's luck. With no rule, so does one in a subquery.
+                    let is_unguarded = !has_index || (number == 0 && query.sql.contains("kind = (SELECT"));
+                    match sorted_rows(&session.context, &query.sql).await {
+                        Ok(rows) => {
+                            assert!(rows == in_memory, "{}\n{plan:.3000}\ngave {:.500}", query.sql, format!("{rows:?}"))
+                        }
+                        Err(error) => {
+                            assert!(is_unguarded && query.sql != query.shielded, "{}\n{plan:.3000}\n{error}", query.sql)
+                        }
+                    }
+                    indexed += usize::from(has_index);
+                }
+            }
+            machine.add_file().await;
+        }
+    }
+    assert!(indexed > 100, "only {indexed} queries used an index");
 }
 
 async fn plan_of(context: &SessionContext, sql: &str) -> String {

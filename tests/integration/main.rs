@@ -3,9 +3,11 @@
 mod support;
 
 mod cleaner;
+mod composition;
 mod create;
 mod damage;
 mod differential;
+mod embedding;
 mod explain;
 mod floats;
 mod folders;
@@ -16,6 +18,7 @@ mod hybrid;
 mod implication;
 mod keys;
 mod known_faults;
+mod layers;
 mod lifecycle;
 mod log_rules;
 mod memory;
@@ -25,6 +28,7 @@ mod odd_files;
 mod other_planners;
 mod parquet_testing;
 mod prover_properties;
+mod provider;
 mod release_1;
 mod requests;
 mod seek_map;

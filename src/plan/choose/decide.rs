@@ -10,7 +10,7 @@ use super::combine::{DamagedIndex, Disjunction, Finder, intersections};
 use super::cost::CostModel;
 use super::footprint::Footprint;
 use super::path::{Guards, IndexPath};
-use super::{Access, Recheck, Request, RowSource};
+use super::{Access, Request, RowSource};
 use crate::config::{IndexConfig, IndexMode};
 use crate::key::ValueSet;
 use crate::lookup::{Lookup, Size};
@@ -139,7 +139,7 @@ struct JoinedPath {
 
 impl Offers {
     fn find<'a>(finder: &Finder<'a>, premise: &mut Premise<'a>, request: &'a Request) -> Result<Self> {
-        let guards = if request.intent.recheck == Recheck::None { Guards::AmongTheFilters } else { Guards::Elsewhere };
+        let guards = if request.intent.is_rechecked { Guards::Elsewhere } else { Guards::AmongTheFilters };
         let paths = finder.paths(premise, &request.row_filters.iter().collect_vec(), guards)?;
         let joined = |path: &IndexPath| Some(JoinedPath { key: path.joined_key(request)?, path: path.clone() });
         let is_direct = |path: &IndexPath| path.narrows_the_table() || path.ordering_key(request).is_some();

@@ -20,4 +20,4 @@ pub(crate) use access::{Access, RowSource, SizedLookup};
 pub(crate) use decide::{Choice, Probe, choose};
 pub use reasons::IndexVerdict;
 pub(crate) use reasons::{DecidedScan, verdicts};
-pub(crate) use request::{Intent, Recheck, Request};
+pub(crate) use request::{Intent, Request};

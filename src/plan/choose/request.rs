@@ -9,7 +9,6 @@ use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use crate::batch::in_parts_that_fit;
 use crate::definition::TableColumns;
@@ -28,20 +27,9 @@ pub(crate) struct Intent {
     pub scan_only: Option<&'static str>,
     /// Fields of structs, which the scan offers as columns after the table's own.
     pub struct_fields: Vec<Expr>,
-    pub recheck: Recheck,
-}
-
-/// Whether a filter above the scan repeats each condition that can fail, perhaps beside its guard.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Recheck {
-    /// No: the scan applies every condition.
-    #[default]
-    None,
-    /// Yes. The scan reasons with such conditions, and evaluates none.
-    Guarded,
-    /// Yes, and no rule of ours may be there to guard that filter. So the scan drops the rows that such
-    /// conditions turn away, and leaves it to the filter to fail.
-    Unguarded,
+    /// Whether a filter above repeats each condition that can fail, beside one that may be its guard.
+    /// The scan then reasons with such conditions, and evaluates none.
+    pub is_rechecked: bool,
 }
 
 impl Intent {
@@ -108,8 +96,7 @@ impl Request {
 
     /// Those of `filters` that the scan must apply to its rows.
     pub fn to_apply(&self, filters: &[Expr]) -> Vec<Expr> {
-        let is_ours =
-            |filter: &&Expr| self.intent.recheck != Recheck::Guarded || cannot_fail(filter, &self.schema, |_| false);
+        let is_ours = |filter: &&Expr| !self.intent.is_rechecked || cannot_fail(filter, &self.schema, |_| false);
         filters.iter().filter(is_ours).cloned().collect()
     }
 

@@ -9,17 +9,18 @@ use datafusion::common::{Constraints, DFSchema};
 use datafusion::datasource::DefaultTableSource;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, ExprSchemable, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
 use super::physical::PlanBuilder;
-use super::pushdown::{support_for, usable};
 use crate::error::failure;
 use crate::plan::choose::{Choice, Request, choose};
 use crate::plan::hooks::refreshing_after;
-use crate::plan::{DecidedScan, Intent, Recheck, TableNumber};
-use crate::predicate::unqualified;
+use crate::plan::{DecidedScan, Intent, TableNumber, with_guarded_filters};
+use crate::predicate::{
+    coerced_filter, has_unsettled_zero, may_equate_two_zeros, needs_only_the_row, operands, unqualified,
+};
 use crate::runtime::{IndexRuntime, Snapshot};
 use crate::table::{FileScan, Table, open_table};
 
@@ -59,7 +60,7 @@ pub struct IndexedTable {
     /// The table's columns, and then the intent's struct fields.
     schema: SchemaRef,
     intent: Intent,
-    /// If so, it takes filters and scans as the table's own provider would, until it is decided.
+    /// If so, it leaves filters above the scan as the table's own provider would, until it is decided.
     stands_in: bool,
     /// Set by the planner, so that all scans of one query see one snapshot.
     resolved: Option<Arc<ResolvedTable>>,
@@ -156,6 +157,10 @@ impl IndexedTable {
         self.decision.get().map(|decision| &decision.scan)
     }
 
+    pub(crate) fn stands_in(&self) -> bool {
+        self.stands_in
+    }
+
     pub(crate) fn standing_in(self) -> Self {
         Self { stands_in: true, ..self }
     }
@@ -208,16 +213,16 @@ impl IndexedTable {
         Ok(DecidedScan { choice: choose(snapshot, &request, session).await?, request })
     }
 
-    /// Chooses from the arguments of `scan`, with no planner to vouch for the plan above.
-    async fn choose_alone(
+    /// Plans from the arguments of `scan`, with no planner to vouch for the plan above.
+    async fn plan_alone(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &Arc<Snapshot>,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
         session: &dyn Session,
-    ) -> Result<DecidedScan> {
-        let mut intent = Intent { recheck: Recheck::Unguarded, ..self.intent.clone() };
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut intent = Intent { is_rechecked: self.stands_in, ..self.intent.clone() };
         if limit.is_some() {
             intent = Intent { limit, order: Vec::new(), ..intent };
         }
@@ -232,7 +237,19 @@ impl IndexedTable {
 
         let schema = DFSchema::try_from(self.schema.clone())?;
         let filters: Vec<_> = filters.iter().map(|filter| usable(filter, &schema)).flatten_ok().try_collect()?;
-        self.choose(snapshot, projection, &filters, intent, session).await
+        let scan = self.choose(snapshot, projection, &filters, intent, session).await?;
+        let plan = self.plan(snapshot, &scan, session).await?;
+        // The session may lack the rule that does this.
+        if scan.choice.access.is_some() { with_guarded_filters(plan) } else { Ok(plan) }
+    }
+
+    async fn plan(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        scan: &DecidedScan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        PlanBuilder::try_new(self, snapshot, &scan.request, session).await?.plan(&scan.choice).await
     }
 
     fn columns_of(&self, projection: Option<&Vec<usize>>) -> Vec<usize> {
@@ -263,23 +280,22 @@ impl TableProvider for IndexedTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        if let Some(DecidedScan { request, .. }) = self.decided() {
-            // A planner that runs after ours is adding these.
-            let support = |filter: &&Expr| {
-                Ok(match usable(filter, &request.schema)? {
-                    None => TableProviderFilterPushDown::Unsupported,
-                    Some(_) if request.intent.recheck == Recheck::None => TableProviderFilterPushDown::Exact,
-                    Some(_) => TableProviderFilterPushDown::Inexact,
-                })
-            };
-            return filters.iter().map(support).collect();
-        }
-        if self.stands_in {
+        if self.stands_in && self.decided().is_none() {
             return self.table.provider().supports_filters_pushdown(filters);
         }
-        let columns = self.table.columns();
-        let schema = DFSchema::try_from(columns.schema.clone())?;
-        filters.iter().map(|filter| support_for(filter, &columns, &schema)).collect()
+        // Once it is decided, only a planner that runs after ours can be adding these.
+        let schema = DFSchema::try_from(self.table.provider().schema())?;
+        let is_repeated = |condition: &Expr| self.intent.is_rechecked || may_equate_two_zeros(condition, &schema);
+        let support = |filter: &&Expr| {
+            Ok(match usable(filter, &schema)? {
+                None => TableProviderFilterPushDown::Unsupported,
+                Some(filter) if operands(&filter, Operator::And).into_iter().any(is_repeated) => {
+                    TableProviderFilterPushDown::Inexact
+                }
+                Some(_) => TableProviderFilterPushDown::Exact,
+            })
+        };
+        filters.iter().map(support).collect()
     }
 
     async fn scan(
@@ -293,16 +309,19 @@ impl TableProvider for IndexedTable {
         let is_as_decided = |decision: &Decision| {
             self.columns_of(projection) == decision.scan.request.projection && filters == decision.filters
         };
-        let scan = match self.decision.get() {
-            Some(decision) if is_as_decided(decision) => &decision.scan,
-            Some(_) => &self.choose(&snapshot, projection, filters, self.intent.clone(), session).await?,
-            None if self.stands_in => {
-                let scan = FileScan { projection, filters, limit, ..FileScan::of_all(&snapshot.listing) };
-                return self.table.scan(scan, session).await;
+        match self.decision.get() {
+            Some(decision) if is_as_decided(decision) => self.plan(&snapshot, &decision.scan, session).await,
+            Some(_) => {
+                let again = self.choose(&snapshot, projection, filters, self.intent.clone(), session).await?;
+                self.plan(&snapshot, &again, session).await
             }
-            None => &self.choose_alone(&snapshot, projection, filters, limit, session).await?,
-        };
-        PlanBuilder::try_new(self, &snapshot, &scan.request, session).await?.plan(&scan.choice).await
+            // The planner has found that no index takes part, or none can.
+            None if self.stands_in && (self.resolved.is_some() || self.intent.scan_only.is_some()) => {
+                let scan = FileScan { projection, filters, limit, ..FileScan::of_all(&snapshot.listing) };
+                self.table.scan(scan, session).await
+            }
+            None => self.plan_alone(&snapshot, projection, filters, limit, session).await,
+        }
     }
 
     async fn insert_into(
@@ -314,4 +333,13 @@ impl TableProvider for IndexedTable {
         let write = self.table.provider().insert_into(session, input, operation).await?;
         Ok(refreshing_after(write, self, session))
     }
+}
+
+/// `filter` as the scan would evaluate it, if it can. One that an app has added may not be type-coerced.
+fn usable(filter: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
+    let is_on_the_table =
+        filter.column_refs().iter().all(|column| schema.has_column_with_unqualified_name(&column.name));
+    (is_on_the_table && needs_only_the_row(filter)? && !has_unsettled_zero(filter)?)
+        .then(|| coerced_filter(filter, schema))
+        .transpose()
 }

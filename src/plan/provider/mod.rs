@@ -2,7 +2,6 @@
 
 mod indexed;
 mod physical;
-mod pushdown;
 mod time_travel;
 
 pub use indexed::IndexedTable;

@@ -16,23 +16,21 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, ident};
-use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use itertools::Itertools;
 
 use super::IndexedTable;
 use crate::definition::BoundIndex;
 use crate::lookup::{Lookup, RowFetcher};
-use crate::plan::Recheck;
 use crate::plan::choose::{Access, Choice, Request, RowSource, SizedLookup};
 use crate::plan::exec::{
     IndexLookupExec, IndexProbeExec, JoinKeys, LineageJoinExec, ProbeOption, RowSetExec, SetOperation,
 };
-use crate::predicate::{cannot_fail, compile, conjoin, lenient};
+use crate::predicate::{compile, conjoin};
 use crate::runtime::Snapshot;
 use crate::table::{DataReader, FileScan, keeping_nan};
 
@@ -138,32 +136,18 @@ impl<'a> PlanBuilder<'a> {
 
     /// Applies `filters` to an input of the table's `columns`, and keeps the requested ones.
     fn filtered(&self, input: Plan, columns: &[usize], filters: &[Expr]) -> Result<Plan> {
-        let Some(condition) = self.condition(filters, &input.schema())? else {
+        let Some(filter) = conjoin(filters.iter().cloned()) else {
             return Ok(input);
         };
         let options = self.session.config_options();
         // A filter joins small batches, whose narrow dictionaries may not fit into one.
         let is_narrow = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() == Some(1));
         let has_narrow_dictionary = input.schema().flattened_fields().iter().any(is_narrow);
-        let filter = FilterExecBuilder::new(condition, input)
+        let filter = FilterExecBuilder::new(compile(&filter, &input.schema(), self.session.execution_props())?, input)
             .apply_projection(Some(positions_in(columns, &self.request.columns)))?
             .with_batch_size(if has_narrow_dictionary { 1 } else { self.session.config().batch_size() })
             .with_default_selectivity(options.optimizer.default_filter_selectivity);
         Ok(Arc::new(filter.build()?))
-    }
-
-    fn condition(&self, filters: &[Expr], schema: &SchemaRef) -> Result<Option<Arc<dyn PhysicalExpr>>> {
-        let all_of = |filters: Vec<Expr>| {
-            conjoin(filters).map(|filter| compile(&filter, schema, self.session.execution_props())).transpose()
-        };
-        let is_strict = |filter: &Expr| {
-            self.request.intent.recheck != Recheck::Unguarded || cannot_fail(filter, &self.request.schema, |_| false)
-        };
-        let (strict, may_fail) = filters.iter().cloned().partition(is_strict);
-        // Where the strict ones guard the others, those must be evaluated together.
-        let may_fail =
-            if Vec::is_empty(&may_fail) { None } else { all_of(filters.to_vec())?.map(lenient).transpose()? };
-        Ok(conjunction_opt(all_of(strict)?.into_iter().chain(may_fail)))
     }
 
     fn indexed(&self, parts: &Parts) -> Result<Plan> {

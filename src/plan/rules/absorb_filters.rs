@@ -1,5 +1,5 @@
-//! Moving filters into indexed scans, whatever they could do: DataFusion pushes only what a provider says
-//! that it applies, and that cannot depend on the rest of the plan.
+//! Moving filters into the scans of stand-ins. DataFusion has left them above, since a Parquet table
+//! applies none exactly.
 //!
 //! ```text
 //! Filter: user_id = 7 AND status = 'x'      TableScan: filters=[user_id = 7, status = 'x']
@@ -22,7 +22,7 @@ use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Operator, TableProvide
 use itertools::Itertools;
 
 use super::chain::{Chain, with_intent};
-use crate::plan::{Distributor, IndexedTable, Recheck};
+use crate::plan::{Distributor, IndexedTable};
 use crate::predicate::{cannot_fail, conjoin, may_equate_two_zeros, operands};
 
 /// On a cluster, a scan gets only the conditions that `distributor` can send.
@@ -50,8 +50,13 @@ fn without_repeated_filters(scan: &TableScan, table: &IndexedTable) -> Result<Lo
     let mut support = table.supports_filters_pushdown(&scan.filters.iter().collect_vec())?.into_iter();
     // A provider of its own, since each scan is decided apart.
     let mut scan = with_intent(scan, table, |_| {})?;
-    scan.filters.retain(|_| support.next() == Some(TableProviderFilterPushDown::Exact));
+    scan.filters.retain(|_| !table.stands_in() || support.next() == Some(TableProviderFilterPushDown::Exact));
     Ok(LogicalPlan::TableScan(scan))
+}
+
+/// A table that is no stand-in has been given its filters already, and must go on applying them all.
+fn chain_under(filter: &Filter) -> Option<Chain<'_>> {
+    Chain::under(&filter.input).filter(|chain| chain.table.stands_in())
 }
 
 /// `conjunct` as the scan would evaluate it, if it can.
@@ -62,13 +67,13 @@ fn for_the_scan(conjunct: &Expr, chain: &Chain, distributor: Option<&dyn Distrib
 /// DataFusion may have split one `WHERE` over several filters. The lower ones are absorbed first,
 /// and must know if a condition will stay up here.
 fn note_recheck(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Option<LogicalPlan>> {
-    let Some(chain) = Chain::under(&filter.input).filter(Chain::drops_rows) else {
+    let Some(chain) = chain_under(filter).filter(Chain::drops_rows) else {
         return Ok(None);
     };
     for conjunct in operands(&filter.predicate, Operator::And) {
         if for_the_scan(conjunct, &chain, distributor)?.is_none() {
             let mut filter = filter.clone();
-            filter.input = chain.with_intent(|intent| intent.recheck = Recheck::Guarded)?;
+            filter.input = chain.with_intent(|intent| intent.is_rechecked = true)?;
             return Ok(Some(LogicalPlan::Filter(filter)));
         }
     }
@@ -76,19 +81,19 @@ fn note_recheck(filter: &Filter, distributor: Option<&dyn Distributor>) -> Resul
 }
 
 fn absorb(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Option<LogicalPlan>> {
-    let Some(chain) = Chain::under(&filter.input) else {
+    let Some(chain) = chain_under(filter) else {
         return Ok(None);
     };
     let conjuncts = operands(&filter.predicate, Operator::And);
     let on_table: Vec<_> =
         conjuncts.iter().map(|conjunct| for_the_scan(conjunct, &chain, distributor)).try_collect()?;
     // A condition that stays above may be the guard of one that the scan gets, which must then stay too.
-    let recheck = if on_table.contains(&None) { Recheck::Guarded } else { chain.table.intent().recheck };
-    let table_schema = (recheck == Recheck::Guarded).then(|| DFSchema::try_from(chain.table.schema())).transpose()?;
+    let is_rechecked = chain.table.intent().is_rechecked || on_table.contains(&None);
+    let table_schema = is_rechecked.then(|| DFSchema::try_from(chain.table.schema())).transpose()?;
     let may_fail =
         |on_table: &Expr| table_schema.as_ref().is_some_and(|schema| !cannot_fail(on_table, schema, |_| false));
 
-    let mut scan = with_intent(chain.scan, chain.table, |intent| intent.recheck = recheck)?;
+    let mut scan = with_intent(chain.scan, chain.table, |intent| intent.is_rechecked = is_rechecked)?;
     let mut left = Vec::new();
     for (conjunct, on_table) in conjuncts.into_iter().zip(on_table) {
         if on_table.as_ref().is_none_or(may_fail) || may_equate_two_zeros(conjunct, filter.input.schema()) {

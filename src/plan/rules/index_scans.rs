@@ -21,7 +21,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use super::chain::Chain;
 use crate::key::share_a_key_domain;
 use crate::plan::{IndexedTable, Intent};
-use crate::predicate::operands;
+use crate::predicate::{needs_only_the_row, operands};
 
 /// The logical rule. It tells each scan of an [`IndexedTable`] the order, limit and join keys of the plan
 /// above it, which `TableProvider::scan` is not given.
@@ -49,11 +49,12 @@ impl OptimizerRule for IndexScans {
 /// `can_probe` says whether the keys of a join or subquery can reach a lookup, which on a cluster they cannot.
 pub(crate) fn note_intents(plan: LogicalPlan, can_probe: bool) -> Result<LogicalPlan> {
     let scan_only = reader_function(&plan)?;
+    let keeps_filters_above = scan_only.is_some() || holds_back_a_condition(&plan)?;
     plan.transform_up_with_subqueries(|plan| {
         let noted = match &plan {
-            LogicalPlan::TableScan(scan) => {
-                IndexedTable::undecided(scan).map(|table| start_afresh(scan, table, scan_only)).transpose()?
-            }
+            LogicalPlan::TableScan(scan) => IndexedTable::undecided(scan)
+                .map(|table| start_afresh(scan, table, scan_only, keeps_filters_above))
+                .transpose()?,
             LogicalPlan::Sort(sort) => note_order(sort)?,
             LogicalPlan::Limit(limit) => note_limit(limit)?,
             LogicalPlan::Filter(filter) if can_probe => note_subquery_keys(filter)?,
@@ -65,7 +66,7 @@ pub(crate) fn note_intents(plan: LogicalPlan, can_probe: bool) -> Result<Logical
     .data()
 }
 
-/// A function in `plan` that only DataFusion's file reader can evaluate.
+/// A function in `plan` that only DataFusion's file reader can evaluate, with no filter of ours between them.
 pub(crate) fn reader_function(plan: &LogicalPlan) -> Result<Option<&'static str>> {
     let mut found = None;
     plan.apply_with_subqueries(|node| {
@@ -82,11 +83,33 @@ pub(crate) fn reader_function(plan: &LogicalPlan) -> Result<Option<&'static str>
     Ok(found)
 }
 
+/// Whether some condition cannot be pushed into a scan. It may be the guard of one that can, as in
+/// `kind = (SELECT 0) AND CAST(text AS INT) > 0`.
+fn holds_back_a_condition(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    plan.apply_with_subqueries(|node| {
+        let condition = match node {
+            LogicalPlan::Filter(filter) => Some(&filter.predicate),
+            LogicalPlan::Join(join) => join.filter.as_ref(),
+            _ => None,
+        };
+        found |= !condition.map_or(Ok(true), needs_only_the_row)?;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
+}
+
 /// Forgets what an earlier pass noted, since another rule may have changed the plan above.
-fn start_afresh(scan: &TableScan, table: &IndexedTable, scan_only: Option<&'static str>) -> Result<LogicalPlan> {
-    let mut table = table.with_intent(Intent { scan_only, recheck: table.intent().recheck, ..Intent::default() })?;
-    // Such a function must sit right on the file reader, with no filter of ours between them.
-    if scan_only.is_some() && scan.filters.is_empty() {
+fn start_afresh(
+    scan: &TableScan,
+    table: &IndexedTable,
+    scan_only: Option<&'static str>,
+    keeps_filters_above: bool,
+) -> Result<LogicalPlan> {
+    let mut table =
+        table.with_intent(Intent { scan_only, is_rechecked: table.intent().is_rechecked, ..Intent::default() })?;
+    // Once it has taken on a filter, it is too late.
+    if keeps_filters_above && scan.filters.is_empty() {
         table = table.standing_in();
     }
     Ok(LogicalPlan::TableScan(TableScan { source: provider_as_source(Arc::new(table)), ..scan.clone() }))

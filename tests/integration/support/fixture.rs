@@ -12,13 +12,14 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion_index::SessionContextIndexExt;
+use datafusion_index::{IndexConfig, IndexMode, IndexedTable, SessionContextIndexExt};
 use futures::TryStreamExt;
 use itertools::Itertools;
 use object_store::local::LocalFileSystem;
@@ -202,6 +203,25 @@ impl Fixture {
         let session = new_session(&self.files, partitions);
         session.run("SET index.mode = 'force'").await;
         session.run(&self.statement).await;
+        session
+    }
+
+    /// A session of `builder`'s making, with the table registered in it.
+    pub async fn session_of(&self, builder: SessionStateBuilder) -> Session {
+        let session = Session { context: builder.build().into(), store: TestStore::new(self.files.clone()) };
+        session.context.register_object_store(&REMOTE.parse().unwrap(), Arc::new(session.store.clone()));
+        let mut forcing = IndexConfig::default();
+        forcing.mode = IndexMode::Force;
+        session.context.state_ref().write().config_mut().options_mut().extensions.insert(forcing);
+        session.run(&self.statement).await;
+        session
+    }
+
+    /// The same, with the table wrapped in an `IndexedTable`.
+    pub async fn with_provider(&self, builder: SessionStateBuilder) -> Session {
+        let session = self.session_of(builder).await;
+        let own = session.context.deregister_table("t").unwrap().unwrap();
+        session.context.register_table("t", Arc::new(IndexedTable::try_new(own).unwrap())).unwrap();
         session
     }
 

@@ -23,7 +23,7 @@ pub(super) fn cuts(stream: &[u8], stops: impl Iterator<Item = usize>) -> Option<
     let mut restarts: Vec<Restart> = Vec::new();
     loop {
         if at.plain >= next_look || at.stored == stream.len() {
-            let is_restart = at.plain % STRETCH == 0;
+            let is_restart = at.plain.is_multiple_of(STRETCH);
             if is_restart {
                 restarts.push(Restart { plain: at.plain, cut: cuts.len() });
             }
