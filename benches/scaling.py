@@ -26,12 +26,14 @@ def writers(bench: Bench) -> Figures:
                 builder.time([NEEDLE.create(), elsewhere, NEEDLE.create("WITH (seek_map = false)")])
             unmapped, mapped, fetchless = (stack.enter_context(Session(bench.timer, folder)) for _ in range(3))
             unmapped.run(elsewhere)
-            without_map, with_map, lookup = time_in_turns([(unmapped, queries), (mapped, queries), (fetchless, keys_alone)])
+            without_map, with_map, lookup = time_in_turns(
+                [(unmapped, queries), (mapped, queries), (fetchless, keys_alone)]
+            )
         assert without_map.rows == with_map.rows
         share = 100 * bytes_in(folder / "_indexes/seek") / data_bytes
         figures[table] = {
             "without a map": without_map.median(WARM_UP),
-            "seek map": sought.median(WARM_UP),
+            "seek map": with_map.median(WARM_UP),
             "key alone": lookup.median(WARM_UP),
             "map %": share,
         }

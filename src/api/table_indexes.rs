@@ -49,14 +49,14 @@ impl IndexedTable {
 impl TableIndexes {
     pub(crate) async fn open(session: Arc<SessionState>, name: &TableReference) -> Result<Self> {
         let table = indexable(name, &provider_of(&session, name).await?)?;
-        Self::try_new(session, name, table)
+        Self::try_new(session, name, table).await
     }
 
     /// Fails if the session's queries would not use the table's indexes.
-    pub(crate) fn try_new(session: Arc<SessionState>, name: &TableReference, table: Indexable) -> Result<Self> {
+    pub(crate) async fn try_new(session: Arc<SessionState>, name: &TableReference, table: Indexable) -> Result<Self> {
         let runtime = match table.runtime {
             Some(own) => own.for_session(session.as_ref()),
-            None => IndexPlanner::of(session.as_ref())?.runtime_in(session.as_ref()),
+            None => IndexPlanner::of(&session).await?.runtime_in(session.as_ref()),
         };
         Ok(Self::new(session, runtime, name, table.table))
     }

@@ -31,6 +31,8 @@ impl Distributor for Attached {
                 && let Some(table) = IndexedTable::of(scan)
                 && let Some(resolved) = table.resolved()
                 && let Some(decided) = table.decided()
+                // A registered `IndexedTable` may have taken on a filter that cannot travel. It is then read here.
+                && decided.request.row_filters.iter().all(|filter| self.can_send(filter))
             {
                 let source = provider_as_source(self.0.table(tasks(scan, resolved, decided, session)?)?);
                 // DataFusion takes scans of one name for the same rows, and the filters that told these apart are gone.

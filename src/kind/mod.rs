@@ -41,9 +41,11 @@ pub(crate) trait IndexKind: KeyRules + Debug + Sync {
     /// The entries, of `entry_schema`, of `rows`, which have the index's [row schema](BoundIndex::row_schema).
     fn entries(&self, rows: RecordBatch, entry_schema: &SchemaRef) -> Result<RecordBatch>;
 
-    /// Searches that each find an entry of every row that passes all of `conditions`. `premise` is what
-    /// the prover knows of such rows. An exact kind gives one search, and any other gives none if the
-    /// conditions demand no entry.
+    /// Searches, each of which finds an entry of every row that passes all of `conditions`. `premise` is what
+    /// the prover knows of such rows.
+    ///
+    /// An exact kind gives one search. Any other gives as many as it can, and their rows are intersected.
+    /// With none, the index is not used.
     fn searches<'a>(&self, keys: &'a [Expr], conditions: &[&'a Expr], premise: &mut Premise<'a>) -> Vec<Search>;
 }
 

@@ -45,14 +45,15 @@ pub(crate) struct Inserted {
 pub(crate) type Refresh = fn(Inserted) -> BoxFuture<'static, ()>;
 
 /// `write`, which adds files to `table`, and then a refresh of its indexes if the session has our planner.
-pub(super) fn refreshing_after(
+pub(super) async fn refreshing_after(
     write: Arc<dyn ExecutionPlan>,
     table: &IndexedTable,
     session: &dyn Session,
 ) -> Arc<dyn ExecutionPlan> {
     let runtime = table.runtime_in(session);
-    let refresh = IndexPlanner::find(session).map(|planner| planner.refresh);
-    let inserted = session.as_any().downcast_ref::<SessionState>().map(|session| Inserted {
+    let state = session.as_any().downcast_ref::<SessionState>();
+    let refresh = OptionFuture::from(state.map(IndexPlanner::find)).await.flatten().map(|planner| planner.refresh);
+    let inserted = state.map(|session| Inserted {
         session: Arc::new(session.clone()),
         runtime: runtime.clone(),
         table: table.table().clone(),

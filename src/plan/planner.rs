@@ -4,14 +4,15 @@
 //! only here, once every rule has had its say, is each table resolved and an [`IndexedTable`] put in its place.
 
 use std::any::Any;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::display::{PlanType, ToStringifiedPlan};
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
@@ -28,9 +29,9 @@ use super::{Distribution, Distributor, IndexScans, IndexedTable};
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;
-use crate::table::naming_damaged_files;
+use crate::table::{naming_damaged_files, open_table};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct IndexPlanner {
     /// `None` for DataFusion's default, whose type is private.
     inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
@@ -38,8 +39,9 @@ pub(crate) struct IndexPlanner {
     pub(super) refresh: Refresh,
 }
 
-/// In the session's config. A later planner that calls ours keeps it alive, and one that displaces it does not.
-struct Installed(Weak<IndexPlanner>);
+/// In the config of a session that asks whether its queries reach our planner, which then leaves itself here.
+#[derive(Default)]
+struct Reached(OnceLock<IndexPlanner>);
 
 /// A plan whose indexed scans have each chosen their way.
 pub(super) struct Decided {
@@ -48,30 +50,35 @@ pub(super) struct Decided {
 }
 
 impl IndexPlanner {
-    /// Wraps the builder's planner.
-    pub fn install(
-        mut builder: SessionStateBuilder,
+    pub fn new(
+        inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
         runtime: Arc<IndexRuntime>,
         refresh: Refresh,
-    ) -> SessionStateBuilder {
-        let planner = Arc::new(Self { inner: builder.query_planner().take(), runtime, refresh });
-        builder.config().get_or_insert_default().set_extension(Arc::new(Installed(Arc::downgrade(&planner))));
-        builder.with_query_planner(planner)
+    ) -> Self {
+        Self { inner, runtime, refresh }
     }
 
-    pub fn is(planner: &(dyn QueryPlanner + Send + Sync)) -> bool {
-        (planner as &dyn Any).is::<Self>()
+    pub fn downcast(planner: &(dyn QueryPlanner + Send + Sync)) -> Option<&Self> {
+        (planner as &dyn Any).downcast_ref()
     }
 
     /// Our planner, if the session's queries reach it.
-    pub fn find(session: &dyn Session) -> Option<Arc<Self>> {
-        let outermost: Arc<dyn Any + Send + Sync> = session.query_planner();
-        outermost.downcast().ok().or_else(|| session.config().get_extension::<Installed>()?.0.upgrade())
+    pub async fn find(session: &SessionState) -> Option<Self> {
+        if let Some(own) = Self::downcast(session.query_planner().as_ref()) {
+            return Some(own.clone());
+        }
+        session.config().get_extension::<IndexRuntime>()?;
+        // A later planner may call ours or have displaced it. Only giving it a plan, of nothing, shows which.
+        let reached = Arc::<Reached>::default();
+        let mut asking = session.clone();
+        asking.config_mut().set_extension(reached.clone());
+        let _ = session.query_planner().create_physical_plan(&LogicalPlan::default(), &asking).await;
+        reached.0.get().cloned()
     }
 
     /// The same, for an index statement, which would be of no use without it.
-    pub fn of(session: &dyn Session) -> Result<Arc<Self>> {
-        Self::find(session).ok_or_else(|| {
+    pub async fn of(session: &SessionState) -> Result<Self> {
+        Self::find(session).await.ok_or_else(|| {
             failure!(
                 Invalid,
                 "this session's queries would not use indexes: call with_indexes() on it, after any with_query_planner()"
@@ -129,13 +136,19 @@ impl IndexPlanner {
         };
         // The cluster writes through the table's own provider, which knows of no index.
         let target = if let LogicalPlan::Dml(write) = plan { tables.provider_for(&write.target)? } else { None };
-        Ok(target.map_or(physical.clone(), |target| refreshing_after(physical, &target, session)))
+        Ok(match target {
+            Some(target) => refreshing_after(physical, &target, session).await,
+            None => physical,
+        })
     }
 }
 
 #[async_trait]
 impl QueryPlanner for IndexPlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        if let Some(reached) = session.config().get_extension::<Reached>() {
+            reached.0.get_or_init(|| self.clone());
+        }
         let runtime = self.runtime_in(session);
         let tables = Resolution::of(plan, &runtime, session).await?;
         let physical = if tables.all.is_empty() {
@@ -145,8 +158,16 @@ impl QueryPlanner for IndexPlanner {
         } else {
             self.plan_here(plan, &tables, session).await?
         };
-        // `COPY` may write into a table whose listing is being reused.
-        if matches!(plan, LogicalPlan::Copy(_)) && !IndexConfig::of(session.config_options()).max_staleness.is_zero() {
+        // Any session of the runtime may be reusing a listing of the folder that this adds files to.
+        let adds_files_unnoted = match plan {
+            LogicalPlan::Copy(_) => true,
+            LogicalPlan::Dml(write) => {
+                let is_files = source_as_provider(&write.target).is_ok_and(|provider| open_table(&provider).is_ok());
+                is_files && tables.provider_for(&write.target)?.is_none()
+            }
+            _ => false,
+        };
+        if adds_files_unnoted {
             let note_write = move || {
                 runtime.note_write();
                 std::future::ready(())

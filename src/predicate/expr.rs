@@ -157,10 +157,20 @@ pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool 
 /// does if DataFusion goes on to compute `s['x']` as a column, and so turns the list into equalities.
 pub(crate) fn has_unsettled_zero(condition: &Expr) -> Result<bool> {
     let is_zero = |item: &Expr| {
-        let float = item.as_literal().filter(|value| value.data_type().is_floating());
-        float.and_then(Value::of).is_some_and(|value| ZEROS.map(Value::float).contains(&value))
+        let float = constant(item).filter(|value| value.data_type().is_floating());
+        float.as_ref().and_then(Value::of).is_some_and(|value| ZEROS.map(Value::float).contains(&value))
     };
     condition.exists(|part| {
         Ok(matches!(part, Expr::InList(test) if test.expr.try_as_col().is_none() && test.list.iter().any(is_zero)))
     })
+}
+
+/// A literal, with the casts that coercion puts on it.
+pub(super) fn constant(expr: &Expr) -> Option<ScalarValue> {
+    match expr {
+        Expr::Literal(value, _) => Some(value.clone()),
+        Expr::Cast(cast) => constant(&cast.expr)?.cast_to(cast.field.data_type()).ok(),
+        Expr::Negative(inner) => constant(inner)?.arithmetic_negate().ok(),
+        _ => None,
+    }
 }

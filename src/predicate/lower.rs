@@ -10,7 +10,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, Like, Operator, TryCast};
 
-use super::expr::operands;
+use super::expr::{constant, operands};
 use super::formula::Formula;
 use super::terms::{Subject, Terms, key_type_of};
 use super::{cast, like, tuple};
@@ -376,14 +376,4 @@ fn value_as(literal: &ScalarValue, data_type: &DataType) -> Option<Value<'static
     let own = literal.data_type();
     let is_alike = own == *data_type || literal.is_null() || logical_type(&own) == logical_type(data_type);
     Value::of(literal).filter(|_| is_alike)
-}
-
-/// A literal, with the casts that coercion puts on it.
-fn constant(expr: &Expr) -> Option<ScalarValue> {
-    match expr {
-        Expr::Literal(value, _) => Some(value.clone()),
-        Expr::Cast(cast) => constant(&cast.expr)?.cast_to(cast.field.data_type()).ok(),
-        Expr::Negative(inner) => constant(inner)?.arithmetic_negate().ok(),
-        _ => None,
-    }
 }

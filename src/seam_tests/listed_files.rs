@@ -122,7 +122,8 @@ impl Table for ListedFiles {
         let mut files = Vec::new();
         for (path, deleted) in serde_json::from_slice::<BTreeMap<String, Vec<u64>>>(&json).map_err(external)? {
             let meta = store.head(&folder.clone().join(path.as_str())).await?;
-            let identity = FileIdentity { path, size: meta.size, modified: meta.last_modified, etag: None };
+            let etag = meta.e_tag.clone().filter(|_| !<dyn Table>::is_local(self));
+            let identity = FileIdentity { path, size: meta.size, modified: meta.last_modified, etag };
             let deleted_rows = (!deleted.is_empty()).then(|| Arc::new(deleted.into_iter().collect()));
             files.push(DataFile { meta, identity, partition_values: Vec::new(), deleted_rows });
         }
@@ -133,12 +134,13 @@ impl Table for ListedFiles {
         Ok(Arc::new(DefaultPhysicalExprAdapterFactory))
     }
 
-    async fn scan(&self, scan: FileScan<'_>, _: &dyn Session) -> Result<Plan> {
+    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
+        let adapter = scan.adapter.unwrap_or(self.column_mapping(scan.listing, session).await?);
         let readers = DefaultParquetFileReaderFactory::new(Arc::new(PinnedStore::new(scan.listing.clone())));
         let source = ParquetSource::new(self.own.schema()).with_parquet_file_reader_factory(Arc::new(readers));
         let mut config = FileScanConfigBuilder::new(self.url().object_store(), Arc::new(source))
             .with_projection_indices(scan.projection.cloned())?
-            .with_expr_adapter(scan.adapter);
+            .with_expr_adapter(Some(adapter));
         for position in scan.positions {
             let file = &scan.listing.files[position];
             let rows = read_footer(scan.listing, file).await?.metadata.file_metadata().num_rows() as usize;

@@ -26,12 +26,13 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let runtime = add_to_config(builder.config().get_or_insert_default());
     add_logical_rule(&mut builder);
     add_physical_rules(&mut builder.physical_optimizers().get_or_insert_default().rules);
-    if builder.query_planner().as_deref().is_some_and(IndexPlanner::is) {
+    if builder.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
         return builder;
     }
     add_formats(builder.table_factories().get_or_insert_default(), &runtime);
     builder.table_functions().get_or_insert_default().extend(table_functions(&runtime));
-    IndexPlanner::install(builder, runtime, refresh)
+    let planner = IndexPlanner::new(builder.query_planner().take(), runtime, refresh);
+    builder.with_query_planner(Arc::new(planner))
 }
 
 fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
@@ -44,7 +45,6 @@ fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
     runtime
 }
 
-/// First, so that it has seen the query before any filter is pushed into a scan.
 fn add_logical_rule(builder: &mut SessionStateBuilder) {
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     if !rules.iter().any(|rule| rule.name() == IndexScans.name()) {

@@ -85,7 +85,8 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
         Self: Borrow<SessionContext>,
     {
         let session = self.borrow().state();
-        let runtime = IndexPlanner::find(&session).map(|planner| planner.runtime_in(&session));
+        let runtime =
+            IndexPlanner::downcast(session.query_planner().as_ref()).map(|planner| planner.runtime_in(&session));
         let runtime = runtime.or_else(|| session.config().get_extension());
         Box::pin(async move {
             if let Some(runtime) = runtime {
@@ -100,7 +101,7 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
         Self: Borrow<SessionContext>,
     {
         let (session, plan) = query.into_parts();
-        Box::pin(async move { IndexPlanner::of(&session)?.explain(&plan, &session).await })
+        Box::pin(async move { IndexPlanner::of(&session).await?.explain(&plan, &session).await })
     }
 }
 
@@ -115,7 +116,7 @@ impl SessionContextIndexExt for SessionContext {
         // Replaced in place, or the context's clones would be left behind.
         let shared = self.state_ref();
         let mut state = shared.write();
-        if !IndexPlanner::is(state.query_planner().as_ref()) {
+        if IndexPlanner::downcast(state.query_planner().as_ref()).is_none() {
             let builder =
                 SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().into());
             *state = with_prepared_statements_of(&state, install(builder).build());

@@ -20,7 +20,7 @@ pub(super) struct TableWithIndexes {
 pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<TableWithIndexes>> {
     let mut registered = registered_tables(session).await?;
     // Without our planner, only an `IndexedTable` uses its indexes.
-    if let Err(refusal) = IndexPlanner::of(session.as_ref()) {
+    if let Err(refusal) = IndexPlanner::of(session).await {
         registered.retain(|registered| registered.table.runtime.is_some());
         if registered.is_empty() {
             return Err(refusal);
@@ -28,7 +28,7 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<Ta
     }
     let mut tables = Vec::new();
     for Registered { name, table } in registered {
-        let table = TableIndexes::try_new(session.clone(), &name, table)?;
+        let table = TableIndexes::try_new(session.clone(), &name, table).await?;
         match table.0.index_names().await {
             Ok(index_names) if index_names.is_empty() => {}
             Ok(index_names) => tables.push(TableWithIndexes { table, index_names }),

@@ -112,13 +112,10 @@ impl<'a> Runner<'a> {
 
     async fn show(&self, table: Option<TableReference>) -> Result<RecordBatch> {
         let tables: Vec<TableIndexes> = match table {
-            Some(name) => {
-                let table = Indexable::try_new(&provider_of(&self.session, &name).await?).ok();
-                table
-                    .map(|table| TableIndexes::try_new(self.session.clone(), &name, table))
-                    .into_iter()
-                    .try_collect()?
-            }
+            Some(name) => match Indexable::try_new(&provider_of(&self.session, &name).await?) {
+                Ok(table) => vec![TableIndexes::try_new(self.session.clone(), &name, table).await?],
+                Err(_) => Vec::new(),
+            },
             None => indexed_tables(&self.session).await?.into_iter().map(|found| found.table).collect(),
         };
         let mut indexes = Vec::new();
@@ -138,7 +135,7 @@ impl<'a> Runner<'a> {
     }
 
     async fn explain(&self, query: parser::Statement) -> Result<RecordBatch> {
-        let planner = IndexPlanner::of(self.session.as_ref())?;
+        let planner = IndexPlanner::of(&self.session).await?;
         let plan = self.session.statement_to_plan(query).await?;
         self.options.verify_plan(&plan)?;
         let plan = match plan {

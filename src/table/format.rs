@@ -23,7 +23,8 @@ use crate::cache::Identity;
 use crate::definition::TableColumns;
 use crate::error::{bail, failure};
 
-/// Told of each table whose registration saw an index folder.
+/// To be told of a table whose registration saw an index folder. Only a format whose provider caches its
+/// listing need call it.
 pub(crate) type OnIndexFolder = Arc<dyn Fn(&ListingTableUrl, &dyn Session) + Send + Sync>;
 
 /// A way of keeping a table in Parquet files.
@@ -55,16 +56,20 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// scans it for as long as it has no index.
     fn provider(&self) -> &Arc<dyn TableProvider>;
 
+    /// Its folder, glob or file. That decides its object store.
     fn url(&self) -> &ListingTableUrl;
 
+    /// Its schema, with any partition columns last.
     fn columns(&self) -> TableColumns;
 
+    /// How its files are to be read.
     fn parquet_options(&self) -> &TableParquetOptions;
 
     /// Hashes whatever decides its files, besides its URL and columns. Tables that agree in all of these
     /// share one cached snapshot.
     fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher);
 
+    /// Where its indexes belong. This must not change as the table does.
     async fn locate(&self, session: &dyn Session) -> Result<Location>;
 
     /// Its data files as of now, in any order, and never from a cache that may be behind.
@@ -78,6 +83,9 @@ pub(crate) trait Table: Debug + Send + Sync {
     ) -> Result<Arc<dyn PhysicalExprAdapterFactory>>;
 
     /// A scan of some listed files, without their deleted rows.
+    ///
+    /// It must read through a [`PinnedStore`](super::PinnedStore), so that a file that has changed since it
+    /// was listed fails the query, and is never mixed with the entries of its old rows.
     async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>>;
 
     /// The table, with only these of its files, for another process.
@@ -122,21 +130,23 @@ pub(crate) struct Location {
     pub store: Store,
     /// The folder that the paths of data files are relative to.
     pub folder: Path,
-    /// The file name or glob, if the table is only part of the folder.
+    /// What tells it from other tables in the folder, such as a glob or a file's name. It then has an index
+    /// folder of its own.
     pub selector: Option<String>,
     /// The table's only file, if its URL names one.
     pub file: Option<ObjectMeta>,
 }
 
-/// The arguments of [`Table::scan`]. The projection, filters and limit are as for `TableProvider::scan`.
+/// The arguments of [`Table::scan`]. The projection, filters and limit are as for `TableProvider::scan`: the
+/// scan need heed only the filters that the table's provider calls exact.
 pub(crate) struct FileScan<'a> {
     pub listing: &'a Arc<Listing>,
-    /// The files to read.
+    /// Of the files to read, in `listing.files`.
     pub positions: Vec<usize>,
     pub projection: Option<&'a Vec<usize>>,
     pub filters: &'a [Expr],
     pub limit: Option<usize>,
-    /// Converts the files' columns, in place of the table's own mapping.
+    /// If set, it converts the files' columns in place of [`Table::column_mapping`].
     pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
     /// If not, planning reads no footer.
     pub wants_statistics: bool,

@@ -84,6 +84,12 @@ async fn a_planner_that_displaces_ours_gets_right_answers() {
     assert!(t.check_in(&session, LOOKUP).await.indexes.is_empty());
     assert_mentions(&session.error("REFRESH INDEX i").await, &["with_indexes()"]);
 
+    // Ours lives on in the session that this one was made from.
+    let derived =
+        SessionStateBuilder::new_from_existing(t.context.state()).with_query_planner(Arc::new(Counting::default()));
+    let refusal = SessionContext::from(derived.build()).sql_with_indexes("SHOW INDEXES").await.unwrap_err();
+    assert_mentions(&refusal.to_string(), &["with_indexes()"]);
+
     let with_provider = t.with_provider(displaced()).await;
     for sql in [LOOKUP, JOIN] {
         assert!(t.check_in(&with_provider, sql).await.indexes.contains("i"), "{sql}");
@@ -94,7 +100,7 @@ async fn a_planner_that_displaces_ours_gets_right_answers() {
     assert_eq!(mended.state().optimizers().iter().filter(|rule| rule.name() == "index_scans").count(), 1);
 }
 
-/// Shows only the rows of `t` that pass a condition. As an optimizer rule it leaves a mark in the scan's name.
+/// Shows only the rows of `t` that pass a condition. It renames the scan, so as to secure it only once.
 #[derive(Debug)]
 struct RowSecurity(Expr);
 

@@ -122,6 +122,22 @@ async fn the_store_of_the_index_root_counts_too() {
 }
 
 #[tokio::test]
+async fn a_write_by_one_session_ends_the_reuse_of_a_listing_in_another() {
+    let runtime = Arc::new(IndexRuntime::new(64 << 20));
+    let t = Fixture::on_disk().with(&[&events(0, 1000)]).await;
+    let reader = t.with_provider(sharing(&runtime)).await;
+    reader.run("SET index.max_staleness = '1h'").await;
+    let writer = t.session_of(sharing(&runtime)).await;
+    let copy = format!("COPY ({}) TO '{}new.parquet'", events(1000, 2000), t.url);
+    assert_eq!(t.check_in(&reader, LOOKUP).await.rows.len(), 10);
+    for (write, rows) in [(copy.as_str(), 20), ("INSERT INTO t VALUES (5000, 7, 'new', 'ok')", 21)] {
+        writer.run(write).await;
+        t.note_change();
+        assert_eq!(t.check_in(&reader, LOOKUP).await.rows.len(), rows);
+    }
+}
+
+#[tokio::test]
 async fn dropping_the_last_session_frees_what_was_cached() {
     let t = indexed(Fixture::remote(), 0).await;
     let session = t.another_session().await;

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
 };
+use datafusion::common::exec_err;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, col, lit};
+use datafusion::optimizer::Optimizer;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionConfig, SessionContext, coalesce, random};
+use datafusion_index::distributed::{Cluster, Tasks, attach};
 use datafusion_index::rules::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};
 use datafusion_index::{ErrorKind, IndexError, IndexSpec, IndexedTable, SessionContextIndexExt};
 
@@ -88,6 +92,7 @@ async fn a_guard_still_shields_its_condition() {
             (&plain, "length(text) = 1"),
             (&with_rules, "kind = (SELECT 0)"),
             (&whole, "kind = (SELECT 0)"),
+            (&whole, "kind * 1.0 IN (0, 2, 3, 4)"),
         ] {
             let sql = format!("SELECT id FROM t WHERE k = 7 AND {guard}");
             let mut outcome = session.query(&format!("{sql} AND CAST(text AS INT) > 0")).await;
@@ -108,6 +113,12 @@ async fn zeros_compare_and_sort_as_they_do_in_memory() {
     let plain = t.with_provider(SessionStateBuilder::new_with_default_features()).await;
     uses(&t, &plain, "i", "SELECT id FROM t WHERE k = 7 AND s['x'] IN (0.0, 2.0)").await;
     uses(&t, &plain, "i", "SELECT id FROM t WHERE k = 7 AND x = 0.0 ORDER BY x, id LIMIT 2").await;
+
+    // These lists get their zero only after the scan has taken them on.
+    uses(&t, &plain, "", "SELECT id FROM (SELECT id, x, 0 AS z FROM t) WHERE abs(x) IN (z, 2.0)").await;
+    let sql = "SELECT id FROM t WHERE abs(x) IN (0, 2) AND id < 5";
+    plain.run(&format!("PREPARE q AS {sql}")).await;
+    assert_eq!(plain.run("EXECUTE q").await, t.expected(sql).await);
 }
 
 /// Shows only the rows whose `id` is at least 500.
@@ -135,8 +146,10 @@ impl TableProvider for Tenant {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // An `Int32`, against an `Int64` column.
-        let own = col("id").gt_eq(lit(500));
+        // Neither type-coerced nor simplified.
+        let own = coalesce(vec![col("id"), lit(0)]).gt_eq(lit(500));
+        let volatile = self.0.scan(session, projection, &[random().gt(lit(0.5))], limit).await;
+        assert_mentions(&volatile.unwrap_err().to_string(), &["cannot apply the filter random()"]);
         assert_eq!(self.supports_filters_pushdown(&[&own])?, [TableProviderFilterPushDown::Exact]);
         self.0.scan(session, projection, &[filters, &[own]].concat(), limit).await
     }
@@ -176,8 +189,10 @@ async fn the_rules_alone_add_orders_and_joins() {
     physical.insert(physical.len() - 1, Arc::new(SmallLookups::default()));
     physical.insert(0, Arc::new(KeepEveryRow::default()));
     physical.push(Arc::new(GuardFilters::default()));
+    let mut logical = Optimizer::new().rules;
+    logical.insert(0, Arc::new(IndexScans::default()));
     let builder = SessionStateBuilder::new_with_default_features()
-        .with_optimizer_rule(Arc::new(IndexScans::default()))
+        .with_optimizer_rules(logical)
         .with_physical_optimizer_rules(physical);
     let with_rules = t.with_provider(builder).await;
 
@@ -185,6 +200,7 @@ async fn the_rules_alone_add_orders_and_joins() {
     assert_mentions(&top.plan, &["first=2 by id DESC"]);
     uses(&t, &with_rules, "i", "SELECT v FROM (VALUES (7), (8)) AS w (n) JOIN t ON k = n").await;
     uses(&t, &with_rules, "i", "SELECT v FROM t WHERE k = (SELECT 7)").await;
+    assert_eq!(with_rules.run("SELECT file_row_index() FROM t WHERE k = 7 AND id > 8900").await, ["3907"]);
     with_rules.run("PREPARE top (BIGINT, BIGINT) AS SELECT id FROM t WHERE k = $1 ORDER BY id LIMIT $2").await;
     let outcome = with_rules.query("EXECUTE top(7, 2)").await;
     assert!(outcome.rows == ["7", "107"] && outcome.indexes.contains("i"), "{outcome:?}");
@@ -206,6 +222,30 @@ async fn with_our_planner_it_is_like_any_indexed_table() {
     assert_eq!(whole.run(in_file).await, ["8807|3807", "8907|3907"]);
     whole.run("INSERT INTO t VALUES (9500, 7, 'new', 'ok')").await;
     assert_eq!(whole.get("SHOW INDEXES", "coverage").await, ["1.0", "1.0"]);
+}
+
+#[derive(Debug)]
+struct Unreachable;
+
+#[async_trait]
+impl Cluster for Unreachable {
+    fn table(&self, _: Tasks) -> Result<Arc<dyn TableProvider>> {
+        exec_err!("the cluster was asked")
+    }
+
+    async fn run(&self, _: Tasks, _: Option<Tasks>, _: &SessionState) -> Result<Vec<RecordBatch>> {
+        exec_err!("the cluster was asked")
+    }
+}
+
+#[tokio::test]
+async fn on_a_cluster_a_filter_that_cannot_travel_is_applied_here() {
+    let t = table().await;
+    let config = attach(SessionConfig::new(), Arc::new(Unreachable));
+    let session =
+        t.with_provider(SessionStateBuilder::new_with_default_features().with_config(config).with_indexes()).await;
+    assert_mentions(&session.error("SELECT v FROM t WHERE k = 7").await, &["the cluster was asked"]);
+    uses(&t, &session, "i", &format!("SELECT v FROM t WHERE k = 7 AND {} > 9000", ["id"; 40].join(" + "))).await;
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ use crate::key::ValueSet;
 use crate::lookup::{Lookup, Size};
 use crate::predicate::Premise;
 use crate::runtime::Snapshot;
+use crate::table::DENSEST_SEEK;
 
 /// An index must be estimated at no more than this share of the scan: the estimates are rough,
 /// and the scan is the safe choice.
@@ -185,8 +186,11 @@ fn probes(joined: Vec<JoinedPath>, ceiling: Option<f64>, model: &Arc<CostModel>,
 /// A lookup of a block or two costs less than opening a row group, and a scan must decode the
 /// matching rows' pages too. So it is taken without weighing the scan, which needs every footer.
 fn is_tiny(access: &Access, model: &CostModel) -> bool {
+    /// So few are tiny in a table of any size.
     const FEW_ENTRIES: f64 = 100.0;
+    /// Past this share of a small table, the fetch decodes whole chunks as the scan does.
+    const LARGEST_SHARE: f64 = 1.0 / DENSEST_SEEK as f64;
     let lookups = access.source.lookups();
-    let is_selective = access.source.entries(model.rows()) <= FEW_ENTRIES.max(model.rows() / 8.0);
+    let is_selective = access.source.entries(model.rows()) <= FEW_ENTRIES.max(model.rows() * LARGEST_SHARE);
     is_selective && lookups.iter().map(|lookup| lookup.size.blocks).sum::<f64>() <= 2.0
 }

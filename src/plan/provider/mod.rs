@@ -2,6 +2,7 @@
 
 mod indexed;
 mod physical;
+mod scan;
 mod time_travel;
 
 pub use indexed::IndexedTable;

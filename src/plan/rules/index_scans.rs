@@ -6,7 +6,7 @@
 //!                                                        (only the first 10 by ts are needed)
 //! ```
 //!
-//! It moves nothing, and starts afresh in each pass. So it can run anywhere among other rules.
+//! It moves nothing, and starts afresh in each pass, since other rules may have changed the plan.
 
 use std::sync::Arc;
 
@@ -21,12 +21,13 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use super::chain::Chain;
 use crate::key::share_a_key_domain;
 use crate::plan::{IndexedTable, Intent};
-use crate::predicate::{needs_only_the_row, operands};
+use crate::predicate::{has_unsettled_zero, needs_only_the_row, operands};
 
 /// The logical rule. It tells each scan of an [`IndexedTable`] the order, limit and join keys of the plan
 /// above it, which `TableProvider::scan` is not given.
 ///
-/// It leaves any other table as it is, for other rules and planners to recognise.
+/// It goes first, so that it has seen the whole query before any filter is pushed into a scan. It leaves
+/// any other table as it is, for other rules and planners to recognise.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct IndexScans;
@@ -93,7 +94,9 @@ fn holds_back_a_condition(plan: &LogicalPlan) -> Result<bool> {
             LogicalPlan::Join(join) => join.filter.as_ref(),
             _ => None,
         };
-        found |= !condition.map_or(Ok(true), needs_only_the_row)?;
+        if let Some(condition) = condition {
+            found |= !needs_only_the_row(condition)? || has_unsettled_zero(condition)?;
+        }
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(found)
