@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use itertools::{Itertools, izip};
+use itertools::{EitherOrBoth, Itertools, izip};
 use twox_hash::XxHash64;
 
 use super::progress::Tracker;
@@ -78,7 +78,7 @@ impl Maintainer {
         Ok(report)
     }
 
-    /// Sorts digests of the stored and the expected entries together, by file, row and digest.
+    /// Sorts digests of the stored and the expected entries together, by file and row.
     async fn compare(
         &self,
         snapshot: &Snapshot,
@@ -98,7 +98,7 @@ impl Maintainer {
         let stored = read_entries(&index.segments, segments, index.live_files.clone(), partitions, |_| {})?;
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;
-        let by_file = sorter.sort(both, SortOrder { columns: 4, group: Some(0) }).await?;
+        let by_file = sorter.sort(both, SortOrder { columns: 3, group: Some(0) }).await?;
         for counted in try_join_all(by_file.into_iter().map(|sorted| spawned(count_differences(sorted)))).await? {
             report.entries_checked += counted.entries_checked;
             report.missing += counted.missing;
@@ -112,8 +112,8 @@ impl Maintainer {
 async fn count_differences(mut sorted: Batches) -> Result<Verification> {
     let mut tally = Tally::default();
     while let Some(batch) = sorted.try_next().await? {
-        let digests = batch.column(2).as_primitive::<UInt64Type>().values();
-        let sides = batch.column(3).as_boolean().values();
+        let digests = batch.column(3).as_primitive::<UInt64Type>().values();
+        let sides = batch.column(2).as_boolean().values();
         for (row, digest, is_stored) in izip!(RowAddress::all_in(&batch, 0), digests, sides) {
             tally.add(row, *digest, is_stored);
         }
@@ -122,50 +122,43 @@ async fn count_differences(mut sorted: Batches) -> Result<Verification> {
     Ok(tally.counted)
 }
 
-/// Pairs the stored entries of each row with the expected ones. Among equal digests, those come first.
+/// Pairs the stored entries of each row with the expected ones. Under some kinds a row has several.
 #[derive(Default)]
 struct Tally {
     counted: Verification,
     row: Option<RowAddress>,
-    digest: u64,
-    /// The expected entries with this digest that no stored one has matched yet.
-    awaited: u64,
-    /// Of this row.
-    missing: u64,
-    extra: u64,
+    /// The digests of this row's entries.
+    expected: Vec<u64>,
+    stored: Vec<u64>,
 }
 
 impl Tally {
     fn add(&mut self, row: RowAddress, digest: u64, is_stored: bool) {
-        if self.row != Some(row) {
+        if self.row.replace(row) != Some(row) {
             self.end_row();
-        } else if self.digest != digest {
-            self.missing += std::mem::take(&mut self.awaited);
         }
-        self.row = Some(row);
-        self.digest = digest;
-        self.counted.entries_checked += u64::from(is_stored);
-        match is_stored {
-            false => self.awaited += 1,
-            true if self.awaited > 0 => self.awaited -= 1,
-            true => self.extra += 1,
-        }
+        if is_stored { &mut self.stored } else { &mut self.expected }.push(digest);
     }
 
     /// A missing entry and an extra one for the same row are one entry that is wrong.
     fn end_row(&mut self) {
-        let missing = std::mem::take(&mut self.missing) + std::mem::take(&mut self.awaited);
-        let extra = std::mem::take(&mut self.extra);
-        let wrong = missing.min(extra);
-        self.counted.wrong += wrong;
-        self.counted.missing += missing - wrong;
-        self.counted.extra += extra - wrong;
+        self.expected.sort_unstable();
+        self.stored.sort_unstable();
+        let pairs = self.expected.iter().merge_join_by(&self.stored, |a, b| a.cmp(b));
+        let right = pairs.filter(EitherOrBoth::is_both).count();
+        let wrong = self.expected.len().min(self.stored.len()) - right;
+        self.counted.entries_checked += self.stored.len() as u64;
+        self.counted.wrong += wrong as u64;
+        self.counted.missing += (self.expected.len() - right - wrong) as u64;
+        self.counted.extra += (self.stored.len() - right - wrong) as u64;
+        self.expected.clear();
+        self.stored.clear();
     }
 }
 
-/// `(file_id, row_number, digest, is_stored)` for each entry.
+/// `(file_id, row_number, is_stored, digest)` for each entry.
 fn digests(entries: Arc<dyn ExecutionPlan>, index: &BoundIndex, is_stored: bool) -> Result<Arc<dyn ExecutionPlan>> {
-    let extra = [Field::new("digest", DataType::UInt64, false), Field::new("is_stored", DataType::Boolean, false)];
+    let extra = [Field::new("is_stored", DataType::Boolean, false), Field::new("digest", DataType::UInt64, false)];
     let schema = Arc::new(Schema::new([BoundIndex::lineage_fields(), extra].concat()));
     let converter = RowConverter::new(
         index.entry_schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect_vec(),
@@ -176,7 +169,7 @@ fn digests(entries: Arc<dyn ExecutionPlan>, index: &BoundIndex, is_stored: bool)
         let digests = UInt64Array::from_iter_values(rows.iter().map(|row| XxHash64::oneshot(0, row.as_ref())));
         let sides = BooleanArray::from(vec![is_stored; batch.num_rows()]);
         let columns =
-            vec![batch.column(file_id).clone(), batch.column(file_id + 1).clone(), Arc::new(digests), Arc::new(sides)];
+            vec![batch.column(file_id).clone(), batch.column(file_id + 1).clone(), Arc::new(sides), Arc::new(digests)];
         Ok(RecordBatch::try_new(schema.clone(), columns)?)
     })
 }

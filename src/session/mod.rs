@@ -9,13 +9,14 @@ use std::sync::Arc;
 use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::future::BoxFuture;
-use install::install;
 
 use crate::api::TableIndexes;
 use crate::plan::{IndexPlanner, IndexVerdict};
 use crate::sql::{IndexStatement, plan_with_shallow_chains};
+use install::install;
 use prepared::with_prepared_statements_of;
 
 mod sealed {
@@ -57,9 +58,14 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
             match statement {
                 Some(statement) => statement.start(context, options).await,
                 None => {
-                    let plan = plan_with_shallow_chains(sql.trim_start_matches('\u{feff}'), &context.state()).await?;
+                    let session = context.state();
+                    let plan = plan_with_shallow_chains(sql.trim_start_matches('\u{feff}'), &session).await?;
                     options.verify_plan(&plan)?;
-                    context.execute_logical_plan(plan).await
+                    match plan {
+                        LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => context.execute_logical_plan(plan).await,
+                        // The context would copy its state again, which takes a thirtieth of a lookup.
+                        query => Ok(DataFrame::new(session, query)),
+                    }
                 }
             }
         })

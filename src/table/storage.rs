@@ -80,12 +80,19 @@ impl Deref for Store {
 /// A store cannot be downcast, and a wrapper can pass on all that it says of itself. Its vtable still
 /// shows its type. A type may have several vtables, but to miss one costs only speed.
 fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
-    static OWN: LazyLock<Option<Arc<dyn ObjectStore>>> =
-        LazyLock::new(|| RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).ok());
+    struct Own {
+        store: Arc<dyn ObjectStore>,
+        name: String,
+    }
+    static OWN: LazyLock<Option<Own>> = LazyLock::new(|| {
+        let store = RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).ok()?;
+        Some(Own { name: store.to_string(), store })
+    });
     OWN.as_ref().is_some_and(|own| {
-        let is_same_type = std::ptr::eq(Arc::as_ptr(own).with_addr(Arc::as_ptr(store).addr()), Arc::as_ptr(store));
+        let is_same_type =
+            std::ptr::eq(Arc::as_ptr(&own.store).with_addr(Arc::as_ptr(store).addr()), Arc::as_ptr(store));
         // A `LocalFileSystem` gives its root in no other way, and one with a prefix is a chroot.
-        is_same_type && store.to_string() == own.to_string()
+        is_same_type && store.to_string() == own.name
     })
 }
 

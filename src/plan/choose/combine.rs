@@ -130,6 +130,9 @@ impl<'a> Finder<'a> {
 
 /// Intersections of the two, three and four most selective accesses that narrow different keys.
 pub(super) fn intersections(accesses: &[Access], request: &Request, model: &CostModel) -> Vec<Access> {
+    if accesses.len() < 2 {
+        return Vec::new();
+    }
     let rows = model.rows();
     // An index that is read only for its order, or only in part, rules out no row.
     let narrows = |SizedLookup { lookup, .. }: &SizedLookup| {

@@ -35,18 +35,20 @@ impl ParquetFolder {
         let options = self.listing_table().options();
         let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
         let is_local = self.is_local();
+        let url = self.url();
+        let is_glob_table = self.glob_table().is_some();
+        let contains =
+            |path: &Path| url.contains(path, ignore_subdirectory) || (is_glob_table && glob_matches(url, path));
         let mut files = Vec::with_capacity(objects.len());
         for meta in objects {
             let path = meta.location.as_ref().strip_prefix(location.folder.as_ref());
             let path = path.unwrap_or_default().trim_start_matches('/');
             let is_ours = path.split('/').any(|part| part == INDEX_FOLDER);
-            let is_data = meta.size > 0
-                && meta.location.as_ref().ends_with(&options.file_extension)
-                && self.contains(&meta.location, ignore_subdirectory);
+            let is_data =
+                meta.size > 0 && meta.location.as_ref().ends_with(&options.file_extension) && contains(&meta.location);
             if is_data
                 && !is_ours
-                && let Some(partition_values) =
-                    partition_values(self.url(), &options.table_partition_cols, &meta.location)?
+                && let Some(partition_values) = partition_values(url, &options.table_partition_cols, &meta.location)?
             {
                 let etag = meta.e_tag.as_ref().filter(|_| !is_local);
                 let identity = FileIdentity {
@@ -59,12 +61,6 @@ impl ParquetFolder {
             }
         }
         Ok(files)
-    }
-
-    /// Whether the table's URL takes in the file at `path`.
-    fn contains(&self, path: &Path, ignore_subdirectory: bool) -> bool {
-        self.url().contains(path, ignore_subdirectory)
-            || (self.glob_table().is_some() && glob_matches(self.url(), path))
     }
 
     fn is_local(&self) -> bool {
@@ -89,6 +85,9 @@ pub(super) fn partition_values(
     path: &Path,
 ) -> Result<Option<Vec<ScalarValue>>> {
     const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+    if columns.is_empty() {
+        return Ok(Some(Vec::new()));
+    }
     let texts = parse_partitions_for_path(url, path, columns.iter().map(|(name, _)| name.as_str()));
     let Some(texts) = texts.filter(|texts| texts.len() == columns.len()) else {
         return Ok(None);
