@@ -41,6 +41,24 @@ async fn a_table_whose_index_folder_is_deleted_is_still_listed_afresh() {
     }
 }
 
+#[tokio::test]
+async fn a_remote_file_of_the_same_size_and_time_is_told_apart_by_its_etag() {
+    let t = Fixture::remote().with(&[&events(1000, 2000)]).await;
+    t.store.stop_the_clock();
+    t.run("CREATE INDEX i ON t (k)").await;
+    let mut sizes = Vec::new();
+    for first in [1000, 5000] {
+        t.write("0.parquet", &events(first, first + 1000)).await;
+        sizes.push(t.bytes("0.parquet").await.len());
+        // One is answered from cached statistics, and the other pruned by a cached footer.
+        assert_eq!(t.scans("SELECT min(id) FROM t").await.rows, [first.to_string()]);
+        assert_eq!(t.scans(&format!("SELECT v FROM t WHERE id = {first}")).await.rows.len(), 1);
+        t.run("REFRESH INDEX i").await;
+        assert_eq!(t.uses("i", LOOKUP).await.rows.len(), 10);
+    }
+    assert_eq!(sizes[0], sizes[1]);
+}
+
 /// Puts a store of the user's own in place of the disk.
 fn wrap_the_disk(context: &SessionContext) -> TestStore {
     let store = TestStore::new(Arc::new(LocalFileSystem::new()));

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
@@ -58,11 +59,24 @@ pub struct TestStore {
     inner: Arc<dyn ObjectStore>,
     requests: Arc<Mutex<Vec<Request>>>,
     hook: Arc<Mutex<Option<Hook>>>,
+    clock_is_stopped: Arc<AtomicBool>,
 }
 
 impl TestStore {
     pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
-        Self { inner, requests: Arc::default(), hook: Arc::default() }
+        Self { inner, requests: Arc::default(), hook: Arc::default(), clock_is_stopped: Arc::default() }
+    }
+
+    /// Gives every file one modification time, as S3 does to those of one second.
+    pub fn stop_the_clock(&self) {
+        self.clock_is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    fn as_shown(&self, meta: ObjectMeta) -> ObjectMeta {
+        match self.clock_is_stopped.load(Ordering::Relaxed) {
+            true => ObjectMeta { last_modified: Default::default(), ..meta },
+            false => meta,
+        }
     }
 
     pub fn take_requests(&self) -> Vec<Request> {
@@ -187,7 +201,8 @@ impl ObjectStore for TestStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.send(Kind::Get, Some(path), self.inner.get_opts(path, options)).await
+        let reply = self.send(Kind::Get, Some(path), self.inner.get_opts(path, options)).await?;
+        Ok(GetResult { meta: self.as_shown(reply.meta), ..reply })
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
@@ -205,7 +220,8 @@ impl ObjectStore for TestStore {
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let (this, prefix) = (self.clone(), prefix.cloned());
         let listed = async move {
-            let all = async { Ok(this.inner.list(prefix.as_ref()).collect::<Vec<_>>().await) };
+            let files = || this.inner.list(prefix.as_ref()).map_ok(|meta| this.as_shown(meta));
+            let all = async { Ok(files().collect::<Vec<_>>().await) };
             // No store promises an order.
             this.send(Kind::List, prefix.as_ref(), all).await.map(|files| stream::iter(files.into_iter().rev()))
         };
