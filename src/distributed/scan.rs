@@ -64,6 +64,7 @@ fn tasks(
         filters: request.row_filters.iter().map(Node::encode).try_collect()?,
         limit: request.intent.limit.filter(|_| order.is_some()),
         order: order.unwrap_or_default(),
+        counted: request.intent.counted,
         uses_indexes: false,
     };
     let is_served = |position: &usize| {

@@ -13,6 +13,7 @@ use crate::config::{IndexConfig, IndexMode, root_url};
 use crate::definition::{Definition, Node};
 use crate::error::{bail, external};
 use crate::maintain::Source;
+use crate::plan::Counted;
 use crate::runtime::Snapshot;
 use crate::store::{Commit, Grouping};
 use crate::table::{PortableTable, Table};
@@ -39,6 +40,7 @@ pub(super) struct Scan {
     pub is_rechecked: bool,
     pub order: Vec<SortKey>,
     pub limit: Option<usize>,
+    pub counted: Counted,
     pub uses_indexes: bool,
 }
 

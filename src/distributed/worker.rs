@@ -96,6 +96,7 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
     let intent = Intent {
         order: order.try_collect()?,
         limit: scan.limit,
+        counted: scan.counted,
         struct_fields: scan.struct_fields.iter().map(|node| node.decode(session)).try_collect()?,
         is_rechecked: scan.is_rechecked,
         ..Intent::default()

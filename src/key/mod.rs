@@ -11,4 +11,4 @@ mod value;
 pub(crate) use range::{Bounds, KeyRange, partition_point};
 pub(crate) use set::ValueSet;
 pub(crate) use types::{KeyType, logical_type, share_a_key_domain, without_dictionaries};
-pub(crate) use value::Value;
+pub(crate) use value::{Value, float_rank};

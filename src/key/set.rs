@@ -174,6 +174,25 @@ impl ValueSet {
         (members.len() <= most).then_some(members)
     }
 
+    pub fn lowest(&self) -> Option<Edge> {
+        self.0.first().cloned()
+    }
+
+    /// `None` also for a set that has no highest member, such as the strings below `'b'`.
+    pub fn highest(&self) -> Option<Edge> {
+        match self.ranges().last()?.1? {
+            Value::Int(end) => Some(Value::Int(end.checked_sub(i256::ONE)?)),
+            Value::Bytes(end) => Some(Value::bytes(end.strip_suffix(&[0])?)),
+            Value::Null => None,
+        }
+    }
+
+    /// The one range from its start to its end.
+    pub fn hull(&self) -> Self {
+        let end = self.ranges().last().and_then(|(_, end)| end.cloned());
+        self.lowest().map_or_else(Self::empty, |start| Self::range(start, end))
+    }
+
     /// The only member, if there is exactly one.
     pub fn single(&self) -> Option<Edge> {
         self.members(1)?.pop()

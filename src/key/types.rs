@@ -89,6 +89,28 @@ impl KeyType {
         }
     }
 
+    /// The next value up from `value`.
+    pub fn after(self, value: &Value) -> Value<'static> {
+        if *value == Value::Null { self.lowest() } else { value.successor() }
+    }
+
+    /// The set of `value` alone. Unlike SQL, it tells the two zeros of a float apart.
+    pub fn only(self, value: Value<'static>) -> ValueSet {
+        let end = self.after(&value);
+        ValueSet::range(value, Some(end))
+    }
+
+    pub fn may_hold_nan(self, set: &ValueSet) -> bool {
+        let infinity = match self {
+            Self::Float { width: 16 } => 0x7c00,
+            Self::Float { width: 32 } => i128::from(f32::INFINITY.to_bits()),
+            Self::Float { .. } => i128::from(f64::INFINITY.to_bits()),
+            _ => return false,
+        };
+        let numbers = ValueSet::range(Value::int(-infinity - 1), Some(Value::int(infinity + 1)));
+        !set.intersect(&self.domain()).is_subset(&numbers)
+    }
+
     /// The values that are not distinct from one of `values`.
     pub fn set_of(self, values: impl IntoIterator<Item = Value<'static>>) -> ValueSet {
         ValueSet::from_ranges(

@@ -21,7 +21,7 @@ pub(crate) enum Value<'a> {
 
 /// Maps a float's bits, read as a signed integer, to its rank in the IEEE 754 total order, and back.
 /// -0.0 has rank -1 and 0.0 has rank 0.
-pub(super) fn float_rank(bits: i64, width: u32) -> i64 {
+pub(crate) fn float_rank(bits: i64, width: u32) -> i64 {
     if bits < 0 { bits ^ (i64::MAX >> (64 - width)) } else { bits }
 }
 

@@ -9,11 +9,12 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{PhysicalExpr, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Lookup;
+use super::check::Checker;
 use super::entry_stream::{EntryReader, LookupMetrics};
 use super::first_entries::first_entries;
 use super::recovery::{checking_numbers, recovering};
-use crate::batch::{BatchSize, Batches, allowance};
+use super::{Check, Lookup, Trial};
+use crate::batch::{BatchSize, Batches, allowance, flatten};
 use crate::kind::EntryScan;
 use crate::predicate::{compile, conjoin, guarded};
 use crate::runtime::Snapshot;
@@ -22,6 +23,9 @@ use crate::table::DataReader;
 #[derive(Debug, Clone)]
 pub(crate) struct EntryFinder {
     pub filter: Option<Arc<dyn PhysicalExpr>>,
+    /// For a lookup whose first entries are checked.
+    pub check: Option<Arc<Check>>,
+    pub trial: Option<Arc<Trial>>,
     /// Whether rows will be fetched by numbers that release 1 made.
     has_doubtful_numbers: bool,
     snapshot: Arc<Snapshot>,
@@ -43,6 +47,8 @@ impl EntryFinder {
         let filter = conjoin(lookup.entry_filters.iter().cloned());
         Ok(Self {
             filter: filter.map(|filter| guarded(compile(&filter, &index.bound.entry_schema, props)?)).transpose()?,
+            check: None,
+            trial: None,
             has_doubtful_numbers: uses_row_numbers
                 && lookup.files.min().is_some_and(|file| index.manifest.may_misnumber(file)),
             snapshot: snapshot.clone(),
@@ -66,14 +72,32 @@ impl EntryFinder {
             batch_size: BatchSize::of(&context),
             allowance: allowance(&context),
             metrics: LookupMetrics::new(metrics),
+            trial: self.trial.clone(),
         });
-        let mut entries = match lookup.first {
-            Some(first) => first_entries(&reader, lookup, first, &context)?,
-            None => reader.unordered(lookup.reads(), context.session_config().target_partitions()),
+        let numbered = |entries| match self.has_doubtful_numbers {
+            true => checking_numbers(entries, reader.clone()),
+            false => entries,
         };
-        if self.has_doubtful_numbers {
-            entries = checking_numbers(entries, reader.clone());
-        }
+        let entries = match lookup.first {
+            None => reader.unordered(lookup.reads(), context.session_config().target_partitions()),
+            Some(first) => {
+                let checker = self.check.clone().map(|check| Checker {
+                    check,
+                    file_id_position: lookup.index.bound.file_id_position(),
+                    trial: self.trial.clone(),
+                    context: context.clone(),
+                    metrics: metrics.clone(),
+                });
+                let passing = |entries| match checker.clone() {
+                    Some(checker) => checker.passing(numbered(entries), first.count),
+                    None => entries,
+                };
+                let entries = first_entries(&reader, lookup, first, passing, &context)?;
+                // The first row that comes out ends a trial, and the last entry may be far harder to find.
+                if self.trial.is_some() { flatten(stream::once(entries.try_collect())) } else { entries }
+            }
+        };
+        let entries = numbered(entries);
         Ok(recovering(entries, reader, self.clone().rescan(lookup.clone(), context)))
     }
 

@@ -14,8 +14,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::run;
 use super::schedule::CONCURRENT_REQUESTS;
+use super::{Trial, Work, run};
 use crate::batch::{BatchSize, Batches, flatten, map_in_parts};
 use crate::kind::of_files;
 use crate::runtime::{OpenIndex, Snapshot};
@@ -31,6 +31,7 @@ pub(super) struct EntryReader {
     /// The bytes of decoded blocks that may be in flight.
     pub allowance: usize,
     pub metrics: LookupMetrics,
+    pub trial: Option<Arc<Trial>>,
 }
 
 pub(super) struct LookupMetrics {
@@ -119,6 +120,9 @@ impl EntryReader {
 
     async fn perform(self: Arc<Self>, task: Task, reverse: bool) -> Result<Vec<RecordBatch>> {
         let segment = &self.index.manifest.segments[task.read.segment];
+        if let Some(trial) = &self.trial {
+            trial.spend(Work { blocks: task.blocks.len(), ..Work::default() })?;
+        }
         self.metrics.blocks_read.add(task.blocks.len());
         let mut entries =
             self.index.segments.entries(segment, &task.directory, &task.blocks, task.read.ranges()).await?;

@@ -1,63 +1,97 @@
-//! Lookups that stop early, for `LIMIT` and `ORDER BY … LIMIT`.
+//! Lookups that stop early, for `LIMIT`, `ORDER BY … LIMIT`, `min` and `max`.
 //!
 //! The query's own sort and limit stay in the plan, so this need only give a superset of the answer.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::entry_stream::EntryReader;
-use super::{FirstEntries, KeyOrder, Lookup};
+use super::take::{Quota, Sequel, take};
+use super::{FirstEntries, KeyOrder, Lookup, Stop};
 use crate::batch::{Batches, compact, memory_limit};
-use crate::key::{Value, partition_point};
+use crate::key::Value;
 use crate::store::{BLOCK_ENTRIES, Segment, SegmentRead};
 
+/// `passing` drops the entries that do not count, if the lookup is [checked](FirstEntries::is_checked).
 pub(super) fn first_entries(
     reader: &Arc<EntryReader>,
-    lookup: &Lookup,
-    first: FirstEntries,
+    lookup: &Arc<Lookup>,
+    FirstEntries { count, order, is_checked }: FirstEntries,
+    passing: impl Fn(Batches) -> Batches,
     context: &TaskContext,
 ) -> Result<Batches> {
-    let Some(KeyOrder { key, options, needs_ties }) = first.order else {
-        return Ok(take(reader.in_order(lookup.reads(), first.count, reader.allowance, false), first.count, None));
+    let Some(order) = order else {
+        let quota = Quota { count, stop: Stop::AtCount, keys: 0..0, uncounted_if_null: None };
+        return Ok(take(passing(reader.in_order(lookup.reads(), count, reader.allowance, false)), quota, None));
     };
-    // Segments hold NULLs first, whichever end the query wants them at.
-    let key_type = lookup.index.bound.key_types[key];
-    let mut parts = [key_type.null(), key_type.not_null()];
-    if !options.nulls_first {
-        parts.reverse();
-    }
-    let segments = &reader.index.manifest.segments;
-    let parts = parts.map(|part| disjoint_runs(lookup.narrowed(key, &part).reads(), segments));
+    let descending = order.options.descending;
+    let parts = lookup.by_nullness(order).map(|part| disjoint_runs(part.reads(), &reader.index.manifest.segments));
     let most_runs = parts.iter().map(Vec::len).fold(1, usize::max);
-    let ties = needs_ties.then_some(key);
     let read_run = |mut run: Vec<SegmentRead>| {
-        if options.descending {
+        if descending {
             run.reverse();
         }
-        let entries = reader.in_order(run, first.count, reader.allowance / most_runs, options.descending);
-        take(entries, first.count, ties).map(|batch| compact(batch?)).boxed()
+        reader.in_order(run, count, reader.allowance / most_runs, descending)
     };
     let parts = parts.map(|runs| runs.into_iter().map(read_run).collect_vec());
+    let first_of = |entries| take(entries, quota(count, order), sequel(reader, lookup, order));
+    let compacted = |entries: Batches| entries.map(|batch| compact(batch?)).boxed();
+
     // A merge holds a batch of every run. With no room for that, each run gives its own first entries.
-    let bytes_per_run = first.count.min(BLOCK_ENTRIES).saturating_mul(widest_entry(reader));
+    let held = if is_checked || order.stop == Stop::AfterKeys { BLOCK_ENTRIES } else { count.min(BLOCK_ENTRIES) };
+    let bytes_per_run = held.saturating_mul(widest_entry(reader));
     if memory_limit(context).is_some() && most_runs > 1 && most_runs.saturating_mul(bytes_per_run) > reader.allowance {
-        return Ok(stream::iter(parts.into_iter().flatten()).flatten().boxed());
+        let quota = quota(count, order.by_one_key());
+        let runs = parts.into_iter().flatten().map(|run| compacted(take(passing(run), quota.clone(), None)));
+        return Ok(stream::iter(runs.collect_vec()).flatten().boxed());
     }
-    let merge = |runs| merged(reader, runs, key, options, first.count, context);
+    let cut_short = |run| compacted(if is_checked { run } else { take(run, quota(count, order), None) });
+    // One more than is wanted shows whether the last has ties.
+    let batch_rows = held.max(count).saturating_add(1).max(64);
+    let merge =
+        |runs: Vec<Batches>| merged(reader, runs.into_iter().map(cut_short).collect(), order, batch_rows, context);
     let parts: Vec<Batches> = parts.into_iter().map(merge).try_collect()?;
-    Ok(take(stream::iter(parts).flatten().boxed(), first.count, ties))
+    Ok(first_of(passing(stream::iter(parts).flatten().boxed())))
+}
+
+/// Among entries with one first key, those whose second key is NULL are stored first. The query may want them
+/// at the other end.
+fn quota(count: usize, order: KeyOrder) -> Quota {
+    let reads_nulls_early = order.second == Some(SortOptions::new(false, false));
+    Quota {
+        count,
+        stop: if reads_nulls_late(order) { Stop::AfterTies } else { order.stop },
+        keys: order.keys(),
+        uncounted_if_null: reads_nulls_early.then_some(order.key + 1),
+    }
+}
+
+fn reads_nulls_late(order: KeyOrder) -> bool {
+    order.second == Some(SortOptions::new(true, true))
+}
+
+/// The entries with the last one's first key and a NULL second key, if they sort before it and are not yet read.
+fn sequel(reader: &Arc<EntryReader>, lookup: &Arc<Lookup>, order: KeyOrder) -> Option<Sequel> {
+    let (reader, lookup) = reads_nulls_late(order).then(|| (reader.clone(), lookup.clone()))?;
+    Some(Box::new(move |last| {
+        if last[1] == Value::Null {
+            return stream::empty().boxed();
+        }
+        let types = &lookup.index.bound.key_types[order.keys()];
+        let nulls = lookup.narrowed(order.key, &types[0].only(last[0].clone()));
+        reader.unordered(nulls.narrowed(order.key + 1, &types[1].null()).reads(), 1)
+    }))
 }
 
 /// A guess, from the entries' types alone.
@@ -70,16 +104,16 @@ fn widest_entry(reader: &EntryReader) -> usize {
 fn merged(
     reader: &EntryReader,
     mut runs: Vec<Batches>,
-    key: usize,
-    options: SortOptions,
-    wanted: usize,
+    order: KeyOrder,
+    batch_rows: usize,
     context: &TaskContext,
 ) -> Result<Batches> {
-    if runs.len() <= 1 {
-        return Ok(runs.pop().unwrap_or_else(|| stream::empty().boxed()));
-    }
     let schema = &reader.index.bound.entry_schema;
-    let order = [PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), options)].into();
+    let as_read = SortOptions::new(order.options.descending, !order.options.descending);
+    let by = |key: usize| PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), as_read);
+    let Some(order) = LexOrdering::new(order.keys().map(by)).filter(|_| runs.len() > 1) else {
+        return Ok(runs.pop().unwrap_or_else(|| stream::empty().boxed()));
+    };
     let merge = StreamingMergeBuilder::new()
         .with_streams(
             runs.into_iter().map(|run| Box::pin(RecordBatchStreamAdapter::new(schema.clone(), run)) as _).collect(),
@@ -87,8 +121,7 @@ fn merged(
         .with_schema(schema.clone())
         .with_expressions(&order)
         .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
-        // One more than is wanted shows whether the last has ties.
-        .with_batch_size(wanted.saturating_add(1).max(64).min(reader.batch_size.rows))
+        .with_batch_size(batch_rows.min(reader.batch_size.rows))
         .with_reservation(MemoryConsumer::new("IndexLookupExec").register(context.memory_pool()));
     Ok(merge.build()?.boxed())
 }
@@ -106,47 +139,4 @@ fn disjoint_runs(reads: Vec<SegmentRead>, segments: &[Segment]) -> Vec<Vec<Segme
         }
     }
     runs
-}
-
-/// The first `count` entries, and those that tie with the last of them on the key `ties`.
-fn take(entries: Batches, count: usize, ties: Option<usize>) -> Batches {
-    stream::try_unfold(Take { entries: Some(entries), left: count, ties, last: None }, Take::next).boxed()
-}
-
-struct Take {
-    /// `None` once a batch has been cut short.
-    entries: Option<Batches>,
-    left: usize,
-    ties: Option<usize>,
-    /// The key to tie with, once the count is reached.
-    last: Option<Value<'static>>,
-}
-
-impl Take {
-    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        let wants_more = self.left > 0 || self.last.is_some();
-        let Some(entries) = self.entries.as_mut().filter(|_| wants_more) else {
-            return Ok(None);
-        };
-        let Some(batch) = entries.try_next().await? else {
-            return Ok(None);
-        };
-        let rows = self.rows_wanted_of(&batch);
-        self.left = self.left.saturating_sub(rows);
-        if rows < batch.num_rows() {
-            self.entries = None;
-        }
-        Ok(Some((batch.slice(0, rows), self)))
-    }
-
-    fn rows_wanted_of(&mut self, batch: &RecordBatch) -> usize {
-        let rows = self.left.min(batch.num_rows());
-        let Some(keys) = self.ties.map(|key| batch.column(key)).filter(|_| rows == self.left) else {
-            return rows;
-        };
-        if rows > 0 {
-            self.last = Some(Value::at(keys, rows - 1).into_owned());
-        }
-        partition_point(rows, batch.num_rows(), |row| self.last.as_ref() == Some(&Value::at(keys, row)))
-    }
 }

@@ -6,6 +6,7 @@
 //!
 //! Both steps are plain streams, which need no plan and no optimizer. The operators only wrap them.
 
+mod check;
 mod entry_finder;
 mod entry_stream;
 mod first_entries;
@@ -15,14 +16,20 @@ mod recovery;
 mod row_fetcher;
 mod schedule;
 mod search;
+mod size;
+mod take;
+mod trial;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 
+pub(crate) use check::Check;
 pub(crate) use entry_finder::EntryFinder;
 pub(crate) use passes::ENTRIES_PER_PASS;
 pub(crate) use row_fetcher::RowFetcher;
-pub(crate) use search::{FirstEntries, KeyOrder, Lookup, Size, WIDEST_KEY_RUN};
+pub(crate) use search::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
+pub(crate) use size::{Size, Sizes};
+pub(crate) use trial::{Trial, Work};
 
 /// Runs `work` on another thread if `in_parallel`. A small lookup is faster without the hop.
 async fn run<T: Send + 'static>(

@@ -13,16 +13,24 @@ use crate::batch::{Batches, allowance, compact};
 /// The most entries that are sorted and fetched at a time.
 pub(crate) const ENTRIES_PER_PASS: usize = 1 << 20;
 
-/// Under a `limit`, passes start that small, and grow.
+/// Passes that start small, since few rows may be needed.
+#[derive(Clone, Copy)]
+pub(super) struct Growth {
+    pub first: usize,
+    pub factor: usize,
+}
+
+/// No pass is empty.
 pub(super) fn passes(
     entries: Batches,
-    limit: Option<usize>,
+    growth: Option<Growth>,
     context: Arc<TaskContext>,
 ) -> impl Stream<Item = Result<Vec<RecordBatch>>> {
     let passes = Passes {
         input: Some(entries),
         left_over: None,
-        size: limit.map_or(ENTRIES_PER_PASS, |limit| limit.clamp(1, ENTRIES_PER_PASS)),
+        size: growth.map_or(ENTRIES_PER_PASS, |growth| growth.first.clamp(1, ENTRIES_PER_PASS)),
+        factor: growth.map_or(1, |growth| growth.factor),
         reservation: MemoryConsumer::new("LineageJoinExec").register(context.memory_pool()),
         context,
     };
@@ -33,6 +41,7 @@ struct Passes {
     input: Option<Batches>,
     left_over: Option<RecordBatch>,
     size: usize,
+    factor: usize,
     reservation: MemoryReservation,
     context: Arc<TaskContext>,
 }
@@ -60,7 +69,7 @@ impl Passes {
             };
             entries.push(batch);
         }
-        self.size = ENTRIES_PER_PASS.min(self.size * 16);
+        self.size = ENTRIES_PER_PASS.min(self.size * self.factor);
         Ok((!entries.is_empty()).then_some((entries, self)))
     }
 

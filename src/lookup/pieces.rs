@@ -40,7 +40,7 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    /// Opens the files of the sorted `places`.
+    /// Opens the files of the sorted `places`. Row groups that the fetcher's bounds rule out get no piece.
     pub async fn all_of(places: &[Place], fetcher: &RowFetcher) -> Result<Vec<Self>> {
         let mut by_file = Vec::new();
         let mut start = 0;
@@ -82,6 +82,14 @@ impl Piece {
                 places: offset + start..offset + end,
             });
             start = end;
+        }
+        for bound in fetcher.bounds.iter().filter(|bound| !bound.may_hold_nan) {
+            let position = fetcher.fetched.iter().position(|column| *column == bound.column);
+            let row_groups = pieces.iter().map(|piece| piece.row_group);
+            if let Some(limits) = position.and_then(|position| file.columns.limits(position, row_groups)) {
+                let mut limits = limits.into_iter();
+                pieces.retain(|_| !bound.rules_out(limits.next().flatten().as_ref()));
+            }
         }
         Ok(pieces)
     }

@@ -14,13 +14,13 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::passes::passes;
+use super::passes::{Growth, passes};
 use super::pieces::{Piece, Place};
 use super::run;
 use super::schedule::{FetchContext, Schedule, Workload};
 use crate::batch::{BatchSize, Batches, batch_of, compact, flatten, map_in_parts, row_widths};
 use crate::runtime::Snapshot;
-use crate::table::{DataReader, FetchMetrics, RowReader, WantedRows};
+use crate::table::{ColumnBound, DataReader, FetchMetrics, RowReader, WantedRows};
 
 /// Entries are `(file_id, row_number, carried columns…)`.
 #[derive(Debug)]
@@ -32,6 +32,8 @@ pub(crate) struct RowFetcher {
     /// For each column of `schema`, its position among the carried columns and then the fetched ones.
     pub outputs: Vec<usize>,
     pub schema: SchemaRef,
+    /// A row that lies outside one of these is not wanted, and may be left out.
+    pub bounds: Vec<ColumnBound>,
 }
 
 /// What the tasks of one buffer of entries share.
@@ -66,7 +68,7 @@ impl RowFetcher {
                 mapped_chunks_read: counter("chunks_sought"),
             },
         });
-        passes(entries, limit, context)
+        passes(entries, limit.map(|first| Growth { first, factor: 16 }), context)
             .and_then(move |entries| self.clone().pass(entries, fetch.clone()))
             .try_flatten()
             .boxed()

@@ -1,17 +1,16 @@
-//! A search of one index, and how much it would read.
+//! A search of one index.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use crate::key::{KeyRange, ValueSet};
 use crate::runtime::OpenIndex;
-use crate::store::{BLOCK_ENTRIES, Grouping, SegmentRead};
+use crate::store::{Grouping, SegmentRead};
 
 /// Up to this many consecutive keys are looked up one by one, even if that reads every group.
 pub(crate) const WIDEST_KEY_RUN: usize = 16;
@@ -24,6 +23,8 @@ pub(crate) struct Lookup {
     /// For each key, a set that holds every wanted value. Floats and `LIKE` give loose sets, so
     /// the query's own conditions are applied all the same.
     pub key_sets: Vec<ValueSet>,
+    /// If not empty, every wanted entry also lies in one of these, which ascend and have a set for each key.
+    pub parts: Vec<Vec<ValueSet>>,
     /// The conditions that entries can answer, on the entry's columns.
     pub entry_filters: Vec<Expr>,
     pub first: Option<FirstEntries>,
@@ -35,6 +36,8 @@ pub(crate) struct FirstEntries {
     pub count: usize,
     /// `None` if any entries will do.
     pub order: Option<KeyOrder>,
+    /// Whether an entry counts only if its row passes a residual.
+    pub is_checked: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -42,19 +45,30 @@ pub(crate) struct KeyOrder {
     /// The position of the key to go by.
     pub key: usize,
     pub options: SortOptions,
-    /// Whether the query goes on to sort by something else. It then needs the entries that tie with the last one.
-    pub needs_ties: bool,
+    /// Set if the query goes on to sort by the next key, in the same direction.
+    pub second: Option<SortOptions>,
+    pub stop: Stop,
 }
 
-/// What a lookup would read.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Size {
-    pub requests: f64,
-    pub blocks: f64,
-    pub block_bytes: f64,
-    pub entries: f64,
-    /// The entries that it would give with no limit.
-    pub matches: f64,
+/// Where an ordered read ends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Stop {
+    #[default]
+    AtCount,
+    /// After the entries that tie with the last, since the query goes on to sort by something else.
+    AfterTies,
+    /// After all the entries of so many distinct keys, since the query groups them.
+    AfterKeys,
+}
+
+impl KeyOrder {
+    pub fn keys(self) -> Range<usize> {
+        self.key..self.key + 1 + usize::from(self.second.is_some())
+    }
+
+    pub(super) fn by_one_key(self) -> Self {
+        Self { second: None, stop: if self.second.is_some() { Stop::AfterTies } else { self.stop }, ..self }
+    }
 }
 
 impl Lookup {
@@ -65,82 +79,49 @@ impl Lookup {
         narrowed
     }
 
+    /// The same lookup, taking its first entries from the other end.
+    pub fn reversed(&self) -> Self {
+        let mut reversed = self.clone();
+        if let Some(order) = reversed.first.as_mut().and_then(|first| first.order.as_mut()) {
+            order.options.descending ^= true;
+        }
+        reversed
+    }
+
+    /// The lookups of the entries with and without a NULL key, in `order`. Segments hold NULLs first,
+    /// whichever end the query wants them at.
+    pub(super) fn by_nullness(&self, order: KeyOrder) -> [Self; 2] {
+        let key_type = self.index.bound.key_types[order.key];
+        let mut parts = [key_type.null(), key_type.not_null()];
+        if !order.options.nulls_first {
+            parts.reverse();
+        }
+        parts.map(|part| self.narrowed(order.key, &part))
+    }
+
     pub fn reads(&self) -> Vec<SegmentRead> {
         let manifest = &self.index.manifest;
         let widest = match manifest.grouping {
             Grouping::KeyHash(groups) => WIDEST_KEY_RUN.max(groups as usize),
             _ => WIDEST_KEY_RUN,
         };
-        let mut reads =
-            manifest.grouping.route(&self.index.bound, &manifest.segments, KeyRange::covering(&self.key_sets, widest));
+        let of_part = |part: &Vec<ValueSet>| {
+            let sets = part.iter().zip(&self.key_sets).map(|(own, whole)| own.intersect(whole)).collect_vec();
+            KeyRange::covering(&sets, widest)
+        };
+        let ranges = match self.parts.is_empty() {
+            true => KeyRange::covering(&self.key_sets, widest),
+            false => self.parts.iter().flat_map(of_part).collect(),
+        };
+        let mut reads = manifest.grouping.route(&self.index.bound, &manifest.segments, ranges);
         if manifest.grouping == Grouping::SourceFile {
             reads.retain(|read| self.files.contains(manifest.segments[read.segment].group));
         }
         reads
     }
 
-    /// Loads the directories that the lookup will need anyway.
-    pub async fn size(&self) -> Result<Size> {
-        const CONCURRENT_READS: usize = 32;
-        let index = &self.index;
-        let sizes = self.reads().into_iter().map(|read| self.size_of(read)).collect_vec();
-        let segments = sizes.len();
-        let sizes = stream::iter(sizes).buffer_unordered(CONCURRENT_READS);
-        let mut size = sizes.try_fold(Size::default(), |sum, size| async move { Ok(sum.plus(size)) }).await?;
-
-        // Unless each file has its own group, the blocks also hold entries of files that do not count.
-        if index.manifest.grouping != Grouping::SourceFile && self.leaves_out_entries() {
-            let wanted: u64 = index.covered_among(&self.files).iter().map(|file| file.entries).sum();
-            size.entries *= wanted as f64 / index.manifest.stored_entries().max(1) as f64;
-        }
-        size.matches = size.entries;
-        Ok(self.first.map_or(size, |first| self.cut_short(size, first, segments)))
-    }
-
     /// Whether the index stores entries of files that do not count.
     pub(super) fn leaves_out_entries(&self) -> bool {
         self.index.has_dead_entries() || self.files != self.index.live_files
-    }
-
-    async fn size_of(&self, read: SegmentRead) -> Result<Size> {
-        let segment = &self.index.manifest.segments[read.segment];
-        let directory = self.index.segments.directory(segment).await?;
-        let blocks = directory.search(read.ranges());
-        Ok(Size {
-            requests: blocks.chunk_by(|a, b| a.block + 1 == b.block).count() as f64,
-            blocks: blocks.len() as f64,
-            block_bytes: (blocks.len() as u64 * segment.whole.length) as f64 / directory.blocks.len().max(1) as f64,
-            entries: blocks.iter().map(|block| directory.estimate(block, read.ranges())).sum(),
-            matches: 0.0,
-        })
-    }
-
-    /// What is left of `size`, over so many `segments`, if the lookup stops after its `first` entries.
-    fn cut_short(&self, size: Size, first: FirstEntries, segments: usize) -> Size {
-        // Conditions on other columns than the keys may turn most entries away.
-        let mut filtered = self.entry_filters.iter().flat_map(Expr::column_refs);
-        let on_keys_alone = filtered.all(|column| self.index.bound.is_key_column(&column.name));
-        let needed = first.count as f64 * if on_keys_alone { 1.0 } else { 100.0 };
-        let side_by_side = first.order.is_some() && !matches!(self.index.manifest.grouping, Grouping::KeyRange(_));
-        let blocks = size.blocks.min(needed / BLOCK_ENTRIES as f64 + if side_by_side { segments as f64 } else { 1.0 });
-        Size {
-            requests: size.requests.min(blocks),
-            block_bytes: size.block_bytes * blocks / size.blocks.max(1.0),
-            blocks,
-            entries: size.entries.min(first.count as f64),
-            ..size
-        }
-    }
-}
-
-impl Size {
-    fn plus(self, other: Self) -> Self {
-        Self {
-            requests: self.requests + other.requests,
-            blocks: self.blocks + other.blocks,
-            block_bytes: self.block_bytes + other.block_bytes,
-            entries: self.entries + other.entries,
-            matches: self.matches + other.matches,
-        }
     }
 }

@@ -10,13 +10,13 @@ mod planner;
 mod provider;
 mod resolution;
 mod rules;
+mod unserved;
 
 pub use choose::IndexVerdict;
-pub(crate) use choose::{DecidedScan, Intent};
-pub(crate) use exec::TableNumber;
+pub(crate) use choose::{Counted, DecidedScan, Intent};
 pub(crate) use hooks::{Distribution, Distributor, Inserted};
 pub(crate) use planner::IndexPlanner;
 pub use provider::IndexedTable;
-pub(crate) use provider::{Indexable, ResolvedTable, TableAtCommit};
+pub(crate) use provider::{Indexable, ResolvedTable, TableAtCommit, TableNumber};
 pub(crate) use rules::with_guarded_filters;
 pub use rules::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};

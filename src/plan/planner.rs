@@ -25,6 +25,7 @@ use super::exec::AfterWriteExec;
 use super::hooks::{Refresh, refreshing_after};
 use super::resolution::{Resolution, Swap};
 use super::rules::{absorb_filters, note_intents, reader_function, uses_an_index, with_struct_fields_as_columns};
+use super::unserved::Unserved;
 use super::{Distribution, Distributor, IndexScans, IndexedTable};
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
@@ -97,6 +98,40 @@ impl IndexPlanner {
         }
     }
 
+    async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        runtime: &Arc<IndexRuntime>,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let tables = Resolution::of(plan, runtime, session).await?;
+        let physical = if tables.all.is_empty() {
+            self.delegate(plan, session).await?
+        } else if let Some(cluster) = Distribution::of(session) {
+            self.plan_on(cluster.as_ref(), plan, &tables, session).await?
+        } else {
+            self.plan_here(plan, &tables, session).await?
+        };
+        // Any session of the runtime may be reusing a listing of the folder that this adds files to.
+        let adds_files_unnoted = match plan {
+            LogicalPlan::Copy(_) => true,
+            LogicalPlan::Dml(write) => {
+                let is_files = source_as_provider(&write.target).is_ok_and(|provider| open_table(&provider).is_ok());
+                is_files && tables.provider_for(&write.target)?.is_none()
+            }
+            _ => false,
+        };
+        if adds_files_unnoted {
+            let runtime = runtime.clone();
+            let note_write = move || {
+                runtime.note_write();
+                std::future::ready(())
+            };
+            return Ok(Arc::new(AfterWriteExec::new(physical, note_write)));
+        }
+        Ok(physical)
+    }
+
     async fn plan_here(
         &self,
         plan: &LogicalPlan,
@@ -150,42 +185,29 @@ impl QueryPlanner for IndexPlanner {
             reached.0.get_or_init(|| self.clone());
         }
         let runtime = self.runtime_in(session);
-        let tables = Resolution::of(plan, &runtime, session).await?;
-        let physical = if tables.all.is_empty() {
-            self.delegate(plan, session).await?
-        } else if let Some(cluster) = Distribution::of(session) {
-            self.plan_on(cluster.as_ref(), plan, &tables, session).await?
-        } else {
-            self.plan_here(plan, &tables, session).await?
-        };
-        // Any session of the runtime may be reusing a listing of the folder that this adds files to.
-        let adds_files_unnoted = match plan {
-            LogicalPlan::Copy(_) => true,
-            LogicalPlan::Dml(write) => {
-                let is_files = source_as_provider(&write.target).is_ok_and(|provider| open_table(&provider).is_ok());
-                is_files && tables.provider_for(&write.target)?.is_none()
-            }
-            _ => false,
-        };
-        if adds_files_unnoted {
-            let note_write = move || {
-                runtime.note_write();
-                std::future::ready(())
-            };
-            return Ok(Arc::new(AfterWriteExec::new(physical, note_write)));
+        if Distribution::of(session).is_none()
+            && let Some(unserved) = Unserved::of(plan, &runtime, session)?
+            && let (true, physical) =
+                futures::join!(unserved.still_holds(), self.plan(&unserved.plan, &runtime, session))
+        {
+            return unserved.finish(physical?);
         }
-        Ok(physical)
+        self.plan(plan, &runtime, session).await
     }
 }
 
-/// Tells each indexed scan all that the final plan wants of it, and has it choose its way.
-pub(super) async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<Decided> {
+/// Tells each indexed scan all that the final plan wants of it.
+pub(super) fn with_intents(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
     let cluster = Distribution::of(session);
     let context = OptimizerContext::new_with_config_options(session.config().options().clone());
     let plan = absorb_filters(plan, cluster.as_deref())?;
     let plan = note_intents(plan, cluster.is_none())?;
-    let plan = OptimizeProjections::new().rewrite(plan, &context)?.data;
-    let mut plan = with_struct_fields_as_columns(plan)?;
+    with_struct_fields_as_columns(OptimizeProjections::new().rewrite(plan, &context)?.data)
+}
+
+/// Has each indexed scan choose its way.
+pub(super) async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<Decided> {
+    let mut plan = with_intents(plan, session)?;
     let mut may_use_an_index = false;
     for scan in indexed_scans(&plan)? {
         if let Some(table) = IndexedTable::undecided(&scan) {
@@ -201,14 +223,17 @@ pub(super) async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<D
 }
 
 pub(super) fn indexed_scans(plan: &LogicalPlan) -> Result<Vec<TableScan>> {
-    let mut scans = Vec::new();
+    scans_in(plan, |scan| IndexedTable::of(scan).map(|_| scan.clone()))
+}
+
+/// What `pick` makes of each scan of `plan` and its subqueries.
+pub(super) fn scans_in<T>(plan: &LogicalPlan, pick: impl Fn(&TableScan) -> Option<T>) -> Result<Vec<T>> {
+    let mut picked = Vec::new();
     plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node
-            && IndexedTable::of(scan).is_some()
-        {
-            scans.push(scan.clone());
+        if let LogicalPlan::TableScan(scan) = node {
+            picked.extend(pick(scan));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok(scans)
+    Ok(picked)
 }

@@ -34,6 +34,10 @@ struct Named {
 }
 
 impl Resolution {
+    pub fn new(all: Vec<Arc<ResolvedTable>>, runtime: &Arc<IndexRuntime>) -> Self {
+        Self { all, runtime: runtime.clone() }
+    }
+
     pub async fn of(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, session: &dyn Session) -> Result<Self> {
         let named = tables_in(plan)?;
         let snapshots =
@@ -46,7 +50,7 @@ impl Resolution {
                 all.push(Arc::new(ResolvedTable { number, name: name.to_string(), table: table.table, snapshot }));
             }
         }
-        Ok(Self { all, runtime: runtime.clone() })
+        Ok(Self::new(all, runtime))
     }
 
     /// Our provider in place of `source`, if that is one of the tables.

@@ -1,7 +1,7 @@
 //! Seeing through the casts that keep order.
 //!
-//! Any other cast is opaque: `CAST(s AS BIGINT) = 1` holds for `'1'` and `'01'`, and a cast that
-//! adds a time zone moves values by an amount that changes with the season.
+//! These are exact, where [`monotone`](super::monotone) only bounds. Any other cast is opaque:
+//! `CAST(s AS BIGINT) = 1` holds for `'1'` and `'01'`.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit, i256};
 
@@ -64,7 +64,7 @@ fn factor(from: &DataType, to: &DataType) -> Option<i256> {
 }
 
 /// The least integer from `min` to `max` that satisfies `holds`, or `max + 1`.
-fn least(min: i256, max: i256, holds: impl Fn(i256) -> bool) -> i256 {
+pub(super) fn least(min: i256, max: i256, holds: impl Fn(i256) -> bool) -> i256 {
     let mut low = min;
     let mut high = max + i256::ONE;
     while low < high {

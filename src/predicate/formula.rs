@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::terms::TermId;
-use crate::key::ValueSet;
+use crate::key::{Value, ValueSet};
 
 #[derive(Debug, Clone)]
 pub(super) enum Formula {
@@ -76,6 +76,25 @@ impl Formula {
             Self::In(..) => ValueSet::all(),
             Self::And(parts) => ValueSet::intersection_of(of_parts(parts).into_iter().filter(|set| !set.is_all())),
             Self::Or(parts) => ValueSet::union_of(&of_parts(parts)),
+        }
+    }
+
+    /// What is left of the formula where `term` has `value`.
+    pub fn given(&self, term: TermId, value: &Value) -> Self {
+        let of_parts = |is_and, parts: &[Self]| Self::join(is_and, parts.iter().map(|part| part.given(term, value)));
+        match self {
+            Self::In(own, set) if *own == term => Self::constant(set.contains(value)),
+            Self::In(..) => self.clone(),
+            Self::And(parts) => of_parts(true, parts),
+            Self::Or(parts) => of_parts(false, parts),
+        }
+    }
+
+    pub fn has_cases(&self) -> bool {
+        match self {
+            Self::In(..) => false,
+            Self::And(parts) => parts.iter().any(Self::has_cases),
+            Self::Or(_) => true,
         }
     }
 

@@ -14,6 +14,7 @@ use datafusion::common::DFSchema;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::{DataFusionError, Result};
+use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
@@ -50,6 +51,7 @@ fn is_total(expr: &Expr, schema: &DFSchema) -> bool {
             _ => false,
         },
         Expr::Like(like) => like.pattern.as_literal().is_some(),
+        Expr::ScalarFunction(call) => call.func.inner().is::<StructFunc>(),
         Expr::Cast(cast) => {
             let from = type_of(&cast.expr);
             let to = logical_type(cast.field.data_type());

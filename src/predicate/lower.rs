@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, Like, Oper
 use super::expr::{constant, operands};
 use super::formula::Formula;
 use super::terms::{Subject, Terms, key_type_of};
-use super::{cast, like, tuple};
+use super::{cast, like, monotone, tuple};
 use crate::key::{KeyType, Value, ValueSet, logical_type};
 
 /// Expressions visited, per lowering, before the rest is given up as "anything".
@@ -111,8 +111,10 @@ impl<'t, 'a> Lowering<'t, 'a> {
                 })
             }
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.compare(left, *op, right, want).or_else(|| {
-                (*op == Operator::Eq && want == Truth::TRUE)
-                    .then(|| self.tuple_in(expr, left, slice::from_ref(right)))?
+                match (want == Truth::TRUE).then(|| left.as_literal())? {
+                    Some(_) => self.compare_rows(expr, right, op.swap()?, left),
+                    None => self.compare_rows(expr, left, *op, right),
+                }
             }),
             Expr::Between(Between { expr, negated, low, high }) => {
                 let sides = [(Operator::GtEq, low), (Operator::LtEq, high)];
@@ -223,9 +225,29 @@ impl<'t, 'a> Lowering<'t, 'a> {
 
     /// `whole` is TRUE, and says that `tuple` equals one of `items`.
     fn tuple_in(&mut self, whole: &'a Expr, tuple: &'a Expr, items: &[Expr]) -> Option<Formula> {
-        let bounds = tuple::bounds(tuple, items, self.terms)?;
+        let members = tuple::members(tuple, items, self.terms)?.into_iter().flatten();
         let opaque = self.opaque(whole, Truth::TRUE);
-        Some(Formula::all(bounds.into_iter().filter_map(|(member, set)| self.restrict(member, set)).chain([opaque])))
+        Some(Formula::all(members.filter_map(|member| self.restrict(member.expr, member.equal()?)).chain([opaque])))
+    }
+
+    /// `whole` is TRUE, and says that `tuple op row`. `(a, b) > (1, 2)` is `a > 1 OR (a = 1 AND b > 2)`.
+    fn compare_rows(&mut self, whole: &'a Expr, tuple: &'a Expr, op: Operator, row: &'a Expr) -> Option<Formula> {
+        let is_above = match op {
+            Operator::Eq => return self.tuple_in(whole, tuple, slice::from_ref(row)),
+            Operator::Gt | Operator::GtEq => true,
+            Operator::Lt | Operator::LtEq => false,
+            _ => return None,
+        };
+        let members = tuple::members(tuple, slice::from_ref(row), self.terms).filter(|all| all.len() <= MAX_DEPTH)?;
+        let mut rest = Formula::constant(matches!(op, Operator::GtEq | Operator::LtEq));
+        for member in members.into_iter().rev() {
+            let decided_here = member.and_then(|member| {
+                let beyond = self.restrict(member.expr, member.beyond(is_above)?)?;
+                Some(Formula::any([beyond, Formula::all([self.restrict(member.expr, member.equal()?)?, rest.clone()])]))
+            });
+            rest = decided_here.unwrap_or(Formula::TRUE);
+        }
+        Some(Formula::all([self.opaque(whole, Truth::TRUE), rest]))
     }
 
     fn like(&mut self, whole: &'a Expr, like: &'a Like, want: Truth) -> Option<Formula> {
@@ -303,7 +325,15 @@ impl<'t, 'a> Lowering<'t, 'a> {
         {
             return self.restrict(&cast.expr, inner);
         }
-        Some(self.term_in(expr, data_type, set))
+        let bound = monotone::bound(expr, &set, self.terms.schema).filter(|_| self.depth <= MAX_DEPTH);
+        let own = self.term_in(expr, data_type, set);
+        let Some(monotone::Bound { argument, values }) = bound else {
+            return Some(own);
+        };
+        self.depth += 1;
+        let of_argument = self.restrict(argument, values);
+        self.depth -= 1;
+        Some(Formula::all(of_argument.into_iter().chain([own])))
     }
 
     fn opaque(&mut self, expr: &'a Expr, want: Truth) -> Formula {

@@ -13,6 +13,7 @@
 //!
 //! Nothing here does I/O. Expressions are type-coerced, and their columns are unqualified.
 
+mod alternatives;
 mod cast;
 mod expr;
 mod fields;
@@ -21,6 +22,7 @@ mod guard;
 mod implication;
 mod like;
 mod lower;
+mod monotone;
 mod premise;
 mod residual;
 mod search;
@@ -28,6 +30,7 @@ mod terms;
 mod tuple;
 mod witness;
 
+pub(crate) use alternatives::{MAX_BRANCHES, branches, divisions};
 pub(crate) use expr::{
     coerced_filter, compile, conjoin, has_unsettled_zero, may_equate_two_zeros, mutable_part, needs_only_the_row,
     operands, unqualified,
@@ -35,5 +38,6 @@ pub(crate) use expr::{
 pub(crate) use fields::{UsedFields, field_path};
 pub(crate) use guard::{cannot_fail, guarded, needs_guarding};
 pub use implication::{Counterexample, Implication, prove_implication};
+pub(crate) use monotone::key_values;
 pub(crate) use premise::Premise;
 pub(crate) use residual::Guarantee;

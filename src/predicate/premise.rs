@@ -86,6 +86,41 @@ impl<'a> Premise<'a> {
         }
     }
 
+    /// Divides `sets`, which hold the values of `keys`, into ascending parts that leave out more between them.
+    /// Under `(a, b) > (1, 5)`, the rows with the lowest `a` have only the higher `b`. Empty if nothing is gained.
+    pub fn parts_of(&self, keys: &'a [Expr], sets: &[ValueSet]) -> Vec<Vec<ValueSet>> {
+        if keys.len() < 2 || !self.formula.has_cases() {
+            return Vec::new();
+        }
+        let terms: Vec<_> = keys.iter().map_while(|key| self.terms.find(Subject::Value(key))).collect();
+        self.divide(&self.formula, &terms, sets).unwrap_or_default()
+    }
+
+    /// `sets` start with those of `terms`. `None` if nothing is gained.
+    fn divide(&self, formula: &Formula, terms: &[TermId], sets: &[ValueSet]) -> Option<Vec<Vec<ValueSet>>> {
+        let (&[first, second, ..], [first_set, later @ ..]) = (terms, sets) else {
+            return None;
+        };
+        let part = |first_set: ValueSet, later: &[ValueSet]| [&[first_set], later].concat();
+        let mut middle = first_set.clone();
+        let mut at_ends = [Vec::new(), Vec::new()];
+        for (value, parts) in [first_set.lowest(), first_set.highest()].into_iter().zip(&mut at_ends) {
+            let Some(value) = value.filter(|value| middle.contains(value)) else {
+                continue;
+            };
+            let given = formula.given(first, &value);
+            let narrowed = part(later[0].intersect(&given.values_of(second)), &later[1..]);
+            let divided = self.divide(&given, &terms[1..], &narrowed);
+            if let Some(divided) = divided.or_else(|| (narrowed != later).then(|| vec![narrowed])) {
+                let only = self.terms.all[first].key_type.only(value);
+                middle = middle.minus(&only);
+                *parts = divided.iter().map(|later| part(only.clone(), later)).collect();
+            }
+        }
+        let [lowest, highest] = at_ends;
+        (middle != *first_set).then(|| [lowest, vec![part(middle, later)], highest].concat())
+    }
+
     fn stated_values(&self, id: TermId) -> ValueSet {
         let term = &self.terms.all[id];
         let values = self.formula.values_of(id);

@@ -50,7 +50,7 @@ impl<'a> Term<'a> {
 
 #[derive(Debug)]
 pub(super) struct Terms<'a> {
-    schema: &'a DFSchema,
+    pub schema: &'a DFSchema,
     pub props: &'a ExecutionProps,
     pub all: Vec<Term<'a>>,
     ids: HashMap<Subject<'a>, TermId>,

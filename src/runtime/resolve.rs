@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use datafusion::catalog::Session;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
+use futures::TryFutureExt;
 
 use super::{IndexRuntime, Snapshot};
 use crate::cache::Cached;
 use crate::config::IndexConfig;
 use crate::error::{cause, failure};
 use crate::store::{Commit, Head, IndexFolder, Log, LogListing};
-use crate::table::{Listing, Location, Store, Table};
+use crate::table::{Listing, Location, Store, Table, WantedFiles};
 
 /// How long "no index here" is remembered for a remote table.
 const NO_INDEX_MEMORY: Duration = Duration::from_secs(30);
@@ -124,6 +125,21 @@ impl IndexRuntime {
         snapshot.ok_or_else(|| internal_datafusion_err!("{} was not listed", table.url()))
     }
 
+    /// The last snapshot of a table, if a query would have to list the table again, and its log was sound.
+    pub(crate) fn due_to_be_listed(
+        &self,
+        table: &Arc<dyn Table>,
+        session: &dyn Session,
+    ) -> Result<Option<Arc<Snapshot>>> {
+        let config = IndexConfig::of(session.config_options());
+        let cache = self.cache_for(&Store::of(table.url(), session)?, session)?;
+        let is_due = |seen: &Arc<Seen>| {
+            seen.writes != self.writes.load(Ordering::SeqCst) || !seen.is_fresh(Instant::now(), config)
+        };
+        let seen = cache.get::<Seen>(&cache_key(table, config, session)).filter(is_due);
+        Ok(seen.and_then(|seen| seen.snapshot.clone()).filter(|own| own.is_sound() && own.has_functions_of(session)))
+    }
+
     async fn look(
         &self,
         table: &Arc<dyn Table>,
@@ -167,6 +183,18 @@ impl IndexRuntime {
     }
 }
 
+impl Snapshot {
+    /// Lists the log again.
+    pub async fn has_the_newest_commit(&self) -> bool {
+        self.log.list().await.is_ok_and(|commits| commits == self.head.listed)
+    }
+
+    /// Whether nothing failed that another try might mend.
+    fn is_sound(&self) -> bool {
+        self.head.problems.is_empty() && self.indexes.iter().all(|slot| slot.open.is_ok())
+    }
+}
+
 /// What earlier looks at a table have shown.
 #[derive(Clone, Copy)]
 enum Expectation<'a> {
@@ -192,9 +220,11 @@ async fn read(
     let previous = if let Expectation::Same(previous) = expectation { Some(previous) } else { None };
     let is_new = matches!(expectation, Expectation::Nothing { .. });
     // A table that had a log most likely still has one, so both listings go out together.
-    let list_files = || Listing::read(table, location, session);
     let (commits, listing) = match expectation {
-        Expectation::Same(_) => futures::join!(log.list(), async { list_files().await.map(Some) }),
+        Expectation::Same(previous) => {
+            let files = previous.listing.read_again(WantedFiles::All, table, location, session);
+            futures::join!(log.list(), files.map_ok(Some))
+        }
         Expectation::Nothing { round_trip } if location.file.is_some() && log.folder.is_on_http() => {
             (list_unless_slow(&log, round_trip).await, Ok(None))
         }
@@ -205,8 +235,7 @@ async fn read(
         && previous.head.listed == *commits
         && previous.listing.files == listing.files
         && !previous.listing.is_outdated()
-        && previous.head.problems.is_empty()
-        && previous.indexes.iter().all(|slot| slot.open.is_ok())
+        && previous.is_sound()
     {
         return Ok(Some(previous.clone()));
     }
@@ -224,7 +253,7 @@ async fn read(
     let head = head.unwrap_or_else(Head::unreadable);
     let listing = match listing {
         Some(listing) => listing,
-        None => list_files().await?,
+        None => Listing::read(table, location, session).await?,
     };
     let snapshot = Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await;
     let known = previous.map(|previous| previous.warnings()).unwrap_or_default();

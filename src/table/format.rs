@@ -75,6 +75,17 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// Its data files as of now, in any order, and never from a cache that may be behind.
     async fn files(&self, location: &Location, session: &dyn Session) -> Result<Vec<DataFile>>;
 
+    /// The same, or only the `wanted` ones if a format can list those faster. It may have others too.
+    async fn files_again(
+        &self,
+        _last: &Listing,
+        _wanted: WantedFiles<'_>,
+        location: &Location,
+        session: &dyn Session,
+    ) -> Result<Vec<DataFile>> {
+        self.files(location, session).await
+    }
+
     /// What makes the table's columns from those of any of its files: by name, or by field id.
     async fn column_mapping(
         &self,
@@ -135,6 +146,15 @@ pub(crate) struct Location {
     pub selector: Option<String>,
     /// The table's only file, if its URL names one.
     pub file: Option<ObjectMeta>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum WantedFiles<'a> {
+    All,
+    /// Those whose partition values can pass these filters.
+    Passing(&'a [Expr]),
+    /// Any will do, since a limit ends the scan.
+    Few,
 }
 
 /// The arguments of [`Table::scan`]. The projection, filters and limit are as for `TableProvider::scan`: the

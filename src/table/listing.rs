@@ -11,7 +11,7 @@ use object_store::path::Path;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Store, Table};
+use super::{Location, Store, Table, WantedFiles};
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
@@ -64,15 +64,35 @@ pub(crate) struct ListedFile {
 
 impl Listing {
     pub async fn read(table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Result<Self> {
-        let mut files = table.files(location, session).await?;
+        Ok(Self::of(table.files(location, session).await?, table, location, session))
+    }
+
+    /// A new listing of the same table, which has at least the `wanted` files.
+    pub async fn read_again(
+        &self,
+        wanted: WantedFiles<'_>,
+        table: &Arc<dyn Table>,
+        location: &Location,
+        session: &dyn Session,
+    ) -> Result<Self> {
+        Ok(Self::of(table.files_again(self, wanted, location, session).await?, table, location, session))
+    }
+
+    fn of(mut files: Vec<DataFile>, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
         files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
-        Ok(Self {
+        Self {
             store: location.store.clone(),
             is_local: table.is_local(),
             trusts_page_index: table.trusts_page_index(session),
             files,
             changed: OnceLock::new(),
-        })
+        }
+    }
+
+    pub(super) fn has_folder(&self, folder: &Path) -> bool {
+        let prefix = format!("{folder}/");
+        let first = self.files.partition_point(|file| file.meta.location.as_ref() < prefix.as_str());
+        self.files.get(first).is_some_and(|file| file.meta.location.as_ref().starts_with(&prefix))
     }
 
     pub(super) fn find(&self, path: &Path) -> Option<&DataFile> {

@@ -13,6 +13,7 @@ mod pages;
 mod parquet_folder;
 mod partial_struct;
 mod pinned;
+mod pruning;
 mod reader;
 mod storage;
 
@@ -21,11 +22,14 @@ pub(crate) use fetch::{
     ChangedFiles, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap, WantedRows,
 };
 pub(crate) use footer::{Footer, RawFooter, read_footer};
-pub(crate) use format::{FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, config_of, open_table};
+pub(crate) use format::{
+    FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, WantedFiles, config_of, open_table,
+};
 pub(crate) use listing::{DataFile, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
 pub(crate) use nan::keeping_nan;
 pub(crate) use pages::{OnePage, decode_pages, pages_in};
 pub(crate) use pinned::PinnedStore;
+pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
 pub(crate) use storage::{Store, read_directly};
 

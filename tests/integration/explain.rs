@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::support::random::events;
-use crate::support::{Fixture, assert_mentions};
+use crate::support::{Fixture, assert_mentions, take_warnings};
 
 async fn verdict(t: &Fixture, index: &str, query: &str) -> String {
     let rows = t.get(&format!("EXPLAIN INDEXES {query}"), "index_name, usable, chosen, reason").await;
@@ -70,4 +70,44 @@ async fn there_is_a_row_for_each_index_of_each_table() {
     assert_eq!(rows.iter().sorted().collect_vec(), ["t|by_v|true|true", "t|errors|false|false", "u|by_id|true|true"]);
     assert!(t.run("EXPLAIN INDEXES SELECT 1").await.is_empty());
     assert_mentions(&t.error("EXPLAIN INDEXES DROP TABLE t").await, &["takes a query"]);
+}
+
+#[tokio::test]
+async fn a_join_is_explained_as_it_is_planned() {
+    let t = table().await;
+    t.run("SET index.mode = 'auto'").await;
+    t.on_both("CREATE TABLE u AS SELECT 'v' || value AS x, value AS y FROM range(3)").await;
+    for (query, expected) in [
+        ("SELECT id FROM t JOIN u a ON k = a.y JOIN u b ON v = b.x", "true|true|left to run time"),
+        ("SELECT id FROM t WHERE v = (SELECT max(x) FROM u)", "true|true|left to run time"),
+        ("SELECT id, y FROM t LEFT JOIN u ON v = x", "false|false|the join keeps this table's unmatched rows"),
+        ("SELECT x FROM u WHERE x NOT IN (SELECT v FROM t)", "false|false|NOT IN needs every row"),
+        ("SELECT id FROM (SELECT * FROM t ORDER BY id LIMIT 9) JOIN u ON v = x", "false|false|a limit, a window"),
+        ("SELECT id FROM t JOIN u ON upper(v) = x", "gives no range of it"),
+    ] {
+        let verdict = verdict(&t, "by_v", query).await;
+        assert_mentions(&verdict, &[expected]);
+        let outcome = t.check(query).await;
+        assert_eq!(outcome.indexes.contains("by_v"), verdict.starts_with("true|true"), "{query}\n{}", outcome.plan);
+    }
+}
+
+#[tokio::test]
+async fn a_query_that_scans_is_told_which_index_would_help() {
+    let t = table().await;
+    assert_mentions(&verdict(&t, "by_v", "SELECT * FROM t WHERE id = 7").await, &["an index on (id) could serve"]);
+    assert_mentions(
+        &verdict(&t, "by_v", "SELECT * FROM t WHERE v = 'v7' OR id = 7").await,
+        &["false|false|it could serve one branch of an OR", "(id = 7)"],
+    );
+}
+
+#[tokio::test]
+async fn a_table_with_no_index_gets_a_notice() {
+    let t = Fixture::on_disk().with(&[&events(0, 50)]).await;
+    t.run("CREATE TABLE u AS SELECT 1 AS x").await;
+    assert!(t.run("EXPLAIN INDEXES SELECT * FROM t WHERE k = 7").await.is_empty());
+    assert_mentions(&take_warnings(), &["t has no index", "CREATE INDEX"]);
+    assert!(t.run("EXPLAIN INDEXES SELECT * FROM u").await.is_empty());
+    assert_mentions(&take_warnings(), &["u can have no index", "not a table of Parquet files"]);
 }

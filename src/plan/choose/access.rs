@@ -1,13 +1,20 @@
 //! A way to get a request's rows through indexes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::logical_expr::Expr;
 use roaring::RoaringBitmap;
 
-use super::Request;
 use super::path::IndexPath;
-use crate::lookup::{Lookup, Size};
+use super::{Counted, Request};
+use crate::lookup::{Lookup, Size, Sizes, WIDEST_KEY_RUN};
+
+/// How what the directories do not show turns out.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Luck {
+    Expected,
+    Worst,
+}
 
 /// Where the file ids and row numbers come from.
 #[derive(Debug, Clone)]
@@ -20,18 +27,25 @@ pub(crate) enum RowSource {
 #[derive(Debug, Clone)]
 pub(crate) struct SizedLookup {
     pub lookup: Lookup,
-    pub size: Size,
+    pub sizes: Sizes,
 }
 
 impl SizedLookup {
+    pub fn size(&self, luck: Luck) -> Size {
+        match luck {
+            Luck::Expected => self.sizes.expected,
+            Luck::Worst => self.sizes.worst,
+        }
+    }
+
     pub fn index_name(&self) -> &str {
         self.lookup.index.bound.name()
     }
 }
 
 impl RowSource {
-    pub(super) fn lookup(lookup: Lookup, size: Size) -> Self {
-        Self::Lookup(Box::new(SizedLookup { lookup, size }))
+    pub(super) fn lookup(lookup: Lookup, sizes: Sizes) -> Self {
+        Self::Lookup(Box::new(SizedLookup { lookup, sizes }))
     }
 
     pub fn lookups(&self) -> Vec<&SizedLookup> {
@@ -44,19 +58,21 @@ impl RowSource {
     /// About how many rows it would give with no limit.
     pub(super) fn matches(&self, rows: f64) -> f64 {
         match self {
-            Self::Lookup(lookup) => lookup.size.matches,
-            _ => self.entries(rows),
+            Self::Lookup(lookup) => lookup.sizes.expected.matches,
+            _ => self.entries(rows, Luck::Expected),
         }
     }
 
-    /// About how many rows it gives, of a table of `rows`. Conditions are taken as independent.
-    pub fn entries(&self, rows: f64) -> f64 {
-        match self {
-            Self::Lookup(lookup) => lookup.size.entries,
-            Self::Union(parts) => parts.iter().map(|part| part.entries(rows)).sum::<f64>().min(rows),
-            Self::Intersection(parts) => {
-                parts.iter().map(|part| part.entries(rows) / rows.max(1.0)).product::<f64>() * rows
+    /// About how many rows it gives, of a table of `rows`. Conditions are expected to be independent.
+    pub fn entries(&self, rows: f64, luck: Luck) -> f64 {
+        let of = |parts: &[Self]| parts.iter().map(|part| part.entries(rows, luck)).collect::<Vec<_>>().into_iter();
+        match (self, luck) {
+            (Self::Lookup(lookup), _) => lookup.size(luck).entries,
+            (Self::Union(parts), _) => of(parts).sum::<f64>().min(rows),
+            (Self::Intersection(parts), Luck::Expected) => {
+                of(parts).map(|own| own / rows.max(1.0)).product::<f64>() * rows
             }
+            (Self::Intersection(parts), Luck::Worst) => of(parts).fold(rows, f64::min),
         }
     }
 }
@@ -72,12 +88,18 @@ pub(crate) struct Access {
     pub supplied: BTreeMap<usize, Expr>,
     /// The needed columns that come from the data files, or their partition folders.
     pub fetched: Vec<usize>,
+    /// The residual's columns, if the lookup tests it to know when to stop.
+    pub checked: Vec<usize>,
+    /// The columns that its indexes narrow, or go by.
+    pub(super) searched: BTreeSet<usize>,
+    /// Two if the lookup runs in both directions, and otherwise one.
+    pub ends: f64,
 }
 
 impl Access {
     /// Through one exact index.
-    pub(super) fn through(path: IndexPath, size: Size, request: &Request) -> Self {
-        Self::new(RowSource::lookup(path.lookup, size), path.residual, path.supplied, request)
+    pub(super) fn through(path: IndexPath, sizes: Sizes, request: &Request) -> Self {
+        Self::new(RowSource::lookup(path.lookup, sizes), path.residual, path.supplied, request)
     }
 
     /// Through a set of rows. That carries no values, and is only known to hold the wanted rows among others.
@@ -89,7 +111,14 @@ impl Access {
         let files = source.lookups().into_iter().map(|own| own.lookup.files.clone()).reduce(|a, b| a & b);
         let needed = request.columns_with(&residual);
         supplied.retain(|column, _| needed.contains(column));
+        let lookups = source.lookups();
+        let first = lookups.first().and_then(|own| own.lookup.first);
+        let has_both_ends = request.intent.counted == Counted::BothExtremes && first.is_some();
+        let checked = residual.iter().filter(|_| first.is_some_and(|first| first.is_checked));
         Self {
+            checked: request.columns_in(checked).into_iter().collect(),
+            searched: request.columns_in(lookups.iter().flat_map(|own| searched(&own.lookup))),
+            ends: if has_both_ends { 2.0 } else { 1.0 },
             fetched: needed.into_iter().filter(|column| !supplied.contains_key(column)).collect(),
             files: files.unwrap_or_default(),
             source,
@@ -98,7 +127,35 @@ impl Access {
         }
     }
 
+    /// The same, serving only those of its files that are among `files`.
+    pub fn within(&self, files: &RoaringBitmap) -> Self {
+        Self { files: &self.files & files, ..self.clone() }
+    }
+
+    pub fn stops_early(&self) -> bool {
+        self.source.lookups().iter().any(|own| own.lookup.first.is_some())
+    }
+
+    /// Whether it is sure to read no more than a block or two.
+    pub(super) fn is_tiny(&self) -> bool {
+        self.source.lookups().iter().map(|own| own.sizes.worst.blocks).sum::<f64>() <= 2.0
+    }
+
+    /// Whether it is also sure to find only a few rows.
+    pub(super) fn is_needle(&self) -> bool {
+        const FEW_ROWS: f64 = 16.0;
+        let rows = self.source.lookups().into_iter().map(|own| own.sizes.worst.entries.max(own.sizes.worst.checked));
+        self.is_tiny() && rows.sum::<f64>() <= FEW_ROWS
+    }
+
     pub(super) fn uses(&self, index: &str) -> bool {
         self.source.lookups().iter().any(|lookup| lookup.index_name() == index)
     }
+}
+
+/// The index's predicate, the keys that `lookup` narrows, and the next one, by which it may go or be probed.
+fn searched(lookup: &Lookup) -> impl Iterator<Item = &Expr> {
+    let narrowed = lookup.key_sets.iter().take_while(|set| set.members(WIDEST_KEY_RUN).is_some()).count();
+    let index = &lookup.index.bound;
+    index.keys().iter().take(narrowed + 1).chain(&index.predicate)
 }

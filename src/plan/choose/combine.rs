@@ -1,5 +1,6 @@
 //! Finding the accesses that indexes offer, alone and together.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
@@ -10,50 +11,65 @@ use itertools::Itertools;
 
 use super::cost::CostModel;
 use super::path::{Guards, IndexPath};
-use super::{Access, Request, RowSource, SizedLookup};
+use super::probe::{LateKey, ProbeBranch};
+use super::{Access, LateBranch, LateCondition, Luck, Obstacle, Request, RowSource, SizedLookup};
 use crate::error::{ErrorKind, cause};
+use crate::lookup::Sizes;
 use crate::predicate::{Premise, operands};
 use crate::runtime::{OpenIndex, Snapshot};
 
-/// The most branches of an OR that get a lookup each.
-const MAX_BRANCHES: usize = 32;
-/// The most ORs of one filter that are tried.
-const MAX_DISJUNCTIONS: usize = 4;
-
 pub(super) struct Finder<'a> {
-    /// Those that cover a wanted file.
     indexes: Vec<&'a Arc<OpenIndex>>,
     request: &'a Request,
     props: &'a ExecutionProps,
-    pub damaged: Vec<DamagedIndex>,
+    pub findings: Findings,
 }
 
-/// An index whose directory could not be read.
-#[derive(Debug, PartialEq)]
-pub(super) struct DamagedIndex {
-    pub name: String,
-    pub problem: String,
+/// What became of the indexes before any was weighed, by name.
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    /// Those whose predicate follows from the whole filter.
+    pub proved: HashMap<String, Passed>,
+    /// Those whose directory could not be read, with the problem.
+    pub damaged: HashMap<String, String>,
+    /// Those that could serve a branch of an OR, with what another branch tests that none can serve.
+    pub lacking_a_partner: HashMap<String, Vec<Expr>>,
 }
 
-/// An OR of the filter, each of whose branches some index could serve.
+/// How far an index got by itself.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Passed {
+    NotNarrowed,
+    /// Only a join's keys would narrow it.
+    Obstructed(Obstacle),
+    CoversNoFile,
+    Offered,
+}
+
+/// An OR, each of whose branches some index could serve.
 pub(super) struct Disjunction {
-    branches: Vec<Branch>,
+    pub branches: Vec<Branch>,
 }
 
-struct Branch {
-    /// Never empty.
-    paths: Vec<IndexPath>,
+/// `known` is what the paths rely on, besides the request's filters.
+pub(super) enum Branch {
+    Known { paths: Vec<IndexPath>, known: Vec<Expr> },
+    Late { path: Box<IndexPath>, key: LateKey, known: Vec<Expr> },
+}
+
+pub(super) struct ProbedAccess {
+    pub access: Access,
+    pub branches: Vec<ProbeBranch>,
 }
 
 impl<'a> Finder<'a> {
     pub fn new(snapshot: &'a Snapshot, request: &'a Request, props: &'a ExecutionProps) -> Self {
-        let open = snapshot.indexes.iter().filter_map(|slot| slot.open.as_ref().ok());
-        let indexes = open.filter(|index| !index.live_files.is_disjoint(&request.files.ids)).collect();
-        Self { indexes, request, props, damaged: Vec::new() }
+        let indexes = snapshot.indexes.iter().filter_map(|slot| slot.open.as_ref().ok()).collect();
+        Self { indexes, request, props, findings: Findings::default() }
     }
 
-    /// What is known of the rows that pass the filter, and one `branch` of an OR in it.
-    pub fn premise(&self, branch: Option<&'a Expr>) -> Premise<'a> {
+    /// What is known of the rows that pass the filter, and the conditions of one `branch` of an OR.
+    pub fn premise(&self, branch: impl IntoIterator<Item = &'a Expr>) -> Premise<'a> {
         Premise::new(self.request.filters().chain(branch), &self.request.schema, self.props)
     }
 
@@ -67,9 +83,9 @@ impl<'a> Finder<'a> {
     }
 
     /// Leaves out, with a warning, those whose directories are damaged.
-    pub async fn sized(&mut self, paths: Vec<IndexPath>) -> Result<Vec<Access>> {
+    pub async fn sized(&mut self, paths: Vec<IndexPath>, passing: f64) -> Result<Vec<Access>> {
         let indexes = paths.iter().map(|path| path.lookup.index.clone()).collect_vec();
-        let sized = join_all(paths.into_iter().map(|path| path.sized(self.request)).collect_vec()).await;
+        let sized = join_all(paths.into_iter().map(|path| path.sized(self.request, passing)).collect_vec()).await;
         let mut accesses = Vec::new();
         for (index, access) in indexes.into_iter().zip(sized) {
             match access {
@@ -82,49 +98,92 @@ impl<'a> Finder<'a> {
     }
 
     fn note_damage(&mut self, index: &str, error: &DataFusionError) {
-        let damaged =
-            DamagedIndex { name: index.into(), problem: format!("{}: run REFRESH INDEX … FULL", cause(error)) };
-        if !self.damaged.contains(&damaged) {
-            log::warn!("not using index {index}: {}", damaged.problem);
-            self.damaged.push(damaged);
+        let problem = format!("{}: run REFRESH INDEX … FULL", cause(error));
+        if self.findings.damaged.insert(index.into(), problem.clone()).is_none() {
+            log::warn!("not using index {index}: {problem}");
         }
     }
 
-    /// The ORs whose every branch narrows some index beyond `whole`, the paths of the whole filter.
-    pub fn disjunctions(&self, whole: &[IndexPath]) -> Result<Vec<Disjunction>> {
-        // An OR on one column is a set of its values, which a single lookup serves.
-        let is_on_several_columns = |filter: &&Expr| matches!(filter, Expr::BinaryExpr(or) if or.op == Operator::Or && filter.column_refs().len() > 1);
-        let ors = self.request.row_filters.iter().filter(is_on_several_columns).map(|or| operands(or, Operator::Or));
-        let mut found = Vec::new();
-        for conditions in ors.filter(|conditions| conditions.len() <= MAX_BRANCHES).take(MAX_DISJUNCTIONS) {
-            let branches: Vec<_> =
-                conditions.into_iter().map(|condition| self.branch(condition, whole)).try_collect()?;
-            found.extend(branches.into_iter().collect::<Option<_>>().map(|branches| Disjunction { branches }));
-        }
-        Ok(found)
+    /// The OR of `conditions`, if each narrows some index beyond `whole`, the paths of the whole filter.
+    pub fn disjunction(&mut self, conditions: &'a [Expr], whole: &[IndexPath]) -> Result<Option<Disjunction>> {
+        let branch = |condition| self.branch(operands(condition, Operator::And), &[], whole);
+        let branches = conditions.iter().map(branch).try_collect()?;
+        Ok(self.if_all_are_served(branches, |at| vec![conditions[at].clone()]))
     }
 
-    fn branch(&self, condition: &'a Expr, whole: &[IndexPath]) -> Result<Option<Branch>> {
-        let filters = self.request.row_filters.iter().chain(operands(condition, Operator::And)).collect_vec();
-        let mut paths = self.paths(&mut self.premise(Some(condition)), &filters, Guards::Elsewhere)?;
+    /// The same for an OR that is applied above, in which a branch may get its values at run time.
+    pub fn late_disjunction(&mut self, or: &'a LateCondition, whole: &[IndexPath]) -> Result<Option<Disjunction>> {
+        let branch =
+            |LateBranch { known, compared }: &'a LateBranch| self.branch(known.iter().collect(), compared, whole);
+        let branches = or.branches.iter().map(branch).try_collect()?;
+        Ok(self.if_all_are_served(branches, |at| [&or.branches[at].known[..], &or.branches[at].compared].concat()))
+    }
+
+    fn branch(&self, known: Vec<&'a Expr>, compared: &[Expr], whole: &[IndexPath]) -> Result<Option<Branch>> {
+        let filters = self.request.row_filters.iter().chain(known.iter().copied()).collect_vec();
+        let mut paths = self.paths(&mut self.premise(known.iter().copied()), &filters, Guards::Elsewhere)?;
+        paths.retain(|path| !path.lookup.files.is_empty());
+        let known = known.into_iter().cloned().collect();
+        let late =
+            paths.iter().filter_map(|path| Some((path, path.late_keys(compared, self.request).into_iter().next()?)));
+        if let Some((path, key)) = late.max_by_key(|(path, _)| path.lookup.files.len()) {
+            return Ok(Some(Branch::Late { path: Box::new(path.clone()), key, known }));
+        }
         let is_known = |path: &IndexPath| {
             whole.iter().any(|known| known.index_name() == path.index_name() && known.searches_as(path))
         };
         paths.retain(|path| path.narrows_the_table() && !is_known(path));
-        Ok((!paths.is_empty()).then_some(Branch { paths }))
+        Ok((!paths.is_empty()).then_some(Branch::Known { paths, known }))
+    }
+
+    /// `tested` gives what a branch tests.
+    fn if_all_are_served(
+        &mut self,
+        branches: Vec<Option<Branch>>,
+        tested: impl Fn(usize) -> Vec<Expr>,
+    ) -> Option<Disjunction> {
+        let Some(unserved) = branches.iter().position(Option::is_none) else {
+            return Some(Disjunction { branches: branches.into_iter().flatten().collect() });
+        };
+        for branch in branches.iter().flatten() {
+            let paths = match branch {
+                Branch::Known { paths, .. } => &paths[..],
+                Branch::Late { path, .. } => std::slice::from_ref(&**path),
+            };
+            self.findings
+                .lacking_a_partner
+                .extend(paths.iter().map(|path| (path.index_name().into(), tested(unserved))));
+        }
+        None
     }
 
     /// The union of the cheapest access of each branch.
-    pub async fn union(&mut self, disjunction: Disjunction, model: &CostModel) -> Result<Option<Access>> {
-        let mut parts = Vec::new();
-        for Branch { paths } in disjunction.branches {
-            let accesses = self.sized(paths).await?.into_iter();
-            match accesses.min_by(|a, b| model.access(a).total_cmp(&model.access(b))) {
-                Some(cheapest) => parts.push(cheapest.source),
-                None => return Ok(None),
-            }
+    pub async fn union(&mut self, disjunction: Disjunction, model: &CostModel) -> Result<Option<ProbedAccess>> {
+        let mut accesses = Vec::new();
+        let mut branches = Vec::new();
+        for branch in disjunction.branches {
+            let (access, branch) = match branch {
+                Branch::Late { path, key, known } => {
+                    (Access::through(*path, Sizes::default(), self.request), ProbeBranch { known, late_key: Some(key) })
+                }
+                Branch::Known { paths, known } => {
+                    let cost = |access: &Access| model.access(access, Luck::Expected, model.rows());
+                    let sized = self.sized(paths, 1.0).await?.into_iter();
+                    let Some(cheapest) = sized.min_by(|a, b| cost(a).total_cmp(&cost(b))) else {
+                        return Ok(None);
+                    };
+                    (cheapest, ProbeBranch { known, late_key: None })
+                }
+            };
+            accesses.push(access);
+            branches.push(branch);
         }
-        Ok(Some(Access::to_rows(RowSource::Union(parts), self.request)).filter(|access| !access.files.is_empty()))
+        // Only a branch that adds no condition has an access that answers just the request.
+        let access = match &branches[..] {
+            [only] if only.known.is_empty() => accesses.remove(0),
+            _ => Access::to_rows(RowSource::Union(accesses.into_iter().map(|own| own.source).collect()), self.request),
+        };
+        Ok((!access.files.is_empty()).then_some(ProbedAccess { access, branches }))
     }
 }
 
@@ -140,7 +199,7 @@ pub(super) fn intersections(accesses: &[Access], request: &Request, model: &Cost
     };
     let sources =
         accesses.iter().map(|access| &access.source).filter(|source| source.lookups().into_iter().all(narrows));
-    let by_size = sources.sorted_by(|a, b| a.entries(rows).total_cmp(&b.entries(rows)));
+    let by_size = sources.sorted_by(|a, b| a.entries(rows, Luck::Expected).total_cmp(&b.entries(rows, Luck::Expected)));
     // Two indexes on one key would give the same rows, not independent ones.
     let leading_keys =
         |source: &&RowSource| source.lookups().iter().map(|own| own.lookup.index.bound.keys()[0].clone()).collect_vec();

@@ -1,235 +1,242 @@
-//! Estimated times, in microseconds of one core. Only their ratios matter.
+//! The cost of a whole scan or access, in microseconds of one core. Only their ratios matter.
 
-use datafusion::catalog::Session;
+use std::sync::Arc;
 
-use super::footprint::{Files, Footprint, Seeking};
-use super::{Access, Request, RowSource, SizedLookup};
-use crate::batch::allowance_in;
-use crate::lookup::{ENTRIES_PER_PASS, Size};
-use crate::runtime::Snapshot;
-use crate::table::DENSEST_SEEK;
+use itertools::Itertools;
 
-/// What a pass reserves for an entry that carries no column.
-const PASS_BYTES_PER_ENTRY: usize = 40;
+use super::access::Luck;
+use super::effort::{Effort, Spread, first_pages};
+use super::footprint::{BoundSet, Files, Footprint};
+use super::{Access, RowSource};
+use crate::lookup::Size;
+use crate::table::ColumnBound;
 
-const LOCAL_REQUEST: f64 = 30.0;
-/// A remote request's latency, shared among those that are in flight together.
-const REMOTE_REQUEST: f64 = 2_000.0;
-const REMOTE_BYTE: f64 = 0.005;
-/// Setting up a reader for a block, and decoding one of its bytes.
-const BLOCK: f64 = 50.0;
-const BLOCK_BYTE: f64 = 0.006;
-/// Planning for a file, whether or not it is then pruned, and opening one of its row groups.
-const FILE: f64 = 20.0;
-const ROW_GROUP: f64 = 200.0;
-const DATA_BYTE: f64 = 0.001;
-const SCANNED_VALUE: f64 = 0.001;
-/// Picking out one value, between values that are skipped.
-const FETCHED_VALUE: f64 = 0.08;
+/// Planning to scan a file, whether or not it is then pruned.
+pub(super) const FILE: f64 = 20.0;
 /// Sorting one entry, or adding it to a row set. The other cores wait meanwhile.
 const ORDERED_ENTRY: f64 = 0.06;
-const PAGE_BYTES: f64 = 1_048_576.0;
-const PAGE_ROWS: f64 = 20_000.0;
-/// Through a seek map: opening a row group, starting on one of its columns, and the bytes that a
-/// value's Snappy stretch takes to reach on average.
-const MAPPED_ROW_GROUP: f64 = 30.0;
-const MAPPED_CHUNK: f64 = 15.0;
-const STRETCH_BYTES: f64 = 40_000.0;
+const LOCAL_REQUEST: f64 = 5.0;
+const LOCAL_BYTE: f64 = 0.000_15;
+const REMOTE_REQUEST: f64 = 1_000.0;
+const REMOTE_BYTE: f64 = 0.005;
+/// A remote store may be next door or far away. Lookups make more round trips one after another than a
+/// scan of a few files does, and far fewer than a scan of many.
+const LATENCIES: [f64; 2] = [500.0, 30_000.0];
+/// How many reads of row groups, or of runs of blocks, a lookup has in flight on a remote store.
+const IN_FLIGHT: f64 = 32.0;
+/// A check reads the same pages again in each of its rounds.
+const CHECK_ROUNDS: f64 = 1.5;
 
-/// So many files with one footprint.
-struct Part<'a> {
-    file: &'a Footprint,
-    count: f64,
+/// What the costs of one request depend on, besides its files.
+#[derive(Debug)]
+pub(super) struct Setting {
+    pub files: f64,
+    pub filtered_columns: Vec<usize>,
+    /// Returned, and not also filtered.
+    pub other_columns: Vec<usize>,
+    /// An unordered limit, at which a scan stops too.
+    pub limit: Option<f64>,
+    /// Whether the scan decodes `other_columns` only where rows pass.
+    pub filters_first: bool,
+    pub cores: f64,
+    /// Fewer than the most, under a small memory limit.
+    pub entries_per_pass: f64,
+    pub data_is_remote: bool,
+    pub index_is_remote: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct CostModel {
-    files: Vec<Footprint>,
-    filtered_columns: Vec<usize>,
-    /// Returned, and not also filtered.
-    other_columns: Vec<usize>,
-    /// An unordered limit, at which a scan stops too.
+    pub setting: Arc<Setting>,
+    pub footprints: Vec<Footprint>,
+    pub bounds: Vec<ColumnBound>,
+}
+
+/// One way in which what is not known may turn out.
+#[derive(Clone, Copy)]
+struct Scenario {
+    latency: f64,
+    /// Set if the limit is reached as early as it can be.
     limit: Option<f64>,
-    /// Whether the scan decodes `other_columns` only where rows pass.
-    filters_first: bool,
-    cores: f64,
-    /// Fewer than the most, under a small memory limit.
-    entries_per_pass: f64,
-    data_is_remote: bool,
-    index_is_remote: bool,
+}
+
+/// So many row groups with one footprint.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    group: &'a Footprint,
+    count: f64,
+}
+
+/// The row groups of the files that an access serves, and those of the others.
+struct Division<'a> {
+    served: Vec<Part<'a>>,
+    rest: Vec<Part<'a>>,
 }
 
 impl CostModel {
-    pub fn new(files: Vec<Footprint>, request: &Request, snapshot: &Snapshot, session: &dyn Session) -> Self {
-        let filtered = request.columns_in(&request.row_filters);
-        let pass_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
-        Self {
-            files,
-            entries_per_pass: (pass_bytes / PASS_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_PASS) as f64,
-            other_columns: request.columns.iter().copied().filter(|column| !filtered.contains(column)).collect(),
-            limit: request.intent.limit.filter(|_| request.intent.order.is_empty()).map(|limit| limit as f64),
-            filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),
-            filtered_columns: filtered.into_iter().collect(),
-            cores: session.config().target_partitions() as f64,
-            data_is_remote: !snapshot.listing.is_local,
-            index_is_remote: !snapshot.log.folder.is_local(),
-        }
-    }
-
     pub fn rows(&self) -> f64 {
-        total(&self.parts(), |file| file.rows + file.pruned_rows)
-    }
-
-    fn parts(&self) -> Vec<Part<'_>> {
-        let part = |file| Part { file, count: if let Files::Alike(count) = file.files { count } else { 1.0 } };
-        self.files.iter().map(part).collect()
+        rows_of(&self.parts())
     }
 
     /// The time that passes while `cost` is spent.
     pub fn milliseconds(&self, cost: f64) -> f64 {
-        cost / self.cores / 1_000.0
+        cost / self.setting.cores / 1_000.0
+    }
+
+    pub fn prunes_everything(&self) -> bool {
+        self.footprints.iter().all(|group| group.ruled_out_by != 0)
     }
 
     /// Scanning the whole request, of whose rows about `matches` pass.
     pub fn scan(&self, matches: f64) -> f64 {
-        self.scan_of(&self.parts(), matches)
+        self.setting.files * FILE
+            + self.scan_of(&self.parts(), matches, Scenario { latency: LATENCIES[0], limit: None })
     }
 
-    /// The lookups, the join-back, and the scan of the files that `access` does not serve.
-    pub fn access(&self, access: &Access) -> f64 {
-        let mut served = Vec::new();
-        let mut rest = Vec::new();
-        for Part { file, count } in self.parts() {
-            let own = match file.files {
+    /// The lookups, the join-back, and the scan of the files that `access` does not serve. It stands to
+    /// [`Self::scan`] as it would in the scenario that favours the scan most.
+    pub fn access(&self, access: &Access, luck: Luck, matches: f64) -> f64 {
+        let Division { served, rest } = self.divide(access);
+        let unserved = (self.setting.files - access.files.len() as f64) * FILE;
+        let matches_in_rest = matches * rows_of(&rest) / self.rows().max(1.0);
+        self.beside_the_scan(access, matches, |scenario| {
+            let entries = access.source.entries(self.rows(), luck).min(scenario.limit.unwrap_or(f64::MAX));
+            let fetch = self.fetch(&served, access, &access.fetched, entries, scenario);
+            let indexed = self.lookups(&served, access, luck, scenario) + fetch;
+            access.ends * indexed + unserved + self.scan_of(&rest, matches_in_rest, scenario)
+        })
+    }
+
+    /// The part of [`Self::access`] that comes before the join-back.
+    pub fn before_fetch(&self, access: &Access, matches: f64) -> f64 {
+        let served = self.divide(access).served;
+        self.beside_the_scan(access, matches, |scenario| {
+            access.ends * self.lookups(&served, access, Luck::Expected, scenario)
+        })
+    }
+
+    fn beside_the_scan(&self, access: &Access, matches: f64, cost: impl Fn(Scenario) -> f64) -> f64 {
+        let Setting { files, limit, data_is_remote, index_is_remote, .. } = *self.setting;
+        let latencies = &LATENCIES[..if data_is_remote || index_is_remote { 2 } else { 1 }];
+        // An access that counts its own rows reaches the limit whenever the scan does.
+        let is_sure_to_stop = access.stops_early() && limit.is_some();
+        let limits = [None, limit].into_iter().skip(is_sure_to_stop.into()).dedup();
+        let parts = self.parts();
+        let share = |(limit, &latency)| {
+            let scenario = Scenario { latency, limit };
+            cost(scenario) / (files * FILE + self.scan_of(&parts, matches, scenario)).max(1.0)
+        };
+        limits.cartesian_product(latencies).map(share).fold(0.0, f64::max) * self.scan(matches)
+    }
+
+    fn parts(&self) -> Vec<Part<'_>> {
+        let files = |group: &Footprint| if let Files::Alike(count) = group.files { count } else { 1.0 };
+        self.footprints.iter().map(|group| Part { group, count: files(group) * group.row_groups }).collect()
+    }
+
+    fn divide(&self, access: &Access) -> Division<'_> {
+        let mut division = Division { served: Vec::new(), rest: Vec::new() };
+        for Part { group, count } in self.parts() {
+            let files = match group.files {
                 Files::One(id) => f64::from(id.is_some_and(|id| access.files.contains(id))),
                 Files::Alike(_) => access.files.len() as f64,
             };
-            served.extend((own > 0.0).then_some(Part { file, count: own }));
-            rest.extend((own < count).then_some(Part { file, count: count - own }));
+            let own = files * group.row_groups;
+            division.served.extend((own > 0.0).then_some(Part { group, count: own }));
+            division.rest.extend((own < count).then_some(Part { group, count: count - own }));
         }
-        let entries = access.source.entries(self.rows());
+        division
+    }
+
+    fn lookups(&self, served: &[Part], access: &Access, luck: Luck, scenario: Scenario) -> f64 {
         let is_combined = !matches!(access.source, RowSource::Lookup(..));
-        let lookup = |SizedLookup { size, .. }: &SizedLookup| {
-            self.lookup(size) + if is_combined { size.entries * ORDERED_ENTRY * self.cores } else { 0.0 }
-        };
-        let lookups: f64 = access.source.lookups().into_iter().map(lookup).sum();
-        let matches_in_rest = access.source.matches(self.rows()) * rows_of(&rest) / rows_of(&served).max(1.0);
-        lookups + self.fetch(&served, &access.fetched, entries) + self.scan_of(&rest, matches_in_rest)
+        let mut cost = 0.0;
+        let mut reads = 0.0;
+        for size in access.source.lookups().into_iter().map(|lookup| lookup.size(luck)) {
+            // Under a limit, the reads that are in flight are all there is.
+            let most_blocks = scenario.limit.filter(|_| !is_combined && !access.stops_early()).map(|_| 4.0 * IN_FLIGHT);
+            let size = size.with_blocks(size.blocks.min(most_blocks.unwrap_or(f64::MAX)));
+            cost +=
+                self.lookup(&size) + CHECK_ROUNDS * self.fetch(served, access, &access.checked, size.checked, scenario);
+            cost += if is_combined { size.entries * ORDERED_ENTRY * self.setting.cores } else { 0.0 };
+            reads += size.blocks / IN_FLIGHT;
+        }
+        cost + self.waiting((reads / IN_FLIGHT).ceil(), self.setting.index_is_remote, scenario)
     }
 
-    fn lookup(&self, size: &Size) -> f64 {
-        let Transport { request, byte } = transport(self.index_is_remote);
-        size.requests * request + size.blocks * BLOCK + size.block_bytes * (BLOCK_BYTE + byte)
+    pub fn lookup(&self, size: &Size) -> f64 {
+        priced(Effort::of_lookup(size), self.setting.index_is_remote)
     }
 
-    fn fetch(&self, files: &[Part], columns: &[usize], entries: f64) -> f64 {
-        if columns.is_empty() {
+    fn fetch(&self, served: &[Part], access: &Access, columns: &[usize], entries: f64, scenario: Scenario) -> f64 {
+        if columns.is_empty() || entries == 0.0 {
             return 0.0;
         }
-        let Transport { request, byte } = transport(self.data_is_remote);
-        let passes = (entries / self.entries_per_pass).ceil().max(1.0);
-        let spread = Spread::new(files, entries / passes);
-        let in_file = |file: &Footprint| {
-            let share = touched(spread.density * file.rows / file.row_groups.max(1.0));
-            let seeking = if spread.density * DENSEST_SEEK as f64 > 1.0 { Seeking::None } else { file.seeking };
-            let unit = if seeking == Seeking::WithinPages { STRETCH_BYTES } else { PAGE_BYTES };
-            let decoded = spread.decoded_bytes(file, columns, unit);
-            // With no map or offset index, whole column chunks are fetched and their other pages passed over.
-            let (opening, fetched) = match seeking {
-                Seeking::None => {
-                    (ROW_GROUP, if file.has_page_index { decoded } else { share * bytes_of(file, columns) })
-                }
-                _ => (MAPPED_ROW_GROUP + MAPPED_CHUNK * columns.len() as f64, decoded),
-            };
-            share * file.row_groups * (opening + request)
-                + decoded * DATA_BYTE * file.decode_cost
-                + fetched * (byte + DATA_BYTE / 8.0)
+        let Setting { entries_per_pass, cores, data_is_remote, .. } = *self.setting;
+        // Entries lie only where the searched columns allow. Any other bound that is sound spares their fetch.
+        let searched = self.bounds_where(|bound| access.searched.contains(&bound.column));
+        let spared = searched | self.bounds_where(|bound| !bound.may_hold_nan);
+        let passes = (entries / entries_per_pass).ceil().max(1.0);
+        let spread = spread(served, searched, entries / passes);
+        let read = left_by(served, spared);
+        let effort = read.iter().map(|part| Effort::of_fetch(part.group, columns, spread, data_is_remote) * part.count);
+        let row_groups: f64 = read.iter().map(|part| spread.share_of(1.0, part.group) * part.count).sum();
+        // Pages, and then dictionaries.
+        let round_trips = 2.0 * (row_groups / IN_FLIGHT).ceil();
+        passes * (priced(effort.sum(), data_is_remote) + self.waiting(round_trips, data_is_remote, scenario))
+            + entries * ORDERED_ENTRY * cores
+    }
+
+    fn scan_of(&self, parts: &[Part], matches: f64, scenario: Scenario) -> f64 {
+        let Setting { filtered_columns, other_columns, filters_first, cores, data_is_remote, .. } =
+            self.setting.as_ref();
+        let spread = spread(parts, BoundSet::MAX, matches);
+        let read = left_by(parts, BoundSet::MAX);
+        let of_group = |group: &Footprint, share: f64| {
+            let pages = other_columns.iter().map(|&column| group.chunks[column].pages).fold(1.0, f64::max);
+            let of_others = if *filters_first { share.min(spread.share_of(pages, group)) } else { share };
+            Effort::of_opening()
+                + Effort::of_scan(group, filtered_columns, share)
+                + Effort::of_scan(group, other_columns, of_others)
         };
-        passes * total(files, in_file) + entries * (ORDERED_ENTRY * self.cores + FETCHED_VALUE * columns.len() as f64)
-    }
-
-    fn scan_of(&self, files: &[Part], matches: f64) -> f64 {
-        let Transport { request, byte } = transport(self.data_is_remote);
-        let spread = Spread::new(files, matches);
-        let in_file = |file: &Footprint| {
-            let byte = byte + DATA_BYTE * file.decode_cost;
-            let share = if spread.is_clustered && file.has_page_index { spread.clustered_share(file) } else { 1.0 };
-            let whole = |columns: &[usize]| {
-                share * (bytes_of(file, columns) * byte + file.rows * columns.len() as f64 * SCANNED_VALUE)
-            };
-            let others = match self.filters_first {
-                true => {
-                    whole(&self.other_columns).min(spread.decoded_bytes(file, &self.other_columns, PAGE_BYTES) * byte)
-                }
-                false => whole(&self.other_columns),
-            };
-            file.row_groups * (ROW_GROUP + request) + whole(&self.filtered_columns) + others
+        let whole_of = |part: &Part| of_group(part.group, spread.share_scanned(part.group));
+        let row_groups: f64 = read.iter().map(|part| part.count).sum();
+        // Each core waits for one row group after another.
+        let whole = priced(read.iter().map(|part| whole_of(part) * part.count).sum(), *data_is_remote)
+            + self.waiting((row_groups / cores).ceil(), *data_is_remote, scenario);
+        let (Some(limit), Some(first)) = (scenario.limit, read.first()) else {
+            return whole;
         };
-        let first_pages = PAGE_ROWS * self.cores / rows_of(files).max(1.0);
-        let share_read = self.limit.map_or(1.0, |limit| (limit / matches.max(1.0) + first_pages).min(1.0));
-        total(files, |file| FILE + share_read * in_file(file))
+        // Each core fetches a whole row group before it decodes any.
+        let start = Effort { bytes: whole_of(first).bytes, ..of_group(first.group, first_pages(first.group)) };
+        let start = priced(start, *data_is_remote) * cores + self.waiting(1.0, *data_is_remote, scenario);
+        whole.min(start + whole * limit / matches.max(1.0))
+    }
+
+    fn waiting(&self, round_trips: f64, is_remote: bool, scenario: Scenario) -> f64 {
+        if is_remote { round_trips * scenario.latency * self.setting.cores } else { 0.0 }
+    }
+
+    fn bounds_where(&self, test: impl Fn(&ColumnBound) -> bool) -> BoundSet {
+        self.bounds.iter().take(BoundSet::BITS as usize).positions(test).fold(0, |set, bit| set | 1 << bit)
     }
 }
 
-/// How matching rows lie in the row groups that pruning leaves.
-struct Spread {
-    /// Matches per row.
-    density: f64,
-    /// If pruning removed most rows, the data is ordered by the filter, and matches are neighbours.
-    is_clustered: bool,
+fn priced(effort: Effort, is_remote: bool) -> f64 {
+    let (request, byte) = if is_remote { (REMOTE_REQUEST, REMOTE_BYTE) } else { (LOCAL_REQUEST, LOCAL_BYTE) };
+    effort.computing + effort.requests * request + effort.bytes * byte
 }
 
-impl Spread {
-    fn new(files: &[Part], matches: f64) -> Self {
-        let left = rows_of(files);
-        Self {
-            density: (matches / left.max(1.0)).min(1.0),
-            is_clustered: total(files, |file| file.pruned_rows) >= left,
-        }
-    }
-
-    fn clustered_share(&self, file: &Footprint) -> f64 {
-        (self.density + PAGE_ROWS / file.rows.max(1.0)).min(1.0)
-    }
-
-    /// The bytes of the pages, each of at most `unit` bytes, that hold a match.
-    fn decoded_bytes(&self, file: &Footprint, columns: &[usize], unit: f64) -> f64 {
-        let of_column = |&column: &usize| {
-            let bytes = file.column_bytes[column];
-            let pages = (bytes / unit).max(file.row_groups).max(1.0);
-            let scattered = touched(self.density * file.rows / pages);
-            bytes * if self.is_clustered { scattered.min(self.density + 1.0 / pages) } else { scattered }
-        };
-        columns.iter().map(of_column).sum()
-    }
+/// How `matches` lie in the row groups that `bounds` leave. If they leave few, the data is ordered by them.
+fn spread(parts: &[Part], bounds: BoundSet, matches: f64) -> Spread {
+    let left = rows_of(&left_by(parts, bounds));
+    Spread { density: (matches / left.max(1.0)).min(1.0), is_clustered: 2.0 * left <= rows_of(parts) }
 }
 
-/// The chance that something is hit, when it is hit `expected` times on average.
-fn touched(expected: f64) -> f64 {
-    1.0 - (-expected).exp()
+fn left_by<'a>(parts: &[Part<'a>], bounds: BoundSet) -> Vec<Part<'a>> {
+    parts.iter().filter(|part| part.group.ruled_out_by & bounds == 0).copied().collect()
 }
 
-/// The cost of a request, and of each byte that it moves.
-struct Transport {
-    request: f64,
-    byte: f64,
-}
-
-fn transport(is_remote: bool) -> Transport {
-    match is_remote {
-        true => Transport { request: REMOTE_REQUEST, byte: REMOTE_BYTE },
-        false => Transport { request: LOCAL_REQUEST, byte: 0.0 },
-    }
-}
-
-fn rows_of(files: &[Part]) -> f64 {
-    total(files, |file| file.rows)
-}
-
-fn total(files: &[Part], of_one: impl Fn(&Footprint) -> f64) -> f64 {
-    files.iter().map(|part| part.count * of_one(part.file)).sum()
-}
-
-fn bytes_of(file: &Footprint, columns: &[usize]) -> f64 {
-    columns.iter().map(|&column| file.column_bytes[column]).sum()
+fn rows_of(parts: &[Part]) -> f64 {
+    parts.iter().map(|part| part.count * part.group.rows).sum()
 }

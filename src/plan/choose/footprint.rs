@@ -1,33 +1,38 @@
-//! How much of each data file a scan would have to read.
+//! How large the row groups of a table's files are, and which of them statistics rule out.
 
-use datafusion::arrow::array::Array;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::basic::Compression;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
-use super::Request;
-use crate::key::{Value, ValueSet, share_a_key_domain};
-use crate::predicate::Premise;
-use crate::runtime::{AverageFile, Snapshot};
-use crate::table::{FileId, Footer};
+use crate::runtime::{AverageFile, FileSet, Snapshot};
+use crate::table::{ColumnBound, FileId, Footer, Limits, limits_of};
 
-/// The row groups of one file that min/max pruning leaves.
+/// What most writers allow a page, before compression.
+const PAGE_BYTES: f64 = 1_048_576.0;
+
+/// Some row groups of one file, or of many, which are taken to be alike.
 #[derive(Debug)]
 pub(super) struct Footprint {
     pub files: Files,
+    /// In each file.
     pub row_groups: f64,
+    /// In each row group.
     pub rows: f64,
-    /// The rows of the row groups that were pruned.
-    pub pruned_rows: f64,
+    /// For each column of the table, in each row group.
+    pub chunks: Vec<Chunk>,
+    pub ruled_out_by: BoundSet,
     /// Whether the scan can also prune pages, and a fetch request single ones.
     pub has_page_index: bool,
-    /// Decompressed bytes, for each column of the table.
-    pub column_bytes: Vec<f64>,
-    pub seeking: Seeking,
-    /// What decompressing a byte costs, against Snappy.
-    pub decode_cost: f64,
+    pub has_seek_map: bool,
+    pub codec: Codec,
 }
+
+/// A bit for each of a query's column bounds, by position.
+pub(super) type BoundSet = u64;
 
 /// The files that a footprint stands for.
 #[derive(Debug, Clone, Copy)]
@@ -36,116 +41,123 @@ pub(super) enum Files {
     Alike(f64),
 }
 
-/// How little of a column chunk a seek map lets a fetch decode.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Chunk {
+    pub plain_bytes: f64,
+    pub stored_bytes: f64,
+    pub pages: f64,
+}
+
+/// Codecs, by how little of a page can be decoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Seeking {
-    None,
-    ToPages,
-    WithinPages,
+pub(super) enum Codec {
+    /// Or none: from a restart point to the value.
+    Snappy,
+    /// From the page's start to the value.
+    Zstd,
+    /// The whole page.
+    Other,
 }
 
-/// What the filters leave of a column.
-struct ColumnBound {
-    column: usize,
-    set: ValueSet,
+/// The footer of one of a request's files.
+pub(super) struct FileFooter {
+    position: usize,
+    footer: Arc<Footer>,
 }
 
-impl ColumnBound {
-    /// Statistics leave NULLs out, so they cannot prune for a column that may be NULL.
-    fn all<'a>(request: &'a Request, premise: &mut Premise<'a>) -> Vec<Self> {
-        let filtered = request.columns_in(&request.row_filters).into_iter();
-        let bounds = filtered.map(|column| Self { column, set: premise.values_of(&request.column_exprs[column]) });
-        bounds.filter(|bound| !bound.set.contains(&Value::Null)).collect()
+impl FileFooter {
+    /// A scan would need them all anyway.
+    pub async fn all(snapshot: &Snapshot, files: &FileSet) -> Result<Vec<Self>> {
+        const CONCURRENT_READS: usize = 32;
+        let read = |position: usize| async move { Ok(Self { position, footer: snapshot.footer(position).await? }) };
+        stream::iter(files.positions.iter().copied().map(read).collect_vec())
+            .buffered(CONCURRENT_READS)
+            .try_collect()
+            .await
+    }
+
+    /// For each row group.
+    pub fn limits(&self, column: usize, table: &Schema) -> Vec<Option<Limits>> {
+        let Footer { metadata, schema, .. } = self.footer.as_ref();
+        let groups = metadata.row_groups().iter().collect_vec();
+        limits_of(table.field(column), schema, metadata, &groups).unwrap_or_else(|| vec![None; groups.len()])
+    }
+
+    /// Whether DataFusion can take the column's `min` and `max` from here. Long strings are cut short.
+    pub fn has_exact_limits(&self, column: usize, table: &Schema) -> bool {
+        let metadata = &self.footer.metadata;
+        let leaves = metadata.file_metadata().schema_descr().columns();
+        let leaf = leaves.iter().position(|leaf| leaf.path().parts() == [table.field(column).name().as_str()]);
+        let mut statistics = metadata.row_groups().iter().map(|group| group.column(leaf?).statistics());
+        statistics.all(|statistics| statistics.is_some_and(|own| own.min_is_exact() && own.max_is_exact()))
+    }
+
+    /// One for each set of `bounds` that rules out some row groups.
+    pub fn footprints(&self, bounds: &[ColumnBound], table: &Schema, snapshot: &Snapshot) -> Vec<Footprint> {
+        let metadata = &self.footer.metadata;
+        let mut ruled_out_by: Vec<BoundSet> = vec![0; metadata.num_row_groups()];
+        for (bit, bound) in bounds.iter().enumerate().take(BoundSet::BITS as usize) {
+            for (set, limits) in ruled_out_by.iter_mut().zip(self.limits(bound.column, table)) {
+                *set |= BoundSet::from(bound.rules_out(limits.as_ref())) << bit;
+            }
+        }
+        let leaves = metadata.file_metadata().schema_descr();
+        let column_of =
+            |leaf| table.fields().iter().position(|field| field.name() == leaves.get_column_root(leaf).name());
+        let columns = (0..leaves.num_columns()).map(column_of).collect_vec();
+        let of_groups = |(ruled_out_by, groups): (BoundSet, Vec<usize>)| {
+            let count = groups.len() as f64;
+            let mut chunks = vec![Chunk::default(); table.fields().len()];
+            for &group in &groups {
+                for (leaf, column) in columns.iter().enumerate().filter_map(|(leaf, column)| Some((leaf, (*column)?))) {
+                    let chunk = metadata.row_group(group).column(leaf);
+                    let plain_bytes = chunk.uncompressed_size() as f64;
+                    let pages = metadata.offset_index().and_then(|index| index.get(group)?.get(leaf));
+                    let pages = pages.map_or(plain_bytes / PAGE_BYTES, |pages| pages.page_locations().len() as f64);
+                    chunks[column].plain_bytes += plain_bytes / count;
+                    chunks[column].stored_bytes += chunk.compressed_size() as f64 / count;
+                    chunks[column].pages += pages.max(1.0) / count;
+                }
+            }
+            Footprint {
+                files: Files::One(snapshot.file_ids[self.position]),
+                row_groups: count,
+                rows: groups.iter().map(|&group| metadata.row_group(group).num_rows() as f64).sum::<f64>() / count,
+                chunks,
+                ruled_out_by,
+                has_page_index: metadata.offset_index().is_some(),
+                has_seek_map: snapshot.expects_seek_map(self.position),
+                codec: match metadata.row_group(groups[0]).columns().first().map(|chunk| chunk.compression()) {
+                    None | Some(Compression::UNCOMPRESSED | Compression::SNAPPY) => Codec::Snappy,
+                    Some(Compression::ZSTD(_)) => Codec::Zstd,
+                    Some(_) => Codec::Other,
+                },
+            }
+        };
+        let sets = ruled_out_by.iter().copied().sorted_unstable().dedup();
+        sets.map(|set| (set, ruled_out_by.iter().positions(|own| *own == set).collect())).map(of_groups).collect()
     }
 }
 
 impl Footprint {
     /// The average file, good enough to rank indexes against each other.
-    pub fn rough(snapshot: &Snapshot, request: &Request) -> Self {
-        let columns = request.schema.fields().len();
+    pub fn rough(snapshot: &Snapshot, files: &FileSet, table: &Schema) -> Self {
+        let columns = table.fields().len();
         let AverageFile { rows, bytes } = snapshot.average_file;
+        let row_groups = (rows / f64::from(1 << 20)).ceil().max(1.0);
+        let bytes = bytes / columns as f64 / row_groups;
         Self {
-            files: Files::Alike(request.files.positions.len() as f64),
-            row_groups: (rows / f64::from(1 << 20)).ceil(),
-            rows,
-            pruned_rows: 0.0,
+            files: Files::Alike(files.positions.len() as f64),
+            row_groups,
+            rows: rows / row_groups,
+            chunks: vec![
+                Chunk { plain_bytes: bytes, stored_bytes: bytes, pages: (bytes / PAGE_BYTES).max(1.0) };
+                columns
+            ],
+            ruled_out_by: 0,
             has_page_index: false,
-            seeking: if request.files.positions.first().is_some_and(|&first| snapshot.expects_seek_map(first)) {
-                Seeking::WithinPages
-            } else {
-                Seeking::None
-            },
-            column_bytes: vec![bytes / columns as f64; columns],
-            decode_cost: 1.0,
+            has_seek_map: files.positions.first().is_some_and(|&first| snapshot.expects_seek_map(first)),
+            codec: Codec::Snappy,
         }
-    }
-
-    /// Reads the footers, which a scan would need anyway.
-    pub async fn pruned<'a>(snapshot: &Snapshot, request: &'a Request, premise: &mut Premise<'a>) -> Result<Vec<Self>> {
-        let bounds = &ColumnBound::all(request, premise);
-        const CONCURRENT_READS: usize = 32;
-        let mut footprints = Vec::new();
-        for &position in request.files.positions.iter() {
-            footprints.push(async move {
-                Ok(Self::of(&*snapshot.footer(position).await?, snapshot, position, request, bounds))
-            });
-        }
-        stream::iter(footprints).buffered(CONCURRENT_READS).try_collect().await
-    }
-
-    fn of(footer: &Footer, snapshot: &Snapshot, position: usize, request: &Request, bounds: &[ColumnBound]) -> Self {
-        let groups = footer.metadata.row_groups();
-        let leaves = footer.metadata.file_metadata().schema_descr();
-        let mut is_left = vec![true; groups.len()];
-        for ColumnBound { column, set } in bounds {
-            let field = request.schema.field(*column);
-            let converter = StatisticsConverter::try_new(field.name(), &footer.schema, leaves).ok();
-            let limits = converter.and_then(|converter| {
-                converter.row_group_mins(groups).ok().zip(converter.row_group_maxes(groups).ok())
-            });
-            if let Some((mins, maxes)) =
-                limits.filter(|(mins, _)| share_a_key_domain(mins.data_type(), field.data_type()))
-            {
-                for (group, is_left) in is_left.iter_mut().enumerate() {
-                    let min = Value::at(&mins, group);
-                    let max = Value::at(&maxes, group);
-                    *is_left &= min == Value::Null || max == Value::Null || set.touches(&min, &max);
-                }
-            }
-        }
-
-        let codec = groups.first().and_then(|group| group.columns().first()).map(|chunk| chunk.compression());
-        let is_light = matches!(codec, None | Some(Compression::UNCOMPRESSED | Compression::SNAPPY));
-        let mut footprint = Self {
-            files: Files::One(snapshot.file_ids[position]),
-            seeking: match snapshot.expects_seek_map(position) {
-                true if is_light => Seeking::WithinPages,
-                true => Seeking::ToPages,
-                false => Seeking::None,
-            },
-            decode_cost: if is_light { 1.0 } else { 2.0 },
-            row_groups: 0.0,
-            rows: 0.0,
-            pruned_rows: 0.0,
-            has_page_index: footer.metadata.offset_index().is_some(),
-            column_bytes: vec![0.0; request.schema.fields().len()],
-        };
-        let column_of = |leaf| request.schema.index_of_column_by_name(None, leaves.get_column_root(leaf).name());
-        let columns: Vec<_> =
-            if is_left.contains(&true) { (0..leaves.num_columns()).map(column_of).collect() } else { Vec::new() };
-        for (group, is_left) in groups.iter().zip(is_left) {
-            if !is_left {
-                footprint.pruned_rows += group.num_rows() as f64;
-                continue;
-            }
-            footprint.row_groups += 1.0;
-            footprint.rows += group.num_rows() as f64;
-            for (chunk, column) in group.columns().iter().zip(&columns) {
-                if let Some(column) = column {
-                    footprint.column_bytes[*column] += chunk.uncompressed_size() as f64;
-                }
-            }
-        }
-        footprint
     }
 }

@@ -4,20 +4,31 @@
 //! Request   what the query wants of one table
 //! IndexPath how one index would serve it
 //! Access    one path, or a union or intersection of several, with its sizes
+//! Probe     an access that gets its keys, and is weighed, at run time
 //! Choice    the cheapest access, or the scan
 //! ```
 
 mod access;
+mod advice;
 mod combine;
 mod cost;
 mod decide;
+mod effort;
 mod footprint;
+mod intent;
+mod offers;
 mod path;
+mod pick;
+mod probe;
 mod reasons;
 mod request;
+mod scales;
 
-pub(crate) use access::{Access, RowSource, SizedLookup};
-pub(crate) use decide::{Choice, Probe, choose};
+pub(crate) use access::{Access, Luck, RowSource, SizedLookup};
+pub(crate) use decide::{Choice, choose, has_offers};
+pub(crate) use intent::{Counted, Intent, LateBranch, LateCondition, Obstacle};
+pub(crate) use pick::OnTrial;
+pub(crate) use probe::{Accepted, Fate, LateValues, Probe};
 pub use reasons::IndexVerdict;
 pub(crate) use reasons::{DecidedScan, verdicts};
-pub(crate) use request::{Intent, Request};
+pub(crate) use request::Request;

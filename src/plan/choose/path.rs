@@ -7,14 +7,15 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, ident, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr, cast, ident, lit};
 
-use super::{Access, Request, RowSource};
+use super::probe::LateKey;
+use super::{Access, Counted, Request, RowSource};
 use crate::definition::BoundIndex;
 use crate::key::ValueSet;
 use crate::kind::Search;
-use crate::lookup::{FirstEntries, KeyOrder, Lookup, WIDEST_KEY_RUN};
-use crate::predicate::{Guarantee, Premise, cannot_fail};
+use crate::lookup::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
+use crate::predicate::{Guarantee, Premise, cannot_fail, key_values};
 use crate::runtime::OpenIndex;
 
 #[derive(Debug, Clone)]
@@ -62,12 +63,14 @@ impl IndexPath {
             index: index.clone(),
             files: &index.live_files & &request.files.ids,
             key_sets: searches.next().map_or_else(everything, |search| search.key_sets),
+            parts: Vec::new(),
             entry_filters: Vec::new(),
             first: None,
         };
         let mut path =
             Self { lookup, further_searches: searches.collect(), residual: Vec::new(), supplied: BTreeMap::new() };
         if index.kind.is_exact() {
+            path.lookup.parts = premise.parts_of(bound.keys(), &path.lookup.key_sets);
             path.answer_from_entries(bound, filters, guards, request, props)?;
         }
         Ok(Some(path))
@@ -138,19 +141,29 @@ impl IndexPath {
         let keys = self.exact_keys();
         let key = self.lookup.key_sets.iter().take_while(|set| set.single().is_some()).count();
         let pinned = keys.get(..key)?;
-        let mut order = request.intent.order.iter().filter(|sort| !pinned.contains(&sort.expr));
+        let mut order = request.intent.order.iter().filter(|sort| !pinned.contains(&sort.expr)).peekable();
         let sort = order.next().filter(|sort| keys.get(key) == Some(&sort.expr))?;
-        Some(KeyOrder {
-            key,
-            options: SortOptions::new(!sort.asc, sort.nulls_first),
-            needs_ties: order.next().is_some(),
-        })
+        let second = order.next_if(|next| keys.get(key + 1) == Some(&next.expr) && next.asc == sort.asc);
+        let stop = match request.intent.counted {
+            // The two zeros of a float are one group, and two keys.
+            Counted::Groups if self.lookup.index.bound.key_types[key].is_float() => return None,
+            Counted::Groups => Stop::AfterKeys,
+            counted if counted == Counted::RowsAndTies || order.next().is_some() => Stop::AfterTies,
+            _ => Stop::AtCount,
+        };
+        let options = |sort: &SortExpr| SortOptions::new(!sort.asc, sort.nulls_first);
+        Some(KeyOrder { key, options: options(sort), second: second.map(options), stop })
     }
 
-    /// The key that a join compares, if the keys before it are narrowed to lists of values.
-    pub fn joined_key(&self, request: &Request) -> Option<usize> {
+    /// Those of `compared` whose values would narrow a key. The keys before that must be narrowed to lists.
+    pub fn late_keys(&self, compared: &[Expr], request: &Request) -> Vec<LateKey> {
         let listed = self.lookup.key_sets.iter().take_while(|set| set.members(WIDEST_KEY_RUN).is_some()).count();
-        self.exact_keys().iter().take(listed + 1).position(|key| request.intent.join_keys.contains(key))
+        let late_key = |compared: &Expr| {
+            let is_narrowed = |key: &Expr| key_values(key, compared, ValueSet::empty(), &request.schema).is_some();
+            let position = self.exact_keys().iter().take(listed + 1).position(is_narrowed)?;
+            Some(LateKey { position, compared: compared.clone() })
+        };
+        compared.iter().filter_map(late_key).collect()
     }
 
     /// Stops early if the request has a limit, and every entry that comes out is a row of the result.
@@ -158,22 +171,41 @@ impl IndexPath {
         let count = request.intent.limit.filter(|_| self.lookup.index.kind.is_exact() && self.residual.is_empty());
         let order = self.ordering_key(request);
         let is_in_order = request.intent.order.is_empty() || order.is_some();
-        self.lookup.first = count.filter(|_| is_in_order).map(|count| FirstEntries { count, order });
+        self.lookup.first = count.filter(|_| is_in_order).map(|count| FirstEntries { count, order, is_checked: false });
         self
     }
 
+    /// The same path, reading in order until enough rows have passed its residual.
+    pub fn checked(&self, request: &Request) -> Option<Self> {
+        let needs_the_files =
+            request.columns_in(&self.residual).iter().any(|column| !self.supplied.contains_key(column));
+        let count = request.intent.limit.filter(|_| needs_the_files)?;
+        let first = FirstEntries { count, order: Some(self.ordering_key(request)?), is_checked: true };
+        Some(Self { lookup: Lookup { first: Some(first), ..self.lookup.clone() }, ..self.clone() })
+    }
+
+    /// The share of rows that is expected to pass the residual: no more than another index finds, of `rows`.
+    pub fn share_passing(&self, others: &[Access], rows: f64) -> f64 {
+        /// DataFusion's own guess at any filter.
+        const UNKNOWN: f64 = 0.2;
+        let own_key = &self.lookup.index.bound.keys()[0];
+        let is_other =
+            |access: &&Access| access.source.lookups().iter().any(|own| own.lookup.index.bound.keys()[0] != *own_key);
+        others.iter().filter(is_other).map(|access| access.source.matches(rows) / rows.max(1.0)).fold(UNKNOWN, f64::min)
+    }
+
     /// Reads the directories that tell how large its lookups are.
-    pub async fn sized(self, request: &Request) -> Result<Access> {
-        let size = self.lookup.size().await?;
+    pub async fn sized(self, request: &Request, passing: f64) -> Result<Access> {
+        let sizes = self.lookup.sizes(passing).await?;
         if self.lookup.index.kind.is_exact() {
-            return Ok(Access::through(self, size, request));
+            return Ok(Access::through(self, sizes, request));
         }
         // A set of rows has each candidate once, however many of its entries are found.
-        let mut parts = vec![RowSource::lookup(self.lookup.clone(), size)];
+        let mut parts = vec![RowSource::lookup(self.lookup.clone(), sizes)];
         for Search { key_sets } in self.further_searches {
             let lookup = Lookup { key_sets, ..self.lookup.clone() };
-            let size = lookup.size().await?;
-            parts.push(RowSource::lookup(lookup, size));
+            let sizes = lookup.sizes(passing).await?;
+            parts.push(RowSource::lookup(lookup, sizes));
         }
         Ok(Access::to_rows(RowSource::Intersection(parts), request))
     }

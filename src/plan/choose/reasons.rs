@@ -1,18 +1,13 @@
-//! Why each index was or was not used, in words that a person can act on.
+//! Why each index was or was not used. It only puts into words what the planner has recorded.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
-use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::decide::Estimate;
-use super::path::{Guards, IndexPath};
-use super::{Access, Choice, Request, RowSource};
-use crate::config::{IndexConfig, IndexMode};
-use crate::predicate::{Implication, Premise};
+use super::combine::Passed;
+use super::decide::{Estimate, Veto};
+use super::{Access, Choice, Fate, Probe, Request, RowSource, advice};
 use crate::runtime::{OpenIndex, Snapshot};
 
 /// A row of `EXPLAIN INDEXES`.
@@ -38,26 +33,30 @@ pub(crate) struct DecidedScan {
     pub choice: Choice,
 }
 
-/// A verdict on each index of the table, which the query reads in `scans`. `probed` names the indexes
-/// that joins have taken up.
+/// A verdict on each index of the table, which the query reads in `scans`, once it has a physical plan.
 pub(crate) fn verdicts(
     table: &str,
     snapshot: &Snapshot,
     scans: &[&DecidedScan],
-    probed: &HashSet<&str>,
     session: &dyn Session,
-) -> Result<Vec<IndexVerdict>> {
+) -> Vec<IndexVerdict> {
+    let open = snapshot.indexes.iter().filter_map(|slot| slot.open.as_deref().ok()).collect_vec();
     let mut verdicts = Vec::new();
     for slot in &snapshot.indexes {
         let Finding { standing, reason } = match &slot.open {
             Err(problem) => Standing::Unusable.because(problem.to_string()),
             Ok(index) => {
                 let judge = |DecidedScan { request, choice }: &DecidedScan| {
-                    Case { index, snapshot, request, choice, session }.judge(probed.contains(slot.name.as_str()))
+                    let mut finding = Case { index, snapshot, request, choice, session }.judge();
+                    if finding.standing == Standing::Unusable && !choice.may_use_an_index() {
+                        finding
+                            .reason
+                            .extend(advice::missing_index(&open, request, session).map(|own| format!("; {own}")));
+                    }
+                    finding
                 };
                 // A table that is read twice gets the first of the findings that go furthest.
-                let findings: Vec<_> = scans.iter().copied().map(judge).try_collect()?;
-                let furthest = findings.into_iter().min_by_key(|finding| Reverse(finding.standing));
+                let furthest = scans.iter().copied().map(judge).min_by_key(|finding| Reverse(finding.standing));
                 furthest.unwrap_or_else(|| {
                     Standing::Usable.because("the query needs no row of this table, so nothing is read")
                 })
@@ -71,7 +70,7 @@ pub(crate) fn verdicts(
             reason,
         });
     }
-    Ok(verdicts)
+    verdicts
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,7 +93,7 @@ struct Finding {
 
 /// One index, for one scan.
 struct Case<'a> {
-    index: &'a Arc<OpenIndex>,
+    index: &'a OpenIndex,
     snapshot: &'a Snapshot,
     request: &'a Request,
     choice: &'a Choice,
@@ -102,102 +101,122 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn judge(&self, is_probed: bool) -> Result<Finding> {
+    fn judge(&self) -> Finding {
         let name = self.index.bound.name();
         let choice = self.choice;
-        if let Some(damaged) = choice.damaged.iter().find(|damaged| damaged.name == name) {
-            return Ok(Standing::Unusable.because(&damaged.problem));
+        if let Some(problem) = choice.findings.damaged.get(name) {
+            return Standing::Unusable.because(problem);
         }
-        if let Some(probe) = choice.probes.iter().find(|probe| is_probed && probe.access.uses(name)) {
-            let reason = "the keys of the join or subquery are looked up, unless at run time a scan turns out cheaper";
-            return Ok(Standing::Chosen.because(format!("{reason}{}", self.details(&probe.access))));
+        let probes = choice.probes.iter().filter(|probe| probe.access.uses(name)).collect_vec();
+        let probe_with = |fate: Fate| probes.iter().find(|probe| *probe.fate.lock() == fate);
+        if let Some(probe) = probe_with(Fate::Taken) {
+            return Standing::Chosen.because(self.probed(probe));
         }
         if let Some(access) = choice.access.as_ref().filter(|access| access.uses(name)) {
-            return Ok(Standing::Chosen.because(format!("{}{}", self.reads(access), self.details(access))));
+            return Standing::Chosen.because(format!(
+                "{}{}{}",
+                self.reads(access),
+                self.on_trial(),
+                self.details(access)
+            ));
+        }
+        if probe_with(Fate::OtherSideIsLarger).is_some() {
+            return Standing::Usable.because(
+                "the join's other side is expected to be too large for its keys to be looked up: filter that side",
+            );
         }
         let weighed = choice.estimates.iter().filter(|estimate| estimate.access.uses(name));
-        match weighed.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)) {
-            Some(estimate) => Ok(Standing::Usable.because(self.outweighed(estimate))),
-            None => self.not_weighed(),
+        if let Some(estimate) = weighed.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)) {
+            return Standing::Usable.because(self.outweighed(estimate));
         }
+        if !probes.is_empty() {
+            return Standing::Usable.because(
+                match choice.probes.iter().find(|probe| *probe.fate.lock() == Fate::Taken) {
+                    Some(taken) => format!("the keys of the join or subquery go to index {}", names(&taken.access)),
+                    None => {
+                        "the keys of the join or subquery cannot pass the operators above this table: join it first"
+                            .into()
+                    }
+                },
+            );
+        }
+        self.not_weighed()
     }
 
-    fn outweighed(&self, Estimate { access, milliseconds }: &Estimate) -> String {
-        let choice = self.choice;
-        let winner = choice.access.as_ref().map_or("the scan".into(), |best| format!("index {}", names(best)));
-        let best = match choice.access {
-            Some(_) => choice.estimates.iter().map(|estimate| estimate.milliseconds).fold(f64::MAX, f64::min),
-            None => choice.scan_milliseconds,
-        };
-        let comparison = if best <= *milliseconds { "is cheaper" } else { "is about as cheap, and safer" };
+    fn probed(&self, probe: &Probe) -> String {
+        let unless =
+            if probe.is_forced() { "they are too many to hold" } else { "a scan or another index is then cheaper" };
+        let together =
+            if probe.branches.len() > 1 { format!(", in a union of {}", names(&probe.access)) } else { String::new() };
         format!(
-            "{winner} {comparison}: an estimated {best:.2} ms, against {milliseconds:.2} ms with this index, which {}{}",
+            "left to run time: the keys of the join or subquery are looked up{together}, unless {unless}{}",
+            self.details(&probe.access)
+        )
+    }
+
+    fn on_trial(&self) -> String {
+        self.choice.trial.as_ref().map_or(String::new(), |trial| {
+            format!("; if at run time it proves much larger, {} takes over", plan_of(trial.otherwise.as_ref()))
+        })
+    }
+
+    fn outweighed(&self, Estimate { access, milliseconds, worst_milliseconds }: &Estimate) -> String {
+        let best = self.choice.milliseconds;
+        let (comparison, at_worst) = match best <= *milliseconds {
+            true => ("is cheaper", String::new()),
+            false if worst_milliseconds > milliseconds => ("is safer", format!(" (at worst {worst_milliseconds:.2})")),
+            false => ("is about as cheap, and safer", String::new()),
+        };
+        format!(
+            "{} {comparison}: an estimated {best:.2} ms, against {milliseconds:.2} ms{at_worst} with this index, which {}{}",
+            plan_of(self.choice.access.as_ref()),
             self.reads(access),
             self.details(access)
         )
     }
 
-    fn not_weighed(&self) -> Result<Finding> {
-        let Self { request, choice, .. } = self;
-        let props = self.session.execution_props();
-        let mut premise = Premise::new(request.filters(), &request.schema, props);
-        let filters = request.row_filters.iter().collect_vec();
-        let Some(path) = IndexPath::try_new(self.index, &mut premise, &filters, Guards::Elsewhere, request, props)?
-        else {
-            return Ok(Standing::Unusable.because(self.not_implied(premise)));
-        };
-        if !path.narrows_the_table() && path.joined_key(request).is_none() && path.ordering_key(request).is_none() {
-            let key = self.index.bound.definition.key_sql(0);
-            let reason = format!("the query does not constrain the leading key, {key}: filter, join or order by it");
-            return Ok(Standing::Unusable.because(reason));
+    fn not_weighed(&self) -> Finding {
+        let Self { index, request, choice, .. } = self;
+        let name = index.bound.name();
+        let passed = choice.findings.proved.get(name);
+        if let (None | Some(Passed::NotNarrowed), Some(branch)) = (passed, choice.findings.lacking_a_partner.get(name))
+        {
+            return Standing::Unusable.because(advice::unserved_branch(branch));
         }
-        if let Some(function) = request.intent.scan_only {
-            return Ok(
-                Standing::Usable.because(format!("the query calls {function}(), which only a scan can evaluate"))
-            );
-        }
-        let reason = if IndexConfig::of(self.session.config_options()).mode == IndexMode::Off {
-            "index.mode is 'off'"
-        } else if self.index.live_files.is_empty() && !self.snapshot.listing.files.is_empty() {
-            "it covers no current file: run REFRESH INDEX"
-        } else if request.files.positions.is_empty() {
-            "the query reads no file"
-        } else if self.uncovered(&self.index.live_files) == request.files.positions.len() {
-            "it covers none of the files that the query reads: run REFRESH INDEX"
-        } else if choice.access.is_some() || choice.probes.len() > 1 {
-            "another index serves this table"
-        } else if !self.session.config_options().optimizer.prefer_hash_join {
-            "only a hash join looks up its keys: SET datafusion.optimizer.prefer_hash_join = true"
-        } else {
-            "the join reads this table first, or keeps its unmatched rows, so the other side's keys cannot be looked up"
-        };
-        Ok(Standing::Usable.because(reason))
+        Standing::Usable.because(match (passed, choice.veto) {
+            (None, _) => return Standing::Unusable.because(advice::not_implied(index, request, self.session)),
+            (Some(Passed::NotNarrowed), _) => return Standing::Unusable.because(advice::not_narrowed(index, request)),
+            (Some(Passed::Obstructed(obstacle)), _) => {
+                return Standing::Unusable.because(advice::obstructed(*obstacle));
+            }
+            (_, Some(Veto::OnlyAScanEvaluates(function))) => {
+                format!("the query calls {function}(), which only a scan can evaluate")
+            }
+            (_, Some(Veto::ModeIsOff)) => "index.mode is 'off'".into(),
+            (Some(Passed::CoversNoFile), _) => self.covers_no_file().into(),
+            (Some(Passed::Offered), _) => {
+                format!("{} reads so little that no join is consulted", plan_of(choice.access.as_ref()))
+            }
+        })
     }
 
-    fn not_implied<'a>(&'a self, mut premise: Premise<'a>) -> String {
-        let sql = self.index.bound.definition.predicate_sql().unwrap_or_default();
-        let finding =
-            match self.index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
-                Some((Implication::Refuted(row), predicate)) => {
-                    format!("the query can return rows with {}, which the index leaves out", row.about(predicate))
-                }
-                Some((Implication::NotProved(row), predicate)) => {
-                    format!(
-                        "not proved: the query may return rows with {}, which the index leaves out",
-                        row.about(predicate)
-                    )
-                }
-                _ => "not proved: the conditions are too complex for the prover's work budget".into(),
-            };
-        format!("{finding}; to use the index, add its predicate to the filter: {sql}")
+    fn covers_no_file(&self) -> &'static str {
+        if self.index.live_files.is_empty() && !self.snapshot.listing.files.is_empty() {
+            "it covers no current file: run REFRESH INDEX"
+        } else if self.request.files.positions.is_empty() {
+            "the query reads no file"
+        } else {
+            "it covers none of the files that the query reads: run REFRESH INDEX"
+        }
     }
 
     fn reads(&self, access: &Access) -> String {
         let mut own = access.source.lookups();
         own.retain(|lookup| lookup.index_name() == self.index.bound.name());
-        let entries = own.iter().map(|lookup| lookup.size.entries).sum::<f64>().ceil() as usize;
-        let blocks = own.iter().map(|lookup| lookup.size.blocks).sum::<f64>().ceil() as usize;
+        let entries = own.iter().map(|lookup| lookup.sizes.expected.entries).sum::<f64>().ceil() as usize;
+        let blocks = own.iter().map(|lookup| lookup.sizes.expected.blocks).sum::<f64>().ceil() as usize;
         let together = match access.source {
+            RowSource::Lookup(..) if access.stops_early() => ", and stops once it has enough rows".into(),
             RowSource::Lookup(..) => String::new(),
             RowSource::Union(_) => format!(", in a union of {}", names(access)),
             RowSource::Intersection(_) => format!(", in an intersection of {}", names(access)),
@@ -232,6 +251,10 @@ impl Case<'_> {
     fn uncovered(&self, covered: &roaring::RoaringBitmap) -> usize {
         self.request.files.positions.len() - self.request.files.ids.intersection_len(covered) as usize
     }
+}
+
+fn plan_of(access: Option<&Access>) -> String {
+    access.map_or("the scan".into(), |access| format!("index {}", names(access)))
 }
 
 fn names(access: &Access) -> String {

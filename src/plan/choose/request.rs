@@ -7,36 +7,18 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::catalog::Session;
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Operator, SortExpr};
+use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
+use super::Intent;
 use crate::batch::in_parts_that_fit;
 use crate::definition::TableColumns;
-use crate::predicate::{UsedFields, cannot_fail, compile, conjoin, guarded, operands, unqualified};
+use crate::predicate::{Premise, UsedFields, cannot_fail, compile, conjoin, divisions, guarded, operands, unqualified};
 use crate::runtime::{FileSet, Snapshot};
+use crate::table::ColumnBound;
 
-/// What the plan above a scan does with its rows. Expressions are on the table's own columns.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Intent {
-    pub order: Vec<SortExpr>,
-    /// Only this many of the rows that pass the filters are needed: the first in `order`, if there is one.
-    pub limit: Option<usize>,
-    /// What an equijoin compares with another input, or a filter with a scalar subquery.
-    pub join_keys: Vec<Expr>,
-    /// A function of the query that only a scan can evaluate.
-    pub scan_only: Option<&'static str>,
-    /// Fields of structs, which the scan offers as columns after the table's own.
-    pub struct_fields: Vec<Expr>,
-    /// Whether a filter above repeats each condition that can fail, beside one that may be its guard.
-    /// The scan then reasons with such conditions, and evaluates none.
-    pub is_rechecked: bool,
-}
-
-impl Intent {
-    pub fn name_of_field(position: usize) -> String {
-        format!("__datafusion_index_field_{position}")
-    }
-}
+/// The most ORs of one filter that are tried.
+const MAX_DIVISIONS: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Request {
@@ -47,12 +29,14 @@ pub(crate) struct Request {
     pub(super) file_filters: Vec<Expr>,
     /// The other conditions.
     pub row_filters: Vec<Expr>,
+    /// The branches of each OR among those.
+    pub(super) divisions: Vec<Vec<Expr>>,
     /// Positions among the table's columns, and then the intent's struct fields.
     pub projection: Vec<usize>,
     /// The table's columns that the projection reads.
     pub columns: Vec<usize>,
     pub intent: Intent,
-    /// The files that pass `file_filters`.
+    /// All files, or those that pass `file_filters`.
     pub files: FileSet,
 }
 
@@ -63,14 +47,13 @@ impl Request {
         filters: &[Expr],
         projection: Vec<usize>,
         intent: Intent,
-        session: &dyn Session,
     ) -> Result<Self> {
         let conjuncts = filters.iter().flat_map(|filter| operands(filter, Operator::And));
         let conjuncts: Vec<Expr> = conjuncts.cloned().map(unqualified).try_collect()?;
         let (file_filters, row_filters): (Vec<_>, Vec<_>) =
             conjuncts.into_iter().partition(|filter| table.decides_by_file(filter));
         let mut request = Self {
-            files: files_passing(&file_filters, table, snapshot, session)?,
+            files: snapshot.all_files.clone(),
             schema: DFSchema::try_from(table.schema.clone())?,
             column_exprs: table
                 .schema
@@ -78,6 +61,7 @@ impl Request {
                 .iter()
                 .map(|field| Expr::Column(Column::from_name(field.name())))
                 .collect(),
+            divisions: row_filters.iter().flat_map(divisions).take(MAX_DIVISIONS).collect(),
             file_filters,
             row_filters,
             columns: projection.clone(),
@@ -90,8 +74,29 @@ impl Request {
         Ok(request)
     }
 
+    /// The same, without the files that fail its `file_filters`.
+    pub fn in_wanted_partitions(
+        self,
+        table: &TableColumns,
+        snapshot: &Snapshot,
+        session: &dyn Session,
+    ) -> Result<Self> {
+        match conjoin(self.file_filters.iter().cloned()).filter(|_| !snapshot.listing.files.is_empty()) {
+            Some(filter) => Ok(Self { files: files_passing(&filter, table, snapshot, session)?, ..self }),
+            None => Ok(self),
+        }
+    }
+
     pub fn filters(&self) -> impl Iterator<Item = &Expr> {
         self.row_filters.iter().chain(&self.file_filters)
+    }
+
+    /// What `premise` leaves of each column that the row filters read.
+    pub(super) fn bounds<'a>(&'a self, premise: &mut Premise<'a>) -> Vec<ColumnBound> {
+        let bound = |column| {
+            ColumnBound::try_new(column, self.schema.field(column), premise.values_of(&self.column_exprs[column]))
+        };
+        self.columns_in(&self.row_filters).into_iter().filter_map(bound).collect()
     }
 
     /// Those of `filters` that the scan must apply to its rows.
@@ -124,18 +129,10 @@ impl Request {
     }
 }
 
-fn files_passing(
-    filters: &[Expr],
-    table: &TableColumns,
-    snapshot: &Snapshot,
-    session: &dyn Session,
-) -> Result<FileSet> {
+fn files_passing(filter: &Expr, table: &TableColumns, snapshot: &Snapshot, session: &dyn Session) -> Result<FileSet> {
     let files = &snapshot.listing.files;
-    let Some(filter) = conjoin(filters.iter().cloned()).filter(|_| !files.is_empty()) else {
-        return Ok(snapshot.all_files.clone());
-    };
     let schema = Arc::new(table.schema.project(&(table.first_partition..table.schema.fields().len()).collect_vec())?);
-    let filter = guarded(compile(&filter, &schema, session.execution_props())?)?;
+    let filter = guarded(compile(filter, &schema, session.execution_props())?)?;
     let passes = in_parts_that_fit(0..files.len(), &|part| {
         let values = |column: usize| {
             ScalarValue::iter_to_array(files[part.clone()].iter().map(|file| file.partition_values[column].clone()))

@@ -1,134 +1,95 @@
-//! `JoinKeysExec`: notes the keys of a hash join's build side as they pass, for the probe side to look up.
+//! `JoinKeysExec` marks the side of a join whose keys a probe looks up. `KeyExchangeExec`, at the top of the
+//! plan, lets the probes read such sides before their joins have asked for them. Both pass their rows on unchanged.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
-use std::task::Poll;
+use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::Array;
 use datafusion::common::Statistics;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, PlanProperties,
-};
-use futures::{StreamExt, stream};
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Plan, only_child};
-use crate::error::{ErrorKind, cause};
-use crate::key::Value;
-use crate::lookup::Lookup;
-use crate::plan::choose::Probe;
+use super::{KeySide, Plan, only_child};
 
-/// With more distinct keys than this, the table is scanned.
-const MAX_KEYS: usize = 1 << 18;
+pub(crate) type JoinKeysExec = PassingExec<Arc<KeySide>>;
+pub(crate) type KeyExchangeExec = PassingExec<Exchange>;
 
-/// What the two sides of a join share.
+/// An operator that differs from its input only in how it is started.
 #[derive(Debug)]
-pub(crate) struct JoinKeys {
-    pub probe: Probe,
-    /// Replaced when the plan runs again.
-    round: Mutex<Arc<Round>>,
+pub(crate) struct PassingExec<S> {
+    pub input: Plan,
+    pub start: S,
 }
 
-#[derive(Debug, Default)]
-struct Round {
-    seen: Mutex<Seen>,
-    decision: OnceCell<Option<Arc<Lookup>>>,
+pub(crate) trait Start: fmt::Debug + Send + Sync + 'static {
+    const NAME: &'static str;
+
+    /// The same, for a plan that has not run yet.
+    fn afresh(&self) -> Self;
+
+    fn execute(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream>;
 }
 
-#[derive(Debug, Default)]
-struct Seen {
-    started: BTreeSet<usize>,
-    finished: usize,
-    /// Set once every partition of the build side has ended.
-    is_complete: bool,
-    keys: BTreeSet<Value<'static>>,
-}
+impl Start for Arc<KeySide> {
+    const NAME: &'static str = "JoinKeysExec";
 
-impl JoinKeys {
-    pub fn new(probe: Probe) -> Arc<Self> {
-        Arc::new(Self { probe, round: Mutex::default() })
+    fn afresh(&self) -> Self {
+        self.clone()
     }
 
-    fn start(&self, partition: usize) -> Arc<Round> {
-        let mut round = self.round.lock();
-        if !round.seen.lock().started.insert(partition) {
-            *round = Arc::default();
-            round.seen.lock().started.insert(partition);
-        }
-        round.clone()
-    }
-
-    /// Stands in for a build side of one row.
-    pub(super) fn confine_to(&self, key: Value<'static>) {
-        let keys = [key].into_iter().filter(|key| *key != Value::Null).collect();
-        let mut round = self.round.lock();
-        // Each partition calls this, and they must share one decision.
-        let is_known = |seen: &Seen| seen.is_complete && seen.keys == keys;
-        if !is_known(&round.seen.lock()) {
-            let seen = Seen { keys, is_complete: true, ..Seen::default() };
-            *round = Arc::new(Round { seen: seen.into(), decision: OnceCell::new() });
-        }
-    }
-
-    /// Whether to use the index. The first caller decides for all, and keys that are not yet
-    /// complete mean the scan.
-    pub(super) async fn decide(&self) -> Result<bool> {
-        let round = self.round.lock().clone();
-        let weigh = || async {
-            let key_type = self.probe.lookup.index.bound.key_types[self.probe.key];
-            let keys = {
-                let seen = round.seen.lock();
-                (seen.is_complete && seen.keys.len() <= MAX_KEYS).then(|| key_type.set_of(seen.keys.iter().cloned()))
-            };
-            let Some(keys) = keys else {
-                return Ok(None);
-            };
-            match self.probe.weigh(&keys).await {
-                Err(error) if ErrorKind::Damaged.caused(&error) => {
-                    log::warn!(
-                        "not using index {}: {}: run REFRESH INDEX … FULL",
-                        self.probe.lookup.index.bound.name(),
-                        cause(&error)
-                    );
-                    Ok(None)
-                }
-                weighed => weighed.map(|lookup| lookup.map(Arc::new)),
+    fn execute(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (side, plan) = (self.clone(), input.clone());
+        let start = async move {
+            match side.take(partition).await {
+                Some(rows) => Ok(rows),
+                None => plan.execute(partition, context).map(StreamExt::boxed),
             }
         };
-        Ok(round.decision.get_or_try_init(weigh).await?.is_some())
-    }
-
-    pub(super) fn lookup(&self) -> Option<Arc<Lookup>> {
-        self.round.lock().decision.get()?.clone()
+        Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), stream::once(start).try_flatten())))
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct JoinKeysExec {
-    pub input: Plan,
-    pub key: Arc<dyn PhysicalExpr>,
-    pub null_matches_null: bool,
-    pub shared: Arc<JoinKeys>,
+/// Set once the sides below are bound.
+#[derive(Debug, Default)]
+pub(crate) struct Exchange(OnceLock<()>);
+
+impl Start for Exchange {
+    const NAME: &'static str = "KeyExchangeExec";
+
+    fn afresh(&self) -> Self {
+        Self::default()
+    }
+
+    fn execute(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.0.get_or_init(|| {
+            let _infallible = input.apply(|node| {
+                if let Some(side) = node.downcast_ref::<JoinKeysExec>() {
+                    side.start.bind(side.input.clone(), context.clone());
+                }
+                // Another exchange binds its own, each time that it runs.
+                Ok(if node.is::<KeyExchangeExec>() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+            });
+        });
+        input.execute(partition, context)
+    }
 }
 
-impl DisplayAs for JoinKeysExec {
+impl<S: Start> DisplayAs for PassingExec<S> {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        super::display(self.name(), vec![("key", self.key.to_string())], format, f)
+        super::display(S::NAME, Vec::new(), format, f)
     }
 }
 
-impl ExecutionPlan for JoinKeysExec {
+impl<S: Start> ExecutionPlan for PassingExec<S> {
     fn name(&self) -> &str {
-        "JoinKeysExec"
+        S::NAME
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -147,20 +108,19 @@ impl ExecutionPlan for JoinKeysExec {
         vec![false]
     }
 
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        CardinalityEffect::Equal
+    }
+
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self {
-            input: only_child(children)?,
-            key: self.key.clone(),
-            null_matches_null: self.null_matches_null,
-            shared: self.shared.clone(),
-        }))
+        Ok(Arc::new(Self { input: only_child(children)?, start: self.start.afresh() }))
     }
 
     fn apply_expressions(
         &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        visit(&self.key)
+        Ok(TreeNodeRecursion::Continue)
     }
 
     fn gather_filters_for_pushdown(
@@ -181,28 +141,6 @@ impl ExecutionPlan for JoinKeysExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let round = self.shared.start(partition);
-        let partitions = self.input.output_partitioning().partition_count();
-        let key = self.key.clone();
-        let null_matches_null = self.null_matches_null;
-        let mut input = self.input.execute(partition, context)?;
-        let noting = stream::poll_fn(move |task| {
-            let batch = std::task::ready!(input.poll_next_unpin(task)).transpose()?;
-            let mut seen = round.seen.lock();
-            match &batch {
-                None => {
-                    seen.finished += 1;
-                    seen.is_complete = seen.finished == partitions;
-                }
-                Some(batch) if seen.keys.len() <= MAX_KEYS => {
-                    let keys = key.evaluate(batch)?.into_array(batch.num_rows())?;
-                    let keys = (0..keys.len()).map(|row| Value::at(&keys, row).into_owned());
-                    seen.keys.extend(keys.filter(|key| null_matches_null || *key != Value::Null));
-                }
-                Some(_) => {}
-            }
-            Poll::Ready(batch.map(Ok))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), noting.fuse())))
+        self.start.execute(&self.input, partition, context)
     }
 }

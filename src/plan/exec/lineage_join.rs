@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
@@ -18,7 +19,7 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::{Plan, about, only_child, unordered};
-use crate::lookup::RowFetcher;
+use crate::lookup::{RowFetcher, Trial, Work};
 
 #[derive(Debug)]
 pub(crate) struct LineageJoinExec {
@@ -26,15 +27,17 @@ pub(crate) struct LineageJoinExec {
     fetcher: Arc<RowFetcher>,
     /// How many rows the query is likely to need, if not all.
     limit: Option<usize>,
+    trial: Option<Arc<Trial>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl LineageJoinExec {
-    pub fn new(input: Plan, fetcher: Arc<RowFetcher>, limit: Option<usize>) -> Self {
+    pub fn new(input: Plan, fetcher: Arc<RowFetcher>, limit: Option<usize>, trial: Option<Arc<Trial>>) -> Self {
         Self {
             properties: unordered(fetcher.schema.clone(), input.output_partitioning().partition_count()),
             limit,
+            trial,
             metrics: ExecutionPlanMetricsSet::new(),
             input,
             fetcher,
@@ -69,7 +72,7 @@ impl ExecutionPlan for LineageJoinExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self::new(only_child(children)?, self.fetcher.clone(), self.limit)))
+        Ok(Arc::new(Self::new(only_child(children)?, self.fetcher.clone(), self.limit, self.trial.clone())))
     }
 
     fn apply_expressions(
@@ -92,7 +95,12 @@ impl ExecutionPlan for LineageJoinExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let entries = self.input.execute(partition, context.clone())?.boxed();
+        let trial = self.trial.clone();
+        let spend = move |entries: RecordBatch| {
+            let work = Work { fetched: entries.num_rows(), ..Work::default() };
+            std::future::ready(trial.as_ref().map_or(Ok(()), |trial| trial.spend(work)).map(|()| entries))
+        };
+        let entries = self.input.execute(partition, context.clone())?.and_then(spend).boxed();
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let rows = self.fetcher.clone().rows(entries, self.limit, context, &self.metrics, partition);
         let rows = rows.map_ok(move |rows| rows.record_output(&baseline));

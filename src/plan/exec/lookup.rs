@@ -20,10 +20,10 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::{JoinKeys, Plan, about, display, unordered};
+use super::{LateLookup, Plan, about, display, unordered};
 use crate::batch::{batch_of, compact, flatten, map_in_parts};
 use crate::definition::{BoundIndex, IndexLayout};
-use crate::lookup::{EntryFinder, KeyOrder, Lookup};
+use crate::lookup::{Check, EntryFinder, FirstEntries, KeyOrder, Lookup, Stop, Trial};
 use crate::predicate::compile;
 use crate::runtime::Snapshot;
 use crate::table::DataReader;
@@ -31,8 +31,8 @@ use crate::table::DataReader;
 #[derive(Debug, Clone)]
 pub(crate) struct IndexLookupExec {
     lookup: Arc<Lookup>,
-    /// If set, a join gives the lookup its keys at run time.
-    join_keys: Option<Arc<JoinKeys>>,
+    /// If set, a probe gives the lookup its keys at run time.
+    late: Option<LateLookup>,
     finder: EntryFinder,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
     estimated_rows: Option<usize>,
@@ -53,11 +53,12 @@ impl IndexLookupExec {
         let on_entries = |expr: &Expr| compile(expr, &lookup.index.bound.entry_schema, props);
         let is_row_number =
             |output: &Expr| output.try_as_col().is_some_and(|column| column.name == BoundIndex::ROW_NUMBER);
+        let uses_row_numbers = outputs.iter().any(is_row_number);
         Ok(Self {
-            finder: EntryFinder::try_new(&lookup, outputs.iter().any(is_row_number), snapshot, data, props)?,
+            finder: EntryFinder::try_new(&lookup, uses_row_numbers, snapshot, data, props)?,
             outputs: outputs.iter().map(on_entries).try_collect()?,
             lookup: Arc::new(lookup),
-            join_keys: None,
+            late: None,
             estimated_rows: None,
             properties: unordered(schema, 1),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -73,9 +74,23 @@ impl IndexLookupExec {
         self.estimated_rows
     }
 
-    pub fn with_join_keys(mut self, join_keys: Arc<JoinKeys>) -> Self {
-        self.join_keys = Some(join_keys);
+    pub fn with_late_keys(mut self, late: LateLookup) -> Self {
+        self.late = Some(late);
         self
+    }
+
+    pub fn with_check(mut self, check: Option<Check>) -> Self {
+        self.finder.check = check.map(Arc::new);
+        self
+    }
+
+    pub fn with_trial(mut self, trial: Option<Arc<Trial>>) -> Self {
+        self.finder.trial = trial;
+        self
+    }
+
+    pub fn first(&self) -> Option<FirstEntries> {
+        self.lookup.first
     }
 
     /// The same lookup reading every match, if this one stops early.
@@ -89,7 +104,7 @@ impl IndexLookupExec {
         let index = &self.lookup.index;
         let definition = &index.bound.definition;
         let manifest = &index.manifest;
-        let groups = match self.join_keys {
+        let groups = match self.late {
             Some(_) => "?".into(),
             None => lookup.reads().iter().map(|read| manifest.segments[read.segment].group).dedup().count().to_string(),
         };
@@ -102,9 +117,16 @@ impl IndexLookupExec {
             attributes.push(("layout", definition.layout.to_string()));
         }
         if let Some(first) = lookup.first {
-            let order =
-                first.order.map(|KeyOrder { key, options, .. }| format!(" by {} {options}", definition.key_sql(key)));
-            attributes.push(("first", format!("{}{}", first.count, order.unwrap_or_default())));
+            let by = |order: KeyOrder| {
+                let distinct = if order.stop == Stop::AfterKeys { " distinct" } else { "" };
+                let keys = order.keys().zip([Some(order.options), order.second].into_iter().flatten());
+                format!(
+                    "{distinct} by {}",
+                    keys.map(|(key, options)| format!("{} {options}", definition.key_sql(key))).join(" then ")
+                )
+            };
+            let passing = if first.is_checked { " passing" } else { "" };
+            attributes.push(("first", format!("{}{passing}{}", first.count, first.order.map(by).unwrap_or_default())));
         }
         attributes
     }
@@ -149,7 +171,7 @@ impl ExecutionPlan for IndexLookupExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let lookup = self.join_keys.as_ref().and_then(|keys| keys.lookup()).unwrap_or_else(|| self.lookup.clone());
+        let lookup = self.late.as_ref().and_then(|late| late.lock().clone()).unwrap_or_else(|| self.lookup.clone());
         let entries = self.finder.entries(&lookup, context, &self.metrics)?;
         let schema = self.schema();
         let outputs = self.outputs.clone();

@@ -2,10 +2,14 @@
 
 mod after_write;
 mod join_keys;
+mod key_side;
+mod late_values;
 mod lineage_join;
 mod lookup;
 mod probe;
 mod row_set;
+mod switch;
+mod trial;
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,11 +24,14 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning, 
 use itertools::Itertools;
 
 pub(crate) use after_write::AfterWriteExec;
-pub(crate) use join_keys::{JoinKeys, JoinKeysExec};
+pub(crate) use join_keys::{JoinKeysExec, KeyExchangeExec};
+pub(crate) use key_side::KeySide;
+pub(crate) use late_values::{Comparison, Feed, ValueSource};
 pub(crate) use lineage_join::LineageJoinExec;
 pub(crate) use lookup::IndexLookupExec;
-pub(crate) use probe::{IndexProbeExec, ProbeOption, TableNumber};
+pub(crate) use probe::{IndexProbeExec, LateLookup, OfferedBranch, ProbeOption};
 pub(crate) use row_set::{RowSetExec, SetOperation};
+pub(crate) use trial::IndexTrialExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -1,172 +1,127 @@
 //! `IndexProbeExec`: runs either a lookup of keys that a join or a scalar subquery gives at run time,
 //! or the plan that the table would have had without them.
 
-use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Statistics, internal_err};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_plan::filter_pushdown::{
-    ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
-};
-use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, EmptyRecordBatchStream, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr,
-    PlanProperties,
-};
-use futures::{TryStreamExt, stream};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::PhysicalExpr;
+use futures::future::join_all;
+use itertools::Itertools;
+use parking_lot::Mutex;
 
-use super::{JoinKeys, Plan, about, unordered};
-use crate::key::Value;
+use super::Plan;
+use super::late_values::{Feed, Gathered};
+use super::switch::{Chosen, Judge, SwitchExec};
+use crate::error::{ErrorKind, cause};
+use crate::lookup::Lookup;
+use crate::plan::choose::{Accepted, Fate, Probe};
 
-/// The position of a table among those that the planner has resolved for one query.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TableNumber(pub usize);
+pub(crate) type IndexProbeExec = SwitchExec<Probes>;
 
-/// A lookup that a join or a scalar subquery could drive.
+/// Where a lookup's operator finds its keys.
+pub(crate) type LateLookup = Arc<Mutex<Option<Arc<Lookup>>>>;
+
+/// Once the physical rule has settled them, each is one of the operator's lookups.
+#[derive(Debug, Clone)]
+pub(crate) struct Probes {
+    pub options: Vec<ProbeOption>,
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct ProbeOption {
-    /// The index's joined key, on the columns that the table returns.
-    pub key: Arc<dyn PhysicalExpr>,
+    pub probe: Arc<Probe>,
     pub plan: Plan,
-    pub shared: Arc<JoinKeys>,
-    /// Which of the query's tables it reads, for `EXPLAIN INDEXES`.
-    pub table: Option<TableNumber>,
-    /// The one value to look up, in terms of scalar subqueries. Without it, a join notes the keys.
-    pub value: Option<Arc<dyn PhysicalExpr>>,
+    pub branches: Vec<OfferedBranch>,
+    /// Each is enough by itself.
+    pub feeds: Vec<Feed>,
 }
 
-impl ProbeOption {
-    /// Whether to use the index. A value that fails is left to the query's filter, which may never need it.
-    async fn decide(&self) -> Result<bool> {
-        if let Some(value) = &self.value {
-            let no_rows = RecordBatch::new_empty(self.plan.schema());
-            let key = match value.evaluate(&no_rows) {
-                Ok(ColumnarValue::Scalar(value)) => Value::of(&value),
-                _ => None,
-            };
-            let Some(key) = key else {
-                return Ok(false);
-            };
-            self.shared.confine_to(key);
-        }
-        self.shared.decide().await
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct IndexProbeExec {
-    pub fallback: Plan,
-    /// Offered to the physical optimizer rule, which takes one up or removes this node.
-    pub options: Vec<ProbeOption>,
-    pub taken: Option<ProbeOption>,
-    properties: Arc<PlanProperties>,
+/// A branch of a [`Probe`], on the columns that the table returns.
+#[derive(Debug, Clone)]
+pub(crate) struct OfferedBranch {
+    pub known: Vec<Arc<dyn PhysicalExpr>>,
+    pub compared: Option<Arc<dyn PhysicalExpr>>,
+    pub lookup: LateLookup,
 }
 
 impl IndexProbeExec {
-    pub fn new(fallback: Plan, options: Vec<ProbeOption>, taken: Option<ProbeOption>) -> Self {
-        let plans = taken.iter().map(|option| &option.plan).chain([&fallback]);
-        let partitions = plans.map(|plan| plan.output_partitioning().partition_count()).max().unwrap_or(1);
-        Self { properties: unordered(fallback.schema(), partitions), fallback, options, taken }
+    /// It runs `fallback`, unless the physical rule feeds an option.
+    pub fn offering(options: Vec<ProbeOption>, fallback: Plan) -> Self {
+        Self::new(Probes { options }, Vec::new(), fallback)
+    }
+
+    pub fn on_offer(plan: &Plan) -> Option<&Self> {
+        plan.downcast_ref::<Self>().filter(|exec| !exec.has_lookups())
+    }
+
+    /// The operator with just the options that are fed, or else the fallback.
+    pub fn settled(&self) -> Plan {
+        let options = self.judge.options.iter().filter(|option| !option.feeds.is_empty()).cloned().collect_vec();
+        for option in &options {
+            *option.probe.fate.lock() = Fate::Taken;
+            option.feeds.iter().for_each(Feed::keep_its_values);
+        }
+        match options.iter().map(|option| option.plan.clone()).collect_vec() {
+            lookups if lookups.is_empty() => self.fallback.clone(),
+            lookups => Arc::new(Self::new(Probes { options }, lookups, self.fallback.clone())),
+        }
     }
 }
 
-impl DisplayAs for IndexProbeExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        super::display(
-            self.name(),
-            self.taken.iter().map(|option| ("key", option.key.to_string())).collect(),
-            format,
-            f,
-        )
-    }
-}
+impl Judge for Probes {
+    const NAME: &'static str = "IndexProbeExec";
+    const EXPECTS_A_LOOKUP: bool = false;
 
-impl ExecutionPlan for IndexProbeExec {
-    fn name(&self) -> &str {
-        "IndexProbeExec"
+    fn attributes(&self) -> Vec<(&'static str, String)> {
+        let key = |option: &ProbeOption| option.branches.iter().flat_map(|branch| &branch.compared).join(" OR ");
+        self.options.iter().filter(|option| !option.feeds.is_empty()).map(|option| ("key", key(option))).collect()
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.taken.iter().map(|option| &option.plan).chain([&self.fallback]).collect()
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false; self.children().len()]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        let Some(fallback) = children.pop() else {
-            return internal_err!("IndexProbeExec needs an input");
-        };
-        let taken = self.taken.clone().zip(children.pop()).map(|(option, plan)| ProbeOption { plan, ..option });
-        Ok(Arc::new(Self::new(fallback, self.options.clone(), taken)))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    /// The join's dynamic filter goes on to the fallback scan, as it would without this node.
-    fn gather_filters_for_pushdown(
-        &self,
-        _: FilterPushdownPhase,
-        filters: Vec<Arc<dyn PhysicalExpr>>,
-        _: &ConfigOptions,
-    ) -> Result<FilterDescription> {
-        let lookup = self.taken.iter().map(|_| ChildFilterDescription::all_unsupported(&filters));
-        let description = lookup.fold(FilterDescription::new(), FilterDescription::with_child);
-        Ok(description.with_child(ChildFilterDescription::from_child(&filters, &self.fallback)?))
-    }
-
-    fn handle_child_pushdown_result(
-        &self,
-        _: FilterPushdownPhase,
-        result: ChildPushdownResult,
-        _: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Plan>> {
-        Ok(FilterPushdownPropagation::all_unsupported(result))
-    }
-
-    fn child_stats_requests(&self, _: Option<usize>) -> Vec<ChildStats> {
-        self.taken.iter().map(|_| ChildStats::Skip).chain([ChildStats::At(None)]).collect()
-    }
-
-    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        Ok(match inputs.last().filter(|_| args.partition().is_none()) {
-            Some(fallback) if self.taken.is_none() => fallback.clone(),
-            Some(fallback) => Arc::new(Statistics::clone(fallback).to_inexact()),
-            None => about(None, &self.schema()),
-        })
-    }
-
-    /// A hash join polls its probe side only once it has read its build side, and subqueries run before their query.
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let taken = self.taken.clone();
-        let fallback = self.fallback.clone();
-        let start = async move {
-            let plan = match taken {
-                Some(option) if option.decide().await? => option.plan,
-                _ => fallback,
-            };
-            match partition < plan.output_partitioning().partition_count() {
-                true => plan.execute(partition, context),
-                false => Ok(Box::pin(EmptyRecordBatchStream::new(plan.schema())) as _),
+    async fn decide(self, lookups: Vec<Plan>, _: Arc<TaskContext>) -> Result<Option<Chosen>> {
+        let mut gathering = Vec::new();
+        for (at, option) in self.options.iter().enumerate().take(lookups.len()) {
+            for feed in &option.feeds {
+                gathering.push(async move { Some((at, feed.gather(&option.probe).await?)) });
             }
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(start).try_flatten())))
+        }
+        let mut best: Option<(usize, Accepted)> = None;
+        for (at, values) in join_all(gathering).await.into_iter().flatten().sorted_by_key(|(_, values)| values.rows()) {
+            let accepted = weigh(&self.options[at].probe, &values).await?;
+            let better = accepted.filter(|own| best.as_ref().is_none_or(|(_, best)| own.cost < best.cost));
+            best = better.map(|own| (at, own)).or(best);
+            if best.as_ref().is_some_and(|(_, best)| best.cost == 0.0) {
+                break;
+            }
+        }
+        Ok(best.map(|(at, accepted)| {
+            for (branch, lookup) in self.options[at].branches.iter().zip(accepted.lookups) {
+                *branch.lookup.lock() = lookup.map(Arc::new);
+            }
+            Chosen { plan: lookups[at].clone(), started: Mutex::default() }
+        }))
+    }
+}
+
+/// Weighing takes time for each key, so many keys are first weighed by a sample.
+async fn weigh(probe: &Probe, values: &Gathered) -> Result<Option<Accepted>> {
+    let weighed = async {
+        if let Some(sample) = values.sample().filter(|_| !probe.is_forced())
+            && probe.weigh(sample).await?.is_none()
+        {
+            return Ok(None);
+        }
+        match values.all() {
+            Some(all) => probe.weigh(all).await,
+            None => Ok(None),
+        }
+    };
+    match weighed.await {
+        Err(error) if ErrorKind::Damaged.caused(&error) => {
+            let names = probe.access.source.lookups().iter().map(|lookup| lookup.index_name()).unique().join(" or ");
+            log::warn!("not using index {names}: {}: run REFRESH INDEX … FULL", cause(&error));
+            Ok(None)
+        }
+        weighed => weighed,
     }
 }

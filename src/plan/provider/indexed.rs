@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, TableScan};
 
 use crate::error::failure;
-use crate::plan::{DecidedScan, Intent, TableNumber};
+use crate::plan::{DecidedScan, Intent};
 use crate::runtime::{IndexRuntime, Snapshot};
 use crate::table::{Table, open_table};
 
@@ -58,6 +58,10 @@ pub struct IndexedTable {
     pub(super) decision: OnceLock<Decision>,
 }
 
+/// The position of a table among those that the planner has resolved for one query.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TableNumber(pub usize);
+
 /// A table of one query.
 #[derive(Debug)]
 pub(crate) struct ResolvedTable {
@@ -72,6 +76,8 @@ pub(super) struct Decision {
     /// The scan's, as they were then.
     pub(super) filters: Vec<Expr>,
     pub(super) scan: DecidedScan,
+    /// What was planned instead, if a later planner changed the scan's filters or columns.
+    pub(super) revised: OnceLock<DecidedScan>,
 }
 
 /// What a provider turns out to be.
@@ -144,7 +150,7 @@ impl IndexedTable {
     }
 
     pub(crate) fn decided(&self) -> Option<&DecidedScan> {
-        self.decision.get().map(|decision| &decision.scan)
+        self.decision.get().map(|decision| decision.revised.get().unwrap_or(&decision.scan))
     }
 
     pub(crate) fn stands_in(&self) -> bool {

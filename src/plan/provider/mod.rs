@@ -1,10 +1,12 @@
-//! The `TableProvider`s: an indexed table, and a table as of a commit.
+//! The `TableProvider`s: an indexed table, one whose indexes cannot serve the query, and a table as of a commit.
 
 mod indexed;
 mod physical;
 mod scan;
 mod time_travel;
+mod unserved;
 
 pub use indexed::IndexedTable;
-pub(crate) use indexed::{Indexable, ResolvedTable};
+pub(crate) use indexed::{Indexable, ResolvedTable, TableNumber};
 pub(crate) use time_travel::TableAtCommit;
+pub(crate) use unserved::UnservedTable;

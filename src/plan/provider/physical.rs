@@ -1,12 +1,15 @@
 //! From a choice to a physical plan.
 //!
 //! ```text
-//! UnionExec                  absent when the index covers every file
-//!   FilterExec               the conditions that entries cannot answer
-//!     LineageJoinExec        absent when the index covers the query
-//!       IndexLookupExec      or a RowSetExec over several
+//! UnionExec                    absent when the index covers every file
+//!   IndexTrialExec             absent unless the estimate is in doubt
+//!     FilterExec               the conditions that entries cannot answer
+//!       LineageJoinExec        absent when the index covers the query
+//!         IndexLookupExec      or a RowSetExec over several
+//!     FilterExec
+//!       DataSourceExec         the same files, if the lookup runs over its budget
 //!   FilterExec
-//!     DataSourceExec         the files that the index does not cover
+//!     DataSourceExec           the files that the index does not cover
 //! ```
 
 use std::sync::Arc;
@@ -25,10 +28,11 @@ use itertools::Itertools;
 
 use super::IndexedTable;
 use crate::definition::BoundIndex;
-use crate::lookup::{Lookup, RowFetcher};
-use crate::plan::choose::{Access, Choice, Request, RowSource, SizedLookup};
+use crate::lookup::{Check, Lookup, RowFetcher, Trial};
+use crate::plan::choose::{Access, Choice, DecidedScan, Luck, OnTrial, Probe, Request, RowSource, SizedLookup};
 use crate::plan::exec::{
-    IndexLookupExec, IndexProbeExec, JoinKeys, LineageJoinExec, ProbeOption, RowSetExec, SetOperation,
+    IndexLookupExec, IndexProbeExec, IndexTrialExec, LateLookup, LineageJoinExec, OfferedBranch, ProbeOption,
+    RowSetExec, SetOperation,
 };
 use crate::predicate::{compile, conjoin};
 use crate::runtime::Snapshot;
@@ -40,6 +44,7 @@ pub(super) struct PlanBuilder<'a> {
     provider: &'a IndexedTable,
     snapshot: &'a Arc<Snapshot>,
     request: &'a Request,
+    choice: &'a Choice,
     session: &'a dyn Session,
     /// A lookup that recovers from damage needs whatever its index stores.
     whole_rows: Arc<DataReader>,
@@ -51,14 +56,16 @@ pub(super) struct PlanBuilder<'a> {
 /// What the operators of one access share.
 struct Parts<'a> {
     access: &'a Access,
-    join_keys: Option<&'a Arc<JoinKeys>>,
+    /// For each source of a probe that gets its keys at run time, where it finds them.
+    late: &'a [Option<LateLookup>],
+    trial: Option<Arc<Trial>>,
 }
 
 impl<'a> PlanBuilder<'a> {
     pub async fn try_new(
         provider: &'a IndexedTable,
         snapshot: &'a Arc<Snapshot>,
-        request: &'a Request,
+        DecidedScan { request, choice }: &'a DecidedScan,
         session: &'a dyn Session,
     ) -> Result<Self> {
         let whole = snapshot.data_reader(provider.table(), session).await?;
@@ -68,6 +75,7 @@ impl<'a> PlanBuilder<'a> {
             provider,
             snapshot,
             request,
+            choice,
             session,
             data: partial.map_or(whole.clone(), Arc::new),
             whole_rows: whole,
@@ -75,8 +83,8 @@ impl<'a> PlanBuilder<'a> {
         })
     }
 
-    pub async fn plan(&self, choice: &Choice) -> Result<Plan> {
-        let rows = self.rows(choice).await?;
+    pub async fn plan(&self) -> Result<Plan> {
+        let rows = self.rows().await?;
         if self.request.intent.struct_fields.is_empty() {
             return Ok(rows);
         }
@@ -90,35 +98,70 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// The request's columns of the rows that pass.
-    async fn rows(&self, choice: &Choice) -> Result<Plan> {
-        let plan = match &choice.access {
-            Some(access) => self.hybrid(Parts { access, join_keys: None }).await?,
-            None => self.scan(FileScan::of(&self.snapshot.listing, self.request.files.positions.to_vec())).await?,
+    async fn rows(&self) -> Result<Plan> {
+        let wanted = &self.request.files.positions;
+        let plan = match (&self.choice.access, &self.choice.trial) {
+            (Some(access), Some(trial)) => {
+                self.beside_the_rest(self.on_trial(access, trial).await?, access, wanted).await?
+            }
+            (access, _) => self.hybrid(access.as_ref(), wanted).await?,
         };
-        let table = self.provider.resolved().map(|resolved| resolved.number);
         let mut options = Vec::new();
-        for probe in &choice.probes {
-            // The join reads the key's columns, so they are among those returned.
-            let key =
-                compile(&probe.lookup.index.bound.keys()[probe.key], &plan.schema(), self.session.execution_props())?;
-            let shared = JoinKeys::new(probe.clone());
-            let parts = Parts { access: &probe.access, join_keys: Some(&shared) };
-            options.push(ProbeOption { plan: self.hybrid(parts).await?, key, shared, table, value: None });
+        for probe in &self.choice.probes {
+            options.extend(self.offer(probe, &plan.schema()).await?);
         }
-        Ok(if options.is_empty() { plan } else { Arc::new(IndexProbeExec::new(plan, options, None)) })
+        Ok(if options.is_empty() { plan } else { Arc::new(IndexProbeExec::offering(options, plan)) })
     }
 
-    async fn hybrid(&self, parts: Parts<'_>) -> Result<Plan> {
-        let indexed = self.indexed(&parts)?;
-        let wanted = &self.request.files.positions;
-        if parts.access.files.len() as usize == wanted.len() {
+    /// `None` if the scan does not return what the probe compares, so that nothing above can be comparing it.
+    async fn offer(&self, probe: &Arc<Probe>, schema: &SchemaRef) -> Result<Option<ProbeOption>> {
+        let physical = |expr: &Expr| compile(expr, schema, self.session.execution_props());
+        let mut branches = Vec::new();
+        for branch in &probe.branches {
+            let compared = branch.late_key.as_ref().map(|key| physical(&key.compared)).transpose();
+            let (Ok(known), Ok(compared)) = (branch.known.iter().map(physical).try_collect(), compared) else {
+                return Ok(None);
+            };
+            branches.push(OfferedBranch { known, compared, lookup: LateLookup::default() });
+        }
+        let late = branches.iter().map(|branch| branch.compared.as_ref().map(|_| branch.lookup.clone())).collect_vec();
+        let indexed = self.indexed(&Parts { access: &probe.access, late: &late, trial: None })?;
+        let plan = self.beside_the_rest(indexed, &probe.access, &self.request.files.positions).await?;
+        Ok(Some(ProbeOption { probe: probe.clone(), plan, branches, feeds: Vec::new() }))
+    }
+
+    /// The rows of the files that `access` serves.
+    async fn on_trial(&self, access: &Access, OnTrial { budget, otherwise }: &OnTrial) -> Result<Plan> {
+        let served = self.request.files.positions.iter().copied().filter(|&position| self.serves(access, position));
+        let otherwise = otherwise.as_ref().map(|own| own.within(&access.files));
+        let otherwise = self.hybrid(otherwise.as_ref(), &served.collect_vec()).await?;
+        let trial = Arc::new(Trial::new(*budget));
+        let tried = self.indexed(&Parts { access, late: &[], trial: Some(trial.clone()) })?;
+        Ok(Arc::new(IndexTrialExec::new(trial, vec![tried], otherwise)))
+    }
+
+    /// The rows of the files at `positions`, which include all that `access` serves.
+    async fn hybrid(&self, access: Option<&Access>, positions: &[usize]) -> Result<Plan> {
+        match access {
+            Some(access) => {
+                self.beside_the_rest(self.indexed(&Parts { access, late: &[], trial: None })?, access, positions).await
+            }
+            None => self.scan(FileScan::of(&self.snapshot.listing, positions.to_vec())).await,
+        }
+    }
+
+    /// `indexed`, and a scan of those of `positions` that its `access` does not serve.
+    async fn beside_the_rest(&self, indexed: Plan, access: &Access, positions: &[usize]) -> Result<Plan> {
+        if access.files.len() as usize == positions.len() {
             return Ok(indexed);
         }
-        let is_served =
-            |position: &usize| self.snapshot.file_ids[*position].is_some_and(|id| parts.access.files.contains(id));
-        let rest = wanted.iter().copied().filter(|position| !is_served(position)).collect_vec();
+        let rest = positions.iter().copied().filter(|&position| !self.serves(access, position)).collect_vec();
         let rest = FileScan { wants_statistics: false, ..FileScan::of(&self.snapshot.listing, rest) };
         UnionExec::try_new(vec![indexed, self.scan(rest).await?])
+    }
+
+    fn serves(&self, access: &Access, position: usize) -> bool {
+        self.snapshot.file_ids[position].is_some_and(|id| access.files.contains(id))
     }
 
     async fn scan(&self, files: FileScan<'_>) -> Result<Plan> {
@@ -151,32 +194,54 @@ impl<'a> PlanBuilder<'a> {
     }
 
     fn indexed(&self, parts: &Parts) -> Result<Plan> {
+        let source = &parts.access.source;
+        let mut plans = vec![self.through(parts, source)?];
+        if let RowSource::Lookup(sized) = source
+            && parts.access.ends > 1.0
+        {
+            let reversed = SizedLookup { lookup: sized.lookup.reversed(), sizes: sized.sizes };
+            plans.push(self.through(parts, &RowSource::Lookup(reversed.into()))?);
+        }
+        UnionExec::try_new(plans)
+    }
+
+    fn through(&self, parts: &Parts, source: &RowSource) -> Result<Plan> {
+        /// A limit that may never be reached is not worth a pass of fewer rows.
+        const SMALLEST_DISTANT_PASS: usize = 64;
         let access = parts.access;
         let columns = self.columns_for(&access.residual);
-        let schema = Arc::new(self.request.schema.as_arrow().project(&columns)?);
-        let rows = match &access.source {
+        let late = parts.late.first().and_then(Option::as_ref);
+        let rows = match source {
             RowSource::Lookup(lookup) if access.fetched.is_empty() => {
                 let outputs = columns.iter().map(|column| access.supplied[column].clone()).collect_vec();
-                self.lookup(parts, lookup, &outputs, schema)?
+                self.lookup(parts, lookup, late, &outputs, Arc::new(self.request.schema.as_arrow().project(&columns)?))?
             }
             source => {
-                let available = access.supplied.keys().chain(&access.fetched).copied().collect_vec();
-                let fetcher = RowFetcher {
-                    snapshot: self.snapshot.clone(),
-                    data: self.data.clone(),
-                    fetched: access.fetched.clone(),
-                    outputs: positions_in(&available, &columns),
-                    schema,
-                };
-                let limit = self.request.intent.limit.filter(|_| self.request.intent.order.is_empty());
-                Arc::new(LineageJoinExec::new(self.entries(parts, source)?, Arc::new(fetcher), limit))
+                let carried = access.supplied.keys().copied().collect_vec();
+                let fetcher = Arc::new(self.fetcher(&carried, &access.fetched, &columns)?);
+                let intent = &self.request.intent;
+                let limit = intent.limit.filter(|_| intent.order.is_empty());
+                let limit = limit.or(intent.distant_limit.map(|limit| limit.max(SMALLEST_DISTANT_PASS)));
+                Arc::new(LineageJoinExec::new(self.entries(parts, source, late)?, fetcher, limit, parts.trial.clone()))
             }
         };
         self.filtered(rows, &columns, &access.residual)
     }
 
+    /// Gives the table's `columns`, from those that entries have `carried` and those that are `fetched`.
+    fn fetcher(&self, carried: &[usize], fetched: &[usize], columns: &[usize]) -> Result<RowFetcher> {
+        Ok(RowFetcher {
+            snapshot: self.snapshot.clone(),
+            data: self.data.clone(),
+            fetched: fetched.to_vec(),
+            outputs: positions_in(&[carried, fetched].concat(), columns),
+            schema: Arc::new(self.request.schema.as_arrow().project(columns)?),
+            bounds: self.choice.bounds.iter().filter(|bound| fetched.contains(&bound.column)).cloned().collect(),
+        })
+    }
+
     /// `(file_id, row_number)`, and the columns that entries supply.
-    fn entries(&self, parts: &Parts, source: &RowSource) -> Result<Plan> {
+    fn entries(&self, parts: &Parts, source: &RowSource, late: Option<&LateLookup>) -> Result<Plan> {
         let (operation, sources) = match source {
             RowSource::Union(sources) => (SetOperation::Union, sources),
             RowSource::Intersection(sources) => (SetOperation::Intersection, sources),
@@ -197,18 +262,22 @@ impl<'a> PlanBuilder<'a> {
                 for (&column, expr) in parts.access.supplied.keys().zip(&outputs[2..]) {
                     fields.push(Field::new(self.request.schema.field(column).name(), expr.get_type(&entry)?, true));
                 }
-                return self.lookup(parts, sized, &outputs, Arc::new(Schema::new(fields)));
+                return self.lookup(parts, sized, late, &outputs, Arc::new(Schema::new(fields)));
             }
         };
-        let inputs = sources.iter().map(|source| self.entries(parts, source)).try_collect()?;
+        // Only a probe's own union has late keys, and its branches that are row sets have none.
+        let late = |at: usize| parts.late.get(at)?.as_ref().filter(|_| matches!(operation, SetOperation::Union));
+        let inputs =
+            sources.iter().enumerate().map(|(at, source)| self.entries(parts, source, late(at))).try_collect()?;
         let table_rows = self.snapshot.average_file.rows * self.request.files.positions.len() as f64;
-        Ok(Arc::new(RowSetExec::new(operation, inputs, source.entries(table_rows).ceil() as usize)))
+        Ok(Arc::new(RowSetExec::new(operation, inputs, source.entries(table_rows, Luck::Expected).ceil() as usize)))
     }
 
     fn lookup(
         &self,
         parts: &Parts,
-        SizedLookup { lookup, size }: &SizedLookup,
+        SizedLookup { lookup, sizes }: &SizedLookup,
+        late: Option<&LateLookup>,
         outputs: &[Expr],
         schema: SchemaRef,
     ) -> Result<Plan> {
@@ -222,10 +291,18 @@ impl<'a> PlanBuilder<'a> {
             &self.whole_rows,
             self.session.execution_props(),
         )?;
-        Ok(Arc::new(match parts.join_keys {
-            Some(join_keys) => exec.with_join_keys(join_keys.clone()),
-            None => exec.with_estimated_rows(size.entries),
+        let exec = exec.with_check(self.check(parts.access)?).with_trial(parts.trial.clone());
+        Ok(Arc::new(match late {
+            Some(late) => exec.with_late_keys(late.clone()),
+            None => exec.with_estimated_rows(sizes.expected.entries),
         }))
+    }
+
+    fn check(&self, Access { checked, residual, .. }: &Access) -> Result<Option<Check>> {
+        let residual = (!checked.is_empty()).then(|| conjoin(residual.iter().cloned())).flatten();
+        let check =
+            |residual| Check::try_new(self.fetcher(&[], checked, checked)?, &residual, self.session.execution_props());
+        residual.map(check).transpose()
     }
 }
 

@@ -1,6 +1,6 @@
 //! How an [`IndexedTable`] takes filters and plans its scans, with the planner's help or alone.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -18,9 +18,9 @@ use super::IndexedTable;
 use super::indexed::Decision;
 use super::physical::PlanBuilder;
 use crate::error::bail;
-use crate::plan::choose::{Choice, Request, choose};
+use crate::plan::choose::{Choice, LateCondition, Request, choose, has_offers};
 use crate::plan::hooks::refreshing_after;
-use crate::plan::{DecidedScan, Intent, with_guarded_filters};
+use crate::plan::{Counted, DecidedScan, Intent, with_guarded_filters};
 use crate::predicate::{
     coerced_filter, has_unsettled_zero, may_equate_two_zeros, needs_only_the_row, operands, unqualified,
 };
@@ -34,7 +34,20 @@ impl IndexedTable {
         let decided =
             self.choose(&snapshot, scan.projection.as_ref(), &scan.filters, self.intent.clone(), session).await?;
         let filters = scan.filters.iter().cloned().map(unqualified).collect::<Result<_>>()?;
-        Ok(&self.decision.get_or_init(|| Decision { filters, scan: decided }).scan.choice)
+        Ok(&self.decision.get_or_init(|| Decision { filters, scan: decided, revised: OnceLock::new() }).scan.choice)
+    }
+
+    /// Whether some index of `snapshot` has anything to offer `scan`. Nothing is read.
+    pub(crate) fn could_use_an_index(
+        &self,
+        scan: &TableScan,
+        snapshot: &Snapshot,
+        session: &dyn Session,
+    ) -> Result<bool> {
+        let projection = self.columns_of(scan.projection.as_ref());
+        let request =
+            Request::try_new(&self.table.columns(), snapshot, &scan.filters, projection, self.intent.clone())?;
+        has_offers(snapshot, &request, session)
     }
 
     async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
@@ -46,14 +59,15 @@ impl IndexedTable {
 
     async fn choose(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &Arc<Snapshot>,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         intent: Intent,
         session: &dyn Session,
     ) -> Result<DecidedScan> {
-        let request =
-            Request::try_new(&self.table.columns(), snapshot, filters, self.columns_of(projection), intent, session)?;
+        let table = self.table.columns();
+        let request = Request::try_new(&table, snapshot, filters, self.columns_of(projection), intent)?;
+        let request = request.in_wanted_partitions(&table, snapshot, session)?;
         Ok(DecidedScan { choice: choose(snapshot, &request, session).await?, request })
     }
 
@@ -68,7 +82,7 @@ impl IndexedTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut intent = Intent { is_rechecked: self.stands_in, ..self.intent.clone() };
         if limit.is_some() {
-            intent = Intent { limit, order: Vec::new(), ..intent };
+            intent = Intent { limit, order: Vec::new(), counted: Counted::Rows, ..intent };
         }
         // A limit counts the rows that pass every filter, so it holds only if the scan settles them all.
         let support = self.supports_filters_pushdown(&filters.iter().collect_vec())?;
@@ -77,7 +91,10 @@ impl IndexedTable {
         }
         // A later rule may have done away with the join.
         let returned = self.schema.project(&self.columns_of(projection))?;
-        intent.join_keys.retain(|key| key.column_refs().iter().all(|column| returned.index_of(&column.name).is_ok()));
+        let is_returned = |expr: &Expr| expr.column_refs().iter().all(|column| returned.index_of(&column.name).is_ok());
+        let still_there =
+            |condition: &LateCondition| condition.translated(|expr| is_returned(expr).then(|| expr.clone()));
+        intent.late_conditions = intent.late_conditions.iter().filter_map(still_there).collect();
 
         let schema = Arc::new(DFSchema::try_from(self.schema.clone())?);
         let filters: Vec<_> = filters.iter().map(|filter| optimized(filter, &schema, session)).try_collect()?;
@@ -93,7 +110,7 @@ impl IndexedTable {
         scan: &DecidedScan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        PlanBuilder::try_new(self, snapshot, &scan.request, session).await?.plan(&scan.choice).await
+        PlanBuilder::try_new(self, snapshot, scan, session).await?.plan().await
     }
 
     fn columns_of(&self, projection: Option<&Vec<usize>>) -> Vec<usize> {
@@ -155,9 +172,11 @@ impl TableProvider for IndexedTable {
         };
         match self.decision.get() {
             Some(decision) if is_as_decided(decision) => self.plan(&snapshot, &decision.scan, session).await,
-            Some(_) => {
+            Some(decision) => {
                 let again = self.choose(&snapshot, projection, filters, self.intent.clone(), session).await?;
-                self.plan(&snapshot, &again, session).await
+                let plan = self.plan(&snapshot, &again, session).await;
+                decision.revised.get_or_init(|| again);
+                plan
             }
             // The planner has found that no index takes part, or none can.
             None if self.stands_in && (self.resolved.is_some() || self.intent.scan_only.is_some()) => {

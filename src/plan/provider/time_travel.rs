@@ -147,8 +147,9 @@ impl TableProvider for TableAtCommit {
         if let Some(entries) = (!row_ids.is_all()).then(|| entries_of(&files)).flatten() {
             let entries = snapshot.without_deleted_rows(entries, 0)?;
             let entries = MemorySourceConfig::try_new_exec(&[vec![entries.clone()]], entries.schema(), None)?;
-            let fetcher = RowFetcher { snapshot: snapshot.clone(), data, fetched: read, outputs, schema };
-            return Ok(Arc::new(LineageJoinExec::new(entries, Arc::new(fetcher), None)));
+            let fetcher =
+                RowFetcher { snapshot: snapshot.clone(), data, fetched: read, outputs, schema, bounds: Vec::new() };
+            return Ok(Arc::new(LineageJoinExec::new(entries, Arc::new(fetcher), None, None)));
         }
         let scan = LineageScan {
             reader: DataReader::clone(&data),

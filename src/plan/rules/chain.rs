@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, internal_err};
+use datafusion::common::internal_err;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
+use super::wanted::substitute;
 use crate::plan::{IndexedTable, Intent};
 use crate::predicate::{needs_only_the_row, unqualified};
 
@@ -20,13 +20,7 @@ pub(super) struct Chain<'a> {
 }
 
 impl<'a> Chain<'a> {
-    pub fn under(plan: &'a LogicalPlan) -> Option<Self> {
-        Self::under_groups(plan)
-            .filter(|chain| !chain.links.iter().any(|link| matches!(link, LogicalPlan::Aggregate(_))))
-    }
-
-    /// Also passes through `GROUP BY`, where a test of the groups' keys keeps or drops whole groups.
-    pub fn under_groups(mut plan: &'a LogicalPlan) -> Option<Self> {
+    pub fn under(mut plan: &'a LogicalPlan) -> Option<Self> {
         let mut links = Vec::new();
         loop {
             let input = match plan {
@@ -36,9 +30,6 @@ impl<'a> Chain<'a> {
                 LogicalPlan::Projection(projection) => &projection.input,
                 LogicalPlan::SubqueryAlias(alias) => &alias.input,
                 LogicalPlan::Filter(filter) => &filter.input,
-                LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) => {
-                    &groups.input
-                }
                 _ => return None,
             };
             links.push(plan);
@@ -54,22 +45,18 @@ impl<'a> Chain<'a> {
     /// scan could evaluate it, with the same result. This undoes the aliases under which DataFusion
     /// hides `tag['a']` or a repeated `lower(s)`.
     pub fn on_table(&self, expr: &Expr) -> Result<Option<Expr>> {
-        let mut expr = expr.clone();
-        for link in &self.links {
-            expr = match link {
-                LogicalPlan::Projection(projection) => {
-                    substitute(expr, &projection.schema, |at| projection.expr[at].clone())?
-                }
-                LogicalPlan::SubqueryAlias(alias) => {
-                    substitute(expr, &alias.schema, |at| Expr::from(alias.input.schema().qualified_field(at)))?
-                }
-                LogicalPlan::Aggregate(groups) => {
-                    let outputs = [&groups.group_expr[..], &groups.aggr_expr].concat();
-                    substitute(expr, &groups.schema, |at| outputs[at].clone())?
-                }
-                _ => expr,
-            };
-        }
+        let on_input = |expr: Expr, link: &&LogicalPlan| match link {
+            LogicalPlan::Projection(projection) => {
+                substitute(&expr, &projection.schema, |at| projection.expr.get(at).cloned())
+            }
+            LogicalPlan::SubqueryAlias(alias) => {
+                substitute(&expr, &alias.schema, |at| Some(alias.input.schema().qualified_field(at).into()))
+            }
+            _ => Some(expr),
+        };
+        let Some(expr) = self.links.iter().try_fold(expr.clone(), on_input) else {
+            return Ok(None);
+        };
         needs_only_the_row(&expr)?.then(|| unqualified(expr)).transpose()
     }
 
@@ -85,7 +72,6 @@ impl<'a> Chain<'a> {
                 LogicalPlan::Projection(projection) => projection.input = Arc::new(input),
                 LogicalPlan::SubqueryAlias(alias) => alias.input = Arc::new(input),
                 LogicalPlan::Filter(filter) => filter.input = Arc::new(input),
-                LogicalPlan::Aggregate(groups) => groups.input = Arc::new(input),
                 _ => return internal_err!("a chain holds a node that it cannot pass through"),
             }
             Ok(link)
@@ -102,12 +88,4 @@ pub(super) fn with_intent(
     let mut intent = table.intent().clone();
     change(&mut intent);
     Ok(TableScan { source: provider_as_source(Arc::new(table.with_intent(intent)?)), ..scan.clone() })
-}
-
-fn substitute(expr: Expr, schema: &DFSchema, definition: impl Fn(usize) -> Expr) -> Result<Expr> {
-    let substituted = expr.transform_up(|expr| match &expr {
-        Expr::Column(column) => Ok(Transformed::yes(definition(schema.index_of_column(column)?))),
-        _ => Ok(Transformed::no(expr)),
-    })?;
-    Ok(substituted.data)
 }

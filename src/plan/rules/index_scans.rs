@@ -13,15 +13,13 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, FetchType, Filter, Join, Limit, LogicalPlan, Operator, SkipType, Sort, TableScan,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::chain::Chain;
-use crate::key::share_a_key_domain;
+use super::wanted::Wanted;
+use crate::plan::choose::Obstacle;
 use crate::plan::{IndexedTable, Intent};
-use crate::predicate::{has_unsettled_zero, needs_only_the_row, operands};
+use crate::predicate::{has_unsettled_zero, needs_only_the_row};
 
 /// The logical rule. It tells each scan of an [`IndexedTable`] the order, limit and join keys of the plan
 /// above it, which `TableProvider::scan` is not given.
@@ -51,20 +49,8 @@ impl OptimizerRule for IndexScans {
 pub(crate) fn note_intents(plan: LogicalPlan, can_probe: bool) -> Result<LogicalPlan> {
     let scan_only = reader_function(&plan)?;
     let keeps_filters_above = scan_only.is_some() || holds_back_a_condition(&plan)?;
-    plan.transform_up_with_subqueries(|plan| {
-        let noted = match &plan {
-            LogicalPlan::TableScan(scan) => IndexedTable::undecided(scan)
-                .map(|table| start_afresh(scan, table, scan_only, keeps_filters_above))
-                .transpose()?,
-            LogicalPlan::Sort(sort) => note_order(sort)?,
-            LogicalPlan::Limit(limit) => note_limit(limit)?,
-            LogicalPlan::Filter(filter) if can_probe => note_subquery_keys(filter)?,
-            LogicalPlan::Join(join) if can_probe => note_join_keys(join)?,
-            _ => None,
-        };
-        Ok(noted.map_or(Transformed::no(plan), Transformed::yes))
-    })
-    .data()
+    let query = Query { scan_only, keeps_filters_above, obstacle: (!can_probe).then_some(Obstacle::Cluster) };
+    query.note(plan, Wanted::default()).data()
 }
 
 /// A function in `plan` that only DataFusion's file reader can evaluate, with no filter of ours between them.
@@ -102,111 +88,39 @@ fn holds_back_a_condition(plan: &LogicalPlan) -> Result<bool> {
     Ok(found)
 }
 
-/// Forgets what an earlier pass noted, since another rule may have changed the plan above.
-fn start_afresh(
-    scan: &TableScan,
-    table: &IndexedTable,
+/// What holds for every scan of a query.
+struct Query {
     scan_only: Option<&'static str>,
     keeps_filters_above: bool,
-) -> Result<LogicalPlan> {
-    let mut table =
-        table.with_intent(Intent { scan_only, is_rechecked: table.intent().is_rechecked, ..Intent::default() })?;
-    // Once it has taken on a filter, it is too late.
-    if keeps_filters_above && scan.filters.is_empty() {
-        table = table.standing_in();
-    }
-    Ok(LogicalPlan::TableScan(TableScan { source: provider_as_source(Arc::new(table)), ..scan.clone() }))
+    obstacle: Option<Obstacle>,
 }
 
-fn note_subquery_keys(filter: &Filter) -> Result<Option<LogicalPlan>> {
-    let Some(chain) = Chain::under(&filter.input) else {
-        return Ok(None);
-    };
-    let keys = operands(&filter.predicate, Operator::And).into_iter().filter_map(key_equal_to_a_subquery);
-    let mut filter = filter.clone();
-    filter.input = with_join_keys(&chain, keys, &filter.input)?;
-    Ok(Some(LogicalPlan::Filter(filter)))
-}
-
-/// `keys` are on `side`, which is the top of `chain`.
-fn with_join_keys<'a>(
-    chain: &Chain,
-    keys: impl Iterator<Item = &'a Expr>,
-    side: &LogicalPlan,
-) -> Result<Arc<LogicalPlan>> {
-    let mut on_table = Vec::new();
-    for key in keys {
-        on_table.extend(chain.on_table(without_widening(key, side))?);
-    }
-    chain.with_intent(|intent| intent.join_keys.extend(on_table))
-}
-
-fn key_equal_to_a_subquery(condition: &Expr) -> Option<&Expr> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
-        return None;
-    };
-    let is_subquery = |side: &Expr| !side.any_column_refs() && side.contains_scalar_subquery();
-    [(left, right), (right, left)].into_iter().find(|(_, value)| is_subquery(value)).map(|(key, _)| &**key)
-}
-
-fn note_order(sort: &Sort) -> Result<Option<LogicalPlan>> {
-    let Some(chain) = Chain::under(&sort.input) else {
-        return Ok(None);
-    };
-    let order = sort.expr.iter().map(|by| Ok(chain.on_table(&by.expr)?.map(|expr| by.with_expr(expr))));
-    let Some(order) = order.collect::<Result<Option<Vec<_>>>>()? else {
-        return Ok(None);
-    };
-    let limit = sort.fetch.filter(|_| !chain.drops_rows());
-    let input = chain.with_intent(|intent| {
-        intent.order = order;
-        intent.limit = limit;
-    })?;
-    Ok(Some(LogicalPlan::Sort(Sort { input, ..sort.clone() })))
-}
-
-fn note_limit(limit: &Limit) -> Result<Option<LogicalPlan>> {
-    let Some(chain) = Chain::under(&limit.input).filter(|chain| !chain.drops_rows()) else {
-        return Ok(None);
-    };
-    // Before type coercion, as in `PREPARE`, they need not be of the type that DataFusion expects.
-    let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) =
-        (limit.get_skip_type(), limit.get_fetch_type())
-    else {
-        return Ok(None);
-    };
-    let input = chain.with_intent(|intent| intent.limit = Some(skip.saturating_add(fetch)))?;
-    Ok(Some(LogicalPlan::Limit(Limit { input, ..limit.clone() })))
-}
-
-/// A side can be looked up if its rows that match nothing have no effect on the result.
-fn note_join_keys(join: &Join) -> Result<Option<LogicalPlan>> {
-    use datafusion::common::JoinType::*;
-    if join.null_aware {
-        return Ok(None);
-    }
-    let mut noted = join.clone();
-    if matches!(join.join_type, Inner | LeftSemi | RightSemi | Right | RightAnti)
-        && let Some(chain) = Chain::under_groups(&join.left)
-    {
-        noted.left = with_join_keys(&chain, join.on.iter().map(|(left, _)| left), &join.left)?;
-    }
-    if matches!(join.join_type, Inner | LeftSemi | RightSemi | Left | LeftAnti)
-        && let Some(chain) = Chain::under_groups(&join.right)
-    {
-        noted.right = with_join_keys(&chain, join.on.iter().map(|(_, right)| right), &join.right)?;
-    }
-    Ok(Some(LogicalPlan::Join(noted)))
-}
-
-/// Joining an `INT` to a `BIGINT` casts the `INT`, and leaves its values as they are.
-fn without_widening<'a>(key: &'a Expr, side: &LogicalPlan) -> &'a Expr {
-    match key {
-        Expr::Cast(cast)
-            if cast.expr.get_type(side.schema()).is_ok_and(|own| share_a_key_domain(&own, cast.field.data_type())) =>
+impl Query {
+    fn note(&self, plan: LogicalPlan, wanted: Wanted) -> Result<Transformed<LogicalPlan>> {
+        if let LogicalPlan::TableScan(scan) = &plan
+            && let Some(table) = IndexedTable::undecided(scan)
         {
-            &cast.expr
+            return self.note_on(scan, table, wanted).map(Transformed::yes);
         }
-        _ => key,
+        let mut of_inputs = wanted.of_inputs(&plan).into_iter();
+        stacker::maybe_grow(128 << 10, 2 << 20, || {
+            let noted = plan.map_subqueries(|subquery| self.note(subquery, Wanted::default()))?;
+            noted.transform_data(|plan| {
+                plan.map_children(|input| self.note(input, of_inputs.next().unwrap_or_default()))
+            })
+        })
+    }
+
+    /// Forgets what an earlier pass noted, since another rule may have changed the plan above.
+    fn note_on(&self, scan: &TableScan, table: &IndexedTable, wanted: Wanted) -> Result<LogicalPlan> {
+        let mut intent =
+            Intent { scan_only: self.scan_only, is_rechecked: table.intent().is_rechecked, ..Intent::default() };
+        wanted.note_on(&mut intent, scan, self.obstacle);
+        let mut table = table.with_intent(intent)?;
+        // Once it has taken on a filter, it is too late.
+        if self.keeps_filters_above && scan.filters.is_empty() {
+            table = table.standing_in();
+        }
+        Ok(LogicalPlan::TableScan(TableScan { source: provider_as_source(Arc::new(table)), ..scan.clone() }))
     }
 }

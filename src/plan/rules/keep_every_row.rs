@@ -5,12 +5,19 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use crate::plan::exec::{IndexLookupExec, IndexProbeExec, LineageJoinExec};
+use super::join_shape::JoinShape;
+use super::restriction::Side;
+use crate::lookup::Stop;
+use crate::plan::exec::{IndexLookupExec, IndexProbeExec, IndexTrialExec, LineageJoinExec};
 use crate::table::keeping_nan;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -36,7 +43,7 @@ impl PhysicalOptimizerRule for KeepEveryRow {
         }
         // An index finds NaN, so every scan beside it must, whatever its table.
         let plan = plan.transform_up(|node| Ok(keeping_nan(node, options))).data()?;
-        lift_unsafe_limits(plan, false).data()
+        lift_unsafe_limits(plan, Above::Unlimited).data()
     }
 }
 
@@ -44,17 +51,62 @@ pub(crate) fn uses_an_index(plan: &Plan) -> Result<bool> {
     plan.exists(|node| Ok(node.is::<IndexLookupExec>() || node.is::<IndexProbeExec>()))
 }
 
+/// What lies between a node and the limit above it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Above {
+    /// There is no limit, or something that drops rows.
+    Unlimited,
+    Limit,
+    /// A limit on groups of the node's rows.
+    LimitOnGroups,
+}
+
 /// A lookup may stop early only while nothing drops rows between it and its limit. A planner that
 /// runs after ours, as for row security, can put a filter or a join there.
-fn lift_unsafe_limits(plan: Plan, is_under_limit: bool) -> Result<Transformed<Plan>> {
+fn lift_unsafe_limits(plan: Plan, above: Above) -> Result<Transformed<Plan>> {
     if let Some(lookup) = plan.downcast_ref::<IndexLookupExec>() {
-        let unlimited = if is_under_limit { None } else { lookup.without_limit() };
+        let counts_groups =
+            lookup.first().and_then(|first| first.order).is_some_and(|order| order.stop == Stop::AfterKeys);
+        let is_safe = above == Above::Limit || (above == Above::LimitOnGroups && counts_groups);
+        let unlimited = if is_safe { None } else { lookup.without_limit() };
         return Ok(unlimited.map_or(Transformed::no(plan), |lookup| Transformed::yes(Arc::new(lookup))));
+    }
+    let mut of_inputs = match JoinShape::of(&plan) {
+        Some(join) => [Side::Left, Side::Right]
+            .map(|side| if side.keeps_every_row(join.join_type) { above } else { Above::Unlimited })
+            .into(),
+        None => vec![above_inputs(&plan, above); plan.children().len()],
+    }
+    .into_iter();
+    plan.map_children(|child| lift_unsafe_limits(child, of_inputs.next().unwrap_or(Above::Unlimited)))
+}
+
+fn above_inputs(plan: &Plan, above: Above) -> Above {
+    if let Some(groups) = plan.downcast_ref::<AggregateExec>() {
+        let is_extreme =
+            |own: &Arc<AggregateFunctionExpr>| [min_udaf(), max_udaf()].iter().any(|known| **known == *own.fun());
+        return match groups.group_expr().is_empty() {
+            true if groups.aggr_expr().iter().all(is_extreme) => Above::Limit,
+            false if above != Above::Unlimited => Above::LimitOnGroups,
+            _ => Above::Unlimited,
+        };
     }
     let keeps_rows = plan.is::<LineageJoinExec>()
         || plan.is::<IndexProbeExec>()
+        || plan.is::<IndexTrialExec>()
         || plan.is::<UnionExec>()
+        || is_a_checked_residual(plan)
         || matches!(plan.cardinality_effect(), CardinalityEffect::Equal);
-    let is_under_limit = plan.fetch().is_some() || (is_under_limit && keeps_rows);
-    plan.map_children(|child| lift_unsafe_limits(child, is_under_limit))
+    match plan.fetch() {
+        Some(_) => Above::Limit,
+        None if keeps_rows => above,
+        None => Above::Unlimited,
+    }
+}
+
+/// The filter straight above a checked lookup's join is the one that the lookup has already counted by.
+fn is_a_checked_residual(plan: &Plan) -> bool {
+    let join = plan.downcast_ref::<FilterExec>().map(FilterExec::input).filter(|input| input.is::<LineageJoinExec>());
+    let lookup = join.and_then(|join| join.children()[0].downcast_ref::<IndexLookupExec>());
+    lookup.and_then(IndexLookupExec::first).is_some_and(|first| first.is_checked)
 }

@@ -5,10 +5,15 @@ mod absorb_filters;
 mod chain;
 mod guard_filters;
 mod index_scans;
+mod join_shape;
 mod keep_every_row;
+mod passage;
 mod probe_joins;
+mod restriction;
+mod side_size;
 mod small_lookups;
 mod struct_fields;
+mod wanted;
 
 pub(super) use absorb_filters::absorb_filters;
 pub use guard_filters::GuardFilters;

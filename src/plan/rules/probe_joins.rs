@@ -1,49 +1,46 @@
-//! Letting a hash join's build side drive an index on its probe side.
+//! Letting one side of a join drive the indexes under its other side.
 //!
 //! ```text
-//! HashJoinExec                HashJoinExec
-//!   small                       JoinKeysExec
-//!   IndexProbeExec                small
-//!     scan                      IndexProbeExec
-//!                                 lookup of the keys
-//!                                 scan, if they turn out to be many
+//! HashJoinExec                KeyExchangeExec
+//!   small                       HashJoinExec
+//!   HashJoinExec                  JoinKeysExec       read ahead once its keys are wanted, on either side
+//!     other                         small
+//!     IndexProbeExec              HashJoinExec
+//!       scan                        other
+//!                                   IndexProbeExec
+//!                                     lookup of the keys
+//!                                     scan, if they turn out to be many
 //! ```
 //!
-//! A filter `key = (SELECT …)` drives a probe likewise, with the subquery's one value.
-//! A probe that nothing takes up is removed, so that later rules see the plain scan.
+//! A filter that compares a key with `(SELECT …)` drives a probe likewise. Each join drives in one direction
+//! only, so no side waits for itself. A probe that nothing takes up is removed, so that later rules see the
+//! plain scan.
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{JoinType, NullEquality};
+use datafusion::common::JoinType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_expr::utils::{collect_columns, split_conjunction};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::memory::LazyMemoryExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, replace_children_if_necessary};
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use itertools::Itertools;
 
+use super::join_shape::JoinShape;
+use super::passage;
+use super::restriction::{Expr, Operands, Restriction, Side};
+use super::side_size::SideSize;
 use crate::config::{IndexConfig, IndexMode};
-use crate::key::share_a_key_domain;
-use crate::plan::exec::{IndexProbeExec, JoinKeys, JoinKeysExec, ProbeOption};
+use crate::plan::choose::{Fate, Probe};
+use crate::plan::exec::{Feed, IndexProbeExec, JoinKeysExec, KeyExchangeExec, KeySide, ProbeOption, ValueSource};
 
 type Plan = Arc<dyn ExecutionPlan>;
-type Expr = Arc<dyn PhysicalExpr>;
 
-/// An input with no more rows than this is fit to be built on, whatever the other side's size.
-const FEW_ROWS: usize = 1_000;
-
-/// The physical rule that lets a hash join's build side, or a scalar subquery, drive a lookup. It goes just
+/// The physical rule that lets one side of a join, or a scalar subquery, drive a lookup. It goes just
 /// after `JoinSelection`, which chooses each join's sides.
 #[derive(Debug, Default)]
 #[non_exhaustive]
@@ -59,199 +56,172 @@ impl PhysicalOptimizerRule for ProbeJoins {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        if !plan.exists(|node| Ok(node.is::<IndexProbeExec>()))? {
+        if !plan.exists(|node| Ok(IndexProbeExec::on_offer(node).is_some()))? {
             return Ok(plan);
         }
+        let is_forced = IndexConfig::of(options).mode == IndexMode::Force;
         let connected = plan.transform_down(|node| {
             // Its joins run again for each step.
             if node.is::<RecursiveQueryExec>() {
                 return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
             }
-            let connected = match node.downcast_ref::<HashJoinExec>() {
-                Some(join) => connect_either_way(join, options)?,
-                None => connect_subquery(&node)?,
+            let connected = match JoinShape::of(&node) {
+                Some(join) => connect_join(&node, &join, is_forced)?,
+                None => connect_filter(&node)?,
             };
             Ok(connected.map_or(Transformed::no(node), Transformed::yes))
         })?;
-        let tidied = connected.data.transform_up(|node| match node.downcast_ref::<IndexProbeExec>() {
-            Some(probe) if probe.taken.is_none() => Ok(Transformed::yes(probe.fallback.clone())),
-            _ => Ok(Transformed::no(node)),
-        })?;
-        Ok(tidied.data)
+        let settled = connected.data.transform_up(|node| {
+            Ok(IndexProbeExec::on_offer(&node)
+                .map(IndexProbeExec::settled)
+                .map_or(Transformed::no(node), Transformed::yes))
+        });
+        let plan = settled.data()?;
+        let has_join_keys = plan.exists(|node| Ok(node.is::<JoinKeysExec>()))?;
+        Ok(if has_join_keys { Arc::new(KeyExchangeExec { input: plan, start: Default::default() }) } else { plan })
     }
 }
 
-fn connect_either_way(join: &HashJoinExec, options: &ConfigOptions) -> Result<Option<Plan>> {
-    if join.left().is::<JoinKeysExec>() {
+/// A plan in which some probes have been given feeds.
+struct Fed {
+    plan: Plan,
+    probes: Vec<Arc<Probe>>,
+}
+
+/// A join whose side `from` drives the other.
+struct Direction {
+    from: Side,
+    keys: Arc<KeySide>,
+    fed: Fed,
+    size: SideSize,
+}
+
+impl Direction {
+    /// About how many rows of a scan it can be expected to spare.
+    fn promise(&self) -> f64 {
+        self.size.chance_of_few_rows() * self.fed.probes.iter().map(|probe| probe.rows_otherwise).fold(0.0, f64::max)
+    }
+}
+
+fn connect_join(plan: &Plan, join: &JoinShape, is_forced: bool) -> Result<Option<Plan>> {
+    if plan.children().iter().any(|input| input.is::<JoinKeysExec>()) {
         return Ok(None);
     }
-    let is_forced = IndexConfig::of(options).mode == IndexMode::Force;
-    let as_it_is = connect(join)?;
-    let has_probe = |side: &Plan| side.exists(|node| Ok(node.is::<IndexProbeExec>()));
-    let may_swap = options.optimizer.join_reordering && join.join_type().supports_swap() && !join.null_aware;
-    if as_it_is.is_some() || !may_swap || !has_probe(join.left())? || !(is_forced || is_made_of_few_rows(join.right())?)
+    let mut directions = Vec::new();
+    for from in [Side::Right, Side::Left].into_iter().filter(|from| from.other().needs_only_its_matches(join.join_type))
     {
-        return Ok(as_it_is);
+        let keys = Arc::<KeySide>::default();
+        if let Some(fed) = feed(join.input(from.other()), &join.restrictions_on(from.other(), &keys))? {
+            fed.probes.iter().for_each(|probe| *probe.fate.lock() = Fate::OtherSideIsLarger);
+            directions.push(Direction { from, keys, fed, size: SideSize::of(join.input(from))? });
+        }
     }
-    // Swapping may put a projection on top.
-    let swapped =
-        join.swap_inputs(*join.partition_mode())?.transform_down(|node| match node.downcast_ref::<HashJoinExec>() {
-            Some(join) => Ok(match connect(join)? {
-                Some(connected) => Transformed::new(connected, true, TreeNodeRecursion::Stop),
-                None => Transformed::new(node, false, TreeNodeRecursion::Stop),
-            }),
-            None => Ok(Transformed::no(node)),
-        })?;
-    Ok(swapped.transformed.then_some(swapped.data))
-}
-
-/// DataFusion builds on the left input when it lacks statistics, as it does for `unnest` and `generate_series`.
-fn is_made_of_few_rows(plan: &Plan) -> Result<bool> {
-    let rows = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?.num_rows;
-    if let Some(rows) = rows.get_value() {
-        return Ok(*rows <= FEW_ROWS);
-    }
-    match plan.children()[..] {
-        [] => Ok(plan.is::<LazyMemoryExec>()),
-        ref inputs => inputs.iter().try_fold(true, |so_far, input| Ok(so_far && is_made_of_few_rows(input)?)),
-    }
-}
-
-fn connect(join: &HashJoinExec) -> Result<Option<Plan>> {
-    let drops_unmatched_probe_rows = matches!(
-        join.join_type(),
-        JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::RightSemi | JoinType::LeftAnti
-    );
-    if !drops_unmatched_probe_rows || join.null_aware {
-        return Ok(None);
-    }
-    let pairs = join
-        .on()
-        .iter()
-        .map(|(build, probe)| Equality { key: probe.clone(), driver: Driver::BuildSide(build.clone()) });
-    let Some(Connected { plan: probe_side, driver: Driver::BuildSide(key), shared }) =
-        connect_below(join.right(), pairs.collect())?
+    // A join reads its left side first anyway. To read the right one first forgoes what the left would prune of it.
+    let left = if directions.iter().any(|own| own.from == Side::Right) {
+        SideSize::of(join.input(Side::Left))?
+    } else {
+        SideSize::Few
+    };
+    directions.retain(|own| is_forced || own.size.is_worth_reading_ahead(own.from == Side::Left, left));
+    let Some(Direction { from, keys, fed, .. }) =
+        directions.into_iter().max_by(|a, b| a.promise().total_cmp(&b.promise()))
     else {
         return Ok(None);
     };
-    let null_matches_null = join.null_equality() == NullEquality::NullEqualsNull;
-    let build_side = JoinKeysExec { input: join.left().clone(), key, null_matches_null, shared };
-    join.builder().with_new_children(vec![Arc::new(build_side), probe_side])?.build_exec().map(Some)
+    let driver: Plan = Arc::new(JoinKeysExec { input: join.input(from).clone(), start: keys });
+    replace_children_if_necessary(plan.clone(), <[Plan; 2]>::from(from.and_other(driver, fed.plan)).into()).map(Some)
 }
 
-fn connect_subquery(plan: &Plan) -> Result<Option<Plan>> {
+fn connect_filter(plan: &Plan) -> Result<Option<Plan>> {
     let Some(filter) = plan.downcast_ref::<FilterExec>() else {
         return Ok(None);
     };
-    let mut equalities = Vec::new();
-    for condition in split_conjunction(filter.predicate()) {
-        if let Some(equality) = condition.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == Operator::Eq) {
-            for [key, value] in [[equality.left(), equality.right()], [equality.right(), equality.left()]] {
-                let is_fixed = collect_columns(value).is_empty() && !is_volatile(value);
-                if is_fixed && value.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))? {
-                    equalities.push(Equality { key: key.clone(), driver: Driver::Subquery(value.clone()) });
-                }
+    let has_subquery = |expr: &Expr| expr.exists(|part| Ok(part.is::<ScalarSubqueryExpr>())).unwrap_or(false);
+    let operands = Operands {
+        own: &|expr| (!has_subquery(expr)).then(|| expr.clone()),
+        late: &|value| {
+            (collect_columns(value).is_empty() && has_subquery(value)).then(|| ValueSource::Subquery(value.clone()))
+        },
+    };
+    let fed = feed(filter.input(), &Restriction::all_in(Some(filter.predicate()), Vec::new(), &operands))?;
+    fed.map(|fed| replace_children_if_necessary(plan.clone(), vec![fed.plan])).transpose()
+}
+
+/// Follows `restrictions` down to the probes that they can drive.
+fn feed(plan: &Plan, restrictions: &[Restriction]) -> Result<Option<Fed>> {
+    if restrictions.is_empty() {
+        return Ok(None);
+    }
+    if let Some(exec) = IndexProbeExec::on_offer(plan) {
+        return Ok(feed_options(exec, restrictions));
+    }
+    let mut inputs = plan.children().into_iter().cloned().collect_vec();
+    let mut probes = Vec::new();
+    let mut feed_input = |input: &mut Plan, restrictions: Vec<Restriction>| {
+        let fed = stacker::maybe_grow(128 << 10, 2 << 20, || feed(input, &restrictions))?;
+        Result::<_>::Ok(fed.map(|fed| {
+            *input = fed.plan;
+            probes.extend(fed.probes);
+        }))
+    };
+    match (JoinShape::of(plan), &mut inputs[..]) {
+        (Some(join), [left, right]) if matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark) => {
+            let side = if join.join_type == JoinType::LeftMark { Side::Left } else { Side::Right };
+            let (marked, marking) = side.and_other(left, right);
+            let known = marking.downcast_ref::<JoinKeysExec>().map(|own| own.start.clone());
+            let keys = known.clone().unwrap_or_default();
+            let passed = join.passed_to(side, restrictions, Some(&keys));
+            let uses_the_mark = passed.iter().any(|own| own.draws_on(&keys));
+            if feed_input(marked, passed)?.is_some() && uses_the_mark && known.is_none() {
+                *marking = Arc::new(JoinKeysExec { input: marking.clone(), start: keys });
+            }
+        }
+        (Some(join), [left, right]) => {
+            feed_input(left, join.passed_to(Side::Left, restrictions, None))?;
+            feed_input(right, join.passed_to(Side::Right, restrictions, None))?;
+        }
+        (_, inputs) => {
+            for input in inputs {
+                feed_input(input, passage::passed_to(input, plan, restrictions))?;
             }
         }
     }
-    let connected = connect_below(filter.input(), equalities)?;
-    connected.map(|connected| replace_children_if_necessary(plan.clone(), vec![connected.plan])).transpose()
-}
-
-/// The query keeps only the rows whose `key` is among the values of `driver`.
-struct Equality {
-    key: Expr,
-    driver: Driver,
-}
-
-enum Driver {
-    /// An expression on the join's other input.
-    BuildSide(Expr),
-    /// An expression of scalar subqueries.
-    Subquery(Expr),
-}
-
-/// A plan in which `driver` has been given a probe.
-struct Connected {
-    plan: Plan,
-    driver: Driver,
-    shared: Arc<JoinKeys>,
-}
-
-/// Follows the keys of `equalities` down to a probe that offers one of them.
-fn connect_below(plan: &Plan, equalities: Vec<Equality>) -> Result<Option<Connected>> {
-    if let Some(probe) = plan.downcast_ref::<IndexProbeExec>() {
-        return Ok(take_up(probe, equalities));
-    }
-    let Some(step) = Step::through(plan) else {
+    if probes.is_empty() {
         return Ok(None);
-    };
-    let mut below = Vec::new();
-    for Equality { key, driver } in equalities {
-        below.extend(step.on_input(key)?.map(|key| Equality { key, driver }));
     }
-    let Some(connected) = connect_below(step.input, below)? else {
-        return Ok(None);
-    };
-    Ok(Some(Connected { plan: replace_children_if_necessary(plan.clone(), vec![connected.plan])?, ..connected }))
+    Ok(Some(Fed { plan: replace_children_if_necessary(plan.clone(), inputs)?, probes }))
 }
 
-/// Takes the first of the probe's options whose key is in one of `equalities`.
-fn take_up(probe: &IndexProbeExec, mut equalities: Vec<Equality>) -> Option<Connected> {
-    let schema = probe.schema();
-    let is_same = |key: &Expr, own: &Expr| {
-        let keeps_values = |cast: &&CastExpr| {
-            cast.expr().data_type(&schema).is_ok_and(|own| share_a_key_domain(&own, cast.cast_type()))
-        };
-        key == own || key.downcast_ref::<CastExpr>().filter(keeps_values).is_some_and(|cast| cast.expr() == own)
-    };
-    probe.options.iter().find_map(|option| {
-        let position = equalities.iter().position(|equality| is_same(&equality.key, &option.key))?;
-        let driver = equalities.swap_remove(position).driver;
-        let value = if let Driver::Subquery(value) = &driver { Some(value.clone()) } else { None };
-        let taken =
-            IndexProbeExec::new(probe.fallback.clone(), Vec::new(), Some(ProbeOption { value, ..option.clone() }));
-        Some(Connected { plan: Arc::new(taken), driver, shared: option.shared.clone() })
-    })
-}
-
-/// An operator whose input may be narrowed to the rows with some keys, if its output may.
-struct Step<'a> {
-    input: &'a Plan,
-    /// Its first columns, in terms of its input. Those after them are aggregates.
-    columns: Vec<Expr>,
-}
-
-impl<'a> Step<'a> {
-    fn through(plan: &'a Plan) -> Option<Self> {
-        if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-            let columns = projection.expr().iter().map(|column| column.expr.clone()).collect();
-            return Some(Self { input: projection.input(), columns });
+fn feed_options(exec: &IndexProbeExec, restrictions: &[Restriction]) -> Option<Fed> {
+    let mut options = exec.judge.options.clone();
+    let mut probes = Vec::new();
+    for restriction in restrictions {
+        // The options come best first, so of those on one key the first is enough.
+        let mut served = Vec::new();
+        for option in &mut options {
+            let keys = option.branches.iter().map(|branch| branch.compared.clone()).collect_vec();
+            if let Some(feed) = feed_for(option, restriction).filter(|_| !served.contains(&keys)) {
+                option.feeds.push(feed);
+                probes.push(option.probe.clone());
+                served.push(keys);
+            }
         }
-        if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|filter| filter.fetch().is_none()) {
-            let schema = filter.input().schema();
-            let column = |at: usize| {
-                let source = filter.projection().as_ref().map_or(at, |kept| kept[at]);
-                Arc::new(Column::new(schema.field(source).name(), source)) as Expr
-            };
-            return Some(Self {
-                input: filter.input(),
-                columns: (0..plan.schema().fields().len()).map(column).collect(),
-            });
-        }
-        let groups = plan.downcast_ref::<AggregateExec>().filter(|groups| groups.group_expr().is_single())?;
-        Some(Self { input: groups.input(), columns: groups.group_expr().input_exprs() })
     }
+    (!probes.is_empty())
+        .then(|| Fed { plan: Arc::new(IndexProbeExec::offering(options, exec.fallback.clone())), probes })
+}
 
-    /// `None` if `key` reads an aggregate.
-    fn on_input(&self, key: Expr) -> Result<Option<Expr>> {
-        if collect_columns(&key).iter().any(|column| column.index() >= self.columns.len()) {
-            return Ok(None);
-        }
-        let rewritten = key.transform_up(|part| match part.downcast_ref::<Column>() {
-            Some(column) => Ok(Transformed::yes(self.columns[column.index()].clone())),
-            None => Ok(Transformed::no(part)),
+/// `None` unless each branch of `restriction` implies one of the option's.
+fn feed_for(option: &ProbeOption, restriction: &Restriction) -> Option<Feed> {
+    let mut feed = Feed { branches: vec![Vec::new(); option.branches.len()] };
+    for branch in &restriction.branches {
+        let (at, comparisons) = option.branches.iter().enumerate().find_map(|(at, offered)| {
+            let tests = branch.late.iter().filter(|test| Some(&test.compared) == offered.compared.as_ref());
+            let comparisons = tests.map(|test| test.comparison.clone()).collect_vec();
+            let has_values = offered.compared.is_none() || !comparisons.is_empty();
+            (has_values && offered.known.iter().all(|known| branch.known.contains(known))).then_some((at, comparisons))
         })?;
-        Ok(Some(rewritten.data))
+        feed.branches[at].push(comparisons);
     }
+    feed.branches.iter().flatten().any(|comparisons| !comparisons.is_empty()).then_some(feed)
 }

@@ -133,6 +133,22 @@ impl Directory {
         reads.take_while(fits).count().max(1)
     }
 
+    /// About how many entries have the same first `parts` of their keys, among the first `count` entries of
+    /// `reads` and those that tie with them.
+    pub fn run_length(&self, reads: &[BlockRead], parts: usize, count: f64) -> f64 {
+        let mut entries = 0.0;
+        let mut runs = 1.0;
+        for block in reads.iter().map(|read| &self.blocks[read.block]) {
+            let distinct = block.distinct.get(parts - 1).or(block.distinct.last()).map_or(1, |count| (*count).max(1));
+            entries += f64::from(block.entries);
+            runs += f64::from(distinct - 1);
+            if entries >= count && distinct > 1 {
+                break;
+            }
+        }
+        entries / runs
+    }
+
     /// About how many entries of a block lie in its ranges.
     pub fn estimate(&self, read: &BlockRead, ranges: &[KeyRange]) -> f64 {
         let block = &self.blocks[read.block];

@@ -19,7 +19,7 @@ use itertools::Itertools;
 
 use crate::batch::batch_of;
 use crate::cache::Cached;
-use crate::table::{DataFile, DataReader};
+use crate::table::{DataFile, DataReader, Limits, limits_of};
 
 #[derive(Debug)]
 pub(crate) struct FileColumns {
@@ -95,6 +95,14 @@ impl FileColumns {
                 .into_array(rows)
         };
         positions.map(column).collect()
+    }
+
+    /// For each of `row_groups`, the limits of the wanted column at `position`, if the file has that as it is.
+    pub fn limits(&self, position: usize, row_groups: impl Iterator<Item = usize>) -> Option<Vec<Option<Limits>>> {
+        let schema = self.file.schema();
+        let field = schema.field_with_name(self.exprs[position].downcast_ref::<Column>()?.name()).ok()?;
+        let metadata = self.file.metadata();
+        limits_of(field, schema, metadata, &row_groups.map(|group| metadata.row_group(group)).collect_vec())
     }
 
     fn chunks(&self, row_group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {

@@ -6,6 +6,7 @@ mod glob_table;
 mod list;
 mod other_formats;
 mod portable;
+mod relist;
 mod scan;
 
 use std::hash::{DefaultHasher, Hash};
@@ -24,7 +25,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{
     DataFile, FileScan, INDEX_FOLDER, Listing, Location, OnIndexFolder, PortableTable, Store, Table, TableFormat,
-    config_of,
+    WantedFiles, config_of,
 };
 use crate::definition::TableColumns;
 use factory::ParquetFactory;
@@ -157,6 +158,22 @@ impl Table for ParquetFolder {
             None => self.objects(location).await?,
         };
         self.data_files(objects, location, session)
+    }
+
+    async fn files_again(
+        &self,
+        last: &Listing,
+        wanted: WantedFiles<'_>,
+        location: &Location,
+        session: &dyn Session,
+    ) -> Result<Vec<DataFile>> {
+        if self.listed.is_none()
+            && location.file.is_none()
+            && let Some(objects) = self.objects_again(last, wanted, location).await?
+        {
+            return self.data_files(objects, location, session);
+        }
+        self.files(location, session).await
     }
 
     async fn column_mapping(

@@ -2,10 +2,12 @@
 
 mod fixture;
 pub mod random;
+mod sales;
 mod store;
 mod warnings;
 
 pub use fixture::{Fixture, Outcome, Session, parquet_bytes, rows_of, select};
+pub use sales::Sales;
 pub use store::{Fault, Kind, Request, TestStore};
 pub use warnings::take_warnings;
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures::channel::oneshot;
@@ -59,21 +58,38 @@ pub struct TestStore {
     inner: Arc<dyn ObjectStore>,
     requests: Arc<Mutex<Vec<Request>>>,
     hook: Arc<Mutex<Option<Hook>>>,
-    clock_is_stopped: Arc<AtomicBool>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    clock_is_stopped: bool,
+    lists_in_order: bool,
+    traffic: Traffic,
+}
+
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub bytes_read: u64,
+    pub objects_listed: usize,
 }
 
 impl TestStore {
     pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
-        Self { inner, requests: Arc::default(), hook: Arc::default(), clock_is_stopped: Arc::default() }
+        Self { inner, requests: Arc::default(), hook: Arc::default(), state: Arc::default() }
     }
 
     /// Gives every file one modification time, as S3 does to those of one second.
     pub fn stop_the_clock(&self) {
-        self.clock_is_stopped.store(true, Ordering::Relaxed);
+        self.state.lock().clock_is_stopped = true;
+    }
+
+    pub fn list_in_order(&self) {
+        self.state.lock().lists_in_order = true;
     }
 
     fn as_shown(&self, meta: ObjectMeta) -> ObjectMeta {
-        match self.clock_is_stopped.load(Ordering::Relaxed) {
+        match self.state.lock().clock_is_stopped {
             true => ObjectMeta { last_modified: Default::default(), ..meta },
             false => meta,
         }
@@ -81,6 +97,10 @@ impl TestStore {
 
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.requests.lock())
+    }
+
+    pub fn take_traffic(&self) -> Traffic {
+        std::mem::take(&mut self.state.lock().traffic)
     }
 
     /// Each request first waits for `hook`, which decides its fate.
@@ -202,6 +222,7 @@ impl ObjectStore for TestStore {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let reply = self.send(Kind::Get, Some(path), self.inner.get_opts(path, options)).await?;
+        self.state.lock().traffic.bytes_read += reply.range.end - reply.range.start;
         Ok(GetResult { meta: self.as_shown(reply.meta), ..reply })
     }
 
@@ -218,12 +239,20 @@ impl ObjectStore for TestStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (this, prefix) = (self.clone(), prefix.cloned());
+        self.list_with_offset(prefix, &Path::default())
+    }
+
+    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (this, prefix, offset) = (self.clone(), prefix.cloned(), offset.clone());
         let listed = async move {
-            let files = || this.inner.list(prefix.as_ref()).map_ok(|meta| this.as_shown(meta));
-            let all = async { Ok(files().collect::<Vec<_>>().await) };
-            // No store promises an order.
-            this.send(Kind::List, prefix.as_ref(), all).await.map(|files| stream::iter(files.into_iter().rev()))
+            let files = || this.inner.list_with_offset(prefix.as_ref(), &offset).map_ok(|meta| this.as_shown(meta));
+            let mut all =
+                this.send(Kind::List, prefix.as_ref(), async { Ok(files().collect::<Vec<_>>().await) }).await?;
+            // Not every store promises an order.
+            if !this.state.lock().lists_in_order {
+                all.reverse();
+            }
+            Ok(stream::iter(all).inspect(move |_| this.state.lock().traffic.objects_listed += 1))
         };
         listed.try_flatten_stream().boxed()
     }

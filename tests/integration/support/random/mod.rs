@@ -1,5 +1,7 @@
 //! Random rows, indexes and conditions over columns of every ordered type.
 
+mod shapes;
+
 use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -245,6 +247,9 @@ impl Dice {
         let (subject, depth) = (self.subject(), self.rng.random_range(0..3));
         let (key, column) = subject;
         let mut filter = if self.chance(0.5) { self.comparison(subject) } else { self.condition(depth) };
+        if self.chance(0.2) {
+            filter = self.wrapped(subject).unwrap_or(filter);
+        }
         if !predicates.is_empty() && self.chance(0.5) {
             filter = format!("({filter}) AND ({})", self.pick(predicates));
         }
@@ -252,7 +257,13 @@ impl Dice {
             filter = format!("({filter}) AND {extra}");
         }
         let columns = self.pick(&["*", "id", "id, s, list", key, "id, nested['inner']['n']", "word, nested"]);
-        match self.rng.random_range(0..15) {
+        match self.rng.random_range(0..24) {
+            15..=17 => self.join(subject, &filter),
+            18 | 19 => {
+                format!("SELECT id FROM t WHERE ({}) AND ({})", self.any_of(subject), self.pick(&[&filter, "true"]))
+            }
+            20 => self.page(subject),
+            21..=23 => self.first_rows(subject, &filter),
             10 => format!("SELECT min({key}), max({key}) FROM t WHERE {filter}"),
             11 => {
                 let (operator, bound) = (self.pick(&["=", ">", ">=", "<"]), self.pick(&["min", "max"]));
@@ -276,10 +287,7 @@ impl Dice {
             }
             2 => format!("SELECT count(*) FROM (SELECT {columns} FROM t WHERE {filter} LIMIT 9)"),
             3 => {
-                let probes = format!(
-                    "SELECT {} AS probe FROM range(2)",
-                    column.value_at(&format!("value + {}", self.rng.random_range(0..20)))
-                );
+                let probes = self.probes(column);
                 match self.rng.random_range(0..3) {
                     0 => format!("SELECT id FROM t WHERE {key} IN ({probes})"),
                     1 => format!("SELECT id FROM t WHERE {key} = ({probes} WHERE value = 1)"),

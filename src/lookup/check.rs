@@ -1,0 +1,89 @@
+//! Testing the residual on entries as they come in key order, so that a limit can count those that pass.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::physical_plan::PhysicalExpr;
+use datafusion::physical_plan::filter::batch_filter;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::passes::{Growth, passes};
+use super::{RowFetcher, Trial, Work};
+use crate::batch::{Batches, map_in_parts};
+use crate::definition::BoundIndex;
+use crate::predicate::{compile, guarded};
+
+/// It reads only the columns that the residual needs, since most rows may fail.
+#[derive(Debug)]
+pub(crate) struct Check {
+    /// Gives each entry's position in its round, and then those columns.
+    fetcher: Arc<RowFetcher>,
+    residual: Arc<dyn PhysicalExpr>,
+}
+
+/// One run of a check.
+#[derive(Clone)]
+pub(super) struct Checker {
+    pub check: Arc<Check>,
+    pub file_id_position: usize,
+    pub trial: Option<Arc<Trial>>,
+    pub context: Arc<TaskContext>,
+    pub metrics: ExecutionPlanMetricsSet,
+}
+
+fn position_field() -> Field {
+    Field::new("__datafusion_index_position", DataType::UInt32, false)
+}
+
+impl Check {
+    /// `fetcher` gives just the columns of `residual`, and carries none.
+    pub fn try_new(fetcher: RowFetcher, residual: &Expr, props: &ExecutionProps) -> Result<Self> {
+        let fields = [Arc::new(position_field())].into_iter().chain(fetcher.schema.fields().iter().cloned());
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(Self {
+            residual: guarded(compile(residual, &schema, props)?)?,
+            fetcher: Arc::new(RowFetcher { outputs: (0..=fetcher.fetched.len()).collect(), schema, ..fetcher }),
+        })
+    }
+}
+
+impl Checker {
+    /// Those of `entries` whose rows pass, in the same order. Rounds start near `wanted` entries, and grow.
+    pub fn passing(self, entries: Batches, wanted: usize) -> Batches {
+        let growth = Growth { first: wanted.saturating_mul(2).max(32), factor: 4 };
+        let rounds = passes(entries, Some(growth), self.context.clone());
+        let passing = rounds.and_then(move |round| self.clone().round(round));
+        passing.try_filter(|entries| std::future::ready(entries.num_rows() > 0)).boxed()
+    }
+
+    async fn round(self, entries: Vec<RecordBatch>) -> Result<RecordBatch> {
+        let entries = concat_batches(&entries[0].schema(), &entries)?;
+        let count = entries.num_rows();
+        if let Some(trial) = &self.trial {
+            trial.spend(Work { checked: count, ..Work::default() })?;
+        }
+        let mut columns = entries.columns()[self.file_id_position..][..2].to_vec();
+        columns.push(Arc::new(UInt32Array::from_iter_values(0..count as u32)));
+        let fields = BoundIndex::lineage_fields().into_iter().chain([position_field()]);
+        let numbered = RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)?;
+
+        let numbered = stream::iter([Ok(numbered)]).boxed();
+        let mut rows = self.check.fetcher.clone().rows(numbered, None, self.context, &self.metrics, 0);
+        let mut passes = vec![false; count];
+        while let Some(rows) = rows.try_next().await? {
+            for passed in map_in_parts(&rows, |part| batch_filter(part, &self.check.residual))? {
+                for &position in passed.column(0).as_primitive::<UInt32Type>().values() {
+                    passes[position as usize] = true;
+                }
+            }
+        }
+        Ok(filter_record_batch(&entries, &BooleanArray::from(passes))?)
+    }
+}

@@ -1,0 +1,85 @@
+//! What would let a query use an index that it cannot, in words that a person can act on.
+
+use datafusion::catalog::Session;
+use datafusion::logical_expr::Expr;
+use datafusion::sql::unparser::expr_to_sql;
+use itertools::Itertools;
+
+use super::{Obstacle, Request};
+use crate::key::KeyType;
+use crate::predicate::{Implication, Premise};
+use crate::runtime::OpenIndex;
+use crate::table::ColumnBound;
+
+const FEW_VALUES: usize = 100;
+
+/// The prover has failed already. This asks it again, for a counterexample.
+pub(super) fn not_implied(index: &OpenIndex, request: &Request, session: &dyn Session) -> String {
+    let mut premise = Premise::new(request.filters(), &request.schema, session.execution_props());
+    let finding = match index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
+        Some((Implication::Refuted(row), predicate)) => {
+            format!("the query can return rows with {}, which the index leaves out", row.about(predicate))
+        }
+        Some((Implication::NotProved(row), predicate)) => {
+            format!("not proved: the query may return rows with {}, which the index leaves out", row.about(predicate))
+        }
+        _ => "not proved: the conditions are too complex for the prover's work budget".into(),
+    };
+    let sql = index.bound.definition.predicate_sql().unwrap_or_default();
+    format!("{finding}; to use the index, add its predicate to the filter: {sql}")
+}
+
+pub(super) fn not_narrowed(index: &OpenIndex, request: &Request) -> String {
+    let key = index.bound.definition.key_sql(0);
+    let columns = index.bound.keys()[0].column_refs();
+    let is_on_the_key = |expr: &&Expr| expr.column_refs() == columns;
+    let mut compared =
+        request.intent.late_conditions.iter().flat_map(|own| &own.branches).flat_map(|own| &own.compared);
+    let remedy = match request.row_filters.iter().find(is_on_the_key).or_else(|| compared.find(is_on_the_key)) {
+        Some(test) => format!("{} gives no range of it; compare {key} itself, or index what is compared", sql_of(test)),
+        None => "filter, join or order by it".into(),
+    };
+    format!("the query does not constrain the leading key, {key}: {remedy}")
+}
+
+pub(super) fn obstructed(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::UnmatchedRowsAreKept => {
+            "the join keeps this table's unmatched rows, so all are needed: filter this table, or use an inner join"
+        }
+        Obstacle::NotIn => "NOT IN needs every row, since any NULL changes its result: write NOT EXISTS",
+        Obstacle::RowsDependOnOthers => {
+            "a limit, a window or a recursive query lies between this table and the join, and needs the other rows too: join first"
+        }
+        Obstacle::Cluster => "on a cluster, the keys of a join or subquery are not looked up: list them with IN",
+    }
+}
+
+pub(super) fn unserved_branch(branch: &[Expr]) -> String {
+    let sql = branch.iter().map(sql_of).join(" AND ");
+    format!("it could serve one branch of an OR, but no index serves the branch on {sql}: create one for that too")
+}
+
+/// The columns that the query confines, and that no index of the table starts with.
+pub(super) fn missing_index(indexes: &[&OpenIndex], request: &Request, session: &dyn Session) -> Option<String> {
+    let mut premise = Premise::new(request.filters(), &request.schema, session.execution_props());
+    let bounds = request.bounds(&mut premise);
+    // `<>` and `IS NOT NULL` leave nearly everything.
+    let is_selective = |bound: &&ColumnBound| {
+        let all = KeyType::of(request.schema.field(bound.column).data_type()).map(KeyType::domain);
+        all.is_some_and(|all| all.minus(&bound.set).members(FEW_VALUES).is_none())
+    };
+    let filtered = bounds.iter().filter(is_selective).map(|bound| &request.column_exprs[bound.column]);
+    let open = request.intent.late_conditions.iter().filter(|own| own.obstacle.is_none());
+    let joined =
+        open.flat_map(|own| &own.branches).flat_map(|own| &own.compared).filter(|own| own.try_as_col().is_some());
+    let is_indexed =
+        |key: &&Expr| indexes.iter().any(|index| index.bound.predicate.is_none() && index.bound.keys()[0] == **key);
+    let keys = filtered.chain(joined).filter(|key| !is_indexed(key)).unique();
+    let keys = keys.map(|key| format!("({})", sql_of(key))).join(" or ");
+    (!keys.is_empty()).then(|| format!("an index on {keys} could serve the query"))
+}
+
+fn sql_of(expr: &Expr) -> String {
+    expr_to_sql(expr).map_or_else(|_| expr.human_display().to_string(), |sql| sql.to_string())
+}

@@ -1,0 +1,77 @@
+//! What the indexes whose predicates are proved could do for a request.
+
+use datafusion::error::Result;
+use itertools::Itertools;
+
+use super::Request;
+use super::combine::{Branch, Disjunction, Finder, Passed};
+use super::path::{Guards, IndexPath};
+use crate::predicate::Premise;
+
+#[derive(Default)]
+pub(super) struct Offers {
+    /// Those that the filter narrows, or that give the wanted order.
+    pub direct: Vec<IndexPath>,
+    /// Those that give the wanted order, and must test a residual to know when to stop.
+    pub checked: Vec<IndexPath>,
+    pub disjunctions: Vec<Disjunction>,
+    /// Those that need values from a join or a subquery.
+    pub late: Vec<Disjunction>,
+}
+
+impl Offers {
+    /// Tells `finder` why each other index has nothing to offer.
+    pub fn find<'a>(finder: &mut Finder<'a>, premise: &mut Premise<'a>, request: &'a Request) -> Result<Self> {
+        let guards = if request.intent.is_rechecked { Guards::Elsewhere } else { Guards::AmongTheFilters };
+        let paths = finder.paths(premise, &request.row_filters.iter().collect_vec(), guards)?;
+        let mut offers = Self::default();
+        for path in &paths {
+            let passed = offers.add(path, request);
+            finder.findings.proved.insert(path.index_name().into(), passed);
+        }
+        for division in &request.divisions {
+            offers.disjunctions.extend(finder.disjunction(division, &paths)?);
+        }
+        for condition in &request.intent.late_conditions {
+            if condition.branches.len() > 1 && condition.obstacle.is_none() {
+                offers.late.extend(finder.late_disjunction(condition, &paths)?);
+            }
+        }
+        Ok(offers)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.direct.is_empty() && self.checked.is_empty() && self.disjunctions.is_empty() && self.late.is_empty()
+    }
+
+    /// Adds what `path` can do by itself.
+    fn add(&mut self, path: &IndexPath, request: &Request) -> Passed {
+        let is_direct = path.narrows_the_table() || path.ordering_key(request).is_some();
+        let mut late_keys = Vec::new();
+        let mut obstacle = None;
+        for condition in &request.intent.late_conditions {
+            if let [branch] = &condition.branches[..] {
+                let keys = path.late_keys(&branch.compared, request);
+                match condition.obstacle {
+                    None => late_keys.extend(keys),
+                    Some(own) => obstacle = obstacle.or(keys.first().map(|_| own)),
+                }
+            }
+        }
+        if !is_direct && late_keys.is_empty() {
+            return obstacle.map_or(Passed::NotNarrowed, Passed::Obstructed);
+        }
+        if path.lookup.files.is_empty() {
+            return Passed::CoversNoFile;
+        }
+        if is_direct {
+            self.checked.extend(path.checked(request));
+            self.direct.push(path.clone().with_limit_of(request));
+        }
+        let keys = late_keys.into_iter().unique_by(|key| key.compared.clone());
+        self.late.extend(keys.map(|key| Disjunction {
+            branches: vec![Branch::Late { path: Box::new(path.clone()), key, known: Vec::new() }],
+        }));
+        Passed::Offered
+    }
+}

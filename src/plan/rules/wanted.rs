@@ -1,0 +1,294 @@
+//! What each node of a logical plan wants of its inputs, given what is wanted of it.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, JoinType};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, Operator, SkipType, SortExpr,
+    TableScan, Window,
+};
+use itertools::Itertools;
+
+use super::restriction::{Side, compares};
+use crate::key::share_a_key_domain;
+use crate::plan::Intent;
+use crate::plan::choose::{Counted, LateBranch, LateCondition, Obstacle};
+use crate::predicate::{MAX_BRANCHES, branches, needs_only_the_row, operands, unqualified};
+
+/// An [`Intent`], on the columns of any node.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Wanted {
+    first: FirstRows,
+    distant_limit: Option<usize>,
+    late_conditions: Vec<LateCondition>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct FirstRows {
+    order: Vec<SortExpr>,
+    limit: Option<usize>,
+    counted: Counted,
+}
+
+impl Wanted {
+    /// What `node` wants of each of its inputs.
+    pub fn of_inputs(self, node: &LogicalPlan) -> Vec<Self> {
+        let only = match node {
+            LogicalPlan::Projection(own) => {
+                self.translated(|expr| substitute(expr, &own.schema, |at| own.expr.get(at).cloned()))
+            }
+            LogicalPlan::SubqueryAlias(alias) => self.by_position(&alias.schema, &alias.input),
+            LogicalPlan::Union(union) => {
+                return union.inputs.iter().map(|input| self.by_position(&union.schema, input)).collect();
+            }
+            LogicalPlan::Filter(filter) => {
+                let is_late = |side: &Expr| !side.any_column_refs() && side.contains_scalar_subquery();
+                let mut wanted = self.through_a_sieve();
+                wanted.late_conditions.extend(late_conditions(&filter.predicate, &|_| true, &is_late));
+                wanted
+            }
+            LogicalPlan::Sort(sort) => {
+                let first = FirstRows { order: sort.expr.clone(), limit: sort.fetch, counted: Counted::Rows };
+                Self { first, ..self.only_late(sort.fetch.map(|_| Obstacle::RowsDependOnOthers)) }
+            }
+            LogicalPlan::Limit(limit) => {
+                let first = FirstRows { limit: rows_up_to(limit), ..FirstRows::default() };
+                Self { first, ..self.only_late(Some(Obstacle::RowsDependOnOthers)) }
+            }
+            LogicalPlan::Aggregate(groups) => self.through_groups(groups),
+            LogicalPlan::Window(window) => self.through_windows(window),
+            LogicalPlan::Join(join) => {
+                return [Side::Left, Side::Right].map(|side| self.through_join(join, side)).into();
+            }
+            _ => return vec![Self::default(); node.inputs().len()],
+        };
+        vec![only]
+    }
+
+    /// Gives `intent` what is wanted of `scan`. `obstacle` is one that every late condition meets.
+    pub fn note_on(self, intent: &mut Intent, scan: &TableScan, obstacle: Option<Obstacle>) {
+        let on_table = |expr: &Expr| needs_only_the_row(expr).ok()?.then(|| unqualified(expr.clone()).ok())?;
+        let mut wanted = self;
+        for sort in &mut wanted.first.order {
+            sort.expr = without_widening(&sort.expr, &scan.projected_schema).clone();
+        }
+        let Self { first: FirstRows { order, limit, counted }, distant_limit, late_conditions } =
+            wanted.translated(on_table);
+        let is_late = |condition: &LateCondition| condition.branches.iter().any(|branch| !branch.compared.is_empty());
+        let late_conditions = late_conditions.into_iter().filter(is_late);
+        let late_conditions =
+            late_conditions.map(|own| LateCondition { obstacle: own.obstacle.or(obstacle), ..own }).collect();
+        *intent = Intent { order, limit, counted, distant_limit, late_conditions, ..intent.clone() };
+    }
+
+    fn translated(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Self {
+        Self {
+            first: self.first.translated(&translate),
+            distant_limit: self.distant_limit,
+            late_conditions: self.late_conditions.iter().filter_map(|own| own.translated(&translate)).collect(),
+        }
+    }
+
+    fn by_position(&self, schema: &DFSchema, input: &LogicalPlan) -> Self {
+        self.translated(|expr| substitute(expr, schema, |at| Some(input.schema().qualified_field(at).into())))
+    }
+
+    fn only_late(self, obstacle: Option<Obstacle>) -> Self {
+        let hindered = |own: LateCondition| LateCondition { obstacle: own.obstacle.or(obstacle), ..own };
+        Self { late_conditions: self.late_conditions.into_iter().map(hindered).collect(), ..Self::default() }
+    }
+
+    /// Below something that drops rows, a limit no longer says how many are needed.
+    fn through_a_sieve(self) -> Self {
+        let distant_limit = self.first.limit.filter(|_| self.first.order.is_empty()).or(self.distant_limit);
+        Self { first: FirstRows { order: self.first.order, ..FirstRows::default() }, distant_limit, ..self }
+    }
+
+    /// A test of the groups' keys keeps or drops whole groups, and so does an order by them.
+    fn through_groups(self, groups: &Aggregate) -> Self {
+        if groups.group_expr.is_empty() {
+            return Self { first: extremes(&groups.aggr_expr).unwrap_or_default(), ..Self::default() };
+        }
+        if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) {
+            return Self::default();
+        }
+        let below = self.translated(|expr| substitute(expr, &groups.schema, |at| groups.group_expr.get(at).cloned()));
+        let FirstRows { order, limit, counted } = &below.first;
+        let first = match (order.first(), limit) {
+            (Some(sort), Some(_)) if *counted != Counted::BothExtremes => {
+                FirstRows { order: vec![sort.clone()], limit: *limit, counted: Counted::Groups }
+            }
+            _ => FirstRows::default(),
+        };
+        Self { first, ..below.only_late(None) }
+    }
+
+    /// A test of what every window is partitioned by keeps or drops whole partitions.
+    fn through_windows(self, window: &Window) -> Self {
+        let is_partition = |column: &Expr| {
+            window.window_expr.iter().all(|own| match own.clone().unalias() {
+                Expr::WindowFunction(function) => function.params.partition_by.contains(column),
+                _ => false,
+            })
+        };
+        let is_on_partitions =
+            |expr: &Expr| expr.column_refs().into_iter().all(|column| is_partition(&column.clone().into()));
+        let below = |condition: &LateCondition| {
+            condition.translated(|expr| is_on_partitions(expr).then(|| expr.clone())).or_else(|| {
+                let hindered = condition.translated(|expr| is_on(expr, window.input.schema()).then(|| expr.clone()))?;
+                Some(LateCondition { obstacle: Some(Obstacle::RowsDependOnOthers), ..hindered })
+            })
+        };
+        Self { late_conditions: self.late_conditions.iter().filter_map(below).collect(), ..Self::default() }
+    }
+
+    fn through_join(&self, join: &Join, side: Side) -> Self {
+        let (own, other) = side.and_other(join.left.schema(), join.right.schema());
+        let pairs = join.on.iter().map(|(left, right)| side.and_other(left, right)).collect_vec();
+        let as_it_is = |expr: &Expr| is_on(expr, own).then(|| expr.clone());
+        let or_its_equal = |expr: &Expr| {
+            as_it_is(expr).or_else(|| pairs.iter().find(|(_, other)| *other == expr).map(|(own, _)| Expr::clone(own)))
+        };
+
+        // Each row of a side that is kept gives at least one row, so its first rows give the join's.
+        let mut wanted = match side.keeps_every_row(join.join_type) {
+            true => Self { first: self.first.translated(as_it_is), ..self.clone() },
+            false => Self { first: FirstRows::default(), ..self.clone().through_a_sieve() },
+        };
+        wanted.late_conditions.clear();
+        for mut condition in self.late_conditions.iter().cloned() {
+            // `a = 7 OR b IN (SELECT …)` has become a join that marks the matches, and a test of the mark.
+            if join.join_type == JoinType::LeftMark && side == Side::Left {
+                let mark = Expr::from(join.schema.qualified_field(own.fields().len()));
+                for branch in condition.branches.iter_mut().filter(|branch| branch.known.contains(&mark)) {
+                    branch.compared.extend(pairs.iter().map(|(own, _)| Expr::clone(own)));
+                }
+            }
+            wanted.late_conditions.extend(condition.translated(or_its_equal));
+        }
+
+        let obstacle = match join.null_aware {
+            true => Some(Obstacle::NotIn),
+            false => (!side.needs_only_its_matches(join.join_type)).then_some(Obstacle::UnmatchedRowsAreKept),
+        };
+        let keys = pairs.iter().map(|(own, _)| LateBranch { compared: vec![Expr::clone(own)], known: Vec::new() });
+        let mut conditions = keys.map(|key| LateCondition { branches: vec![key], obstacle }).collect_vec();
+        if let Some(filter) = &join.filter {
+            let is_late = |expr: &Expr| expr.any_column_refs() && is_on(expr, other);
+            let of_filter = late_conditions(filter, &|expr| is_on(expr, own), &is_late);
+            conditions.extend(of_filter.into_iter().map(|own| LateCondition { obstacle, ..own }));
+        }
+        wanted.late_conditions.extend(conditions);
+        wanted
+    }
+}
+
+impl FirstRows {
+    /// Where the order goes on to what cannot be translated, the ties are needed.
+    fn translated(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Self {
+        let order = self.order.iter().map_while(|sort| Some(sort.with_expr(translate(&sort.expr)?))).collect_vec();
+        match order.len() {
+            length if length == self.order.len() => Self { order, ..*self },
+            0 => Self::default(),
+            _ => Self { order, limit: self.limit, counted: Counted::RowsAndTies },
+        }
+    }
+}
+
+/// The first rows that `aggregates` need, if they are the `min` or `max` of one expression, or both.
+fn extremes(aggregates: &[Expr]) -> Option<FirstRows> {
+    let order_of = |aggregate: &Expr| {
+        let Expr::AggregateFunction(call) = aggregate.clone().unalias() else {
+            return None;
+        };
+        let ascends = call.func == min_udaf();
+        let is_extreme = (ascends || call.func == max_udaf()) && call.params.filter.is_none();
+        Some(call.params.args.into_iter().exactly_one().ok().filter(|_| is_extreme)?.sort(ascends, false))
+    };
+    let orders: Vec<SortExpr> = aggregates.iter().map(order_of).collect::<Option<_>>()?;
+    orders.iter().map(|sort| &sort.expr).all_equal_value().ok()?;
+    let counted = if orders.iter().all_equal() { Counted::Extreme } else { Counted::BothExtremes };
+    Some(FirstRows { order: orders[..1].to_vec(), limit: Some(1), counted })
+}
+
+/// The conjuncts of `predicate` that compare something `is_own` with something `is_late`, or may yet.
+fn late_conditions(
+    predicate: &Expr,
+    is_own: &dyn Fn(&Expr) -> bool,
+    is_late: &dyn Fn(&Expr) -> bool,
+) -> Vec<LateCondition> {
+    let of_branch = |branch: &Expr| {
+        let mut parts = LateBranch::default();
+        for test in operands(branch, Operator::And) {
+            match test {
+                Expr::BinaryExpr(BinaryExpr { left, op, right })
+                    if compares(*op) && (is_late(left) || is_late(right)) =>
+                {
+                    parts.compared.extend(
+                        [left, right]
+                            .into_iter()
+                            .filter(|side| !is_late(side) && is_own(side))
+                            .map(|side| Expr::clone(side)),
+                    );
+                }
+                known if is_own(known) => parts.known.push(known.clone()),
+                _ => {}
+            }
+        }
+        parts
+    };
+    // A bare column may be a join's mark.
+    let may_be_late = |conjunct: &&Expr| {
+        let is_or = matches!(conjunct, Expr::BinaryExpr(or) if or.op == Operator::Or);
+        (is_or
+            && operands(conjunct, Operator::Or)
+                .iter()
+                .flat_map(|own| operands(own, Operator::And))
+                .any(|own| own.try_as_col().is_some()))
+            || conjunct
+                .exists(|part| Ok(matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) && is_late(part)))
+                .unwrap_or(false)
+    };
+    let conjuncts = operands(predicate, Operator::And).into_iter().filter(may_be_late);
+    let ors = conjuncts.map(branches).filter(|branches| branches.len() <= MAX_BRANCHES);
+    ors.map(|branches| LateCondition { branches: branches.iter().map(of_branch).collect(), obstacle: None }).collect()
+}
+
+/// Before type coercion, as in `PREPARE`, the counts need not be of the type that DataFusion expects.
+fn rows_up_to(limit: &Limit) -> Option<usize> {
+    match (limit.get_skip_type(), limit.get_fetch_type()) {
+        (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) => Some(skip.saturating_add(fetch)),
+        _ => None,
+    }
+}
+
+fn is_on(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.column_refs().into_iter().all(|column| schema.has_column(column))
+}
+
+/// `expr` with the `definition` of each column of `schema` in its place, if each has one.
+pub(super) fn substitute(expr: &Expr, schema: &DFSchema, definition: impl Fn(usize) -> Option<Expr>) -> Option<Expr> {
+    let mut is_defined = true;
+    let substituted: Result<_> = expr.clone().transform_up(|part| {
+        let Expr::Column(column) = &part else {
+            return Ok(Transformed::no(part));
+        };
+        let own = schema.maybe_index_of_column(column).and_then(&definition);
+        is_defined &= own.is_some();
+        Ok(Transformed::yes(own.map_or(part, Expr::unalias)))
+    });
+    substituted.ok().filter(|_| is_defined).map(|substituted| substituted.data)
+}
+
+/// `min` of a dictionary casts it, and leaves its values as they are.
+fn without_widening<'a>(expr: &'a Expr, schema: &DFSchema) -> &'a Expr {
+    match expr {
+        Expr::Cast(cast)
+            if cast.expr.get_type(schema).is_ok_and(|own| share_a_key_domain(&own, cast.field.data_type())) =>
+        {
+            &cast.expr
+        }
+        _ => expr,
+    }
+}

@@ -1,0 +1,142 @@
+//! Listing no more of a folder than DataFusion would, with help from the last listing.
+
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use futures::future::{Either, ready, select, try_join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use itertools::Itertools;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::ParquetFolder;
+use super::list::partition_values;
+use crate::predicate::operands;
+use crate::table::{INDEX_FOLDER, Listing, Location, Table, WantedFiles};
+
+/// About as many as DataFusion reads the footers of, before it sees that a limit is reached.
+const FEW_FILES: usize = 32;
+/// With a seek map for each, so many data files add a page to a remote listing.
+const MANY_FILES: usize = 500;
+/// The stores whose listings ascend. S3's directory buckets do not, so the order is checked too.
+const ORDERED_SCHEMES: [&str; 3] = ["s3", "s3a", "gs"];
+/// So many of our randomly named files do not ascend by chance.
+const PROOF_OF_ORDER: usize = 64;
+
+impl ParquetFolder {
+    /// `None` if nothing is gained over a plain listing.
+    pub(super) async fn objects_again(
+        &self,
+        last: &Listing,
+        wanted: WantedFiles<'_>,
+        location: &Location,
+    ) -> Result<Option<Vec<ObjectMeta>>> {
+        let Location { store, folder, .. } = location;
+        match (wanted, last.files.first()) {
+            (WantedFiles::Passing(filters), _)
+                if let Some(folders) = self.partition_folders(filters, last, location).await? =>
+            {
+                let listings = folders.iter().map(|folder| store.list(Some(folder)).try_collect::<Vec<_>>());
+                Ok(Some(try_join_all(listings.collect_vec()).await?.concat()))
+            }
+            // Starting among the data files passes over the index folder, if that comes first.
+            (WantedFiles::Few, Some(first)) => {
+                let objects = store.list_with_offset(Some(folder), &first.meta.location);
+                Ok(Some(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?))
+            }
+            _ if last.files.len() >= MANY_FILES && ORDERED_SCHEMES.contains(&self.url().scheme()) => {
+                list_past_indexes(location).await.map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The folders of the leading partition columns that `filters` fix to one value.
+    async fn partition_folders(
+        &self,
+        filters: &[Expr],
+        last: &Listing,
+        location: &Location,
+    ) -> Result<Option<Vec<Path>>> {
+        let columns = &self.listing_table().options().table_partition_cols;
+        let mut folders = None;
+        for (depth, (name, data_type)) in columns.iter().enumerate() {
+            let value = value_of(name, filters).filter(|own| own.data_type() == *data_type && !data_type.is_floating());
+            let Some(value) = value else {
+                break;
+            };
+            let mut inner = Vec::new();
+            for outer in folders.unwrap_or_else(|| vec![location.folder.clone()]) {
+                if let Some(only) = only_spelling(&outer, name, value).filter(|own| last.has_folder(own)) {
+                    inner.push(only);
+                    continue;
+                }
+                // `month = 1` is also the folder `month=01`.
+                for folder in location.store.list_with_delimiter(Some(&outer)).await?.common_prefixes {
+                    let values = partition_values(self.url(), &columns[..=depth], &folder)?;
+                    inner.extend(values.is_some_and(|values| values[depth] == *value).then_some(folder));
+                }
+            }
+            folders = Some(inner);
+        }
+        Ok(folders)
+    }
+}
+
+/// The literal that one of `filters` sets the column `name` equal to.
+fn value_of<'a>(name: &str, filters: &'a [Expr]) -> Option<&'a ScalarValue> {
+    filters.iter().flat_map(|filter| operands(filter, Operator::And)).find_map(|test| match test {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if left.try_as_col()?.name == name => {
+            right.as_literal()
+        }
+        _ => None,
+    })
+}
+
+/// The folder of a text that no writer escapes.
+fn only_spelling(outer: &Path, name: &str, value: &ScalarValue) -> Option<Path> {
+    let is_plain = |text: &&str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    Path::parse(format!("{outer}/{name}={}", value.try_as_str()?.filter(is_plain)?)).ok()
+}
+
+fn is_ours(object: &ObjectMeta, folder: &Path) -> bool {
+    let first = object.location.prefix_match(folder).and_then(|mut parts| parts.next());
+    first.is_some_and(|part| part.as_ref() == INDEX_FOLDER)
+}
+
+/// Lists what comes before the index folder, and at the same time what comes after it.
+async fn list_past_indexes(Location { store, folder, .. }: &Location) -> Result<Vec<ObjectMeta>> {
+    // The names in the index folder begin with letters.
+    let past = Path::parse(format!("{folder}/{INDEX_FOLDER}/~"))?;
+    let after = store.list_with_offset(Some(folder), &past).try_collect::<Vec<_>>();
+    let before = async {
+        let mut objects = store.list(Some(folder));
+        let mut listed: Vec<ObjectMeta> = Vec::new();
+        let (mut ascends, mut ours) = (true, 0);
+        while let Some(object) = objects.try_next().await? {
+            ascends &= listed.last().is_none_or(|last| last.location < object.location);
+            ours += usize::from(is_ours(&object, folder));
+            listed.push(object);
+            if ascends && ours >= PROOF_OF_ORDER {
+                return Ok(FirstPart::UpToIndexes(listed));
+            }
+        }
+        Result::<_>::Ok(FirstPart::Everything(listed))
+    };
+    let (before, after) = match select(before.boxed(), after).await {
+        Either::Left((before, after)) => (before?, after.left_future()),
+        Either::Right((after, before)) => (before.await?, ready(after).right_future()),
+    };
+    Ok(match before {
+        FirstPart::Everything(all) => all,
+        FirstPart::UpToIndexes(mut before) => {
+            before.retain(|object| !is_ours(object, folder));
+            before.into_iter().chain(after.await?).unique_by(|object| object.location.clone()).collect()
+        }
+    })
+}
+
+enum FirstPart {
+    UpToIndexes(Vec<ObjectMeta>),
+    Everything(Vec<ObjectMeta>),
+}

@@ -1,0 +1,64 @@
+//! What the statistics of a file's row groups rule out.
+
+use datafusion::arrow::array::Array;
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+
+use crate::key::{KeyType, Value, ValueSet, share_a_key_domain};
+
+/// The values that a column has in every wanted row. Statistics leave NULL out, so it is not among them.
+#[derive(Debug, Clone)]
+pub(crate) struct ColumnBound {
+    /// Its position in the table's schema.
+    pub column: usize,
+    pub set: ValueSet,
+    /// Statistics leave NaN out too. DataFusion's own scan prunes all the same, and a fetch must not.
+    pub may_hold_nan: bool,
+}
+
+/// The least and greatest value of a column in one row group.
+#[derive(Debug, Clone)]
+pub(crate) struct Limits {
+    pub min: Value<'static>,
+    pub max: Value<'static>,
+}
+
+impl ColumnBound {
+    /// `None` if `set` gives nothing to prune by.
+    pub fn try_new(column: usize, field: &Field, set: ValueSet) -> Option<Self> {
+        let key_type = KeyType::of(field.data_type()).filter(|_| !set.contains(&Value::Null))?;
+        Some(Self { column, may_hold_nan: key_type.may_hold_nan(&set), set })
+    }
+
+    pub fn rules_out(&self, limits: Option<&Limits>) -> bool {
+        limits.is_some_and(|limits| !self.set.touches(&limits.min, &limits.max))
+    }
+}
+
+/// The limits, where they can be trusted, of the column `field` in each of `groups`. `schema` is the file's.
+pub(crate) fn limits_of(
+    field: &Field,
+    schema: &Schema,
+    metadata: &ParquetMetaData,
+    groups: &[&RowGroupMetaData],
+) -> Option<Vec<Option<Limits>>> {
+    let converter = StatisticsConverter::try_new(field.name(), schema, metadata.file_metadata().schema_descr()).ok()?;
+    let leaf = converter.parquet_column_index()?;
+    let mins = converter.row_group_mins(groups.iter().copied()).ok()?;
+    let maxes = converter.row_group_maxes(groups.iter().copied()).ok()?;
+    let key_type = KeyType::of(mins.data_type()).filter(|_| share_a_key_domain(mins.data_type(), field.data_type()))?;
+    let of_group = |(at, group): (usize, &&RowGroupMetaData)| {
+        // Old writers ordered bytes and unsigned numbers as if they had signs.
+        let is_trusted = !group.column(leaf).statistics()?.is_min_max_deprecated();
+        (is_trusted && mins.is_valid(at) && maxes.is_valid(at)).then_some(())?;
+        let (min, max) = (Value::at(&mins, at).into_owned(), Value::at(&maxes, at).into_owned());
+        if !key_type.is_float() {
+            return (min <= max).then_some(Limits { min, max });
+        }
+        // A limit of zero may have either sign, and some writers let NaN in.
+        let range = ValueSet::range(key_type.equal_to(min).0, Some(key_type.equal_to(max).1));
+        (!key_type.may_hold_nan(&range)).then_some(Limits { min: range.lowest()?, max: range.highest()? })
+    };
+    Some(groups.iter().enumerate().map(of_group).collect())
+}
