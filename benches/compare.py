@@ -5,13 +5,18 @@ import json
 from pathlib import Path
 
 from memory import memory
+from never_slower import never_slower, sweep
 from peers import Figures, builds, lookups
-from scaling import clients, lineage, no_index, refresh, selectivity, sizes, writers
+from scaling import clients, lineage, no_index, refresh, sizes, writers
+from star import star
 from tables import Bench
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for scenario in [lookups, builds, writers, sizes, selectivity, clients, no_index, refresh, lineage, memory]
+    for scenario in [
+        *(lookups, star, builds, writers, sizes, never_slower, sweep),
+        *(clients, no_index, refresh, lineage, memory),
+    ]
 }
 
 

@@ -30,12 +30,13 @@ def events(rng: np.random.Generator, first: int, rows: int, users: int) -> pa.Ta
     )
 
 
-def write_events(folder: Path, rows: int, files: int) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def write_events(folder: Path, rows: int, files: int, partitions: int | None = None) -> None:
     rng = np.random.default_rng(0)
     in_each, users = rows // files, max(1, rows // ROWS_PER_USER)
     for part in range(files):
-        pq.write_table(events(rng, part * in_each, in_each, users), folder / f"part-{part:05}.parquet")
+        parent = folder / f"day={part * partitions // files}" if partitions else folder
+        parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(events(rng, part * in_each, in_each, users), parent / f"part-{part:05}.parquet")
 
 
 def main() -> None:

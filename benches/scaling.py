@@ -1,4 +1,4 @@
-"""What the figures depend on: the writer, the table's size, the selectivity and the number of clients."""
+"""What the figures depend on: the writer, the table's size and the number of clients."""
 
 import os
 import shutil
@@ -62,27 +62,6 @@ def sizes(bench: Bench) -> Figures:
             for table, folder in folders.items():
                 with Session(bench.timer, folder, staleness="1h") as session:
                     figures[table]["covered, listing reused"] = session.time(queries[table]).median(WARM_UP)
-    return figures
-
-
-def selectivity(bench: Bench) -> Figures:
-    """Milliseconds under `auto`, and its ratio to stock DataFusion's scan, from one row to all."""
-    folder, figures = bench.table("events"), {}
-    every_column = "max(ts), max(trace_id), max(status), max(country), max(latency_ms), max(amount), max(url)"
-    cases = {"1 row": NEEDLE.filters(folder, 1)[0]}
-    for users in [1, 10, 100, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000]:
-        cases[f"{users * 10:,} rows"] = f"user_id < {users}"
-    with Session(bench.timer, folder) as builder:
-        builder.time(["CREATE INDEX by_user ON t (user_id)", "CREATE INDEX by_trace ON t (trace_id)"])
-    with Session(bench.timer, folder) as indexed, Session(bench.timer, folder, stock=True) as stock:
-        for case, condition in cases.items():
-            row: dict[str, float] = {}
-            for name, columns in [("all columns", every_column), ("one column", "sum(amount)"), ("count", "count(*)")]:
-                query = f"SELECT {columns} FROM t WHERE {condition}"
-                pairs = [(indexed.run(query), stock.run(query)) for _ in range(7)][2:]
-                auto, scan = (statistics.median(times) for times in zip(*pairs, strict=True))
-                row |= {f"{name} ms": auto * 1000, f"{name} / scan": auto / scan}
-            figures[case] = row
     return figures
 
 

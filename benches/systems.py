@@ -82,16 +82,23 @@ class Session:
 class Shell:
     """A piped `dfindex` with default settings, in which `folder` is the table `t`."""
 
-    def __init__(self, program: Path, folder: Path) -> None:
+    def __init__(self, program: Path, folder: Path | str) -> None:
         arguments = [str(program), "--quiet", "--format", "json", "--rc"]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.time([f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'; SELECT 1"])
+        self.run(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.process.communicate()
+
+    def run(self, *statements: str) -> None:
+        """For statements that print any number of lines."""
+        assert self.process.stdin and self.process.stdout
+        self.process.stdin.write(f"{';'.join(statements)}; SELECT true AS done;\n".encode())
+        self.process.stdin.flush()
+        assert any(json.loads(line) == [{"done": True}] for line in self.process.stdout), statements
 
     def time(self, queries: Sequence[str]) -> Timing:
         """From writing each query to having read its result, which is one line."""

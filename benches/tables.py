@@ -14,6 +14,7 @@ from systems import Session, remove_indexes
 
 WARM_UP = 100
 QUERIES = 400
+STAR_TABLES = ["web_sales", "date_dim", "web_page", "customer"]
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Bench:
             "events": lambda folder: write_events(folder, 10_000_000, 20),
             "events_10x": lambda folder: write_events(folder, 100_000_000, 200),
             "events_many_files": lambda folder: write_events(folder, 10_000_000, 2000),
+            "events_hive": lambda folder: write_events(folder, 10_000_000, 20_000, partitions=200),
+            "tpcds": write_star,
             "events_duckdb": self.rewrite_with_duckdb,
             "events_datafusion": self.rewrite_with_datafusion,
             "strings_20k": lambda folder: write_strings(folder, rows=2_500, length=20_000),
@@ -98,6 +101,13 @@ class Bench:
             for file in self.table("events").iterdir():
                 session.run(f"CREATE OR REPLACE EXTERNAL TABLE one STORED AS PARQUET LOCATION '{file}'")
                 session.run(f"COPY one TO '{folder / file.name}'")
+
+
+def write_star(folder: Path) -> None:
+    """A folder for each table, from TPC-DS at scale 10."""
+    for table in STAR_TABLES:
+        options = ["-s", "10", f"--tables={table}", f"--output-dir={folder / table}"]
+        subprocess.check_call(["tpcgen-cli", "tpcds", "parquet", *options])
 
 
 def write_strings(folder: Path, rows: int, length: int, row_group_rows: int | None = None) -> None:
