@@ -38,6 +38,11 @@ pub(super) struct Checker {
     pub metrics: ExecutionPlanMetricsSet,
 }
 
+/// They start near the `wanted` number of entries, and grow.
+pub(super) fn rounds_for(wanted: usize) -> Growth {
+    Growth { first: wanted.saturating_mul(2).max(16), factor: 4 }
+}
+
 fn position_field() -> Field {
     Field::new("__datafusion_index_position", DataType::UInt32, false)
 }
@@ -55,10 +60,9 @@ impl Check {
 }
 
 impl Checker {
-    /// Those of `entries` whose rows pass, in the same order. Rounds start near `wanted` entries, and grow.
+    /// Those of `entries` whose rows pass, in the same order.
     pub fn passing(self, entries: Batches, wanted: usize) -> Batches {
-        let growth = Growth { first: wanted.saturating_mul(2).max(32), factor: 4 };
-        let rounds = passes(entries, Some(growth), self.context.clone());
+        let rounds = passes(entries, Some(rounds_for(wanted)), self.context.clone());
         let passing = rounds.and_then(move |round| self.clone().round(round));
         passing.try_filter(|entries| std::future::ready(entries.num_rows() > 0)).boxed()
     }

@@ -7,6 +7,8 @@ use datafusion::logical_expr::{Expr, Operator};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::check::rounds_for;
+use super::passes::Growth;
 use super::{FirstEntries, KeyOrder, Lookup, Stop};
 use crate::store::{BLOCK_ENTRIES, Grouping, SegmentRead};
 
@@ -58,8 +60,11 @@ impl Lookup {
         };
 
         let wanted = self.entries_wanted(first).await?;
-        let checked =
-            |size: Size, passing: f64| if first.is_checked { size.entries.min(wanted / passing) } else { 0.0 };
+        let checked = |size: Size, passing: f64| {
+            // A round is taken whole.
+            let needed = if first.is_checked { wanted / passing } else { 0.0 };
+            self.rounds(size.entries).fold(0.0, |taken, round| if taken < needed { taken + round } else { taken })
+        };
         let on_keys_alone =
             self.entry_filters.iter().flat_map(Expr::column_refs).all(|column| index.bound.is_key_column(&column.name));
         let read = wanted.max(checked(whole.expected, passing)) / if on_keys_alone { 1.0 } else { PASSING_ENTRIES };
@@ -73,6 +78,17 @@ impl Lookup {
         let expected = cut_short(whole.expected, blocks, passing);
         let is_sure = !first.is_checked && self.entry_filters.iter().all(|filter| self.searches_for(filter));
         Ok(Sizes { expected, worst: if is_sure { expected } else { cut_short(whole.worst, f64::MAX, 0.0) } })
+    }
+
+    /// The sizes of the rounds in which it would check so many `entries`. Each reads its pages anew.
+    pub fn rounds(&self, entries: f64) -> impl Iterator<Item = f64> {
+        let Growth { first, factor } = rounds_for(self.first.map_or(0, |first| first.count));
+        let sizes = std::iter::successors(Some(first as f64), move |size| Some(size * factor as f64));
+        sizes.scan(entries, |left, size| {
+            let round = size.min(*left);
+            *left -= round;
+            (round > 0.0).then_some(round)
+        })
     }
 
     /// About how many blocks the whole index has.

@@ -16,7 +16,7 @@ use object_store::{
 };
 
 use super::listing::changed_since_listing;
-use super::storage::read_in_parallel;
+use super::storage::{LOOKUP_GAP, read_in_parallel};
 use super::{DataFile, Listing};
 
 /// How a weak ETag begins.
@@ -29,16 +29,19 @@ pub(crate) struct PinnedStore {
     listing: Arc<Listing>,
     /// The positions of the files that `list` returns.
     shown: Vec<usize>,
+    /// Remote ranges this close together share a request.
+    gap: u64,
 }
 
 impl PinnedStore {
     /// For reading alone: it lists no file.
     pub fn new(listing: Arc<Listing>) -> Self {
-        Self::showing(listing, Vec::new())
+        Self { listing, shown: Vec::new(), gap: LOOKUP_GAP }
     }
 
+    /// For DataFusion's scan, which then makes the requests that it would make of the store itself.
     pub fn showing(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
-        Self { listing, shown }
+        Self { listing, shown, gap: object_store::OBJECT_STORE_COALESCE_DEFAULT }
     }
 
     fn file(&self, path: &Path) -> Result<&DataFile> {
@@ -149,7 +152,7 @@ impl ObjectStore for PinnedStore {
         let file = self.file(location)?;
         match self.listing.is_local {
             true => self.read_local(file, ranges).await,
-            false => read_in_parallel(ranges, |range| self.read_remote(file, range)).await,
+            false => read_in_parallel(ranges, self.gap, |range| self.read_remote(file, range)).await,
         }
     }
 

@@ -24,6 +24,8 @@ use crate::cache::{Identity, StoreId};
 /// More than this is read on another thread, which keeps a slow disk off the runtime's own.
 const LARGEST_DIRECT_READ: u64 = 1 << 20;
 const PARALLEL_REQUESTS: usize = 32;
+/// A lookup joins only the ranges that nearly touch.
+pub(super) const LOOKUP_GAP: u64 = 16 << 10;
 
 /// A session's store, and whether its files may be reached without it.
 #[derive(Debug, Clone)]
@@ -51,7 +53,7 @@ impl Store {
     /// As `get_ranges`, whose default form panics if the file turns out shorter than a range.
     pub async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let Some(on_disk) = self.on_disk(path) else {
-            return read_in_parallel(ranges, |range| self.inner.get_range(path, range)).await;
+            return read_in_parallel(ranges, LOOKUP_GAP, |range| self.inner.get_range(path, range)).await;
         };
         let read = match DiskRead::open(&on_disk, ranges) {
             Some(read) if read.is_small() => read.run(),
@@ -140,13 +142,13 @@ impl DiskRead {
     }
 }
 
-/// Gets `ranges` through `get`. Only ranges that nearly touch share a request, unless there are too
-/// many to send together.
+/// Gets `ranges` through `get`. Those within `gap` bytes of each other share a request, and so do more if
+/// there are too many to send together.
 pub(super) async fn read_in_parallel<F: Future<Output = Result<Bytes>>>(
     ranges: &[Range<u64>],
+    gap: u64,
     get: impl Fn(Range<u64>) -> F,
 ) -> Result<Vec<Bytes>> {
-    const SMALL_GAP: u64 = 16 << 10;
     let merged = |gap: u64| {
         let join = |a: Range<u64>, b: Range<u64>| match b.start <= a.end.saturating_add(gap) {
             true => Ok(a.start..a.end.max(b.end)),
@@ -154,7 +156,7 @@ pub(super) async fn read_in_parallel<F: Future<Output = Result<Bytes>>>(
         };
         ranges.iter().cloned().sorted_unstable_by_key(|range| range.start).coalesce(join).collect_vec()
     };
-    let mut requests = merged(SMALL_GAP);
+    let mut requests = merged(gap);
     if requests.len() > PARALLEL_REQUESTS {
         requests = merged(OBJECT_STORE_COALESCE_DEFAULT);
     }

@@ -81,7 +81,7 @@ async fn a_join_is_explained_as_it_is_planned() {
         ("SELECT id FROM t JOIN u a ON k = a.y JOIN u b ON v = b.x", "true|true|left to run time"),
         ("SELECT id FROM t WHERE v = (SELECT max(x) FROM u)", "true|true|left to run time"),
         ("SELECT id, y FROM t LEFT JOIN u ON v = x", "false|false|the join keeps this table's unmatched rows"),
-        ("SELECT x FROM u WHERE x NOT IN (SELECT v FROM t)", "false|false|NOT IN needs every row"),
+        ("SELECT x FROM u WHERE nullif(x, 'v1') NOT IN (SELECT v FROM t)", "false|false|NOT IN needs every row"),
         ("SELECT id FROM (SELECT * FROM t ORDER BY id LIMIT 9) JOIN u ON v = x", "false|false|a limit, a window"),
         ("SELECT id FROM t JOIN u ON upper(v) = x", "gives no range of it"),
     ] {

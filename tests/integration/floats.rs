@@ -27,7 +27,8 @@ async fn no_scan_beside_a_lookup_prunes_nan() {
             ("i", "SELECT x FROM t WHERE x > 200"),
             ("i", "SELECT max(x) FROM t WHERE x >= 0"),
             ("i", "SELECT x FROM t WHERE x > (SELECT max(x) FROM t WHERE x < 200)"),
-            ("ids", "SELECT (SELECT max(x) FROM t) FROM t WHERE id = 7"),
+            ("i, ids", "SELECT (SELECT max(x) FROM t) FROM t WHERE id = 7"),
+            ("ids", "SELECT (SELECT max(x) + count(id) FROM t) FROM t WHERE id = 7"),
             ("ids", "SELECT x FROM t WHERE id = 139"),
             ("i", "SELECT x FROM (VALUES (arrow_cast('NaN', '{}'))) AS v JOIN t ON x = column1"),
         ] {

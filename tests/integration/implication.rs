@@ -101,6 +101,9 @@ fn it_knows_its_types_and_more_than_comparisons() {
         ("a + b > 0", "a IS NOT NULL AND b IS NOT NULL"),
         ("a < b", "a <= b AND b > a"),
         ("a = 4", "a % 2 = 0"),
+        ("a + 1 BETWEEN 5 AND 6 AND a < 100", "a > 3"),
+        ("CAST(ts AS DATE) = DATE '2026-03-01'", "ts > TIMESTAMP '2026-01-01 00:00:00'"),
+        ("(a, b) > (1, 2)", "a >= 1"),
         ("x = 0.0", "x >= 0.0 AND x <= -0.0"),
         ("a NOT IN (1, NULL)", "false"),
     ] {
@@ -119,6 +122,7 @@ fn it_refuses_what_only_seems_to_follow() {
         ("coalesce(a, 1) = 1", "a IS NOT NULL"),
         ("random() < 0.5", "random() < 0.5"),
         ("a <= b", "a < b"),
+        ("a - 1 > 5", "a > 6"),
         ("s LIKE 'a_'", "s LIKE 'ab%'"),
     ] {
         assert_ne!(prove(filter, predicate), Implication::Proved, "{filter} ⇒ {predicate}");

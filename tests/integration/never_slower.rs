@@ -95,7 +95,7 @@ async fn what_another_column_prunes_is_not_fetched() {
 #[tokio::test]
 async fn a_join_whose_keys_would_not_pay_reads_no_index_block() {
     let t = table(Fixture::remote(), Compression::SNAPPY).await;
-    let join = |keys: u64| format!("t JOIN (SELECT value * 7 AS x FROM range({keys})) ON user_id = x");
+    let join = |keys: u64| format!("t JOIN (SELECT value + 1 AS x FROM range({keys})) ON user_id = x");
     let too_many = format!("SELECT max(url) FROM {}", join(20_000));
     t.scans(&too_many).await;
     assert_eq!(no_dearer(&t, &too_many).await.outcome.metric("blocks_read"), 0);

@@ -16,7 +16,7 @@ async fn every_way_of_writing_or_is_a_union_of_lookups() {
         "coalesce(buyer, seller) = 7",
         "CASE WHEN kind < 3 THEN buyer ELSE seller END = 7",
         "CASE WHEN buyer = 7 THEN true WHEN seller = 7 THEN kind < 6 ELSE false END",
-        "(buyer, seller) IN ((7, 11), (14, 22)) OR seller = 7",
+        "(buyer, kind) IN ((7, 1), (14, 2)) OR seller = 7",
         "buyer = 7 OR (kind < 6 AND (buyer = 8 OR seller = 9))",
         "buyer = 7 OR seller = (SELECT max(x) FROM u)",
         "buyer = 7 OR seller = (SELECT x FROM u WHERE x IS NULL)",
@@ -46,7 +46,7 @@ async fn every_way_of_writing_or_is_a_union_of_lookups() {
 async fn a_comparison_of_rows_is_a_range_of_keys() {
     // Each kind has several blocks, so a range of the first key alone would start too early.
     let sales = Sales::with(&[("by_time", "USING BTREE (ts, id)"), ("by_kind", "USING BTREE (kind, id)")]).await;
-    let at = "TIMESTAMP '2030-01-01'";
+    let at = "'2030-01-01T00:00:00'";
     for (condition, order) in [
         (format!("(ts, id) > ({at}, 20000)"), "ts, id"),
         (format!("({at}, 20000) <= (ts, id)"), "ts, id"),
@@ -56,6 +56,9 @@ async fn a_comparison_of_rows_is_a_range_of_keys() {
     ] {
         sales.look_up("by_time", &format!("SELECT * FROM sales WHERE {condition} ORDER BY {order} LIMIT 20")).await;
     }
+    let page = "SELECT * FROM sales WHERE (ts, id) > ($1, $2) ORDER BY ts, id LIMIT 20";
+    sales.define(&format!("PREPARE page (TIMESTAMP, BIGINT) AS {page}")).await;
+    sales.look_up("by_time", &format!("EXECUTE page({at}, 20000)")).await;
     for condition in [
         "(kind, id) > (3, 35000) ORDER BY kind, id LIMIT 20",
         "(kind, id) <= (3, 50) ORDER BY kind DESC, id DESC LIMIT 20",
@@ -78,7 +81,7 @@ async fn a_key_in_wrappers_that_keep_its_order_is_a_range() {
         ("by_time", "date_bin(INTERVAL '1 hour', ts) = '2030-01-01'"),
         ("by_time", "ts - INTERVAL '1 day' < '2026-01-01'"),
         ("by_time", "CAST(ts + INTERVAL '3 hours' AS DATE) = '2030-01-01'"),
-        ("by_time", "ts AT TIME ZONE 'America/New_York' = '2030-01-01T05:00:00Z'"),
+        ("by_time", "ts AT TIME ZONE '+08:00' = '2030-01-01T00:00:00Z'"),
         ("by_time", "to_unixtime(ts) = 1893456000"),
         ("by_time", "CAST(ts AS DATE) IN (SELECT day FROM days)"),
         ("by_price", "price = 1.5"),
@@ -93,7 +96,8 @@ async fn a_key_in_wrappers_that_keep_its_order_is_a_range() {
     ] {
         sales.look_up(index, &format!("SELECT id FROM sales WHERE {condition}")).await;
     }
+    // These keep no order.
     for condition in ["buyer % 100 = 7", "abs(buyer) = 7", "substr(note, 2, 3) = '4ca'", "date_part('hour', ts) = 8"] {
-        sales.scan(&format!("SELECT count(*) FROM sales WHERE {condition}")).await;
+        sales.check(&format!("SELECT count(*) FROM sales WHERE {condition}")).await;
     }
 }

@@ -201,9 +201,14 @@ pub(super) fn intersections(accesses: &[Access], request: &Request, model: &Cost
         accesses.iter().map(|access| &access.source).filter(|source| source.lookups().into_iter().all(narrows));
     let by_size = sources.sorted_by(|a, b| a.entries(rows, Luck::Expected).total_cmp(&b.entries(rows, Luck::Expected)));
     // Two indexes on one key would give the same rows, not independent ones.
-    let leading_keys =
-        |source: &&RowSource| source.lookups().iter().map(|own| own.lookup.index.bound.keys()[0].clone()).collect_vec();
-    let parts = by_size.unique_by(leading_keys).take(4).cloned().collect_vec();
+    let mut used = Vec::new();
+    let has_new_keys = |source: &&RowSource| {
+        let keys = source.lookups().iter().map(|own| own.lookup.index.bound.keys()[0].clone()).collect_vec();
+        let are_new = !keys.iter().any(|key| used.contains(key));
+        used.extend(keys.into_iter().filter(|_| are_new));
+        are_new
+    };
+    let parts = by_size.filter(has_new_keys).take(4).cloned().collect_vec();
     let of_first = |count| Access::to_rows(RowSource::Intersection(parts[..count].to_vec()), request);
     (2..=parts.len()).map(of_first).filter(|access| !access.files.is_empty()).collect()
 }

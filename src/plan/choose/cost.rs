@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::access::Luck;
 use super::effort::{Effort, Spread, first_pages};
-use super::footprint::{BoundSet, Files, Footprint};
-use super::{Access, RowSource};
+use super::footprint::{BoundSet, Footprint};
+use super::{Access, RowSource, SizedLookup};
 use crate::lookup::Size;
 use crate::table::ColumnBound;
 
@@ -24,8 +24,6 @@ const REMOTE_BYTE: f64 = 0.005;
 const LATENCIES: [f64; 2] = [500.0, 30_000.0];
 /// How many reads of row groups, or of runs of blocks, a lookup has in flight on a remote store.
 const IN_FLIGHT: f64 = 32.0;
-/// A check reads the same pages again in each of its rounds.
-const CHECK_ROUNDS: f64 = 1.5;
 
 /// What the costs of one request depend on, besides its files.
 #[derive(Debug)]
@@ -130,18 +128,13 @@ impl CostModel {
     }
 
     fn parts(&self) -> Vec<Part<'_>> {
-        let files = |group: &Footprint| if let Files::Alike(count) = group.files { count } else { 1.0 };
-        self.footprints.iter().map(|group| Part { group, count: files(group) * group.row_groups }).collect()
+        self.footprints.iter().map(|group| Part { group, count: group.files * group.row_groups }).collect()
     }
 
     fn divide(&self, access: &Access) -> Division<'_> {
         let mut division = Division { served: Vec::new(), rest: Vec::new() };
         for Part { group, count } in self.parts() {
-            let files = match group.files {
-                Files::One(id) => f64::from(id.is_some_and(|id| access.files.contains(id))),
-                Files::Alike(_) => access.files.len() as f64,
-            };
-            let own = files * group.row_groups;
+            let own = group.ids.intersection_len(&access.files) as f64 * group.row_groups;
             division.served.extend((own > 0.0).then_some(Part { group, count: own }));
             division.rest.extend((own < count).then_some(Part { group, count: count - own }));
         }
@@ -152,12 +145,13 @@ impl CostModel {
         let is_combined = !matches!(access.source, RowSource::Lookup(..));
         let mut cost = 0.0;
         let mut reads = 0.0;
-        for size in access.source.lookups().into_iter().map(|lookup| lookup.size(luck)) {
+        for sized @ SizedLookup { lookup, .. } in access.source.lookups() {
+            let size = sized.size(luck);
             // Under a limit, the reads that are in flight are all there is.
             let most_blocks = scenario.limit.filter(|_| !is_combined && !access.stops_early()).map(|_| 4.0 * IN_FLIGHT);
             let size = size.with_blocks(size.blocks.min(most_blocks.unwrap_or(f64::MAX)));
-            cost +=
-                self.lookup(&size) + CHECK_ROUNDS * self.fetch(served, access, &access.checked, size.checked, scenario);
+            let check = |entries| self.fetch(served, access, &access.checked, entries, scenario);
+            cost += self.lookup(&size) + lookup.rounds(size.checked).map(check).sum::<f64>();
             cost += if is_combined { size.entries * ORDERED_ENTRY * self.setting.cores } else { 0.0 };
             reads += size.blocks / IN_FLIGHT;
         }

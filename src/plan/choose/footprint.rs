@@ -7,17 +7,20 @@ use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use roaring::RoaringBitmap;
 
 use crate::runtime::{AverageFile, FileSet, Snapshot};
-use crate::table::{ColumnBound, FileId, Footer, Limits, limits_of};
+use crate::table::{ColumnBound, Footer, Limits, limits_of};
 
 /// What most writers allow a page, before compression.
 const PAGE_BYTES: f64 = 1_048_576.0;
 
-/// Some row groups of one file, or of many, which are taken to be alike.
+/// Some row groups of some files, which are taken to be alike.
 #[derive(Debug)]
 pub(super) struct Footprint {
-    pub files: Files,
+    pub files: f64,
+    /// Of those files that have one.
+    pub ids: RoaringBitmap,
     /// In each file.
     pub row_groups: f64,
     /// In each row group.
@@ -34,13 +37,6 @@ pub(super) struct Footprint {
 /// A bit for each of a query's column bounds, by position.
 pub(super) type BoundSet = u64;
 
-/// The files that a footprint stands for.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Files {
-    One(Option<FileId>),
-    Alike(f64),
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Chunk {
     pub plain_bytes: f64,
@@ -49,7 +45,7 @@ pub(super) struct Chunk {
 }
 
 /// Codecs, by how little of a page can be decoded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Codec {
     /// Or none: from a restart point to the value.
     Snappy,
@@ -120,7 +116,8 @@ impl FileFooter {
                 }
             }
             Footprint {
-                files: Files::One(snapshot.file_ids[self.position]),
+                files: 1.0,
+ ids: snapshot.file_ids[self.position].into_iter().collect(),
                 row_groups: count,
                 rows: groups.iter().map(|&group| metadata.row_group(group).num_rows() as f64).sum::<f64>() / count,
                 chunks,
@@ -140,6 +137,29 @@ impl FileFooter {
 }
 
 impl Footprint {
+    /// Joins those that are alike, so that weighing takes no longer for more files.
+    pub fn merged(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let likeness = |own: &Self| {
+            (own.ruled_out_by, own.codec, own.has_page_index, own.has_seek_map, (own.rows as u64).checked_ilog2())
+        };
+        all.sorted_by_key(likeness).coalesce(|a, b| if likeness(&a) == likeness(&b) { Ok(a.and(b)) } else { Err((a, b)) }).collect()
+    }
+
+    fn and(mut self, other: Self) -> Self {
+        let (own_groups, other_groups) = (self.files * self.row_groups, other.files * other.row_groups);
+        let mean = |own: f64, others: f64| (own * own_groups + others * other_groups) / (own_groups + other_groups);
+        for (own, other) in self.chunks.iter_mut().zip(other.chunks) {
+            own.plain_bytes = mean(own.plain_bytes, other.plain_bytes);
+            own.stored_bytes = mean(own.stored_bytes, other.stored_bytes);
+            own.pages = mean(own.pages, other.pages);
+        }
+        self.rows = mean(self.rows, other.rows);
+        self.ids |= other.ids;
+        self.files += other.files;
+        self.row_groups = (own_groups + other_groups) / self.files;
+        self
+    }
+
     /// The average file, good enough to rank indexes against each other.
     pub fn rough(snapshot: &Snapshot, files: &FileSet, table: &Schema) -> Self {
         let columns = table.fields().len();
@@ -147,7 +167,8 @@ impl Footprint {
         let row_groups = (rows / f64::from(1 << 20)).ceil().max(1.0);
         let bytes = bytes / columns as f64 / row_groups;
         Self {
-            files: Files::Alike(files.positions.len() as f64),
+            files: files.positions.len() as f64,
+ ids: files.ids.clone(),
             row_groups,
             rows: rows / row_groups,
             chunks: vec![

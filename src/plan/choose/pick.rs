@@ -2,12 +2,14 @@
 
 use super::access::Luck;
 use super::cost::CostModel;
-use super::scales::MARGIN;
+use super::scales::{MARGIN, UNNOTICED};
 use super::{Access, RowSource};
 use crate::lookup::{Size, Sizes, Work};
 
-/// The share of the other plan's cost that may be spent before changing to it.
-const STAKE: f64 = 0.12;
+/// What may be spent before changing to a plan that costs `otherwise`.
+fn stake(otherwise: f64) -> f64 {
+    0.12 * otherwise + UNNOTICED
+}
 
 pub(super) struct Costs {
     /// For each access.
@@ -53,7 +55,7 @@ impl Pick {
         let otherwise = safe.map_or(costs.scan, |safe| costs.expected[safe]);
         let is_worth_trying = |at: usize| {
             costs.expected[at] <= MARGIN * otherwise
-                && model.before_fetch(&accesses[at], costs.matches) <= STAKE * otherwise
+                && model.before_fetch(&accesses[at], costs.matches) <= stake(otherwise)
         };
         let Some(tried) = cheapest(&is_worth_trying) else {
             return Self { best: safe, trial: None };
@@ -84,7 +86,7 @@ fn budget(access: &Access, otherwise: f64, matches: f64, model: &CostModel) -> W
     if !access.stops_early() {
         return Work { fetched, blocks: usize::MAX, checked: usize::MAX };
     }
-    let is_within_stake = |size: Size| model.before_fetch(&with(size), matches) <= STAKE * otherwise;
+    let is_within_stake = |size: Size| model.before_fetch(&with(size), matches) <= stake(otherwise);
     Work {
         fetched,
         // An ordered read runs ahead of what is needed, since it doubles its reads.

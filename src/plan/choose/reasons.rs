@@ -179,13 +179,16 @@ impl Case<'_> {
         let Self { index, request, choice, .. } = self;
         let name = index.bound.name();
         let passed = choice.findings.proved.get(name);
-        if let (None | Some(Passed::NotNarrowed), Some(branch)) = (passed, choice.findings.lacking_a_partner.get(name))
-        {
-            return Standing::Unusable.because(advice::unserved_branch(branch));
-        }
+        let unserved_branch = choice.findings.lacking_a_partner.get(name).map(|own| advice::unserved_branch(own));
         Standing::Usable.because(match (passed, choice.veto) {
-            (None, _) => return Standing::Unusable.because(advice::not_implied(index, request, self.session)),
-            (Some(Passed::NotNarrowed), _) => return Standing::Unusable.because(advice::not_narrowed(index, request)),
+            (None, _) => {
+                let not_implied = advice::not_implied(index, request, self.session);
+                return Standing::Unusable.because([not_implied].into_iter().chain(unserved_branch).join("; "));
+            }
+            (Some(Passed::NotNarrowed), _) => {
+                return Standing::Unusable
+                    .because(unserved_branch.unwrap_or_else(|| advice::not_narrowed(index, request)));
+            }
             (Some(Passed::Obstructed(obstacle)), _) => {
                 return Standing::Unusable.because(advice::obstructed(*obstacle));
             }

@@ -22,7 +22,7 @@ pub(super) const MARGIN: f64 = 0.9;
 /// Under this share by the rough estimate, no codec or layout of the files could turn the result.
 const CLEAR_WIN: f64 = 0.1;
 /// So much is lost in what any query spends on parsing and planning.
-const UNNOTICED: f64 = 300.0;
+pub(super) const UNNOTICED: f64 = 300.0;
 /// What a pass reserves for an entry that carries no column.
 const PASS_BYTES_PER_ENTRY: usize = 40;
 
@@ -95,7 +95,7 @@ impl Scales {
         let threshold = self.first_rows.as_ref().and_then(|first| first.bound(&footers, &self.table));
         let bounds: Vec<_> = self.bounds.iter().cloned().chain(also).chain(threshold).collect();
         let footprints = footers.iter().flat_map(|footer| footer.footprints(&bounds, &self.table, &self.snapshot));
-        Ok(CostModel { setting: self.rough.setting.clone(), footprints: footprints.collect(), bounds })
+        Ok(CostModel { setting: self.rough.setting.clone(), footprints: Footprint::merged(footprints), bounds })
     }
 }
 
