@@ -76,12 +76,12 @@ async fn there_is_a_row_for_each_index_of_each_table() {
 async fn a_join_is_explained_as_it_is_planned() {
     let t = table().await;
     t.run("SET index.mode = 'auto'").await;
-    t.on_both("CREATE TABLE u AS SELECT 'v' || value AS x, value AS y FROM range(3)").await;
+    t.on_both("CREATE TABLE u AS SELECT 'v' || value AS x, value AS y, nullif('v' || value, 'v1') AS z FROM range(3)").await;
     for (query, expected) in [
         ("SELECT id FROM t JOIN u a ON k = a.y JOIN u b ON v = b.x", "true|true|left to run time"),
         ("SELECT id FROM t WHERE v = (SELECT max(x) FROM u)", "true|true|left to run time"),
         ("SELECT id, y FROM t LEFT JOIN u ON v = x", "false|false|the join keeps this table's unmatched rows"),
-        ("SELECT x FROM u WHERE nullif(x, 'v1') NOT IN (SELECT v FROM t)", "false|false|NOT IN needs every row"),
+        ("SELECT x FROM u WHERE z NOT IN (SELECT v FROM t)", "false|false|NOT IN needs every row"),
         ("SELECT id FROM (SELECT * FROM t ORDER BY id LIMIT 9) JOIN u ON v = x", "false|false|a limit, a window"),
         ("SELECT id FROM t JOIN u ON upper(v) = x", "gives no range of it"),
     ] {

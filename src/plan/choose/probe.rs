@@ -113,7 +113,8 @@ impl Probe {
             else {
                 return Ok(None);
             };
-            let lookup = whole.lookup.narrowed(key.position, &set);
+            // A file that another index of the union lacks is scanned, so its entries must not count.
+            let lookup = Lookup { files: self.access.files.clone(), ..whole.lookup.narrowed(key.position, &set) };
             let size = scaled(lookup.sizes(1.0).await?.expected, &lookup, sampled, scale);
             keys_to_come += if scale > 1.0 { sampled * scale } else { 0.0 };
             sources.push(RowSource::lookup(lookup.clone(), Sizes { expected: size, worst: size }));

@@ -15,6 +15,7 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use super::{KeySide, Plan, only_child};
 
@@ -129,6 +130,10 @@ impl<S: Start> ExecutionPlan for PassingExec<S> {
         filters: Vec<Arc<dyn PhysicalExpr>>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
+        // DataFusion passes a filter down by its columns' names, and a join's output may have one name twice.
+        if !self.schema().fields().iter().map(|field| field.name()).all_unique() {
+            return Ok(FilterDescription::all_unsupported(&filters, &self.children()));
+        }
         FilterDescription::from_children(filters, &self.children())
     }
 

@@ -12,7 +12,8 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_joi
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 
 use super::passage::{column_of, substitute};
-use super::restriction::{Branch, Expr, LateTest, Operands, Restriction, Side};
+use super::restriction::{Branch, Expr, LateTest, Operands, Restriction};
+use super::side::Side;
 use crate::plan::exec::{Comparison, KeySide, ValueSource};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -126,11 +127,13 @@ impl<'a> JoinShape<'a> {
             let equal = |expr: &Expr| self.pairs(side).find(|(_, other)| *other == expr).map(|(own, _)| own.clone());
             own.late.extend(of_side(branch, side.other()).translated(equal).late);
             if let Some(other) = marking.filter(|_| branch.known.iter().any(is_mark)) {
-                own.late.extend(self.equalities(side, other));
+                let of_a_match = self.restrictions_on(side, other).into_iter().filter(|own| own.branches.len() == 1);
+                own.late.extend(of_a_match.flat_map(|own| own.branches).flat_map(|branch| branch.late));
             }
             own
         };
-        restrictions.iter().filter_map(|restriction| restriction.weakened(weaken)).collect()
+        let is_harmless = |own: &&Restriction| !(own.meets_a_risk && side.shapes_the_others_rows(self.join_type));
+        restrictions.iter().filter(is_harmless).filter_map(|restriction| restriction.weakened(weaken)).collect()
     }
 
     /// `expr`, whose columns are `columns`, on the input at `side`, if it reads no other.

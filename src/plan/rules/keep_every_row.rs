@@ -15,7 +15,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::union::UnionExec;
 
 use super::join_shape::JoinShape;
-use super::restriction::Side;
+use super::side::Side;
 use crate::lookup::Stop;
 use crate::plan::exec::{IndexLookupExec, IndexProbeExec, IndexTrialExec, LineageJoinExec};
 use crate::table::keeping_nan;

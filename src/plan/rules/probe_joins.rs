@@ -27,12 +27,13 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
 use itertools::Itertools;
 
 use super::join_shape::JoinShape;
 use super::passage;
-use super::restriction::{Expr, Operands, Restriction, Side};
+use super::restriction::{Expr, Operands, Restriction};
+use super::side::Side;
 use super::side_size::SideSize;
 use crate::config::{IndexConfig, IndexMode};
 use crate::plan::choose::{Fate, Probe};
@@ -108,8 +109,8 @@ fn connect_join(plan: &Plan, join: &JoinShape, is_forced: bool) -> Result<Option
         return Ok(None);
     }
     let mut directions = Vec::new();
-    for from in [Side::Right, Side::Left].into_iter().filter(|from| from.other().needs_only_its_matches(join.join_type))
-    {
+    let can_drive = |from: &Side| from.other().needs_only_its_matches(join.join_type) && ends(join.input(*from));
+    for from in [Side::Right, Side::Left].into_iter().filter(can_drive) {
         let keys = Arc::<KeySide>::default();
         if let Some(fed) = feed(join.input(from.other()), &join.restrictions_on(from.other(), &keys))? {
             fed.probes.iter().for_each(|probe| *probe.fate.lock() = Fate::OtherSideIsLarger);
@@ -130,6 +131,11 @@ fn connect_join(plan: &Plan, join: &JoinShape, is_forced: bool) -> Result<Option
     };
     let driver: Plan = Arc::new(JoinKeysExec { input: join.input(from).clone(), start: keys });
     replace_children_if_necessary(plan.clone(), <[Plan; 2]>::from(from.and_other(driver, fed.plan)).into()).map(Some)
+}
+
+/// The rows of a stream must not be held back.
+fn ends(side: &Plan) -> bool {
+    !side.boundedness().is_unbounded()
 }
 
 fn connect_filter(plan: &Plan) -> Result<Option<Plan>> {
@@ -155,6 +161,7 @@ fn feed(plan: &Plan, restrictions: &[Restriction]) -> Result<Option<Fed>> {
     if let Some(exec) = IndexProbeExec::on_offer(plan) {
         return Ok(feed_options(exec, restrictions));
     }
+    let restrictions = &Restriction::after_evaluating(plan, restrictions)?;
     let mut inputs = plan.children().into_iter().cloned().collect_vec();
     let mut probes = Vec::new();
     let mut feed_input = |input: &mut Plan, restrictions: Vec<Restriction>| {
@@ -170,7 +177,7 @@ fn feed(plan: &Plan, restrictions: &[Restriction]) -> Result<Option<Fed>> {
             let (marked, marking) = side.and_other(left, right);
             let known = marking.downcast_ref::<JoinKeysExec>().map(|own| own.start.clone());
             let keys = known.clone().unwrap_or_default();
-            let passed = join.passed_to(side, restrictions, Some(&keys));
+            let passed = join.passed_to(side, restrictions, ends(marking).then_some(&keys));
             let uses_the_mark = passed.iter().any(|own| own.draws_on(&keys));
             if feed_input(marked, passed)?.is_some() && uses_the_mark && known.is_none() {
                 *marking = Arc::new(JoinKeysExec { input: marking.clone(), start: keys });

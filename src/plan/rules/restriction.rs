@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::{split_conjunction, split_disjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_plan::PhysicalExpr;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
 use crate::plan::exec::{Comparison, KeySide, ValueSource};
 use crate::predicate::MAX_BRANCHES;
@@ -18,6 +21,8 @@ pub(super) type Expr = Arc<dyn PhysicalExpr>;
 #[derive(Debug, Clone)]
 pub(super) struct Restriction {
     pub branches: Vec<Branch>,
+    /// Whether something that can fail is evaluated on such a row first. Fewer of them then do no harm, but new ones may.
+    pub meets_a_risk: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -43,20 +48,33 @@ pub(super) struct Operands<'a> {
 impl Restriction {
     /// One for each OR of `predicate`, and one for all its other comparisons together with `more`.
     pub fn all_in(predicate: Option<&Expr>, more: Vec<LateTest>, operands: &Operands) -> Vec<Self> {
+        let meets_a_risk = predicate.into_iter().chain(more.iter().map(|test| &test.compared)).any(may_fail);
         let mut together = Branch { known: Vec::new(), late: more };
         let mut restrictions = Vec::new();
         for conjunct in predicate.into_iter().flat_map(split_conjunction).filter(|own| !is_volatile(own)) {
             match &alternatives(conjunct)[..] {
-                [only] => together.late.extend(Branch::of(only, operands).late),
-                several if several.len() <= MAX_BRANCHES => {
-                    restrictions.push(Self { branches: several.iter().map(|own| Branch::of(own, operands)).collect() });
+                // A bare column that is left of an OR may be a join's mark.
+                [only] if only == conjunct || !only.is::<Column>() => together.late.extend(Branch::of(only, operands).late),
+                several if (1..=MAX_BRANCHES).contains(&several.len()) => {
+                    let branches = several.iter().map(|own| Branch::of(own, operands)).collect();
+                    restrictions.push(Self { branches, meets_a_risk });
                 }
                 _ => {}
             }
         }
-        restrictions.push(Self { branches: vec![together] });
+        restrictions.push(Self { branches: vec![together], meets_a_risk });
         restrictions.retain(|own| !own.branches.iter().any(Branch::is_empty));
         restrictions
+    }
+
+    /// `restrictions` on the rows of `plan`, which has evaluated its own expressions by then.
+    pub fn after_evaluating(plan: &Arc<dyn ExecutionPlan>, restrictions: &[Self]) -> Result<Vec<Self>> {
+        let mut is_risky = false;
+        plan.apply_expressions(&mut |expr| {
+            is_risky |= may_fail(expr);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(restrictions.iter().map(|own| Self { meets_a_risk: own.meets_a_risk || is_risky, ..own.clone() }).collect())
     }
 
     pub fn draws_on(&self, keys: &Arc<KeySide>) -> bool {
@@ -67,7 +85,7 @@ impl Restriction {
     /// What `weaken` leaves of each branch. `None` if one is left with nothing.
     pub fn weakened(&self, weaken: impl Fn(&Branch) -> Branch) -> Option<Self> {
         let branches: Vec<_> = self.branches.iter().map(weaken).collect();
-        (!branches.iter().any(Branch::is_empty)).then_some(Self { branches })
+        (!branches.iter().any(Branch::is_empty)).then_some(Self { branches, ..*self })
     }
 }
 
@@ -79,7 +97,7 @@ impl Branch {
         };
         let mut branch = Self::default();
         for test in split_conjunction(condition) {
-            let late = test.downcast_ref::<BinaryExpr>().filter(|own| compares(*own.op())).and_then(|own| {
+            let late = without_is_true(test).downcast_ref::<BinaryExpr>().filter(|own| compares(*own.op())).and_then(|own| {
                 late_test(own.left(), *own.op(), own.right())
                     .or_else(|| late_test(own.right(), own.op().swap()?, own.left()))
             });
@@ -105,7 +123,34 @@ impl Branch {
     }
 }
 
-/// The branches of an OR, and of `x IN (a, b)`.
+fn may_fail(expr: &Expr) -> bool {
+    let is_total = |part: &Expr| match part.downcast_ref::<BinaryExpr>() {
+        Some(binary) => binary.op().is_logic_operator() || *binary.op() == Operator::NotEq || compares(*binary.op()),
+        None => {
+            part.is::<Column>()
+                || part.is::<Literal>()
+                || part.is::<ScalarSubqueryExpr>()
+                || part.is::<InListExpr>()
+                || part.is::<IsNullExpr>()
+                || part.is::<IsNotNullExpr>()
+                || part.is::<CaseExpr>()
+        }
+    };
+    expr.exists(|part| Ok(!is_total(part))).unwrap_or(true)
+}
+
+fn literal(expr: &Expr) -> Option<&ScalarValue> {
+    expr.downcast_ref().map(Literal::value)
+}
+
+fn without_is_true(test: &Expr) -> &Expr {
+    match test.downcast_ref::<BinaryExpr>() {
+        Some(own) if *own.op() == Operator::IsNotDistinctFrom && literal(own.right()) == Some(&true.into()) => own.left(),
+        _ => test,
+    }
+}
+
+/// The branches of an OR, and of `x IN (a, b)`, that can be TRUE.
 fn alternatives(condition: &Expr) -> Vec<Expr> {
     let of_branch = |branch: &Expr| match branch.downcast_ref::<InListExpr>() {
         Some(list) if !list.negated() && list.list().iter().any(|item| !item.is::<Literal>()) => {
@@ -115,7 +160,9 @@ fn alternatives(condition: &Expr) -> Vec<Expr> {
         }
         _ => vec![branch.clone()],
     };
-    split_disjunction(condition).into_iter().flat_map(of_branch).collect()
+    let is_null = |test: &Expr| literal(test).is_some_and(ScalarValue::is_null);
+    let can_be_true = |branch: &&Expr| !split_conjunction(branch).into_iter().any(is_null);
+    split_disjunction(condition).into_iter().filter(can_be_true).flat_map(of_branch).collect()
 }
 
 /// Whether a lookup can be given the values for which `op` holds.
@@ -124,41 +171,3 @@ pub(super) fn compares(op: Operator) -> bool {
     matches!(op, Eq | IsNotDistinctFrom | Lt | LtEq | Gt | GtEq)
 }
 
-/// An input of a join.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
-    Left,
-    Right,
-}
-
-impl Side {
-    pub fn other(self) -> Self {
-        self.and_other(Self::Right, Self::Left).0
-    }
-
-    /// This side's, and then the other's.
-    pub fn and_other<T>(self, left: T, right: T) -> (T, T) {
-        if self == Self::Left { (left, right) } else { (right, left) }
-    }
-
-    /// The type of the same join, were this its left side.
-    fn as_left(self, join: JoinType) -> JoinType {
-        if self == Self::Left { join } else { join.swap() }
-    }
-
-    /// Whether its rows that match nothing have no effect on the result.
-    pub fn needs_only_its_matches(self, join: JoinType) -> bool {
-        use JoinType::*;
-        matches!(self.as_left(join), Inner | Right | LeftSemi | RightSemi | RightAnti | RightMark)
-    }
-
-    /// Whether each of its rows comes out, and no row without one.
-    pub fn keeps_every_row(self, join: JoinType) -> bool {
-        matches!(self.as_left(join), JoinType::Left | JoinType::LeftMark)
-    }
-
-    /// Whether its columns are NULL beside the other side's unmatched rows.
-    pub fn is_padded(self, join: JoinType) -> bool {
-        matches!(self.as_left(join), JoinType::Right | JoinType::Full)
-    }
-}

@@ -3,18 +3,20 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::error::Result;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, Operator, SkipType, SortExpr,
+    Aggregate, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, SkipType, SortExpr,
     TableScan, Window,
 };
 use itertools::Itertools;
 
-use super::restriction::{Side, compares};
+use super::late_conditions::late_conditions;
+use super::side::Side;
 use crate::key::share_a_key_domain;
 use crate::plan::Intent;
 use crate::plan::choose::{Counted, LateBranch, LateCondition, Obstacle};
-use crate::predicate::{MAX_BRANCHES, branches, needs_only_the_row, operands, unqualified};
+use crate::predicate::{needs_only_the_row, unqualified};
 
 /// An [`Intent`], on the columns of any node.
 #[derive(Debug, Clone, Default)]
@@ -58,6 +60,14 @@ impl Wanted {
             }
             LogicalPlan::Aggregate(groups) => self.through_groups(groups),
             LogicalPlan::Window(window) => self.through_windows(window),
+            LogicalPlan::Unnest(unnest) => {
+                let input = unnest.input.schema();
+                let is_kept = |at: &usize| {
+                    !unnest.struct_type_columns.contains(at) && unnest.list_type_columns.iter().all(|(own, _)| own != at)
+                };
+                let kept = |at: usize| unnest.dependency_indices.get(at).copied().filter(is_kept);
+                self.only_late(None).translated(|expr| substitute(expr, &unnest.schema, |at| Some(input.qualified_field(kept(at)?).into())))
+            }
             LogicalPlan::Join(join) => {
                 return [Side::Left, Side::Right].map(|side| self.through_join(join, side)).into();
             }
@@ -113,7 +123,14 @@ impl Wanted {
         if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) {
             return Self::default();
         }
-        let below = self.translated(|expr| substitute(expr, &groups.schema, |at| groups.group_expr.get(at).cloned()));
+        // `DISTINCT ON (key)` gives its key as `first_value(key)`.
+        let key_at = |at: usize| match groups.aggr_expr.get(at.wrapping_sub(groups.group_expr.len())).cloned().map(Expr::unalias) {
+            Some(Expr::AggregateFunction(call)) if call.func == first_value_udaf() && call.params.filter.is_none() => {
+                call.params.args.into_iter().find(|argument| groups.group_expr.contains(argument))
+            }
+            _ => groups.group_expr.get(at).cloned(),
+        };
+        let below = self.translated(|expr| substitute(expr, &groups.schema, key_at));
         let FirstRows { order, limit, counted } = &below.first;
         let first = match (order.first(), limit) {
             (Some(sort), Some(_)) if *counted != Counted::BothExtremes => {
@@ -156,18 +173,6 @@ impl Wanted {
             true => Self { first: self.first.translated(as_it_is), ..self.clone() },
             false => Self { first: FirstRows::default(), ..self.clone().through_a_sieve() },
         };
-        wanted.late_conditions.clear();
-        for mut condition in self.late_conditions.iter().cloned() {
-            // `a = 7 OR b IN (SELECT …)` has become a join that marks the matches, and a test of the mark.
-            if join.join_type == JoinType::LeftMark && side == Side::Left {
-                let mark = Expr::from(join.schema.qualified_field(own.fields().len()));
-                for branch in condition.branches.iter_mut().filter(|branch| branch.known.contains(&mark)) {
-                    branch.compared.extend(pairs.iter().map(|(own, _)| Expr::clone(own)));
-                }
-            }
-            wanted.late_conditions.extend(condition.translated(or_its_equal));
-        }
-
         let obstacle = match join.null_aware {
             true => Some(Obstacle::NotIn),
             false => (!side.needs_only_its_matches(join.join_type)).then_some(Obstacle::UnmatchedRowsAreKept),
@@ -178,6 +183,19 @@ impl Wanted {
             let is_late = |expr: &Expr| expr.any_column_refs() && is_on(expr, other);
             let of_filter = late_conditions(filter, &|expr| is_on(expr, own), &is_late);
             conditions.extend(of_filter.into_iter().map(|own| LateCondition { obstacle, ..own }));
+        }
+
+        wanted.late_conditions.clear();
+        for mut condition in self.late_conditions.iter().cloned() {
+            // `a = 7 OR b IN (SELECT …)` has become a join that marks the matches, and a test of the mark.
+            if join.join_type == JoinType::LeftMark && side == Side::Left {
+                let mark = Expr::from(join.schema.qualified_field(own.fields().len()));
+                let of_a_match = conditions.iter().filter_map(|own| own.branches.iter().exactly_one().ok());
+                for branch in condition.branches.iter_mut().filter(|branch| branch.known.contains(&mark)) {
+                    branch.compared.extend(of_a_match.clone().flat_map(|own| own.compared.clone()));
+                }
+            }
+            wanted.late_conditions.extend(condition.translated(or_its_equal));
         }
         wanted.late_conditions.extend(conditions);
         wanted
@@ -210,49 +228,6 @@ fn extremes(aggregates: &[Expr]) -> Option<FirstRows> {
     orders.iter().map(|sort| &sort.expr).all_equal_value().ok()?;
     let counted = if orders.iter().all_equal() { Counted::Extreme } else { Counted::BothExtremes };
     Some(FirstRows { order: orders[..1].to_vec(), limit: Some(1), counted })
-}
-
-/// The conjuncts of `predicate` that compare something `is_own` with something `is_late`, or may yet.
-fn late_conditions(
-    predicate: &Expr,
-    is_own: &dyn Fn(&Expr) -> bool,
-    is_late: &dyn Fn(&Expr) -> bool,
-) -> Vec<LateCondition> {
-    let of_branch = |branch: &Expr| {
-        let mut parts = LateBranch::default();
-        for test in operands(branch, Operator::And) {
-            match test {
-                Expr::BinaryExpr(BinaryExpr { left, op, right })
-                    if compares(*op) && (is_late(left) || is_late(right)) =>
-                {
-                    parts.compared.extend(
-                        [left, right]
-                            .into_iter()
-                            .filter(|side| !is_late(side) && is_own(side))
-                            .map(|side| Expr::clone(side)),
-                    );
-                }
-                known if is_own(known) => parts.known.push(known.clone()),
-                _ => {}
-            }
-        }
-        parts
-    };
-    // A bare column may be a join's mark.
-    let may_be_late = |conjunct: &&Expr| {
-        let is_or = matches!(conjunct, Expr::BinaryExpr(or) if or.op == Operator::Or);
-        (is_or
-            && operands(conjunct, Operator::Or)
-                .iter()
-                .flat_map(|own| operands(own, Operator::And))
-                .any(|own| own.try_as_col().is_some()))
-            || conjunct
-                .exists(|part| Ok(matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) && is_late(part)))
-                .unwrap_or(false)
-    };
-    let conjuncts = operands(predicate, Operator::And).into_iter().filter(may_be_late);
-    let ors = conjuncts.map(branches).filter(|branches| branches.len() <= MAX_BRANCHES);
-    ors.map(|branches| LateCondition { branches: branches.iter().map(of_branch).collect(), obstacle: None }).collect()
 }
 
 /// Before type coercion, as in `PREPARE`, the counts need not be of the type that DataFusion expects.
