@@ -35,7 +35,7 @@ impl KeyRange {
     /// `widest` values becomes a range for each, so that it can be hashed and narrowed further.
     pub fn covering(sets: &[ValueSet], widest: usize) -> Vec<Self> {
         let mut ranges = vec![Self::all()];
-        for (position, set) in sets.iter().take_while(|set| !set.is_all()).enumerate() {
+        for set in sets.iter().take_while(|set| !set.is_all()) {
             let mut steps = Vec::new();
             for (start, end) in set.ranges() {
                 match ValueSet::members_of(start, end, widest) {
@@ -46,7 +46,8 @@ impl KeyRange {
                     }),
                 }
             }
-            if position > 0 && ranges.len() * steps.len() > MAX_COMBINATIONS.max(ranges.len()) {
+            // One prefix is always narrowed, so the parts of a lookup that share it stay disjoint.
+            if ranges.len() > 1 && ranges.len() * steps.len() > MAX_COMBINATIONS.max(ranges.len()) {
                 break;
             }
             for range in std::mem::take(&mut ranges) {

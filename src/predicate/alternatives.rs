@@ -40,6 +40,9 @@ fn branches_of(condition: &Expr, depth: usize) -> Option<Vec<Expr>> {
         Expr::InList(InList { expr, list, negated: false }) if list.iter().any(|item| constant(item).is_none()) => {
             list.iter().map(|item| Expr::clone(expr).eq(item.clone())).collect()
         }
+        Expr::InList(InList { expr, list, negated }) if let Expr::Case(case) = expr.as_ref() => {
+            arms(case, |result| result.clone().in_list(list.clone(), *negated))
+        }
         Expr::Case(case) => arms(case, Expr::clone),
         // `coalesce(buyer, seller) = 7` has become a `CASE`.
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.returns_null_on_null() => match (&**left, &**right) {

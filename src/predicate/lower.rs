@@ -126,7 +126,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
                 (!list.negated && want == Truth::TRUE).then(|| self.tuple_in(expr, &list.expr, &list.list))?
             }),
             Expr::Like(like) => self.like(expr, like, want),
-            Expr::Case(case) => self.case(case, want),
+            Expr::Case(case) => self.case(case, want.null, &|this, result| Some(this.lower(result, want))),
             _ => Some(Formula::constant(match constant(expr)? {
                 ScalarValue::Boolean(Some(true)) => want.yes,
                 ScalarValue::Boolean(Some(false)) => want.no,
@@ -288,13 +288,19 @@ impl<'t, 'a> Lowering<'t, 'a> {
         Some(Formula::any(cases))
     }
 
-    fn case(&mut self, case: &'a Case, want: Truth) -> Option<Formula> {
+    /// `is_wanted` gives the formula for each result.
+    fn case(
+        &mut self,
+        case: &'a Case,
+        wants_null: bool,
+        is_wanted: &dyn Fn(&mut Self, &'a Expr) -> Option<Formula>,
+    ) -> Option<Formula> {
         if case.when_then_expr.len() > MAX_DEPTH {
             return None;
         }
         let mut rest = match &case.else_expr {
-            Some(otherwise) => self.lower(otherwise, want),
-            None => Formula::constant(want.null),
+            Some(otherwise) => is_wanted(self, otherwise)?,
+            None => Formula::constant(wants_null),
         };
         for (when, then) in case.when_then_expr.iter().rev() {
             let mut condition = |want| match &case.expr {
@@ -305,7 +311,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
             };
             let taken = condition(Truth::TRUE)?;
             let passed = condition(Truth::TRUE.others())?;
-            rest = Formula::any([Formula::all([taken, self.lower(then, want)]), Formula::all([passed, rest])]);
+            rest = Formula::any([Formula::all([taken, is_wanted(self, then)?]), Formula::all([passed, rest])]);
         }
         Some(rest)
     }
@@ -325,15 +331,26 @@ impl<'t, 'a> Lowering<'t, 'a> {
         {
             return self.restrict(&cast.expr, inner);
         }
-        let bound = monotone::bound(expr, &set, self.terms.schema).filter(|_| self.depth <= MAX_DEPTH);
-        let own = self.term_in(expr, data_type, set);
-        let Some(monotone::Bound { argument, values }) = bound else {
-            return Some(own);
-        };
         self.depth += 1;
-        let of_argument = self.restrict(argument, values);
+        let of_arguments = if self.depth <= MAX_DEPTH { self.restrict_arguments(expr, &data_type, &set) } else { None };
         self.depth -= 1;
-        Some(Formula::all(of_argument.into_iter().chain([own])))
+        let own = self.term_in(expr, data_type, set);
+        Some(match of_arguments {
+            Some(of_arguments) => Formula::all([of_arguments, own]),
+            None => own,
+        })
+    }
+
+    /// What follows for the parts of `expr` from its value lying in `set`.
+    fn restrict_arguments(&mut self, expr: &'a Expr, data_type: &DataType, set: &ValueSet) -> Option<Formula> {
+        let Expr::Case(case) = expr else {
+            let monotone::Bound { argument, values } = monotone::bound(expr, set, self.terms.schema)?;
+            return self.restrict(argument, values);
+        };
+        self.case(case, set.contains(&Value::Null), &|this, result| {
+            this.terms.type_of(result).filter(|own| logical_type(own) == logical_type(data_type))?;
+            this.restrict(result, set.clone())
+        })
     }
 
     fn opaque(&mut self, expr: &'a Expr, want: Truth) -> Formula {

@@ -76,7 +76,8 @@ async fn there_is_a_row_for_each_index_of_each_table() {
 async fn a_join_is_explained_as_it_is_planned() {
     let t = table().await;
     t.run("SET index.mode = 'auto'").await;
-    t.on_both("CREATE TABLE u AS SELECT 'v' || value AS x, value AS y, nullif('v' || value, 'v1') AS z FROM range(3)").await;
+    t.on_both("CREATE TABLE u AS SELECT 'v' || value AS x, value AS y, nullif('v' || value, 'v1') AS z FROM range(3)")
+        .await;
     for (query, expected) in [
         ("SELECT id FROM t JOIN u a ON k = a.y JOIN u b ON v = b.x", "true|true|left to run time"),
         ("SELECT id FROM t WHERE v = (SELECT max(x) FROM u)", "true|true|left to run time"),

@@ -7,10 +7,12 @@ const BY_TIME: (&str, &str) = ("by_time", "USING BTREE (ts)");
 #[tokio::test]
 async fn min_and_max_read_the_ends_of_the_index() {
     let sales = Sales::with(&[("by_shop", "(shop, ts)"), ("by_price", "USING BTREE (price)")]).await;
-    for aggregates in ["min(ts)", "max(ts)", "min(ts), max(ts)", "max(ts) - min(ts)"] {
+    for aggregates in ["min(ts)", "max(ts)", "min(ts), max(ts)", "max(ts) - min(ts)", "max(CAST(ts AS DATE))"] {
         let outcome = sales.look_up("by_shop", &format!("SELECT {aggregates} FROM sales WHERE shop = 3")).await;
         assert_mentions(&outcome.plan, &["first=1 by ts"]);
     }
+    let groups = "SELECT shop, ts, count(*) FROM sales WHERE shop = 3 GROUP BY 1, 2 ORDER BY 1, 2 LIMIT 3";
+    assert_mentions(&sales.look_up("by_shop", groups).await.plan, &["first=3 distinct by ts"]);
     sales.look_up("by_price", "SELECT max(price) FROM sales WHERE price < 4000").await;
     sales.use_if_forced("by_price", "SELECT min(price), max(price) FROM sales WHERE kind = 3").await;
     sales.use_if_forced("by_shop", "SELECT min(ts), max(ts) FROM sales WHERE shop = 99").await;

@@ -174,9 +174,14 @@ async fn no_row_is_made_up_for_an_expression_to_fail_on() {
     let counts = "(SELECT buyer, count(*) AS n FROM sales GROUP BY buyer)";
     for rows in [
         format!("SELECT person, 100 / coalesce(n, 0) AS share FROM {buyers} LEFT JOIN {counts} ON buyer = person"),
-        format!("SELECT person, 100 / (person - 20) AS share FROM {buyers} WHERE NOT EXISTS (SELECT 1 FROM sales WHERE buyer = person)"),
+        format!(
+            "SELECT person, 100 / (person - 20) AS share FROM {buyers} WHERE NOT EXISTS (SELECT 1 FROM sales WHERE buyer = person)"
+        ),
     ] {
-        sales.fresh.uses("by_buyer", &format!("SELECT share FROM ({rows}) JOIN u ON person = x").replace("sales", "t")).await;
+        sales
+            .fresh
+            .uses("by_buyer", &format!("SELECT share FROM ({rows}) JOIN u ON person = x").replace("sales", "t"))
+            .await;
     }
 }
 
@@ -203,7 +208,10 @@ impl PartitionStream for OpenStream {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        Box::pin(RecordBatchStreamAdapter::new(self.0.schema(), stream::iter([Ok(self.0.clone())]).chain(stream::pending())))
+        Box::pin(RecordBatchStreamAdapter::new(
+            self.0.schema(),
+            stream::iter([Ok(self.0.clone())]).chain(stream::pending()),
+        ))
     }
 }
 

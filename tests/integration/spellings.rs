@@ -1,6 +1,6 @@
 //! Conditions that mean a lookup without saying so: ORs, comparisons of rows, and keys in wrappers.
 
-use crate::support::{Sales, assert_mentions};
+use crate::support::{Fixture, Sales, assert_mentions};
 
 #[tokio::test]
 async fn every_way_of_writing_or_is_a_union_of_lookups() {
@@ -14,6 +14,7 @@ async fn every_way_of_writing_or_is_a_union_of_lookups() {
         "NOT (buyer <> 7 AND seller <> 7)",
         "(buyer = 7 OR seller = 7) IS TRUE",
         "coalesce(buyer, seller) = 7",
+        "coalesce(buyer, seller) IN (7, -1, -2, -3)",
         "CASE WHEN kind < 3 THEN buyer ELSE seller END = 7",
         "CASE WHEN buyer = 7 THEN true WHEN seller = 7 THEN kind < 6 ELSE false END",
         "(buyer, kind) IN ((7, 1), (14, 2)) OR seller = 7",
@@ -91,6 +92,10 @@ async fn a_key_in_wrappers_that_keep_its_order_is_a_range() {
         ("by_buyer", "buyer + 1 = 8"),
         ("by_buyer", "10 - buyer > 8"),
         ("by_buyer", "buyer = 7.0"),
+        ("by_buyer", "coalesce(buyer, 0) = 7"),
+        ("by_buyer", "coalesce(buyer, 7) = 7"),
+        ("by_buyer", "nullif(buyer, 0) = 7"),
+        ("by_time", "CAST(ts AS DATE) - DATE '2030-01-01' = 2"),
         ("by_note", "left(note, 4) = 'c4ca'"),
         ("by_note", "substr(note, 1, 4) = 'c4ca'"),
     ] {
@@ -100,4 +105,12 @@ async fn a_key_in_wrappers_that_keep_its_order_is_a_range() {
     for condition in ["buyer % 100 = 7", "abs(buyer) = 7", "substr(note, 2, 3) = '4ca'", "date_part('hour', ts) = 8"] {
         sales.check(&format!("SELECT count(*) FROM sales WHERE {condition}")).await;
     }
+}
+
+#[tokio::test]
+async fn the_parts_of_a_range_of_rows_do_not_overlap_under_very_many_keys() {
+    let t = Fixture::on_disk().with(&["SELECT 1 AS a, value / 100 AS b, value % 100 AS c FROM range(6000)"]).await;
+    t.run("CREATE INDEX i ON t (a, b, c)").await;
+    let keys = "SELECT value * 2 + 1 FROM range(140000)";
+    t.uses("i", &format!("SELECT count(*) FROM t WHERE a = 1 AND (a, b, c) > (1, 15, 50) AND b IN ({keys})")).await;
 }

@@ -127,8 +127,20 @@ async fn no_number_is_lost_to_overflow_or_rounding() {
             .await;
         check(&listed(floats, "Float32"), &on_floats, &mut rng).await;
         check(&listed(floats, "Float64"), &[&on_floats[1..], &["CAST(x AS REAL)"]].concat(), &mut rng).await;
-        check(&listed("-999.99 -0.1 0 0.1 0.3 1.15 999.99", "Decimal128(5, 2)"), &["CAST(x AS DOUBLE)"], &mut rng)
-            .await;
+        check(
+            &listed("-999.99 -0.1 0 0.1 0.3 1.15 999.99", "Decimal128(5, 2)"),
+            &[
+                "CAST(x AS DOUBLE)",
+                "x * 100",
+                "x + 1",
+                "7 - x",
+                "x / 7",
+                "x * CAST(-1.5 AS DECIMAL(2, 1))",
+                "coalesce(x, 0)",
+            ],
+            &mut rng,
+        )
+        .await;
         check(&listed(" a ab abc abd aé aéb é \u{10ffff}a", "Utf8"), &["left(x, 2)", "substr(x, 1, 1)"], &mut rng)
             .await;
     }

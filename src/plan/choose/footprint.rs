@@ -117,7 +117,7 @@ impl FileFooter {
             }
             Footprint {
                 files: 1.0,
- ids: snapshot.file_ids[self.position].into_iter().collect(),
+                ids: snapshot.file_ids[self.position].into_iter().collect(),
                 row_groups: count,
                 rows: groups.iter().map(|&group| metadata.row_group(group).num_rows() as f64).sum::<f64>() / count,
                 chunks,
@@ -142,7 +142,8 @@ impl Footprint {
         let likeness = |own: &Self| {
             (own.ruled_out_by, own.codec, own.has_page_index, own.has_seek_map, (own.rows as u64).checked_ilog2())
         };
-        all.sorted_by_key(likeness).coalesce(|a, b| if likeness(&a) == likeness(&b) { Ok(a.and(b)) } else { Err((a, b)) }).collect()
+        let alike = all.sorted_by_key(likeness).chunk_by(likeness);
+        alike.into_iter().filter_map(|(_, alike)| alike.reduce(Self::and)).collect()
     }
 
     fn and(mut self, other: Self) -> Self {
@@ -168,7 +169,7 @@ impl Footprint {
         let bytes = bytes / columns as f64 / row_groups;
         Self {
             files: files.positions.len() as f64,
- ids: files.ids.clone(),
+            ids: files.ids.clone(),
             row_groups,
             rows: rows / row_groups,
             chunks: vec![

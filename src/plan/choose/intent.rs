@@ -29,7 +29,7 @@ pub(crate) enum Counted {
     Rows,
     /// The query goes on to sort by what the table does not have, so it needs those that tie with the last.
     RowsAndTies,
-    /// The distinct values of the order's one expression, each with all its rows.
+    /// The distinct values of the order's first expression that varies, each with all its rows.
     Groups,
     /// The first row, for `min` or `max`.
     Extreme,

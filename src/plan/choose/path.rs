@@ -143,7 +143,8 @@ impl IndexPath {
         let pinned = keys.get(..key)?;
         let mut order = request.intent.order.iter().filter(|sort| !pinned.contains(&sort.expr)).peekable();
         let sort = order.next().filter(|sort| keys.get(key) == Some(&sort.expr))?;
-        let second = order.next_if(|next| keys.get(key + 1) == Some(&next.expr) && next.asc == sort.asc);
+        let is_second = |next: &&SortExpr| keys.get(key + 1) == Some(&next.expr) && next.asc == sort.asc;
+        let second = order.next_if(is_second).filter(|_| request.intent.counted != Counted::Groups);
         let stop = match request.intent.counted {
             // The two zeros of a float are one group, and two keys.
             Counted::Groups if self.lookup.index.bound.key_types[key].is_float() => return None,

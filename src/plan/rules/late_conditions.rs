@@ -55,4 +55,3 @@ pub(super) fn late_conditions(
     let ors = ors.filter(|branches| (1..=MAX_BRANCHES).contains(&branches.len()));
     ors.map(|branches| LateCondition { branches: branches.iter().map(of_branch).collect(), obstacle: None }).collect()
 }
-

@@ -50,7 +50,9 @@ fn columns_of(plan: &Plan, input: &Plan) -> Option<Vec<Option<Expr>>> {
                 && unnest.list_column_indices().iter().all(|list| list.index_in_input_schema != *at)
         };
         let (before, after) = (input.schema(), plan.schema());
-        let only = |schema: &Schema, name: &String| schema.fields().iter().positions(|own| own.name() == name).exactly_one().ok();
+        let only = |schema: &Schema, name: &String| {
+            schema.fields().iter().positions(|own| own.name() == name).exactly_one().ok()
+        };
         let kept = |field: &FieldRef| only(&after, field.name()).and(only(&before, field.name())).filter(is_kept);
         return Some(after.fields().iter().map(|field| Some(column_of(input, kept(field)?))).collect());
     }
@@ -80,8 +82,9 @@ fn keys_of(groups: &AggregateExec) -> Option<Vec<Option<Expr>>> {
     };
     let key_of = |stage: &AggregateExec, at: usize| {
         let (aggregate, filter) = (stage.aggr_expr().get(at)?, stage.filter_expr().get(at)?);
-        let argument = aggregate.expressions().pop().filter(|_| *aggregate.fun() == *first_value_udaf() && filter.is_none())?;
-        keys.get(stage.group_expr().input_exprs().iter().position(|key| *key == argument)?).cloned()
+        let argument =
+            aggregate.expressions().pop().filter(|_| *aggregate.fun() == *first_value_udaf() && filter.is_none())?;
+        keys.get(stage.group_expr().input_exprs().iter().position(|key| key == &argument)?).cloned()
     };
     let of_aggregates = (0..groups.aggr_expr().len()).map(|at| key_of(first_stage?, at));
     Some(keys.iter().cloned().map(Some).chain(of_aggregates).collect())

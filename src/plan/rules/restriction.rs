@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal,
+};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::{split_conjunction, split_disjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -54,7 +56,9 @@ impl Restriction {
         for conjunct in predicate.into_iter().flat_map(split_conjunction).filter(|own| !is_volatile(own)) {
             match &alternatives(conjunct)[..] {
                 // A bare column that is left of an OR may be a join's mark.
-                [only] if only == conjunct || !only.is::<Column>() => together.late.extend(Branch::of(only, operands).late),
+                [only] if only == conjunct || !only.is::<Column>() => {
+                    together.late.extend(Branch::of(only, operands).late)
+                }
                 several if (1..=MAX_BRANCHES).contains(&several.len()) => {
                     let branches = several.iter().map(|own| Branch::of(own, operands)).collect();
                     restrictions.push(Self { branches, meets_a_risk });
@@ -97,10 +101,11 @@ impl Branch {
         };
         let mut branch = Self::default();
         for test in split_conjunction(condition) {
-            let late = without_is_true(test).downcast_ref::<BinaryExpr>().filter(|own| compares(*own.op())).and_then(|own| {
-                late_test(own.left(), *own.op(), own.right())
-                    .or_else(|| late_test(own.right(), own.op().swap()?, own.left()))
-            });
+            let late =
+                without_is_true(test).downcast_ref::<BinaryExpr>().filter(|own| compares(*own.op())).and_then(|own| {
+                    late_test(own.left(), *own.op(), own.right())
+                        .or_else(|| late_test(own.right(), own.op().swap()?, own.left()))
+                });
             match late {
                 Some(late) => branch.late.push(late),
                 None => branch.known.extend((operands.own)(test)),
@@ -145,7 +150,9 @@ fn literal(expr: &Expr) -> Option<&ScalarValue> {
 
 fn without_is_true(test: &Expr) -> &Expr {
     match test.downcast_ref::<BinaryExpr>() {
-        Some(own) if *own.op() == Operator::IsNotDistinctFrom && literal(own.right()) == Some(&true.into()) => own.left(),
+        Some(own) if *own.op() == Operator::IsNotDistinctFrom && literal(own.right()) == Some(&true.into()) => {
+            own.left()
+        }
         _ => test,
     }
 }
@@ -170,4 +177,3 @@ pub(super) fn compares(op: Operator) -> bool {
     use Operator::*;
     matches!(op, Eq | IsNotDistinctFrom | Lt | LtEq | Gt | GtEq)
 }
-

@@ -1,13 +1,13 @@
 //! What each node of a logical plan wants of its inputs, given what is wanted of it.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, SkipType, SortExpr,
-    TableScan, Window,
+    Aggregate, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, SkipType, SortExpr, TableScan, Window,
 };
 use itertools::Itertools;
 
@@ -63,10 +63,13 @@ impl Wanted {
             LogicalPlan::Unnest(unnest) => {
                 let input = unnest.input.schema();
                 let is_kept = |at: &usize| {
-                    !unnest.struct_type_columns.contains(at) && unnest.list_type_columns.iter().all(|(own, _)| own != at)
+                    !unnest.struct_type_columns.contains(at)
+                        && unnest.list_type_columns.iter().all(|(own, _)| own != at)
                 };
                 let kept = |at: usize| unnest.dependency_indices.get(at).copied().filter(is_kept);
-                self.only_late(None).translated(|expr| substitute(expr, &unnest.schema, |at| Some(input.qualified_field(kept(at)?).into())))
+                self.only_late(None).translated(|expr| {
+                    substitute(expr, &unnest.schema, |at| Some(input.qualified_field(kept(at)?).into()))
+                })
             }
             LogicalPlan::Join(join) => {
                 return [Side::Left, Side::Right].map(|side| self.through_join(join, side)).into();
@@ -82,6 +85,13 @@ impl Wanted {
         let mut wanted = self;
         for sort in &mut wanted.first.order {
             sort.expr = without_widening(&sort.expr, &scan.projected_schema).clone();
+        }
+        // A date has many times, so its first rows are those of the time only if any of the ties will do.
+        if let [sort] = &mut wanted.first.order[..]
+            && !matches!(wanted.first.counted, Counted::RowsAndTies | Counted::Groups)
+            && let Some(time) = time_of_date(&sort.expr, &scan.projected_schema)
+        {
+            sort.expr = time.clone();
         }
         let Self { first: FirstRows { order, limit, counted }, distant_limit, late_conditions } =
             wanted.translated(on_table);
@@ -124,7 +134,12 @@ impl Wanted {
             return Self::default();
         }
         // `DISTINCT ON (key)` gives its key as `first_value(key)`.
-        let key_at = |at: usize| match groups.aggr_expr.get(at.wrapping_sub(groups.group_expr.len())).cloned().map(Expr::unalias) {
+        let key_at = |at: usize| match groups
+            .aggr_expr
+            .get(at.wrapping_sub(groups.group_expr.len()))
+            .cloned()
+            .map(Expr::unalias)
+        {
             Some(Expr::AggregateFunction(call)) if call.func == first_value_udaf() && call.params.filter.is_none() => {
                 call.params.args.into_iter().find(|argument| groups.group_expr.contains(argument))
             }
@@ -132,11 +147,9 @@ impl Wanted {
         };
         let below = self.translated(|expr| substitute(expr, &groups.schema, key_at));
         let FirstRows { order, limit, counted } = &below.first;
-        let first = match (order.first(), limit) {
-            (Some(sort), Some(_)) if *counted != Counted::BothExtremes => {
-                FirstRows { order: vec![sort.clone()], limit: *limit, counted: Counted::Groups }
-            }
-            _ => FirstRows::default(),
+        let first = match !order.is_empty() && limit.is_some() && *counted != Counted::BothExtremes {
+            true => FirstRows { order: order.clone(), limit: *limit, counted: Counted::Groups },
+            false => FirstRows::default(),
         };
         Self { first, ..below.only_late(None) }
     }
@@ -209,6 +222,7 @@ impl FirstRows {
         match order.len() {
             length if length == self.order.len() => Self { order, ..*self },
             0 => Self::default(),
+            _ if self.counted == Counted::Groups => Self { order, ..*self },
             _ => Self { order, limit: self.limit, counted: Counted::RowsAndTies },
         }
     }
@@ -266,4 +280,13 @@ fn without_widening<'a>(expr: &'a Expr, schema: &DFSchema) -> &'a Expr {
         }
         _ => expr,
     }
+}
+
+/// `ts`, for `CAST(ts AS DATE)`. In a time zone the date can go back, when the clocks do.
+fn time_of_date<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
+    let Expr::Cast(cast) = expr else {
+        return None;
+    };
+    let types = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
+    matches!(types, (DataType::Timestamp(_, None), DataType::Date32)).then_some(&cast.expr)
 }

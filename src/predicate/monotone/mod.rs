@@ -10,6 +10,7 @@ mod time;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
+use datafusion::functions::core::nullif::NullIfFunc;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use super::cast::preimage;
@@ -28,6 +29,12 @@ pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema
     // A NULL can come of any argument, as it does from `TRY_CAST`.
     if matches!(wrapper, Expr::Column(_)) || results.contains(&Value::Null) {
         return None;
+    }
+    if let Expr::ScalarFunction(call) = wrapper
+        && call.func.inner().is::<NullIfFunc>()
+        && let Some(argument) = call.args.first().filter(|own| type_of(own, schema) == type_of(wrapper, schema))
+    {
+        return Some(Bound { argument, values: results.clone() });
     }
     let hull = (results.size() > MAX_EDGES).then(|| results.hull());
     let results = hull.as_ref().unwrap_or(results);

@@ -32,7 +32,7 @@ pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema
             Number::Integer => Monotone { argument: inner, apply: Box::new(|value| -value) },
             float => converted(inner, float.if_float()?, float, |value| -value)?,
         },
-        Expr::BinaryExpr(binary) => arithmetic(binary, schema)?,
+        Expr::BinaryExpr(binary) => arithmetic(binary, number_type(wrapper)?, schema)?,
         Expr::ScalarFunction(call) => {
             let function = call.func.inner();
             let roundings = [
@@ -85,7 +85,11 @@ fn preimage(wanted: &ValueSet, min: i128, max: i128, apply: &dyn Fn(i128) -> i12
     }))
 }
 
-fn arithmetic<'a>(BinaryExpr { left, op, right }: &'a BinaryExpr, schema: &DFSchema) -> Option<Monotone<'a>> {
+fn arithmetic<'a>(
+    BinaryExpr { left, op, right }: &'a BinaryExpr,
+    result: Number,
+    schema: &DFSchema,
+) -> Option<Monotone<'a>> {
     use Operator::{Divide, Minus, Multiply, Plus};
     if !matches!(op, Plus | Minus | Multiply | Divide) {
         return None;
@@ -95,12 +99,39 @@ fn arithmetic<'a>(BinaryExpr { left, op, right }: &'a BinaryExpr, schema: &DFSch
         (Some(literal), None) => (right, literal, false),
         _ => return None,
     };
-    let data_type = type_of(argument, schema).filter(|own| *own == literal.data_type())?;
+    let data_type = type_of(argument, schema)?;
     let number = Number::of(&data_type)?;
     let Value::Int(stored) = Value::of(&literal)? else {
         return None;
     };
     let stored = stored.as_i128();
+    if let [Number::Decimal { scale: own }, Number::Decimal { scale: other }, Number::Decimal { scale }] =
+        [number, Number::of(&literal.data_type())?, result]
+    {
+        // Decimals fail where they would overflow, so there any result will do.
+        let ten_to = |power: i8| 10_i128.checked_pow(power.try_into().ok()?);
+        let apply: Box<dyn Fn(i128) -> i128> = match op {
+            Plus | Minus => {
+                let (factor, term) = (ten_to(scale - own)?, stored.checked_mul(ten_to(scale - other)?)?);
+                let (factor, term) = match (op, is_first) {
+                    (Plus, _) => (factor, term),
+                    (_, true) => (factor, -term),
+                    (_, false) => (-factor, term),
+                };
+                Box::new(move |value| value.saturating_mul(factor).saturating_add(term))
+            }
+            Multiply if scale == own + other => Box::new(move |value| value.saturating_mul(stored)),
+            Divide if is_first && stored > 0 => {
+                let factor = ten_to(scale - own + other)?;
+                Box::new(move |value| value.saturating_mul(factor) / stored)
+            }
+            _ => return None,
+        };
+        return Some(Monotone { argument, apply });
+    }
+    if data_type != literal.data_type() || result != number {
+        return None;
+    }
     if number == Number::Integer {
         let apply: Box<dyn Fn(i128) -> i128> = match op {
             Plus => Box::new(move |value| value + stored),
@@ -153,7 +184,9 @@ impl Number {
         match data_type {
             DataType::Float32 => Some(Self::Real),
             DataType::Float64 => Some(Self::Double),
-            DataType::Decimal128(_, scale) => Some(Self::Decimal { scale: *scale }),
+            DataType::Decimal128(_, scale @ 0..=38) => Some(Self::Decimal { scale: *scale }),
+            // Its days, which are what a difference of dates counts.
+            DataType::Date32 => Some(Self::Integer),
             other => logical_type(other).is_integer().then_some(Self::Integer),
         }
     }

@@ -73,8 +73,10 @@ impl ParquetFolder {
                 }
                 // `month = 1` is also the folder `month=01`.
                 for folder in location.store.list_with_delimiter(Some(&outer)).await?.common_prefixes {
-                    let values = partition_values(self.url(), &columns[..=depth], &folder)?;
-                    inner.extend(values.is_some_and(|values| values[depth] == *value).then_some(folder));
+                    let values = partition_values(self.url(), &columns[..=depth], &folder);
+                    // A name that is no value is an error only if the folder proves to hold a data file.
+                    let may_match = values.map_or(true, |values| values.is_some_and(|values| values[depth] == *value));
+                    inner.extend(may_match.then_some(folder));
                 }
             }
             folders = Some(inner);

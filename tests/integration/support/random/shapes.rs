@@ -15,9 +15,16 @@ impl Dice {
                 &["CAST({} AS DATE)", "date_trunc('day', {})", "date_trunc('month', {})", "({} - INTERVAL '1 day')"]
             }
             "f32" | "f64" => &["floor({})", "({} * -2)", "({} + 0.5)", "CAST({} AS DOUBLE)", "TRY_CAST({} AS INT)"],
-            "i8" | "i16" | "i32" | "i64" | "u8" | "u32" => {
-                &["({} + 1)", "(3 - {})", "({} * 2)", "({} / 2)", "CAST({} AS DOUBLE)"]
-            }
+            "i8" | "i16" | "i32" | "i64" | "u8" | "u32" => &[
+                "({} + 1)",
+                "(3 - {})",
+                "({} * 2)",
+                "({} / 2)",
+                "coalesce({}, 1)",
+                "nullif({}, 1)",
+                "CAST({} AS DOUBLE)",
+            ],
+            "d5" => &["({} * 3)", "(1 - {})", "({} / 7)"],
             "s" => &["left({}, 1)", "substr({}, 1, 2)"],
             _ => return None,
         };
