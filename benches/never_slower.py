@@ -13,28 +13,27 @@ from s3 import Bucket, serving
 from systems import Shell
 from tables import Bench
 
-INDEXES = ["CREATE INDEX ON t (user_id)", "CREATE INDEX ON t USING BTREE (latency_ms)"]
-WARM_UP = 2
+INDEXES = ["by_user ON t (user_id)", "by_latency ON t USING BTREE (latency_ms)"]
+WARM_UP = 1
 FEWEST_RUNS = 5
 MOST_RUNS = 51
 # Runs go on for this long, since a short time is the noisiest.
-ENOUGH_MS = 1_000
+ENOUGH_MS = 500
 
 NARROW = "sum(amount)"
 WIDE = "max(ts), max(trace_id), max(status), max(country), max(latency_ms), max(amount), max(url)"
-
-
-def joined(keys: int) -> str:
-    return f"t JOIN (SELECT value * {1_000_000 // keys} AS id FROM range({keys})) ON user_id = id"
-
+KEY_TABLES = [
+    "CREATE TABLE few AS SELECT value * 500 AS id FROM range(2000)",
+    "CREATE TABLE many AS SELECT value * 5 AS id FROM range(200000)",
+]
 
 KINDS = {
     "pruned by another column": (
         "SELECT * FROM t WHERE user_id < 1000 AND ts BETWEEN '2026-01-10T00:00:00' AND '2026-01-10T00:01:00'"
     ),
     "statistics show no match": "SELECT * FROM t WHERE latency_ms = 77 AND amount > 5000",
-    "200,000 join keys": f"SELECT {NARROW} FROM {joined(200_000)}",
-    "2,000 join keys, LIMIT 5": f"SELECT * FROM {joined(2_000)} LIMIT 5",
+    "200,000 join keys": f"SELECT {NARROW} FROM t JOIN many ON user_id = id",
+    "2,000 join keys, LIMIT 5": "SELECT * FROM t JOIN few ON user_id = id LIMIT 5",
     "top 10, rare filter": "SELECT * FROM t WHERE amount = 5.5 ORDER BY user_id LIMIT 10",
 }
 ON_MANY_FILES = {
@@ -76,8 +75,10 @@ def pair(bench: Bench, table: str, bucket: Bucket | None = None) -> Iterator[Pai
     ours: Path | str = bucket.upload(folder, f"indexed/{table}") if bucket else folder
     theirs: Path | str = bucket.upload(folder, f"plain/{table}") if bucket else twin
     with Shell(bench.shell, ours) as builder:
-        builder.run(*INDEXES)
+        builder.create_indexes(*INDEXES)
     with Shell(bench.shell, ours) as indexed, Shell(bench.shell, theirs) as plain:
+        indexed.run(*KEY_TABLES)
+        plain.run(*KEY_TABLES)
         if bucket:
             plain.run("SET datafusion.runtime.list_files_cache_limit = '0K'")
         yield Pair(indexed, plain)

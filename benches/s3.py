@@ -31,6 +31,8 @@ class Bucket:
             region="us-east-1",
             endpoint_override=ENDPOINT,
             allow_bucket_creation=True,
+            # A small file is then one request.
+            allow_delayed_open=True,
         )
         self.files.create_dir(BUCKET)
 

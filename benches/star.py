@@ -43,12 +43,14 @@ def star(bench: Bench) -> Figures:
         remove_indexes(folder)
 
     figures: Figures = {}
-    with Shell(bench.shell, folders["web_sales"]) as indexed, Shell(bench.shell, folders["web_sales"]) as plain:
+    with Shell(bench.shell, folders["date_dim"]) as indexed, Shell(bench.shell, folders["date_dim"]) as plain:
         plain.run(f"SET index.root = '{bench.root / 'no_indexes'}'")
         for table, folder in folders.items():
             for shell in (indexed, plain):
                 shell.run(f"CREATE EXTERNAL TABLE {table} STORED AS PARQUET LOCATION '{folder}/'")
-        indexed.run("CREATE INDEX ON web_sales (ws_ship_customer_sk)", "CREATE INDEX ON customer (c_email_address)")
+        indexed.create_indexes(
+            "by_customer ON web_sales (ws_ship_customer_sk)", "by_mail ON customer (c_email_address)"
+        )
         for number, (name, spelling) in enumerate(spellings().items()):
             queries = [
                 f"SELECT d_date, wp_type, ws_quantity, ws_net_paid FROM {spelling} c_email_address = '{address}'"

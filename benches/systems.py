@@ -100,6 +100,10 @@ class Shell:
         self.process.stdin.flush()
         assert any(json.loads(line) == [{"done": True}] for line in self.process.stdout), statements
 
+    def create_indexes(self, *definitions: str) -> None:
+        self.run(*(f"CREATE INDEX {definition}" for definition in definitions))
+        assert self.time(["SHOW INDEXES"]).rows == [len(definitions)]
+
     def time(self, queries: Sequence[str]) -> Timing:
         """From writing each query to having read its result, which is one line."""
         assert self.process.stdin and self.process.stdout

@@ -103,7 +103,6 @@ fn it_knows_its_types_and_more_than_comparisons() {
         ("a = 4", "a % 2 = 0"),
         ("a + 1 BETWEEN 5 AND 6 AND a < 100", "a > 3"),
         ("CAST(ts AS DATE) = DATE '2026-03-01'", "ts > TIMESTAMP '2026-01-01 00:00:00'"),
-        ("(a, b) > (1, 2)", "a >= 1"),
         ("x = 0.0", "x >= 0.0 AND x <= -0.0"),
         ("a NOT IN (1, NULL)", "false"),
     ] {

@@ -181,7 +181,7 @@ async fn a_partition_is_found_under_any_spelling() {
     t.write("month=03/new.parquet", &events(0, 20)).await;
     assert_eq!(t.scans(one_month).await.rows.len(), 120);
     assert_eq!(folders_listed(&reading(&t, one_month).await), ["t", "t/_indexes/log", "t/month=03", "t/month=3"]);
-    t.put("month=3.tmp/_SUCCESS", "not data").await;
+    t.put("month=3.tmp/_SUCCESS", "").await;
     assert_eq!(t.query(one_month).await.rows.len(), 120);
 }
 

@@ -148,6 +148,13 @@ impl Access {
         self.is_tiny() && rows.sum::<f64>() <= FEW_ROWS
     }
 
+    /// Whether it reads next to nothing, and the filter gives the scan nothing else to prune by.
+    pub(super) fn is_beyond_doubt(&self, request: &Request) -> bool {
+        (self.is_needle() || (self.is_tiny() && self.fetched.is_empty()))
+            && request.intent.counted == Counted::Rows
+            && request.columns_in(&request.row_filters).is_subset(&self.searched)
+    }
+
     pub(super) fn uses(&self, index: &str) -> bool {
         self.source.lookups().iter().any(|lookup| lookup.index_name() == index)
     }

@@ -8,20 +8,17 @@ use super::access::Luck;
 use super::effort::{Effort, Spread, first_pages};
 use super::footprint::{BoundSet, Footprint};
 use super::{Access, RowSource, SizedLookup};
-use crate::lookup::Size;
 use crate::table::ColumnBound;
 
 /// Planning to scan a file, whether or not it is then pruned.
 pub(super) const FILE: f64 = 20.0;
 /// Sorting one entry, or adding it to a row set. The other cores wait meanwhile.
 const ORDERED_ENTRY: f64 = 0.06;
-const LOCAL_REQUEST: f64 = 5.0;
-const LOCAL_BYTE: f64 = 0.000_15;
-const REMOTE_REQUEST: f64 = 1_000.0;
-const REMOTE_BYTE: f64 = 0.005;
-/// A remote store may be next door or far away. Lookups make more round trips one after another than a
-/// scan of a few files does, and far fewer than a scan of many.
-const LATENCIES: [f64; 2] = [500.0, 30_000.0];
+const DISK: Prices = Prices { request: 5.0, byte: 0.000_15, latency: 0.0 };
+/// A remote store may be next door or far away. Lookups read fewer bytes than a scan. They make more round
+/// trips one after another than a scan of a few files does, and far fewer than a scan of many.
+const NEAR: Prices = Prices { request: 1_000.0, byte: 0.001, latency: 500.0 };
+const FAR: Prices = Prices { request: 1_000.0, byte: 0.005, latency: 30_000.0 };
 /// How many reads of row groups, or of runs of blocks, a lookup has in flight on a remote store.
 const IN_FLIGHT: f64 = 32.0;
 
@@ -50,10 +47,19 @@ pub(super) struct CostModel {
     pub bounds: Vec<ColumnBound>,
 }
 
+/// What a store makes of an [`Effort`].
+#[derive(Clone, Copy)]
+struct Prices {
+    request: f64,
+    byte: f64,
+    latency: f64,
+}
+
 /// One way in which what is not known may turn out.
 #[derive(Clone, Copy)]
 struct Scenario {
-    latency: f64,
+    data: Prices,
+    index: Prices,
     /// Set if the limit is reached as early as it can be.
     limit: Option<f64>,
 }
@@ -87,8 +93,7 @@ impl CostModel {
 
     /// Scanning the whole request, of whose rows about `matches` pass.
     pub fn scan(&self, matches: f64) -> f64 {
-        self.setting.files * FILE
-            + self.scan_of(&self.parts(), matches, Scenario { latency: LATENCIES[0], limit: None })
+        self.setting.files * FILE + self.scan_of(&self.parts(), matches, self.scenario(NEAR, None))
     }
 
     /// The lookups, the join-back, and the scan of the files that `access` does not serve. It stands to
@@ -115,16 +120,21 @@ impl CostModel {
 
     fn beside_the_scan(&self, access: &Access, matches: f64, cost: impl Fn(Scenario) -> f64) -> f64 {
         let Setting { files, limit, data_is_remote, index_is_remote, .. } = *self.setting;
-        let latencies = &LATENCIES[..if data_is_remote || index_is_remote { 2 } else { 1 }];
+        let remotes = &[NEAR, FAR][..if data_is_remote || index_is_remote { 2 } else { 1 }];
         // An access that counts its own rows reaches the limit whenever the scan does.
         let is_sure_to_stop = access.stops_early() && limit.is_some();
         let limits = [None, limit].into_iter().skip(is_sure_to_stop.into()).dedup();
         let parts = self.parts();
-        let share = |(limit, &latency)| {
-            let scenario = Scenario { latency, limit };
+        let share = |(limit, &remote)| {
+            let scenario = self.scenario(remote, limit);
             cost(scenario) / (files * FILE + self.scan_of(&parts, matches, scenario)).max(1.0)
         };
-        limits.cartesian_product(latencies).map(share).fold(0.0, f64::max) * self.scan(matches)
+        limits.cartesian_product(remotes).map(share).fold(0.0, f64::max) * self.scan(matches)
+    }
+
+    fn scenario(&self, remote: Prices, limit: Option<f64>) -> Scenario {
+        let prices = |is_remote| if is_remote { remote } else { DISK };
+        Scenario { data: prices(self.setting.data_is_remote), index: prices(self.setting.index_is_remote), limit }
     }
 
     fn parts(&self) -> Vec<Part<'_>> {
@@ -151,15 +161,11 @@ impl CostModel {
             let most_blocks = scenario.limit.filter(|_| !is_combined && !access.stops_early()).map(|_| 4.0 * IN_FLIGHT);
             let size = size.with_blocks(size.blocks.min(most_blocks.unwrap_or(f64::MAX)));
             let check = |entries| self.fetch(served, access, &access.checked, entries, scenario);
-            cost += self.lookup(&size) + lookup.rounds(size.checked).map(check).sum::<f64>();
+            cost += scenario.index.of(Effort::of_lookup(&size)) + lookup.rounds(size.checked).map(check).sum::<f64>();
             cost += if is_combined { size.entries * ORDERED_ENTRY * self.setting.cores } else { 0.0 };
             reads += size.blocks / IN_FLIGHT;
         }
-        cost + self.waiting((reads / IN_FLIGHT).ceil(), self.setting.index_is_remote, scenario)
-    }
-
-    pub fn lookup(&self, size: &Size) -> f64 {
-        priced(Effort::of_lookup(size), self.setting.index_is_remote)
+        cost + self.waiting((reads / IN_FLIGHT).ceil(), scenario.index)
     }
 
     fn fetch(&self, served: &[Part], access: &Access, columns: &[usize], entries: f64, scenario: Scenario) -> f64 {
@@ -177,13 +183,12 @@ impl CostModel {
         let row_groups: f64 = read.iter().map(|part| spread.share_of(1.0, part.group) * part.count).sum();
         // Pages, and then dictionaries.
         let round_trips = 2.0 * (row_groups / IN_FLIGHT).ceil();
-        passes * (priced(effort.sum(), data_is_remote) + self.waiting(round_trips, data_is_remote, scenario))
+        passes * (scenario.data.of(effort.sum()) + self.waiting(round_trips, scenario.data))
             + entries * ORDERED_ENTRY * cores
     }
 
     fn scan_of(&self, parts: &[Part], matches: f64, scenario: Scenario) -> f64 {
-        let Setting { filtered_columns, other_columns, filters_first, cores, data_is_remote, .. } =
-            self.setting.as_ref();
+        let Setting { filtered_columns, other_columns, filters_first, cores, .. } = self.setting.as_ref();
         let spread = spread(parts, BoundSet::MAX, matches);
         let read = left_by(parts, BoundSet::MAX);
         let of_group = |group: &Footprint, share: f64| {
@@ -196,19 +201,19 @@ impl CostModel {
         let whole_of = |part: &Part| of_group(part.group, spread.share_scanned(part.group));
         let row_groups: f64 = read.iter().map(|part| part.count).sum();
         // Each core waits for one row group after another.
-        let whole = priced(read.iter().map(|part| whole_of(part) * part.count).sum(), *data_is_remote)
-            + self.waiting((row_groups / cores).ceil(), *data_is_remote, scenario);
+        let whole = scenario.data.of(read.iter().map(|part| whole_of(part) * part.count).sum())
+            + self.waiting((row_groups / cores).ceil(), scenario.data);
         let (Some(limit), Some(first)) = (scenario.limit, read.first()) else {
             return whole;
         };
         // Each core fetches a whole row group before it decodes any.
         let start = Effort { bytes: whole_of(first).bytes, ..of_group(first.group, first_pages(first.group)) };
-        let start = priced(start, *data_is_remote) * cores + self.waiting(1.0, *data_is_remote, scenario);
+        let start = scenario.data.of(start) * cores + self.waiting(1.0, scenario.data);
         whole.min(start + whole * limit / matches.max(1.0))
     }
 
-    fn waiting(&self, round_trips: f64, is_remote: bool, scenario: Scenario) -> f64 {
-        if is_remote { round_trips * scenario.latency * self.setting.cores } else { 0.0 }
+    fn waiting(&self, round_trips: f64, store: Prices) -> f64 {
+        round_trips * store.latency * self.setting.cores
     }
 
     fn bounds_where(&self, test: impl Fn(&ColumnBound) -> bool) -> BoundSet {
@@ -216,9 +221,10 @@ impl CostModel {
     }
 }
 
-fn priced(effort: Effort, is_remote: bool) -> f64 {
-    let (request, byte) = if is_remote { (REMOTE_REQUEST, REMOTE_BYTE) } else { (LOCAL_REQUEST, LOCAL_BYTE) };
-    effort.computing + effort.requests * request + effort.bytes * byte
+impl Prices {
+    fn of(self, effort: Effort) -> f64 {
+        effort.computing + effort.requests * self.request + effort.bytes * self.byte
+    }
 }
 
 /// How `matches` lie in the row groups that `bounds` leave. If they leave few, the data is ordered by them.

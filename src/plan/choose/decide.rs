@@ -86,10 +86,14 @@ pub(crate) async fn choose(snapshot: &Arc<Snapshot>, request: &Request, session:
 
     // 2. Size the lookups, from directories that running them would need anyway. Each branch of an OR gets
     // its cheapest index, and the average file is enough to rank those.
+    let is_alone = checked.is_empty() && disjunctions.is_empty();
+    let mut accesses = finder.sized(direct, 1.0).await?;
+    if is_alone && matches!(&accesses[..], [only] if only.is_beyond_doubt(request)) {
+        return Ok(Choice { access: accesses.pop(), findings: finder.findings, ..Choice::default() });
+    }
     let bounds = request.bounds(&mut premise);
     let scales = Arc::new(Scales::new(snapshot, request, bounds.clone(), session));
     let rough = &scales.rough;
-    let mut accesses = finder.sized(direct, 1.0).await?;
     for disjunction in disjunctions {
         accesses.extend(finder.union(disjunction, rough).await?.map(|union| union.access));
     }

@@ -69,9 +69,12 @@ impl Intent {
         format!("__datafusion_index_field_{position}")
     }
 
-    /// The limit at which a scan would end early.
+    /// The fewest rows after which a scan or a fetch could end early.
     pub fn unordered_limit(&self) -> Option<usize> {
-        self.limit.filter(|_| self.order.is_empty()).or(self.distant_limit)
+        /// A limit that may never be reached is not worth a pass of fewer rows.
+        const SMALLEST_DISTANT_PASS: usize = 16;
+        let distant = self.distant_limit.map(|limit| limit.max(SMALLEST_DISTANT_PASS));
+        self.limit.filter(|_| self.order.is_empty()).or(distant)
     }
 }
 

@@ -206,8 +206,6 @@ impl<'a> PlanBuilder<'a> {
     }
 
     fn through(&self, parts: &Parts, source: &RowSource) -> Result<Plan> {
-        /// A limit that may never be reached is not worth a pass of fewer rows.
-        const SMALLEST_DISTANT_PASS: usize = 64;
         let access = parts.access;
         let columns = self.columns_for(&access.residual);
         let late = parts.late.first().and_then(Option::as_ref);
@@ -219,9 +217,7 @@ impl<'a> PlanBuilder<'a> {
             source => {
                 let carried = access.supplied.keys().copied().collect_vec();
                 let fetcher = Arc::new(self.fetcher(&carried, &access.fetched, &columns)?);
-                let intent = &self.request.intent;
-                let limit = intent.limit.filter(|_| intent.order.is_empty());
-                let limit = limit.or(intent.distant_limit.map(|limit| limit.max(SMALLEST_DISTANT_PASS)));
+                let limit = self.request.intent.unordered_limit();
                 Arc::new(LineageJoinExec::new(self.entries(parts, source, late)?, fetcher, limit, parts.trial.clone()))
             }
         };

@@ -141,7 +141,7 @@ impl Wanted {
             .map(Expr::unalias)
         {
             Some(Expr::AggregateFunction(call)) if call.func == first_value_udaf() && call.params.filter.is_none() => {
-                call.params.args.into_iter().find(|argument| groups.group_expr.contains(argument))
+                call.params.args.into_iter().map(Expr::unalias).find(|argument| groups.group_expr.contains(argument))
             }
             _ => groups.group_expr.get(at).cloned(),
         };

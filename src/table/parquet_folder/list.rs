@@ -13,7 +13,7 @@ use object_store::path::Path;
 
 use super::ParquetFolder;
 use super::glob_table::glob_matches;
-use crate::table::{DataFile, FileIdentity, INDEX_FOLDER, Location, Store, Table};
+use crate::table::{DataFile, FileIdentity, INDEX_FOLDER, Listing, Location, Store, Table};
 
 impl ParquetFolder {
     /// Lists the store itself: DataFusion's listing cache never expires.
@@ -25,10 +25,11 @@ impl ParquetFolder {
         }
     }
 
-    /// Those of `objects` that belong to the table.
+    /// Those of `objects` that belong to the table. The ones that were in the `last` listing are known to.
     pub(super) fn data_files(
         &self,
         objects: Vec<ObjectMeta>,
+        last: Option<&Listing>,
         location: &Location,
         session: &dyn Session,
     ) -> Result<Vec<DataFile>> {
@@ -41,6 +42,15 @@ impl ParquetFolder {
             |path: &Path| url.contains(path, ignore_subdirectory) || (is_glob_table && glob_matches(url, path));
         let mut files = Vec::with_capacity(objects.len());
         for meta in objects {
+            if let Some(known) = last.and_then(|last| last.find(&meta.location)).filter(|known| known.meta == meta) {
+                files.push(DataFile {
+                    meta,
+                    identity: known.identity.clone(),
+                    partition_values: known.partition_values.clone(),
+                    deleted_rows: None,
+                });
+                continue;
+            }
             let path = meta.location.as_ref().strip_prefix(location.folder.as_ref());
             let path = path.unwrap_or_default().trim_start_matches('/');
             let is_ours = path.split('/').any(|part| part == INDEX_FOLDER);

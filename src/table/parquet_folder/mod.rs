@@ -157,7 +157,7 @@ impl Table for ParquetFolder {
             Some(listed) => listed.clone(),
             None => self.objects(location).await?,
         };
-        self.data_files(objects, location, session)
+        self.data_files(objects, None, location, session)
     }
 
     async fn files_again(
@@ -167,13 +167,10 @@ impl Table for ParquetFolder {
         location: &Location,
         session: &dyn Session,
     ) -> Result<Vec<DataFile>> {
-        if self.listed.is_none()
-            && location.file.is_none()
-            && let Some(objects) = self.objects_again(last, wanted, location).await?
-        {
-            return self.data_files(objects, location, session);
+        if self.listed.is_some() || location.file.is_some() {
+            return self.files(location, session).await;
         }
-        self.files(location, session).await
+        self.data_files(self.objects_again(last, wanted, location).await?, Some(last), location, session)
     }
 
     async fn column_mapping(

@@ -24,30 +24,29 @@ const ORDERED_SCHEMES: [&str; 3] = ["s3", "s3a", "gs"];
 const PROOF_OF_ORDER: usize = 64;
 
 impl ParquetFolder {
-    /// `None` if nothing is gained over a plain listing.
     pub(super) async fn objects_again(
         &self,
         last: &Listing,
         wanted: WantedFiles<'_>,
         location: &Location,
-    ) -> Result<Option<Vec<ObjectMeta>>> {
+    ) -> Result<Vec<ObjectMeta>> {
         let Location { store, folder, .. } = location;
         match (wanted, last.files.first()) {
             (WantedFiles::Passing(filters), _)
                 if let Some(folders) = self.partition_folders(filters, last, location).await? =>
             {
                 let listings = folders.iter().map(|folder| store.list(Some(folder)).try_collect::<Vec<_>>());
-                Ok(Some(try_join_all(listings.collect_vec()).await?.concat()))
+                Ok(try_join_all(listings.collect_vec()).await?.concat())
             }
             // Starting among the data files passes over the index folder, if that comes first.
             (WantedFiles::Few, Some(first)) => {
                 let objects = store.list_with_offset(Some(folder), &first.meta.location);
-                Ok(Some(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?))
+                Ok(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?)
             }
             _ if last.files.len() >= MANY_FILES && ORDERED_SCHEMES.contains(&self.url().scheme()) => {
-                list_past_indexes(location).await.map(Some)
+                list_past_indexes(location).await
             }
-            _ => Ok(None),
+            _ => self.objects(location).await,
         }
     }
 
