@@ -22,10 +22,11 @@ use crate::stores::Stores;
 
 pub async fn create(
     args: &Args,
-    stores: Arc<InstrumentedObjectStoreRegistry>,
+    profiled: Arc<InstrumentedObjectStoreRegistry>,
     prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>,
 ) -> Result<SessionContext> {
-    let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Stores::try_new(stores)?));
+    let stores = Arc::new(Stores::try_new(profiled)?);
+    let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(stores.clone());
     if let Some(limit) = args.memory_limit {
         runtime = runtime.with_memory_pool(match args.mem_pool_type {
             PoolType::Fair => tracked(FairSpillPool::new(limit), args),
@@ -42,6 +43,9 @@ pub async fn create(
         .with_runtime_env(runtime.build_arc()?)
         .build();
     let context = SessionContext::from(prepare(state).await?).with_indexes().enable_url_table();
+    if let Some(indexes) = context.copied_config().get_extension() {
+        stores.keep_cache_of(indexes);
+    }
     context.refresh_catalogs().await?;
     let catalogs = DynamicObjectStoreCatalog::new(context.state().catalog_list().clone(), context.state_weak_ref());
     context.register_catalog_list(Arc::new(catalogs));

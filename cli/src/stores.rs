@@ -4,11 +4,12 @@
 //! `CREATE EXTERNAL TABLE`. A wrapped store must see every read, so a lookup could never read the
 //! disk directly. Here each store is wrapped once, and the wrapper is used only while profiling is on.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::error::Result;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl};
 use datafusion_cli::object_storage::instrumented::{InstrumentedObjectStoreMode, InstrumentedObjectStoreRegistry};
+use datafusion_index::IndexRuntime;
 use object_store::ObjectStore;
 use url::Url;
 
@@ -16,6 +17,7 @@ use url::Url;
 pub struct Stores {
     bare: DefaultObjectStoreRegistry,
     profiled: Arc<InstrumentedObjectStoreRegistry>,
+    indexes: OnceLock<Arc<IndexRuntime>>,
 }
 
 impl Stores {
@@ -23,7 +25,12 @@ impl Stores {
         let bare = DefaultObjectStoreRegistry::new();
         let disk = ObjectStoreUrl::local_filesystem();
         profiled.register_store(disk.as_ref(), bare.get_store(disk.as_ref())?);
-        Ok(Self { bare, profiled })
+        Ok(Self { bare, profiled, indexes: OnceLock::new() })
+    }
+
+    /// Keeps what `indexes` has cached when profiling is turned on, so that it shows a query's usual reads.
+    pub fn keep_cache_of(&self, indexes: Arc<IndexRuntime>) {
+        self.indexes.get_or_init(|| indexes);
     }
 }
 
@@ -42,9 +49,14 @@ impl ObjectStoreRegistry for Stores {
     }
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        match self.profiled.instrument_mode() {
-            InstrumentedObjectStoreMode::Disabled => self.bare.get_store(url),
-            _ => self.profiled.get_store(url),
+        let bare = self.bare.get_store(url)?;
+        if self.profiled.instrument_mode() == InstrumentedObjectStoreMode::Disabled {
+            return Ok(bare);
         }
+        let profiled = self.profiled.get_store(url)?;
+        if let Some(indexes) = self.indexes.get() {
+            indexes.share_cache(&profiled, &bare);
+        }
+        Ok(profiled)
     }
 }

@@ -4,13 +4,14 @@ mod open_files;
 mod resolve;
 mod snapshot;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
+use object_store::ObjectStore;
 use parking_lot::Mutex;
 
 use crate::cache::{Cache, Scope, SharedCache, StoreId};
@@ -27,7 +28,8 @@ pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
 ///
 /// A value is only ever given to a session that has the very object stores that it was read through. So
 /// sessions with other stores or credentials see nothing of each other's, even at the same URL. Those
-/// that should share must share their stores, as through one `RuntimeEnv`. All share the local disk.
+/// that should share must share their stores, as through one `RuntimeEnv`, or be named to
+/// [`share_cache`](Self::share_cache). All share the local disk.
 ///
 /// The [front page](crate#serve-many-sessions-from-one-cache) has an example.
 #[derive(Debug)]
@@ -40,6 +42,8 @@ pub struct IndexRuntime {
     /// Should the index folder of such a table go, the table is still listed afresh: DataFusion's cached
     /// listing may be older than any that a query has used.
     once_indexed: Mutex<HashSet<TablePlace>>,
+    /// The store behind each wrapper that shares its cache.
+    wrapped: Mutex<HashMap<StoreId, StoreId>>,
     pub(crate) writers: Writers,
 }
 
@@ -57,6 +61,7 @@ impl IndexRuntime {
             has_fixed_bound: true,
             writes: AtomicU64::new(0),
             once_indexed: Mutex::default(),
+            wrapped: Mutex::default(),
             writers: Writers::default(),
         }
     }
@@ -64,6 +69,22 @@ impl IndexRuntime {
     /// About how many bytes the cache holds.
     pub fn cached_bytes(&self) -> u64 {
         self.cache.bytes()
+    }
+
+    /// Gives `wrapper` and `store` one cache. Whatever a session still reads goes through its own store.
+    ///
+    /// This is for a wrapper that only watches, as one that profiles or traces does. One that hides or
+    /// refuses files must not be named here, since it would be given what `store` has read.
+    pub fn share_cache(&self, wrapper: &Arc<dyn ObjectStore>, store: &Arc<dyn ObjectStore>) {
+        let origin = self.origin_of(Store::new(store.clone()).id());
+        let mut wrapped = self.wrapped.lock();
+        if wrapped.insert(Store::new(wrapper.clone()).id(), origin).is_none() {
+            wrapped.retain(|wrapper, _| !wrapper.is_dropped());
+        }
+    }
+
+    fn origin_of(&self, store: StoreId) -> StoreId {
+        self.wrapped.lock().get(&store).cloned().unwrap_or(store)
     }
 
     /// A runtime that no app has asked for.
@@ -85,26 +106,45 @@ impl IndexRuntime {
     /// Remembers that the table at `url` has had an index folder.
     pub(crate) fn note_indexed(&self, url: &ListingTableUrl, session: &dyn Session) {
         if let Ok(store) = Store::of(url, session) {
+            let place = self.place_of(url, &store);
             let mut known = self.once_indexed.lock();
-            if known.insert(TablePlace { store: store.id(), url: url.to_string() }) {
+            if known.insert(place) {
                 known.retain(|table| !table.store.is_dropped());
             }
         }
     }
 
     fn was_indexed(&self, table: &Arc<dyn Table>, store: &Store, session: &dyn Session) -> bool {
-        let place = TablePlace { store: store.id(), url: table.url().to_string() };
+        let place = self.place_of(table.url(), store);
         self.once_indexed.lock().contains(&place) || table.was_listed_with_indexes(session)
+    }
+
+    fn place_of(&self, url: &ListingTableUrl, store: &Store) -> TablePlace {
+        TablePlace { store: self.origin_of(store.id()), url: url.to_string() }
     }
 
     /// The part of the cache that `session` may see for a table in `store`.
     fn cache_for(&self, store: &Store, session: &dyn Session) -> Result<Cache> {
+        let Scope { data, indexes } = scope_of(store, session)?;
+        Ok(self.cache_within(Scope { data: self.origin_of(data), indexes: self.origin_of(indexes) }, session))
+    }
+
+    /// A snapshot holds the stores that it reads through, so a wrapper has snapshots of its own.
+    fn snapshots_for(&self, store: &Store, session: &dyn Session) -> Result<Cache> {
+        Ok(self.cache_within(scope_of(store, session)?, session))
+    }
+
+    fn cache_within(&self, scope: Scope, session: &dyn Session) -> Cache {
         if !self.has_fixed_bound {
             self.cache.resize(IndexConfig::of(session.config_options()).cache_size);
         }
-        let indexes = IndexRoot::of(session)?.map_or_else(|| store.id(), |root| root.store.id());
-        Ok(self.cache.within(Scope { data: store.id(), indexes }))
+        self.cache.within(scope)
     }
+}
+
+fn scope_of(store: &Store, session: &dyn Session) -> Result<Scope> {
+    let indexes = IndexRoot::of(session)?.map_or_else(|| store.id(), |root| root.store.id());
+    Ok(Scope { data: store.id(), indexes })
 }
 
 /// A cached snapshot holds the cache in turn, so neither would ever be freed.

@@ -132,7 +132,7 @@ impl IndexRuntime {
         session: &dyn Session,
     ) -> Result<Option<Arc<Snapshot>>> {
         let config = IndexConfig::of(session.config_options());
-        let cache = self.cache_for(&Store::of(table.url(), session)?, session)?;
+        let cache = self.snapshots_for(&Store::of(table.url(), session)?, session)?;
         let is_due = |seen: &Arc<Seen>| {
             seen.writes != self.writes.load(Ordering::SeqCst) || !seen.is_fresh(Instant::now(), config)
         };
@@ -152,7 +152,7 @@ impl IndexRuntime {
             return Ok(None);
         }
         let config = IndexConfig::of(session.config_options());
-        let cache = self.cache_for(&store, session)?;
+        let cache = self.snapshots_for(&store, session)?;
         let key = cache_key(table, config, session);
         let at = Instant::now();
         let writes = self.writes.load(Ordering::SeqCst);

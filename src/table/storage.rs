@@ -35,9 +35,12 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
+        Self { is_plain_disk: is_datafusions_own_disk(&inner), inner }
+    }
+
     pub fn of(url: &ListingTableUrl, session: &dyn Session) -> datafusion::error::Result<Self> {
-        let inner = session.runtime_env().object_store(url)?;
-        Ok(Self { is_plain_disk: is_datafusions_own_disk(&inner), inner })
+        session.runtime_env().object_store(url).map(Self::new)
     }
 
     /// Where the file is, if the store is the plain disk. Any other store must see every read.

@@ -50,6 +50,25 @@ async fn sessions_with_one_store_share_what_is_cached() {
 }
 
 #[tokio::test]
+async fn a_wrapper_that_shares_its_stores_cache_is_warm_and_sees_every_read() {
+    let runtime = Arc::new(IndexRuntime::new(64 << 20));
+    let t = indexed(Fixture::remote(), 0).await;
+    let [bare, watched] = [t.session_of(sharing(&runtime)).await, t.session_of(sharing(&runtime)).await];
+    let url = t.url.parse().unwrap();
+    let store_of = |session: &Session| session.context.runtime_env().object_store_registry.get_store(&url).unwrap();
+    runtime.share_cache(&store_of(&watched), &store_of(&bare));
+    look_up(&t, &bare).await;
+    bare.store.take_requests();
+    watched.store.take_requests();
+
+    look_up(&t, &watched).await;
+    let requests = watched.store.take_requests();
+    let gets = |part| requests.iter().filter(|request| request.is(Kind::Get, part)).count();
+    assert_eq!(["/log/", "/manifests/", "/lineage/", "/seek/", "/segments/"].map(gets), [0, 0, 0, 0, 1]);
+    assert!(gets(".parquet") > 0 && bare.store.take_requests().is_empty());
+}
+
+#[tokio::test]
 async fn sessions_share_the_local_disk_under_one_bound() {
     let t = indexed(Fixture::on_disk(), 0).await;
     let runtime = Arc::new(IndexRuntime::new(64 << 20));
