@@ -30,7 +30,7 @@ use super::{Distribution, Distributor, IndexScans, IndexedTable};
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;
-use crate::table::{naming_damaged_files, open_table};
+use crate::table::{naming_damaged_files, open_table, without_pruned_files};
 
 #[derive(Debug, Clone)]
 pub(crate) struct IndexPlanner {
@@ -151,8 +151,9 @@ impl IndexPlanner {
                 }
             }
         }
-        // With no index taking part, the plan stays exactly as DataFusion made it.
-        naming_damaged_files(self.delegate(&plan, session).await?, &listings)
+        // With no index taking part, the plan is DataFusion's own.
+        let physical = self.delegate(&plan, session).await?;
+        naming_damaged_files(if is_on { without_pruned_files(physical)? } else { physical }, &listings)
     }
 
     async fn plan_on(

@@ -52,6 +52,8 @@ pub(crate) struct Listing {
     pub files: Vec<DataFile>,
     /// The first file that a read has found to differ from this listing.
     changed: OnceLock<Path>,
+    /// Set once a later look has found other folders than ours in the table's.
+    subfolders: OnceLock<()>,
 }
 
 /// A data file that has an id.
@@ -86,6 +88,7 @@ impl Listing {
             trusts_page_index: table.trusts_page_index(session),
             files,
             changed: OnceLock::new(),
+            subfolders: OnceLock::new(),
         }
     }
 
@@ -93,6 +96,15 @@ impl Listing {
         let prefix = format!("{folder}/");
         let first = self.files.partition_point(|file| file.meta.location.as_ref() < prefix.as_str());
         self.files.get(first).is_some_and(|file| file.meta.location.as_ref().starts_with(&prefix))
+    }
+
+    /// Whether the table's folder seems to hold only files, and the index folder.
+    pub(super) fn is_flat(&self) -> bool {
+        self.subfolders.get().is_none() && self.files.iter().all(|file| !file.identity.path.contains('/'))
+    }
+
+    pub(super) fn note_subfolders(&self) {
+        self.subfolders.get_or_init(|| ());
     }
 
     pub(super) fn find(&self, path: &Path) -> Option<&DataFile> {

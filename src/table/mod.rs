@@ -5,6 +5,7 @@
 
 mod blame;
 mod fetch;
+mod file_pruning;
 mod footer;
 mod format;
 mod listing;
@@ -21,6 +22,7 @@ pub(crate) use blame::naming_damaged_files;
 pub(crate) use fetch::{
     ChangedFiles, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap, WantedRows,
 };
+pub(crate) use file_pruning::without_pruned_files;
 pub(crate) use footer::{Footer, RawFooter, read_footer};
 pub(crate) use format::{
     FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, WantedFiles, config_of, open_table,

@@ -93,6 +93,18 @@ async fn what_another_column_prunes_is_not_fetched() {
 }
 
 #[tokio::test]
+async fn files_that_statistics_rule_out_leave_the_scan() {
+    let t = table(Fixture::remote(), Compression::SNAPPY).await;
+    for (condition, files) in [("amount > 5000", 0), ("ts BETWEEN 30000 AND 50000", 2), ("ts < 9 OR amount = 3", 6)] {
+        for query in ["SELECT ts FROM t WHERE {} ORDER BY ts LIMIT 3", "SELECT count(*), max(url) FROM t WHERE {}"] {
+            let plan = t.scans(&query.replace("{}", condition)).await.plan;
+            let scanned = (0..6).filter(|file| plan.contains(&format!("t/{}.parquet", file * FILE_ROWS)));
+            assert_eq!(scanned.count(), files, "{plan}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_join_whose_keys_would_not_pay_reads_no_index_block() {
     let t = table(Fixture::remote(), Compression::SNAPPY).await;
     let join = |keys: u64| format!("t JOIN (SELECT value + 1 AS x FROM range({keys})) ON user_id = x");
@@ -195,6 +207,25 @@ async fn a_limit_takes_the_first_files_that_are_listed_if_they_have_enough_rows(
 }
 
 #[tokio::test]
+async fn a_flat_table_is_listed_without_the_index_folder() {
+    let t = table(Fixture::remote(), Compression::SNAPPY).await;
+    let lookup = "SELECT ts FROM t WHERE user_id = 7";
+    t.uses("by_user", lookup).await;
+    t.store.take_traffic();
+    t.query(lookup).await;
+    assert_eq!(t.store.take_traffic().objects_listed, 6 + t.list("_indexes/log").await.len());
+
+    // A folder of no data costs one more request, once.
+    t.put("logs/today.txt", "nothing").await;
+    assert_eq!(folders_listed(&reading(&t, lookup).await), ["t", "t/_indexes/log"]);
+
+    let reader = t.another_session().await;
+    let before = reader.query(lookup).await.rows.len();
+    t.write("day=2/new.parquet", "SELECT 0 AS ts, 7 AS user_id, 2 AS latency, 6 AS amount, 'new' AS url").await;
+    assert_eq!(reader.query(lookup).await.rows.len(), before + 1);
+}
+
+#[tokio::test]
 async fn an_ordered_listing_passes_over_the_index_folder() {
     let mut t = Fixture::remote();
     let file = parquet_bytes(&select(&events(0, 1)).await, WriterProperties::default());
@@ -203,6 +234,7 @@ async fn an_ordered_listing_passes_over_the_index_folder() {
         t.put(&format!("{number}.parquet"), file.clone()).await;
         t.put(&format!("part-{number}.parquet"), file.clone()).await;
     }
+    t.put("logs/today.txt", "so that the table is not flat").await;
     t.register("STORED AS PARQUET LOCATION '{}'").await;
     t.run("CREATE INDEX i ON t (k)").await;
     for number in 0..500 {

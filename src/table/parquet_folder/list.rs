@@ -8,8 +8,8 @@ use datafusion::datasource::listing::helpers::parse_partitions_for_path;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use object_store::ObjectMeta;
 use object_store::path::Path;
+use object_store::{ListResult, ObjectMeta};
 
 use super::ParquetFolder;
 use super::glob_table::glob_matches;
@@ -20,7 +20,8 @@ impl ParquetFolder {
     pub(super) async fn objects(&self, location: &Location) -> Result<Vec<ObjectMeta>> {
         match &location.file {
             Some(file) => Ok(vec![file.clone()]),
-            None if self.is_local() => list_around_indexes(&location.store, &location.folder).await,
+            // On disk a listing costs by the file, not by the request, so it pays to skip the index folder.
+            None if self.is_local() => TopLevel::of(location).await?.all_objects(&location.store).await,
             None => Ok(location.store.list(Some(&location.folder)).try_collect().await?),
         }
     }
@@ -78,14 +79,25 @@ impl ParquetFolder {
     }
 }
 
-/// On disk a listing costs by the file, not by the request, so it pays to skip the index folder.
-async fn list_around_indexes(store: &Store, folder: &Path) -> Result<Vec<ObjectMeta>> {
-    let mut top = store.list_with_delimiter(Some(folder)).await?;
-    top.common_prefixes.retain(|prefix| prefix.filename() != Some(INDEX_FOLDER));
-    let listings = top.common_prefixes.iter().map(|prefix| store.list(Some(prefix))).collect_vec();
-    let nested: Vec<_> = stream::iter(listings).flatten_unordered(8).try_collect().await?;
-    top.objects.extend(nested);
-    Ok(top.objects)
+/// What lies directly in a table's folder, without the index folder.
+pub(super) struct TopLevel {
+    pub objects: Vec<ObjectMeta>,
+    pub subfolders: Vec<Path>,
+}
+
+impl TopLevel {
+    pub async fn of(Location { store, folder, .. }: &Location) -> Result<Self> {
+        let ListResult { objects, common_prefixes: mut subfolders } = store.list_with_delimiter(Some(folder)).await?;
+        subfolders.retain(|subfolder| subfolder.filename() != Some(INDEX_FOLDER));
+        Ok(Self { objects, subfolders })
+    }
+
+    async fn all_objects(mut self, store: &Store) -> Result<Vec<ObjectMeta>> {
+        let listings = self.subfolders.iter().map(|subfolder| store.list(Some(subfolder))).collect_vec();
+        let nested: Vec<_> = stream::iter(listings).flatten_unordered(8).try_collect().await?;
+        self.objects.extend(nested);
+        Ok(self.objects)
+    }
 }
 
 /// `None` for a file outside the table's partition folders.

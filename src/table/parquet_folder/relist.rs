@@ -10,7 +10,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::ParquetFolder;
-use super::list::partition_values;
+use super::list::{TopLevel, partition_values};
 use crate::predicate::operands;
 use crate::table::{INDEX_FOLDER, Listing, Location, Table, WantedFiles};
 
@@ -42,6 +42,15 @@ impl ParquetFolder {
             (WantedFiles::Few, Some(first)) => {
                 let objects = store.list_with_offset(Some(folder), &first.meta.location);
                 Ok(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?)
+            }
+            // One request then has every data file, and none of ours.
+            (_, Some(_)) if !last.is_local && last.is_flat() => {
+                let top = TopLevel::of(location).await?;
+                if top.subfolders.is_empty() {
+                    return Ok(top.objects);
+                }
+                last.note_subfolders();
+                self.objects(location).await
             }
             _ if last.files.len() >= MANY_FILES && ORDERED_SCHEMES.contains(&self.url().scheme()) => {
                 list_past_indexes(location).await

@@ -259,7 +259,8 @@ impl ObjectStore for TestStore {
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
         let mut listed = self.send(Kind::List, prefix, self.inner.list_with_delimiter(prefix)).await?;
-        listed.objects.reverse();
+        listed.objects = listed.objects.into_iter().rev().map(|meta| self.as_shown(meta)).collect();
+        self.state.lock().traffic.objects_listed += listed.objects.len();
         Ok(listed)
     }
 
