@@ -22,6 +22,9 @@ use datafusion_index::SessionContextIndexExt;
 pub use args::Args;
 use shell::{Flow, OnError, Shell, is_broken_pipe, report};
 
+/// The Delta kernel logs a dump of its state with each error that it also returns.
+const LOG_FILTER: &str = "warn,delta_kernel=off";
+
 /// What a shell reports for a program that SIGINT or SIGPIPE has ended.
 const INTERRUPTED: u8 = 130;
 const BROKEN_PIPE: u8 = 141;
@@ -57,7 +60,7 @@ fn failed(error: &DataFusionError) -> ExitCode {
 /// session before indexes are added to it.
 pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>) -> ExitCode {
     // A logger that the caller has set stays.
-    let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
+    let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(LOG_FILTER))
         .format_timestamp(None)
         .format_target(false)
         .try_init();

@@ -21,11 +21,12 @@ pub struct MaintenanceTask {
 }
 
 impl MaintenanceTask {
-    pub(super) fn start(maintainer: Maintainer, refresh_every: Duration, optimize_every: Duration) -> Self {
+    pub(super) fn start(mut maintainer: Maintainer, refresh_every: Duration, optimize_every: Duration) -> Self {
         let (stop, mut stopped) = oneshot::channel();
         let task = SpawnedTask::spawn(async move {
             let mut optimized_at = Instant::now();
             loop {
+                maintainer.table = maintainer.table.caught_up(maintainer.session.as_ref()).await;
                 let mut failures = maintainer.refresh_all().await;
                 if optimized_at.elapsed() >= optimize_every {
                     failures.extend(optimize_all(&maintainer).await);

@@ -38,7 +38,9 @@ pub struct IndexInfo {
 
 impl IndexInfo {
     pub(super) fn of(table: &str, slot: &IndexSlot, snapshot: &Snapshot) -> Self {
-        let definition = slot.record.as_ref().map(|record| &record.definition);
+        // An open index has the names that its columns have now.
+        let definition = slot.open.as_ref().ok().map(|open| &open.bound.definition);
+        let definition = definition.or(slot.record.as_ref().map(|record| &record.definition));
         let manifest = slot.manifest.as_deref();
         let mut covered_bytes = 0;
         let mut entries = 0;
@@ -120,7 +122,7 @@ pub struct FileInfo {
     pub path: String,
     /// Its size in bytes.
     pub size: u64,
-    /// Its modification time.
+    /// Its modification time. That is no part of a Delta Lake or Iceberg file's identity, which has the epoch here.
     pub modified: DateTime<Utc>,
     /// The id of its first row. The others follow in order.
     pub first_row_id: u64,

@@ -13,7 +13,7 @@ use super::{CommitInfo, FileInfo, IndexInfo, MaintenanceTask, commits, files};
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::failure;
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, Verification};
-use crate::plan::{IndexPlanner, Indexable, IndexedTable};
+use crate::plan::{IndexPlanner, Indexable, IndexedTable, register_successor};
 use crate::runtime::IndexRuntime;
 use crate::store::{CleanMode, CleanPolicy};
 use crate::table::Table;
@@ -58,7 +58,9 @@ impl TableIndexes {
             Some(own) => own.for_session(session.as_ref()),
             None => IndexPlanner::of(&session).await?.runtime_in(session.as_ref()),
         };
-        Ok(Self::new(session, runtime, name, table.table))
+        let current = table.table.clone().caught_up(session.as_ref()).await;
+        register_successor(name, table.table.as_ref(), session.as_ref()).await;
+        Ok(Self::new(session, runtime, name, current))
     }
 
     fn new(

@@ -44,6 +44,7 @@ impl BoundIndex {
         table: &TableColumns,
         session: &dyn Session,
     ) -> Result<Self> {
+        let definition = definition.renamed_for(table, session)?;
         check_columns(&definition, table, session)?;
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
         let bind = |node: &Node| normalize(node.decode(session)?, &schema, session);

@@ -3,12 +3,16 @@
 mod bound;
 mod codec;
 mod fingerprint;
+mod ids;
 mod normalize;
 mod spec;
 mod stored;
 
 pub(crate) use bound::BoundIndex;
 pub(crate) use codec::Node;
+pub(crate) use ids::ColumnIds;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+pub(crate) use ids::FieldId;
 pub(crate) use spec::{Clause, KeySpec};
 pub use spec::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
 pub(crate) use stored::{Definition, KeyRules, TableColumns};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::Node;
 use super::fingerprint::{Fingerprints, fingerprints};
 use super::normalize::normalize;
-use super::{Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
+use super::{Clause, ColumnIds, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
 use crate::error::{bail, failure};
 use crate::key::logical_type;
 
@@ -23,21 +23,28 @@ const MAX_KEYS: usize = 32;
 /// For an index that no longer fits its table.
 pub(super) const REMEDY: &str = "drop the index and create it again, or register the table as it was";
 
-/// A table's schema, whose columns from `first_partition` on come from folder names.
+/// A table's schema, and what else an index must know of its columns.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TableColumns {
     pub schema: SchemaRef,
-    pub first_partition: usize,
+    /// The positions of the columns that files do not hold, in the order of each file's partition values.
+    pub partitions: Vec<usize>,
+    /// `None` if columns are known only by name.
+    pub ids: Option<Arc<ColumnIds>>,
     /// The unit that INT96 timestamps are read in, if one is set, and then their time zone.
     pub coerce_int96: Option<String>,
 }
 
 impl TableColumns {
-    /// Whether the partition folders decide `condition`, for whole files.
+    /// Whether partition values decide `condition`, for whole files.
     pub fn decides_by_file(&self, condition: &Expr) -> bool {
-        let is_partition = |name| self.schema.index_of(name).is_ok_and(|position| position >= self.first_partition);
-        self.first_partition < self.schema.fields().len()
-            && condition.column_refs().iter().all(|column| is_partition(&column.name))
+        let is_partition = |name| self.schema.index_of(name).is_ok_and(|position| self.partitions.contains(&position));
+        !self.partitions.is_empty() && condition.column_refs().iter().all(|column| is_partition(&column.name))
+    }
+
+    /// The positions of the columns that files hold.
+    pub fn in_files(&self) -> Vec<usize> {
+        (0..self.schema.fields().len()).filter(|position| !self.partitions.contains(position)).collect()
     }
 
     pub(super) fn describe(&self, name: &str) -> Result<SourceColumn> {
@@ -48,7 +55,7 @@ impl TableColumns {
         Ok(SourceColumn {
             name: name.into(),
             data_type: logical_type(field.data_type()).to_string(),
-            partition: position >= self.first_partition,
+            partition: self.partitions.contains(&position),
         })
     }
 }
@@ -73,7 +80,7 @@ pub(crate) struct Definition {
     index_type: String,
     index_function: String,
     pub version: IndexVersion,
-    source_fields: Vec<String>,
+    pub(super) source_fields: Vec<String>,
     pub index_options: StoredOptions,
     pub layout: IndexLayout,
     pub(super) keys: Vec<StoredKey>,
@@ -81,6 +88,9 @@ pub(crate) struct Definition {
     pub(super) predicate: Option<StoredClause>,
     /// Every column that the index reads.
     pub(super) columns: Vec<SourceColumn>,
+    /// Of those columns, if the table has ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) column_ids: Option<ColumnIds>,
     /// As the table had it.
     #[serde(skip_serializing_if = "Option::is_none")]
     coerce_int96: Option<String>,
@@ -214,6 +224,7 @@ impl Definition {
             include: spec.include.clone(),
             predicate,
             columns: read.iter().map(|name| table.describe(name)).try_collect()?,
+            column_ids: table.ids.as_ref().map(|ids| ids.of(&read)),
             coerce_int96: table.coerce_int96.clone(),
             function_fingerprints: Fingerprints::new(),
         };

@@ -31,6 +31,8 @@ impl Distributor for Attached {
                 && let Some(table) = IndexedTable::of(scan)
                 && let Some(resolved) = table.resolved()
                 && let Some(decided) = table.decided()
+                // No executor can read a versioned table, so it is read here.
+                && resolved.table.versioned().is_none()
                 // A registered `IndexedTable` may have taken on a filter that cannot travel. It is then read here.
                 && decided.request.row_filters.iter().all(|filter| self.can_send(filter))
             {

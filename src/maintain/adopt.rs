@@ -84,7 +84,12 @@ impl Maintainer {
                 return Err(problem.clone().into());
             }
             self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
-            let lineage = next_lineage(&snapshot, &survey.footers, &mut commit)?;
+            let mut lineage = next_lineage(&snapshot, &survey.footers, &mut commit)?;
+            if !self.is_at_the_head().await? {
+                let unlisted = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none());
+                lineage.files.extend(unlisted.cloned());
+                lineage.files.sort_unstable_by_key(|file| file.id);
+            }
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
             if added + removed == 0 && commit.lineage.is_some() && snapshot.lineage_problem.is_none() {

@@ -12,7 +12,7 @@ use super::seek_maps::mapping_for;
 use super::write::Division;
 use super::{IndexChange, Job, Maintainer, Source, Status};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
-use crate::error::{ErrorKind, bail, cause};
+use crate::error::{ErrorKind, bail, cause, failure};
 use crate::kind::{bind, kind_named};
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::store::{Commit, CoveredFile, Grouping, Manifest, NewFiles, Operation};
@@ -104,6 +104,13 @@ impl Maintainer {
 
     async fn refresh_and_merge(&self, name: &str, full: bool) -> Result<IndexChange> {
         let cannot = |error| self.cannot("refresh", name, error);
+        if full && !self.is_at_the_head().await? {
+            return Err(cannot(failure!(
+                Invalid,
+                "it is opened at an earlier version, and FULL would drop the entries of the current table's files: \
+                 leave out FULL, or run it on the current table"
+            )));
+        }
         let mut attempts = Attempts::new();
         loop {
             // Looked at before adopting, so that a refusal writes nothing.
@@ -146,7 +153,8 @@ impl Maintainer {
             if snapshot.has_int96() {
                 record.definition.check_int96(&columns)?;
             }
-            self.bind(record.definition.with_functions_of(&columns, self.session.as_ref())?)
+            let session = self.session.as_ref();
+            self.bind(record.definition.clone().renamed_for(&columns, session)?.with_functions_of(&columns, session)?)
         };
         Ok(Refreshable { index: rebound().map_err(|error| self.cannot("refresh", name, error))?, base: None })
     }

@@ -66,6 +66,11 @@ impl Maintainer {
         self.runtime.log(&self.table, self.session.as_ref()).await
     }
 
+    /// If not, files that the listing lacks may be the current table's, and must keep their ids and entries.
+    async fn is_at_the_head(&self) -> Result<bool> {
+        self.table.is_at_the_head(self.session.as_ref()).await
+    }
+
     pub async fn index_names(&self) -> Result<Vec<String>> {
         Ok(self.log().await?.head().await?.commit.index_names().map(String::from).collect())
     }

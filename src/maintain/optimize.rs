@@ -32,6 +32,19 @@ struct Rewrite {
     files: RoaringBitmap,
 }
 
+/// The files whose entries are still of use.
+struct Wanted {
+    files: RoaringBitmap,
+    entries: u64,
+}
+
+impl Wanted {
+    fn of(index: &OpenIndex, is_at_the_head: bool) -> Self {
+        let files = if is_at_the_head { &index.live_files } else { &index.unretired_files };
+        Self { entries: index.covered_among(files).iter().map(|file| file.entries).sum(), files: files.clone() }
+    }
+}
+
 impl Rewrite {
     fn merging<'a>(index: &'a OpenIndex, replaced: impl Iterator<Item = &'a Segment>) -> Self {
         Self {
@@ -42,25 +55,25 @@ impl Rewrite {
         }
     }
 
-    fn regrouping(index: &OpenIndex, definition: Definition) -> Self {
+    fn regrouping(index: &OpenIndex, wanted: Wanted, definition: Definition) -> Self {
         Self {
             replaced: index.manifest.segments.clone(),
-            division: Division::fresh(&definition, index.live_entries),
+            division: Division::fresh(&definition, wanted.entries),
             definition,
-            files: index.live_files.clone(),
+            files: wanted.files,
         }
     }
 }
 
 impl Maintainer {
     pub async fn optimize(&self, name: &str) -> Result<IndexChange> {
-        let change = self.rewrite(name, Operation::Optimize, |index| Ok(plan_optimize(index))).await?;
+        let change = self.rewrite(name, Operation::Optimize, |index, wanted| Ok(plan_optimize(index, wanted))).await?;
         self.clean_after(change.commit_id).await;
         Ok(change)
     }
 
     pub async fn alter(&self, name: &str, options: &IndexOptions) -> Result<IndexChange> {
-        let plan = |index: &OpenIndex| {
+        let plan = |index: &OpenIndex, wanted| {
             let old = &index.bound.definition;
             let new = index.bound.definition.altered(options)?;
             let count = new.index_options.file_groups;
@@ -68,7 +81,7 @@ impl Maintainer {
                 if new.version != old.version
                     || (count != old.index_options.file_groups && count != index.manifest.grouping.count())
                 {
-                    Some(Rewrite::regrouping(index, new))
+                    Some(Rewrite::regrouping(index, wanted, new))
                 } else {
                     (new != *old).then(|| Rewrite { definition: new, ..Rewrite::merging(index, [].iter()) })
                 },
@@ -81,7 +94,7 @@ impl Maintainer {
 
     /// Ends a refresh. The refresh stands even if this fails.
     pub(super) async fn merge_deltas(&self, refresh: &mut IndexChange) {
-        let plan = |index: &OpenIndex| {
+        let plan = |index: &OpenIndex, _| {
             Ok(is_piled_up(&index.manifest)
                 .then(|| Rewrite::merging(index, index.manifest.slices().flat_map(newest_run))))
         };
@@ -100,7 +113,7 @@ impl Maintainer {
         &self,
         name: &str,
         operation: Operation,
-        plan: impl Fn(&OpenIndex) -> Result<Option<Rewrite>>,
+        plan: impl Fn(&OpenIndex, Wanted) -> Result<Option<Rewrite>>,
     ) -> Result<IndexChange> {
         let verb = operation.name();
         let status = if operation == Operation::Alter { Status::Altered } else { Status::Optimized };
@@ -114,7 +127,8 @@ impl Maintainer {
         loop {
             let snapshot = self.snapshot().await?;
             let index = self.open(&snapshot, name, verb)?;
-            let Some(rewrite) = plan(index).map_err(cannot)? else {
+            let wanted = Wanted::of(index, self.is_at_the_head().await?);
+            let Some(rewrite) = plan(index, wanted).map_err(cannot)? else {
                 return Ok(IndexChange::new(name, Status::Skipped));
             };
             let files = self.new_files(&snapshot);
@@ -164,32 +178,30 @@ impl Maintainer {
 }
 
 /// `None` if each slice is already one file of live entries, in a fitting number of groups.
-fn plan_optimize(index: &OpenIndex) -> Option<Rewrite> {
+fn plan_optimize(index: &OpenIndex, wanted: Wanted) -> Option<Rewrite> {
     let manifest = &index.manifest;
-    if has_outgrown_its_groups(index) {
-        return Some(Rewrite::regrouping(index, index.bound.definition.clone()));
+    if has_outgrown_its_groups(index, wanted.entries) {
+        return Some(Rewrite::regrouping(index, wanted, index.bound.definition.clone()));
     }
-    let has_dead_entries = index.has_dead_entries();
+    let has_dead_entries = index.stored_entries > wanted.entries;
     let needs_merging = |slice: &&[Segment]| match manifest.grouping {
-        Grouping::SourceFile => !index.live_files.contains(slice[0].group),
+        Grouping::SourceFile => !wanted.files.contains(slice[0].group),
         _ => has_dead_entries || slice.len() > 1,
     };
     let rewrite = Rewrite {
-        files: index.live_files.clone(),
+        files: wanted.files.clone(),
         ..Rewrite::merging(index, manifest.slices().filter(needs_merging).flatten())
     };
     (!rewrite.replaced.is_empty()).then_some(rewrite)
 }
 
 /// A count that the user chose is kept, but range boundaries follow the keys.
-fn has_outgrown_its_groups(index: &OpenIndex) -> bool {
+fn has_outgrown_its_groups(index: &OpenIndex, entries: u64) -> bool {
     let asked = index.bound.definition.index_options.file_groups;
     match &index.manifest.grouping {
-        Grouping::KeyHash(count) | Grouping::EntryHash(count) => {
-            asked.is_none() && ideal_group_count(index.live_entries) > *count
-        }
+        Grouping::KeyHash(count) | Grouping::EntryHash(count) => asked.is_none() && ideal_group_count(entries) > *count,
         Grouping::KeyRange(_) => {
-            let share = asked.map_or(ENTRIES_PER_GROUP, |count| index.live_entries.div_ceil(count.into()));
+            let share = asked.map_or(ENTRIES_PER_GROUP, |count| entries.div_ceil(count.into()));
             // One file can be large for one frequent key, which no new boundary would split.
             let has_grown = |slice: &[Segment]| {
                 slice.len() > 1 && slice.iter().map(|segment| segment.entries).sum::<u64>() > share + share / 2

@@ -10,6 +10,7 @@ mod planner;
 mod provider;
 mod resolution;
 mod rules;
+mod succession;
 mod unserved;
 
 pub use choose::IndexVerdict;
@@ -20,3 +21,4 @@ pub use provider::IndexedTable;
 pub(crate) use provider::{Indexable, ResolvedTable, TableAtCommit, TableNumber};
 pub(crate) use rules::with_guarded_filters;
 pub use rules::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};
+pub(crate) use succession::{follow_columns, follow_scanned_columns, register_successor};

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan, TableSource, WriteOp};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::{Indexable, IndexedTable, ResolvedTable, TableNumber};
+use super::{Indexable, IndexedTable, ResolvedTable, TableNumber, register_successor};
 use crate::error::bail;
 use crate::runtime::{IndexRuntime, Snapshot};
 
@@ -42,7 +42,12 @@ impl Resolution {
         let named = tables_in(plan)?;
         let snapshots =
             try_join_all(named.iter().map(|named| snapshot_of(&named.table, runtime, session)).collect_vec());
-        let snapshots = snapshots.await?;
+        let snapshots = snapshots.await;
+        // Even after a failure, which may be for the very reason that the columns have changed.
+        for Named { name, table } in &named {
+            register_successor(name, table.table.as_ref(), session).await;
+        }
+        let snapshots = snapshots?;
         let mut all = Vec::new();
         for (Named { name, table }, snapshot) in named.into_iter().zip(snapshots) {
             if let Some(snapshot) = snapshot {

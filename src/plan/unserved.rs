@@ -99,6 +99,6 @@ fn worth_sparing(plan: &LogicalPlan, runtime: &IndexRuntime, session: &dyn Sessi
 }
 
 /// `None` also for an [`IndexedTable`], which applies its filters itself.
-fn table_of(scan: &TableScan) -> Option<Arc<dyn Table>> {
+pub(super) fn table_of(scan: &TableScan) -> Option<Arc<dyn Table>> {
     open_table(&source_as_provider(&scan.source).ok()?).ok()
 }

@@ -40,9 +40,10 @@ impl Snapshot {
     fn cache_key(&self, position: usize) -> String {
         let meta = &self.file(position).meta;
         format!(
-            "{} {} {} {} {:?} {:?}",
+            "{} {} {:?} {} {} {:?} {:?}",
             self.head.commit.content_token.as_str(),
             self.listing.trusts_page_index,
+            self.listing.renaming.as_ref().map(|renaming| renaming.fingerprint()),
             meta.location,
             meta.size,
             meta.last_modified.timestamp_nanos_opt(),

@@ -147,7 +147,9 @@ impl IndexRuntime {
         session: &dyn Session,
     ) -> Result<Option<Arc<Snapshot>>> {
         let store = Store::of(table.url(), session)?;
-        let must_list = with_no_log == WithNoLog::Listing || self.was_indexed(table, &store, session);
+        // Every scan of a versioned table must read the same version, even with no index.
+        let needs_listing = with_no_log == WithNoLog::Listing || table.versioned().is_some();
+        let must_list = needs_listing || self.was_indexed(table, &store, session);
         if !must_list && IndexFolder::is_plainly_absent(table, &store, session) {
             return Ok(None);
         }
@@ -173,7 +175,7 @@ impl IndexRuntime {
             None => Expectation::Nothing { round_trip: at.elapsed() },
         };
         let snapshot = read(table, &location, log, expectation, session).await?;
-        if snapshot.is_some() && with_no_log == WithNoLog::Nothing {
+        if snapshot.is_some() && !needs_listing {
             self.note_indexed(table.url(), session);
         }
         if snapshot.is_some() || seen.is_some() || !reusable_for.is_zero() {

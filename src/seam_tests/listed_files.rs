@@ -22,8 +22,8 @@ use super::{Fixture, Plan};
 use crate::definition::TableColumns;
 use crate::error::external;
 use crate::table::{
-    DataFile, FileIdentity, FileScan, Listing, Location, OnIndexFolder, PinnedStore, Store, Table, TableFormat,
-    read_footer,
+    DataFile, DataFiles, FileIdentity, FileScan, Listing, Location, OnIndexFolder, PinnedStore, Store, Table,
+    TableFormat, read_footer,
 };
 
 #[derive(Debug)]
@@ -103,7 +103,7 @@ impl Table for ListedFiles {
     }
 
     fn columns(&self) -> TableColumns {
-        TableColumns { schema: self.own.schema(), first_partition: self.own.schema.fields().len(), coerce_int96: None }
+        TableColumns { schema: self.own.schema(), partitions: Vec::new(), ids: None, coerce_int96: None }
     }
 
     fn parquet_options(&self) -> &TableParquetOptions {
@@ -117,7 +117,7 @@ impl Table for ListedFiles {
         Ok(Location { store, folder: self.url().prefix().clone(), selector: Some("files.json".into()), file: None })
     }
 
-    async fn files(&self, Location { store, folder, .. }: &Location, _: &dyn Session) -> Result<Vec<DataFile>> {
+    async fn files(&self, Location { store, folder, .. }: &Location, _: &dyn Session) -> Result<DataFiles> {
         let json = store.get(&folder.clone().join("files.json")).await?.bytes().await?;
         let mut files = Vec::new();
         for (path, deleted) in serde_json::from_slice::<BTreeMap<String, Vec<u64>>>(&json).map_err(external)? {
@@ -125,9 +125,9 @@ impl Table for ListedFiles {
             let etag = meta.e_tag.clone().filter(|_| !<dyn Table>::is_local(self));
             let identity = FileIdentity { path, size: meta.size, modified: meta.last_modified, etag };
             let deleted_rows = (!deleted.is_empty()).then(|| Arc::new(deleted.into_iter().collect()));
-            files.push(DataFile { meta, identity, partition_values: Vec::new(), deleted_rows });
+            files.push(DataFile { meta, identity, partition_values: Vec::new(), deleted_rows, facts: None });
         }
-        Ok(files)
+        Ok(files.into())
     }
 
     async fn column_mapping(&self, _: &Arc<Listing>, _: &dyn Session) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 
 use crate::api::TableIndexes;
 use crate::plan::{IndexPlanner, IndexVerdict};
-use crate::sql::{IndexStatement, plan_with_shallow_chains};
+use crate::sql::{IndexStatement, plan_with_current_columns};
 use install::install;
 use prepared::with_prepared_statements_of;
 
@@ -59,7 +59,7 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
                 Some(statement) => statement.start(context, options).await,
                 None => {
                     let session = context.state();
-                    let plan = plan_with_shallow_chains(sql.trim_start_matches('\u{feff}'), &session).await?;
+                    let plan = plan_with_current_columns(sql.trim_start_matches('\u{feff}'), &session).await?;
                     options.verify_plan(&plan)?;
                     match plan {
                         LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => context.execute_logical_plan(plan).await,

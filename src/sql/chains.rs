@@ -73,11 +73,15 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
 }
 
 /// Plans `sql`, which has passed [`check`], with its chains of `AND` and `OR` made shallow if it is long.
-pub(crate) async fn plan_with_shallow_chains(sql: &str, session: &SessionState) -> Result<LogicalPlan> {
+pub(super) async fn plan_with_shallow_chains(sql: &str, session: &SessionState) -> Result<LogicalPlan> {
     if sql.len() < LONG_STATEMENT {
         return session.create_logical_plan(sql).await;
     }
-    let statement = on_a_large_stack(|| {
+    session.statement_to_plan(with_shallow_chains(sql, session)?).await
+}
+
+pub(super) fn with_shallow_chains(sql: &str, session: &SessionState) -> Result<Statement> {
+    on_a_large_stack(|| {
         let mut statement = session.sql_to_statement(sql, &session.config_options().sql_parser.dialect)?;
         let mut inner = &mut statement;
         while let Statement::Explain(explain) = inner {
@@ -86,7 +90,6 @@ pub(crate) async fn plan_with_shallow_chains(sql: &str, session: &SessionState) 
         if let Statement::Statement(inner) = inner {
             balance(inner.as_mut());
         }
-        Result::<_>::Ok(statement)
-    })?;
-    session.statement_to_plan(statement).await
+        Ok(statement)
+    })
 }

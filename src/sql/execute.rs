@@ -16,6 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions};
 use itertools::Itertools;
 
 use super::catalog::{indexed_tables, table_with_index};
+use super::columns::follow_columns_of;
 use super::permission::{check_reset, check_write};
 use super::statement::{Action, Command, Create};
 use super::{procedures, results};
@@ -136,6 +137,7 @@ impl<'a> Runner<'a> {
 
     async fn explain(&self, query: parser::Statement) -> Result<RecordBatch> {
         let planner = IndexPlanner::of(&self.session).await?;
+        follow_columns_of(&query, &self.session).await;
         let plan = self.session.statement_to_plan(query).await?;
         self.options.verify_plan(&plan)?;
         let plan = match plan {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod chains;
+mod columns;
 mod execute;
 mod functions;
 mod limits;
@@ -11,6 +12,6 @@ mod procedures;
 mod results;
 mod statement;
 
-pub(crate) use chains::plan_with_shallow_chains;
+pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;
 pub use statement::IndexStatement;

@@ -18,7 +18,6 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::TryStreamExt;
 use object_store::path::Path;
 
-use super::listing::changed_since_listing;
 use super::{DataFile, Listing, config_of};
 use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
 
@@ -65,9 +64,12 @@ async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<Task
     };
     let files = || config.file_groups.iter().flat_map(FileGroup::files);
     // DataFusion turns the failure to read a footer into text, which loses its kind.
-    let mut changed = failed.listings.iter().filter_map(|listing| listing.changed_file());
-    if let Some(path) = changed.find(|path| files().any(|file| file.object_meta.location == **path)) {
-        return changed_since_listing(path).into();
+    for listing in failed.listings.iter() {
+        if let Some(path) =
+            listing.changed_file().filter(|path| files().any(|file| file.object_meta.location == **path))
+        {
+            return listing.changed(path).into();
+        }
     }
     for file in files() {
         let alone =

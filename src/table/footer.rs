@@ -42,7 +42,11 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
             tail = last(length as u64).await?;
         }
         let footer = &tail[tail.len().checked_sub(length).ok_or_else(too_short)?..tail.len() - FOOTER_SIZE];
-        Ok(RawFooter { metadata: ParquetMetaDataReader::decode_metadata(footer)?, checksum: crc32fast::hash(footer) })
+        let mut metadata = ParquetMetaDataReader::decode_metadata(footer)?;
+        if let Some(renaming) = &listing.renaming {
+            metadata = renaming.rename(&metadata, file)?;
+        }
+        Ok(RawFooter { metadata, checksum: crc32fast::hash(footer) })
     };
     read.await.map_err(|error| file.blame(error))
 }

@@ -12,13 +12,15 @@ use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
+use futures::future::OptionFuture;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use super::{DataFile, FORMATS, Listing, Store};
+use super::{DataFile, DataFiles, FORMATS, Listing, Store};
 use crate::cache::Identity;
 use crate::definition::TableColumns;
 use crate::error::{bail, failure};
@@ -59,7 +61,6 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// Its folder, glob or file. That decides its object store.
     fn url(&self) -> &ListingTableUrl;
 
-    /// Its schema, with any partition columns last.
     fn columns(&self) -> TableColumns;
 
     /// How its files are to be read.
@@ -72,17 +73,17 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// Where its indexes belong. This must not change as the table does.
     async fn locate(&self, session: &dyn Session) -> Result<Location>;
 
-    /// Its data files as of now, in any order, and never from a cache that may be behind.
-    async fn files(&self, location: &Location, session: &dyn Session) -> Result<Vec<DataFile>>;
+    /// Its data files as of now, and never from a cache that may be behind.
+    async fn files(&self, location: &Location, session: &dyn Session) -> Result<DataFiles>;
 
-    /// The same, or only the `wanted` ones if a format can list those faster. It may have others too.
+    /// The same for a query, or only the `wanted` ones if a format can list those faster. It may have others too.
     async fn files_again(
         &self,
         _last: &Listing,
         _wanted: WantedFiles<'_>,
         location: &Location,
         session: &dyn Session,
-    ) -> Result<Vec<DataFile>> {
+    ) -> Result<DataFiles> {
         self.files(location, session).await
     }
 
@@ -99,6 +100,11 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// was listed fails the query, and is never mixed with the entries of its old rows.
     async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>>;
 
+    /// `Some` if a log of the table's own lists its files, none of which ever changes.
+    fn versioned(&self) -> Option<&dyn Versioned> {
+        None
+    }
+
     /// The table, with only these of its files, for another process.
     fn encode(&self, _files: &[&DataFile]) -> Result<PortableTable> {
         bail!(Invalid, "the table at {} cannot be read on a cluster: use a local session", self.url())
@@ -113,7 +119,44 @@ pub(crate) trait Table: Debug + Send + Sync {
     async fn warn_before_indexing(&self, _session: &dyn Session) {}
 }
 
+/// What only a table with a log of its own has.
+#[async_trait]
+pub(crate) trait Versioned: Sync {
+    fn renaming(&self) -> Arc<dyn Renaming>;
+
+    /// False if it is opened at a version that may not be the table's current one.
+    async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool>;
+
+    /// Looks for new commits, as far as `index.max_staleness` demands. A failure is left for the statement to meet.
+    async fn catch_up(&self, session: &dyn Session);
+
+    /// A provider with the table's columns as they were last seen, if those are not this one's.
+    fn successor(&self) -> Option<Arc<dyn TableProvider>>;
+}
+
+/// Gives the columns in a file's footer the names that the table has for them. Whatever reads the file then
+/// goes by name.
+pub(crate) trait Renaming: Debug + Send + Sync {
+    /// Stands for it in cache keys.
+    fn fingerprint(&self) -> u64;
+
+    fn rename(&self, footer: &ParquetMetaData, file: &DataFile) -> Result<ParquetMetaData>;
+}
+
 impl dyn Table {
+    pub async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
+        OptionFuture::from(self.versioned().map(|own| own.is_at_the_head(session))).await.unwrap_or(Ok(true))
+    }
+
+    /// The table, with the columns that it has now.
+    pub async fn caught_up(self: Arc<Self>, session: &dyn Session) -> Arc<Self> {
+        let Some(versioned) = self.versioned() else {
+            return self;
+        };
+        versioned.catch_up(session).await;
+        versioned.successor().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
+    }
+
     /// Whether both come from one registration.
     pub fn is(&self, other: &dyn Table) -> bool {
         Identity::of(self.provider()) == Identity::of(other.provider())
@@ -166,6 +209,9 @@ pub(crate) struct FileScan<'a> {
     pub projection: Option<&'a Vec<usize>>,
     pub filters: &'a [Expr],
     pub limit: Option<usize>,
+    /// Conditions that a filter above the scan applies. Files that cannot meet them may be left out.
+    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
+    pub applied_above: &'a [Expr],
     /// If set, it converts the files' columns in place of [`Table::column_mapping`].
     pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
     /// If not, planning reads no footer.
@@ -174,7 +220,16 @@ pub(crate) struct FileScan<'a> {
 
 impl<'a> FileScan<'a> {
     pub fn of(listing: &'a Arc<Listing>, positions: Vec<usize>) -> Self {
-        Self { listing, positions, projection: None, filters: &[], limit: None, adapter: None, wants_statistics: true }
+        Self {
+            listing,
+            positions,
+            projection: None,
+            filters: &[],
+            limit: None,
+            applied_above: &[],
+            adapter: None,
+            wants_statistics: true,
+        }
     }
 
     pub fn of_all(listing: &'a Arc<Listing>) -> Self {

@@ -1,5 +1,7 @@
 //! One look at a table's files.
 
+use std::any::Any;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
@@ -11,7 +13,7 @@ use object_store::path::Path;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Store, Table, WantedFiles};
+use super::{Location, Renaming, Store, Table, WantedFiles};
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
@@ -32,7 +34,7 @@ pub(crate) struct FileIdentity {
     pub etag: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub(crate) struct DataFile {
     pub meta: ObjectMeta,
     pub identity: FileIdentity,
@@ -40,16 +42,53 @@ pub(crate) struct DataFile {
     /// The numbers of the rows that the table no longer has. They are no part of the file's identity:
     /// their entries stay, and each lookup masks them.
     pub deleted_rows: Option<Arc<RoaringTreemap>>,
+    /// Whatever else the table's format knows of the file, for its own use.
+    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
+    pub facts: Option<Arc<dyn Any + Send + Sync>>,
 }
 
-/// A table's data files at one moment, in path order.
+impl PartialEq for DataFile {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.meta, &self.partition_values, &self.deleted_rows)
+            == (&other.meta, &other.partition_values, &other.deleted_rows)
+    }
+}
+
+/// In path order. A format that has seen no change gives the same ones again, at no cost for each file.
+#[derive(Debug, Clone)]
+pub(crate) struct DataFiles(Arc<[DataFile]>);
+
+impl From<Vec<DataFile>> for DataFiles {
+    fn from(mut files: Vec<DataFile>) -> Self {
+        files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
+        Self(files.into())
+    }
+}
+
+impl Deref for DataFiles {
+    type Target = [DataFile];
+
+    fn deref(&self) -> &[DataFile] {
+        &self.0
+    }
+}
+
+impl PartialEq for DataFiles {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+/// A table's data files at one moment.
 #[derive(Debug)]
 pub(crate) struct Listing {
     pub store: Store,
     pub is_local: bool,
     /// Whether the files' page indexes may be believed, as `enable_page_index` says.
     pub trusts_page_index: bool,
-    pub files: Vec<DataFile>,
+    pub files: DataFiles,
+    /// `Some` for a [`Versioned`](super::Versioned) table.
+    pub renaming: Option<Arc<dyn Renaming>>,
     /// The first file that a read has found to differ from this listing.
     changed: OnceLock<Path>,
     /// Set once a later look has found other folders than ours in the table's.
@@ -80,16 +119,35 @@ impl Listing {
         Ok(Self::of(table.files_again(self, wanted, location, session).await?, table, location, session))
     }
 
-    fn of(mut files: Vec<DataFile>, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
-        files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
+    /// For reading a file that a versioned table's log names, whether or not it is a data file.
+    #[cfg(feature = "iceberg")]
+    pub(super) fn of_one(file: DataFile, store: Store, is_local: bool, renaming: Arc<dyn Renaming>) -> Self {
+        Self {
+            store,
+            is_local,
+            trusts_page_index: false,
+            files: vec![file].into(),
+            renaming: Some(renaming),
+            changed: OnceLock::new(),
+            subfolders: OnceLock::new(),
+        }
+    }
+
+    fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
         Self {
             store: location.store.clone(),
             is_local: table.is_local(),
             trusts_page_index: table.trusts_page_index(session),
             files,
+            renaming: table.versioned().map(|own| own.renaming()),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
         }
+    }
+
+    /// Whether the table's own log lists the files. A path and size then stand for a file's content.
+    pub fn is_versioned(&self) -> bool {
+        self.renaming.is_some()
     }
 
     pub(super) fn has_folder(&self, folder: &Path) -> bool {
@@ -124,9 +182,17 @@ impl Listing {
     pub(super) fn note_change(&self, path: &Path) {
         self.changed.get_or_init(|| path.clone());
     }
-}
 
-pub(super) fn changed_since_listing(path: &Path) -> IndexError {
-    ErrorKind::Retry
-        .error(format!("the data file {path} was changed or removed after the table was listed: retry the statement"))
+    /// The error for a read that has found `path` to differ from this listing.
+    pub(super) fn changed(&self, path: &Path) -> IndexError {
+        match self.is_versioned() {
+            true => ErrorKind::NotFound.error(format!(
+                "this version of the table has the file {path}, which is gone or has been overwritten: \
+                 if VACUUM or the expiry of snapshots removed it, read a later version"
+            )),
+            false => ErrorKind::Retry.error(format!(
+                "the data file {path} was changed or removed after the table was listed: retry the statement"
+            )),
+        }
+    }
 }

@@ -4,15 +4,19 @@
 //! through them, and every format shares the other files of this folder.
 
 mod blame;
+mod caches;
 mod fetch;
 mod file_pruning;
 mod footer;
 mod format;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+mod lake;
 mod listing;
 mod nan;
 mod pages;
 mod parquet_folder;
 mod partial_struct;
+mod partitions;
 mod pinned;
 mod pruning;
 mod reader;
@@ -25,11 +29,13 @@ pub(crate) use fetch::{
 pub(crate) use file_pruning::without_pruned_files;
 pub(crate) use footer::{Footer, RawFooter, read_footer};
 pub(crate) use format::{
-    FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, WantedFiles, config_of, open_table,
+    FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, Versioned, WantedFiles, config_of,
+    open_table,
 };
-pub(crate) use listing::{DataFile, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
+pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
 pub(crate) use nan::keeping_nan;
 pub(crate) use pages::{OnePage, decode_pages, pages_in};
+pub(crate) use partitions::in_passing_partitions;
 pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
@@ -38,6 +44,10 @@ pub(crate) use storage::{Store, read_directly};
 /// Every table format.
 pub(crate) const FORMATS: &[&dyn TableFormat] = &[
     &parquet_folder::ParquetFolderFormat,
+    #[cfg(feature = "delta")]
+    &lake::DELTA,
+    #[cfg(feature = "iceberg")]
+    &lake::ICEBERG,
     #[cfg(test)]
     &crate::seam_tests::ListedFilesFormat,
 ];

@@ -15,7 +15,6 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use super::listing::changed_since_listing;
 use super::storage::{LOOKUP_GAP, read_in_parallel};
 use super::{DataFile, Listing};
 
@@ -61,11 +60,14 @@ impl PinnedStore {
 
     fn changed(&self, file: &DataFile) -> Error {
         self.listing.note_change(&file.meta.location);
-        Error::Generic { store: "datafusion-index", source: Box::new(changed_since_listing(&file.meta.location)) }
+        Error::Generic { store: "datafusion-index", source: Box::new(self.listing.changed(&file.meta.location)) }
     }
 
     fn is_same(&self, file: &DataFile, now: &ObjectMeta) -> bool {
         let listed = &file.meta;
+        if self.listing.is_versioned() {
+            return now.size == listed.size;
+        }
         if self.listing.is_local {
             return (now.size, now.last_modified) == (listed.size, listed.last_modified);
         }
@@ -83,7 +85,7 @@ impl PinnedStore {
     /// Checks the reply too, since servers and caches may ignore a precondition.
     async fn read_remote(&self, file: &DataFile, range: Range<u64>) -> Result<Bytes> {
         // No weak tag ever satisfies `If-Match`.
-        let if_match = file.meta.e_tag.clone().filter(|tag| !tag.starts_with(WEAK));
+        let if_match = file.meta.e_tag.clone().filter(|tag| !tag.starts_with(WEAK) && !self.listing.is_versioned());
         let options = GetOptions {
             if_unmodified_since: time_of(&file.meta).filter(|_| if_match.is_none()),
             if_match,
@@ -104,7 +106,8 @@ impl PinnedStore {
         let store = &self.listing.store;
         let read = store.read_ranges(&file.meta.location, ranges).await;
         if let Some(Ok(now)) = store.on_disk(&file.meta.location).map(std::fs::metadata)
-            && (now.len(), now.modified().ok()) == (file.meta.size, Some(file.meta.last_modified.into()))
+            && now.len() == file.meta.size
+            && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()))
         {
             return read;
         }
@@ -112,7 +115,7 @@ impl PinnedStore {
     }
 }
 
-/// An HTTP server may give no time, which arrives as the epoch.
+/// An HTTP server may give no time, and a table's log gives none. That arrives as the epoch.
 fn time_of(meta: &ObjectMeta) -> Option<DateTime<Utc>> {
     Some(meta.last_modified).filter(|time| *time != DateTime::UNIX_EPOCH)
 }

@@ -17,11 +17,23 @@ pub(crate) struct ColumnBound {
     pub may_hold_nan: bool,
 }
 
-/// The least and greatest value of a column in one row group.
+/// The least and greatest value of a column in one row group or file.
 #[derive(Debug, Clone)]
 pub(crate) struct Limits {
     pub min: Value<'static>,
     pub max: Value<'static>,
+}
+
+impl Limits {
+    /// `None` if a writer's `min` and `max` cannot be trusted.
+    pub fn try_new(min: Value<'static>, max: Value<'static>, key_type: KeyType) -> Option<Self> {
+        if !key_type.is_float() {
+            return (min <= max).then_some(Self { min, max });
+        }
+        // A limit of zero may have either sign, and some writers let NaN in.
+        let range = ValueSet::range(key_type.equal_to(min).0, Some(key_type.equal_to(max).1));
+        (!key_type.may_hold_nan(&range)).then_some(Self { min: range.lowest()?, max: range.highest()? })
+    }
 }
 
 impl ColumnBound {
@@ -52,13 +64,7 @@ pub(crate) fn limits_of(
         // Old writers ordered bytes and unsigned numbers as if they had signs.
         let is_trusted = !group.column(leaf).statistics()?.is_min_max_deprecated();
         (is_trusted && mins.is_valid(at) && maxes.is_valid(at)).then_some(())?;
-        let (min, max) = (Value::at(&mins, at).into_owned(), Value::at(&maxes, at).into_owned());
-        if !key_type.is_float() {
-            return (min <= max).then_some(Limits { min, max });
-        }
-        // A limit of zero may have either sign, and some writers let NaN in.
-        let range = ValueSet::range(key_type.equal_to(min).0, Some(key_type.equal_to(max).1));
-        (!key_type.may_hold_nan(&range)).then_some(Limits { min: range.lowest()?, max: range.highest()? })
+        Limits::try_new(Value::at(&mins, at).into_owned(), Value::at(&maxes, at).into_owned(), key_type)
     };
     Some(groups.iter().enumerate().map(of_group).collect())
 }

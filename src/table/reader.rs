@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
-use itertools::Itertools;
 
 use super::partial_struct::OnlyUsedFields;
 use super::{Listing, Table};
@@ -23,6 +22,8 @@ pub(crate) struct DataReader {
     pub listing: Arc<Listing>,
     /// The table's columns without its partition columns.
     pub file_schema: SchemaRef,
+    /// The positions of its partition columns.
+    pub partitions: Vec<usize>,
     /// Fills in the columns that a file lacks, and widens its types.
     pub adapter: Arc<dyn PhysicalExprAdapterFactory>,
 }
@@ -35,7 +36,8 @@ impl DataReader {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             table: table.clone(),
             listing: listing.clone(),
-            file_schema: Arc::new(columns.schema.project(&(0..columns.first_partition).collect_vec())?),
+            file_schema: Arc::new(columns.schema.project(&columns.in_files())?),
+            partitions: columns.partitions,
             adapter: table.column_mapping(listing, session).await?,
         })
     }

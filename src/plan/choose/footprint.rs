@@ -59,13 +59,18 @@ pub(super) enum Codec {
 pub(super) struct FileFooter {
     position: usize,
     footer: Arc<Footer>,
+    /// The scan of a versioned table plans without footers, from bounds that need not be tight.
+    informs_the_scan: bool,
 }
 
 impl FileFooter {
     /// A scan would need them all anyway.
     pub async fn all(snapshot: &Snapshot, files: &FileSet) -> Result<Vec<Self>> {
         const CONCURRENT_READS: usize = 32;
-        let read = |position: usize| async move { Ok(Self { position, footer: snapshot.footer(position).await? }) };
+        let informs_the_scan = !snapshot.listing.is_versioned();
+        let read = |position: usize| async move {
+            Ok(Self { position, footer: snapshot.footer(position).await?, informs_the_scan })
+        };
         stream::iter(files.positions.iter().copied().map(read).collect_vec())
             .buffered(CONCURRENT_READS)
             .try_collect()
@@ -85,7 +90,8 @@ impl FileFooter {
         let leaves = metadata.file_metadata().schema_descr().columns();
         let leaf = leaves.iter().position(|leaf| leaf.path().parts() == [table.field(column).name().as_str()]);
         let mut statistics = metadata.row_groups().iter().map(|group| group.column(leaf?).statistics());
-        statistics.all(|statistics| statistics.is_some_and(|own| own.min_is_exact() && own.max_is_exact()))
+        self.informs_the_scan
+            && statistics.all(|statistics| statistics.is_some_and(|own| own.min_is_exact() && own.max_is_exact()))
     }
 
     /// One for each set of `bounds` that rules out some row groups.

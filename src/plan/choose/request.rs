@@ -1,21 +1,18 @@
 //! What a query wants of one table.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::catalog::Session;
-use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
 use super::Intent;
-use crate::batch::in_parts_that_fit;
 use crate::definition::TableColumns;
-use crate::predicate::{Premise, UsedFields, cannot_fail, compile, conjoin, divisions, guarded, operands, unqualified};
+use crate::predicate::{Premise, UsedFields, cannot_fail, conjoin, divisions, operands, unqualified};
 use crate::runtime::{FileSet, Snapshot};
-use crate::table::ColumnBound;
+use crate::table::{ColumnBound, in_passing_partitions};
 
 /// The most ORs of one filter that are tried.
 const MAX_DIVISIONS: usize = 8;
@@ -25,7 +22,7 @@ pub(crate) struct Request {
     pub schema: DFSchema,
     /// Each column of the table as an expression, for the prover to borrow.
     pub(super) column_exprs: Vec<Expr>,
-    /// Conditions that the partition folders decide for whole files.
+    /// Conditions that partition values decide for whole files.
     pub(super) file_filters: Vec<Expr>,
     /// The other conditions.
     pub row_filters: Vec<Expr>,
@@ -81,10 +78,11 @@ impl Request {
         snapshot: &Snapshot,
         session: &dyn Session,
     ) -> Result<Self> {
-        match conjoin(self.file_filters.iter().cloned()).filter(|_| !snapshot.listing.files.is_empty()) {
-            Some(filter) => Ok(Self { files: files_passing(&filter, table, snapshot, session)?, ..self }),
-            None => Ok(self),
-        }
+        let Some(filter) = conjoin(self.file_filters.iter().cloned()) else {
+            return Ok(self);
+        };
+        let passing = in_passing_partitions(&filter, table, &snapshot.listing, &self.files.positions, session)?;
+        Ok(Self { files: FileSet::new(passing.into(), &snapshot.file_ids), ..self })
     }
 
     pub fn filters(&self) -> impl Iterator<Item = &Expr> {
@@ -127,20 +125,4 @@ impl Request {
         columns.extend(&self.columns);
         columns.into_iter().collect()
     }
-}
-
-fn files_passing(filter: &Expr, table: &TableColumns, snapshot: &Snapshot, session: &dyn Session) -> Result<FileSet> {
-    let files = &snapshot.listing.files;
-    let schema = Arc::new(table.schema.project(&(table.first_partition..table.schema.fields().len()).collect_vec())?);
-    let filter = guarded(compile(filter, &schema, session.execution_props())?)?;
-    let passes = in_parts_that_fit(0..files.len(), &|part| {
-        let values = |column: usize| {
-            ScalarValue::iter_to_array(files[part.clone()].iter().map(|file| file.partition_values[column].clone()))
-        };
-        let batch = RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?;
-        filter.evaluate(&batch)?.into_array(part.len())
-    })?;
-    let positions =
-        passes.iter().filter_map(|part| part.as_boolean_opt()).flatten().positions(|passes| passes == Some(true));
-    Ok(FileSet::new(positions.collect(), &snapshot.file_ids))
 }

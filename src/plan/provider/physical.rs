@@ -167,7 +167,8 @@ impl<'a> PlanBuilder<'a> {
     async fn scan(&self, files: FileScan<'_>) -> Result<Plan> {
         let filters = self.request.to_apply(&self.request.row_filters);
         let columns = self.columns_for(&filters);
-        let scan = FileScan { projection: Some(&columns), adapter: self.adapter.clone(), ..files };
+        let scan =
+            FileScan { projection: Some(&columns), applied_above: &filters, adapter: self.adapter.clone(), ..files };
         let scan = keeping_nan(self.provider.table().scan(scan, self.session).await?, self.session.config_options());
         self.filtered(scan.data, &columns, &filters)
     }

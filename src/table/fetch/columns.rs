@@ -62,10 +62,12 @@ impl FileColumns {
         };
 
         let adapter = reader.adapter.create(reader.file_schema.clone(), metadata.schema().clone())?;
-        let in_files = reader.file_schema.fields();
-        let expr = |&column: &usize| match in_files.get(column) {
-            Some(field) => adapter.rewrite(Arc::new(Column::new(field.name(), column))),
-            None => Ok(lit(file.partition_values[column - in_files.len()].clone())),
+        let expr = |&column: &usize| match reader.partitions.iter().position(|own| *own == column) {
+            Some(partition) => Ok(lit(file.partition_values[partition].clone())),
+            None => {
+                let position = column - reader.partitions.iter().filter(|own| **own < column).count();
+                adapter.rewrite(Arc::new(Column::new(reader.file_schema.field(position).name(), position)))
+            }
         };
         let exprs: Vec<_> = columns.iter().map(expr).try_collect()?;
         let schema = metadata.parquet_schema();

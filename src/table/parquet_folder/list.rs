@@ -13,7 +13,7 @@ use object_store::{ListResult, ObjectMeta};
 
 use super::ParquetFolder;
 use super::glob_table::glob_matches;
-use crate::table::{DataFile, FileIdentity, INDEX_FOLDER, Listing, Location, Store, Table};
+use crate::table::{DataFile, DataFiles, FileIdentity, INDEX_FOLDER, Listing, Location, Store, Table};
 
 impl ParquetFolder {
     /// Lists the store itself: DataFusion's listing cache never expires.
@@ -33,7 +33,7 @@ impl ParquetFolder {
         last: Option<&Listing>,
         location: &Location,
         session: &dyn Session,
-    ) -> Result<Vec<DataFile>> {
+    ) -> Result<DataFiles> {
         let options = self.listing_table().options();
         let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
         let is_local = self.is_local();
@@ -49,6 +49,7 @@ impl ParquetFolder {
                     identity: known.identity.clone(),
                     partition_values: known.partition_values.clone(),
                     deleted_rows: None,
+                    facts: None,
                 });
                 continue;
             }
@@ -68,10 +69,10 @@ impl ParquetFolder {
                     modified: meta.last_modified,
                     etag: etag.map(|etag| etag.trim_matches('"').into()),
                 };
-                files.push(DataFile { meta, identity, partition_values, deleted_rows: None });
+                files.push(DataFile { meta, identity, partition_values, deleted_rows: None, facts: None });
             }
         }
-        Ok(files)
+        Ok(files.into())
     }
 
     fn is_local(&self) -> bool {

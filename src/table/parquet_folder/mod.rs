@@ -1,6 +1,5 @@
 //! The table format of a bare folder, glob or file of Parquet, which DataFusion has as a `ListingTable`.
 
-mod caches;
 mod factory;
 mod glob_table;
 mod list;
@@ -24,8 +23,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{
-    DataFile, FileScan, INDEX_FOLDER, Listing, Location, OnIndexFolder, PortableTable, Store, Table, TableFormat,
-    WantedFiles, config_of,
+    DataFile, DataFiles, FileScan, INDEX_FOLDER, Listing, Location, OnIndexFolder, PortableTable, Store, Table,
+    TableFormat, WantedFiles, config_of,
 };
 use crate::definition::TableColumns;
 use factory::ParquetFactory;
@@ -109,11 +108,13 @@ impl Table for ParquetFolder {
 
     fn columns(&self) -> TableColumns {
         let schema = self.provider.schema();
+        let count = schema.fields().len();
         let options = &self.parquet_options().global;
         let zone = options.coerce_int96_tz.as_ref().map(|zone| format!(" {zone}")).unwrap_or_default();
         TableColumns {
             coerce_int96: options.coerce_int96.as_ref().map(|unit| unit.to_lowercase() + &zone),
-            first_partition: schema.fields().len() - self.listing_table().options().table_partition_cols.len(),
+            partitions: (count - self.listing_table().options().table_partition_cols.len()..count).collect(),
+            ids: None,
             schema,
         }
     }
@@ -152,7 +153,7 @@ impl Table for ParquetFolder {
         Ok(Location { selector: selector.map(String::from), store, folder, file })
     }
 
-    async fn files(&self, location: &Location, session: &dyn Session) -> Result<Vec<DataFile>> {
+    async fn files(&self, location: &Location, session: &dyn Session) -> Result<DataFiles> {
         let objects = match &self.listed {
             Some(listed) => listed.clone(),
             None => self.objects(location).await?,
@@ -166,7 +167,7 @@ impl Table for ParquetFolder {
         wanted: WantedFiles<'_>,
         location: &Location,
         session: &dyn Session,
-    ) -> Result<Vec<DataFile>> {
+    ) -> Result<DataFiles> {
         if self.listed.is_some() || location.file.is_some() {
             return self.files(location, session).await;
         }

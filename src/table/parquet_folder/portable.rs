@@ -66,7 +66,7 @@ pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde
         is_glob_table: table.glob_table().is_some(),
         extension: table.listing_table().options().file_extension.clone(),
         schema: hex::encode(StreamWriter::try_new(Vec::new(), &columns.schema)?.into_inner()?),
-        first_partition: columns.first_partition,
+        first_partition: columns.in_files().len(),
         options: changed.filter_map(|entry| Some((entry.key, entry.value?))).collect(),
         files: files.iter().copied().map(file).collect(),
     };

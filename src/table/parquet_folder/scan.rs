@@ -29,7 +29,7 @@ use object_store::path::Path;
 use url::Url;
 
 use super::ParquetFolder;
-use super::caches::{checked_footers, with_checked_statistics};
+use crate::table::caches::{checked_footers, with_checked_statistics};
 use crate::table::{FileScan, Listing, PinnedStore, config_of};
 
 pub(super) async fn plan(
@@ -37,7 +37,7 @@ pub(super) async fn plan(
     scan: FileScan<'_>,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let FileScan { listing, mut positions, projection, filters, limit, adapter, wants_statistics } = scan;
+    let FileScan { listing, mut positions, projection, filters, limit, adapter, wants_statistics, .. } = scan;
     // A declared partitioning holds only for the groups that DataFusion makes of all the files. So it is
     // shown them all, and the unwanted ones are taken out of its plan.
     let has_partitioning = table.listing_table().options().output_partitioning.is_some();

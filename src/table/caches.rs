@@ -14,11 +14,11 @@ use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::execution::cache::{Cache, CacheEntryInfo, CacheKey, CacheValue};
 use object_store::ObjectMeta;
 
-use crate::table::Listing;
+use super::Listing;
 
 pub(super) fn checked_footers(listing: &Arc<Listing>, session: &dyn Session) -> Arc<FileMetadataCache> {
     let inner = session.runtime_env().cache_manager.get_file_metadata_cache();
-    match listing.is_local {
+    match listing.is_local && !listing.is_versioned() {
         true => inner,
         false => Arc::new(Checked { inner, listing: listing.clone(), file_of: |footer| &footer.meta }),
     }

@@ -1,0 +1,48 @@
+//! Planning a statement with the columns that its tables have now.
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+
+use super::chains::{plan_with_shallow_chains, with_shallow_chains};
+use super::limits::on_a_large_stack;
+use crate::api::provider_of;
+use crate::plan::{follow_columns, follow_scanned_columns};
+use crate::table::open_table;
+
+/// Plans `sql`, and plans it again if another program has changed the columns of one of its tables.
+pub(crate) async fn plan_with_current_columns(sql: &str, session: &SessionState) -> Result<LogicalPlan> {
+    let planned = plan_with_shallow_chains(sql, session).await;
+    let has_changed = match &planned {
+        Ok(plan) if !describes_a_table(plan)? => follow_scanned_columns(plan, session).await?,
+        _ => match with_shallow_chains(sql, session) {
+            Ok(statement) => follow_columns_of(&statement, session).await,
+            Err(_) => false,
+        },
+    };
+    if has_changed { plan_with_shallow_chains(sql, session).await } else { planned }
+}
+
+/// Follows each table that `statement` names. Returns whether the columns of any have changed.
+pub(super) async fn follow_columns_of(statement: &Statement, session: &SessionState) -> bool {
+    let mut has_changed = false;
+    for name in on_a_large_stack(|| session.resolve_table_references(statement)).unwrap_or_default() {
+        let is_registered = session.schema_for_ref(name.clone()).is_ok_and(|tables| tables.table_exist(name.table()));
+        if is_registered && let Ok(Ok(table)) = provider_of(session, &name).await.as_ref().map(open_table) {
+            has_changed |= follow_columns(&name, table.as_ref(), session).await;
+        }
+    }
+    has_changed
+}
+
+/// As `DESCRIBE` and `SHOW COLUMNS` do, without scanning it.
+fn describes_a_table(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|node| {
+        Ok(match node {
+            LogicalPlan::TableScan(scan) => scan.table_name.schema() == Some("information_schema"),
+            _ => matches!(node, LogicalPlan::DescribeTable(_)),
+        })
+    })
+}

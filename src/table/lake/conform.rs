@@ -1,0 +1,126 @@
+//! Giving a nested column the fields that the table has now.
+//!
+//! DataFusion's own cast knows no defaults, goes by position inside a map, and refuses a struct whose fields are all new.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray};
+use datafusion::arrow::compute::cast_with_options;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::common::format::DEFAULT_CAST_OPTIONS;
+use datafusion::error::Result;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::PhysicalExpr;
+use itertools::Itertools;
+
+use super::columns::{Absent, Column, Shape};
+use crate::error::bail;
+
+impl Column {
+    /// Its value in the rows of a file that lacks it.
+    pub fn absent_value(&self, data_type: &DataType) -> Result<ScalarValue> {
+        match &self.when_absent {
+            Absent::Null => ScalarValue::try_new_null(data_type),
+            Absent::Default(value) => value.cast_to(data_type),
+            Absent::Refused => bail!(Damaged, "a file of the table lacks the required column {}", self.name),
+        }
+    }
+
+    /// Whether a file that has it as `stored` has just its inner fields, in their order.
+    pub fn has_the_fields_of(&self, stored: &DataType) -> bool {
+        let are_same = |fields: &[FieldRef], by_name: bool| {
+            let is_same = |(column, field): (&Column, &FieldRef)| {
+                (!by_name || column.name == *field.name()) && column.has_the_fields_of(field.data_type())
+            };
+            fields.len() == self.inner().len() && self.inner().iter().zip(fields).all(is_same)
+        };
+        match (&self.shape, stored) {
+            (Shape::Leaf(_), _) => true,
+            (Shape::Struct(_), DataType::Struct(fields)) => are_same(fields, true),
+            (Shape::List(_), DataType::List(element)) => are_same(std::slice::from_ref(element), false),
+            (Shape::Map(_), DataType::Map(entries, _)) => {
+                matches!(entries.data_type(), DataType::Struct(entry) if are_same(entry, false))
+            }
+            _ => false,
+        }
+    }
+
+    fn conform(&self, stored: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
+        Ok(match (&self.shape, stored.data_type(), wanted) {
+            (Shape::Leaf(_), ..) => cast_with_options(stored, wanted, &DEFAULT_CAST_OPTIONS)?,
+            (Shape::Struct(_), DataType::Struct(_), DataType::Struct(fields)) => {
+                Arc::new(self.members(stored.as_struct(), fields)?)
+            }
+            (Shape::List(element), DataType::List(_), DataType::List(field)) => {
+                let (_, offsets, elements, nulls) = stored.as_list::<i32>().clone().into_parts();
+                let elements = element.conform(&elements, field.data_type())?;
+                Arc::new(ListArray::try_new(field.clone(), offsets, elements, nulls)?)
+            }
+            (Shape::Map(_), DataType::Map(..), DataType::Map(field, is_sorted))
+                if let DataType::Struct(entry) = field.data_type() =>
+            {
+                let (_, offsets, entries, nulls, _) = stored.as_map().clone().into_parts();
+                Arc::new(MapArray::try_new(field.clone(), offsets, self.members(&entries, entry)?, nulls, *is_sorted)?)
+            }
+            (_, stored, _) => {
+                bail!(Damaged, "a file has the column {} as {stored}, and the table as {wanted}", self.name)
+            }
+        })
+    }
+
+    fn members(&self, stored: &StructArray, wanted: &Fields) -> Result<StructArray> {
+        let member = |(column, field): (&Column, &FieldRef)| match stored.column_by_name(&column.name) {
+            Some(values) => column.conform(values, field.data_type()),
+            None => column.absent_value(field.data_type())?.to_array_of_size(stored.len()),
+        };
+        let members = self.inner().iter().zip(wanted).map(member).try_collect()?;
+        Ok(StructArray::try_new_with_length(wanted.clone(), members, stored.nulls().cloned(), stored.len())?)
+    }
+}
+
+/// The table's `column`, from the file's.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Conformed {
+    pub stored: [Arc<dyn PhysicalExpr>; 1],
+    pub column: Column,
+    pub data_type: DataType,
+}
+
+impl fmt::Display for Conformed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "conform({})", self.stored[0])
+    }
+}
+
+impl PhysicalExpr for Conformed {
+    fn data_type(&self, _: &Schema) -> Result<DataType> {
+        Ok(self.data_type.clone())
+    }
+
+    fn nullable(&self, _: &Schema) -> Result<bool> {
+        Ok(self.column.is_nullable)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let stored = self.stored[0].evaluate(batch)?.into_array(batch.num_rows())?;
+        self.column.conform(&stored, &self.data_type).map(ColumnarValue::Array)
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        self.stored.iter().collect()
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn PhysicalExpr>>) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(Arc::new(Self {
+            stored: [children[0].clone()],
+            column: self.column.clone(),
+            data_type: self.data_type.clone(),
+        }))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

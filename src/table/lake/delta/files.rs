@@ -1,0 +1,128 @@
+//! The files of one version, with their partition values and deleted rows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel::scan::StatsOptions;
+use delta_kernel::scan::state::{DvInfo, ScanFile};
+use delta_kernel::{Engine, KernelError, KernelResult, Snapshot};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use object_store::path::Path;
+use roaring::RoaringTreemap;
+use url::Url;
+
+use super::kernel::Kernel;
+use super::statistics::facts_of;
+use crate::error::{bail, failure};
+use crate::table::DataFile;
+use crate::table::lake::columns::Columns;
+use crate::table::lake::facts::{Facts, Owner};
+use crate::table::lake::place::check_same_store;
+
+const CONCURRENT_READS: usize = 16;
+
+/// The deletion vector of each data file that has one. The next version reads only those that differ.
+#[derive(Debug, Default)]
+pub(super) struct Vectors(HashMap<Path, Vector>);
+
+#[derive(Debug, Clone)]
+struct Vector {
+    stored: DvInfo,
+    rows: Arc<RoaringTreemap>,
+}
+
+/// An `add` action that still stands.
+struct Added {
+    /// A URL, which may be relative to the table.
+    path: String,
+    size: u64,
+    partition_values: Vec<ScalarValue>,
+    vector: DvInfo,
+    facts: Facts,
+}
+
+pub(super) async fn read(
+    snapshot: Arc<Snapshot>,
+    columns: &Arc<Columns>,
+    kernel: &Kernel,
+    known: &Vectors,
+) -> Result<(Vec<DataFile>, Vectors)> {
+    let own_columns = columns.clone();
+    let added = kernel.run(move |engine| replay(snapshot, &own_columns, engine)).await?;
+    let owner = Owner { folder: &Path::from_url_path(kernel.root.path())?, table_id: &columns.ids.table };
+    let mut files = Vec::with_capacity(added.len());
+    let mut reads = Vec::new();
+    for Added { path, size, partition_values, vector, facts } in added {
+        let location = location_of(&path, &kernel.root)?;
+        if vector.has_vector() {
+            if facts.rows.is_none() {
+                bail!(Damaged, "the log of {} gives {path} a deletion vector, and no count of rows", kernel.root);
+            }
+            reads.push(read_vector(location.clone(), vector, kernel, known));
+        }
+        files.push(DataFile { partition_values, ..owner.file(location, size, Arc::new(facts)) });
+    }
+    let vectors: HashMap<_, _> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
+    for file in &mut files {
+        file.deleted_rows = vectors.get(&file.meta.location).map(|vector| vector.rows.clone());
+    }
+    Ok((files, Vectors(vectors)))
+}
+
+fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> KernelResult<Vec<Added>> {
+    let schema = snapshot.schema();
+    let partition_value = |file: &ScanFile, position: usize| {
+        let data_type = schema.field_at_index(position).and_then(|field| field.data_type().as_primitive_opt());
+        let data_type = data_type.ok_or_else(|| KernelError::unsupported("a partition column of a nested type"))?;
+        // The protocol takes an empty value for NULL.
+        let text = file.partition_values.get(columns.all[position].id.as_ref()).map_or("", String::as_str);
+        ScalarValue::try_from_array(&data_type.parse_scalar(text)?.to_array(1)?, 0)
+            .and_then(|value| value.cast_to(columns.schema.field(position).data_type()))
+            .map_err(KernelError::generic_err)
+    };
+    let scan = snapshot.scan_builder().with_stats(StatsOptions::all_struct()).without_row_transforms().build()?;
+    let mut added = Vec::new();
+    for batch in scan.scan_metadata(engine)? {
+        let batch = batch?;
+        let files = batch.visit_scan_files(Vec::new(), |files, file| files.push(file))?;
+        let rows = batch.scan_files.apply_selection_vector().try_into_record_batch()?;
+        if rows.num_rows() != files.len() {
+            return Err(KernelError::generic("an add action has no path"));
+        }
+        for (row, file) in files.into_iter().enumerate() {
+            added.push(Added {
+                partition_values: columns.partitions.iter().map(|&own| partition_value(&file, own)).try_collect()?,
+                facts: facts_of(&rows, row, columns),
+                size: file.size.try_into().map_err(KernelError::generic_err)?,
+                path: file.path,
+                vector: file.dv_info,
+            });
+        }
+    }
+    Ok(added)
+}
+
+fn location_of(path: &str, root: &Url) -> Result<Path> {
+    let url = root.join(path).map_err(|error| failure!(Damaged, "the log of {root} has the path {path}: {error}"))?;
+    check_same_store(&url, root)?;
+    Ok(Path::from_url_path(url.path())?)
+}
+
+async fn read_vector(file: Path, stored: DvInfo, kernel: &Kernel, known: &Vectors) -> Result<(Path, Vector)> {
+    if let Some(known) = known.0.get(&file).filter(|known| known.stored == stored) {
+        return Ok((file, known.clone()));
+    }
+    let root = kernel.root.clone();
+    let vector = kernel.run(move |engine| {
+        let rows: RoaringTreemap = stored.get_row_indexes(engine, &root)?.into_iter().flatten().collect();
+        match stored.cardinality()? == Some(rows.len()) {
+            true => Ok(Vector { stored, rows: Arc::new(rows) }),
+            false => Err(KernelError::deletion_vector("it has another number of rows than the log says")),
+        }
+    });
+    Ok((file, vector.await?))
+}

@@ -1,0 +1,40 @@
+//! The end of a log, which one request shows and any commit changes.
+
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use crate::table::Store;
+
+/// The commits and checkpoints from one version on. That version's own are among them, so a table that was
+/// made anew differs even if it has as many commits.
+#[derive(Debug, PartialEq)]
+pub(super) struct Tail {
+    pub version: u64,
+    files: Vec<ObjectMeta>,
+}
+
+impl Tail {
+    pub async fn list(store: &Store, log: &Path, version: u64) -> Result<Self> {
+        let after = log.clone().join(format!("{version:020}"));
+        let mut files: Vec<_> = store.list_with_offset(Some(log), &after).try_collect().await?;
+        files.retain(|file| file.location.parent().as_ref() == Some(log) && version_of(file).is_some());
+        files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+        Ok(Self { version, files })
+    }
+
+    /// Whether no later version has been written.
+    pub fn is_the_end(&self) -> bool {
+        self.files.last().and_then(version_of) == Some(self.version)
+    }
+
+    pub fn next_commit(&self, log: &Path) -> Path {
+        log.clone().join(format!("{:020}.json", self.version + 1))
+    }
+}
+
+fn version_of(file: &ObjectMeta) -> Option<u64> {
+    let (version, rest) = file.location.filename()?.split_once('.')?;
+    (version.len() == 20 && (rest == "json" || rest.starts_with("checkpoint."))).then(|| version.parse().ok())?
+}

@@ -1,0 +1,123 @@
+//! `CREATE EXTERNAL TABLE … STORED AS DELTA` and `ICEBERG`.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::error::Result;
+use datafusion::logical_expr::CreateExternalTable;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use url::Url;
+
+use super::Log;
+use super::follower::Follower;
+use super::place::url_of;
+use super::provider::{LakeProvider, Registration};
+use super::scan::with_int96_in_microseconds;
+use super::table::LakeTable;
+use crate::error::bail;
+use crate::table::{OnIndexFolder, Table, TableFormat};
+
+/// The namespaces of the options with which a shell sets up an object store.
+const STORE_OPTIONS: [&str; 4] = ["aws.", "cos.", "gcp.", "oss."];
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LakeFormat {
+    /// The word after `STORED AS`.
+    pub(super) keyword: &'static str,
+    /// As in "a Delta table".
+    pub(super) described: &'static str,
+    /// Those that it takes. One that ends with `*` stands for all that begin so.
+    pub(super) options: &'static [&'static str],
+    pub(super) open: for<'a> fn(Opening, &'a dyn Session) -> BoxFuture<'a, Result<Opened>>,
+}
+
+/// What a statement asks for.
+pub(super) struct Opening {
+    /// With no final slash, unless it is the root of its store.
+    pub location: Url,
+    pub options: BTreeMap<String, String>,
+    /// For [`Columns::new`](super::Columns::new).
+    pub has_views: bool,
+}
+
+pub(super) struct Opened {
+    pub folder: ListingTableUrl,
+    pub log: Box<dyn Log>,
+}
+
+impl TableFormat for LakeFormat {
+    fn name(&self) -> &'static str {
+        self.keyword
+    }
+
+    /// A session that has another reader of the format keeps it.
+    fn factory(
+        &self,
+        existing: Option<Arc<dyn TableProviderFactory>>,
+        _: OnIndexFolder,
+    ) -> Option<Arc<dyn TableProviderFactory>> {
+        existing.is_none().then(|| Arc::new(*self) as _)
+    }
+
+    fn open(&self, provider: &Arc<dyn TableProvider>) -> Option<Result<Arc<dyn Table>, &'static str>> {
+        provider.is::<LakeProvider>().then(|| Ok(Arc::new(LakeTable(provider.clone())) as _))
+    }
+}
+
+#[async_trait]
+impl TableProviderFactory for LakeFormat {
+    async fn create(&self, session: &dyn Session, statement: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
+        let described = self.described;
+        let [location] = &statement.locations[..] else {
+            bail!(Invalid, "{described} table has one location, and {} are given", statement.locations.len());
+        };
+        let declares_columns = !statement.schema.fields().is_empty() || !statement.table_partition_cols.is_empty();
+        if declares_columns || !statement.order_exprs.is_empty() {
+            bail!(
+                Invalid,
+                "{described} table has its own columns: leave out their list, PARTITIONED BY and WITH ORDER"
+            );
+        }
+        let parquet = with_int96_in_microseconds(session.default_table_options().parquet);
+        let opening = Opening {
+            location: url_of(location)?,
+            options: self.options_in(statement)?,
+            has_views: parquet.global.schema_force_view_types,
+        };
+        let mut selection = DefaultHasher::new();
+        (self.keyword, &opening.location, &opening.options).hash(&mut selection);
+        let Opened { folder, log } = (self.open)(opening, session).await?;
+        let registration = Registration {
+            format: *self,
+            folder,
+            selection: selection.finish(),
+            parquet,
+            definition: statement.definition.clone(),
+            follower: Follower::start(log, session).await?,
+        };
+        Ok(Arc::new(LakeProvider::as_last_seen(Arc::new(registration))))
+    }
+}
+
+impl LakeFormat {
+    fn options_in(&self, statement: &CreateExternalTable) -> Result<BTreeMap<String, String>> {
+        let mut options = BTreeMap::new();
+        for (key, value) in &statement.options {
+            // DataFusion puts this before a name that has no dot.
+            let name = key.strip_prefix("format.").unwrap_or(key);
+            let is_it = |known: &&str| known.strip_suffix('*').map_or(name == *known, |start| name.starts_with(start));
+            if self.options.iter().any(is_it) {
+                options.insert(name.into(), value.clone());
+            } else if !STORE_OPTIONS.iter().any(|namespace| name.starts_with(namespace)) {
+                let known = self.options.iter().join(", ");
+                bail!(Invalid, "{} table has no option {name}: it takes {known}", self.described);
+            }
+        }
+        Ok(options)
+    }
+}

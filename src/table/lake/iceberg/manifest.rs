@@ -1,0 +1,200 @@
+//! The entries of a manifest, with only what is needed of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::error::{DataFusionError, Result};
+use iceberg::spec::{
+    DataContentType, DataFileFormat, Literal, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestMetadata,
+    PartitionField, PrimitiveLiteral, Snapshot, Struct, Transform,
+};
+use itertools::Itertools;
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+
+use super::files::Reading;
+use super::values::{bucket_of, converted, limits_between, limits_in, scalar_of};
+use crate::error::{bail, failure};
+use crate::key::{KeyType, Value};
+use crate::table::Limits;
+use crate::table::lake::columns::{Column, Shape};
+use crate::table::lake::facts::{Bucket, ColumnFacts, Facts};
+
+/// A data file or a delete file that the snapshot has.
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// Its path as it is written, by which delete files name a data file.
+    pub name: String,
+    pub location: Path,
+    pub size: u64,
+    /// Its data sequence number.
+    pub sequence: i64,
+    pub partition: Partition,
+    pub facts: Arc<Facts>,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Partition {
+    pub spec: i32,
+    pub values: Struct,
+}
+
+#[derive(Debug)]
+pub(super) enum Content {
+    Data,
+    /// Of one data file if that is named, and otherwise of any in its partition.
+    PositionDeletes {
+        data_file: Option<String>,
+    },
+    DeletionVector {
+        data_file: String,
+        bytes: Range<u64>,
+    },
+    EqualityDeletes {
+        field_ids: Vec<i32>,
+        is_global: bool,
+    },
+}
+
+impl Reading<'_> {
+    pub async fn manifests_of(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+        let name = snapshot.manifest_list();
+        let list = ManifestList::parse_with_version(&self.get(name).await?, self.table.format_version());
+        Ok(list.map_err(|error| corrupt(name, error))?.consume_entries().into_iter().collect())
+    }
+
+    pub async fn entries_of(&self, listed: &ManifestFile) -> Result<Vec<Arc<Entry>>> {
+        let name = &listed.manifest_path;
+        let bytes = self.get(name).await?;
+        let manifest = Manifest::parse_avro(&bytes).map_err(|error| corrupt(name, error))?;
+        // An Avro file that ends between two blocks seems whole.
+        let live = manifest.entries().iter().filter(|entry| entry.is_alive());
+        let promised = listed
+            .added_files_count
+            .zip(listed.existing_files_count)
+            .map_or(0, |(new, old)| new as usize + old as usize);
+        if (bytes.len() as i64) < listed.manifest_length && live.clone().count() < promised {
+            bail!(Damaged, "the manifest {name} is corrupt: it has been cut short");
+        }
+        let mut entries = Vec::new();
+        for entry in live {
+            let file = entry.data_file();
+            entries.push(Arc::new(Entry {
+                name: file.file_path().into(),
+                location: self.paths.resolve(file.file_path()).await?,
+                size: file.file_size_in_bytes(),
+                sequence: entry.sequence_number().unwrap_or(listed.sequence_number),
+                partition: Partition { spec: listed.partition_spec_id, values: file.partition().clone() },
+                facts: Arc::new(self.facts_of(entry, manifest.metadata())),
+                content: content_of(entry, manifest.metadata())?,
+            }));
+        }
+        Ok(entries)
+    }
+
+    async fn get(&self, name: &str) -> Result<Bytes> {
+        let path = self.paths.resolve(name).await?;
+        async { self.paths.store.get(&path).await?.bytes().await }.await.map_err(|error| self.unreadable(&path, error))
+    }
+
+    pub fn unreadable(&self, path: &Path, error: object_store::Error) -> DataFusionError {
+        match error {
+            object_store::Error::NotFound { .. } => failure!(
+                NotFound,
+                source: error,
+                "the Iceberg table at {} needs the file {path}, which is missing: if its snapshot has expired, read a later one",
+                self.paths.folder
+            ),
+            _ => error.into(),
+        }
+    }
+
+    fn facts_of(&self, entry: &ManifestEntry, manifest: &ManifestMetadata) -> Facts {
+        let file = entry.data_file();
+        let partitions = manifest.partition_spec().fields().iter().zip(file.partition().iter()).collect_vec();
+        let of_column = |column: &Column| {
+            let (Some(id), Shape::Leaf(data_type)) = (column.field_id, &column.shape) else {
+                return None;
+            };
+            let bounds = file.lower_bounds().get(&id).zip(file.upper_bounds().get(&id));
+            let mut facts = ColumnFacts {
+                id: column.id.clone(),
+                limits: bounds.and_then(|(lower, upper)| limits_between(lower, upper, data_type)),
+                nulls: file.null_value_counts().get(&id).copied(),
+                ..Default::default()
+            };
+            for (field, value) in partitions.iter().filter(|(field, _)| field.source_id == id) {
+                add_partition(&mut facts, field, *value, data_type, entry, manifest);
+            }
+            Some(facts)
+        };
+        Facts::new(Some(file.record_count()), self.columns.all.iter().filter_map(of_column).collect())
+    }
+}
+
+/// Adds what the `value` of one partition field shows of the column that it is made from.
+fn add_partition(
+    facts: &mut ColumnFacts,
+    field: &PartitionField,
+    value: Option<&Literal>,
+    data_type: &DataType,
+    entry: &ManifestEntry,
+    manifest: &ManifestMetadata,
+) -> Option<()> {
+    let value = value.and_then(Literal::as_primitive_literal);
+    match (field.transform, value) {
+        (Transform::Identity, None) => {
+            facts.nulls = Some(entry.record_count());
+            facts.constant = Some(ScalarValue::try_new_null(data_type).ok()?.into());
+        }
+        (Transform::Identity, Some(value)) => {
+            let written_as = manifest.schema().field_by_id(field.source_id)?.field_type.as_primitive_type()?;
+            let value = converted(scalar_of(&value, written_as)?, data_type)?;
+            let limit = Value::of(&value)?;
+            facts.constant = Some(value.into());
+            facts.limits = Limits::try_new(limit.clone(), limit, KeyType::of(data_type)?);
+            facts.nulls = Some(0);
+        }
+        (Transform::Bucket(count), Some(PrimitiveLiteral::Int(number))) => {
+            facts.bucket = Some(Bucket { count, number, number_of: bucket_of });
+        }
+        (transform, Some(value)) if facts.limits.is_none() => facts.limits = limits_in(transform, &value, data_type),
+        _ => {}
+    }
+    Some(())
+}
+
+fn content_of(entry: &ManifestEntry, manifest: &ManifestMetadata) -> Result<Content> {
+    let file = entry.data_file();
+    let name = file.file_path();
+    if file.key_metadata().is_some_and(|key| !key.is_empty()) {
+        bail!(Invalid, "the table's file {name} is encrypted, which is not supported");
+    }
+    let lacking = |what| failure!(Damaged, "the manifest's entry for the delete file {name} lacks its {what}");
+    Ok(match (file.content_type(), file.file_format()) {
+        (DataContentType::Data, DataFileFormat::Parquet) => Content::Data,
+        (DataContentType::PositionDeletes, DataFileFormat::Parquet) => {
+            Content::PositionDeletes { data_file: file.referenced_data_file() }
+        }
+        (DataContentType::PositionDeletes, DataFileFormat::Puffin) => {
+            let unsigned = |number: Option<i64>| u64::try_from(number?).ok();
+            let start = unsigned(file.content_offset()).ok_or_else(|| lacking("offset"))?;
+            let length = unsigned(file.content_size_in_bytes()).ok_or_else(|| lacking("length"))?;
+            let data_file = file.referenced_data_file().ok_or_else(|| lacking("data file"))?;
+            Content::DeletionVector { data_file, bytes: start..start + length }
+        }
+        (DataContentType::EqualityDeletes, DataFileFormat::Parquet) => Content::EqualityDeletes {
+            field_ids: file.equality_ids().filter(|ids| !ids.is_empty()).ok_or_else(|| lacking("columns"))?,
+            is_global: manifest.partition_spec().is_unpartitioned(),
+        },
+        (_, format) => bail!(Invalid, "the table's file {name} is {format}, and only Parquet is supported: rewrite it"),
+    })
+}
+
+fn corrupt(name: &str, error: iceberg::Error) -> DataFusionError {
+    failure!(Damaged, source: error, "the manifest {name} is corrupt: {error}")
+}

@@ -1,0 +1,112 @@
+//! The provider that a session has for a Delta Lake or Iceberg table.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::config::TableParquetOptions;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::columns::Columns;
+use super::factory::LakeFormat;
+use super::follower::Follower;
+use super::table::LakeTable;
+use crate::error::failure;
+use crate::predicate::needs_only_the_row;
+use crate::table::{FileScan, Listing, Table};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// What one `CREATE EXTERNAL TABLE` opened.
+#[derive(Debug)]
+pub(super) struct Registration {
+    pub format: LakeFormat,
+    pub folder: ListingTableUrl,
+    /// A hash of the location and options that chose the table and its version.
+    pub selection: u64,
+    pub parquet: TableParquetOptions,
+    pub definition: Option<String>,
+    pub follower: Follower,
+}
+
+/// It reads the files of later versions too, as the columns that it has.
+#[derive(Debug, Clone)]
+pub(super) struct LakeProvider {
+    pub registration: Arc<Registration>,
+    pub columns: Arc<Columns>,
+}
+
+impl LakeProvider {
+    pub fn as_last_seen(registration: Arc<Registration>) -> Self {
+        Self { columns: registration.follower.last_seen().columns.clone(), registration }
+    }
+
+    fn read_only(&self, statement: &str) -> DataFusionError {
+        let Registration { format, folder, .. } = self.registration.as_ref();
+        failure!(
+            Invalid,
+            "{statement} is not supported on {folder}, which is {} table and read-only here: \
+             change it with a writer of that format, and queries will follow",
+            format.described
+        )
+    }
+}
+
+#[async_trait]
+impl TableProvider for LakeProvider {
+    fn schema(&self) -> SchemaRef {
+        self.columns.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.registration.definition.as_deref()
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let columns = self.columns.of_table();
+        let support = |filter: &&Expr| {
+            Ok(match columns.decides_by_file(filter) && needs_only_the_row(filter)? {
+                true => TableProviderFilterPushDown::Exact,
+                false => TableProviderFilterPushDown::Inexact,
+            })
+        };
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let table: Arc<dyn Table> = Arc::new(LakeTable(Arc::new(self.clone())));
+        let listing = Arc::new(Listing::read(&table, &table.locate(session).await?, session).await?);
+        table.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
+    }
+
+    async fn insert_into(&self, _: &dyn Session, _: Plan, _: InsertOp) -> Result<Plan> {
+        Err(self.read_only("INSERT"))
+    }
+
+    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<Plan> {
+        Err(self.read_only("DELETE"))
+    }
+
+    async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> Result<Plan> {
+        Err(self.read_only("UPDATE"))
+    }
+
+    async fn truncate(&self, _: &dyn Session) -> Result<Plan> {
+        Err(self.read_only("TRUNCATE"))
+    }
+}

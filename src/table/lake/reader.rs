@@ -1,0 +1,88 @@
+//! DataFusion's reader of Parquet files, with their footers renamed. Its cache keeps them as they were written.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::catalog::Session;
+use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
+use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::columns::Columns;
+use crate::table::caches::checked_footers;
+use crate::table::{DataFile, Listing, PinnedStore, Renaming};
+
+#[derive(Debug)]
+pub(super) struct RenamingReaders {
+    inner: CachedParquetFileReaderFactory,
+    columns: Arc<Columns>,
+    listing: Arc<Listing>,
+}
+
+impl RenamingReaders {
+    pub fn new(columns: &Arc<Columns>, listing: &Arc<Listing>, session: &dyn Session) -> Self {
+        let store = Arc::new(PinnedStore::showing(listing.clone(), Vec::new()));
+        Self {
+            inner: CachedParquetFileReaderFactory::new(store, checked_footers(listing, session)),
+            columns: columns.clone(),
+            listing: listing.clone(),
+        }
+    }
+}
+
+impl ParquetFileReaderFactory for RenamingReaders {
+    fn create_reader(
+        &self,
+        partition: usize,
+        file: PartitionedFile,
+        footer_size: Option<usize>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Box<dyn AsyncFileReader + Send>> {
+        let listed = self.listing.find(file.path()).ok_or_else(|| internal_datafusion_err!("an unlisted file"))?;
+        Ok(Box::new(Reader {
+            file: listed.clone(),
+            columns: self.columns.clone(),
+            inner: self.inner.create_reader(partition, file, footer_size, metrics)?,
+        }))
+    }
+}
+
+struct Reader {
+    inner: Box<dyn AsyncFileReader + Send>,
+    columns: Arc<Columns>,
+    file: DataFile,
+}
+
+impl AsyncFileReader for Reader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        self.inner.get_bytes(range)
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        self.inner.get_byte_ranges(ranges)
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        async move {
+            let written = self.inner.get_metadata(options).await?;
+            self.columns
+                .rename(&written, &self.file)
+                .map(Arc::new)
+                .map_err(|error| ParquetError::External(error.into()))
+        }
+        .boxed()
+    }
+}

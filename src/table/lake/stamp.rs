@@ -1,0 +1,44 @@
+//! Seeing that a log on the plain disk has not changed, without listing it.
+
+use std::fs::File;
+use std::time::{Duration, Instant, SystemTime};
+
+use object_store::path::Path;
+
+use crate::table::Store;
+
+/// Some mounts of object stores never change a folder's time, so the log is still listed this often.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
+
+/// The modification times of a log's folder, which change with each new file, and of some files in it.
+#[derive(Debug)]
+pub(super) struct Stamp {
+    paths: Vec<Path>,
+    /// `None` for a file that is not there.
+    times: Vec<Option<SystemTime>>,
+    taken: Instant,
+}
+
+impl Stamp {
+    /// To be taken before the log is listed. The first of `paths` is its folder. `None` for another store, and if
+    /// a further change could leave a time as it is.
+    pub fn take(store: &Store, paths: Vec<Path>) -> Option<Self> {
+        let (taken, now) = (Instant::now(), SystemTime::now());
+        let times = times_of(store, &paths)?;
+        let has_settled = |time: &SystemTime| {
+            let is_coarse = time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|since| since.subsec_nanos() == 0);
+            now.duration_since(*time).is_ok_and(|age| age > Duration::from_millis(if is_coarse { 2_000 } else { 20 }))
+        };
+        (times.first()?.is_some() && times.iter().flatten().all(has_settled)).then_some(Self { paths, times, taken })
+    }
+
+    pub fn holds(&self, store: &Store) -> bool {
+        self.taken.elapsed() < TRUSTED_FOR && times_of(store, &self.paths).is_some_and(|times| times == self.times)
+    }
+}
+
+fn times_of(store: &Store, paths: &[Path]) -> Option<Vec<Option<SystemTime>>> {
+    // Opening a file makes a network mount ask its server.
+    let time = |path| File::open(path).and_then(|file| file.metadata()?.modified()).ok();
+    paths.iter().map(|path| store.on_disk(path).map(time)).collect()
+}
