@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from formats import formats
 from memory import memory
 from never_slower import never_slower, sweep
 from peers import Figures, builds, lookups
@@ -15,7 +16,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in [
         *(lookups, star, builds, writers, sizes, never_slower, sweep),
-        *(clients, no_index, refresh, lineage, memory),
+        *(clients, no_index, refresh, lineage, memory, formats),
     ]
 }
 

@@ -27,14 +27,14 @@ CASES = [
 ]
 
 
-def peak_megabytes(shell: Path, folder: Path, limit: str, statements: str) -> float:
+def peak_megabytes(shell: Path, folder: Path, limit: str | None, statements: str, keyword: str = "PARQUET") -> float:
     """Linux's high-water mark, read while the shell still waits for input."""
-    arguments = [str(shell), "--quiet", "--format", "csv", "--memory-limit", limit, "--rc"]
+    arguments = [str(shell), "--quiet", "--format", "csv", *(["--memory-limit", limit] if limit else []), "--rc"]
     with subprocess.Popen(
         arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         assert process.stdin and process.stdout
-        register = f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'"
+        register = f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'"
         print(f"{register}; {statements}; SELECT 'done';", file=process.stdin, flush=True)
         while (line := process.stdout.readline()) != "done\n":
             if not line or line.startswith("Error"):

@@ -51,10 +51,12 @@ def remove_indexes(table: Path) -> None:
 class Session:
     """A process of `timer.rs`, in which `folder` is the table `t`."""
 
-    def __init__(self, timer: Path, folder: Path, staleness: str | None = None, stock: bool = False) -> None:
+    def __init__(
+        self, timer: Path, folder: Path, staleness: str | None = None, stock: bool = False, keyword: str = "PARQUET"
+    ) -> None:
         arguments = [str(timer), *(["--stock"] if stock else [])]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.run(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'")
+        self.run(f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'")
         if staleness:
             self.run(f"SET index.max_staleness = '{staleness}'")
 
@@ -82,10 +84,10 @@ class Session:
 class Shell:
     """A piped `dfindex` with default settings, in which `folder` is the table `t`."""
 
-    def __init__(self, program: Path, folder: Path | str) -> None:
+    def __init__(self, program: Path, folder: Path | str, keyword: str = "PARQUET") -> None:
         arguments = [str(program), "--quiet", "--format", "json", "--rc"]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.run(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{folder}/'")
+        self.run(f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'")
 
     def __enter__(self) -> Self:
         return self

@@ -154,6 +154,11 @@
 //! # }
 //! ```
 //!
+//! # Index a Delta Lake or Iceberg table
+//!
+//! The features `delta` and `iceberg` add `CREATE EXTERNAL TABLE … STORED AS DELTA` and `STORED AS ICEBERG`.
+//! The rest is as for a folder. `docs/table-formats.md` has their options.
+//!
 //! # Compile less
 //!
 //! With `default-features = false`, the only DataFusion features that are asked for are `parquet`, `sql`

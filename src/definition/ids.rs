@@ -73,7 +73,11 @@ impl<'a> Change<'a> {
         for (depth, name) in path.iter().enumerate() {
             let so_far = || path[..=depth].join(".");
             let field = self.follow(name).ok_or_else(|| {
-                failure!(Invalid, "it reads the column {}, which has since been dropped: {REMEDY}", so_far())
+                failure!(
+                    Invalid,
+                    "it reads the column {}, which was dropped or is of a later version: {REMEDY}",
+                    so_far()
+                )
             })?;
             renamed[depth] = field.now.name.clone();
             if depth + 1 == path.len() || field.then.members.is_empty() {

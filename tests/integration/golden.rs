@@ -67,6 +67,22 @@ async fn format_1_opens_serves_and_can_be_maintained() {
     assert_eq!(take_warnings(), "");
 }
 
+/// Each has deleted rows, and its key column was renamed after the index was built.
+#[cfg(all(feature = "delta", feature = "iceberg"))]
+#[tokio::test]
+async fn the_indexes_of_delta_and_iceberg_tables_open_and_serve() {
+    for format in ["delta", "iceberg"] {
+        let mut t = Fixture::on_disk();
+        copy_tree(&golden(&format!("format-1-{format}")), t.url.as_ref());
+        t.register(&format!("STORED AS {format} LOCATION '{{}}'")).await;
+        let outcome = t.uses("by_k", "SELECT id, v FROM t WHERE key = 7").await;
+        assert_eq!(outcome.rows, ["107|v107", "157|v157", "57|v57"]);
+        assert_eq!(t.get("REFRESH INDEX by_k", "status").await, ["skipped"]);
+        assert_eq!(t.get("VERIFY INDEX by_k", "status").await, ["ok"]);
+        assert_eq!(take_warnings(), "");
+    }
+}
+
 /// Release 1 numbered the rows of each row group of this file from 0, since all have the same ordinal.
 #[tokio::test]
 async fn an_index_of_format_1_that_misnumbers_rows_is_passed_over_until_rebuilt() {

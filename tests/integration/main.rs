@@ -38,6 +38,8 @@ mod seek_map;
 mod shapes;
 mod simulation;
 mod spellings;
+#[cfg(feature = "delta")]
+mod table_formats;
 mod tables;
 mod untrusted;
 mod wrappers;

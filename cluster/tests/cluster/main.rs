@@ -82,6 +82,23 @@ fn both_executors_build_and_the_lifecycle_runs_on_the_cluster() {
 }
 
 #[test]
+fn a_delta_table_is_read_by_the_client_and_a_build_on_it_is_refused_by_name() {
+    let (shell, _scheduler, _executors) = cluster();
+    let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/format-1-delta");
+    let run = |sql: &str| {
+        let open = format!("CREATE EXTERNAL TABLE d STORED AS DELTA LOCATION '{golden}'");
+        finished(shell.command().args(["-c", &shell.register(), &open, sql]).spawn().unwrap())
+    };
+    shell.write("a", 0, 200);
+    let joined = "SELECT d.id FROM d JOIN t ON d.id = t.id WHERE key = 7 ORDER BY 1";
+    assert_eq!(run(joined), (true, "id\n57\n107\n157\n".into(), String::new()));
+    assert!(run("EXPLAIN ANALYZE SELECT * FROM d WHERE key = 7").1.contains("IndexLookupExec: index=by_k"));
+    let (succeeded, _, errors) =
+        run(&format!("SET index.root = '{}'; CREATE INDEX i ON d (id)", shell.path("root").display()));
+    assert!(!succeeded && errors.contains("a Delta table") && errors.contains("local session"), "{errors}");
+}
+
+#[test]
 fn every_layout_and_setting_works_and_a_local_process_reads_the_result() {
     let (shell, _scheduler, _executors) = cluster();
     for number in 0..4 {

@@ -13,6 +13,7 @@ use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::{EnterGuard, Handle};
 use url::Url;
 
+use super::ordered::OrderedStore;
 use crate::error::failure;
 use crate::table::Store;
 
@@ -23,8 +24,8 @@ pub(super) struct Kernel {
 
 impl Kernel {
     pub fn new(store: &Store, folder: &ListingTableUrl) -> Self {
-        let builder =
-            DefaultEngineBuilder::new(Arc::clone(store)).with_task_executor(Arc::new(OnRuntime(Handle::current())));
+        let builder = DefaultEngineBuilder::new(Arc::new(OrderedStore(store.clone())))
+            .with_task_executor(Arc::new(OnRuntime(Handle::current())));
         Self { engine: Arc::new(builder.build()), root: folder.get_url().clone() }
     }
 
@@ -42,7 +43,7 @@ impl Kernel {
         match error {
             KernelError::Backtraced { source, .. } => self.explain(*source),
             KernelError::ObjectStore(error) => error.into(),
-            KernelError::EmptyLog => {
+            KernelError::EmptyLog | KernelError::InvalidTableLocation(_) => {
                 failure!(NotFound, "there is no Delta table at {root}: give the folder that holds its _delta_log")
             }
             KernelError::Unsupported(_) | KernelError::MaxCatalogVersion(_) => failure!(

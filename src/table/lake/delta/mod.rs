@@ -1,7 +1,9 @@
 //! Delta Lake, whose log `delta_kernel` reads.
 
+mod culprit;
 mod files;
 mod kernel;
+mod ordered;
 mod schema;
 mod statistics;
 mod tail;
@@ -11,15 +13,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use delta_kernel::Snapshot;
 use futures::FutureExt;
+use object_store::path::Path;
 
 use super::factory::{LakeFormat, Opened, Opening};
 use super::place::as_folder;
 use super::stamp::Stamp;
 use super::{Log, Version};
-use crate::error::{bail, failure};
+use crate::error::{ErrorKind, bail, cause, failure};
 use crate::table::Store;
 use files::Vectors;
 use kernel::Kernel;
@@ -63,23 +66,13 @@ struct DeltaLog {
     vectors: Vectors,
 }
 
-#[async_trait]
-impl Log for DeltaLog {
-    async fn newer(&mut self, session: &dyn Session) -> Result<Option<Version>> {
-        let store = Store::of(&self.folder, session)?;
-        let log = self.folder.prefix().clone().join(LOG_FOLDER);
-        if let Some(tail) = &self.tail {
-            if self.chosen.is_some() || self.stamp.as_ref().is_some_and(|stamp| stamp.holds(&store)) {
-                return Ok(None);
-            }
-            let stamp = Stamp::take(&store, vec![log.clone(), tail.next_commit(&log)]);
-            if tail.is_the_end() && Tail::list(&store, &log, tail.version).await? == *tail {
-                self.stamp = stamp;
-                return Ok(None);
-            }
-        }
+impl DeltaLog {
+    fn path(&self) -> Path {
+        self.folder.prefix().clone().join(LOG_FOLDER)
+    }
 
-        let kernel = Kernel::new(&store, &self.folder);
+    async fn read(&mut self, store: &Store) -> Result<Version> {
+        let kernel = Kernel::new(store, &self.folder);
         let (root, chosen) = (kernel.root.clone(), self.chosen);
         let snapshot = kernel.run(move |engine| {
             let builder = Snapshot::builder_for(root);
@@ -94,18 +87,55 @@ impl Log for DeltaLog {
         if let Some(empty) = commits.iter().find(|commit| commit.location.size == 0) {
             bail!(Damaged, "the log file {} of {} is empty: restore it from a backup", empty.filename, self.folder);
         }
-        let tail = Tail::list(&store, &log, snapshot.version()).await?;
+        let tail = Tail::list(store, &self.path(), snapshot.version()).await?;
         let columns = Arc::new(schema::columns_of(&snapshot, self.has_views)?);
         let (files, vectors) = files::read(snapshot, &columns, &kernel, &self.vectors).await?;
         (self.tail, self.stamp, self.vectors) = (Some(tail), None, vectors);
-        Ok(Some(Version { columns, files: files.into() }))
+        Ok(Version { columns, files: files.into() })
+    }
+
+    async fn explain(&self, error: DataFusionError, store: &Store) -> DataFusionError {
+        let folder = &self.folder;
+        if ErrorKind::Damaged.caused(&error)
+            && let Some(file) = culprit::find(store, &self.path()).await
+        {
+            return failure!(Damaged, source: error, "the log file {file} of {folder} is corrupt: restore it from a backup");
+        }
+        match self.chosen.filter(|_| ErrorKind::NotFound.caused(&error)) {
+            Some(version) => {
+                failure!(NotFound, source: error, "cannot open version {version}, which may have expired: {}", cause(&error))
+            }
+            None => error,
+        }
+    }
+}
+
+#[async_trait]
+impl Log for DeltaLog {
+    async fn newer(&mut self, session: &dyn Session) -> Result<Option<Version>> {
+        let store = Store::of(&self.folder, session)?;
+        let log = self.path();
+        if let Some(tail) = &self.tail {
+            if self.chosen.is_some() || self.stamp.as_ref().is_some_and(|stamp| stamp.holds(&store)) {
+                return Ok(None);
+            }
+            let stamp = Stamp::take(&store, vec![log.clone(), tail.next_commit(&log)]);
+            if tail.is_the_end() && Tail::list(&store, &log, tail.version).await? == *tail {
+                self.stamp = stamp;
+                return Ok(None);
+            }
+        }
+
+        match self.read(&store).await {
+            Ok(version) => Ok(Some(version)),
+            Err(error) => Err(self.explain(error, &store).await),
+        }
     }
 
     async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
         let Some(version) = self.chosen else {
             return Ok(true);
         };
-        let log = self.folder.prefix().clone().join(LOG_FOLDER);
-        Ok(Tail::list(&Store::of(&self.folder, session)?, &log, version).await?.is_the_end())
+        Ok(Tail::list(&Store::of(&self.folder, session)?, &self.path(), version).await?.is_the_end())
     }
 }

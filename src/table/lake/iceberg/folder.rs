@@ -126,10 +126,14 @@ impl MetadataFolder {
             Some(number) => stem(number.into()),
             None => EXTENSIONS.iter().rev().find_map(|own| hint.strip_suffix(own)).unwrap_or(&hint).to_owned(),
         };
-        let mut current = self.named(&first, store).await?;
-        for next in number.into_iter().flat_map(|number| u64::from(number) + 1..) {
-            let Some(later) = self.named(&stem(next), store).await? else { break };
-            current = Some(later);
+        let mut numbers = number.into_iter().flat_map(|number| u64::from(number) + 1..);
+        let named_next = |next: Option<u64>| async move {
+            let Some(next) = next else { return Ok(None) };
+            self.named(&stem(next), store).await
+        };
+        let (mut current, mut later) = futures::try_join!(self.named(&first, store), named_next(numbers.next()))?;
+        while later.is_some() {
+            current = std::mem::replace(&mut later, named_next(numbers.next()).await?);
         }
         let missing = || {
             let table = &self.table;

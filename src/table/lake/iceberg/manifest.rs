@@ -16,8 +16,9 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use super::files::Reading;
+use super::header::{mended, needs_mending};
 use super::values::{bucket_of, converted, limits_between, limits_in, scalar_of};
-use crate::error::{bail, failure};
+use crate::error::{BoxedError, bail, failure};
 use crate::key::{KeyType, Value};
 use crate::table::Limits;
 use crate::table::lake::columns::{Column, Shape};
@@ -70,7 +71,13 @@ impl Reading<'_> {
     pub async fn entries_of(&self, listed: &ManifestFile) -> Result<Vec<Arc<Entry>>> {
         let name = &listed.manifest_path;
         let bytes = self.get(name).await?;
-        let manifest = Manifest::parse_avro(&bytes).map_err(|error| corrupt(name, error))?;
+        let manifest = match self.table.partition_spec_by_id(listed.partition_spec_id) {
+            Some(spec) if needs_mending(spec) => {
+                Manifest::parse_avro(&mended(&bytes).map_err(|error| corrupt(name, error))?)
+            }
+            _ => Manifest::parse_avro(&bytes),
+        };
+        let manifest = manifest.map_err(|error| corrupt(name, error))?;
         // An Avro file that ends between two blocks seems whole.
         let live = manifest.entries().iter().filter(|entry| entry.is_alive());
         let promised = listed
@@ -195,6 +202,7 @@ fn content_of(entry: &ManifestEntry, manifest: &ManifestMetadata) -> Result<Cont
     })
 }
 
-fn corrupt(name: &str, error: iceberg::Error) -> DataFusionError {
+fn corrupt(name: &str, error: impl Into<BoxedError>) -> DataFusionError {
+    let error = error.into();
     failure!(Damaged, source: error, "the manifest {name} is corrupt: {error}")
 }

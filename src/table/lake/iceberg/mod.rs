@@ -5,6 +5,7 @@ mod deletes;
 mod equality;
 mod files;
 mod folder;
+mod header;
 mod manifest;
 mod paths;
 mod schema;
@@ -64,6 +65,7 @@ impl Source {
 }
 
 async fn open(Opening { location, mut options, has_views }: Opening, session: &dyn Session) -> Result<Opened> {
+    header::allow_any_field_name();
     let chosen = options.remove("snapshot");
     let (folder, source) = if !options.is_empty() {
         let table = CatalogTable::connect(options).await?;
