@@ -115,7 +115,7 @@ def without_indexes(both: Pair) -> Pair:
 
 
 def lookups(bench: Bench, both: Pair) -> dict[str, float]:
-    ratios = {}
+    ratios: dict[str, float] = {}
     for workload in [NEEDLE, TEN_ROWS, COVERED]:
         queries = workload.queries(workload.filters(without_indexes(both).folder))
         with (

@@ -70,9 +70,9 @@ def test_a_table_is_followed_through_its_life(shell, tmp_path, request, place):
     shell.refresh()
     before = table().version()
 
-    table().optimize.compact()
+    compacted = table().optimize.compact()
     shell.check("SELECT * FROM t WHERE k = 7", "by_k")
-    assert shell.refresh() == table().history(1)[0]["operationMetrics"]["numFilesAdded"]
+    assert shell.refresh() == compacted["numFilesAdded"]
     check()
     table().restore(before)
     assert shell.refresh() > 3
@@ -187,8 +187,39 @@ def test_a_chosen_version_stays_and_takes_nothing_from_the_current_indexes(shell
     DeltaTable(folder).vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
     for statement in ["SELECT * FROM old", "SELECT * FROM old WHERE k = 7", "CREATE INDEX more ON old (v, k)"]:
         shell.fails(statement, "p=b", "VACUUM")
-    shell.fails(shell.opening("DELTA", folder, version=9), "version 9")
+    shell.fails(shell.opening("DELTA", folder, version=9), "lacks version")
     shell.fails(shell.opening("DELTA", folder, version="latest"), "not a number")
+
+
+def test_a_table_is_followed_past_the_cleaning_of_its_log(shell, tmp_path):
+    folder = tmp_path / "t"
+    write_deltalake(folder, rows(0, 10), configuration={"delta.logRetentionDuration": "interval 0 seconds"})
+    shell.open("DELTA", folder)
+    for first in [10, 20, 30]:
+        write_deltalake(folder, rows(first, first + 10), mode="append")
+    DeltaTable(folder).create_checkpoint()
+    DeltaTable(folder).cleanup_metadata()
+    assert not log_file(folder, 1).exists()
+    shell.check_scans(rows(0, 40))
+    shell.fails(shell.opening("DELTA", folder, version=1), "version 1", "expired")
+
+
+@pytest.mark.parametrize("pushdown", ["false", "true"])
+def test_a_filter_on_a_struct_holds_for_files_of_any_age(shell, tmp_path, pushdown):
+    folder, required = tmp_path / "t", pa.field("a", pa.int64(), nullable=False)
+    old = pa.table({"id": [1, 2, 3], "s": pa.array([{"a": 1}, {"a": 0}, None], pa.struct([required]))})
+    wider = pa.struct([required, ("b", pa.int64())])
+    write_deltalake(folder, old)
+    write_deltalake(
+        folder, pa.table({"id": [4], "s": pa.array([{"a": 4, "b": 4}], wider)}), mode="append", schema_mode="merge"
+    )
+    shell.run(f"SET datafusion.execution.parquet.pushdown_filters = {pushdown}")
+    shell.open("DELTA", folder)
+    shell.expect(pa.table({"id": [1, 2, 3, 4], "s": [{"a": 1, "b": None}, {"a": 0}, None, {"a": 4, "b": 4}]}))
+    for condition in ["s['a'] = 1", "s['a'] = 0", "s['a'] IS NULL", "s['b'] = 4", "id > 1 AND s['b'] IS NULL"]:
+        shell.check(f"SELECT id, s['a'] AS a FROM t WHERE {condition}")
+    shell.run("CREATE INDEX by_a ON t ((s['a']))")
+    shell.check("SELECT id FROM t WHERE s['a'] = 0", "by_a")
 
 
 def test_staleness_is_bounded_by_the_setting(shell, tmp_path):

@@ -13,8 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestEntry, ManifestWriterV2
+from pyiceberg.schema import Schema
 from pyiceberg.transforms import BucketTransform, DayTransform, MonthTransform, TruncateTransform
-from pyiceberg.types import DecimalType, DoubleType, IntegerType, LongType
+from pyiceberg.typedef import Record
+from pyiceberg.types import DecimalType, DoubleType, IntegerType, LongType, NestedField, UUIDType
 from shell import rows
 
 
@@ -274,6 +277,70 @@ def test_a_partition_column_may_have_a_name_that_avro_does_not_allow(shell, tmp_
     shell.open("ICEBERG", table.location())
     shell.expect(data)
     assert [shell.files_scanned(f'"{name}" {test}') for test in ["= 'a'", "IS NULL", "IS NOT NULL"]] == [1, 1, 2]
+
+
+def test_a_table_may_be_partitioned_by_a_uuid(shell, tmp_path):
+    table = create(tmp_path, Schema(NestedField(1, "id", LongType()), NestedField(2, "tenant", UUIDType())))
+    with table.update_spec() as spec:
+        spec.add_identity("tenant")
+    data = pa.table({"id": [1, 2], "tenant": pa.array([b"\x01" * 16, b"\xf0" * 16], pa.binary(16))})
+    table.append(data)
+    shell.open("ICEBERG", table.location())
+    shell.expect(data)
+    assert shell.files_scanned(f"tenant = arrow_cast(X'{'f0' * 16}', 'FixedSizeBinary(16)')") == 1
+
+
+class DeleteManifestWriter(ManifestWriterV2):
+    def content(self):
+        return ManifestContent.DELETES
+
+    @property
+    def _meta(self):
+        return super()._meta | {"content": "deletes"}
+
+
+def commit_deletes(table, deletes, **description):
+    """Commit a delete file, which no writer here does for a partition."""
+    path = folder_of(table) / f"{uuid.uuid4()}.parquet"
+    pq.write_table(deletes, path)
+    file = DataFile.from_args(
+        file_path=str(path),
+        file_format=FileFormat.PARQUET,
+        record_count=deletes.num_rows,
+        file_size_in_bytes=path.stat().st_size,
+        **description,
+    )
+    earlier, output = table.current_snapshot().manifests(table.io), table.io.new_output(f"{path}.avro")
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as snapshot:
+        with DeleteManifestWriter(table.spec(), table.schema(), output, snapshot.snapshot_id, "null") as writer:
+            writer.add(ManifestEntry.from_args(snapshot_id=snapshot.snapshot_id, data_file=file))
+        snapshot._manifests = lambda: [writer.to_manifest_file(), *earlier]
+
+
+def test_deletes_apply_to_their_partition_alone_even_once_its_type_is_promoted(shell, tmp_path):
+    def field(name, kind, field_id):
+        return pa.field(name, kind, metadata={"PARQUET:field_id": str(field_id)})
+
+    data = pa.table({"id": [1, 2, 3, None] * 2, "my p": pa.array([7] * 4 + [8] * 4, pa.int32())})
+    table = create(tmp_path, data.schema)
+    with table.update_spec() as spec:
+        spec.add_identity("my p")
+    table.append(data)
+    shell.open("ICEBERG", table.location())
+    shell.run("CREATE INDEX by_id ON t (id)")
+    with table.update_schema() as schema:
+        schema.update_column("my p", LongType())
+    (in_8,) = [task.file.file_path for task in table.scan().plan_files() if task.file.partition[0] == 8]
+
+    keys = pa.table([[1, None]], pa.schema([field("id", pa.int64(), 1)]))
+    commit_deletes(table, keys, content=DataFileContent.EQUALITY_DELETES, partition=Record(7), equality_ids=[1])
+    columns = pa.schema([field("file_path", pa.string(), 2147483546), field("pos", pa.int64(), 2147483545)])
+    commit_deletes(
+        table, pa.table([[in_8], [1]], columns), content=DataFileContent.POSITION_DELETES, partition=Record(8)
+    )
+    shell.expect(data.take([1, 2, 4, 6, 7]))
+    shell.check("SELECT * FROM t")
+    shell.check("SELECT * FROM t WHERE id IN (1, 2)", "by_id")
 
 
 def test_a_snapshot_or_metadata_file_stays_and_takes_nothing_from_the_current_indexes(shell, tmp_path):

@@ -32,7 +32,7 @@ pub(super) struct Adapters {
 enum Source {
     /// The file lacks it. Unless its partition gives the value, the column's own rule does.
     Absent(Option<ScalarValue>),
-    /// The file has it with other inner fields.
+    /// The file has it with inner fields that no cast makes the table's.
     Reshaped,
 }
 
@@ -61,7 +61,7 @@ impl PhysicalExprAdapterFactory for Adapters {
             let source = match stored {
                 None => Source::Absent(partition_value(column)),
                 Some(stored) if stored.data_type() == field.data_type() => return stored.clone(),
-                Some(stored) if column.has_the_fields_of(stored.data_type()) => return field.clone(),
+                Some(stored) if column.can_be_cast_from(stored, false) => return field.clone(),
                 Some(_) => Source::Reshaped,
             };
             special.insert(field.name().clone(), Special { column: column.clone(), field: field.clone(), source });

@@ -6,8 +6,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray};
-use datafusion::arrow::compute::cast_with_options;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use datafusion::arrow::compute::{cast_with_options, is_null, nullif};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
 use datafusion::error::Result;
@@ -28,15 +28,20 @@ impl Column {
         }
     }
 
-    /// Whether a file that has it as `stored` has just its inner fields, in their order.
-    pub fn has_the_fields_of(&self, stored: &DataType) -> bool {
+    /// Whether a cast will do for a file that has it as `stored`. That must have just its inner fields, in their
+    /// order. None may be required in a struct that can be NULL, since DataFusion would read a value for it there.
+    pub fn can_be_cast_from(&self, stored: &Field, is_in_optional_struct: bool) -> bool {
+        if is_in_optional_struct && !stored.is_nullable() {
+            return false;
+        }
         let are_same = |fields: &[FieldRef], by_name: bool| {
             let is_same = |(column, field): (&Column, &FieldRef)| {
-                (!by_name || column.name == *field.name()) && column.has_the_fields_of(field.data_type())
+                (!by_name || column.name == *field.name())
+                    && column.can_be_cast_from(field, by_name && stored.is_nullable())
             };
             fields.len() == self.inner().len() && self.inner().iter().zip(fields).all(is_same)
         };
-        match (&self.shape, stored) {
+        match (&self.shape, stored.data_type()) {
             (Shape::Leaf(_), _) => true,
             (Shape::Struct(_), DataType::Struct(fields)) => are_same(fields, true),
             (Shape::List(_), DataType::List(element)) => are_same(std::slice::from_ref(element), false),
@@ -71,9 +76,14 @@ impl Column {
     }
 
     fn members(&self, stored: &StructArray, wanted: &Fields) -> Result<StructArray> {
-        let member = |(column, field): (&Column, &FieldRef)| match stored.column_by_name(&column.name) {
-            Some(values) => column.conform(values, field.data_type()),
-            None => column.absent_value(field.data_type())?.to_array_of_size(stored.len()),
+        let member = |(column, field): (&Column, &FieldRef)| {
+            let values = match stored.column_by_name(&column.name) {
+                Some(values) => values.clone(),
+                None => column.absent_value(field.data_type())?.to_array_of_size(stored.len())?,
+            };
+            let inherits_nulls = stored.null_count() > 0 && !values.data_type().is_null();
+            let values = if inherits_nulls { nullif(&values, &is_null(stored)?)? } else { values };
+            column.conform(&values, field.data_type())
         };
         let members = self.inner().iter().zip(wanted).map(member).try_collect()?;
         Ok(StructArray::try_new_with_length(wanted.clone(), members, stored.nulls().cloned(), stored.len())?)

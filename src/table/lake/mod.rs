@@ -15,6 +15,7 @@ mod facts;
 mod follower;
 #[cfg(feature = "iceberg")]
 mod iceberg;
+mod nested_filters;
 mod place;
 mod provider;
 mod reader;

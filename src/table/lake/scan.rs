@@ -22,6 +22,7 @@ use itertools::Itertools;
 use super::adapter::Adapters;
 use super::columns::{Columns, UTC};
 use super::facts::{Facts, Wanted};
+use super::nested_filters::with_nested_filters_above;
 use super::reader::RenamingReaders;
 use crate::definition::TableColumns;
 use crate::key::Value;
@@ -90,7 +91,10 @@ impl Scanner<'_> {
             .with_projection_indices(Some(projection.iter().filter_map(place).collect()))?
             .with_limit(counted_limit)
             .with_expr_adapter(Some(scan.adapter.clone().unwrap_or_else(own_adapter)));
-        Ok(keeping_nan(DataSourceExec::from_data_source(config.build()), self.session.config_options()).data)
+        let settings = self.session.config_options();
+        let scan = keeping_nan(DataSourceExec::from_data_source(config.build()), settings).data;
+        let filters_rows = self.options.global.pushdown_filters || settings.execution.parquet.pushdown_filters;
+        Ok(if filters_rows { with_nested_filters_above(scan) } else { scan })
     }
 
     /// Those that have a row which may pass.

@@ -44,7 +44,7 @@ impl Kernel {
             KernelError::Backtraced { source, .. } => self.explain(*source),
             KernelError::ObjectStore(error) => error.into(),
             KernelError::EmptyLog | KernelError::InvalidTableLocation(_) => {
-                failure!(NotFound, "there is no Delta table at {root}: give the folder that holds its _delta_log")
+                failure!(NotFound, source: error, "there is no Delta table at {root}: give the folder that holds its _delta_log")
             }
             KernelError::Unsupported(_) | KernelError::MaxCatalogVersion(_) => failure!(
                 Invalid,

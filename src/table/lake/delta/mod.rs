@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
-use delta_kernel::Snapshot;
+use delta_kernel::{KernelError, Snapshot};
 use futures::FutureExt;
 use object_store::path::Path;
 
@@ -22,7 +22,7 @@ use super::factory::{LakeFormat, Opened, Opening};
 use super::place::as_folder;
 use super::stamp::Stamp;
 use super::{Log, Version};
-use crate::error::{ErrorKind, bail, cause, failure};
+use crate::error::{ErrorKind, IndexError, bail, failure, find_source};
 use crate::table::Store;
 use files::Vectors;
 use kernel::Kernel;
@@ -101,11 +101,14 @@ impl DeltaLog {
         {
             return failure!(Damaged, source: error, "the log file {file} of {folder} is corrupt: restore it from a backup");
         }
-        match self.chosen.filter(|_| ErrorKind::NotFound.caused(&error)) {
-            Some(version) => {
-                failure!(NotFound, source: error, "cannot open version {version}, which may have expired: {}", cause(&error))
+        let Some(version) = self.chosen else {
+            return error;
+        };
+        match find_source(&error) {
+            Some(KernelError::EmptyLog) => {
+                failure!(NotFound, source: error, "{folder} has no Delta log as of version {version}: that may have expired")
             }
-            None => error,
+            _ => error,
         }
     }
 }
@@ -126,9 +129,15 @@ impl Log for DeltaLog {
             }
         }
 
-        match self.read(&store).await {
-            Ok(version) => Ok(Some(version)),
-            Err(error) => Err(self.explain(error, &store).await),
+        // A writer may clean up the files that were just listed.
+        const ATTEMPTS: usize = 3;
+        let mut attempt = 1;
+        loop {
+            match self.read(&store).await {
+                Ok(version) => return Ok(Some(version)),
+                Err(error) if attempt < ATTEMPTS && IndexError::find(&error).is_some() => attempt += 1,
+                Err(error) => return Err(self.explain(error, &store).await),
+            }
         }
     }
 

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::compute::{is_null, nullif};
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -43,10 +42,9 @@ impl Key {
     /// NULL equals NULL in these, as it must.
     fn of_rows(&self, batch: &RecordBatch) -> Result<Rows> {
         let field = |path: &Vec<usize>| {
-            let member = |parent: ArrayRef, &at: &usize| nullif(parent.as_struct().column(at), &is_null(&parent)?);
-            path[1..].iter().try_fold(batch.column(path[0]).clone(), member)
+            path[1..].iter().fold(batch.column(path[0]), |parent, &at| parent.as_struct().column(at)).clone()
         };
-        let fields: Vec<_> = self.paths.iter().map(field).try_collect()?;
+        let fields: Vec<_> = self.paths.iter().map(field).collect();
         Ok(self.encoder.convert_columns(&fields)?)
     }
 }

@@ -72,7 +72,7 @@ impl Reading<'_> {
         let name = &listed.manifest_path;
         let bytes = self.get(name).await?;
         let manifest = match self.table.partition_spec_by_id(listed.partition_spec_id) {
-            Some(spec) if needs_mending(spec) => {
+            Some(spec) if needs_mending(spec, self.table) => {
                 Manifest::parse_avro(&mended(&bytes).map_err(|error| corrupt(name, error))?)
             }
             _ => Manifest::parse_avro(&bytes),
@@ -95,7 +95,7 @@ impl Reading<'_> {
                 location: self.paths.resolve(file.file_path()).await?,
                 size: file.file_size_in_bytes(),
                 sequence: entry.sequence_number().unwrap_or(listed.sequence_number),
-                partition: Partition { spec: listed.partition_spec_id, values: file.partition().clone() },
+                partition: Partition { spec: listed.partition_spec_id, values: promoted(file.partition()) },
                 facts: Arc::new(self.facts_of(entry, manifest.metadata())),
                 content: content_of(entry, manifest.metadata())?,
             }));
@@ -173,6 +173,16 @@ fn add_partition(
         _ => {}
     }
     Some(())
+}
+
+/// Partition values that compare equal across a promotion of their column's type.
+fn promoted(partition: &Struct) -> Struct {
+    let widest = |value: &Literal| match value {
+        Literal::Primitive(PrimitiveLiteral::Int(number)) => Literal::long(*number),
+        Literal::Primitive(PrimitiveLiteral::Float(number)) => Literal::double(number.0),
+        other => other.clone(),
+    };
+    partition.iter().map(|value| value.map(widest)).collect()
 }
 
 fn content_of(entry: &ManifestEntry, manifest: &ManifestMetadata) -> Result<Content> {

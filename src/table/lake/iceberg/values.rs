@@ -60,8 +60,8 @@ pub(super) fn converted(value: ScalarValue, data_type: &DataType) -> Option<Scal
 }
 
 pub(super) fn limits_between(lower: &Datum, upper: &Datum, data_type: &DataType) -> Option<Limits> {
-    // Java's writer orders these as signed numbers.
-    if *lower.data_type() == PrimitiveType::Uuid {
+    // Java's writer orders UUIDs as signed numbers.
+    if *data_type == DataType::FixedSizeBinary(16) {
         return None;
     }
     let value = |bound: &Datum| Value::of(&converted(scalar_of(bound.literal(), bound.data_type())?, data_type)?);
