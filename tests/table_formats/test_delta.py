@@ -91,7 +91,7 @@ def test_a_table_is_followed_through_its_life(shell, tmp_path, request, place):
     wider = rows(3000, 3100).append_column("extra", pa.array(range(100)))
     write_deltalake(location, wider, mode="append", schema_mode="merge", **store)
     check()
-    assert shell.column("DESCRIBE t", "column_name") == ["id", "p", "k", "v", "extra"]
+    assert shell.column("DESCRIBE t", "column_name") == [field.name for field in table().schema().fields]
     shell.run("REFRESH INDEX by_k FULL")
     shell.run("ALTER INDEX by_k SET (file_groups = 2)")
     check()
