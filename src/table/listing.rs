@@ -87,7 +87,7 @@ pub(crate) struct Listing {
     /// Whether the files' page indexes may be believed, as `enable_page_index` says.
     pub trusts_page_index: bool,
     pub files: DataFiles,
-    /// `Some` for a [`Versioned`](super::Versioned) table.
+    /// `Some` for a [`Versioned`](super::format::Versioned) table.
     pub renaming: Option<Arc<dyn Renaming>>,
     /// The first file that a read has found to differ from this listing.
     changed: OnceLock<Path>,

@@ -28,9 +28,10 @@ pub(crate) use fetch::{
 };
 pub(crate) use file_pruning::without_pruned_files;
 pub(crate) use footer::{Footer, RawFooter, read_footer};
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+use format::Versioned;
 pub(crate) use format::{
-    FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, Versioned, WantedFiles, config_of,
-    open_table,
+    FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, WantedFiles, config_of, open_table,
 };
 pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
 pub(crate) use nan::keeping_nan;

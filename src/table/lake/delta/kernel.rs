@@ -13,7 +13,7 @@ use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::{EnterGuard, Handle};
 use url::Url;
 
-use super::ordered::OrderedStore;
+use super::sorted_listings::OrderedStore;
 use crate::error::failure;
 use crate::table::Store;
 

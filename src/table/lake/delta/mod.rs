@@ -3,8 +3,8 @@
 mod culprit;
 mod files;
 mod kernel;
-mod ordered;
 mod schema;
+mod sorted_listings;
 mod statistics;
 mod tail;
 
