@@ -8,6 +8,7 @@ from formats import formats
 from memory import memory
 from never_slower import never_slower, sweep
 from peers import Figures, builds, lookups
+from python_package import engines, streaming, unserved, wheel
 from scaling import clients, lineage, no_index, refresh, sizes, writers
 from star import star
 from tables import Bench
@@ -16,6 +17,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in [
         *(lookups, star, builds, writers, sizes, never_slower, sweep),
+        *(wheel, engines, unserved, streaming),
         *(clients, no_index, refresh, lineage, memory, formats),
     ]
 }

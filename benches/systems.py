@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Protocol, Self
 
 QUERIES_PER_TURN = 20
 
@@ -120,7 +120,11 @@ class Shell:
         return timing
 
 
-def time_in_turns(work: Sequence[tuple[Session | Shell, Sequence[str]]]) -> list[Timing]:
+class Timed(Protocol):
+    def time(self, queries: Sequence[str]) -> Timing: ...
+
+
+def time_in_turns(work: Sequence[tuple[Timed, Sequence[str]]]) -> list[Timing]:
     """Time each session's queries, a few at a time, so that a change in the machine's speed touches all alike."""
     timings = [Timing([], []) for _ in work]
     for start in range(0, len(work[0][1]), QUERIES_PER_TURN):

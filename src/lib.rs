@@ -202,6 +202,9 @@ mod sql;
 
 mod session;
 
+#[doc(hidden)]
+pub mod bindings;
+
 #[cfg(test)]
 mod seam_tests;
 

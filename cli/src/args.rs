@@ -104,7 +104,8 @@ fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
     std::path::absolute(path).ok().filter(|path| path.exists() && !path.is_dir()).ok_or("there is no such file")
 }
 
-fn byte_size(text: &str) -> Result<usize, &'static str> {
+/// Reads a size such as `512m` or `2GB`.
+pub fn byte_size(text: &str) -> Result<usize, &'static str> {
     let text = text.to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(|next: char| !next.is_ascii_digit()).unwrap_or(text.len()));
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.strip_suffix('b').unwrap_or(unit));

@@ -11,56 +11,78 @@ use datafusion::error::Result;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
-use datafusion::sql::parser::Statement;
+use datafusion::sql::parser::{CreateExternalTable, Statement};
 use datafusion_cli::cli_context::CliSessionContext;
 use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::print_format::PrintFormat;
-use datafusion_cli::print_options::PrintOptions;
+use datafusion_cli::print_options::{MaxRows, PrintOptions};
 use datafusion_index::SessionContextIndexExt;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use object_store::ObjectStore;
 use url::Url;
 
+/// One of a statement's `OPTIONS` that is for its object store, such as `aws.region`.
+#[derive(Debug, Clone)]
+pub struct StoreOption {
+    /// With its prefix.
+    pub name: String,
+    /// Unquoted.
+    pub value: String,
+}
+
+type Work<'a> = dyn Fn() -> BoxFuture<'a, Result<DataFrame>> + Sync + 'a;
+
+/// Whether an option of this name is for the object store, and not the table.
+pub fn is_store_option(name: &str) -> bool {
+    ["aws.", "cos.", "gcp.", "oss."].iter().any(|prefix| name.to_lowercase().starts_with(prefix))
+}
+
 /// As `SessionContext::sql`, for a single statement.
-pub async fn sql(context: &SessionContext, mut sql: String, print: &PrintOptions) -> Result<DataFrame> {
+pub async fn sql(context: &SessionContext, sql: String) -> Result<DataFrame> {
     // With nothing allowed to run, this only brings the columns of the statement's tables up to date.
     let _refused =
         context.sql_with_indexes_and_options(&sql, SQLOptions::new().with_allow_ddl(false).with_allow_dml(false)).await;
-    let mut session = KeepsResult { context, instead: None, result: Mutex::default() };
-    if let Some(stand_in) = with_only_store_options(&sql, context) {
-        session.instead = Some(context.state().create_logical_plan(&sql).await?);
-        sql = stand_in;
-    }
-    let silent = PrintOptions { format: PrintFormat::Csv, quiet: true, ..print.clone() };
-    exec_from_commands(&session, vec![sql], &silent).await?;
-    session.result.into_inner().ok().flatten().map_or_else(|| no_rows(context), Ok)
+    let Some(table) = table_of_unknown_format(&sql, context) else {
+        return KeepsResult { context, instead: None, result: Mutex::default() }.run(sql).await;
+    };
+    let options = table.options.iter().filter(|(name, _)| is_store_option(name)).map(|(name, value)| StoreOption {
+        name: name.clone(),
+        value: value.clone().into_string().unwrap_or_else(|| value.to_string()),
+    });
+    let plan = context.state().create_logical_plan(&sql).await?;
+    let location = table.locations.first().map_or("", String::as_str);
+    with_store(context, location, &options.collect::<Vec<_>>(), &|| context.execute_logical_plan(plan.clone()).boxed())
+        .await
 }
 
-/// datafusion-cli refuses the options of a format that it does not know. For a table of such a format, this is a
-/// statement that needs the same store.
-fn with_only_store_options(sql: &str, context: &SessionContext) -> Option<String> {
+/// datafusion-cli would refuse the options of these formats.
+fn table_of_unknown_format(sql: &str, context: &SessionContext) -> Option<CreateExternalTable> {
     let state = context.state();
-    let Statement::CreateExternalTable(table) =
-        state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).ok()?
-    else {
-        return None;
-    };
-    let format = ["DELTA", "ICEBERG"].into_iter().find(|format| table.file_type.eq_ignore_ascii_case(format))?;
+    match state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).ok()? {
+        Statement::CreateExternalTable(table) => {
+            ["DELTA", "ICEBERG"].iter().any(|format| table.file_type.eq_ignore_ascii_case(format)).then_some(table)
+        }
+        _ => None,
+    }
+}
+
+/// Registers the store that `location` is in, and then does `work`. If S3 fails that, it is done once more in the
+/// bucket's own region.
+pub async fn with_store<'a>(
+    context: &'a SessionContext,
+    location: &str,
+    options: &[StoreOption],
+    work: &'a Work<'a>,
+) -> Result<DataFrame> {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
-    let is_for_a_store =
-        |name: &str| ["aws.", "cos.", "gcp.", "oss."].iter().any(|own| name.to_lowercase().starts_with(own));
-    let options = table.options.iter().filter(|(name, _)| is_for_a_store(name));
-    let options = options.map(|(name, value)| {
-        format!(
-            "{} {}",
-            quoted(name),
-            value.clone().into_string().map_or_else(|| value.to_string(), |text| quoted(&text))
-        )
-    });
+    let options = options.iter().map(|option| format!("{} {}", quoted(&option.name), quoted(&option.value)));
     let options = options.collect::<Vec<_>>().join(", ");
     let options = if options.is_empty() { options } else { format!("OPTIONS ({options})") };
     // It would take a bracket in a path for the start of a glob.
-    let location = table.locations.first().filter(|location| location.contains("://")).map_or("/", String::as_str);
-    Some(format!("CREATE EXTERNAL TABLE t STORED AS {format} LOCATION {} {options}", quoted(location)))
+    let location = if location.contains("://") { location } else { "/" };
+    let stand_in = format!("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION {} {options}", quoted(location));
+    KeepsResult { context, instead: Some(work), result: Mutex::default() }.run(stand_in).await
 }
 
 fn no_rows(context: &SessionContext) -> Result<DataFrame> {
@@ -70,8 +92,22 @@ fn no_rows(context: &SessionContext) -> Result<DataFrame> {
 struct KeepsResult<'a> {
     context: &'a SessionContext,
     /// What to run in place of a stand-in.
-    instead: Option<LogicalPlan>,
+    instead: Option<&'a Work<'a>>,
     result: Mutex<Option<DataFrame>>,
+}
+
+impl KeepsResult<'_> {
+    async fn run(self, sql: String) -> Result<DataFrame> {
+        let silent = PrintOptions {
+            format: PrintFormat::Csv,
+            quiet: true,
+            maxrows: MaxRows::Unlimited,
+            color: false,
+            instrumented_registry: Arc::default(),
+        };
+        exec_from_commands(&self, vec![sql], &silent).await?;
+        self.result.into_inner().ok().flatten().map_or_else(|| no_rows(self.context), Ok)
+    }
 }
 
 #[async_trait]
@@ -98,7 +134,10 @@ impl CliSessionContext for KeepsResult<'_> {
     }
 
     async fn execute_logical_plan(&self, plan: LogicalPlan) -> Result<DataFrame> {
-        let result = self.context.execute_logical_plan(self.instead.clone().unwrap_or(plan)).await?;
+        let result = match self.instead {
+            Some(work) => work().await?,
+            None => self.context.execute_logical_plan(plan).await?,
+        };
         if let Ok(mut kept) = self.result.lock() {
             *kept = Some(result);
         }

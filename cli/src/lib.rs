@@ -22,6 +22,14 @@ use datafusion_index::SessionContextIndexExt;
 pub use args::Args;
 use shell::{Flow, OnError, Shell, is_broken_pipe, report};
 
+/// What this project's Python package shares with the shell. It is no public API, and can change in any release.
+#[doc(hidden)]
+pub mod bindings {
+    pub use crate::args::byte_size;
+    pub use crate::external::{StoreOption, is_store_option, with_store};
+    pub use crate::session::context_of;
+}
+
 /// The Delta kernel logs a dump of its state with each error that it also returns.
 const LOG_FILTER: &str = "warn,delta_kernel=off";
 

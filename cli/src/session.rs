@@ -42,10 +42,16 @@ pub async fn create(
         .with_config(config(args)?)
         .with_runtime_env(runtime.build_arc()?)
         .build();
-    let context = SessionContext::from(prepare(state).await?).with_indexes().enable_url_table();
+    let context = context_of(prepare(state).await?).await?;
     if let Some(indexes) = context.copied_config().get_extension() {
         stores.keep_cache_of(indexes);
     }
+    Ok(context)
+}
+
+/// Adds indexes, datafusion-cli's table functions, and the tables that a path or URL names.
+pub async fn context_of(state: SessionState) -> Result<SessionContext> {
+    let context = SessionContext::from(state).with_indexes().enable_url_table();
     context.refresh_catalogs().await?;
     let catalogs = DynamicObjectStoreCatalog::new(context.state().catalog_list().clone(), context.state_weak_ref());
     context.register_catalog_list(Arc::new(catalogs));

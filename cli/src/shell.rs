@@ -157,7 +157,7 @@ impl Shell {
             return self.output.print(result?, Content::Report, started).await;
         }
         let result = match sql.verb {
-            Keyword::CREATE | Keyword::COPY => external::sql(&self.context, sql.text, &self.output.options).await?,
+            Keyword::CREATE | Keyword::COPY => external::sql(&self.context, sql.text).await?,
             _ => self.context.sql_with_indexes(&sql.text).await?,
         };
         let is_report = matches!(sql.verb, Keyword::SHOW | Keyword::EXPLAIN | Keyword::DESCRIBE | Keyword::DESC);

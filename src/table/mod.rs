@@ -20,6 +20,7 @@ mod partitions;
 mod pinned;
 mod pruning;
 mod reader;
+mod recognition;
 mod storage;
 
 pub(crate) use blame::naming_damaged_files;
@@ -40,6 +41,7 @@ pub(crate) use partitions::in_passing_partitions;
 pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
+pub use recognition::{ManagedBy, manager_of};
 pub(crate) use storage::{Store, read_directly};
 
 /// Every table format.

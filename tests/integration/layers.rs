@@ -19,6 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["api"],
     &["sql"],
     &["session"],
+    &["bindings"],
 ];
 
 fn source_folder() -> PathBuf {

@@ -1,0 +1,169 @@
+"""The wheel: by itself, and under DuckDB, Polars and datafusion-python."""
+
+import multiprocessing
+import re
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import datafusion
+import datafusion_index
+import duckdb
+import polars as pl
+import pyarrow as pa
+from peers import SCAN_WARM_UP, SCANS, Figures
+from systems import Session, Timing, time_calls, time_in_turns
+from tables import NEEDLE, WARM_UP, WORKLOADS, Bench
+
+#: Queries of `events` with no index.
+UNSERVED = {
+    "one row by a string": "SELECT * FROM t WHERE trace_id = '{trace_id}'",
+    "1% of the rows": "SELECT ts, url FROM t WHERE status = 'error'",
+    "a sum by country": "SELECT country, sum(amount) FROM t GROUP BY country",
+    "every row": "SELECT * FROM t",
+}
+ROUNDS = 9
+
+
+@dataclass(frozen=True)
+class Door:
+    #: From a query to the count of its collected rows.
+    run: Callable[[str], int]
+
+    def time(self, queries: Sequence[str]) -> Timing:
+        return time_calls(self.run, queries)
+
+
+def connect(folder: Path) -> datafusion_index.Connection:
+    db = datafusion_index.connect()
+    db.register("t", folder)
+    return db
+
+
+def duckdb_door(database: duckdb.DuckDBPyConnection) -> Door:
+    return Door(lambda query: database.sql(query).to_arrow_table().num_rows)
+
+
+def polars_door(frame: pl.LazyFrame) -> Door:
+    context = pl.SQLContext(t=frame)
+    return Door(lambda query: context.execute(query).collect().height)
+
+
+def datafusion_door(context: datafusion.SessionContext) -> Door:
+    return Door(lambda query: sum(batch.num_rows for batch in context.sql(query).collect()))
+
+
+def through_us(db: datafusion_index.Connection) -> dict[str, Door]:
+    table, context = db.table("t"), datafusion.SessionContext()
+    context.register_table("t", table)
+    return {
+        "DuckDB": duckdb_door(duckdb.connect().register("t", table.to_pyarrow_dataset())),
+        "Polars": polars_door(table.to_polars_lazy()),
+        "datafusion-python": datafusion_door(context),
+    }
+
+
+def on_their_own(folder: Path) -> dict[str, Door]:
+    context = datafusion.SessionContext()
+    context.register_parquet("t", f"{folder}/")
+    return {
+        "DuckDB": duckdb_door(duckdb.connect().execute(f"CREATE VIEW t AS FROM '{folder}/*.parquet'")),
+        "Polars": polars_door(pl.scan_parquet(folder / "*.parquet")),
+        "datafusion-python": datafusion_door(context),
+    }
+
+
+def sql_door(db: datafusion_index.Connection, convert: Callable[[datafusion_index.Result], int]) -> Door:
+    return Door(lambda query: convert(db.sql(query)))
+
+
+def wheel(bench: Bench) -> Figures:
+    """Median milliseconds of the library, and of `db.sql`."""
+    figures: Figures = {}
+    for workload in WORKLOADS:
+        folder = bench.table(workload.table)
+        queries = workload.queries(workload.filters(folder))
+        with connect(folder) as builder:
+            builder.sql(workload.create())
+        # Each has its own cache, so that no key is repeated in one.
+        with Session(bench.timer, folder) as library, connect(folder) as for_arrow, connect(folder) as for_tuples:
+            arrow = sql_door(for_arrow, lambda rows: rows.to_arrow().num_rows)
+            tuples = sql_door(for_tuples, lambda rows: len(rows.fetchall()))
+            timings = time_in_turns([(library, queries), (arrow, queries), (tuples, queries)])
+        assert all(timing.rows == timings[0].rows for timing in timings)
+        medians = [timing.median(WARM_UP) for timing in timings]
+        figures[workload.name] = dict(zip(["library", "to_arrow", "fetchall"], medians, strict=True))
+    return figures
+
+
+def engines(bench: Bench) -> Figures:
+    """Median milliseconds of `needle` in each engine, by its own scan and through our index."""
+    folder = bench.table(NEEDLE.table)
+    queries = NEEDLE.queries(NEEDLE.filters(folder))
+    with connect(folder) as builder:
+        builder.sql(NEEDLE.create())
+    figures: Figures = {}
+    for name, own in on_their_own(folder).items():
+        with connect(folder) as db:
+            scans, lookups = own.time(queries[:SCANS]), through_us(db)[name].time(queries)
+        assert set(scans.rows) == set(lookups.rows) == {1}
+        scan, lookup = scans.median(SCAN_WARM_UP), lookups.median(WARM_UP)
+        figures[name] = {"own scan": scan, "indexed": lookup, "times faster": scan / lookup}
+    return figures
+
+
+def unserved(bench: Bench) -> Figures:
+    """Milliseconds of `db.sql` with no index, and how many times that each engine takes through our table."""
+    folder = bench.table(NEEDLE.table)
+    trace_id = NEEDLE.filters(folder, 1)[0].split("'")[1]
+    figures: Figures = {}
+    with connect(folder) as db:
+        doors = {"db.sql ms": sql_door(db, lambda rows: rows.to_arrow().num_rows)} | through_us(db)
+        for name, query in UNSERVED.items():
+            queries = [query.format(trace_id=trace_id)]
+            rounds = [[door.time(queries) for door in doors.values()] for _ in range(ROUNDS)][SCAN_WARM_UP:]
+            assert len({timing.rows[0] for timings in rounds for timing in timings}) == 1
+            medians = [statistics.median(timing.times[0] for timing in own) for own in zip(*rounds, strict=True)]
+            figures[name] = dict(zip(doors, [medians[0], *(own / medians[0] for own in medians[1:])], strict=True))
+    return figures
+
+
+def stream_rows(db: datafusion_index.Connection, door: str) -> Iterator[int]:
+    table, query = db.table("t"), "SELECT * FROM t"
+    match door:
+        case "db.sql":
+            yield from (batch.num_rows for batch in pa.RecordBatchReader.from_stream(db.sql(query)))
+        case "DuckDB":
+            database = duckdb.connect().register("t", table.to_pyarrow_dataset())
+            yield from (batch.num_rows for batch in database.sql(query).to_arrow_reader(100_000))
+        case "Polars":
+            yield from (frame.height for frame in table.to_polars_lazy().collect_batches())
+        case _:
+            context = datafusion.SessionContext()
+            context.register_table("t", table)
+            yield from (batch.to_pyarrow().num_rows for batch in context.sql(query).execute_stream())
+
+
+def peaks_while_streaming(folder: Path, door: str) -> dict[str, float]:
+    def peak() -> float:
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+    with connect(folder) as db:
+        ((total,),) = db.sql("SELECT count(*) FROM t")
+        peaks, rows = {"before": peak()}, 0
+        for count in stream_rows(db, door):
+            rows += count
+            peaks |= {name: peak() for name, part in [("a tenth", 10), ("half", 2), ("all", 1)] if rows <= total / part}
+    assert rows == total
+    return peaks
+
+
+def streaming(bench: Bench) -> Figures:
+    """Peak resident MB of a new process, as it streams the 100 million rows of `events_10x`."""
+    figures: Figures = {}
+    for door in ["db.sql", "DuckDB", "Polars", "datafusion-python"]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            figures[door] = process.submit(peaks_while_streaming, bench.table("events_10x"), door).result()
+    return figures

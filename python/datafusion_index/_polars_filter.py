@@ -1,0 +1,144 @@
+"""Reading a Polars predicate, from its JSON form.
+
+Polars does not promise to keep that form. A node that matches nothing here is only left to Polars.
+"""
+
+import decimal
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from ._conditions import SWAPPED, Field, both, either
+from ._native import Condition
+
+_COMPARISONS = {"Eq": "=", "NotEq": "!=", "Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">=", "EqValidity": "="}
+_JUNCTIONS = {"And": "and", "LogicalAnd": "and", "Or": "or", "LogicalOr": "or"}
+_BOUNDS = {"Both": (">=", "<="), "Left": (">=", "<"), "Right": (">", "<="), "None": (">", "<")}
+_UNITS = {"Milliseconds": "ms", "Microseconds": "us", "Nanoseconds": "ns"}
+_INTEGERS = {f"{sign}Int{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+_SCALARS = _INTEGERS | {
+    "Float32": "float32",
+    "Float64": "float64",
+    "Boolean": "bool",
+    "String": "string",
+    "Date": "date32",
+    "Time": "time64[ns]",
+}
+
+
+def read_predicate(predicate: pl.Expr, schema: pa.Schema) -> Condition | None:
+    try:
+        return _Translator(schema).condition(json.loads(predicate.meta.serialize(format="json")), negated=False)
+    except (pl.exceptions.PolarsError, pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):
+        return None  # It has a Python function that cannot be pickled, for one.
+
+
+@dataclass
+class _Translator:
+    schema: pa.Schema
+
+    def condition(self, node: Any, negated: bool) -> Condition | None:
+        """One that holds wherever `node` is true or, if `negated`, false."""
+        match node:
+            case {"BinaryExpr": {"op": str(operator)}} if operator in _JUNCTIONS:
+                parts = [self.condition(operand, negated) for operand in _operands(node, operator)]
+                return both(parts) if (_JUNCTIONS[operator] == "and") != negated else either(parts)
+            case {"BinaryExpr": {"op": "EqValidity"}} if negated:
+                return None  # That holds for NULL too.
+            case {"BinaryExpr": {"left": left, "op": str(operator), "right": right}} if operator in _COMPARISONS:
+                test = _COMPARISONS[operator]
+                return self.compare(left, test, right, negated) or self.compare(right, SWAPPED[test], left, negated)
+            case {"Function": {"function": {"Boolean": "Not"}, "input": [operand]}}:
+                return self.condition(operand, not negated)
+            case {"Function": {"function": function, "input": [subject, *arguments]}} if own := self.field(subject):
+                return _test(own, function, arguments, negated)
+        own = self.field(node)
+        return own.compare("=", pa.array([not negated])) if own else None
+
+    def compare(self, subject: Any, test: str, literal: Any, negated: bool) -> Condition | None:
+        own, value = self.field(subject), _scalar(literal)
+        return own.compare(test, value, negated) if own and value is not None else None
+
+    def field(self, node: Any) -> Field | None:
+        match node:
+            case {"Column": str(name)}:
+                return Field.find(self.schema, [name])
+            case {"Function": {"function": {"StructExpr": {"FieldByName": str(name)}}, "input": [parent]}}:
+                own = self.field(parent)
+                return own and Field.find(self.schema, [*own.path, name])
+            case {"Cast": {"expr": operand, "dtype": {"Literal": "Int64"}}}:
+                # Polars puts this on a narrower integer, to compare it with a series.
+                own = self.field(operand)
+                return own if own and pa.types.is_integer(own.type) and own.type != pa.uint64() else None
+        return None
+
+
+def _operands(chain: Any, operator: str) -> list[Any]:
+    """Those of a chain of one operator, however long."""
+    pending, operands = [chain], []
+    while pending:
+        match pending.pop():
+            case {"BinaryExpr": {"left": left, "op": own, "right": right}} if own == operator:
+                pending += [right, left]
+            case operand:
+                operands.append(operand)
+    return operands
+
+
+def _test(subject: Field, function: Any, arguments: list[Any], negated: bool) -> Condition | None:
+    values = [_scalar(argument) for argument in arguments]
+    match function, values:
+        case {"Boolean": "IsNull" | "IsNotNull" as test}, []:
+            return subject.is_null(negated != (test == "IsNotNull"))
+        case {"Boolean": {"IsBetween": {"closed": str(closed)}}}, [_, _] if closed in _BOUNDS:
+            ends = zip(_BOUNDS[closed], values, strict=True)
+            parts = [None if value is None else subject.compare(test, value, negated) for test, value in ends]
+            return either(parts) if negated else both(parts)
+        case _ if negated:
+            return None
+        case {"Boolean": {"IsIn": _}}, [_] if (listed := _list(arguments[0])) is not None:
+            return subject.is_in(listed)
+        case {"StringExpr": "StartsWith"}, [pa.Array() as text]:
+            return subject.matches("starts with", text)
+        case {"StringExpr": "EndsWith"}, [pa.Array() as text]:
+            return subject.matches("ends with", text)
+        case {"StringExpr": {"Contains": {"literal": True}}}, [pa.Array() as text]:
+            return subject.matches("contains", text)
+    return None
+
+
+def _scalar(node: Any) -> pa.Array | None:
+    """A literal as an array of one. JSON has no NaN and no infinity, so those give NULL."""
+    match node:
+        case {"Literal": {"Scalar": {"Binary": list(octets)}}}:
+            return pa.array([bytes(octets)])
+        case {"Literal": {"Scalar": {"Datetime": [int(ticks), str(unit), zone]}}} if unit in _UNITS:
+            return pa.array([ticks], pa.timestamp(_UNITS[unit], "UTC" if zone else None))
+        case {"Literal": {"Scalar": {"Duration": [int(ticks), str(unit)]}}} if unit in _UNITS:
+            return pa.array([ticks], pa.duration(_UNITS[unit]))
+        case {"Literal": {"Scalar": {"Decimal": [int(digits), int(), int(scale)]}}}:
+            return pa.array([decimal.Decimal(f"{digits}e-{scale}")])
+        case {"Literal": {"Scalar": dict(scalar)}} if len(scalar) == 1:
+            ((name, value),) = scalar.items()
+            return pa.array([value], pa.type_for_alias(_SCALARS[name])) if name in _SCALARS else None
+    return None
+
+
+def _list(node: Any) -> pa.Array | None:
+    """The elements of a literal list, which Polars keeps as an IPC stream."""
+    match node:
+        case {"Alias": [operand, _]}:
+            return _list(operand)
+        case {"Literal": {"Scalar": {"List": list(octets)}}}:
+            return _series(octets)
+        case {"Literal": {"Series": list(octets)}}:
+            lists = _series(octets)
+            return lists.flatten() if len(lists) == 1 and pa.types.is_large_list(lists.type) else None
+    return None
+
+
+def _series(octets: list[int]) -> pa.Array:
+    return pa.ipc.open_stream(bytes(octets)).read_all().column(0).combine_chunks()

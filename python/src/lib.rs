@@ -1,0 +1,51 @@
+//! `datafusion_index._native`: the work behind the Python package, whose own modules are the API.
+//!
+//! Python is called only from a thread that has called us, and never from the runtime's workers. So no query
+//! waits for the GIL.
+
+mod connection;
+mod engine;
+mod errors;
+mod host;
+mod parameters;
+mod query;
+mod register;
+mod session;
+mod statement;
+mod stream;
+mod table;
+mod tuples;
+mod warnings;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+use pyo3::prelude::*;
+
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs `dfindex`, and returns its exit status.
+#[pyfunction]
+fn shell(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    let run = || dfindex::run(dfindex::Args::parse_from(arguments), async |state| Ok(state));
+    let status = py.detach(|| dfindex::block_on(run));
+    (0..=u8::MAX).find(|code| ExitCode::from(*code) == status).unwrap_or(1)
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("DATAFUSION_MAJOR", datafusion_ffi::version())?;
+    module.add_class::<connection::Connection>()?;
+    module.add_class::<parameters::Template>()?;
+    module.add_class::<query::Preview>()?;
+    module.add_class::<query::Query>()?;
+    module.add_class::<stream::Stream>()?;
+    module.add_class::<table::Condition>()?;
+    module.add_class::<table::Table>()?;
+    module.add_function(wrap_pyfunction!(table::schema_metadata, module)?)?;
+    module.add_function(wrap_pyfunction!(shell, module)?)
+}

@@ -1,0 +1,114 @@
+//! A planned query, which runs each time that it is read.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::physical_plan::{collect, execute_stream};
+use itertools::Itertools;
+use pyo3::prelude::*;
+
+use crate::engine::{Engine, Stack};
+use crate::statement::Outcome;
+use crate::stream::Stream;
+
+/// How much a preview shows of anything but a report.
+const PREVIEW_ROWS: usize = 20;
+const PREVIEW_LETTERS: usize = 100;
+
+#[pyclass(frozen, module = "datafusion_index._native")]
+pub struct Query {
+    engine: Arc<Engine>,
+    /// `None` only while it is dropped.
+    outcome: Option<Outcome>,
+    stack: Stack,
+}
+
+/// The first rows, as text.
+#[pyclass(frozen, get_all, module = "datafusion_index._native")]
+pub struct Preview {
+    names: Vec<String>,
+    rows: Vec<Vec<String>>,
+    /// The same, drawn as a table.
+    text: String,
+    has_more: bool,
+}
+
+impl Query {
+    pub fn new(engine: Arc<Engine>, outcome: Outcome, stack: Stack) -> Self {
+        Self { engine, outcome: Some(outcome), stack }
+    }
+
+    fn outcome(&self) -> &Outcome {
+        self.outcome.as_ref().expect("it has not been dropped")
+    }
+}
+
+#[pymethods]
+impl Query {
+    #[getter]
+    fn columns(&self) -> Vec<String> {
+        self.outcome().plan.schema().fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    fn start(&self, py: Python<'_>) -> PyResult<Stream> {
+        let Outcome { state, plan, .. } = self.outcome();
+        let batches = self.engine.wait(py, self.stack, async |_| {
+            execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())
+        })?;
+        Ok(Stream::new(self.engine.clone(), batches, self.stack))
+    }
+
+    fn preview(&self, py: Python<'_>) -> PyResult<Preview> {
+        let Outcome { state, plan, is_report } = self.outcome();
+        self.engine.wait(py, self.stack, async |_| {
+            let plan = match is_report {
+                true => plan.clone(),
+                false => LogicalPlanBuilder::from(plan.clone()).limit(0, Some(PREVIEW_ROWS + 1))?.build()?,
+            };
+            let batches = collect(state.create_physical_plan(&plan).await?, state.task_ctx()).await?;
+            Preview::try_new(self.columns(), &batches, *is_report)
+        })
+    }
+}
+
+impl Drop for Query {
+    fn drop(&mut self) {
+        let outcome = self.outcome.take();
+        if self.engine.is_forked() { std::mem::forget(outcome) } else { self.stack.run(|| drop(outcome)) }
+    }
+}
+
+impl Preview {
+    fn try_new(names: Vec<String>, batches: &[RecordBatch], is_whole: bool) -> Result<Self> {
+        let options = FormatOptions::new().with_null("NULL");
+        let shortened = |cell: String| match cell.char_indices().nth(PREVIEW_LETTERS) {
+            Some((end, _)) if !is_whole => format!("{}…", &cell[..end]),
+            _ => cell,
+        };
+        let mut rows: Vec<Vec<String>> = Vec::new();
+        for batch in batches {
+            let columns: Vec<_> =
+                batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).try_collect()?;
+            for row in 0..batch.num_rows() {
+                rows.push(columns.iter().map(|column| shortened(column.value(row).to_string())).collect());
+            }
+        }
+        let has_more = !is_whole && rows.len() > PREVIEW_ROWS;
+        rows.truncate(rows.len() - usize::from(has_more));
+
+        let mut text = String::new();
+        if !names.is_empty() {
+            let schema = Schema::new(names.iter().map(|name| Field::new(name, DataType::Utf8, false)).collect_vec());
+            let column =
+                |at: usize| Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef;
+            let batch = RecordBatch::try_new(schema.into(), (0..names.len()).map(column).collect())?;
+            text = pretty_format_batches_with_schema(batch.schema(), &[batch])?.to_string();
+        }
+        Ok(Self { names, rows, text, has_more })
+    }
+}

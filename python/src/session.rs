@@ -1,0 +1,51 @@
+//! A connection's session: the shell's, with the defaults that a Python program expects.
+
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_index::bindings::keeping_nan;
+
+pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<SessionContext> {
+    // A table sees new files whether or not it has an index yet.
+    let mut runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
+    if let Some(bytes) = memory_limit {
+        runtime = runtime.with_memory_limit(bytes, 1.0);
+    }
+    let mut config = SessionConfig::new().with_information_schema(true).with_target_partitions(threads);
+    // pyarrow cannot filter, sort or join string views, and DuckDB hands over no filter if a table has one.
+    config.options_mut().execution.parquet.schema_force_view_types = false;
+    config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.insert(0, Arc::new(KeepNan));
+    let state = SessionStateBuilder::new_with_default_features()
+        .with_config(config)
+        .with_runtime_env(runtime.build_arc()?)
+        .with_physical_optimizer_rules(rules);
+    dfindex::bindings::context_of(state.build()).await
+}
+
+/// The library leaves a plan that uses no index as DataFusion made it, and that can prune NaN away.
+#[derive(Debug)]
+struct KeepNan;
+
+impl PhysicalOptimizerRule for KeepNan {
+    fn name(&self) -> &str {
+        "index_keep_nan"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        keeping_nan(plan, options)
+    }
+}

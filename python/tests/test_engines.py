@@ -1,0 +1,194 @@
+"""DuckDB, Polars and datafusion-python, case by case. `test_differential.py` draws their filters at random."""
+
+import os
+import time
+import warnings
+
+import datafusion
+import datafusion_index as dfi
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+
+
+def host(table):
+    context = datafusion.SessionContext()
+    context.register_table("t", table)
+    return context
+
+
+def test_the_choice_of_columns_reaches_a_covering_partial_index(db, folder, events):
+    db.register("events", folder)
+    db.sql("CREATE INDEX early ON events (user_id) INCLUDE (id) WHERE id < 20000")
+    expected = events.filter((pc.field("user_id") == 7) & (pc.field("id") < 15000))["id"].to_pylist()
+    query, table = "SELECT id FROM t WHERE user_id = 7 AND id < 15000", db.table("events")
+    duck = duckdb.connect().register("t", table.to_pyarrow_dataset())
+    frame = table.to_polars_lazy().filter(pl.col("user_id") == 7, pl.col("id") < 15000).select("id")
+    for run in [
+        lambda: [id for (id,) in duck.sql(query).fetchall()],
+        lambda: frame.collect()["id"].to_list(),
+        lambda: host(table).sql(query).to_pydict()["id"],
+    ]:
+        assert sorted(run()) == expected
+        assert "index=early" in table.last_plan and "LineageJoinExec" not in table.last_plan
+    assert "IndexLookupExec: index=early" in str(host(table).sql(f"EXPLAIN {query}").to_pylist())
+
+
+def test_a_scan_keeps_the_order_of_the_files_and_their_rows(db, tmp_path):
+    # The second file is read in several pieces.
+    sizes, rng = [10, 2_500_000, 0, 70_000, 3], np.random.default_rng(1)
+    whole = pa.table({"id": np.arange(sum(sizes)), "noise": rng.integers(2**62, size=sum(sizes))})
+    for part, size in enumerate(sizes):
+        rows = whole.slice(sum(sizes[:part]), size)
+        pq.write_table(rows, tmp_path / f"{part}.parquet", row_group_size=300_000, compression="none")
+    db.register("t", tmp_path)
+    table = db.table("t")
+    frame, memory = table.to_polars_lazy(), pl.from_arrow(whole).lazy()
+    for shape in [
+        lambda own: own.select("id"),
+        lambda own: own.head(15),
+        lambda own: own.slice(2_400_000, 5),
+        lambda own: own.head(100).filter(pl.col("id") % 2 == 0),
+        lambda own: own.filter(pl.col("id") > 5).head(10),
+        lambda own: own.filter(pl.col("id") == -1),
+        lambda own: own.filter(pl.col("noise") < 2**50).with_row_index(),
+        lambda own: own.filter(pl.col("id") > pl.col("id").max() - 3).select("id"),
+        lambda own: own.select(pl.len()),
+    ]:
+        assert shape(frame).collect().equals(shape(memory).collect())
+    duck = duckdb.connect().register("t", table.to_pyarrow_dataset())
+    assert duck.sql("SELECT id FROM t LIMIT 3 OFFSET 2500009").fetchall() == [(2500009,), (2500010,), (2500011,)]
+
+
+def test_a_table_sees_new_files_and_indexes(db, folder, events):
+    db.register("events", folder)
+    table = db.table("events")
+    dataset = table.to_pyarrow_dataset()
+    assert table.last_plan is None and dataset.count_rows(filter=pc.field("user_id") == 7) == 10
+    db.sql("CREATE INDEX by_user ON events (user_id)")
+    pq.write_table(pa.table({"id": [-1], "user_id": [7], "url": ["new"]}), folder / "new.parquet")
+    assert dataset.count_rows(filter=pc.field("user_id") == 7) == 11 and "IndexLookupExec" in table.last_plan
+
+
+def test_a_view_is_a_table_too(indexed, events):
+    indexed.sql('CREATE VIEW odd AS SELECT id AS "The.Id", user_id FROM events WHERE id % 2 = 1')
+    table = indexed.table("odd")
+    expected = [id for id in events.filter(pc.field("user_id") == 7)["id"].to_pylist() if id % 2]
+    assert sorted(table.to_polars_lazy().filter(user_id=7).collect()["The.Id"]) == expected != []
+    assert "IndexLookupExec" in table.last_plan
+
+
+def test_the_dataset_behaves_as_pyarrows_own(indexed, events):
+    table = indexed.table("events")
+    user = pc.field("user_id")
+    for use in [
+        lambda own: own.to_table(),
+        lambda own: own.to_table(["url", "id"], user == 7).sort_by("id"),
+        lambda own: own.to_table({"twice": pc.field("id") * 2}, pc.scalar(7) == user).sort_by("twice"),
+        lambda own: own.to_table(filter=pc.field(1) == 7).sort_by("id"),
+        lambda own: own.filter(user < 3).to_table(["id"], ~(user < 2)).sort_by("id"),
+        lambda own: own.to_table(filter=pc.starts_with(pc.field("url"), "/page/1234")),
+        lambda own: own.head(3),
+        lambda own: own.take([5, 30_000]),
+        lambda own: own.count_rows(),
+        lambda own: sum(batch.num_rows for batch in own.to_batches(batch_size=5)),
+    ]:
+        assert use(table.to_pyarrow_dataset()) == use(ds.dataset(events))
+    with pytest.raises(pa.ArrowInvalid, match="nope"):
+        table.to_pyarrow_dataset().scanner(["nope"])
+
+
+def test_pyarrows_own_reader_fails_on_the_dataset_and_finds_no_empty_table(indexed):
+    dataset = indexed.table("events").to_pyarrow_dataset()
+    for use in [
+        lambda: ds.Scanner.from_dataset(dataset).to_table(),
+        lambda: ds.dataset([dataset]).to_table(),
+        lambda: dataset.sort_by("id"),
+        dataset.get_fragments,
+    ]:
+        with pytest.raises((OSError, NotImplementedError), match="has no fragments"):
+            use()
+
+
+def test_string_views_do_not_keep_duckdbs_filters_from_us(folder, events):
+    with dfi.connect(settings={"datafusion.execution.parquet.schema_force_view_types": True}) as db:
+        db.register("events", folder)
+        db.sql("CREATE INDEX by_url ON events (url) INCLUDE (id)")
+        table = db.table("events")
+        duck = duckdb.connect().register("t", table.to_pyarrow_dataset())
+        expected = events.filter(pc.field("url") == "/page/7")["id"].to_pylist()
+        assert duck.sql("SELECT id, url FROM t WHERE url = '/page/7'").fetchall() == [(expected[0], "/page/7")]
+        assert table.schema.field("url").type == pa.string_view() and "IndexLookupExec" in table.last_plan
+
+
+def test_duckdb_can_scan_a_dataset_twice_in_a_query(indexed):
+    duck = duckdb.connect().register("t", indexed.table("events").to_pyarrow_dataset())
+    assert duck.sql("SELECT count(*) FROM t a JOIN t b USING (user_id) WHERE a.id = 5").fetchall() == [(10,)]
+
+
+def test_the_hosts_own_functions_are_left_to_it(indexed, events):
+    table = indexed.table("events")
+    context = host(table)
+    # One of them takes the name of a function of ours.
+    for name in ["mine", "abs"]:
+        context.register_udf(datafusion.udf(pc.negate, [pa.int64()], pa.int64(), "immutable", name))
+        found = context.sql(f"SELECT id FROM t WHERE user_id = 7 AND {name}(id) < 0 ORDER BY id").to_pydict()["id"]
+        assert found == events.filter(pc.field("user_id") == 7)["id"].to_pylist()
+        assert "IndexLookupExec" in table.last_plan
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(*) FROM t",
+        "SELECT min(id), max(url) FROM t",
+        "SELECT count(*) FROM (SELECT * FROM t LIMIT 17)",
+        "SELECT id FROM t WHERE user_id = (SELECT 7) ORDER BY 1",
+        "SELECT id FROM t WHERE user_id = (SELECT min(user_id) FROM t) OR id = 3 ORDER BY 1",
+        "SELECT id FROM t WHERE user_id IN (SELECT 7) ORDER BY 1",
+        "SELECT id FROM t WHERE array_transform([id], x -> x + 1)[1] = 5",
+        "SELECT a.id FROM t a JOIN t b ON a.id = b.id + 1 WHERE b.user_id = 7 ORDER BY 1",
+        "WITH RECURSIVE r AS (SELECT 0 AS n UNION ALL SELECT id + 1 FROM r JOIN t ON n = id AND id < 4) FROM r",
+    ],
+)
+def test_the_host_can_plan_anything_over_a_table(indexed, events, query):
+    memory = datafusion.SessionContext()
+    memory.register_record_batches("t", [events.to_batches()])
+    ours = host(indexed.table("events"))
+    for context in [memory, ours]:
+        context.sql("SET datafusion.sql_parser.dialect = 'duckdb'")
+    assert ours.sql(query).to_pylist() == memory.sql(query).to_pylist()
+
+
+def test_a_host_of_another_major_version_is_refused(indexed, monkeypatch):
+    monkeypatch.setattr(datafusion, "__version__", "54.1.0")
+    with pytest.raises(dfi.InvalidError, match=r"54.1.0 is installed: run pip install 'datafusion==55\.\*'"):
+        host(indexed.table("events"))
+
+
+def test_a_warning_reaches_python_from_the_hosts_threads(indexed, folder):
+    for segment in (folder / "_indexes/segments").rglob("*.*"):
+        os.truncate(segment, 3)
+    with dfi.connect() as db, warnings.catch_warnings(record=True, action="always") as caught:
+        db.register("events", folder)
+        assert host(db.table("events")).sql("SELECT * FROM t WHERE user_id = 7").to_arrow_table().num_rows == 10
+        while not any("by_user" in str(warning.message) for warning in caught):
+            time.sleep(0.01)
+
+
+def test_a_damaged_file_is_named_in_every_engine(indexed, folder):
+    file = folder / "2.parquet"
+    file.write_bytes(b"PAR1" + bytes(2_000) + file.read_bytes()[2_004:])
+    table = indexed.table("events")
+    for use in [
+        lambda: duckdb.connect().register("t", table.to_pyarrow_dataset()).sql("SELECT * FROM t").fetchall(),
+        table.to_polars_lazy().collect,
+        host(table).table("t").collect,
+    ]:
+        with pytest.raises(Exception, match="2.parquet"):
+            use()
