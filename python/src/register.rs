@@ -12,6 +12,7 @@ use datafusion_index::bindings::{ManagedBy, manager_of};
 use dfindex::bindings::{StoreOption, is_store_option, with_store};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use object_store::ObjectStoreExt;
 
 pub struct Registration {
     pub name: TableReference,
@@ -33,17 +34,28 @@ impl Registration {
             Some(format) => format,
             None => self.recognise(context).await?,
         };
+        let location = self.location_with_slash(context).await?;
         let mut options = self.options.clone();
         options.retain(|name, _| !is_store_option(name));
-        let statement =
-            CreateExternalTable::builder(self.name.clone(), &self.location, format, Arc::new(DFSchema::empty()))
-                .with_options(options)
-                .build();
+        let statement = CreateExternalTable::builder(self.name.clone(), location, format, Arc::new(DFSchema::empty()))
+            .with_options(options)
+            .build();
         let factory = context.table_factory(format).ok_or_else(|| plan_datafusion_err!("{format} is not a format"))?;
         let table = factory.create(&context.state(), &statement).await?;
         context.deregister_table(self.name.clone())?;
         context.register_table(self.name.clone(), table)?;
         context.read_empty()
+    }
+
+    /// Without its last slash, DataFusion would refuse a remote folder that has partitions.
+    async fn location_with_slash(&self, context: &SessionContext) -> Result<String> {
+        let url = ListingTableUrl::parse(&self.location)?;
+        let may_be_a_folder = url.scheme() != "file" && !url.is_collection() && !self.location.contains('*');
+        let is_a_folder = may_be_a_folder && {
+            let head = context.runtime_env().object_store(&url)?.head(url.prefix()).await;
+            matches!(head, Err(object_store::Error::NotFound { .. }))
+        };
+        Ok(if is_a_folder { format!("{}/", self.location) } else { self.location.clone() })
     }
 
     async fn recognise(&self, context: &SessionContext) -> Result<&'static str> {

@@ -13,8 +13,9 @@ struct Collector;
 
 impl Log for Collector {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        // Other crates, such as the Delta kernel, log the errors that they also return.
-        metadata.level() <= Level::Warn && metadata.target().starts_with("datafusion")
+        // Other crates log errors that they also return, or that they have got round.
+        let is_for_users = ["datafusion_index", "datafusion_cli"].iter().any(|own| metadata.target().starts_with(own));
+        metadata.level() <= Level::Warn && is_for_users
     }
 
     fn log(&self, record: &Record) {

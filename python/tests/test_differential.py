@@ -84,9 +84,10 @@ def write_table(rng, db, folder):
         for name, column in COLUMNS.items():
             own = rng.choices([*column.values, None], k=rng.choice([2, 3, 8]))
             rows[name] = pa.array(rng.choices(own, k=30), column.type)
-        rows["st"] = pa.array(
-            [rng.choice([None, {"a": None}, {"a": 0}, {"a": 7}]) for _ in range(30)], pa.struct({"a": pa.int64()})
-        )
+        # DataFusion would see whatever lay under a NULL struct in memory.
+        members = pa.array(rng.choices([None, None, 0, 7], k=30), pa.int64())
+        is_null = pc.and_(members.is_null(), pa.array(rng.choices([True, False], k=30)))
+        rows["st"] = pa.StructArray.from_arrays([members], ["a"], mask=is_null)
         parts.append(pa.table(rows))
         pq.write_table(parts[-1], folder / f"{part}.parquet", row_group_size=10)
         if part == 4:
@@ -299,6 +300,8 @@ def test_an_engine_finds_the_rows_that_it_finds_in_memory(engine, seed, tmp_path
 def test_a_long_list_or_chain_is_looked_up(engine, indexed, events):
     language, users = ENGINES[engine], list(range(-3_000, 3))
     chain = functools.reduce(language.either, [language.compare("user_id", "=", user) for user in users[-150:]])
+    # Brackets so deep are past DataFusion's own limit.
+    chain = chain.replace("(", "").replace(")", "") if isinstance(chain, str) else chain
     for filter in [language.is_in("user_id", users), chain]:
         table = indexed.table("events")
         assert sorted(engine(table)(filter)) == sorted(engine(events)(filter)) != []

@@ -71,6 +71,32 @@ def test_a_hive_folder(db, tmp_path, events):
     assert db.sql("SELECT DISTINCT part FROM t ORDER BY 1").fetchall() == [("a b",), ("c/d",)]
 
 
+@pytest.mark.parametrize("views", [False, True])
+@pytest.mark.parametrize("source", ["t", "t/*/*.parquet"])
+def test_files_of_several_writers_are_one_table(tmp_path, events, views, source):
+    def encoded(rows, type):
+        return rows.set_column(2, "url", rows["url"].cast(type))
+
+    writers = [
+        pq.write_table,
+        lambda rows, file: pl.from_arrow(rows).with_columns(part=1).write_parquet(file),
+        lambda rows, file: pq.write_table(encoded(rows, pa.string_view()), file),
+        lambda rows, file: pq.write_table(encoded(rows, pa.dictionary(pa.int32(), pa.string())), file),
+    ]
+    events = events.append_column("tags", pa.array([[url] for url in events["url"].to_pylist()]))
+    for part, write in enumerate(writers):
+        (tmp_path / f"t/part={part}").mkdir(parents=True)
+        write(events.slice(part * 10_000, 10_000), tmp_path / f"t/part={part}/0.parquet")
+    (tmp_path / "t/part=0/notes.txt").write_text("no data")
+    with dfi.connect(settings={"datafusion.execution.parquet.schema_force_view_types": views}) as db:
+        db.register("t", tmp_path / source)
+        check(db, events)
+        db.sql("CREATE INDEX by_url ON t (url)")
+        rows = [(*events.slice(id, 1).to_pylist()[0].values(), id // 10_000) for id in range(5, 40_000, 10_000)]
+        query, urls = "SELECT * FROM t WHERE url = ANY($1) ORDER BY id", [[row[2] for row in rows]]
+        assert db.sql(query, urls).fetchall() == rows and "index=by_url" in repr(db.sql(f"EXPLAIN {query}", urls))
+
+
 @pytest.mark.parametrize("odd", ['it\'s a "table"', "données 表", "a[1] *?", "100% #1", "a.b", "Mixed Case"])
 @pytest.mark.parametrize("format", ["parquet", "file", "delta"])
 def test_odd_names_and_paths(db, tmp_path, events, odd, format):

@@ -3,9 +3,9 @@
 //! DataFusion's own factory still makes the table. It is shown only the files that the location
 //! means, and what it makes of them is then mended.
 
-mod culprit;
 mod location;
 mod partitions;
+mod schemas;
 mod shown;
 
 use std::fmt;
@@ -57,7 +57,9 @@ impl TableProviderFactory for ParquetFactory {
         // DataFusion's cache outlives a statement that failed, and would hide the remedy from the next.
         forget_listings(&locations, statement, state);
         let created = match self.inner.create(&shown_state, &shown_statement).await {
-            Err(error) => Err(culprit::find(&shown_state, &shown_statement).await.unwrap_or(error)),
+            Err(error) => schemas::mend(error, self.inner.as_ref(), &shown_state, &shown_statement)
+                .await
+                .map(|table| Arc::new(table) as _),
             created => created,
         };
         if created.is_err() || glob.is_some() {
