@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::{TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 
+use crate::plan::{InTableOrder, in_turn, parts_of};
 use crate::table;
 pub use crate::table::{ManagedBy, manager_of};
 
@@ -23,7 +27,18 @@ pub fn keeping_nan(plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Res
     plan.transform_up(|node| Ok(table::keeping_nan(node, options))).data()
 }
 
-/// `plan`, which is optimized, with scans that name the file that they fail to decode.
-pub fn naming_damaged_files(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    table::naming_damaged_files(plan, &[])
+/// Has `config` plan for [`execute_in_table_order`].
+pub fn keep_table_order(config: &mut SessionConfig) {
+    config.set_extension(Arc::new(InTableOrder));
+    config.options_mut().optimizer.enable_round_robin_repartition = false;
+    config.options_mut().execution.enable_file_stream_work_stealing = false;
+}
+
+/// Runs `plan`. If that only filters and projects a table, its rows come in the order of the files' paths, and of the
+/// rows in each, whether or not an index finds them.
+pub fn execute_in_table_order(
+    plan: &Arc<dyn ExecutionPlan>,
+    context: &Arc<TaskContext>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    in_turn(parts_of(plan, context)?, context)
 }

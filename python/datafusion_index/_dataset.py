@@ -11,6 +11,7 @@ import pyarrow.fs
 from . import _native
 from ._arrow_filter import Filter, read_filter
 from ._result import batches_of
+from ._schema import annotated, conformed
 
 Columns = Sequence[str] | Mapping[str, pc.Expression]
 
@@ -21,7 +22,7 @@ class IndexedDataset(ds.UnionDataset):  # type: ignore[misc]
     """Everything that goes through `scanner` works, such as `to_table`, `to_batches`, `head` and `count_rows`."""
 
     def __init__(self, table: _native.Table, filter: pc.Expression | None = None) -> None:
-        schema = pa.schema([_without_views(field) for field in table.schema])
+        schema = pa.schema([_without_views(field) for field in annotated(table)])
         # pyarrow's C++ cannot call back into this class. What it sees instead must fail, and not pass for no rows.
         format, nowhere = ds.ParquetFileFormat(), pyarrow.fs._MockFileSystem()
         unreadable = ds.FileSystemDataset([format.make_fragment(_NO_FRAGMENTS, nowhere)], schema, format, nowhere)
@@ -37,7 +38,7 @@ class IndexedDataset(ds.UnionDataset):  # type: ignore[misc]
         return IndexedDataset(self._table, self._with(expression))
 
     def count_rows(self, filter: pc.Expression | None = None, **_: Any) -> int:
-        return sum(batch.num_rows for batch in self.scanner([], filter).to_batches())
+        return self.scanner([], filter).count_rows()
 
     def get_fragments(self, filter: pc.Expression | None = None) -> NoReturn:
         raise NotImplementedError(_NO_FRAGMENTS)
@@ -52,7 +53,7 @@ class IndexedDataset(ds.UnionDataset):  # type: ignore[misc]
 
 
 class Scanner:
-    """pyarrow's own scanner would read ahead without bound, so it is used only for what this lacks."""
+    """In place of pyarrow's, whose threads would read ahead without bound, and still be calling Python as it exits."""
 
     def __init__(
         self, table: _native.Table, schema: pa.Schema, columns: Columns | None, filter: pc.Expression | None
@@ -71,8 +72,7 @@ class Scanner:
 
     def to_batches(self) -> Iterator[pa.RecordBatch]:
         for batch in batches_of(self._table.scan(self._read.names, self._condition)):
-            if not batch.schema.equals(self._read):
-                batch = batch.cast(self._read)
+            batch = conformed(batch, self._read)
             if self._filter is None and self._is_plain:
                 yield batch.select(self._columns)
             else:
@@ -86,8 +86,19 @@ class Scanner:
     def to_table(self) -> pa.Table:
         return pa.Table.from_batches(self.to_batches(), self.projected_schema)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(ds.Scanner.from_batches(self.to_reader()), name)
+    def count_rows(self) -> int:
+        return sum(batch.num_rows for batch in self.to_batches())
+
+    def head(self, num_rows: int) -> pa.Table:
+        batches, rows = [], 0
+        for batch in self.to_batches():
+            batches.append(batch)
+            if (rows := rows + batch.num_rows) >= num_rows:
+                break
+        return pa.Table.from_batches(batches, self.projected_schema).slice(0, num_rows)
+
+    def take(self, indices: Sequence[int]) -> pa.Table:
+        return self.head((pc.max(indices).as_py() or 0) + 1).take(indices)
 
 
 def _without_views(field: pa.Field) -> pa.Field:

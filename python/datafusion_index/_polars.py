@@ -9,10 +9,11 @@ from polars.io.plugins import register_io_source
 from . import _native
 from ._polars_filter import read_predicate
 from ._result import batches_of
+from ._schema import annotated, conformed
 
 
 def lazy_frame(table: _native.Table) -> pl.LazyFrame:
-    schema = table.schema
+    schema = annotated(table)
     no_rows = _frame(schema.empty_table())
 
     def scan(
@@ -22,9 +23,10 @@ def lazy_frame(table: _native.Table) -> pl.LazyFrame:
         wanted = columns or schema.names
         read = list(dict.fromkeys([*wanted, *([] if predicate is None else predicate.meta.root_names())]))
         condition = read_predicate(predicate, schema) if predicate is not None and n_rows is None else None
+        read_schema = pa.schema([schema.field(name) for name in read])
         is_first = True
         for batch in batches_of(table.scan(read, condition)):
-            frame = _frame(batch.slice(0, n_rows))
+            frame = _frame(conformed(batch.slice(0, n_rows), read_schema))
             yield (frame if predicate is None else frame.filter(predicate))[wanted]
             is_first = False
             if n_rows is not None and (n_rows := n_rows - frame.height) == 0:

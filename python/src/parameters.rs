@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use itertools::Itertools;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -56,8 +56,21 @@ impl Template {
         let mut calls = 0;
         let mut text = Cursor { rest: sql, at: Location::new(1, 1) };
         let mut rewritten = String::with_capacity(sql.len());
-        for token in &tokens {
+        // As in `position(a IN $1)`.
+        let may_be_position =
+            tokens.iter().any(|token| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::POSITION));
+        let significant = tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
+        for (before, token) in std::iter::once(&TokenWithSpan::new_eof()).chain(significant).tuple_windows() {
             let Token::Placeholder(written) = &token.token else { continue };
+            match &before.token {
+                Token::Word(word) if word.keyword == Keyword::IN && !may_be_position => {
+                    return plan_err!("IN takes no parameter for its list: write = ANY({written})");
+                }
+                Token::Word(word) if matches!(word.keyword, Keyword::INTERVAL | Keyword::DATE | Keyword::TIMESTAMP) => {
+                    return plan_err!("{word} takes no parameter: write CAST({written} AS {word})");
+                }
+                _ => {}
+            }
             question_marks += usize::from(written == "?");
             calls += 1;
             let slot = match written[1..].parse() {

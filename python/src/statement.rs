@@ -57,8 +57,8 @@ impl Statement {
         let plan = bindings::plan(&self.sql, &state).await?;
         let defines_parameters =
             matches!(plan, LogicalPlan::Statement(_) | LogicalPlan::Ddl(DdlStatement::CreateFunction(_)));
-        if self.sql.contains(['$', '?']) && !defines_parameters && !plan.get_parameter_names()?.is_empty() {
-            return plan_err!("a parameter has no value: give a list for $1 or ?, or a dict for $name");
+        if self.sql.contains(['$', '?', ':']) && !defines_parameters && !plan.get_parameter_names()?.is_empty() {
+            return plan_err!("a parameter has no value: write $1 or ? and give a list, or $name and give a dict");
         }
         let frame = match &plan {
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {

@@ -77,9 +77,9 @@ COMPARISONS = {
 
 
 def write_table(rng, db, folder):
-    """Small files, each with few of the values, so that statistics prune. The last is newer than the indexes."""
-    parts = []
-    for part in range(6):
+    """Small files, each with few of the values, so that statistics prune. Some are newer than the indexes."""
+    parts, indexed = {}, rng.sample(list(COLUMNS), 11)
+    for part in rng.sample(range(8), 8):
         rows = {"id": pa.array(range(part * 30, part * 30 + 30))}
         for name, column in COLUMNS.items():
             own = rng.choices([*column.values, None], k=rng.choice([2, 3, 8]))
@@ -88,13 +88,16 @@ def write_table(rng, db, folder):
         members = pa.array(rng.choices([None, None, 0, 7], k=30), pa.int64())
         is_null = pc.and_(members.is_null(), pa.array(rng.choices([True, False], k=30)))
         rows["st"] = pa.StructArray.from_arrays([members], ["a"], mask=is_null)
-        parts.append(pa.table(rows))
-        pq.write_table(parts[-1], folder / f"{part}.parquet", row_group_size=10)
-        if part == 4:
+        parts[part] = pa.table(rows)
+        pq.write_table(parts[part], folder / f"{part}.parquet", row_group_size=10)
+        if len(parts) == 4:
             db.register("t", folder)
-            for name in rng.sample(list(COLUMNS), 11):
+            for name in indexed:
                 db.sql(f"CREATE INDEX by_{name} ON t ({name}) {rng.choice(['', 'INCLUDE (id)'])}")
-    return pa.concat_tables(parts).unify_dictionaries()
+        if len(parts) == 6:
+            for name in indexed[::2]:
+                db.sql(f"REFRESH INDEX by_{name}")
+    return pa.concat_tables([parts[part] for part in sorted(parts)]).unify_dictionaries()
 
 
 class Sql:
@@ -278,6 +281,8 @@ ENGINES = {
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_engine_finds_the_rows_that_it_finds_in_memory(engine, seed, tmp_path):
     rng = random.Random(seed)
+    # Outside SQL the table's order is kept, and decides what `head` or `first` gives.
+    arranged = sorted if isinstance(ENGINES[engine], Sql) else list
     # Tables this small would never be worth a lookup.
     with datafusion_index.connect(settings={"index.mode": "force"}) as db:
         in_memory = engine(write_table(rng, db, tmp_path))
@@ -285,11 +290,11 @@ def test_an_engine_finds_the_rows_that_it_finds_in_memory(engine, seed, tmp_path
         for _ in range(FILTERS):
             try:
                 filter = draw_filter(rng, ENGINES[engine])
-                expected = sorted(in_memory(filter))
+                expected = arranged(in_memory(filter))
             except Exception:
                 continue  # The engine does not compare these types.
             table = db.table("t")
-            found = sorted(engine(table)(filter))
+            found = arranged(engine(table)(filter))
             assert found == expected, f"{str(filter)[:500]}\n{str(table.last_plan)[:3000]}"
             compared += 1
             lookups += "IndexLookupExec" in (table.last_plan or "")

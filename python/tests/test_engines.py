@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 import warnings
 
 import datafusion
@@ -63,6 +64,61 @@ def test_a_scan_keeps_the_order_of_the_files_and_their_rows(db, tmp_path):
         assert shape(frame).collect().equals(shape(memory).collect())
     duck = duckdb.connect().register("t", table.to_pyarrow_dataset())
     assert duck.sql("SELECT id FROM t LIMIT 3 OFFSET 2500009").fetchall() == [(2500009,), (2500010,), (2500011,)]
+
+
+@pytest.mark.parametrize("include", ["", "INCLUDE (id, tag)"])
+def test_a_lookup_keeps_that_order_with_narrow_dictionaries(db, tmp_path, include):
+    parts = []
+    for part in range(3):
+        tags = pa.array([f"{part}-{row % 100}" for row in range(20_000)]).cast(pa.dictionary(pa.int8(), pa.string()))
+        ids = np.arange(20_000) + part * 20_000
+        parts.append(pa.table({"id": ids, "k": ids * 7 % 1_001, "tag": tags}))
+        pq.write_table(parts[-1], tmp_path / f"{part}.parquet")
+    db.register("t", tmp_path)
+    db.sql(f"CREATE INDEX i ON t (k) {include}")
+    db.sql("SET index.mode = 'force'")
+    table = db.table("t")
+    expected = [tuple(row.values()) for rows in parts for row in rows.filter(pc.field("k") < 10).to_pylist()]
+    assert table.to_polars_lazy().filter(pl.col("k") < 10).collect().rows() == expected
+    assert "IndexLookupExec" in table.last_plan
+
+
+def test_a_uuid_stays_one(db, tmp_path):
+    ids = [uuid.UUID(int=number) for number in range(3)]
+    duck = duckdb.connect()
+    duck.sql("SELECT unnest($1) AS u", params=[ids]).write_parquet(str(tmp_path / "0.parquet"))
+    db.register("t", tmp_path)
+    db.sql("CREATE INDEX i ON t (u)")
+    duck.register("t", db.table("t").to_pyarrow_dataset())
+    for test in [f"= '{ids[1]}'", f"IN ('{ids[1]}', '{uuid.UUID(int=7)}')"]:
+        assert duck.sql(f"SELECT u FROM t WHERE u {test}").fetchall() == [(ids[1],)]
+    assert db.table("t").to_polars_lazy().collect().rows() == pl.read_parquet(tmp_path / "0.parquet").rows()
+
+
+def test_an_enum_of_polars_keeps_its_order(db, tmp_path):
+    frame = pl.DataFrame({"e": pl.Series(["high", "low", None, "mid"], dtype=pl.Enum(["low", "mid", "high"]))})
+    frame.write_parquet(tmp_path / "0.parquet")
+    db.register("t", tmp_path)
+    db.sql("CREATE INDEX i ON t (e)")
+    db.sql("SET index.mode = 'force'")
+    e = pl.col("e")
+    for filter in [e >= "mid", e == "low", e.is_in(["mid", "high"]), e.is_between(pl.lit("low"), pl.lit("high"))]:
+        found = db.table("t").to_polars_lazy().filter(filter).collect()
+        assert found.equals(frame.filter(filter)) and found.schema == frame.schema
+
+
+def test_python_can_exit_after_a_scan_that_it_left_unfinished(python, folder):
+    process = python(
+        script="""
+        import datafusion_index
+        db = datafusion_index.connect(settings={"datafusion.execution.batch_size": 10})
+        db.register("t", "events")
+        dataset = db.table("t").to_pyarrow_dataset()
+        reader = dataset.scanner().to_reader()
+        print(reader.read_next_batch().num_rows, dataset.head(1).num_rows)
+        """
+    )
+    assert process.communicate() == ("80 1\n", "") and process.returncode == 0
 
 
 def test_a_table_sees_new_files_and_indexes(db, folder, events):

@@ -110,6 +110,15 @@ def test_odd_names_and_paths(db, tmp_path, events, odd, format):
     check(db, events, odd)
 
 
+def test_subfolders_that_are_left_out_get_a_warning(db, folder, events):
+    (folder / "2026/01").mkdir(parents=True)
+    (folder / "0.parquet").rename(folder / "2026/01/0.parquet")
+    with pytest.warns(dfi.IndexWarning, match=r"2026/01/0.parquet is in one: .*/\*\*/\*.parquet"):
+        db.register("t", folder)
+    db.register("t", folder / "**/*.parquet")
+    check(db, events)
+
+
 def test_a_plain_name_needs_no_quotes(db, folder):
     db.register("Events", folder)
     assert db.sql("SELECT id FROM Events WHERE id = 1").fetchall() == [(1,)]

@@ -110,6 +110,16 @@ def test_a_parameter_comes_back_as_it_went(db, value):
     assert db.sql("SELECT $1", [value]).fetchall() == [(value,)]
 
 
+def test_the_values_of_other_libraries_lose_nothing(db):
+    time, span = pd.Timestamp(1), pd.Timedelta(1)
+    for given, expected in [
+        *((pd.NA, None), (np.datetime64("2026-01-02"), dt.date(2026, 1, 2)), (span, span), ([time], [time])),
+        *(([2**63, None], [2**63, None]), ({7}, [7]), (np.array([1, 2]), [1, 2])),
+        *((series, [1, 2]) for series in [pa.array([1, 2]), pl.Series([1, 2]), pd.Series([1, 2])]),
+    ]:
+        assert db.sql("SELECT $1", [given]).fetchall() == [(expected,)]
+
+
 def test_parameters_are_numbered_named_or_in_order(db):
     assert db.sql("SELECT $2 AS a, $1 AS b, $2 AS c", (1, 2)).fetchall() == [(2, 1, 2)]
     assert db.sql("SELECT 'é?$1', /* ? */ ?,\r\n? -- ?\n", [1, 2]).fetchall() == [("é?$1", 1, 2)]
@@ -139,6 +149,9 @@ def test_a_parameter_keeps_its_own_type(indexed, events):
         ("SELECT $a", [1], dfi.InvalidError, "give a dict"),
         ("SELECT $1", {"a": 1}, dfi.InvalidError, "give a list"),
         ("SELECT $1, ?", [1], dfi.InvalidError, "mixes kinds"),
+        ("SELECT 1 IN $1", [[1]], dfi.InvalidError, r"write = ANY\(\$1\)"),
+        ("SELECT interval ?", ["1 day"], dfi.InvalidError, r"write CAST\(\? AS interval\)"),
+        ("SELECT :a", {"a": 1}, dfi.InvalidError, r"or \$name and give a dict"),
         ("SELECT $0", [1], dfi.InvalidError, "numbered from 1"),
         ("SELECT $1", "a", TypeError, "a list or a dict"),
         ("SELECT $1", 7, TypeError, "a list or a dict"),

@@ -15,10 +15,11 @@ mod unserved;
 
 pub use choose::IndexVerdict;
 pub(crate) use choose::{Counted, DecidedScan, Intent};
+pub(crate) use exec::{in_turn, parts_of};
 pub(crate) use hooks::{Distribution, Distributor, Inserted};
 pub(crate) use planner::IndexPlanner;
 pub use provider::IndexedTable;
-pub(crate) use provider::{Indexable, ResolvedTable, TableAtCommit, TableNumber};
+pub(crate) use provider::{InTableOrder, Indexable, ResolvedTable, TableAtCommit, TableNumber};
 pub(crate) use rules::with_guarded_filters;
 pub use rules::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};
 pub(crate) use succession::{follow_columns, follow_scanned_columns, register_successor};

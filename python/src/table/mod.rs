@@ -1,7 +1,7 @@
 //! A table, as other engines scan it.
 
 mod condition;
-mod in_order;
+mod footer;
 mod ipc;
 
 use std::sync::Arc;
@@ -14,9 +14,10 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_index::bindings::{execute_in_table_order, keep_table_order};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -80,6 +81,16 @@ impl Table {
         Ok(Stream::new(self.0.engine.clone(), batches, Stack::USUAL))
     }
 
+    /// The end of one of the table's files, from which pyarrow can read a schema.
+    fn footer(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
+        self.0.engine.wait(py, Stack::USUAL, async |session| {
+            let state = session.context.state();
+            let columns = (0..self.0.provider.schema().fields().len()).collect();
+            let plan = self.0.plan(Scan { columns, filter: None, limit: None }, &state).await?;
+            footer::of_the_first_file(&plan, state.runtime_env()).await
+        })
+    }
+
     /// For datafusion-python, whose major version the caller has checked.
     fn provider_capsule<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         self.0.engine.session()?;
@@ -112,19 +123,15 @@ impl Source {
     /// DuckDB and Polars take a table's rows to have an order, and to have the same one in each scan.
     async fn start_in_order(&self, scan: Scan, session: &Session) -> Result<SendableRecordBatchStream> {
         let mut state = session.context.state();
+        keep_table_order(state.config_mut());
         let options = state.config_mut().options_mut();
-        in_order::configure(options);
         let rows = options.execution.batch_size.get().saturating_mul(BATCH_SIZE_FACTOR);
         options.set("datafusion.execution.batch_size", &rows.to_string())?;
 
         let schema = self.schema_of(&scan)?;
         let plan = self.plan(scan, &state).await?;
-        let ordered = in_order::in_pieces(&plan)?;
-        self.note_plan(ordered.as_ref().unwrap_or(&plan));
-        let batches = match ordered {
-            Some(pieces) => in_order::execute(pieces, state.task_ctx()),
-            None => Box::pin(execute_stream(plan, state.task_ctx())?),
-        };
+        self.note_plan(&plan);
+        let batches = execute_in_table_order(&plan, &state.task_ctx())?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }
 }

@@ -1,6 +1,7 @@
 //! The physical operators.
 
 mod after_write;
+mod in_pieces;
 mod join_keys;
 mod key_side;
 mod late_values;
@@ -9,6 +10,7 @@ mod lookup;
 mod probe;
 mod row_set;
 mod switch;
+mod table_order;
 mod trial;
 
 use std::fmt;
@@ -24,6 +26,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning, 
 use itertools::Itertools;
 
 pub(crate) use after_write::AfterWriteExec;
+pub(crate) use in_pieces::{in_turn, parts_of};
 pub(crate) use join_keys::{JoinKeysExec, KeyExchangeExec};
 pub(crate) use key_side::KeySide;
 pub(crate) use late_values::{Comparison, Feed, ValueSource};
@@ -31,6 +34,7 @@ pub(crate) use lineage_join::LineageJoinExec;
 pub(crate) use lookup::IndexLookupExec;
 pub(crate) use probe::{IndexProbeExec, LateLookup, OfferedBranch, ProbeOption};
 pub(crate) use row_set::{RowSetExec, SetOperation};
+pub(crate) use table_order::{ScannedRun, TableOrderExec};
 pub(crate) use trial::IndexTrialExec;
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -3,10 +3,12 @@
 mod indexed;
 mod physical;
 mod scan;
+mod table_order;
 mod time_travel;
 mod unserved;
 
 pub use indexed::IndexedTable;
 pub(crate) use indexed::{Indexable, ResolvedTable, TableNumber};
+pub(crate) use table_order::InTableOrder;
 pub(crate) use time_travel::TableAtCommit;
 pub(crate) use unserved::UnservedTable;

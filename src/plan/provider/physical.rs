@@ -38,14 +38,14 @@ use crate::predicate::{compile, conjoin};
 use crate::runtime::Snapshot;
 use crate::table::{DataReader, FileScan, keeping_nan};
 
-type Plan = Arc<dyn ExecutionPlan>;
+pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
 pub(super) struct PlanBuilder<'a> {
     provider: &'a IndexedTable,
-    snapshot: &'a Arc<Snapshot>,
-    request: &'a Request,
-    choice: &'a Choice,
-    session: &'a dyn Session,
+    pub snapshot: &'a Arc<Snapshot>,
+    pub request: &'a Request,
+    pub choice: &'a Choice,
+    pub session: &'a dyn Session,
     /// A lookup that recovers from damage needs whatever its index stores.
     whole_rows: Arc<DataReader>,
     data: Arc<DataReader>,
@@ -54,11 +54,11 @@ pub(super) struct PlanBuilder<'a> {
 }
 
 /// What the operators of one access share.
-struct Parts<'a> {
-    access: &'a Access,
+pub(super) struct Parts<'a> {
+    pub access: &'a Access,
     /// For each source of a probe that gets its keys at run time, where it finds them.
-    late: &'a [Option<LateLookup>],
-    trial: Option<Arc<Trial>>,
+    pub late: &'a [Option<LateLookup>],
+    pub trial: Option<Arc<Trial>>,
 }
 
 impl<'a> PlanBuilder<'a> {
@@ -84,7 +84,7 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub async fn plan(&self) -> Result<Plan> {
-        let rows = self.rows().await?;
+        let rows = if self.keeps_table_order() { self.rows_in_table_order().await? } else { self.rows().await? };
         if self.request.intent.struct_fields.is_empty() {
             return Ok(rows);
         }
@@ -160,11 +160,11 @@ impl<'a> PlanBuilder<'a> {
         UnionExec::try_new(vec![indexed, self.scan(rest).await?])
     }
 
-    fn serves(&self, access: &Access, position: usize) -> bool {
+    pub fn serves(&self, access: &Access, position: usize) -> bool {
         self.snapshot.file_ids[position].is_some_and(|id| access.files.contains(id))
     }
 
-    async fn scan(&self, files: FileScan<'_>) -> Result<Plan> {
+    pub async fn scan(&self, files: FileScan<'_>) -> Result<Plan> {
         let filters = self.request.to_apply(&self.request.row_filters);
         let columns = self.columns_for(&filters);
         let scan =
@@ -174,12 +174,12 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// The columns that `filters` need as their input.
-    fn columns_for(&self, filters: &[Expr]) -> Vec<usize> {
+    pub fn columns_for(&self, filters: &[Expr]) -> Vec<usize> {
         if filters.is_empty() { self.request.columns.clone() } else { self.request.columns_with(filters) }
     }
 
-    /// Applies `filters` to an input of the table's `columns`, and keeps the requested ones.
-    fn filtered(&self, input: Plan, columns: &[usize], filters: &[Expr]) -> Result<Plan> {
+    /// Applies `filters` to an input of the table's `columns`, and keeps the requested ones and any that follow.
+    pub fn filtered(&self, input: Plan, columns: &[usize], filters: &[Expr]) -> Result<Plan> {
         let Some(filter) = conjoin(filters.iter().cloned()) else {
             return Ok(input);
         };
@@ -187,8 +187,10 @@ impl<'a> PlanBuilder<'a> {
         // A filter joins small batches, whose narrow dictionaries may not fit into one.
         let is_narrow = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() == Some(1));
         let has_narrow_dictionary = input.schema().flattened_fields().iter().any(is_narrow);
+        let mut kept = positions_in(columns, &self.request.columns);
+        kept.extend(columns.len()..input.schema().fields().len());
         let filter = FilterExecBuilder::new(compile(&filter, &input.schema(), self.session.execution_props())?, input)
-            .apply_projection(Some(positions_in(columns, &self.request.columns)))?
+            .apply_projection(Some(kept))?
             .with_batch_size(if has_narrow_dictionary { 1 } else { self.session.config().batch_size() })
             .with_default_selectivity(options.optimizer.default_filter_selectivity);
         Ok(Arc::new(filter.build()?))
@@ -227,18 +229,22 @@ impl<'a> PlanBuilder<'a> {
 
     /// Gives the table's `columns`, from those that entries have `carried` and those that are `fetched`.
     fn fetcher(&self, carried: &[usize], fetched: &[usize], columns: &[usize]) -> Result<RowFetcher> {
-        Ok(RowFetcher {
+        Ok(self.fetcher_of(carried, fetched, columns, Arc::new(self.request.schema.as_arrow().project(columns)?)))
+    }
+
+    pub fn fetcher_of(&self, carried: &[usize], fetched: &[usize], columns: &[usize], schema: SchemaRef) -> RowFetcher {
+        RowFetcher {
             snapshot: self.snapshot.clone(),
             data: self.data.clone(),
             fetched: fetched.to_vec(),
             outputs: positions_in(&[carried, fetched].concat(), columns),
-            schema: Arc::new(self.request.schema.as_arrow().project(columns)?),
+            schema,
             bounds: self.choice.bounds.iter().filter(|bound| fetched.contains(&bound.column)).cloned().collect(),
-        })
+        }
     }
 
     /// `(file_id, row_number)`, and the columns that entries supply.
-    fn entries(&self, parts: &Parts, source: &RowSource, late: Option<&LateLookup>) -> Result<Plan> {
+    pub fn entries(&self, parts: &Parts, source: &RowSource, late: Option<&LateLookup>) -> Result<Plan> {
         let (operation, sources) = match source {
             RowSource::Union(sources) => (SetOperation::Union, sources),
             RowSource::Intersection(sources) => (SetOperation::Intersection, sources),
@@ -270,7 +276,7 @@ impl<'a> PlanBuilder<'a> {
         Ok(Arc::new(RowSetExec::new(operation, inputs, source.entries(table_rows, Luck::Expected).ceil() as usize)))
     }
 
-    fn lookup(
+    pub fn lookup(
         &self,
         parts: &Parts,
         SizedLookup { lookup, sizes }: &SizedLookup,

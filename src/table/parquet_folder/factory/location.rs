@@ -47,8 +47,11 @@ impl Surveyed {
             url.strip_prefix(&file.location).is_some_and(|mut names| names.all(|name| name != INDEX_FOLDER))
         });
         let has_index_files = files.len() < listed;
+        let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
+        if ignore_subdirectory && url.get_glob().is_none() {
+            warn_of_subfolders(&url, &files);
+        }
         if needs_glob_table {
-            let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
             files
                 .retain(|file| glob_matches(&url, &file.location) || url.contains(&file.location, ignore_subdirectory));
         }
@@ -75,6 +78,22 @@ impl Surveyed {
             columns.into_iter().collect::<Option<Vec<_>>>()
         };
         matches!(self.files.iter().map(columns).all_equal_value(), Ok(Some(_)))
+    }
+}
+
+/// Other engines read a folder's subfolders, and DataFusion only those that are partitions.
+fn warn_of_subfolders(url: &ListingTableUrl, files: &[ObjectMeta]) {
+    let is_left_out = |file: &&ObjectMeta| {
+        file.location.extension() == Some("parquet")
+            && !url.contains(&file.location, true)
+            && url.strip_prefix(&file.location).is_some_and(|mut names| names.all(|name| !name.starts_with(['_', '.'])))
+    };
+    if let Some(file) = files.iter().find(is_left_out) {
+        log::warn!(
+            "subfolders that are not named key=value are left out of the table, and {} is in one: \
+             to read them too, end the location with /**/*.parquet",
+            file.location
+        );
     }
 }
 

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
@@ -18,41 +17,48 @@ use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{
-    ChildrenPropertiesMode, ExecutionPlan, ExecutionPlanProperties, ReplaceChildrenOptions,
+    ChildrenPropertiesMode, ExecutionPlanProperties, ReplaceChildrenOptions, execute_stream,
 };
-use datafusion_index::bindings::naming_damaged_files;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-type Plan = Arc<dyn ExecutionPlan>;
+use super::Plan;
+use crate::batch::Batches;
+use crate::table::{config_of, naming_damaged_files};
 
 /// Of the files. A row group goes whole to the piece in which it begins.
 const PIECE_BYTES: u64 = 16 << 20;
 /// Of decoded rows, for each piece: about a row group's, so that its thread need not wait.
 const BUFFER_BYTES: usize = 64 << 20;
 
-/// Keeps the planner from shuffling or splitting what [`in_pieces`] would have to put together again.
-pub fn configure(options: &mut ConfigOptions) {
-    options.optimizer.enable_round_robin_repartition = false;
-    options.execution.enable_file_stream_work_stealing = false;
+/// Starts some rows that have an order.
+pub(crate) type Part = Box<dyn FnOnce() -> Result<Batches> + Send>;
+
+/// The rows of `plan`: in order if it is such a scan, and `context` has work stealing off.
+pub(crate) fn parts_of(plan: &Plan, context: &Arc<TaskContext>) -> Result<Vec<Part>> {
+    let Some(pieces) = in_pieces(plan)? else {
+        let (plan, context) = (plan.clone(), context.clone());
+        return Ok(vec![Box::new(move || Ok(execute_stream(plan, context)?.boxed()))]);
+    };
+    let part = |partition| -> Part {
+        let (pieces, context) = (pieces.clone(), context.clone());
+        Box::new(move || Ok(pieces.execute(partition, context)?.boxed()))
+    };
+    Ok((0..pieces.output_partitioning().partition_count()).map(part).collect())
 }
 
 /// `plan` with a partition for each piece, if it does no more than scan, filter and project.
-pub fn in_pieces(plan: &Plan) -> Result<Option<Plan>> {
+fn in_pieces(plan: &Plan) -> Result<Option<Plan>> {
     if plan.fetch().is_some() {
         return Ok(None);
     }
-    if let Some(scan) = plan.downcast_ref::<DataSourceExec>() {
-        let Some((config, _)) = scan.downcast_to_file_source::<ParquetSource>() else {
-            return Ok(None);
-        };
+    if let Some(config) = config_of(plan) {
         let config = FileScanConfigBuilder::from(config.clone())
             .with_file_groups(pieces(config))
             .with_output_ordering(Vec::new())
             .with_output_partitioning(None);
-        return naming_damaged_files(DataSourceExec::from_data_source(config.build())).map(Some);
+        return naming_damaged_files(DataSourceExec::from_data_source(config.build()), &[]).map(Some);
     }
     if !(plan.is::<FilterExec>() || plan.is::<ProjectionExec>() || plan.is::<CooperativeExec>()) {
         return Ok(None);
@@ -93,11 +99,11 @@ struct Reading {
 }
 
 impl Reading {
-    fn start(plan: Plan, partition: usize, context: Arc<TaskContext>) -> Self {
+    fn start(part: Part) -> Self {
         let (sender, buffer) = mpsc::unbounded_channel();
         let task = SpawnedTask::spawn(async move {
             let room = Arc::new(Semaphore::new(BUFFER_BYTES));
-            let mut batches = plan.execute(partition, context)?;
+            let mut batches = part()?;
             while let Some(batch) = batches.try_next().await? {
                 let bytes = batch.get_array_memory_size().min(BUFFER_BYTES) as u32;
                 let room = room.clone().acquire_many_owned(bytes).await.expect("it is never closed");
@@ -111,13 +117,16 @@ impl Reading {
     }
 }
 
-/// The rows of each of `plan`'s partitions in turn.
-pub fn execute(plan: Plan, context: Arc<TaskContext>) -> BoxStream<'static, Result<RecordBatch>> {
+/// The rows of each of `parts` in turn.
+pub(crate) fn in_turn(parts: Vec<Part>, context: &TaskContext) -> Result<Batches> {
+    let parts = match <[Part; 1]>::try_from(parts) {
+        Ok([only]) => return only(),
+        Err(parts) => parts,
+    };
     // One more than the threads, since the first may be waiting for its reader.
     let at_once = context.session_config().target_partitions() + 1;
-    let unstarted = (0..plan.output_partitioning().partition_count())
-        .map(move |partition| Reading::start(plan.clone(), partition, context.clone()));
-    stream::try_unfold((unstarted, VecDeque::new()), move |(mut unstarted, mut started)| async move {
+    let unstarted = parts.into_iter().map(Reading::start);
+    let batches = stream::try_unfold((unstarted, VecDeque::new()), move |(mut unstarted, mut started)| async move {
         loop {
             started.extend(unstarted.by_ref().take(at_once - started.len()));
             let Some(mut first) = started.pop_front() else {
@@ -129,6 +138,6 @@ pub fn execute(plan: Plan, context: Arc<TaskContext>) -> BoxStream<'static, Resu
             }
             first.task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
         }
-    })
-    .boxed()
+    });
+    Ok(batches.boxed())
 }
