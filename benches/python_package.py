@@ -115,12 +115,16 @@ def engines(bench: Bench) -> Figures:
 
 
 def unserved(bench: Bench) -> Figures:
-    """Milliseconds of `db.sql` with no index, and how many times that each engine takes through our table."""
+    """Milliseconds of `db.sql` with no index, and how many times that each engine takes."""
     folder = bench.table(NEEDLE.table)
     trace_id = NEEDLE.filters(folder, 1)[0].split("'")[1]
     figures: Figures = {}
     with connect(folder) as db:
         doors = {"db.sql ms": sql_door(db, lambda rows: rows.to_arrow().num_rows)} | through_us(db)
+        # What the engine takes however fast our scan is.
+        rows = db.sql("SELECT * FROM t").to_arrow()
+        doors["DuckDB in memory"] = duckdb_door(duckdb.connect().register("t", rows))
+        doors["Polars in memory"] = polars_door(pl.DataFrame(rows).lazy())
         for name, query in UNSERVED.items():
             queries = [query.format(trace_id=trace_id)]
             rounds = [[door.time(queries) for door in doors.values()] for _ in range(ROUNDS)][SCAN_WARM_UP:]
@@ -137,6 +141,7 @@ def stream_rows(db: datafusion_index.Connection, door: str) -> Iterator[int]:
             yield from (batch.num_rows for batch in pa.RecordBatchReader.from_stream(db.sql(query)))
         case "DuckDB":
             database = duckdb.connect().register("t", table.to_pyarrow_dataset())
+            database.execute("SET enable_progress_bar = false")
             yield from (batch.num_rows for batch in database.sql(query).to_arrow_reader(100_000))
         case "Polars":
             yield from (frame.height for frame in table.to_polars_lazy().collect_batches())

@@ -16,9 +16,15 @@ if TYPE_CHECKING:
 Row = tuple[Any, ...]
 
 
-def batches_of(stream: _native.Stream) -> Iterator[pa.RecordBatch]:
-    while (batch := stream.next_batch()) is not None:
-        yield batch
+def batches_of(stream: _native.Stream, patient: bool = False) -> Iterator[pa.RecordBatch]:
+    while batches := stream.next_batches(patient):
+        yield from batches
+
+
+def _rows_of(query: _native.Query, patient: bool) -> Iterator[Row]:
+    stream = query.start()
+    while rows := stream.next_tuples(patient):
+        yield from rows
 
 
 class Result:
@@ -39,9 +45,7 @@ class Result:
 
     def __iter__(self) -> Iterator[Row]:
         """Stream the rows as tuples."""
-        stream = self._query.start()
-        while (rows := stream.next_tuples()) is not None:
-            yield from rows
+        return _rows_of(self._query, patient=False)
 
     def fetchone(self) -> Row | None:
         """The first row, on the next call the second, and after the last `None`."""
@@ -50,7 +54,7 @@ class Result:
 
     def fetchall(self) -> list[Row]:
         """All rows as tuples, less any that `fetchone` has returned."""
-        return list(self._cursor or self)
+        return list(self._cursor or _rows_of(self._query, patient=True))
 
     def to_reader(self) -> pa.RecordBatchReader:
         """Stream the rows as Arrow batches, with no copy."""
@@ -64,7 +68,7 @@ class Result:
     def to_arrow(self) -> pa.Table:
         """All rows as a pyarrow table, with no copy."""
         stream = self._query.start()
-        batches = list(batches_of(stream))
+        batches = list(batches_of(stream, patient=True))
         return pa.Table.from_batches(batches, None if batches else stream.schema)
 
     def to_pandas(self) -> "pandas.DataFrame":

@@ -1,21 +1,25 @@
-//! A running query, read one batch at a time.
+//! A running query, read a few batches at a time.
 
 use std::sync::Arc;
 
 use arrow_pyarrow::ToPyArrow;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use futures::future::poll_immediate;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::PyTuple;
 
 use crate::engine::{Engine, Stack};
 use crate::tuples::tuples;
+
+/// A lookup gives a batch for each row group, and handing one to Python takes longer than joining it to the next.
+const FEW_ROWS: usize = 1_024;
 
 #[pyclass(frozen, module = "datafusion_index._native")]
 pub struct Stream {
@@ -31,19 +35,36 @@ impl Stream {
         Self { engine, schema: batches.schema(), batches: Mutex::new(Some(batches)), stack }
     }
 
-    fn next(&self, py: Python<'_>) -> PyResult<Option<RecordBatch>> {
+    /// The next batches, or none at the end. A reader that is `patient` wants all rows, so more are waited for.
+    fn next(&self, py: Python<'_>, patient: bool) -> PyResult<Vec<RecordBatch>> {
         self.engine.wait(py, self.stack, async |_| {
             let Some(mut batches) = self.batches.lock().take() else {
-                return Ok(None);
+                return Ok(Vec::new());
             };
-            while let Some(batch) = batches.try_next().await? {
+            let mut taken = Vec::new();
+            let mut rows = 0;
+            while rows < FEW_ROWS {
+                let next = batches.try_next();
+                let next = if patient || rows == 0 { Some(next.await) } else { poll_immediate(next).await };
+                let Some(next) = next else { break };
+                let Some(batch) = next? else {
+                    return Ok(self.joined(taken, rows));
+                };
                 if batch.num_rows() > 0 {
-                    *self.batches.lock() = Some(batches);
-                    return conformed(batch, &self.schema).map(Some);
+                    rows += batch.num_rows();
+                    taken.push(conformed(batch, &self.schema)?);
                 }
             }
-            Ok(None)
+            *self.batches.lock() = Some(batches);
+            Ok(self.joined(taken, rows))
         })
+    }
+
+    /// They stay apart if their values would overflow a narrow dictionary.
+    fn joined(&self, batches: Vec<RecordBatch>, rows: usize) -> Vec<RecordBatch> {
+        let is_worth_a_copy = batches.len() > 1 && rows < 2 * FEW_ROWS;
+        let joined = is_worth_a_copy.then(|| concat_batches(&self.schema, &batches).ok()).flatten();
+        joined.map_or(batches, |batch| vec![batch])
     }
 }
 
@@ -54,13 +75,13 @@ impl Stream {
         self.schema.to_pyarrow(py)
     }
 
-    /// A batch for pyarrow, which shares its buffers. `None` at the end.
-    fn next_batch<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        self.next(py)?.map(|batch| batch.to_pyarrow(py)).transpose()
+    /// Batches for pyarrow, which shares their buffers.
+    fn next_batches<'py>(&self, py: Python<'py>, patient: bool) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.next(py, patient)?.iter().map(|batch| batch.to_pyarrow(py)).collect()
     }
 
-    fn next_tuples<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
-        self.next(py)?.map(|batch| tuples(py, &batch)).transpose()
+    fn next_tuples<'py>(&self, py: Python<'py>, patient: bool) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        self.next(py, patient)?.iter().map(|batch| tuples(py, batch)).flatten_ok().collect()
     }
 }
 

@@ -10,14 +10,13 @@ use datafusion::arrow::datatypes::{
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::PyTuple;
 
 type Values<'py> = Vec<Bound<'py, PyAny>>;
 
-pub fn tuples<'py>(py: Python<'py>, batch: &RecordBatch) -> PyResult<Bound<'py, PyList>> {
+pub fn tuples<'py>(py: Python<'py>, batch: &RecordBatch) -> PyResult<Vec<Bound<'py, PyTuple>>> {
     let columns = (0..batch.num_columns()).map(|position| values(py, batch, position)).collect::<PyResult<Vec<_>>>()?;
-    let rows = (0..batch.num_rows()).map(|row| PyTuple::new(py, columns.iter().map(|column| &column[row])));
-    PyList::new(py, rows.collect::<PyResult<Vec<_>>>()?)
+    (0..batch.num_rows()).map(|row| PyTuple::new(py, columns.iter().map(|column| &column[row]))).collect()
 }
 
 fn values<'py>(py: Python<'py>, batch: &RecordBatch, position: usize) -> PyResult<Values<'py>> {

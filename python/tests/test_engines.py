@@ -81,6 +81,7 @@ def test_a_lookup_keeps_that_order_with_narrow_dictionaries(db, tmp_path, includ
     expected = [tuple(row.values()) for rows in parts for row in rows.filter(pc.field("k") < 10).to_pylist()]
     assert table.to_polars_lazy().filter(pl.col("k") < 10).collect().rows() == expected
     assert "IndexLookupExec" in table.last_plan
+    assert sorted(db.sql("SELECT * FROM t WHERE k < 10").fetchall()) == expected
 
 
 def test_a_uuid_stays_one(db, tmp_path):
@@ -115,10 +116,10 @@ def test_python_can_exit_after_a_scan_that_it_left_unfinished(python, folder):
         db.register("t", "events")
         dataset = db.table("t").to_pyarrow_dataset()
         reader = dataset.scanner().to_reader()
-        print(reader.read_next_batch().num_rows, dataset.head(1).num_rows)
+        print(reader.read_next_batch().num_rows > 0, dataset.head(1).num_rows)
         """
     )
-    assert process.communicate() == ("80 1\n", "") and process.returncode == 0
+    assert process.communicate() == ("True 1\n", "") and process.returncode == 0
 
 
 def test_a_table_sees_new_files_and_indexes(db, folder, events):
