@@ -13,7 +13,8 @@ def annotated(table: _native.Table) -> pa.Schema:
     footer = table.footer() if may_be_marked else None
     if footer is None:
         return schema
-    in_file = {field.name: field for field in pq.read_schema(pa.BufferReader(footer))}
+    file = pq.ParquetFile(pa.BufferReader(footer), arrow_extensions_enabled=True)
+    in_file = {field.name: field for field in file.schema_arrow}
 
     def marked(field: pa.Field) -> pa.Field:
         theirs = in_file.get(field.name, field)

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import sys
+import uuid
 from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ def array_of_one(value: object) -> pa.Array:
 
 def _array(values: list[object]) -> pa.Array:
     """Of the type that pyarrow infers, unless that cannot hold them."""
+    values = [value.bytes if isinstance(value, uuid.UUID) else value for value in values]
     if pandas := sys.modules.get("pandas"):
         values = [None if value is pandas.NA or value is pandas.NaT else value for value in values]
     if numpy := sys.modules.get("numpy"):
