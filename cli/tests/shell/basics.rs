@@ -147,7 +147,11 @@ fn the_manuals_examples_run() {
     for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
         let text = std::fs::read_to_string(&page).unwrap();
         let script: String = text.split("```sql\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+        assert!(!script.contains("://"), "{} would have a test reach another machine", page.display());
         let shell = shell();
+        if script.contains("'data/orders'") {
+            write_delta_orders(&shell);
+        }
         let register = "CREATE EXTERNAL TABLE IF NOT EXISTS events STORED AS PARQUET LOCATION 'data/events/'";
         let setup = if script.contains("CREATE EXTERNAL TABLE events") { vec![events] } else { vec![events, register] };
         if !script.is_empty() {
@@ -157,4 +161,18 @@ fn the_manuals_examples_run() {
         statements += script.matches(';').count();
     }
     assert!(statements > 20, "{statements}");
+}
+
+fn write_delta_orders(shell: &Shell) {
+    let rows = "COPY (SELECT value AS customer_id FROM range(100)) TO 'data/orders/0.parquet'";
+    succeeded(shell.command().args(["-c", rows]).spawn().unwrap());
+    let size = shell.path("data/orders/0.parquet").metadata().unwrap().len();
+    let schema = r#"{"type":"struct","fields":[{"name":"customer_id","type":"long","nullable":true,"metadata":{}}]}"#;
+    let commit = format!(
+        r#"{{"protocol":{{"minReaderVersion":1,"minWriterVersion":2}}}}
+{{"metaData":{{"id":"1","format":{{"provider":"parquet","options":{{}}}},"schemaString":{schema:?},"partitionColumns":[],"configuration":{{}}}}}}
+{{"add":{{"path":"0.parquet","partitionValues":{{}},"size":{size},"modificationTime":0,"dataChange":true}}}}"#
+    );
+    std::fs::create_dir(shell.path("data/orders/_delta_log")).unwrap();
+    std::fs::write(shell.path("data/orders/_delta_log/00000000000000000000.json"), commit).unwrap();
 }
