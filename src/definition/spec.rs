@@ -173,6 +173,7 @@ pub struct IndexSpec {
     pub(crate) kind: &'static str,
     pub(crate) keys: Vec<KeySpec<Clause>>,
     pub(crate) include: Vec<String>,
+    pub(crate) includes_all: bool,
     pub(crate) predicate: Option<Clause>,
     pub(crate) layout: IndexLayout,
     pub(crate) options: IndexOptions,
@@ -187,6 +188,7 @@ impl IndexSpec {
             kind: Definition::ORDERED,
             keys: Vec::new(),
             include: Vec::new(),
+            includes_all: false,
             predicate: None,
             layout: IndexLayout::default(),
             options: IndexOptions::default(),
@@ -209,6 +211,12 @@ impl IndexSpec {
     /// Stores these columns, by exact name, so that queries on them need no data file.
     pub fn with_include(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.include.extend(columns.into_iter().map(Into::into));
+        self
+    }
+
+    /// `INCLUDE (*)`: stores every column that the table has when the index is created.
+    pub fn with_include_all(mut self) -> Self {
+        self.includes_all = true;
         self
     }
 

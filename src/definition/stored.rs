@@ -162,7 +162,8 @@ impl Definition {
         // NOT NULL is left out, so that the stored form stays right if a column later allows NULL.
         let nullable = table.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
         let schema = Arc::new(DFSchema::try_from(Schema::new(nullable.collect_vec()))?);
-        let mut read: BTreeSet<String> = spec.include.iter().cloned().collect();
+        let include = spec.included_of(&table.schema);
+        let mut read: BTreeSet<String> = include.iter().cloned().collect();
         let mut store = |clause: &Clause| -> Result<(StoredClause, Expr)> {
             for column in clause.expr.column_refs() {
                 table.describe(&column.name)?;
@@ -221,7 +222,7 @@ impl Definition {
             },
             layout: spec.layout,
             keys,
-            include: spec.include.clone(),
+            include,
             predicate,
             columns: read.iter().map(|name| table.describe(name)).try_collect()?,
             column_ids: table.ids.as_ref().map(|ids| ids.of(&read)),
@@ -305,6 +306,14 @@ impl Definition {
 }
 
 impl IndexSpec {
+    /// The columns that it names, and under `INCLUDE (*)` every other that is not a key.
+    fn included_of(&self, table: &Schema) -> Vec<String> {
+        let is_key =
+            |name: &String| self.keys.iter().any(|own| own.key.expr.try_as_col().is_some_and(|key| key.name == *name));
+        let all = table.fields().iter().map(|field| field.name()).filter(|name| self.includes_all && !is_key(name));
+        self.include.iter().chain(all).unique().cloned().collect()
+    }
+
     /// What can be checked without a table.
     fn check(&self) -> Result<()> {
         if self.name.is_empty() {

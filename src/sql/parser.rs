@@ -112,7 +112,9 @@ impl Parser<'_> {
             Ok(KeySpec { key, descending })
         })?;
         if self.words("INCLUDE") {
-            spec.include = self.list(Self::name)?;
+            let columns = self.list(|parser| (!parser.token(Token::Mul)).then(|| parser.name()).transpose())?;
+            spec.includes_all = columns.contains(&None);
+            spec.include = columns.into_iter().flatten().collect();
         }
         if self.words("WITH") {
             spec.options = self.options()?;

@@ -253,3 +253,17 @@ async fn a_skewed_key_builds_and_is_read_within_a_small_memory_pool() {
         assert!(outcome.indexes.contains("i"));
     }
 }
+
+#[tokio::test]
+async fn include_star_stores_every_column_that_the_table_has() {
+    let mut t = Fixture::on_disk();
+    t.write("day=1/0.parquet", &events(0, 1000)).await;
+    t.register("STORED AS PARQUET LOCATION '{}' PARTITIONED BY (day)").await;
+    t.run("CREATE INDEX i ON t (k) INCLUDE (*)").await;
+    assert!(t.uses("i", "SELECT * FROM t WHERE k = 7").await.reads_no_data_file());
+    t.run("CREATE INDEX j ON t (upper(v)) INCLUDE (status, *)").await;
+    let typed = IndexSpec::new("typed").with_key(col("id")).with_include_all();
+    t.context.table_indexes("t").await.unwrap().create(typed).await.unwrap();
+    let lists = ["INCLUDE (id, v, status, day)", "INCLUDE (status, id, k, v, day)", "INCLUDE (k, v, status, day)"];
+    assert_mentions(&t.get("SHOW INDEXES", "definition").await.join("\n"), &lists);
+}
