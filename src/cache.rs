@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use datafusion::error::Result;
 use object_store::ObjectStore;
-use quick_cache::{OptionsBuilder, Weighter};
+use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 
 /// A value that can say roughly how much memory it holds.
 pub(crate) trait Cached: Any + Send + Sync {
@@ -22,6 +22,10 @@ pub(crate) struct Identity<T: ?Sized>(Weak<T>);
 impl<T: ?Sized> Identity<T> {
     pub fn of(object: &Arc<T>) -> Self {
         Self(Arc::downgrade(object))
+    }
+
+    pub fn is(&self, object: &Arc<T>) -> bool {
+        std::ptr::addr_eq(self.0.as_ptr(), Arc::as_ptr(object))
     }
 }
 
@@ -45,6 +49,12 @@ impl<T: ?Sized> Hash for Identity<T> {
     }
 }
 
+/// Whether two trait objects have one type, where the trait allows no downcast and a wrapper could pass on all
+/// that an object says of itself. A type may have several vtables, so only `true` is certain.
+pub(crate) fn is_same_type<T: ?Sized>(a: &Arc<T>, b: &Arc<T>) -> bool {
+    std::ptr::eq(Arc::as_ptr(a).with_addr(Arc::as_ptr(b).addr()), Arc::as_ptr(b))
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum StoreId {
     /// Every session has a store of its own for this, and all see the same files.
@@ -65,11 +75,40 @@ pub(crate) struct Scope {
     pub indexes: StoreId,
 }
 
+/// What a value goes by. Most have a name alone, and a block or a page has its offset in the named file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Name<'a> {
+    pub of: &'a str,
+    pub part: u64,
+}
+
+impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Name<'a> {
+    fn from(name: &'a T) -> Self {
+        Self { of: name.as_ref(), part: 0 }
+    }
+}
+
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     value_type: TypeId,
     scope: Scope,
     name: String,
+    part: u64,
+}
+
+/// It hashes as its [`Key`] does, and takes no allocation.
+#[derive(Hash)]
+struct BorrowedKey<'a> {
+    value_type: TypeId,
+    scope: &'a Scope,
+    name: Name<'a>,
+}
+
+impl Equivalent<Key> for BorrowedKey<'_> {
+    fn equivalent(&self, key: &Key) -> bool {
+        let name = Name { of: &key.name, part: key.part };
+        (self.value_type, self.scope, self.name) == (key.value_type, &key.scope, name)
+    }
 }
 
 #[derive(Clone)]
@@ -83,7 +122,7 @@ struct ByBytes;
 
 impl Weighter<Key, Entry> for ByBytes {
     fn weight(&self, key: &Key, entry: &Entry) -> u64 {
-        const BOOKKEEPING: u64 = 160;
+        const BOOKKEEPING: u64 = 256;
         BOOKKEEPING + key.name.len() as u64 + entry.bytes
     }
 }
@@ -97,7 +136,7 @@ impl SharedCache {
         // One shard, so that a large footer or listing can use the whole capacity.
         let options = OptionsBuilder::new()
             .shards(1)
-            .estimated_items_capacity(4096)
+            .estimated_items_capacity(8192)
             .weight_capacity(capacity)
             .build()
             .expect("both capacities are set");
@@ -138,19 +177,25 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    fn key<T: Cached>(&self, name: &str) -> Key {
-        Key { value_type: TypeId::of::<T>(), scope: self.scope.clone(), name: name.to_owned() }
+    fn key<'a, T: Cached>(&'a self, name: Name<'a>) -> BorrowedKey<'a> {
+        BorrowedKey { value_type: TypeId::of::<T>(), scope: &self.scope, name }
     }
 
-    pub fn get<T: Cached>(&self, name: &str) -> Option<Arc<T>> {
-        self.shared.0.get(&self.key::<T>(name))?.value.downcast().ok()
+    pub fn get<'a, T: Cached>(&self, name: impl Into<Name<'a>>) -> Option<Arc<T>> {
+        self.shared.0.get(&self.key::<T>(name.into()))?.value.downcast().ok()
     }
 
-    pub fn insert<T: Cached>(&self, name: &str, value: T) -> Arc<T> {
+    pub fn insert<'a, T: Cached>(&self, name: impl Into<Name<'a>>, value: T) -> Arc<T> {
+        let Name { of, part } = name.into();
+        let key = Key { value_type: TypeId::of::<T>(), scope: self.scope.clone(), name: of.into(), part };
         let bytes = value.bytes() as u64;
         let value = Arc::new(value);
-        self.shared.0.insert(self.key::<T>(name), Entry { value: value.clone(), bytes });
+        self.shared.0.insert(key, Entry { value: value.clone(), bytes });
         value
+    }
+
+    pub fn remove<'a, T: Cached>(&self, name: impl Into<Name<'a>>) -> Option<Arc<T>> {
+        self.shared.0.remove(&self.key::<T>(name.into()))?.1.value.downcast().ok()
     }
 
     pub async fn get_or_load<T: Cached>(&self, name: &str, load: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
