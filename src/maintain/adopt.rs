@@ -9,6 +9,7 @@ use futures::{StreamExt, stream};
 use object_store::path::Path;
 
 use super::attempts::Attempts;
+use super::clean::unless_damaged;
 use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::runtime::Snapshot;
@@ -92,7 +93,7 @@ impl Maintainer {
             }
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
-            if added + removed == 0 && commit.lineage.is_some() && snapshot.lineage_problem.is_none() {
+            if added + removed == 0 && has_a_sound_lineage(&snapshot, scope).await? {
                 if !snapshot.listing.is_outdated() {
                     break snapshot;
                 }
@@ -101,7 +102,8 @@ impl Maintainer {
             }
             if purpose != Purpose::DryRun {
                 let files = self.new_files(&snapshot);
-                commit.lineage = Some(files.document(&lineage).await?);
+                let earlier = commit.lineage.as_ref().filter(|_| commit.may_have_patches());
+                commit.set_lineage(files.document(&lineage, earlier).await?);
                 commit.detail = format!("files added: {added}, removed: {removed}");
                 if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
                     files.discard().await;
@@ -203,6 +205,14 @@ impl Adoption {
     fn nothing() -> Self {
         Self { status: Status::Skipped, files_adopted: 0, rows_adopted: 0, files_removed: 0, commit_id: None }
     }
+}
+
+/// The snapshot's may have come from the cache, which a full refresh does not take on trust.
+async fn has_a_sound_lineage(snapshot: &Snapshot, scope: Scope) -> Result<bool> {
+    let Some(lineage) = snapshot.head.commit.lineage.as_ref().filter(|_| snapshot.lineage_problem.is_none()) else {
+        return Ok(false);
+    };
+    Ok(scope == Scope::NewFiles || unless_damaged(snapshot.log.folder.read_afresh::<Lineage>(lineage).await)?.is_some())
 }
 
 /// The lineage of the listed files. Advances the commit's counters past the new ones.

@@ -143,7 +143,7 @@ async fn maps_of_retired_files(log: &Log, head: &Commit) -> Result<Vec<ObjectMet
     Ok(maps)
 }
 
-fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+pub(super) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     match read {
         Err(error) if ErrorKind::Damaged.caused(&error) => Ok(None),
         other => other.map(Some),

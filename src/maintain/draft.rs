@@ -66,8 +66,11 @@ impl Maintainer {
     ) -> Result<Option<IndexChange>> {
         let Draft { definition, manifest, mut change, is_rebuild } = draft;
         let name = change.index.clone();
-        change.count_differences(snapshot.slot(&name).and_then(|slot| slot.manifest.as_deref()), &manifest);
-        let record = IndexRecord { definition, manifest: files.document(&manifest).await? };
+        let slot = snapshot.slot(&name);
+        change.count_differences(slot.and_then(|slot| slot.manifest.as_deref()), &manifest);
+        let earlier = slot.and_then(|slot| slot.record.as_ref()).map(|own| &own.manifest);
+        let earlier = earlier.filter(|_| snapshot.head.commit.may_have_patches());
+        let mut record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await? };
         let mut attempts = Attempts::new();
         loop {
             let head = snapshot.log.head().await?;
@@ -77,6 +80,9 @@ impl Maintainer {
                 return Ok(None);
             }
             let mut commit = head.next(operation, name.clone())?;
+            if record.manifest.has_patches() && !commit.may_have_patches() {
+                record.manifest = files.document(&manifest, None).await?;
+            }
             commit.set_index(&record)?;
             if is_rebuild {
                 commit.content_token = RandomName::new();

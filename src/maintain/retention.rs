@@ -19,7 +19,7 @@ impl State {
     fn documents(&self) -> impl Iterator<Item = RandomName> {
         let manifests =
             self.commit.index_names().filter_map(|name| self.commit.index(name)?.ok()).map(|record| record.manifest);
-        manifests.chain(self.commit.lineage.clone()).map(|document| document.name)
+        manifests.chain(self.commit.lineage.clone()).flat_map(|document| document.names().cloned().collect::<Vec<_>>())
     }
 
     pub fn files(&self) -> impl Iterator<Item = RandomName> {

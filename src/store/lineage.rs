@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{Int64Type, UInt32Type};
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Cached;
-use crate::store::{Document, FileKind};
+use crate::store::{Changes, Document, FileKind};
 use crate::table::{FileId, FileIdentity, Listing};
 
 /// The row that an entry stands for.
@@ -40,7 +40,7 @@ pub(crate) struct SourceFile {
 }
 
 /// A table's files as of one commit, in the order of their ids.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Lineage {
     pub files: Vec<SourceFile>,
 }
@@ -66,4 +66,22 @@ impl Cached for Lineage {
 
 impl Document for Lineage {
     const KIND: FileKind = FileKind::Lineage;
+    type Patch = Changes<SourceFile, FileId>;
+
+    fn length(&self) -> usize {
+        self.files.len()
+    }
+
+    fn patch_from(&self, earlier: &Self) -> Self::Patch {
+        Changes::between(&earlier.files, &self.files, |file| file.id)
+    }
+
+    fn changes_in(patch: &Self::Patch) -> usize {
+        patch.count()
+    }
+
+    fn apply(&mut self, patch: Self::Patch) {
+        patch.apply(&mut self.files, |file| file.id);
+        self.files.sort_by_key(|file| file.id);
+    }
 }

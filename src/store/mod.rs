@@ -9,7 +9,7 @@ mod seek_map;
 mod segment;
 
 pub(crate) use folder::{
-    Document, DocumentRef, FileKind, IndexFolder, IndexRoot, LOG_FOLDER, NewFiles, RandomName, StagedFile, Upload,
+    Changes, Document, DocumentRef, FileKind, IndexFolder, IndexRoot, NewFiles, RandomName, StagedFile, Upload,
     Writers, damaged, malformed, outcome_of,
 };
 pub(crate) use lineage::{Lineage, RowAddress, SourceFile};

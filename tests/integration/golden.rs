@@ -101,6 +101,25 @@ async fn an_index_of_format_1_that_misnumbers_rows_is_passed_over_until_rebuilt(
     assert_eq!(take_warnings(), "");
 }
 
+/// Its lineage and manifests are patched. Most of the files that they list are gone, to keep it small.
+#[tokio::test]
+async fn format_2_opens_serves_and_can_be_maintained() {
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-2"), t.url.as_ref());
+    t.register(TABLE).await;
+    let serves = async || {
+        let outcome = t.uses("i", "SELECT id FROM t WHERE k = 7").await;
+        assert!(outcome.reads_no_data_file() && outcome.rows == ["107", "207", "7"]);
+        assert_eq!(t.get("VERIFY INDEX i", "status").await, ["ok"]);
+    };
+    serves().await;
+    for statement in ["CALL restore_savepoint('t', 'first')", "REFRESH INDEX i", "OPTIMIZE INDEX i"] {
+        t.run(statement).await;
+    }
+    serves().await;
+    assert_eq!(take_warnings(), "");
+}
+
 /// Run once for a new format version. A released version's files are never written again.
 #[tokio::test]
 #[ignore = "writes the golden table that GOLDEN_VERSION names"]

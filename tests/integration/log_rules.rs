@@ -120,6 +120,18 @@ async fn rule_5_a_commit_under_a_freed_number_does_not_count() {
 }
 
 #[tokio::test]
+async fn rule_5_a_writer_that_finds_a_later_format_on_top_deletes_nothing() {
+    let t = table().await;
+    let upgrade = t.put("_indexes/log/00000000000000000002.json", {
+        let commit = r#"{"formatVersion":99}"#;
+        format!(r#"{{"checksum":{},"commit":{commit}}}"#, crc32fast::hash(commit.as_bytes()))
+    });
+    let error = t.store.interleave(t.error("CALL adopt('t')"), (Kind::Create, "log"), upgrade).await;
+    assert!(error.contains("format version 99"), "{error}");
+    assert_eq!((t.list("_indexes/log/").await.len(), t.list("_indexes/lineage").await.len()), (2, 1));
+}
+
+#[tokio::test]
 async fn a_writer_knows_its_own_commit_when_the_reply_is_lost() {
     for fault in [Fault::LoseReply, Fault::CollideWithRetry] {
         let t = table().await;

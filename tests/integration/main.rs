@@ -30,6 +30,7 @@ mod never_slower;
 mod odd_files;
 mod other_planners;
 mod parquet_testing;
+mod patches;
 mod prover_properties;
 mod provider;
 mod release_1;

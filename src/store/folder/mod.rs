@@ -1,6 +1,7 @@
 //! The folder that holds a table's log and index files.
 
 mod disk;
+mod document;
 mod upload;
 
 use std::error::Error;
@@ -14,21 +15,20 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 use url::Url;
 
-use crate::cache::{Cache, Cached};
 use crate::config::{IndexConfig, root_url};
 use crate::error::{BoxedError, cause, failure};
 use crate::table::{INDEX_FOLDER, Location, Store, Table, read_directly};
 
 pub(crate) use disk::StagedFile;
+pub(crate) use document::{Changes, Document, DocumentRef};
 pub(crate) use upload::{NewFiles, Upload, Writers, outcome_of};
 
 /// The folder, under an index folder, that holds the commits.
-pub(crate) const LOG_FOLDER: &str = "log";
+const LOG_FOLDER: &str = "log";
 
 /// 32 hex digits, random or a hash. Stored files refer to each other only by these, so no stored text can
 /// lead outside the folder.
@@ -90,17 +90,6 @@ impl FileKind {
     }
 }
 
-/// A JSON file that holds a list too large for a commit.
-pub(crate) trait Document: Cached + Serialize + DeserializeOwned {
-    const KIND: FileKind;
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct DocumentRef {
-    pub name: RandomName,
-    checksum: u32,
-}
-
 /// The folder that `index.root` names.
 pub(crate) struct IndexRoot {
     url: ListingTableUrl,
@@ -152,6 +141,17 @@ impl IndexFolder {
         })
     }
 
+    /// That of a table that is the whole folder at `url`. `None` if it takes more to tell.
+    pub fn of_folder(url: &ListingTableUrl, session: &dyn Session) -> Option<Self> {
+        let has_no_root = IndexConfig::of(session.config_options()).root.is_none();
+        (has_no_root && url.is_collection() && url.get_glob().is_none()).then_some(())?;
+        Some(Self {
+            store: Store::of(url, session).ok()?,
+            path: url.prefix().clone().join(INDEX_FOLDER),
+            store_url: AsRef::<Url>::as_ref(&url.object_store()).clone(),
+        })
+    }
+
     /// Whether a look at the disk shows that the table has no index folder. This spares a query on
     /// such a table the store's hop to another thread.
     pub fn is_plainly_absent(table: &Arc<dyn Table>, store: &Store, session: &dyn Session) -> bool {
@@ -176,6 +176,10 @@ impl IndexFolder {
 
     fn subfolder(&self, kind: FileKind) -> Path {
         self.path.clone().join(kind.folder())
+    }
+
+    pub fn log_folder(&self) -> Path {
+        self.path.clone().join(LOG_FOLDER)
     }
 
     pub async fn list(&self, kind: FileKind) -> Result<Vec<ObjectMeta>> {
@@ -216,19 +220,6 @@ impl IndexFolder {
     pub fn name_of(&self, kind: FileKind, path: &Path) -> Option<RandomName> {
         let stem = path.filename()?.split('.').next()?;
         RandomName::try_from(stem.to_owned()).ok().filter(|name| self.file(kind, name) == *path)
-    }
-
-    pub async fn read<T: Document>(&self, document: &DocumentRef, cache: &Cache) -> Result<Arc<T>> {
-        cache.get_or_load(document.name.as_str(), self.read_afresh(document)).await
-    }
-
-    pub async fn read_afresh<T: Document>(&self, document: &DocumentRef) -> Result<T> {
-        let path = self.file(T::KIND, &document.name);
-        let bytes = self.get(&path).await?;
-        if crc32fast::hash(&bytes) != document.checksum {
-            return Err(damaged(&path, "its checksum does not match"));
-        }
-        serde_json::from_slice(&bytes).map_err(|error| malformed(&path, error))
     }
 
     /// The local store never calls fsync, so a commit could otherwise outlive the files it names.

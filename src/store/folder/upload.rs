@@ -15,8 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use super::{Document, DocumentRef, FileKind, IndexFolder, RandomName};
-use crate::error::external;
+use super::{FileKind, IndexFolder, RandomName};
 
 /// Knows whether any statement still has files to commit or to delete.
 #[derive(Debug, Default)]
@@ -57,11 +56,10 @@ impl NewFiles {
         Upload { name, buffer: BytesMut::new(), part_bytes, parts, task }
     }
 
-    pub async fn document<T: Document>(self: &Arc<Self>, document: &T) -> Result<DocumentRef> {
-        let bytes = serde_json::to_vec(document).map_err(external)?;
-        let mut upload = self.upload(T::KIND);
-        upload.buffer.extend_from_slice(&bytes);
-        Ok(DocumentRef { checksum: crc32fast::hash(&bytes), name: upload.finish().await? })
+    pub(super) async fn put(self: &Arc<Self>, kind: FileKind, bytes: &[u8]) -> Result<RandomName> {
+        let mut upload = self.upload(kind);
+        upload.buffer.extend_from_slice(bytes);
+        upload.finish().await
     }
 
     pub fn take_over(&self, paths: impl IntoIterator<Item = Path>) {

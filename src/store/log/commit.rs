@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -14,7 +14,13 @@ use crate::error::{BoxedError, bail, external, failure};
 use crate::store::{DocumentRef, RandomName};
 use crate::table::FileId;
 
-pub(super) const FORMAT_VERSION: u64 = 1;
+/// A log stays in this format, which every release reads, until one of its documents has a patch.
+const FIRST_FORMAT: u64 = 1;
+/// A log never goes back from it: an older cleaner could not see what the older commits need.
+pub(super) const LATEST_FORMAT: u64 = 2;
+/// A writer that knows only the first format checks its commit by rule 5. If it found a later format on top, it would
+/// take its commit for lost, and delete files that are in use. So it is given this long to finish.
+const OLDER_WRITERS_GRACE: TimeDelta = TimeDelta::minutes(10);
 /// How many of its ancestors a commit names, for rule 5.
 const ANCESTORS: usize = 32;
 
@@ -78,6 +84,8 @@ pub(crate) struct Commit {
     pub savepoints: BTreeMap<String, u64>,
     pub clean_policy: CleanPolicy,
     pub clean_mode: CleanMode,
+    /// When the log may leave its first format. A writer that knows no other leaves this out.
+    earliest_upgrade: Option<DateTime<Utc>>,
 }
 
 /// Stored as a pair.
@@ -99,7 +107,7 @@ impl From<Ancestor> for (u64, RandomName) {
 pub(crate) struct IndexRecord {
     #[serde(flatten)]
     pub definition: Definition,
-    /// Its random name is also the token of this state of the index (rule 2).
+    /// The random name of its last file is also the token of this state of the index (rule 2).
     pub manifest: DocumentRef,
 }
 
@@ -120,7 +128,7 @@ impl Commit {
     /// The state before any commit.
     pub(super) fn empty() -> Self {
         Self {
-            format_version: FORMAT_VERSION,
+            format_version: FIRST_FORMAT,
             id: 0,
             token: RandomName::new(),
             ancestors: Vec::new(),
@@ -135,6 +143,7 @@ impl Commit {
             savepoints: BTreeMap::new(),
             clean_policy: CleanPolicy::default(),
             clean_mode: CleanMode::default(),
+            earliest_upgrade: Some(DateTime::UNIX_EPOCH),
         }
     }
 
@@ -147,6 +156,7 @@ impl Commit {
             time: Utc::now(),
             operation: operation.name().into(),
             detail,
+            earliest_upgrade: self.earliest_upgrade.or(self.time.checked_add_signed(OLDER_WRITERS_GRACE)),
             ..self.clone()
         }
     }
@@ -174,7 +184,23 @@ impl Commit {
         self.index_definitions.get(&Definition::key_of(name))
     }
 
+    pub fn may_have_patches(&self) -> bool {
+        self.format_version > FIRST_FORMAT || self.earliest_upgrade.is_some_and(|time| time <= Utc::now())
+    }
+
+    pub fn set_lineage(&mut self, lineage: DocumentRef) {
+        self.raise_format_for(&lineage);
+        self.lineage = Some(lineage);
+    }
+
+    fn raise_format_for(&mut self, document: &DocumentRef) {
+        if document.has_patches() {
+            self.format_version = LATEST_FORMAT;
+        }
+    }
+
     pub fn set_index(&mut self, record: &IndexRecord) -> Result<()> {
+        self.raise_format_for(&record.manifest);
         let mut stored = serde_json::to_value(record).map_err(external)?;
         stored["version"] = stored_version(record.definition.kind(), record.definition.version).into();
         self.index_definitions.insert(Definition::key_of(record.definition.name()), stored);
@@ -186,6 +212,7 @@ impl Commit {
     }
 
     pub fn copy_indexes_from(&mut self, other: &Commit) {
+        self.format_version = self.format_version.max(other.format_version);
         self.index_definitions = other.index_definitions.clone();
     }
 
@@ -207,7 +234,7 @@ impl Commit {
             return Err(Unreadable::Damaged("its checksum does not match".into()));
         }
         let Format { format_version } = serde_json::from_str(commit.get()).map_err(malformed)?;
-        if format_version != FORMAT_VERSION {
+        if !(FIRST_FORMAT..=LATEST_FORMAT).contains(&format_version) {
             return Err(Unreadable::UnknownFormat(format_version));
         }
         let commit: Self = serde_json::from_str(commit.get()).map_err(malformed)?;

@@ -7,11 +7,11 @@ use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStoreExt, PutMode};
 
-use super::commit::{FORMAT_VERSION, Unreadable};
+use super::commit::{LATEST_FORMAT, Unreadable};
 use super::{Commit, Operation};
 use crate::cache::Cache;
 use crate::error::{ErrorKind, IndexError, bail, cause, external, failure};
-use crate::store::{IndexFolder, LOG_FOLDER, damaged};
+use crate::store::{IndexFolder, damaged};
 
 /// How often a head that was cleaned away between listing and reading is looked for again.
 const RELISTINGS: usize = 5;
@@ -112,11 +112,11 @@ enum Read {
 
 impl Log {
     fn path(&self, id: u64, extension: &str) -> Path {
-        self.folder.path.clone().join(LOG_FOLDER).join(format!("{id:020}.{extension}"))
+        self.folder.log_folder().join(format!("{id:020}.{extension}"))
     }
 
     pub async fn list(&self) -> Result<LogListing> {
-        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.path.clone().join(LOG_FOLDER))).await;
+        let listed = self.folder.store.list_with_delimiter(Some(&self.folder.log_folder())).await;
         let place = || format!("cannot list {} (index.root can name another folder for indexes)", self.folder);
         let objects = listed.map_err(|error| DataFusionError::from(error).context(place()))?.objects;
         let with = |extension: &str| {
@@ -213,16 +213,19 @@ impl Log {
         }
     }
 
+    /// Rule 4: the file's identity, since its number can come again.
+    fn cache_key(&self, meta: &ObjectMeta) -> String {
+        let time = meta.last_modified.timestamp_nanos_opt();
+        format!("{}{} {} {time:?} {:?}", self.folder, meta.location, meta.size, meta.e_tag)
+    }
+
+    /// Drops a commit from the cache.
+    pub fn forget(&self, file: &CommitFile) {
+        self.cache.remove::<Commit>(&self.cache_key(&file.meta));
+    }
+
     async fn read_entry(&self, CommitFile { id, meta }: &CommitFile) -> Result<Read> {
-        // Rule 4: the file's identity, since its number can come again.
-        let key = format!(
-            "{}{} {} {:?} {:?}",
-            self.folder,
-            meta.location,
-            meta.size,
-            meta.last_modified.timestamp_nanos_opt(),
-            meta.e_tag
-        );
+        let key = self.cache_key(meta);
         if let Some(commit) = self.cache.get(&key) {
             return Ok(Read::Commit(commit));
         }
@@ -267,7 +270,10 @@ impl Log {
         self.folder.make_durable(&path).await?;
 
         // Rule 5.
-        let Head { commit: head, listed, .. } = self.head().await?;
+        let head = self.head().await?;
+        // A later release may have built on this commit.
+        head.check_format()?;
+        let Head { commit: head, listed, .. } = head;
         if head.token == commit.token {
             self.replace_copies(commit.id, bytes, &listed.copies).await;
             return Ok(true);
@@ -305,7 +311,7 @@ fn describe(problem: Unreadable, path: &Path) -> IndexError {
             ErrorKind::Damaged.error(format!("the commit {path} is damaged: {problem}")).with_source(problem)
         }
         Unreadable::UnknownFormat(version) => ErrorKind::Damaged.error(format!(
-            "the commit {path} has format version {version}, and this release knows only {FORMAT_VERSION}: upgrade datafusion-index"
+            "the commit {path} has format version {version}, and this release knows none after {LATEST_FORMAT}: upgrade datafusion-index"
         )),
     }
 }

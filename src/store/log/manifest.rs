@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Cached;
-use crate::store::{Document, FileKind, Grouping, Segment};
+use crate::store::{Changes, Document, FileKind, Grouping, RandomName, Segment};
 use crate::table::FileId;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,6 +61,42 @@ impl Cached for Manifest {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ManifestPatch {
+    grouping: Grouping,
+    files: Changes<CoveredFile, FileId>,
+    /// Those that it adds are the newest of their groups.
+    segments: Changes<Segment, RandomName>,
+    first_counted_file: Option<FileId>,
+}
+
 impl Document for Manifest {
     const KIND: FileKind = FileKind::Manifest;
+    type Patch = ManifestPatch;
+
+    fn length(&self) -> usize {
+        self.files.len() + self.segments.len()
+    }
+
+    fn patch_from(&self, earlier: &Self) -> ManifestPatch {
+        ManifestPatch {
+            grouping: self.grouping.clone(),
+            files: Changes::between(&earlier.files, &self.files, |file| file.id),
+            segments: Changes::between(&earlier.segments, &self.segments, |segment| segment.name.clone()),
+            first_counted_file: self.first_counted_file,
+        }
+    }
+
+    fn changes_in(patch: &ManifestPatch) -> usize {
+        patch.files.count() + patch.segments.count()
+    }
+
+    fn apply(&mut self, patch: ManifestPatch) {
+        self.grouping = patch.grouping;
+        self.first_counted_file = patch.first_counted_file;
+        patch.files.apply(&mut self.files, |file| file.id);
+        patch.segments.apply(&mut self.segments, |segment| segment.name.clone());
+        self.segments.sort_by_key(|segment| segment.group);
+    }
 }
