@@ -2,7 +2,7 @@
 //!
 //! Each line of input is a number of clients and then statements, separated by tabs. The reply is a
 //! line of JSON: the milliseconds that they took together, and each one's milliseconds and row count.
-//! With `--stock`, the session is DataFusion's own.
+//! With `--frames`, a query goes through `SessionContext::sql`. With `--stock`, the session is DataFusion's own too.
 
 use std::time::Instant;
 
@@ -11,13 +11,21 @@ use datafusion::prelude::SessionContext;
 use datafusion_index::SessionContextIndexExt;
 use futures::future::try_join_all;
 
-async fn time_each(context: SessionContext, statements: Vec<String>) -> Result<Vec<(f64, usize)>> {
+#[derive(Clone, Copy)]
+enum Door {
+    Collect,
+    DataFrame,
+}
+
+async fn time_each(context: SessionContext, door: Door, statements: Vec<String>) -> Result<Vec<(f64, usize)>> {
     let mut timings = Vec::new();
     for sql in statements {
         let started = Instant::now();
-        let frame =
-            if sql.starts_with("SELECT") { context.sql(&sql).await? } else { context.sql_with_indexes(&sql).await? };
-        let rows = frame.collect().await?.iter().map(|batch| batch.num_rows()).sum();
+        let batches = match door {
+            Door::DataFrame if sql.starts_with("SELECT") => context.sql(&sql).await?.collect().await?,
+            _ => context.collect_with_indexes(&sql).await?,
+        };
+        let rows = batches.iter().map(|batch| batch.num_rows()).sum();
         timings.push((started.elapsed().as_secs_f64() * 1000.0, rows));
     }
     Ok(timings)
@@ -29,7 +37,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     if std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    let is_stock = std::env::args().any(|argument| argument == "--stock");
+    let has_flag = |flag: &str| std::env::args().any(|argument| argument == flag);
+    let is_stock = has_flag("--stock");
+    let door = if is_stock || has_flag("--frames") { Door::DataFrame } else { Door::Collect };
     let context = if is_stock { SessionContext::new() } else { SessionContext::new().with_indexes() };
     for line in std::io::stdin().lines() {
         let line = line?;
@@ -38,7 +48,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         let statements: Vec<String> = fields.collect();
         let started = Instant::now();
         let shares = statements.chunks(statements.len().div_ceil(clients));
-        let tasks = try_join_all(shares.map(|share| tokio::spawn(time_each(context.clone(), share.to_vec())))).await?;
+        let tasks =
+            try_join_all(shares.map(|share| tokio::spawn(time_each(context.clone(), door, share.to_vec())))).await?;
         let timings = tasks.into_iter().collect::<Result<Vec<_>>>()?.concat();
         println!("{}", serde_json::json!([started.elapsed().as_secs_f64() * 1000.0, timings]));
     }

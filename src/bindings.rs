@@ -1,10 +1,8 @@
-//! What this project's Python package needs of the crate's insides. It is no public API, and can change in any release.
+//! What this project's shell and Python package need of the crate's insides. It is no public API, and can change in any release.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::tree_node::{TransformedResult, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -13,18 +11,15 @@ use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
+pub use crate::plan::KeepNan;
 use crate::plan::{InTableOrder, in_turn, parts_of};
-use crate::table;
+pub use crate::session::Shortcut;
+pub use crate::sql::{Shape, Split};
 pub use crate::table::{ManagedBy, manager_of};
 
 /// Plans a statement that `IndexStatement::parse` has passed over, and runs nothing.
 pub fn plan<'a>(sql: &'a str, session: &'a SessionState) -> BoxFuture<'a, Result<LogicalPlan>> {
     Box::pin(crate::sql::plan_with_current_columns(sql, session))
-}
-
-/// `plan`, which is not yet optimized, with no Parquet scan that could lose NaN.
-pub fn keeping_nan(plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-    plan.transform_up(|node| Ok(table::keeping_nan(node, options))).data()
 }
 
 /// Has `config` plan for [`execute_in_table_order`].

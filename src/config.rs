@@ -34,7 +34,7 @@ pub struct IndexConfig {
     pub max_staleness: Duration,
     /// `index.root`: a path or URL to keep indexes under, in place of each table's own folder.
     pub root: Option<String>,
-    /// `index.cache_size`: the bytes that cached listings, logs, directories and footers may take.
+    /// `index.cache_size`: the bytes that cached listings, logs, footers and decoded blocks may take.
     /// A shared [`IndexRuntime`](crate::IndexRuntime) has its own bound instead.
     pub cache_size: u64,
 }
@@ -145,7 +145,7 @@ impl ExtensionOptions for IndexConfig {
             entry(
                 "cache_size",
                 Some(format_quantity(self.cache_size, BYTES, "0")),
-                "The bound on cached listings, logs, directories and footers",
+                "The bound on cached listings, logs, footers and decoded blocks",
             ),
         ]
     }

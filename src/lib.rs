@@ -29,6 +29,12 @@
 //! # }
 //! ```
 //!
+//! # Run many lookups
+//!
+//! A `DataFrame` is always planned, which takes longer than a lookup. A [`PreparedQuery`] is not, and nor is a
+//! statement given to [`collect_with_indexes`](SessionContextIndexExt::collect_with_indexes) that differs from an
+//! earlier one only in its values.
+//!
 //! # See why an index is not used
 //!
 //! Each [`IndexVerdict`] gives a reason, and what would help. [`prove_implication`] answers the same
@@ -217,7 +223,7 @@ pub use maintain::{Adoption, CleanReport, IndexChange, Progress, Stage, Status, 
 pub use plan::{IndexVerdict, IndexedTable};
 pub use predicate::{Counterexample, Implication, prove_implication};
 pub use runtime::IndexRuntime;
-pub use session::SessionContextIndexExt;
+pub use session::{PreparedQuery, SessionContextIndexExt};
 pub use sql::IndexStatement;
 pub use store::{CleanMode, CleanPolicy};
 

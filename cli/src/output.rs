@@ -43,31 +43,52 @@ impl Output {
         let (session, plan) = result.into_parts();
         let plan = session.create_physical_plan(&plan).await?;
         let is_endless = plan.boundedness().is_unbounded();
-        let format = match self.options.format {
-            _ if is_endless && plan.pipeline_behavior() == EmissionType::Final => {
-                return plan_err!("the query has no result until its source ends, and the source is unbounded");
-            }
-            PrintFormat::Table if is_endless => {
-                return plan_err!("a table cannot show an unbounded source: use --format csv or nd-json");
-            }
-            PrintFormat::Automatic if is_endless => PrintFormat::Csv,
-            PrintFormat::Automatic => PrintFormat::Table,
-            format => format,
-        };
-        let is_capped = content == Content::Rows && (format == PrintFormat::Table || self.caps_exports);
-        let cap = match self.options.maxrows {
-            MaxRows::Limited(rows) if is_capped => rows,
-            _ => usize::MAX,
-        };
-
+        if is_endless && plan.pipeline_behavior() == EmissionType::Final {
+            return plan_err!("the query has no result until its source ends, and the source is unbounded");
+        }
+        if is_endless && self.options.format == PrintFormat::Table {
+            return plan_err!("a table cannot show an unbounded source: use --format csv or nd-json");
+        }
         let context = session.task_ctx();
         let batches = execute_stream(plan, context.clone())?;
-        if format == PrintFormat::Table {
-            let rows = draw_table(batches, cap, &context).await?;
-            self.summarize(&mut stdout(), rows, cap, started)
-        } else {
-            let rows = export(batches, format, cap).await?;
-            self.summarize(&mut stderr(), rows, cap, started)
+        match self.options.format {
+            PrintFormat::Automatic if is_endless => self.export(batches, PrintFormat::Csv, content, started).await,
+            _ => self.print_batches(batches, || context, content, started).await,
+        }
+    }
+
+    /// Only a table needs the `context`, which takes as long to make as a lookup takes.
+    pub async fn print_batches(
+        &self,
+        batches: SendableRecordBatchStream,
+        context: impl FnOnce() -> Arc<TaskContext>,
+        content: Content,
+        started: Instant,
+    ) -> Result<()> {
+        if !matches!(self.options.format, PrintFormat::Table | PrintFormat::Automatic) {
+            return self.export(batches, self.options.format, content, started).await;
+        }
+        let cap = self.cap_for(content);
+        let rows = draw_table(batches, cap, &context()).await?;
+        self.summarize(&mut stdout(), rows, cap, started)
+    }
+
+    async fn export(
+        &self,
+        batches: SendableRecordBatchStream,
+        format: PrintFormat,
+        content: Content,
+        started: Instant,
+    ) -> Result<()> {
+        let cap = if self.caps_exports { self.cap_for(content) } else { usize::MAX };
+        let rows = export(batches, format, cap).await?;
+        self.summarize(&mut stderr(), rows, cap, started)
+    }
+
+    fn cap_for(&self, content: Content) -> usize {
+        match self.options.maxrows {
+            MaxRows::Limited(rows) if content == Content::Rows => rows,
+            _ => usize::MAX,
         }
     }
 

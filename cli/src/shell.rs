@@ -11,12 +11,14 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
+use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::print_options::PrintOptions;
+use datafusion_index::bindings::Shortcut;
 use datafusion_index::{IndexError, IndexStatement, SessionContextIndexExt};
 use futures::FutureExt;
 
@@ -148,6 +150,13 @@ impl Shell {
 
     async fn run_sql(&mut self, sql: Sql) -> Result<()> {
         let started = Instant::now();
+        if sql.verb == Keyword::SELECT
+            && let Some(shortcut) = Shortcut::of_plain(&self.context, &sql.text).await
+            && let Some(rows) = shortcut.rows(&self.context).await
+        {
+            let rows = Box::pin(MemoryStream::try_new(rows, shortcut.schema().clone(), None)?);
+            return self.output.print_batches(rows, || self.context.task_ctx(), Content::Rows, started).await;
+        }
         if let Some(statement) = IndexStatement::parse(&sql.text, &self.options())? {
             let is_strict = statement.is_strict();
             let bar = BuildBar::new();

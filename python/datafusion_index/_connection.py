@@ -12,6 +12,7 @@ from ._table import Table
 from .errors import InvalidError
 
 Parameters = Sequence[object] | Mapping[str, object]
+_TEXT = (str, bytes)
 
 
 def connect(
@@ -106,8 +107,10 @@ class Connection:
         return f"<datafusion_index.Connection, {'closed' if self.closed else 'open'}>"
 
     def _run(self, statement: str | _native.Template, parameters: Parameters) -> Result:
-        if isinstance(parameters, str | bytes) or not hasattr(parameters, "__getitem__"):
+        if isinstance(parameters, _TEXT) or not hasattr(parameters, "__getitem__"):
             raise TypeError(f"parameters must be a list or a dict, as in [{parameters!r}]")
+        if (query := self._native.shortcut(statement, parameters)) is not None:
+            return Result(query)
         progress = Progress()
         try:
             return Result(self._native.run(statement, parameters, progress.show))

@@ -5,9 +5,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::TableReference;
+use datafusion::common::{ScalarValue, TableReference};
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
-use datafusion_index::{Progress, SessionContextIndexExt, Stage};
+use datafusion::prelude::SessionContext;
+use datafusion_index::bindings::{Shape, Shortcut};
+use datafusion_index::{IndexRuntime, Progress, SessionContextIndexExt, Stage};
 use dfindex::bindings::byte_size;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -15,7 +17,7 @@ use pyo3::prelude::*;
 use crate::engine::{Engine, Session, Stack, Threads};
 use crate::errors::{InvalidError, NotFoundError, exception};
 use crate::parameters::Template;
-use crate::query::Query;
+use crate::query::{Query, Source};
 use crate::register::Registration;
 use crate::table::Table;
 use crate::{session, statement, warnings};
@@ -34,6 +36,21 @@ struct Headway {
     index: Arc<str>,
     /// Reading is the first half, and writing the second.
     fraction: f64,
+}
+
+enum Text<'a> {
+    Plain(&'a str),
+    Prepared(&'a Shape, Vec<ScalarValue>),
+}
+
+impl Text<'_> {
+    async fn shortcut(self, context: &SessionContext) -> Option<Shortcut> {
+        let shortcut = match self {
+            Self::Plain(sql) => Shortcut::of_plain(context, sql).await,
+            Self::Prepared(shape, values) => Shortcut::of(context, shape, values).await,
+        };
+        shortcut?.with_current_columns(context).await
+    }
 }
 
 #[pymethods]
@@ -74,6 +91,24 @@ impl Connection {
         Ok(template)
     }
 
+    /// The query, if it has a shape that needs no planning.
+    fn shortcut(
+        &self,
+        py: Python<'_>,
+        statement: &Bound<'_, PyAny>,
+        parameters: &Bound<'_, PyAny>,
+    ) -> PyResult<Option<Query>> {
+        let (text, stack) = match statement.cast::<Template>().map(Bound::get) {
+            Ok(template @ Template { shape: Some(shape), .. }) => {
+                (Text::Prepared(shape, template.values(parameters)?), template.stack())
+            }
+            Ok(_) => return Ok(None),
+            Err(_) => statement.extract().map(|sql| (Text::Plain(sql), Stack::for_statement(sql)))?,
+        };
+        let shortcut = self.engine.wait(py, stack, async |session| Ok(text.shortcut(&session.context).await))?;
+        Ok(shortcut.map(|shortcut| Query::new(self.engine.clone(), Source::Shortcut(shortcut), stack)))
+    }
+
     /// Plans a query, or runs anything else. While an index is worked on, `show` gets its name and the part done.
     fn run(
         &self,
@@ -83,7 +118,7 @@ impl Connection {
         show: Py<PyAny>,
     ) -> PyResult<Query> {
         let statement = match statement.cast::<Template>() {
-            Ok(template) => template.get().bind(parameters)?,
+            Ok(template) => template.get().with_values(template.get().values(parameters)?),
             Err(_) => statement::Statement::plain(statement.extract()?),
         };
         let headway = Arc::new(Mutex::new(None::<Headway>));
@@ -104,7 +139,7 @@ impl Connection {
         {
             py.detach(|| finish_writes(&session));
         }
-        Ok(Query::new(self.engine.clone(), outcome?, stack))
+        Ok(Query::new(self.engine.clone(), Source::Planned(Box::new(outcome?)), stack))
     }
 
     fn register(
@@ -147,6 +182,13 @@ impl Connection {
         if let Some(session) = self.engine.close() {
             py.detach(move || finish_writes(&session));
         }
+    }
+
+    /// How many queries have needed no planning.
+    #[getter]
+    fn shortcuts_taken(&self) -> PyResult<u64> {
+        let runtime = self.engine.session()?.context.copied_config().get_extension::<IndexRuntime>();
+        Ok(runtime.map_or(0, |runtime| runtime.shortcuts_taken()))
     }
 
     #[getter]

@@ -20,11 +20,13 @@ use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion_index::bindings::Shape;
 use itertools::Itertools;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyMapping, PyString};
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 
+use crate::engine::Stack;
 use crate::errors::{InvalidError, exception};
 use crate::statement::Statement;
 
@@ -33,6 +35,8 @@ use crate::statement::Statement;
 pub struct Template {
     /// With the call of [`function_name`] of its position in `slots` for each placeholder.
     sql: Arc<str>,
+    /// With `$1` and so on for the same, if it may be a lookup.
+    pub shape: Option<Shape>,
     slots: Vec<Slot>,
     is_explain: bool,
 }
@@ -56,6 +60,7 @@ impl Template {
         let mut calls = 0;
         let mut text = Cursor { rest: sql, at: Location::new(1, 1) };
         let mut rewritten = String::with_capacity(sql.len());
+        let mut numbered = String::with_capacity(sql.len());
         // As in `position(a IN $1)`.
         let may_be_position =
             tokens.iter().any(|token| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::POSITION));
@@ -81,23 +86,27 @@ impl Template {
             };
             let next = positions.len();
             let position = *positions.entry(slot).or_insert(next);
-            rewritten += text.take_up_to(token.span.start);
+            let between = text.take_up_to(token.span.start);
             text.take_up_to(token.span.end);
-            write!(rewritten, " {}()", function_name(position))?;
+            write!(rewritten, "{between} {}()", function_name(position))?;
+            write!(numbered, "{between} ${} ", position + 1)?;
         }
         rewritten += text.rest;
+        numbered += text.rest;
 
         let slots = positions.into_iter().sorted_by_key(|(_, position)| *position).map(|(slot, _)| slot).collect_vec();
         if !(question_marks == 0 || question_marks == calls) || !slots.iter().map(std::mem::discriminant).all_equal() {
             return plan_err!("the statement mixes kinds of parameter: use only ?, only $1, or only $name");
         }
         let is_explain = verb.is_some_and(|word| word.keyword == Keyword::EXPLAIN);
-        Ok(Self { sql: rewritten.into(), slots, is_explain })
+        Ok(Self { sql: rewritten.into(), shape: Shape::of_prepared(&numbered, &options.sql_parser), slots, is_explain })
     }
 
-    /// `given` is a mapping, or a list.
-    pub fn bind(&self, given: &Bound<'_, PyAny>) -> PyResult<Statement> {
-        let named = given.cast::<PyMapping>().ok();
+    /// The value of each placeholder. `given` is a mapping, or a list.
+    pub fn values(&self, given: &Bound<'_, PyAny>) -> PyResult<Vec<ScalarValue>> {
+        // Asking whether it is a mapping takes a call into Python.
+        let is_a_list = given.is_exact_instance_of::<PyList>() || given.is_exact_instance_of::<PyTuple>();
+        let named = if is_a_list { None } else { given.cast::<PyMapping>().ok() };
         let number_of = |slot: &Slot| if let Slot::Numbered(number) = slot { Some(*number) } else { None };
         if named.is_none() && !matches!(self.slots.first(), Some(Slot::Named(_))) {
             let wanted = self.slots.iter().filter_map(number_of).max().unwrap_or(0);
@@ -122,14 +131,18 @@ impl Template {
             };
             scalar(&value, slot)
         };
-        Ok(self.with_values(self.slots.iter().map(value_of).collect::<PyResult<Vec<_>>>()?))
+        self.slots.iter().map(value_of).collect()
+    }
+
+    pub fn stack(&self) -> Stack {
+        Stack::for_statement(&self.sql)
     }
 
     pub fn with_nulls(&self) -> Statement {
         self.with_values(vec![ScalarValue::Null; self.slots.len()])
     }
 
-    fn with_values(&self, values: Vec<ScalarValue>) -> Statement {
+    pub fn with_values(&self, values: Vec<ScalarValue>) -> Statement {
         let function = |(position, (slot, value)): (usize, (&Slot, ScalarValue))| {
             let signature = Signature::nullary(Volatility::Immutable);
             Arc::new(ScalarUDF::from(Parameter { name: function_name(position), slot: slot.clone(), value, signature }))

@@ -9,10 +9,11 @@ use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::physical_plan::{collect, execute_stream};
+use datafusion_index::bindings::Shortcut;
 use itertools::Itertools;
 use pyo3::prelude::*;
 
-use crate::engine::{Engine, Stack};
+use crate::engine::{Engine, Session, Stack};
 use crate::statement::Outcome;
 use crate::stream::Stream;
 
@@ -24,8 +25,14 @@ const PREVIEW_LETTERS: usize = 100;
 pub struct Query {
     engine: Arc<Engine>,
     /// `None` only while it is dropped.
-    outcome: Option<Outcome>,
+    source: Option<Source>,
     stack: Stack,
+}
+
+pub enum Source {
+    Planned(Box<Outcome>),
+    /// It is planned only if its lookup proves to need that.
+    Shortcut(Shortcut),
 }
 
 /// The first rows, as text.
@@ -39,12 +46,19 @@ pub struct Preview {
 }
 
 impl Query {
-    pub fn new(engine: Arc<Engine>, outcome: Outcome, stack: Stack) -> Self {
-        Self { engine, outcome: Some(outcome), stack }
+    pub fn new(engine: Arc<Engine>, source: Source, stack: Stack) -> Self {
+        Self { engine, source: Some(source), stack }
     }
 
-    fn outcome(&self) -> &Outcome {
-        self.outcome.as_ref().expect("it has not been dropped")
+    fn source(&self) -> &Source {
+        self.source.as_ref().expect("it has not been dropped")
+    }
+
+    async fn planned<T>(&self, session: &Session, work: impl AsyncFnOnce(&Outcome) -> Result<T>) -> Result<T> {
+        match self.source() {
+            Source::Planned(outcome) => work(outcome).await,
+            Source::Shortcut(shortcut) => work(&Outcome::of(shortcut.frame(&session.context)?, false)).await,
+        }
     }
 }
 
@@ -52,34 +66,44 @@ impl Query {
 impl Query {
     #[getter]
     fn columns(&self) -> Vec<String> {
-        self.outcome().plan.schema().fields().iter().map(|field| field.name().clone()).collect()
+        let schema = match self.source() {
+            Source::Planned(outcome) => outcome.plan.schema().inner(),
+            Source::Shortcut(shortcut) => shortcut.schema(),
+        };
+        schema.fields().iter().map(|field| field.name().clone()).collect()
     }
 
     fn start(&self, py: Python<'_>) -> PyResult<Stream> {
-        let Outcome { state, plan, .. } = self.outcome();
-        let batches = self.engine.wait(py, self.stack, async |_| {
-            execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())
-        })?;
-        Ok(Stream::new(self.engine.clone(), batches, self.stack))
+        self.engine.wait(py, self.stack, async |session| {
+            if let Source::Shortcut(shortcut) = self.source()
+                && let Some(rows) = shortcut.rows(&session.context).await
+            {
+                return Ok(Stream::of_rows(self.engine.clone(), shortcut.schema().clone(), rows));
+            }
+            let start = async |Outcome { state, plan, .. }: &Outcome| {
+                execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())
+            };
+            Ok(Stream::new(self.engine.clone(), Box::pin(self.planned(session, start)).await?, self.stack))
+        })
     }
 
     fn preview(&self, py: Python<'_>) -> PyResult<Preview> {
-        let Outcome { state, plan, is_report } = self.outcome();
-        self.engine.wait(py, self.stack, async |_| {
+        let preview = async |Outcome { state, plan, is_report }: &Outcome| {
             let plan = match is_report {
                 true => plan.clone(),
                 false => LogicalPlanBuilder::from(plan.clone()).limit(0, Some(PREVIEW_ROWS + 1))?.build()?,
             };
             let batches = collect(state.create_physical_plan(&plan).await?, state.task_ctx()).await?;
             Preview::try_new(self.columns(), &batches, *is_report)
-        })
+        };
+        self.engine.wait(py, self.stack, async |session| self.planned(session, preview).await)
     }
 }
 
 impl Drop for Query {
     fn drop(&mut self) {
-        let outcome = self.outcome.take();
-        if self.engine.is_forked() { std::mem::forget(outcome) } else { self.stack.run(|| drop(outcome)) }
+        let source = self.source.take();
+        if self.engine.is_forked() { std::mem::forget(source) } else { self.stack.run(|| drop(source)) }
     }
 }
 

@@ -1,16 +1,11 @@
 //! A connection's session: the shell's, with the defaults that a Python program expects.
 
-use std::sync::Arc;
-
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_index::bindings::keeping_nan;
+use datafusion_index::bindings::KeepNan;
 
 pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<SessionContext> {
     // A table sees new files whether or not it has an index yet.
@@ -24,28 +19,10 @@ pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<Sessi
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
 
     let mut rules = PhysicalOptimizer::new().rules;
-    rules.insert(0, Arc::new(KeepNan));
+    rules.insert(0, KeepNan::rule());
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?)
         .with_physical_optimizer_rules(rules);
     dfindex::bindings::context_of(state.build()).await
-}
-
-/// The library leaves a plan that uses no index as DataFusion made it, and that can prune NaN away.
-#[derive(Debug)]
-struct KeepNan;
-
-impl PhysicalOptimizerRule for KeepNan {
-    fn name(&self) -> &str {
-        "index_keep_nan"
-    }
-
-    fn schema_check(&self) -> bool {
-        false
-    }
-
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        keeping_nan(plan, options)
-    }
 }

@@ -85,7 +85,7 @@ impl Statement {
 }
 
 impl Outcome {
-    fn of(frame: DataFrame, is_report: bool) -> Self {
+    pub fn of(frame: DataFrame, is_report: bool) -> Self {
         let (state, plan) = frame.into_parts();
         Self { state, plan, is_report }
     }

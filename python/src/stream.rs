@@ -25,6 +25,8 @@ const FEW_ROWS: usize = 1_024;
 pub struct Stream {
     engine: Arc<Engine>,
     schema: SchemaRef,
+    /// All of the rows, if they came at once.
+    ready: Mutex<Vec<RecordBatch>>,
     /// `None` once it has ended, failed or been interrupted, and while it is read.
     batches: Mutex<Option<SendableRecordBatchStream>>,
     stack: Stack,
@@ -32,11 +34,21 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(engine: Arc<Engine>, batches: SendableRecordBatchStream, stack: Stack) -> Self {
-        Self { engine, schema: batches.schema(), batches: Mutex::new(Some(batches)), stack }
+        Self { engine, schema: batches.schema(), ready: Mutex::default(), batches: Mutex::new(Some(batches)), stack }
+    }
+
+    pub fn of_rows(engine: Arc<Engine>, schema: SchemaRef, rows: Vec<RecordBatch>) -> Self {
+        Self { engine, schema, ready: Mutex::new(rows), batches: Mutex::default(), stack: Stack::USUAL }
     }
 
     /// The next batches, or none at the end. A reader that is `patient` wants all rows, so more are waited for.
     fn next(&self, py: Python<'_>, patient: bool) -> PyResult<Vec<RecordBatch>> {
+        self.engine.session()?;
+        if self.batches.lock().is_none() {
+            let ready = std::mem::take(&mut *self.ready.lock());
+            let rows = ready.iter().map(RecordBatch::num_rows).sum();
+            return Ok(self.joined(ready, rows));
+        }
         self.engine.wait(py, self.stack, async |_| {
             let Some(mut batches) = self.batches.lock().take() else {
                 return Ok(Vec::new());

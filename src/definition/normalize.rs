@@ -18,7 +18,7 @@ use crate::predicate::{mutable_part, unqualified};
 
 /// Coerces and simplifies `expr` as DataFusion does a query's filter, so that the two can be matched.
 /// Fails unless it has one fixed value for each row.
-pub(super) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
+pub(crate) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
     if let Some(part) = mutable_part(&expr) {
         let what = match part {
             Expr::ScalarFunction(call) => format!("{}(), which is not immutable", call.name()),

@@ -49,8 +49,7 @@ impl EntryFinder {
             filter: filter.map(|filter| guarded(compile(&filter, &index.bound.entry_schema, props)?)).transpose()?,
             check: None,
             trial: None,
-            has_doubtful_numbers: uses_row_numbers
-                && lookup.files.min().is_some_and(|file| index.manifest.may_misnumber(file)),
+            has_doubtful_numbers: uses_row_numbers && lookup.may_misnumber(),
             snapshot: snapshot.clone(),
             data: data.clone(),
             props: props.clone(),

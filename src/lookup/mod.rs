@@ -5,13 +5,16 @@
 //! ```
 //!
 //! Both steps are plain streams, which need no plan and no optimizer. The operators only wrap them.
+//! For a block or two, [`PointFinder`] does the first step with no stream either.
 
 mod check;
 mod entry_finder;
 mod entry_stream;
+mod few_rows;
 mod first_entries;
 mod passes;
 mod pieces;
+mod point;
 mod recovery;
 mod row_fetcher;
 mod schedule;
@@ -26,9 +29,10 @@ use datafusion::error::{DataFusionError, Result};
 pub(crate) use check::Check;
 pub(crate) use entry_finder::EntryFinder;
 pub(crate) use passes::ENTRIES_PER_PASS;
+pub(crate) use point::PointFinder;
 pub(crate) use row_fetcher::RowFetcher;
 pub(crate) use search::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
-pub(crate) use size::{Size, Sizes};
+pub(crate) use size::{Size, Sizes, TINY_BLOCKS};
 pub(crate) use trial::{Trial, Work};
 
 /// Runs `work` on another thread if `in_parallel`. A small lookup is faster without the hop.

@@ -14,6 +14,7 @@ use super::entry_stream::EntryReader;
 use super::schedule::CONCURRENT_REQUESTS;
 use crate::batch::{Batches, flatten};
 use crate::error::{ErrorKind, bail, cause};
+use crate::runtime::{OpenIndex, Snapshot};
 use crate::store::{BLOCK_ENTRIES, RowAddress};
 use crate::table::{FileId, ListedFile};
 
@@ -65,27 +66,24 @@ impl Recovering {
 /// that, and the fetch is about to need it anyway.
 pub(super) fn checking_numbers(entries: Batches, reader: Arc<EntryReader>) -> Batches {
     let check = move |batch: RecordBatch| {
-        let index = &reader.index;
-        let files = batch.column(index.bound.file_id_position()).as_primitive::<UInt32Type>().values();
-        let suspects = files.iter().copied().filter(|file| index.manifest.may_misnumber(*file)).collect();
-        let snapshot = reader.snapshot.clone();
-        async move {
-            let check_file = |ListedFile { position, .. }| {
-                let snapshot = &snapshot;
-                async move {
-                    // A footer that cannot be read is no fault of the index, and the fetch will report it.
-                    if snapshot.footer(position).await.is_ok_and(|footer| footer.repeats_ordinals()) {
-                        bail!(Damaged, "it misnumbers the rows of {}", snapshot.file(position).meta.location);
-                    }
-                    Ok(())
-                }
-            };
-            let checks = snapshot.listed(&suspects).into_iter().map(check_file).collect::<Vec<_>>();
-            stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
-            Ok(batch)
-        }
+        let reader = reader.clone();
+        async move { check_numbers(&batch, &reader.index, &reader.snapshot).await.map(|()| batch) }
     };
     entries.and_then(check).boxed()
+}
+
+pub(super) async fn check_numbers(entries: &RecordBatch, index: &OpenIndex, snapshot: &Snapshot) -> Result<()> {
+    let files = entries.column(index.bound.file_id_position()).as_primitive::<UInt32Type>().values();
+    let suspects = files.iter().copied().filter(|file| index.manifest.may_misnumber(*file)).collect();
+    let check_file = |ListedFile { position, .. }| async move {
+        // A footer that cannot be read is no fault of the index, and the fetch will report it.
+        if snapshot.footer(position).await.is_ok_and(|footer| footer.repeats_ordinals()) {
+            bail!(Damaged, "it misnumbers the rows of {}", snapshot.file(position).meta.location);
+        }
+        Ok(())
+    };
+    let checks = snapshot.listed(&suspects).into_iter().map(check_file).collect::<Vec<_>>();
+    stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
 /// The rows that a lookup has emitted. It takes at most about a bit for each row of the table.

@@ -14,6 +14,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::few_rows::cut_out;
 use super::passes::{Growth, passes};
 use super::pieces::{Piece, Place};
 use super::run;
@@ -86,6 +87,11 @@ impl RowFetcher {
         let Schedule { pieces_per_task, tasks_in_flight, .. } = schedule;
         let entry_width = row_widths(&entries).into_iter().max().unwrap_or(0);
         let pass = Arc::new(Pass { fetcher: self, entries, places, entry_width, schedule, context });
+        if pass.schedule.decodes_once
+            && let Some(batches) = pass.decode_once(&pieces).await?
+        {
+            return Ok(stream::iter(batches).map(Ok).boxed());
+        }
         let start = move |pieces: Vec<Piece>| Task { pass: pass.clone(), waiting: pieces.into(), open: None }.step();
         let first_steps = stream::iter(pieces).chunks(pieces_per_task).map(start).buffered(tasks_in_flight);
         Ok(first_steps.map_ok(Step::and_the_rest).try_flatten().boxed())
@@ -128,7 +134,7 @@ impl Task {
         run(self.pass.schedule.is_parallel, async move {
             let mut batches = Vec::new();
             let mut bytes = 0;
-            while let Some(mut piece) = self.open.take().or_else(|| Some(self.pass.open(self.waiting.pop_front()?))) {
+            while let Some(mut piece) = self.open.take().or_else(|| Some(self.pass.open(&self.waiting.pop_front()?))) {
                 for batch in self.pass.read(&mut piece).await? {
                     bytes += batch.get_array_memory_size();
                     batches.push(batch);
@@ -145,20 +151,50 @@ impl Task {
 }
 
 impl Pass {
-    fn open(&self, Piece { file, row_group, first_row, places }: Piece) -> OpenPiece {
-        self.context.row_groups_read.add(1);
+    fn wanted(&self, Piece { file, row_group, first_row, places }: &Piece) -> WantedRows {
         let size = self.context.batch_size;
-        let width = file.columns.row_width(row_group).saturating_add(self.entry_width);
-        let column_sets = file.columns.partition(row_group, self.schedule.readers_per_piece);
-        let wanted = Arc::new(WantedRows {
+        let width = file.columns.row_width(*row_group).saturating_add(self.entry_width);
+        WantedRows {
             rows: self.places[places.clone()].iter().map(|place| (place.row - first_row) as usize).collect(),
             batch: BatchSize { rows: size.rows_of_width(width), ..size },
+            are_few: self.schedule.has_few_rows,
+            requests: self.schedule.requests.clone(),
             metrics: self.context.metrics.clone(),
-            file,
-            row_group,
-        });
+            file: file.clone(),
+            row_group: *row_group,
+        }
+    }
+
+    /// The rows of all `pieces`. `None` if some need the chunk reader.
+    async fn decode_once(&self, pieces: &[Piece]) -> Result<Option<Vec<RecordBatch>>> {
+        let wanted = pieces.iter().map(|piece| self.wanted(piece)).collect_vec();
+        if !wanted.iter().all(WantedRows::are_all_mapped) {
+            return Ok(None);
+        }
+        let chunks = wanted.iter().map(WantedRows::chunks).sum();
+        let Some(parts) = cut_out(wanted, self.context.task.session_config().target_partitions()).await? else {
+            return Ok(None);
+        };
+        let mut places = pieces.iter().flat_map(|piece| &self.places[piece.places.clone()]);
+        let mut batches = Vec::new();
+        for part in parts {
+            let own = places.by_ref().take(part.count);
+            let Some(fetched) = part.into_columns() else {
+                return Ok(None);
+            };
+            batches.extend(self.with_carried(own, fetched)?);
+        }
+        self.context.row_groups_read.add(pieces.len());
+        self.context.metrics.mapped_chunks_read.add(chunks);
+        Ok(Some(batches))
+    }
+
+    fn open(&self, piece: &Piece) -> OpenPiece {
+        self.context.row_groups_read.add(1);
+        let column_sets = piece.file.columns.partition(piece.row_group, self.schedule.readers_per_piece);
+        let wanted = Arc::new(self.wanted(piece));
         let readers = column_sets.into_iter().map(|positions| RowReader::new(wanted.clone(), positions)).collect();
-        OpenPiece { wanted, readers, places }
+        OpenPiece { wanted, readers, places: piece.places.clone() }
     }
 
     /// The next batch of `piece`, in several parts if it would overflow a dictionary.
@@ -175,12 +211,21 @@ impl Pass {
         fetched.sort_unstable_by_key(|(position, _)| *position);
 
         let rows = piece.wanted.batch.rows.min(piece.places.len());
-        let order =
-            UInt32Array::from_iter_values(self.places[piece.places.start..][..rows].iter().map(|place| place.entry));
+        let places = &self.places[piece.places.start..][..rows];
         piece.places.start += rows;
+        self.with_carried(places.iter(), fetched.into_iter().map(|(_, column)| column).collect())
+    }
+
+    /// The rows at `places`, from their `fetched` columns and those that their entries carry.
+    fn with_carried<'a>(
+        &self,
+        places: impl Iterator<Item = &'a Place>,
+        fetched: Vec<ArrayRef>,
+    ) -> Result<Vec<RecordBatch>> {
+        let order = UInt32Array::from_iter_values(places.map(|place| place.entry));
+        let rows = order.len();
         let carried = self.entries.columns()[2..].iter().map(|column| take(column, &order, None));
-        let available: Vec<ArrayRef> =
-            carried.chain(fetched.into_iter().map(|(_, column)| Ok(column))).try_collect()?;
+        let available: Vec<ArrayRef> = carried.chain(fetched.into_iter().map(Ok)).try_collect()?;
         let RowFetcher { outputs, schema, .. } = self.fetcher.as_ref();
         let columns = outputs.iter().map(|&at| available[at].clone()).collect_vec();
         let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect_vec();

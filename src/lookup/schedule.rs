@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::metrics::Count;
+use tokio::sync::Semaphore;
 
 use super::pieces::Piece;
 use crate::batch::{BatchSize, allowance, memory_limit};
@@ -12,8 +13,12 @@ use crate::table::FetchMetrics;
 
 /// How many footers, directories, or tasks on a remote store, are in flight at once.
 pub(super) const CONCURRENT_REQUESTS: usize = 32;
+/// How many requests all of those tasks make at once. More would open connections, which takes longer than waiting.
+const DATA_REQUESTS: usize = 96;
 /// The most rows that are fetched with one task for each core, and not one for each row group.
 const LIGHT_ROWS: usize = 256;
+/// The most rows whose whole pages a thread decompresses without yielding.
+const BRIEF_ROWS: usize = 32;
 
 pub(super) struct FetchContext {
     pub task: Arc<TaskContext>,
@@ -52,6 +57,10 @@ impl Workload {
         self.is_local && self.rows <= LIGHT_ROWS && self.seeks_within_pages
     }
 
+    fn is_one_batch(&self, size: BatchSize) -> bool {
+        self.rows <= size.rows && self.decoded_bytes <= size.bytes
+    }
+
     /// Enough to keep the cores busy on a disk, and to hide the latency of a remote store.
     fn tasks_in_flight(&self, cores: usize, context: &TaskContext, allowance: usize) -> usize {
         if self.is_local {
@@ -74,6 +83,11 @@ pub(super) struct Schedule {
     pub tasks_in_flight: usize,
     /// A task pauses once it holds this many bytes of rows.
     pub bytes_per_step: usize,
+    /// Whether what is decoded for these rows may be kept in the cache. A larger fetch would only sweep it clean.
+    pub has_few_rows: bool,
+    /// Whether all of the rows may be cut out first, and then decoded together.
+    pub decodes_once: bool,
+    pub requests: Arc<Semaphore>,
     _memory: MemoryReservation,
 }
 
@@ -81,6 +95,7 @@ impl Schedule {
     pub fn new(work: &Workload, context: &FetchContext) -> Self {
         let cores = context.task.session_config().target_partitions().max(1);
         let is_light = work.is_light();
+        let is_brief = is_light || (work.is_local && work.rows <= BRIEF_ROWS);
         let pieces_per_task = if is_light { work.pieces.div_ceil(cores).max(1) } else { 1 };
 
         let allowance = allowance(&context.task);
@@ -93,6 +108,9 @@ impl Schedule {
             is_parallel: work.pieces > pieces_per_task,
             tasks_in_flight,
             bytes_per_step: if has_memory { allowance / tasks_in_flight } else { 0 },
+            has_few_rows: work.rows <= LIGHT_ROWS,
+            decodes_once: is_brief && has_memory && work.is_one_batch(context.batch_size),
+            requests: Arc::new(Semaphore::new(DATA_REQUESTS)),
             _memory: memory,
         }
     }

@@ -120,6 +120,17 @@ impl Lookup {
         reads
     }
 
+    /// How many of `reads` follow another in the same group.
+    pub(super) fn deltas_among(&self, reads: &[SegmentRead]) -> usize {
+        let group_of = |read: &SegmentRead| self.index.manifest.segments[read.segment].group;
+        reads.array_windows().filter(|[a, b]| group_of(a) == group_of(b)).count()
+    }
+
+    /// Whether release 1 made the row numbers of some of its files.
+    pub(super) fn may_misnumber(&self) -> bool {
+        self.files.min().is_some_and(|file| self.index.manifest.may_misnumber(file))
+    }
+
     /// Whether the index stores entries of files that do not count.
     pub(super) fn leaves_out_entries(&self) -> bool {
         self.index.has_dead_entries() || self.files != self.index.live_files

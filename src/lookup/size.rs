@@ -12,6 +12,8 @@ use super::passes::Growth;
 use super::{FirstEntries, KeyOrder, Lookup, Stop};
 use crate::store::{BLOCK_ENTRIES, Grouping, SegmentRead};
 
+/// The most blocks of a tiny lookup, besides one in each delta.
+pub(crate) const TINY_BLOCKS: usize = 2;
 const CONCURRENT_READS: usize = 32;
 /// The share of entries that is taken to pass conditions on other columns than the keys.
 const PASSING_ENTRIES: f64 = 0.01;
@@ -33,6 +35,8 @@ pub(crate) struct Sizes {
     pub expected: Size,
     /// If all that the directories do not show turns out badly.
     pub worst: Size,
+    /// How many of its segments are not the first of their group that it reads.
+    pub deltas: usize,
 }
 
 impl Lookup {
@@ -40,7 +44,9 @@ impl Lookup {
     /// is expected to pass the residual, if it checks that.
     pub async fn sizes(&self, passing: f64) -> Result<Sizes> {
         let index = &self.index;
-        let sizes = self.reads().into_iter().map(|read| self.size_of(read)).collect_vec();
+        let reads = self.reads();
+        let deltas = self.deltas_among(&reads);
+        let sizes = reads.into_iter().map(|read| self.size_of(read)).collect_vec();
         let segments = sizes.len();
         let sizes = stream::iter(sizes).buffer_unordered(CONCURRENT_READS);
         let stored = sizes.try_fold(Size::default(), |sum, size| async move { Ok(sum.plus(size)) }).await?;
@@ -54,7 +60,7 @@ impl Lookup {
             most = most.min(wanted as f64);
         }
         let of = |entries| Size { entries, matches: entries, ..stored };
-        let whole = Sizes { expected: of(stored.entries * share), worst: of(most) };
+        let whole = Sizes { expected: of(stored.entries * share), worst: of(most), deltas };
         let Some(first) = self.first else {
             return Ok(whole);
         };
@@ -77,7 +83,7 @@ impl Lookup {
         };
         let expected = cut_short(whole.expected, blocks, passing);
         let is_sure = !first.is_checked && self.entry_filters.iter().all(|filter| self.searches_for(filter));
-        Ok(Sizes { expected, worst: if is_sure { expected } else { cut_short(whole.worst, f64::MAX, 0.0) } })
+        Ok(Sizes { expected, worst: if is_sure { expected } else { cut_short(whole.worst, f64::MAX, 0.0) }, deltas })
     }
 
     /// The sizes of the rounds in which it would check so many `entries`. Each reads its pages anew.

@@ -10,6 +10,7 @@ mod planner;
 mod provider;
 mod resolution;
 mod rules;
+mod shortcut;
 mod succession;
 mod unserved;
 
@@ -21,5 +22,6 @@ pub(crate) use planner::IndexPlanner;
 pub use provider::IndexedTable;
 pub(crate) use provider::{InTableOrder, Indexable, ResolvedTable, TableAtCommit, TableNumber};
 pub(crate) use rules::with_guarded_filters;
-pub use rules::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};
+pub use rules::{GuardFilters, IndexScans, KeepEveryRow, KeepNan, ProbeJoins, SmallLookups};
+pub(crate) use shortcut::PreparedLookup;
 pub(crate) use succession::{follow_columns, follow_scanned_columns, register_successor};

@@ -87,6 +87,10 @@ impl IndexPlanner {
         })
     }
 
+    pub fn wrapped(&self) -> Option<&Arc<dyn QueryPlanner + Send + Sync>> {
+        self.inner.as_ref()
+    }
+
     pub fn runtime_in(&self, session: &dyn Session) -> Arc<IndexRuntime> {
         self.runtime.for_session(session)
     }

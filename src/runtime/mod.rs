@@ -1,7 +1,9 @@
 //! What outlasts a query: the cache, and each table's latest snapshot.
 
+mod look;
 mod open_files;
 mod resolve;
+mod seen;
 mod snapshot;
 
 use std::collections::{HashMap, HashSet};
@@ -19,9 +21,10 @@ use crate::config::IndexConfig;
 use crate::store::{IndexRoot, Writers};
 use crate::table::{Store, Table};
 
+pub(crate) use resolve::LastSnapshot;
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
 
-/// The cache of listings, logs, directories and footers, and the tables that are open in it.
+/// The cache of listings, logs, footers and hot blocks, and the tables that are open in it.
 ///
 /// Each session gets its own, bounded by `index.cache_size`, unless its config holds one. Give the same
 /// one to many sessions, and they share one cache under one bound.
@@ -39,6 +42,7 @@ pub struct IndexRuntime {
     has_fixed_bound: bool,
     /// Counts our own writes, each of which ends the reuse of all that was seen before it.
     writes: AtomicU64,
+    shortcuts_taken: AtomicU64,
     /// Should the index folder of such a table go, the table is still listed afresh: DataFusion's cached
     /// listing may be older than any that a query has used.
     once_indexed: Mutex<HashSet<TablePlace>>,
@@ -60,6 +64,7 @@ impl IndexRuntime {
             cache: SharedCache::new(cache_size),
             has_fixed_bound: true,
             writes: AtomicU64::new(0),
+            shortcuts_taken: AtomicU64::new(0),
             once_indexed: Mutex::default(),
             wrapped: Mutex::default(),
             writers: Writers::default(),
@@ -69,6 +74,11 @@ impl IndexRuntime {
     /// About how many bytes the cache holds.
     pub fn cached_bytes(&self) -> u64 {
         self.cache.bytes()
+    }
+
+    /// How many queries have gone straight to an index, with no planning.
+    pub fn shortcuts_taken(&self) -> u64 {
+        self.shortcuts_taken.load(Ordering::Relaxed)
     }
 
     /// Gives `wrapper` and `store` one cache. Whatever a session still reads goes through its own store.
@@ -97,6 +107,15 @@ impl IndexRuntime {
     /// The runtime in `session`'s config, or else this one.
     pub(crate) fn for_session(self: &Arc<Self>, session: &dyn Session) -> Arc<Self> {
         session.config().get_extension().unwrap_or_else(|| self.clone())
+    }
+
+    pub(crate) fn note_shortcut(&self) {
+        self.shortcuts_taken.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The part of the cache for what was read from no store.
+    pub(crate) fn own_cache(&self) -> Cache {
+        self.cache.within(Scope { data: StoreId::PlainDisk, indexes: StoreId::PlainDisk })
     }
 
     pub(crate) fn note_write(&self) {

@@ -1,12 +1,13 @@
 //! What is cached about the data files of a snapshot: footers, seek maps and column conversions.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 
 use super::Snapshot;
-use crate::cache::Cached;
+use crate::cache::{Cached, Identity, Name};
 use crate::error::{ErrorKind, cause};
 use crate::store::{is_worth_mapping, read_seek_map};
 use crate::table::{DataReader, FileColumns, Footer, OpenFile, SeekMap, Table};
@@ -100,12 +101,21 @@ impl Snapshot {
         let footer = cache.get_or_load(&cache_key, Footer::load(&self.listing, file));
         let (footer, seek_map) = futures::join!(footer, self.seek_map(position, &cache_key));
         let footer = footer?;
-        let convert =
-            async { FileColumns::try_new(reader, file, &footer.metadata, columns).map_err(|error| file.blame(error)) };
+        // Each snapshot has new readers, whose conversions take the place of the last one's.
+        let mut purpose = DefaultHasher::new();
+        (Identity::of(reader.table.provider()), reader.fields, columns).hash(&mut purpose);
+        let name = Name { of: &cache_key, part: purpose.finish() };
+        let columns = match cache.get::<FileColumns>(name).filter(|known| known.is_for(reader, columns)) {
+            Some(known) => known,
+            None => {
+                let converted = FileColumns::try_new(reader, file, &footer.metadata, columns);
+                cache.insert(name, converted.map_err(|error| file.blame(error))?)
+            }
+        };
         Ok(OpenFile {
             listing: self.listing.clone(),
             position,
-            columns: cache.get_or_load(&format!("{cache_key} {} {columns:?}", reader.id), convert).await?,
+            columns,
             seek_map: seek_map
                 .filter(|_| self.source(position).is_some_and(|source| source.footer_checksum == footer.checksum)),
             cache: cache.clone(),

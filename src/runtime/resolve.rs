@@ -7,49 +7,25 @@ use std::time::{Duration, Instant};
 
 use datafusion::catalog::Session;
 use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
-use futures::TryFutureExt;
 
+use super::look::Look;
+use super::seen::{Seen, Watches};
+use super::snapshot::StoredCommit;
 use super::{IndexRuntime, Snapshot};
-use crate::cache::Cached;
 use crate::config::IndexConfig;
-use crate::error::{cause, failure};
-use crate::store::{Commit, Head, IndexFolder, Log, LogListing};
-use crate::table::{Listing, Location, Store, Table, WantedFiles};
+use crate::store::{Commit, Head, IndexFolder, Log};
+use crate::table::{Listing, Location, Store, Table};
 
 /// How long "no index here" is remembered for a remote table.
 const NO_INDEX_MEMORY: Duration = Duration::from_secs(30);
 
-/// The last look at a table.
-struct Seen {
-    /// `None` if the table has no log.
-    snapshot: Option<Arc<Snapshot>>,
-    at: Instant,
-    writes: u64,
-    /// How long the lack of a log is believed.
-    reusable_for: Duration,
-}
-
-impl Seen {
-    fn is_fresh(&self, now: Instant, config: &IndexConfig) -> bool {
-        let age = now.duration_since(self.at);
-        match &self.snapshot {
-            Some(snapshot) => age < config.max_staleness && !snapshot.listing.is_outdated(),
-            None => age < self.reusable_for,
-        }
-    }
-}
-
-impl Cached for Seen {
-    fn bytes(&self) -> usize {
-        self.snapshot.as_ref().map_or(0, |snapshot| {
-            let listing: usize =
-                snapshot.listing.files.iter().map(|file| 400 + 2 * file.meta.location.as_ref().len()).sum();
-            let manifests: usize =
-                snapshot.indexes.iter().flat_map(|slot| &slot.manifest).map(|manifest| manifest.bytes()).sum();
-            listing + manifests + snapshot.lineage.bytes()
-        })
-    }
+/// What the last look at a table found.
+pub(crate) struct LastSnapshot {
+    pub snapshot: Arc<Snapshot>,
+    /// Whether a query may use it with no new look.
+    pub stands: bool,
 }
 
 /// A table's place and log.
@@ -74,6 +50,20 @@ impl IndexRuntime {
 
     pub(crate) async fn log(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Log> {
         Ok(self.open(table, session).await?.log)
+    }
+
+    /// Brings the newest commit of a remote folder into the cache. A failure is left for a query to meet.
+    pub(crate) fn read_ahead(&self, url: &ListingTableUrl, session: &dyn Session) -> impl Future<Output = ()> + use<> {
+        let log = IndexFolder::of_folder(url, session)
+            .filter(|folder| !folder.is_local())
+            .and_then(|folder| Some(Log { cache: self.cache_for(&folder.store, session).ok()?, folder }));
+        async {
+            if let Some(log) = log
+                && let Ok(head) = log.head().await
+            {
+                StoredCommit::read(log, head).await;
+            }
+        }
     }
 
     /// The table as it is now, for a writer. The listing is taken after the head, so a file that
@@ -125,19 +115,35 @@ impl IndexRuntime {
         snapshot.ok_or_else(|| internal_datafusion_err!("{} was not listed", table.url()))
     }
 
-    /// The last snapshot of a table, if a query would have to list the table again, and its log was sound.
+    /// The last snapshot of a table, if its log was sound. Nothing is listed.
+    pub(crate) fn last_snapshot(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Option<LastSnapshot>> {
+        let last = |seen: Arc<Seen>| {
+            Some(LastSnapshot {
+                stands: self.is_recent(&seen, session) || seen.is_unchanged(),
+                snapshot: seen.snapshot.clone()?,
+            })
+        };
+        Ok(self.sound_look(table, session)?.and_then(last))
+    }
+
+    /// The same, unless `index.max_staleness` lets a query use it as it is.
     pub(crate) fn due_to_be_listed(
         &self,
         table: &Arc<dyn Table>,
         session: &dyn Session,
     ) -> Result<Option<Arc<Snapshot>>> {
-        let config = IndexConfig::of(session.config_options());
+        let seen = self.sound_look(table, session)?.filter(|seen| !self.is_recent(seen, session));
+        Ok(seen.and_then(|seen| seen.snapshot.clone()))
+    }
+
+    fn sound_look(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Option<Arc<Seen>>> {
         let cache = self.snapshots_for(&Store::of(table.url(), session)?, session)?;
-        let is_due = |seen: &Arc<Seen>| {
-            seen.writes != self.writes.load(Ordering::SeqCst) || !seen.is_fresh(Instant::now(), config)
-        };
-        let seen = cache.get::<Seen>(&cache_key(table, config, session)).filter(is_due);
-        Ok(seen.and_then(|seen| seen.snapshot.clone()).filter(|own| own.is_sound() && own.has_functions_of(session)))
+        let is_sound = |own: &Arc<Snapshot>| own.is_sound() && own.has_functions_of(session);
+        Ok(cache.get::<Seen>(&cache_key(table, session)).filter(|seen| seen.snapshot.as_ref().is_some_and(is_sound)))
+    }
+
+    fn is_recent(&self, seen: &Seen, session: &dyn Session) -> bool {
+        seen.is_recent(self.writes.load(Ordering::SeqCst), IndexConfig::of(session.config_options()))
     }
 
     async fn look(
@@ -153,9 +159,8 @@ impl IndexRuntime {
         if !must_list && IndexFolder::is_plainly_absent(table, &store, session) {
             return Ok(None);
         }
-        let config = IndexConfig::of(session.config_options());
         let cache = self.snapshots_for(&store, session)?;
-        let key = cache_key(table, config, session);
+        let key = cache_key(table, session);
         let at = Instant::now();
         let writes = self.writes.load(Ordering::SeqCst);
         let fits_the_session = |seen: &Arc<Seen>| match &seen.snapshot {
@@ -163,23 +168,29 @@ impl IndexRuntime {
             None => !must_list,
         };
         let seen = cache.get::<Seen>(&key).filter(fits_the_session);
-        if let Some(seen) = seen.as_ref().filter(|seen| seen.writes == writes && seen.is_fresh(at, config)) {
+        if let Some(seen) = seen.as_ref().filter(|seen| self.is_recent(seen, session) || seen.is_unchanged()) {
             return Ok(seen.snapshot.clone());
         }
 
+        // Before the table is located, since that is the listing of a single file.
+        let unchanged = seen.as_ref().map(|seen| seen.unchanged()).unwrap_or_default();
+        let watches = match &seen {
+            Some(seen) => seen.next_watches(unchanged, table.as_ref()).await,
+            None => Watches::default(),
+        };
         let Opened { location, log } = self.open(table, session).await?;
         let reusable_for = if log.folder.is_local() { Duration::ZERO } else { NO_INDEX_MEMORY };
-        let expectation = match seen.as_ref().and_then(|seen| seen.snapshot.as_ref()) {
-            Some(previous) => Expectation::Same(previous),
-            None if must_list => Expectation::Log,
-            None => Expectation::Nothing { round_trip: at.elapsed() },
+        let look = Look { table, location, log, session };
+        let snapshot = match seen.as_ref().and_then(|seen| seen.snapshot.as_ref()) {
+            Some(previous) => Some(look.again(previous, unchanged).await?),
+            None if must_list => Some(look.whole().await?),
+            None => look.first(at.elapsed()).await?,
         };
-        let snapshot = read(table, &location, log, expectation, session).await?;
         if snapshot.is_some() && !needs_listing {
             self.note_indexed(table.url(), session);
         }
         if snapshot.is_some() || seen.is_some() || !reusable_for.is_zero() {
-            cache.insert(&key, Seen { snapshot: snapshot.clone(), at, writes, reusable_for });
+            cache.insert(&key, Seen { snapshot: snapshot.clone(), at, writes, reusable_for, watches });
         }
         Ok(snapshot)
     }
@@ -192,85 +203,17 @@ impl Snapshot {
     }
 
     /// Whether nothing failed that another try might mend.
-    fn is_sound(&self) -> bool {
+    pub(super) fn is_sound(&self) -> bool {
         self.head.problems.is_empty() && self.indexes.iter().all(|slot| slot.open.is_ok())
     }
 }
 
-/// What earlier looks at a table have shown.
-#[derive(Clone, Copy)]
-enum Expectation<'a> {
-    Nothing { round_trip: Duration },
-    Log,
-    Same(&'a Arc<Snapshot>),
-}
-
-/// A plain web server answers a listing with 501, which its client retries for seconds.
-async fn list_unless_slow(log: &Log, round_trip: Duration) -> Result<LogListing> {
-    const PATIENCE: Duration = Duration::from_millis(50);
-    let listed = tokio::time::timeout(PATIENCE + 3 * round_trip, log.list()).await;
-    listed.unwrap_or_else(|_| Err(failure!(Retry, "the server gave no listing in time")))
-}
-
-async fn read(
-    table: &Arc<dyn Table>,
-    location: &Location,
-    log: Log,
-    expectation: Expectation<'_>,
-    session: &dyn Session,
-) -> Result<Option<Arc<Snapshot>>> {
-    let previous = if let Expectation::Same(previous) = expectation { Some(previous) } else { None };
-    let is_new = matches!(expectation, Expectation::Nothing { .. });
-    // A table that had a log most likely still has one, so both listings go out together.
-    let (commits, listing) = match expectation {
-        Expectation::Same(previous) => {
-            let files = previous.listing.read_again(WantedFiles::All, table, location, session);
-            futures::join!(log.list(), files.map_ok(Some))
-        }
-        Expectation::Nothing { round_trip } if location.file.is_some() && log.folder.is_on_http() => {
-            (list_unless_slow(&log, round_trip).await, Ok(None))
-        }
-        Expectation::Nothing { .. } | Expectation::Log => (log.list().await, Ok(None)),
-    };
-    let listing = listing?;
-    if let (Some(previous), Ok(commits), Some(listing)) = (previous, &commits, &listing)
-        && previous.head.listed == *commits
-        && previous.listing.files == listing.files
-        && !previous.listing.is_outdated()
-        && previous.is_sound()
-    {
-        return Ok(Some(previous.clone()));
-    }
-    let head = match commits {
-        Ok(commits) if commits.is_empty() && is_new => return Ok(None),
-        Ok(commits) => log.head_of(commits).await,
-        // One file can be read where nothing can be listed, as over HTTP. A folder cannot, and left
-        // to DataFusion it would get a cached listing of any age.
-        Err(error) if is_new && location.file.is_some() => {
-            log::debug!("cannot look for indexes in {}: {}", log.folder, cause(&error));
-            return Ok(None);
-        }
-        Err(error) => Err(error),
-    };
-    let head = head.unwrap_or_else(Head::unreadable);
-    let listing = match listing {
-        Some(listing) => listing,
-        None => Listing::read(table, location, session).await?,
-    };
-    let snapshot = Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await;
-    let known = previous.map(|previous| previous.warnings()).unwrap_or_default();
-    for warning in snapshot.warnings().into_iter().filter(|warning| !known.contains(warning)) {
-        log::warn!("{warning}");
-    }
-    Ok(Some(Arc::new(snapshot)))
-}
-
 /// Everything that decides which files a table has, and how their columns are typed.
-fn cache_key(table: &Arc<dyn Table>, config: &IndexConfig, session: &dyn Session) -> String {
+fn cache_key(table: &Arc<dyn Table>, session: &dyn Session) -> String {
     let mut shape = DefaultHasher::new();
     table.columns().hash(&mut shape);
     table.hash_selection(session, &mut shape);
     table.trusts_page_index(session).hash(&mut shape);
-    config.root.hash(&mut shape);
+    IndexConfig::of(session.config_options()).root.hash(&mut shape);
     format!("{} {:x}", table.url(), shape.finish())
 }

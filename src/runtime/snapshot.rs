@@ -33,7 +33,7 @@ pub(crate) struct Snapshot {
     positions: HashMap<FileId, usize>,
     pub all_files: FileSet,
     pub average_file: AverageFile,
-    has_deleted_rows: bool,
+    pub has_deleted_rows: bool,
     pub indexes: Vec<IndexSlot>,
     /// The latest first.
     pub(super) readers: Mutex<VecDeque<Arc<DataReader>>>,
@@ -126,24 +126,30 @@ impl StoredIndex {
     }
 }
 
-impl Snapshot {
-    pub(super) async fn assemble(
-        log: Log,
-        head: Head,
-        listing: Arc<Listing>,
-        columns: &TableColumns,
-        session: &dyn Session,
-    ) -> Self {
+/// A commit and its documents, before they are set against the table.
+pub(super) struct StoredCommit {
+    log: Log,
+    head: Head,
+    lineage: Result<Arc<Lineage>, IndexError>,
+    indexes: Vec<StoredIndex>,
+}
+
+impl StoredCommit {
+    pub async fn read(log: Log, head: Head) -> Self {
         let indexes = head.commit.index_names().map(|name| StoredIndex::read(name, &head.commit, &log)).collect_vec();
         let lineage = head.commit.lineage.as_ref().map(|lineage| log.folder.read::<Lineage>(lineage, &log.cache));
         let (lineage, indexes) = futures::join!(OptionFuture::from(lineage), join_all(indexes));
-        let (lineage, lineage_problem) = match lineage.transpose() {
-            Ok(lineage) => (lineage.unwrap_or_default(), None),
-            Err(error) => (Arc::default(), Some(repairable(error))),
-        };
+        let lineage = lineage.transpose().map(Option::unwrap_or_default).map_err(repairable);
+        Self { log, head, lineage, indexes: indexes.into_iter().flatten().collect() }
+    }
+
+    pub fn against(self, listing: Arc<Listing>, columns: &TableColumns, session: &dyn Session) -> Snapshot {
+        let Self { log, head, lineage, indexes } = self;
+        let lineage_problem = lineage.as_ref().err().cloned();
+        let lineage = lineage.unwrap_or_default();
         let file_ids = lineage.ids_in(&listing);
         let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
-        let mut snapshot = Self {
+        let mut snapshot = Snapshot {
             all_files: FileSet::new((0..file_ids.len()).collect(), &file_ids),
             average_file: AverageFile {
                 rows: average(lineage.files.iter().map(|file| file.rows).sum(), lineage.files.len()),
@@ -160,7 +166,7 @@ impl Snapshot {
             file_ids,
             indexes: Vec::new(),
         };
-        for StoredIndex { name, state } in indexes.into_iter().flatten() {
+        for StoredIndex { name, state } in indexes {
             let slot = match state {
                 Ok(state) => IndexSlot {
                     name,
@@ -173,6 +179,18 @@ impl Snapshot {
             snapshot.indexes.push(slot);
         }
         snapshot
+    }
+}
+
+impl Snapshot {
+    pub(super) async fn assemble(
+        log: Log,
+        head: Head,
+        listing: Arc<Listing>,
+        columns: &TableColumns,
+        session: &dyn Session,
+    ) -> Self {
+        StoredCommit::read(log, head).await.against(listing, columns, session)
     }
 
     fn open(

@@ -21,7 +21,8 @@ use crate::runtime::IndexRuntime;
 use crate::sql::table_functions;
 use crate::table::{FORMATS, OnIndexFolder};
 
-/// Adds whatever `builder` lacks.
+/// Adds whatever `builder` lacks. Each copy of this code could give our rules other vtables to be known by.
+#[inline(never)]
 pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let runtime = add_to_config(builder.config().get_or_insert_default());
     add_logical_rule(&mut builder);
@@ -76,8 +77,11 @@ fn add_physical_rules(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
 
 fn add_formats(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>, runtime: &Arc<IndexRuntime>) {
     let runtime = runtime.clone();
-    let on_index_folder: OnIndexFolder =
-        Arc::new(move |url, session| runtime.for_session(session).note_indexed(url, session));
+    let on_index_folder: OnIndexFolder = Arc::new(move |url, session| {
+        let runtime = runtime.for_session(session);
+        runtime.note_indexed(url, session);
+        runtime.read_ahead(url, session).boxed()
+    });
     for format in FORMATS {
         if let Some(factory) = format.factory(factories.get(format.name()).cloned(), on_index_folder.clone()) {
             factories.insert(format.name().into(), factory);

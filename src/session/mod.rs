@@ -2,10 +2,14 @@
 
 mod install;
 mod prepared;
+mod query;
+mod shortcut;
+mod stamp;
 
 use std::borrow::Borrow;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
@@ -18,6 +22,8 @@ use crate::plan::{IndexPlanner, IndexVerdict};
 use crate::sql::{IndexStatement, plan_with_current_columns};
 use install::install;
 use prepared::with_prepared_statements_of;
+pub use query::PreparedQuery;
+pub use shortcut::Shortcut;
 
 mod sealed {
     pub trait Sealed {}
@@ -69,6 +75,33 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
                 }
             }
         })
+    }
+
+    /// Runs any statement, and gives all of its rows.
+    ///
+    /// This is the fastest way to run a lookup whose values are written in its text. Once the session has seen
+    /// the statement's shape, it is neither parsed nor planned, which a [`DataFrame`] always is.
+    fn collect_with_indexes<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Vec<RecordBatch>>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let context: &SessionContext = self.borrow();
+        Box::pin(async move {
+            if let Some(shortcut) = Shortcut::of_plain(context, sql).await
+                && let Some(rows) = shortcut.rows(context).await
+            {
+                return Ok(rows);
+            }
+            Box::pin(context.sql_with_indexes(sql).await?.collect()).await
+        })
+    }
+
+    /// Checks a query that has `$1`, `$2` and so on in place of values, to be run with any.
+    fn prepare_query<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<PreparedQuery>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        Box::pin(PreparedQuery::try_new(self.borrow(), sql))
     }
 
     /// The typed API to the indexes of a Parquet table.

@@ -10,8 +10,10 @@ mod parser;
 mod permission;
 mod procedures;
 mod results;
+mod shape;
 mod statement;
 
 pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;
+pub use shape::{Shape, Split};
 pub use statement::IndexStatement;

@@ -15,7 +15,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
-use futures::future::OptionFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
@@ -26,8 +26,9 @@ use crate::definition::TableColumns;
 use crate::error::{bail, failure};
 
 /// To be told of a table whose registration saw an index folder. Only a format whose provider caches its
-/// listing need call it.
-pub(crate) type OnIndexFolder = Arc<dyn Fn(&ListingTableUrl, &dyn Session) + Send + Sync>;
+/// listing need call it. What it returns reads ahead for the first query, and is best run beside the registration's
+/// own requests.
+pub(crate) type OnIndexFolder = Arc<dyn Fn(&ListingTableUrl, &dyn Session) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// A way of keeping a table in Parquet files.
 pub(crate) trait TableFormat: Sync {
@@ -85,6 +86,11 @@ pub(crate) trait Table: Debug + Send + Sync {
         session: &dyn Session,
     ) -> Result<DataFiles> {
         self.files(location, session).await
+    }
+
+    /// The file or folder in which any change to its files would show, if its listing is the store's.
+    fn listed_place(&self) -> Option<&Path> {
+        None
     }
 
     /// What makes the table's columns from those of any of its files: by name, or by field id.

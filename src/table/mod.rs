@@ -22,10 +22,13 @@ mod pruning;
 mod reader;
 mod recognition;
 mod storage;
+mod watch;
+mod zstd;
 
 pub(crate) use blame::naming_damaged_files;
 pub(crate) use fetch::{
-    ChangedFiles, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap, WantedRows,
+    ChangedFiles, CutRows, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap,
+    WantedRows,
 };
 pub(crate) use file_pruning::without_pruned_files;
 pub(crate) use footer::{Footer, RawFooter, read_footer};
@@ -36,13 +39,16 @@ pub(crate) use format::{
 };
 pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
 pub(crate) use nan::keeping_nan;
-pub(crate) use pages::{OnePage, decode_pages, pages_in};
+pub(crate) use pages::{Pages, decode_pages, pages_in};
 pub(crate) use partitions::in_passing_partitions;
 pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
 pub use recognition::{ManagedBy, manager_of};
 pub(crate) use storage::{Store, read_directly};
+pub(crate) use watch::Watch;
+
+pub(crate) use self::zstd::decompress_zstd;
 
 /// Every table format.
 pub(crate) const FORMATS: &[&dyn TableFormat] = &[

@@ -1,5 +1,6 @@
 //! Giving the parquet crate pages that are already in memory, with no footer to describe them.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -81,30 +82,30 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
-/// A column chunk of one data page.
-pub(crate) struct OnePage(pub Option<Page>);
+/// The data pages of a column chunk.
+pub(crate) struct Pages(pub VecDeque<Page>);
 
-impl Iterator for OnePage {
+impl Iterator for Pages {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.take().map(Ok)
+        self.0.pop_front().map(Ok)
     }
 }
 
-impl PageReader for OnePage {
+impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        Ok(self.0.take())
+        Ok(self.0.pop_front())
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
         let about =
             |page: &Page| PageMetadata { num_rows: None, num_levels: Some(page.num_values() as usize), is_dict: false };
-        Ok(self.0.as_ref().map(about))
+        Ok(self.0.front().map(about))
     }
 
     fn skip_next_page(&mut self) -> Result<()> {
-        self.0 = None;
+        self.0.pop_front();
         Ok(())
     }
 }

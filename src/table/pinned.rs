@@ -8,12 +8,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+use tokio::sync::Semaphore;
 
 use super::storage::{LOOKUP_GAP, read_in_parallel};
 use super::{DataFile, Listing};
@@ -30,17 +32,23 @@ pub(crate) struct PinnedStore {
     shown: Vec<usize>,
     /// Remote ranges this close together share a request.
     gap: u64,
+    /// Bounds the requests in flight.
+    requests: Option<Arc<Semaphore>>,
 }
 
 impl PinnedStore {
     /// For reading alone: it lists no file.
     pub fn new(listing: Arc<Listing>) -> Self {
-        Self { listing, shown: Vec::new(), gap: LOOKUP_GAP }
+        Self { requests: None, listing, shown: Vec::new(), gap: LOOKUP_GAP }
+    }
+
+    pub(super) fn within(self, requests: &Arc<Semaphore>) -> Self {
+        Self { requests: Some(requests.clone()), ..self }
     }
 
     /// For DataFusion's scan, which then makes the requests that it would make of the store itself.
     pub fn showing(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
-        Self { listing, shown, gap: object_store::OBJECT_STORE_COALESCE_DEFAULT }
+        Self { listing, shown, gap: object_store::OBJECT_STORE_COALESCE_DEFAULT, requests: None }
     }
 
     fn file(&self, path: &Path) -> Result<&DataFile> {
@@ -84,6 +92,7 @@ impl PinnedStore {
 
     /// Checks the reply too, since servers and caches may ignore a precondition.
     async fn read_remote(&self, file: &DataFile, range: Range<u64>) -> Result<Bytes> {
+        let _turn = OptionFuture::from(self.requests.as_ref().map(|own| own.acquire())).await;
         // No weak tag ever satisfies `If-Match`.
         let if_match = file.meta.e_tag.clone().filter(|tag| !tag.starts_with(WEAK) && !self.listing.is_versioned());
         let options = GetOptions {
@@ -104,14 +113,22 @@ impl PinnedStore {
     /// Checks after reading, since a local file can be overwritten while it is open.
     async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let store = &self.listing.store;
-        let read = store.read_ranges(&file.meta.location, ranges).await;
-        if let Some(Ok(now)) = store.on_disk(&file.meta.location).map(std::fs::metadata)
-            && now.len() == file.meta.size
-            && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()))
+        if let Some((bytes, opened)) = store.read_from_disk(&file.meta.location, ranges).await
+            && let Ok(now) = opened.metadata()
         {
-            return read;
+            let is_same = now.len() == file.meta.size
+                && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()));
+            return if is_same { Ok(bytes) } else { Err(self.changed(file)) };
         }
-        self.if_unchanged(file, read).await
+        self.if_unchanged(file, store.read_ranges(&file.meta.location, ranges).await).await
+    }
+
+    /// `file` is one of the listing's.
+    pub(super) async fn read(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        match self.listing.is_local {
+            true => self.read_local(file, ranges).await,
+            false => read_in_parallel(ranges, self.gap, |range| self.read_remote(file, range)).await,
+        }
     }
 }
 
@@ -152,11 +169,7 @@ impl ObjectStore for PinnedStore {
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let file = self.file(location)?;
-        match self.listing.is_local {
-            true => self.read_local(file, ranges).await,
-            false => read_in_parallel(ranges, self.gap, |range| self.read_remote(file, range)).await,
-        }
+        self.read(self.file(location)?, ranges).await
     }
 
     /// Ignores the prefix. For `month = 1` DataFusion asks only for `month=1/`, and would miss `month=01/`.

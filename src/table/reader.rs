@@ -16,8 +16,10 @@ use crate::predicate::UsedFields;
 /// Reads listed files as the table's own scan would, and needs no session to do so.
 #[derive(Debug, Clone)]
 pub(crate) struct DataReader {
-    /// Stands for this way of converting columns, in cache keys.
+    /// With `fields`, it stands for this way of converting columns.
     pub id: u64,
+    /// A hash of the struct fields that it reads, unless it reads all.
+    pub fields: Option<u64>,
     pub table: Arc<dyn Table>,
     pub listing: Arc<Listing>,
     /// The table's columns without its partition columns.
@@ -34,6 +36,7 @@ impl DataReader {
         let columns = table.columns();
         Ok(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            fields: None,
             table: table.clone(),
             listing: listing.clone(),
             file_schema: Arc::new(columns.schema.project(&columns.in_files())?),
@@ -47,9 +50,9 @@ impl DataReader {
         if !used.leaves_out_a_field() {
             return None;
         }
-        let mut id = DefaultHasher::new();
-        (self.id, used).hash(&mut id);
+        let mut fields = DefaultHasher::new();
+        (self.fields, used).hash(&mut fields);
         let adapter = Arc::new(OnlyUsedFields { inner: self.adapter.clone(), used: used.clone() });
-        Some(Self { id: id.finish(), adapter, ..self.clone() })
+        Some(Self { fields: Some(fields.finish()), adapter, ..self.clone() })
     }
 }

@@ -1,7 +1,7 @@
 //! An object store, read with little delay: on disk without a change of thread, and remotely all at once.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io;
 use std::ops::{Deref, Range};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -19,13 +19,13 @@ use object_store::path::Path;
 use object_store::{OBJECT_STORE_COALESCE_DEFAULT, ObjectStore, ObjectStoreExt, Result};
 use tokio::runtime::Handle;
 
-use crate::cache::{Identity, StoreId};
+use crate::cache::{Identity, StoreId, is_same_type};
 
 /// More than this is read on another thread, which keeps a slow disk off the runtime's own.
 const LARGEST_DIRECT_READ: u64 = 1 << 20;
 const PARALLEL_REQUESTS: usize = 32;
-/// A lookup joins only the ranges that nearly touch.
-pub(super) const LOOKUP_GAP: u64 = 16 << 10;
+/// A lookup joins ranges that are this close, since a request costs about as much as the bytes between.
+pub(super) const LOOKUP_GAP: u64 = 256 << 10;
 
 /// A session's store, and whether its files may be reached without it.
 #[derive(Debug, Clone)]
@@ -46,7 +46,12 @@ impl Store {
     /// Where the file is, if the store is the plain disk. Any other store must see every read.
     pub fn on_disk(&self, path: &Path) -> Option<PathBuf> {
         static DISK: LazyLock<LocalFileSystem> = LazyLock::new(LocalFileSystem::new);
-        self.is_plain_disk.then(|| DISK.path_to_filesystem(path).ok())?
+        // The store goes by way of a URL, which takes longer than a cached read.
+        let is_ordinary = cfg!(unix) && !path.is_root() && !path.as_ref().contains('#');
+        match is_ordinary {
+            true => self.is_plain_disk.then(|| ["/", path.as_ref()].concat().into()),
+            false => self.is_plain_disk.then(|| DISK.path_to_filesystem(path).ok())?,
+        }
     }
 
     pub fn id(&self) -> StoreId {
@@ -55,20 +60,23 @@ impl Store {
 
     /// As `get_ranges`, whose default form panics if the file turns out shorter than a range.
     pub async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let Some(on_disk) = self.on_disk(path) else {
+        if !self.is_plain_disk {
             return read_in_parallel(ranges, LOOKUP_GAP, |range| self.inner.get_range(path, range)).await;
-        };
-        let read = match DiskRead::open(&on_disk, ranges) {
-            Some(read) if read.is_small() => read.run(),
-            Some(read) if Handle::try_current().is_ok() => {
-                SpawnedTask::spawn_blocking(|| read.run()).await.ok().flatten()
-            }
-            _ => None,
-        };
-        match read {
-            Some(bytes) => Ok(bytes),
+        }
+        match self.read_from_disk(path, ranges).await {
+            Some((bytes, _)) => Ok(bytes),
             None => self.inner.get_ranges(path, ranges).await,
         }
+    }
+
+    /// The bytes, and the file that they came from. After `None`, ask the store: it reads them, or explains why not.
+    pub(super) async fn read_from_disk(&self, path: &Path, ranges: &[Range<u64>]) -> Option<(Vec<Bytes>, File)> {
+        let read = DiskRead::open(&self.on_disk(path)?, ranges)?;
+        if read.is_small() {
+            return read.run();
+        }
+        Handle::try_current().ok()?;
+        SpawnedTask::spawn_blocking(|| read.run()).await.ok()?
     }
 }
 
@@ -81,9 +89,6 @@ impl Deref for Store {
 }
 
 /// Whether `store` is the one that every DataFusion runtime starts with.
-///
-/// A store cannot be downcast, and a wrapper can pass on all that it says of itself. Its vtable still
-/// shows its type. A type may have several vtables, but to miss one costs only speed.
 fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
     struct Own {
         store: Arc<dyn ObjectStore>,
@@ -93,19 +98,15 @@ fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
         let store = RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).ok()?;
         Some(Own { name: store.to_string(), store })
     });
-    OWN.as_ref().is_some_and(|own| {
-        let is_same_type =
-            std::ptr::eq(Arc::as_ptr(&own.store).with_addr(Arc::as_ptr(store).addr()), Arc::as_ptr(store));
-        // A `LocalFileSystem` gives its root in no other way, and one with a prefix is a chroot.
-        is_same_type && store.to_string() == own.name
-    })
+    // A `LocalFileSystem` gives its root in no other way, and one with a prefix is a chroot.
+    OWN.as_ref().is_some_and(|own| is_same_type(&own.store, store) && store.to_string() == own.name)
 }
 
 /// Reads a small local file on this thread, since the store's hop to another takes longer than
 /// a cached read does. After `None`, ask the store: it reads the file, or explains the failure.
 pub(crate) fn read_directly(path: &std::path::Path) -> Option<Bytes> {
     let whole = 0..path.metadata().ok()?.len();
-    (whole.end <= LARGEST_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.pop())?
+    (whole.end <= LARGEST_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.0.pop())?
 }
 
 /// The buffers are made by the thread that asks. Made by whichever blocking thread reads, they would
@@ -136,13 +137,21 @@ impl DiskRead {
         self.buffers.iter().map(|buffer| buffer.bytes.len() as u64).sum::<u64>() <= LARGEST_DIRECT_READ
     }
 
-    fn run(mut self) -> Option<Vec<Bytes>> {
-        let fill = |Buffer { start, mut bytes }| {
-            self.file.seek(SeekFrom::Start(start)).and_then(|_| self.file.read_exact(&mut bytes)).ok()?;
-            Some(bytes.into())
-        };
-        self.buffers.into_iter().map(fill).collect()
+    fn run(self) -> Option<(Vec<Bytes>, File)> {
+        let fill = |Buffer { start, mut bytes }| read_at(&self.file, start, &mut bytes).ok().map(|()| bytes.into());
+        Some((self.buffers.into_iter().map(fill).collect::<Option<_>>()?, self.file))
     }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, bytes, start)
+}
+
+#[cfg(not(unix))]
+fn read_at(mut file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(start))?;
+    io::Read::read_exact(&mut file, bytes)
 }
 
 /// Gets `ranges` through `get`. Those within `gap` bytes of each other share a request, and so do more if

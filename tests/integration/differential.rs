@@ -3,6 +3,7 @@
 //! A plan that has an index is judged against the in-memory twin. One that has none is DataFusion's
 //! own, whose pruning loses NaN, so it is judged against stock DataFusion.
 
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::parquet::file::properties::WriterProperties;
@@ -12,7 +13,7 @@ use datafusion_index::SessionContextIndexExt;
 use rand::Rng;
 
 use crate::support::random::Dice;
-use crate::support::{Fixture, Outcome, parquet_bytes, seeds, select, take_warnings};
+use crate::support::{Fixture, Outcome, parquet_bytes, rows_of, seeds, select, take_warnings};
 
 struct Machine {
     t: Fixture,
@@ -211,6 +212,50 @@ async fn the_public_provider_gives_the_twins_rows_in_any_session() {
         }
     }
     assert!(indexed > 100, "only {indexed} queries used an index");
+}
+
+/// Each shape is asked for several keys, so that later ones follow what an earlier one has proved.
+#[tokio::test]
+async fn a_prepared_lookup_gives_the_twins_rows_for_every_value() {
+    let mut straight = 0;
+    for seed in seeds("PROPERTY_SEEDS", 11).map(|seed| seed + 3_000_000) {
+        println!("seed {seed}");
+        let mut machine = Machine::start(seed).await;
+        for _ in 0..6 {
+            let predicates: Vec<_> = machine.indexes.iter().filter_map(|(_, predicate)| predicate.clone()).collect();
+            let Machine { t, dice, .. } = &mut machine;
+            let (key, column) = dice.subject();
+            let others = [vec!["true".into(), dice.condition(0)], predicates].concat();
+            let columns = dice.pick(&["*", "id", "id, s, list", "word, nested"]);
+            let ending = dice.pick(&["", "", "ORDER BY id DESC LIMIT 3"]);
+            let other = dice.pick(&others);
+            let sql = format!("SELECT {columns} FROM t WHERE {key} = $1 AND ({other}) {ending}");
+            let query = t.context.prepare_query(&sql).await.unwrap();
+            for _ in 0..6 {
+                let text = dice.pick(column.values);
+                let is_plain = dice.chance(0.3) && text.parse::<i32>().is_ok() && column.name != "d50";
+                let literal = if is_plain { text.into() } else { column.literal(text) };
+                let value = ScalarValue::try_from_array(select(&format!("SELECT {literal}")).await.column(0), 0);
+                let taken = t.shortcuts_taken();
+                let mut rows = rows_of(&query.collect([value.unwrap()]).await.unwrap());
+                rows.sort();
+                if t.shortcuts_taken() > taken {
+                    // DataFusion's optimizer takes `x = f(1) AND f(1) = x` for a contradiction.
+                    let shielded =
+                        format!("SELECT {columns} FROM t WHERE {key} = {literal} AND (({other}) IS TRUE) {ending}");
+                    assert_eq!(rows, t.expected(&shielded).await, "{sql} with {literal}");
+                    straight += 1;
+                }
+            }
+            if machine.dice.chance(0.3) {
+                machine.change_files().await;
+                for (index, _) in &machine.indexes {
+                    machine.t.run(&format!("REFRESH INDEX {index}")).await;
+                }
+            }
+        }
+    }
+    assert!(straight > 50, "only {straight} lookups went straight to an index");
 }
 
 async fn plan_of(context: &SessionContext, sql: &str) -> String {

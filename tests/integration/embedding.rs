@@ -242,6 +242,7 @@ async fn errors_keep_their_sources() {
         (Kind::Get, "/segments/", "ALTER INDEX i SET (file_groups = 2)", ErrorKind::Damaged),
     ] {
         let session = t.another_session().await;
+        session.run("SET index.cache_size = '0'").await;
         session.store.break_when(Fault::Fail, move |request| request.is(kind, folder));
         let error = session.try_run(sql).await.unwrap_err();
         assert_eq!(kind_with_source::<object_store::Error>(&error), Some(expected), "{error}");

@@ -12,6 +12,7 @@ mod explain;
 mod first_rows;
 mod floats;
 mod folders;
+mod freshness;
 mod functions;
 mod golden;
 mod guards;
@@ -37,6 +38,7 @@ mod release_1;
 mod requests;
 mod seek_map;
 mod shapes;
+mod shortcuts;
 mod simulation;
 mod spellings;
 #[cfg(feature = "delta")]

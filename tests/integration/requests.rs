@@ -40,6 +40,10 @@ impl Network {
 
     /// The round trips and requests of a query that must use an index.
     async fn measure(self: &Arc<Self>, t: &Fixture, session: &Session, sql: &str) -> (usize, Vec<Request>) {
+        self.traffic_of(session, async { assert_eq!(t.check_in(session, sql).await.indexes.len(), 1) }).await
+    }
+
+    async fn traffic_of(self: &Arc<Self>, session: &Session, work: impl Future) -> (usize, Vec<Request>) {
         let this = self.clone();
         session.store.intercept(move |_| {
             let (answer, answered) = oneshot::channel();
@@ -48,13 +52,13 @@ impl Network {
         });
         session.store.take_requests();
         self.round_trips.store(0, Ordering::Relaxed);
-        assert_eq!(t.check_in(session, sql).await.indexes.len(), 1);
+        work.await;
         session.store.mend();
         (self.round_trips.load(Ordering::Relaxed), session.store.take_requests())
     }
 }
 
-/// Ten files, with a row of each `user_id` in each, and a dictionary too large to cache.
+/// Ten files, with a row of each `user_id` in each, and a dictionary too large to be read whole at first.
 async fn table() -> Fixture {
     let mut t = Fixture::remote();
     let rows = select("SELECT value AS user_id, md5('' || value) AS trace, value % 50 AS country, value * 0.5 AS amount FROM range(10000)").await;
@@ -71,7 +75,7 @@ const COVERED: &str = "SELECT amount FROM t WHERE user_id = ";
 const FULL: &str = "SELECT * FROM t WHERE user_id = ";
 
 #[test]
-fn a_warm_lookup_takes_one_round_trip_if_covered_and_three_if_not() {
+fn a_warm_lookup_takes_one_round_trip_if_covered_and_two_if_not() {
     Network::run(async |network| {
         let t = table().await;
         t.run("SET index.mode = 'auto'").await;
@@ -81,11 +85,25 @@ fn a_warm_lookup_takes_one_round_trip_if_covered_and_three_if_not() {
         }
         let (round_trips, requests) = network.measure(&t, &t, &format!("{COVERED}7777")).await;
         assert!(round_trips == 1 && matches!(&requests[..], [only] if only.is(Kind::Get, "segments")), "{requests:?}");
-        assert_eq!(network.measure(&t, &t, &format!("{FULL}5555")).await.0, 3);
+        assert_eq!(network.measure(&t, &t, &format!("{FULL}5555")).await.0, 2);
 
         t.run("SET index.max_staleness = '0s'").await;
         let (round_trips, requests) = network.measure(&t, &t, &format!("{COVERED}3333")).await;
         assert_eq!((round_trips, requests.len()), (2, 3), "{requests:?}");
+    });
+}
+
+#[test]
+fn a_lookup_of_a_known_shape_runs_while_its_table_is_listed() {
+    Network::run(async |network| {
+        let t = table().await;
+        t.run("SET index.mode = 'auto'").await;
+        for key in 0..60 {
+            t.goes_straight(&format!("{COVERED}{key}")).await;
+        }
+        let lookup = async { assert!(t.goes_straight(&format!("{COVERED}9999")).await) };
+        let (round_trips, requests) = network.traffic_of(&t, lookup).await;
+        assert_eq!((round_trips, requests.len()), (1, 3), "{requests:?}");
     });
 }
 
@@ -99,7 +117,7 @@ fn a_cold_lookup_takes_a_fixed_number_of_round_trips() {
             let (round_trips, requests) = network.measure(&t, &t.another_session().await, &format!("{query}7")).await;
             figures.push((round_trips, requests.len()));
         }
-        assert_eq!(figures, [(6, 7), (10, 67)]);
+        assert_eq!(figures, [(3, 4), (7, 54)]);
     });
 }
 

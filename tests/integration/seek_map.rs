@@ -255,3 +255,41 @@ async fn a_snappy_stream_that_cannot_be_restarted_is_read_from_its_start() {
         assert_eq!(fetch(&t, &all, rows).await.metric("chunks_sought"), 1);
     }
 }
+
+/// Random bytes make long Snappy literals, whose parts are read alone. Stretches of the rest are cached once they
+/// are read twice.
+#[tokio::test]
+async fn few_rows_of_several_files_are_read_again_and_again_among_literals() {
+    const ROWS: i64 = 40_000;
+    let rng = &mut StdRng::seed_from_u64(0);
+    let mut t = Fixture::on_disk();
+    for (file, version) in [(0, WriterVersion::PARQUET_1_0), (1, WriterVersion::PARQUET_2_0)] {
+        let mut column = |value: &mut dyn FnMut(i64, i64) -> Option<i64>| {
+            Arc::new((0..ROWS).map(|row| value(row, rng.random())).collect::<Int64Array>()) as ArrayRef
+        };
+        let rows = RecordBatch::try_from_iter([
+            ("id", column(&mut |row, _| Some(file * ROWS + row))),
+            ("noise", column(&mut |_, random| Some(random))),
+            ("patchy", column(&mut |row, random| Some(if row / 3_000 % 2 == 0 { random } else { 7 }))),
+            ("holes", column(&mut |_, random| (random % 5 != 0).then_some(random))),
+        ]);
+        let properties = WriterProperties::builder()
+            .set_writer_version(version)
+            .set_dictionary_enabled(false)
+            .set_encoding(Encoding::PLAIN)
+            .set_compression(Compression::SNAPPY);
+        t.put(&format!("{file}.parquet"), parquet_bytes(&rows.unwrap(), properties.build())).await;
+    }
+    t.register("STORED AS PARQUET LOCATION '{}'").await;
+    t.run("CREATE INDEX i ON t (id)").await;
+    assert!(t.uses("i", "SELECT noise FROM t WHERE id = 4000").await.metric("data_bytes_read") <= 8 << 10);
+    for count in (1..30).cycle().take(60) {
+        let first = rng.random_range(0..2 * ROWS);
+        let ids = (0..count).map(|_| (first + rng.random_range(0..30_000)) % (2 * ROWS)).join(", ");
+        let query = format!("SELECT * FROM t WHERE id IN ({ids})");
+        assert!(t.uses("i", &query).await.metric("chunks_sought") >= 3, "{query}");
+    }
+    t.uses("i", "SELECT patchy FROM t WHERE id = 3999").await;
+    t.uses("i", "SELECT patchy FROM t WHERE id = 4000").await;
+    assert_eq!(t.uses("i", "SELECT patchy FROM t WHERE id = 4001").await.metric("data_bytes_read"), 0);
+}

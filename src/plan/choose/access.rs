@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ident};
 use roaring::RoaringBitmap;
 
 use super::path::IndexPath;
 use super::{Counted, Request};
-use crate::lookup::{Lookup, Size, Sizes, WIDEST_KEY_RUN};
+use crate::definition::BoundIndex;
+use crate::lookup::{Lookup, Size, Sizes, TINY_BLOCKS, WIDEST_KEY_RUN};
+
+/// So few rows are fetched sooner than any scan ends.
+pub(crate) const NEEDLE_ROWS: usize = 16;
 
 /// How what the directories do not show turns out.
 #[derive(Debug, Clone, Copy)]
@@ -132,20 +136,27 @@ impl Access {
         Self { files: &self.files & files, ..self.clone() }
     }
 
+    /// What its fetch needs of each entry: the row's address, and the supplied columns. The fetch encodes
+    /// dictionaries itself, a row group at a time.
+    pub fn to_carry(&self) -> Vec<Expr> {
+        let carried = self.supplied.values().map(|expr| if let Expr::Cast(cast) = expr { &cast.expr } else { expr });
+        [BoundIndex::FILE_ID, BoundIndex::ROW_NUMBER].map(ident).into_iter().chain(carried.cloned()).collect()
+    }
+
     pub fn stops_early(&self) -> bool {
         self.source.lookups().iter().any(|own| own.lookup.first.is_some())
     }
 
-    /// Whether it is sure to read no more than a block or two.
+    /// Whether it is sure to read no more than a block or two, and one more for each refresh that is not yet merged.
     pub(super) fn is_tiny(&self) -> bool {
-        self.source.lookups().iter().map(|own| own.sizes.worst.blocks).sum::<f64>() <= 2.0
+        let blocks = |own: &&SizedLookup| (own.sizes.worst.blocks - own.sizes.deltas as f64).max(0.0);
+        self.source.lookups().iter().map(blocks).sum::<f64>() <= TINY_BLOCKS as f64
     }
 
     /// Whether it is also sure to find only a few rows.
     pub(super) fn is_needle(&self) -> bool {
-        const FEW_ROWS: f64 = 16.0;
         let rows = self.source.lookups().into_iter().map(|own| own.sizes.worst.entries.max(own.sizes.worst.checked));
-        self.is_tiny() && rows.sum::<f64>() <= FEW_ROWS
+        self.is_tiny() && rows.sum::<f64>() <= NEEDLE_ROWS as f64
     }
 
     /// Whether it reads next to nothing, and the filter gives the scan nothing else to prune by.

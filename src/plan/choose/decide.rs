@@ -72,6 +72,28 @@ pub(crate) fn has_offers(snapshot: &Snapshot, request: &Request, session: &dyn S
 /// Chooses how to serve `request`. Each step is taken only if the ones before leave a question open, so a
 /// query that no index fits reads nothing, and a point lookup reads no footer.
 pub(crate) async fn choose(snapshot: &Arc<Snapshot>, request: &Request, session: &dyn Session) -> Result<Choice> {
+    weigh(snapshot, request, Footers::MayBeRead, session).await
+}
+
+/// What [`choose`] would take, if that is tiny, serves every file, and needs no footer to tell.
+pub(crate) async fn obvious_access(
+    snapshot: &Arc<Snapshot>,
+    request: &Request,
+    session: &dyn Session,
+) -> Result<Option<Access>> {
+    let Choice { access, trial, .. } = weigh(snapshot, request, Footers::MeanTheScan, session).await?;
+    Ok(access
+        .filter(|own| trial.is_none() && own.is_tiny() && own.files.len() as usize == request.files.positions.len()))
+}
+
+/// What happens if only the footers could settle a choice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Footers {
+    MayBeRead,
+    MeanTheScan,
+}
+
+async fn weigh(snapshot: &Arc<Snapshot>, request: &Request, footers: Footers, session: &dyn Session) -> Result<Choice> {
     let mode = IndexConfig::of(session.config_options()).mode;
 
     // 1. Prove which indexes hold every wanted row, and see what each has to offer.
@@ -105,6 +127,7 @@ pub(crate) async fn choose(snapshot: &Arc<Snapshot>, request: &Request, session:
     // 3. Only where the scan could win, read the footers to see how much of it pruning would spare.
     let scan_may_win = mode == IndexMode::Auto && !accesses.iter().any(|access| scales.clearly_wins(access));
     let by_the_footers = match scan_may_win && !accesses.is_empty() {
+        true if footers == Footers::MeanTheScan => return Ok(Choice::default()),
         true => Some(scales.by_the_footers(None).await?),
         false => None,
     };

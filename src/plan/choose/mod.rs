@@ -24,8 +24,8 @@ mod reasons;
 mod request;
 mod scales;
 
-pub(crate) use access::{Access, Luck, RowSource, SizedLookup};
-pub(crate) use decide::{Choice, choose, has_offers};
+pub(crate) use access::{Access, Luck, NEEDLE_ROWS, RowSource, SizedLookup};
+pub(crate) use decide::{Choice, choose, has_offers, obvious_access};
 pub(crate) use intent::{Counted, Intent, LateBranch, LateCondition, Obstacle};
 pub(crate) use pick::OnTrial;
 pub(crate) use probe::{Accepted, Fate, LateValues, Probe};

@@ -71,7 +71,7 @@ fn budget(access: &Access, otherwise: f64, matches: f64, model: &CostModel) -> W
     let first = access.source.lookups()[0];
     let expected = first.sizes.expected;
     let with = |size: Size| Access {
-        source: RowSource::lookup(first.lookup.clone(), Sizes { expected: size, worst: size }),
+        source: RowSource::lookup(first.lookup.clone(), Sizes { expected: size, worst: size, deltas: 0 }),
         ..access.clone()
     };
     let most = |from: f64, fits: &dyn Fn(f64) -> bool| {

@@ -117,7 +117,7 @@ impl Probe {
             let lookup = Lookup { files: self.access.files.clone(), ..whole.lookup.narrowed(key.position, &set) };
             let size = scaled(lookup.sizes(1.0).await?.expected, &lookup, sampled, scale);
             keys_to_come += if scale > 1.0 { sampled * scale } else { 0.0 };
-            sources.push(RowSource::lookup(lookup.clone(), Sizes { expected: size, worst: size }));
+            sources.push(RowSource::lookup(lookup.clone(), Sizes { expected: size, worst: size, deltas: 0 }));
             lookups.push(Some(lookup));
         }
         let source = if self.branches.len() == 1 { sources.remove(0) } else { RowSource::Union(sources) };

@@ -9,6 +9,8 @@ mod unserved;
 
 pub use indexed::IndexedTable;
 pub(crate) use indexed::{Indexable, ResolvedTable, TableNumber};
+pub(super) use physical::positions_in;
+pub(super) use scan::exactly_applied;
 pub(crate) use table_order::InTableOrder;
 pub(crate) use time_travel::TableAtCommit;
 pub(crate) use unserved::UnservedTable;

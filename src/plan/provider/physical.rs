@@ -18,7 +18,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, ident};
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
@@ -250,17 +250,7 @@ impl<'a> PlanBuilder<'a> {
             RowSource::Intersection(sources) => (SetOperation::Intersection, sources),
             RowSource::Lookup(sized) => {
                 let entry = DFSchema::try_from(sized.lookup.index.bound.entry_schema.clone())?;
-                // The join encodes dictionaries itself, a row group at a time.
-                let carried = parts
-                    .access
-                    .supplied
-                    .values()
-                    .map(|expr| if let Expr::Cast(cast) = expr { &cast.expr } else { expr });
-                let outputs = [BoundIndex::FILE_ID, BoundIndex::ROW_NUMBER]
-                    .map(ident)
-                    .into_iter()
-                    .chain(carried.cloned())
-                    .collect_vec();
+                let outputs = parts.access.to_carry();
                 let mut fields = BoundIndex::lineage_fields().to_vec();
                 for (&column, expr) in parts.access.supplied.keys().zip(&outputs[2..]) {
                     fields.push(Field::new(self.request.schema.field(column).name(), expr.get_type(&entry)?, true));
@@ -309,6 +299,6 @@ impl<'a> PlanBuilder<'a> {
     }
 }
 
-fn positions_in(available: &[usize], wanted: &[usize]) -> Vec<usize> {
+pub(crate) fn positions_in(available: &[usize], wanted: &[usize]) -> Vec<usize> {
     wanted.iter().filter_map(|column| available.iter().position(|own| own == column)).collect()
 }

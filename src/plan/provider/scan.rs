@@ -146,17 +146,7 @@ impl TableProvider for IndexedTable {
         }
         // Once it is decided, only a planner that runs after ours can be adding these.
         let schema = DFSchema::try_from(self.table.provider().schema())?;
-        let is_repeated = |condition: &Expr| self.intent.is_rechecked || may_equate_two_zeros(condition, &schema);
-        let support = |filter: &&Expr| {
-            if !can_apply(filter, &schema)? || has_unsettled_zero(filter)? {
-                return Ok(TableProviderFilterPushDown::Unsupported);
-            }
-            Ok(match operands(&coerced_filter(filter, &schema)?, Operator::And).into_iter().any(is_repeated) {
-                true => TableProviderFilterPushDown::Inexact,
-                false => TableProviderFilterPushDown::Exact,
-            })
-        };
-        filters.iter().map(support).collect()
+        filters.iter().map(|filter| support_for(filter, &schema, self.intent.is_rechecked)).collect()
     }
 
     async fn scan(
@@ -196,6 +186,23 @@ impl TableProvider for IndexedTable {
         let write = self.table.provider().insert_into(session, input, operation).await?;
         Ok(refreshing_after(write, self, session).await)
     }
+}
+
+fn support_for(filter: &Expr, schema: &DFSchema, is_rechecked: bool) -> Result<TableProviderFilterPushDown> {
+    if !can_apply(filter, schema)? || has_unsettled_zero(filter)? {
+        return Ok(TableProviderFilterPushDown::Unsupported);
+    }
+    let is_repeated = |condition: &Expr| is_rechecked || may_equate_two_zeros(condition, schema);
+    Ok(match operands(&coerced_filter(filter, schema)?, Operator::And).into_iter().any(is_repeated) {
+        true => TableProviderFilterPushDown::Inexact,
+        false => TableProviderFilterPushDown::Exact,
+    })
+}
+
+/// `filter` as a scan would take it, if nothing above the scan would have to repeat it.
+pub(crate) fn exactly_applied(filter: &Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Option<Expr>> {
+    let is_exact = support_for(filter, schema, false)? == TableProviderFilterPushDown::Exact;
+    is_exact.then(|| optimized(filter, schema, session)).transpose()
 }
 
 /// Whether the scan could apply `filter`.

@@ -77,6 +77,21 @@ impl Grouping {
             Self::KeyHash(count) => Some(bucket(range.prefix.first()?.hash(index.key_types[0].is_float(), 0), *count)),
             _ => None,
         };
+        let read = |position: usize, ranges: &Arc<[KeyRange]>| {
+            let segment = &segments[position];
+            let start = ranges.partition_point(|range| range.locate_key(&segment.first) == Ordering::Greater);
+            let end = ranges.partition_point(|range| range.locate_key(&segment.last) != Ordering::Less);
+            (start < end).then(|| SegmentRead { segment: position, ranges: ranges.clone(), overlapping: start..end })
+        };
+        // A point lookup must not take longer for the other groups.
+        if let [only] = &ranges[..]
+            && let Some(group) = group_of(only)
+        {
+            let slice =
+                segments.partition_point(|own| own.group < group)..segments.partition_point(|own| own.group <= group);
+            let ranges = ranges.into();
+            return slice.filter_map(|position| read(position, &ranges)).collect();
+        }
         // Positions in `ranges`: those of each single group, and under `None` those of every group.
         let mut routed: HashMap<Option<u32>, Vec<usize>> = HashMap::new();
         for (position, range) in ranges.iter().enumerate() {
@@ -89,13 +104,8 @@ impl Grouping {
         let by_group: HashMap<_, _> = routed.iter().map(|(group, own)| (*group, with_shared(own))).collect();
         let shared = with_shared(&[]);
 
-        let read = |(position, segment): (usize, &Segment)| {
-            let ranges = by_group.get(&Some(segment.group)).unwrap_or(&shared);
-            let start = ranges.partition_point(|range| range.locate_key(&segment.first) == Ordering::Greater);
-            let end = ranges.partition_point(|range| range.locate_key(&segment.last) != Ordering::Less);
-            (start < end).then(|| SegmentRead { segment: position, ranges: ranges.clone(), overlapping: start..end })
-        };
-        segments.iter().enumerate().filter_map(read).collect()
+        let ranges_of = |position: usize| by_group.get(&Some(segments[position].group)).unwrap_or(&shared);
+        (0..segments.len()).filter_map(|position| read(position, ranges_of(position))).collect()
     }
 }
 

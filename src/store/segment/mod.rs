@@ -7,6 +7,7 @@
 mod decode;
 mod directory;
 mod grouping;
+mod hot_blocks;
 mod reader;
 mod writer;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use directory::{BlockRead, Directory};
 pub(crate) use grouping::{Grouping, SegmentRead};
+pub(crate) use hot_blocks::EntryColumns;
 pub(crate) use reader::{BLOCKS_PER_READ, SegmentReader};
 pub(crate) use writer::{BLOCK_ENTRIES, SegmentWriter};
 

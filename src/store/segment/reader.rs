@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{cast, concat_batches, take_record_batch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{cast, concat_batches, take_arrays};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -33,16 +34,19 @@ pub(crate) struct SegmentReader {
 }
 
 impl SegmentReader {
-    fn path(&self, segment: &Segment) -> Path {
+    pub(super) fn path(&self, segment: &Segment) -> Path {
         self.folder.file(FileKind::Segment, &segment.name)
     }
 
     pub async fn directory(&self, segment: &Segment) -> Result<Arc<Directory>> {
-        let load = async {
+        let load = || async {
             let bytes = self.fetch(segment, &[segment.directory]).await?.remove(0);
             Directory::decode(bytes, self.index.key_types.len()).map_err(|error| malformed(&self.path(segment), error))
         };
-        self.cache.get_or_load(segment.name.as_str(), load).await
+        match self.cache.get(segment.name.as_str()) {
+            Some(directory) => Ok(directory),
+            None => Ok(self.cache.insert(segment.name.as_str(), Box::pin(load()).await?)),
+        }
     }
 
     /// The entries of the given blocks, which ascend, that lie in `ranges`. Neighbouring blocks
@@ -56,16 +60,12 @@ impl SegmentReader {
     ) -> Result<RecordBatch> {
         let extents = reads.iter().map(|read| directory.blocks[read.block].extent).collect_vec();
         let decode = |(read, bytes): (&BlockRead, Bytes)| {
-            let entries = directory.decoder.decode(&directory.blocks[read.block], bytes)?;
+            let entries = directory.decoder.decode(&directory.blocks[read.block], &bytes)?;
             let schema = &self.index.entry_schema;
             if entries.num_columns() != schema.fields().len() {
                 return Err(failure!(Damaged, "its columns are not this index's"));
             }
-            let entries = select(&entries, &ranges[read.ranges.clone()])?;
-            // The table may have other string or list encodings than when the block was written.
-            let columns =
-                entries.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-            Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
+            conformed(select(entries.columns(), &ranges[read.ranges.clone()])?, schema)
         };
         let batches: Result<Vec<_>> = reads.iter().zip(self.fetch(segment, &extents).await?).map(decode).collect();
         let batches = batches.map_err(|error| malformed(&self.path(segment), error))?;
@@ -92,7 +92,7 @@ impl SegmentReader {
         }
     }
 
-    async fn fetch(&self, segment: &Segment, extents: &[Extent]) -> Result<Vec<Bytes>> {
+    pub(super) async fn fetch(&self, segment: &Segment, extents: &[Extent]) -> Result<Vec<Bytes>> {
         let path = self.path(segment);
         if extents.iter().any(|extent| extent.end() > segment.whole.length) {
             return Err(damaged(&path, "its directory points past its end"));
@@ -124,20 +124,29 @@ fn unreadable(path: &Path, error: object_store::Error) -> datafusion::error::Dat
     }
 }
 
-/// The sorted `entries` that lie in `ranges`.
-fn select(entries: &RecordBatch, ranges: &[KeyRange]) -> Result<RecordBatch> {
+/// Of the `columns` of sorted entries, which begin with the keys, the rows that lie in `ranges`.
+pub(super) fn select(columns: &[ArrayRef], ranges: &[KeyRange]) -> Result<Vec<ArrayRef>> {
+    let rows = columns[0].len();
     let mut runs: Vec<Range<usize>> = Vec::new();
     for range in ranges {
-        let locate = |row| range.locate(|part| Value::at(entries.column(part), row));
+        let locate = |row| range.locate(|part| Value::at(&columns[part], row));
         let from = runs.last().map_or(0, |run| run.end);
-        let start = partition_point(from, entries.num_rows(), |row| locate(row) == Ordering::Less);
-        runs.push(start..partition_point(start, entries.num_rows(), |row| locate(row) != Ordering::Greater));
+        let start = partition_point(from, rows, |row| locate(row) == Ordering::Less);
+        runs.push(start..partition_point(start, rows, |row| locate(row) != Ordering::Greater));
     }
-    match &runs[..] {
-        [run] => Ok(entries.slice(run.start, run.len())),
-        _ => Ok(take_record_batch(
-            entries,
-            &UInt32Array::from_iter_values(runs.into_iter().flatten().map(|row| row as u32)),
-        )?),
+    if let [run] = &runs[..] {
+        return Ok(columns.iter().map(|column| column.slice(run.start, run.len())).collect());
     }
+    let rows = UInt32Array::from_iter_values(runs.into_iter().flatten().map(|row| row as u32));
+    Ok(take_arrays(columns, &rows, None)?)
+}
+
+/// The table may have other string or list encodings than when a block was written.
+pub(super) fn conformed(mut columns: Vec<ArrayRef>, schema: &SchemaRef) -> Result<RecordBatch> {
+    for (column, field) in columns.iter_mut().zip(schema.fields()) {
+        if column.data_type() != field.data_type() {
+            *column = cast(column, field.data_type())?;
+        }
+    }
+    Ok(RecordBatch::try_new(schema.clone(), columns)?)
 }

@@ -1,10 +1,11 @@
 //! How one file's columns become the table's: the same coercions and adapter as DataFusion's scan.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{Schema, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Schema, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::parquet::{Int96Coercer, apply_file_schema_type_coercions};
 use datafusion::error::Result;
@@ -28,6 +29,14 @@ pub(crate) struct FileColumns {
     exprs: Vec<Arc<dyn PhysicalExpr>>,
     /// For each wanted column, the leaf columns that it reads.
     leaves: Vec<Vec<usize>>,
+    all_leaves: Vec<usize>,
+    /// The table's columns that are wanted, and the reader that they are for.
+    wanted: Vec<usize>,
+    reader: u64,
+    reader_fields: Option<u64>,
+    /// A hash of those leaves' Parquet and Arrow types. `None` if one is an Arrow dictionary,
+    /// which the values of several row groups could overflow.
+    decoding: Option<u64>,
 }
 
 impl Cached for FileColumns {
@@ -72,8 +81,35 @@ impl FileColumns {
         let exprs: Vec<_> = columns.iter().map(expr).try_collect()?;
         let schema = metadata.parquet_schema();
         let by_root = (0..schema.num_columns()).into_group_map_by(|&leaf| schema.get_column_root(leaf).name());
-        let leaves = exprs.iter().map(|expr| leaves_read(expr, schema, &by_root)).try_collect()?;
-        Ok(Self { exprs, leaves, file: metadata })
+        let leaves: Vec<_> = exprs.iter().map(|expr| leaves_read(expr, schema, &by_root)).try_collect()?;
+        let all_leaves = leaves.iter().flatten().copied().sorted_unstable().dedup().collect_vec();
+        Ok(Self {
+            decoding: decoding_of(&metadata, &all_leaves),
+            wanted: columns.to_vec(),
+            reader: reader.id,
+            reader_fields: reader.fields,
+            exprs,
+            leaves,
+            all_leaves,
+            file: metadata,
+        })
+    }
+
+    pub fn is_for(&self, reader: &DataReader, columns: &[usize]) -> bool {
+        (self.reader, self.reader_fields) == (reader.id, reader.fields) && self.wanted == columns
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.wanted.len()
+    }
+
+    pub(super) fn all_leaves(&self) -> &[usize] {
+        &self.all_leaves
+    }
+
+    /// Whether values that were cut from the other's file can be decoded as this one's.
+    pub(super) fn decodes_like(&self, other: &Self) -> bool {
+        self.decoding.is_some() && self.decoding == other.decoding && self.exprs == other.exprs
     }
 
     /// The file's leaf columns that the wanted columns at `positions` read, in order.
@@ -148,6 +184,19 @@ impl FileColumns {
         }
         sets.into_iter().map(|set| set.positions).filter(|positions| !positions.is_empty()).collect()
     }
+}
+
+fn decoding_of(file: &ArrowReaderMetadata, leaves: &[usize]) -> Option<u64> {
+    let schema = file.parquet_schema();
+    let mut hasher = DefaultHasher::new();
+    for &leaf in leaves {
+        let field = file.schema().fields().get(schema.get_column_root_idx(leaf))?;
+        if matches!(field.data_type(), DataType::Dictionary(..)) {
+            return None;
+        }
+        (leaf, field, format!("{:?}", schema.column(leaf))).hash(&mut hasher);
+    }
+    Some(hasher.finish())
 }
 
 /// Of a struct, only the fields that `expr` takes from it. `by_root` has each top-level column's leaves.

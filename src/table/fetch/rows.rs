@@ -7,10 +7,10 @@ use bytes::Bytes;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
-use object_store::ObjectStore;
+use tokio::sync::Semaphore;
 
 use super::chunks::{ChunkRead, ChunkReader};
-use super::seek::{DENSEST_SEEK, seek_columns};
+use super::seek::{CutRows, DENSEST_SEEK};
 use super::{FileColumns, SeekMap};
 use crate::batch::BatchSize;
 use crate::cache::Cache;
@@ -53,16 +53,37 @@ pub(crate) struct WantedRows {
     pub rows: Vec<usize>,
     /// Every batch but the last has just this many rows.
     pub batch: BatchSize,
+    /// Whether the whole fetch is so small that what it decodes may be kept in the cache.
+    pub are_few: bool,
+    /// Bounds the whole fetch's requests to a remote store.
+    pub requests: Arc<Semaphore>,
     pub metrics: FetchMetrics,
 }
 
 impl WantedRows {
+    /// Whether the seek map is the way to read all of the wanted columns.
+    pub fn are_all_mapped(&self) -> bool {
+        let leaves = self.file.columns.all_leaves();
+        !leaves.is_empty() && leaves.iter().all(|leaf| self.is_mapped(*leaf))
+    }
+
+    /// How many column chunks hold them.
+    pub fn chunks(&self) -> usize {
+        self.file.columns.all_leaves().len()
+    }
+
+    fn is_mapped(&self, leaf: usize) -> bool {
+        let total_rows = self.file.columns.file.metadata().row_group(self.row_group).num_rows() as usize;
+        let is_sparse = self.rows.len() <= (total_rows / DENSEST_SEEK).max(DENSEST_SEEK);
+        is_sparse && self.file.seek_map.as_ref().is_some_and(|map| map.has_chunk(self.row_group, leaf))
+    }
+
     pub(super) async fn fetch(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         if ranges.is_empty() {
             return Ok(Vec::new());
         }
-        let store = PinnedStore::new(self.file.listing.clone());
-        let fetched = store.get_ranges(&self.file.data_file().meta.location, &ranges).await?;
+        let store = PinnedStore::new(self.file.listing.clone()).within(&self.requests);
+        let fetched = store.read(self.file.data_file(), &ranges).await?;
         self.metrics.bytes_read.add(fetched.iter().map(Bytes::len).sum());
         Ok(fetched)
     }
@@ -97,12 +118,8 @@ pub(crate) struct RowReader {
 
 impl RowReader {
     pub fn new(wanted: Arc<WantedRows>, positions: Vec<usize>) -> Self {
-        let file = &wanted.file;
-        let total_rows = file.columns.file.metadata().row_group(wanted.row_group).num_rows() as usize;
-        let is_sparse = wanted.rows.len() <= (total_rows / DENSEST_SEEK).max(DENSEST_SEEK);
-        let map = file.seek_map.as_ref().filter(|_| is_sparse);
-        let is_mapped = |leaf: &usize| map.is_some_and(|map| map.has_chunk(wanted.row_group, *leaf));
-        let (mapped, unopened) = file.columns.leaves_of(positions.iter().copied()).into_iter().partition(is_mapped);
+        let leaves = wanted.file.columns.leaves_of(positions.iter().copied());
+        let (mapped, unopened) = leaves.into_iter().partition(|leaf| wanted.is_mapped(*leaf));
         Self { wanted, positions, rows_done: 0, mapped, unopened, readers: Vec::new() }
     }
 
@@ -112,11 +129,11 @@ impl RowReader {
         let rows_left = &wanted.rows[self.rows_done..];
         let rows = &rows_left[..wanted.batch.rows.min(rows_left.len())];
         let (mapped, opened) = futures::join!(
-            seek_columns(wanted, &self.mapped, rows),
+            CutRows::of_leaves(wanted, &self.mapped, rows),
             wanted.open_chunks(std::mem::take(&mut self.unopened), rows_left)
         );
         self.readers.extend(opened?);
-        let mut parts = Vec::from_iter(mapped?);
+        let mut parts = Vec::from_iter(mapped?.and_then(|cut| cut.decode()));
         if parts.is_empty() {
             self.readers.extend(wanted.open_chunks(std::mem::take(&mut self.mapped), rows_left).await?);
         }

@@ -20,6 +20,7 @@ use datafusion::error::Result;
 use datafusion::execution::cache::cache_manager::TableScopedPath;
 use datafusion::physical_expr_adapter::{DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory};
 use datafusion::physical_plan::ExecutionPlan;
+use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{
@@ -172,6 +173,10 @@ impl Table for ParquetFolder {
             return self.files(location, session).await;
         }
         self.data_files(self.objects_again(last, wanted, location).await?, Some(last), location, session)
+    }
+
+    fn listed_place(&self) -> Option<&Path> {
+        self.listed.is_none().then(|| self.url().prefix())
     }
 
     async fn column_mapping(

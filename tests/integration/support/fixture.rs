@@ -19,7 +19,7 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion_index::{IndexConfig, IndexMode, IndexedTable, SessionContextIndexExt};
+use datafusion_index::{IndexConfig, IndexMode, IndexRuntime, IndexedTable, SessionContextIndexExt};
 use futures::TryStreamExt;
 use itertools::Itertools;
 use object_store::local::LocalFileSystem;
@@ -126,6 +126,10 @@ impl Session {
 
     pub async fn error(&self, sql: &str) -> String {
         self.try_run(sql).await.err().unwrap_or_else(|| panic!("{sql} succeeded")).to_string()
+    }
+
+    pub fn shortcuts_taken(&self) -> u64 {
+        self.context.copied_config().get_extension::<IndexRuntime>().unwrap().shortcuts_taken()
     }
 
     pub async fn query(&self, sql: &str) -> Outcome {
@@ -340,6 +344,14 @@ impl Fixture {
             only_in(&expected, &outcome.rows),
         );
         outcome
+    }
+
+    /// Checks the rows of `collect_with_indexes`. Returns whether they came from an index, with no plan.
+    pub async fn goes_straight(&self, sql: &str) -> bool {
+        let before = self.shortcuts_taken();
+        let rows = self.context.collect_with_indexes(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        assert_eq!(rows_of(&rows).into_iter().sorted().collect_vec(), self.expected(sql).await, "{sql}");
+        self.shortcuts_taken() > before
     }
 
     /// Checks the rows, and that exactly the comma-separated `indexes` were used.

@@ -8,8 +8,8 @@ use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::column::page::Page;
 
 use super::map::{Coding, Levels, PageMap, Width, prefixed_end};
+use super::plain::PlainBytes;
 use super::runs::{encode_levels, presence, runs};
-use super::window::PlainBytes;
 
 #[derive(Debug, Clone)]
 pub(super) enum Cell {

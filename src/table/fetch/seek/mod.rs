@@ -8,8 +8,10 @@
 //! chunk reader, which reads it or reports the real fault.
 
 mod build;
+mod column;
 mod cut;
 mod map;
+mod plain;
 mod read;
 mod runs;
 mod snappy;
@@ -17,5 +19,4 @@ mod survey;
 mod window;
 
 pub(crate) use map::SeekMap;
-pub(crate) use read::DENSEST_SEEK;
-pub(super) use read::seek_columns;
+pub(crate) use read::{CutRows, DENSEST_SEEK};

@@ -6,6 +6,7 @@
 use super::map::Cut;
 use super::runs::little_endian;
 
+pub(super) const LONGEST_COPY: usize = 64;
 const STRETCH: usize = 64 << 10;
 /// No element gives more plain bytes than this for each stored one.
 const MAX_EXPANSION: usize = 22;

@@ -1,47 +1,50 @@
-//! From ranges of a page's plain bytes to the ranges of the file that hold them, and back.
+//! From ranges of a page's plain bytes to the ranges of the file that hold them.
 
-use std::io::Read;
 use std::ops::Range;
-use std::sync::Arc;
-
-use bytes::Bytes;
-use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
 use super::map::{Cut, PageMap, Storage};
-use super::snappy;
-use crate::cache::Cached;
-use crate::table::pages_in;
+use super::snappy::LONGEST_COPY;
 
 /// A range of the file that decodes alone.
 #[derive(Debug)]
 pub(super) struct Window {
     pub stored: Range<u64>,
-    plain: Range<usize>,
+    pub plain: Range<usize>,
+    /// Whether the plain bytes are stored as they are.
+    pub is_verbatim: bool,
 }
 
-/// The windows of the page at the file offset `start` that hold the ascending `wanted` ranges.
+/// A cut of a Snappy stream, at its offsets in the file and in the page's plain bytes.
+#[derive(Clone, Copy)]
+struct Boundary {
+    stored: u64,
+    plain: usize,
+    is_restart: bool,
+}
+
+/// The windows of the page at the file offset `start` that hold the ascending `wanted` ranges. Each of those is
+/// a step, the levels, or the whole page.
 pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = Range<usize>>) -> Option<Vec<Window>> {
     let body = start + u64::from(page.header_length);
+    let end = start + page.extent();
+    let coded = |stored, plain| Window { stored, plain, is_verbatim: false };
     let mut windows: Vec<Window> = Vec::new();
     for plain in wanted.filter(|plain| !plain.is_empty()) {
         if windows.last().is_some_and(|last| plain.end <= last.plain.end) {
             continue;
         }
-        let is_verbatim = page.storage.is_verbatim(plain.start);
-        let end = start + page.extent();
         let window = match &page.storage {
-            Storage::Whole => Window { stored: start..end, plain: 0..page.plain_length() },
-            Storage::Snappy { prefix, cuts } if !is_verbatim => {
-                between_cuts(cuts, body + u64::from(*prefix), *prefix as usize, plain)?
+            storage if storage.is_verbatim(plain.start) => {
+                Window { stored: body + plain.start as u64..body + plain.end as u64, plain, is_verbatim: true }
             }
-            Storage::Zstd { prefix } if !is_verbatim => {
-                Window { stored: body + u64::from(*prefix)..end, plain: *prefix as usize..plain.end }
-            }
-            _ => Window { stored: body + plain.start as u64..body + plain.end as u64, plain },
+            Storage::Snappy { .. } => in_snappy(page, start, plain)?,
+            Storage::Zstd { prefix } => coded(body + u64::from(*prefix)..end, *prefix as usize..plain.end),
+            Storage::Whole | Storage::Uncompressed => coded(start..end, 0..page.plain_length()),
         };
-        let is_continued = |last: &&mut Window| {
-            window.stored.start <= last.stored.end && page.storage.is_verbatim(last.plain.start) == is_verbatim
-        };
+        // From its restart on, a window may take in parts of literals that were to be read alone.
+        while windows.pop_if(|last| last.is_verbatim && last.plain.start >= window.plain.start).is_some() {}
+        let is_continued =
+            |last: &&mut Window| window.stored.start <= last.stored.end && last.is_verbatim == window.is_verbatim;
         match windows.last_mut().filter(is_continued) {
             Some(last) => {
                 last.stored.end = window.stored.end;
@@ -50,87 +53,53 @@ pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = R
             None => windows.push(window),
         }
     }
-    let is_inside =
-        |window: &Window| window.stored.start < window.stored.end && window.stored.end <= start + page.extent();
-    windows.iter().all(is_inside).then_some(windows)
+    windows.iter().all(|window| window.stored.start < window.stored.end && window.stored.end <= end).then_some(windows)
 }
 
-/// From the last restart before `wanted` to the first cut after it.
-fn between_cuts(cuts: &[Cut], mut stored: u64, mut plain: usize, wanted: Range<usize>) -> Option<Window> {
+/// None unless the page is in Snappy.
+fn boundaries(page: &PageMap, start: u64) -> impl Iterator<Item = Boundary> {
+    let (prefix, cuts) = match &page.storage {
+        Storage::Snappy { prefix, cuts } => (*prefix, cuts.as_slice()),
+        _ => (0, [].as_slice()),
+    };
+    let stored = start + u64::from(page.header_length) + u64::from(prefix);
+    cuts.iter().scan(Boundary { stored, plain: prefix as usize, is_restart: false }, |at, cut: &Cut| {
+        at.stored += u64::from(cut.stored);
+        at.plain += cut.plain as usize;
+        Some(Boundary { is_restart: cut.is_restart, ..*at })
+    })
+}
+
+/// From the last restart before `wanted` to the first cut after it, or just its part of a literal.
+fn in_snappy(page: &PageMap, start: u64, wanted: Range<usize>) -> Option<Window> {
+    let starts_a_later_step = wanted.start >= page.values_start as usize + page.steps.first()?.length as usize;
     let mut restart = None;
-    for cut in cuts {
-        stored += u64::from(cut.stored);
-        plain += cut.plain as usize;
-        if plain >= wanted.end {
-            return restart
-                .map(|from: Window| Window { stored: from.stored.start..stored, plain: from.plain.start..plain });
+    let mut last_cut = 0;
+    for cut in boundaries(page, start) {
+        if cut.plain < wanted.end {
+            restart = if cut.is_restart && cut.plain <= wanted.start { Some(cut) } else { restart };
+            last_cut = cut.plain;
+            continue;
         }
-        if cut.is_restart && plain <= wanted.start {
-            restart = Some(Window { stored: stored..stored, plain: plain..plain });
+        // The first boundary at or after a step's end is a cut. So one element runs from before this step to
+        // `cut`, and only a literal is that long. Data that does not compress is all such literals.
+        let rest = cut.plain - wanted.start;
+        if starts_a_later_step && last_cut < wanted.start && rest > LONGEST_COPY {
+            let stored = cut.stored.checked_sub(rest as u64)?;
+            return Some(Window { stored: stored..stored + wanted.len() as u64, plain: wanted, is_verbatim: true });
         }
+        let from = restart?;
+        return Some(Window { stored: from.stored..cut.stored, plain: from.plain..cut.plain, is_verbatim: false });
     }
     None
 }
 
-/// The first `length` plain bytes of a zstd stream.
-fn zstd_start(stream: &[u8], length: usize) -> Option<Vec<u8>> {
-    const LARGEST_RESERVED: usize = 4 << 20;
-    let mut plain = Vec::with_capacity(length.min(LARGEST_RESERVED));
-    zstd::Decoder::with_buffer(stream).ok()?.take(length as u64).read_to_end(&mut plain).ok()?;
-    Some(plain)
-}
-
-/// The parts of a page's plain bytes that were read.
-#[derive(Debug)]
-pub(super) struct PlainBytes(Vec<PlainPart>);
-
-#[derive(Debug)]
-struct PlainPart {
-    start: usize,
-    bytes: Bytes,
-}
-
-impl PlainBytes {
-    /// Takes the stored bytes of each window from `fetched`.
-    pub fn decode(
-        page: &PageMap,
-        chunk: &ColumnChunkMetaData,
-        windows: &[Window],
-        fetched: impl Iterator<Item = Bytes>,
-    ) -> Option<Self> {
-        let decode = |(window, stored): (&Window, Bytes)| {
-            let plain = match &page.storage {
-                Storage::Whole => {
-                    let whole = 0..stored.len();
-                    let mut pages =
-                        pages_in(Arc::new(stored), whole, chunk.column_descr_ptr(), chunk.compression()).ok()?;
-                    pages.next()?.ok()?.buffer().clone()
-                }
-                storage if storage.is_verbatim(window.plain.start) => stored,
-                Storage::Zstd { .. } => zstd_start(&stored, window.plain.len())?.into(),
-                _ => snappy::decode(&stored, window.plain.len())?.into(),
-            };
-            (plain.len() == window.plain.len()).then_some(PlainPart { start: window.plain.start, bytes: plain })
-        };
-        windows.iter().zip(fetched).map(decode).collect::<Option<_>>().map(Self)
-    }
-
-    pub fn get(&self, range: Range<usize>) -> Option<Bytes> {
-        if range.is_empty() {
-            return Some(Bytes::new());
-        }
-        let PlainPart { start, bytes } = self.0[..self.0.partition_point(|part| part.start <= range.start)].last()?;
-        (range.end - start <= bytes.len()).then(|| bytes.slice(range.start - start..range.end - start))
-    }
-
-    /// A copy that keeps no larger read alive.
-    pub fn detached(&self) -> Self {
-        Self(self.0.iter().map(|part| PlainPart { bytes: Bytes::copy_from_slice(&part.bytes), ..*part }).collect())
-    }
-}
-
-impl Cached for PlainBytes {
-    fn bytes(&self) -> usize {
-        self.0.iter().map(|part| part.bytes.len()).sum()
+impl Window {
+    /// A coded window, taken on to where the next could begin.
+    pub fn widened(&self, page: &PageMap, start: u64) -> Self {
+        let next = boundaries(page, start).find(|cut| cut.is_restart && cut.plain >= self.plain.end);
+        let end =
+            next.unwrap_or(Boundary { stored: start + page.extent(), plain: page.plain_length(), is_restart: true });
+        Self { stored: self.stored.start..end.stored, plain: self.plain.start..end.plain, is_verbatim: false }
     }
 }

@@ -18,6 +18,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::cache::cache_manager::TableScopedPath;
 use datafusion::logical_expr::CreateExternalTable;
+use futures::future::{join, join_all};
 
 use super::glob_table::GlobTable;
 use crate::table::OnIndexFolder;
@@ -45,9 +46,8 @@ impl TableProviderFactory for ParquetFactory {
         for location in &statement.locations {
             locations.extend(Surveyed::read(location, statement.locations.len() == 1, state).await?);
         }
-        for location in locations.iter().filter(|location| location.has_index_files) {
-            (self.on_index_folder)(&location.url, session);
-        }
+        let indexed = locations.iter().filter(|location| location.has_index_files);
+        let reading_ahead = join_all(indexed.map(|location| (self.on_index_folder)(&location.url, session)));
         let glob = locations.iter().find(|location| location.needs_glob_table);
         let shown_statement = CreateExternalTable {
             locations: glob.map_or(statement.locations.clone(), |glob| vec![glob.all_of_the_folder()]),
@@ -56,7 +56,7 @@ impl TableProviderFactory for ParquetFactory {
         let shown_state = shown::session(state, &locations)?;
         // DataFusion's cache outlives a statement that failed, and would hide the remedy from the next.
         forget_listings(&locations, statement, state);
-        let created = match self.inner.create(&shown_state, &shown_statement).await {
+        let created = match join(reading_ahead, self.inner.create(&shown_state, &shown_statement)).await.1 {
             Err(error) => schemas::mend(error, self.inner.as_ref(), &shown_state, &shown_statement)
                 .await
                 .map(|table| Arc::new(table) as _),

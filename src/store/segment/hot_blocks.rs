@@ -1,0 +1,87 @@
+//! The blocks of point lookups: only the wanted columns are decoded, and those are kept in the cache.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use itertools::Itertools;
+
+use super::reader::{conformed, select};
+use super::{BlockRead, Directory, Segment, SegmentReader};
+use crate::cache::{Cached, Name};
+use crate::key::KeyRange;
+use crate::store::{damaged, malformed};
+
+/// Some columns of an entry, in their order. All of the keys are among them.
+#[derive(Debug)]
+pub(crate) struct EntryColumns {
+    pub positions: Vec<usize>,
+    pub schema: SchemaRef,
+}
+
+/// Each column of a block that a lookup has wanted.
+struct HotBlock(Vec<Option<ArrayRef>>);
+
+impl Cached for HotBlock {
+    fn bytes(&self) -> usize {
+        size_of_val(self.0.as_slice()) + self.0.iter().flatten().map(Array::get_array_memory_size).sum::<usize>()
+    }
+}
+
+fn name_of(segment: &Segment, block: usize) -> Name<'_> {
+    Name { of: segment.name.as_str(), part: block as u64 }
+}
+
+impl SegmentReader {
+    /// The `wanted` columns of the entries of one block that lie in `ranges`.
+    pub async fn few_entries(
+        &self,
+        segment: &Segment,
+        directory: &Directory,
+        read: &BlockRead,
+        ranges: &[KeyRange],
+        wanted: &EntryColumns,
+    ) -> Result<RecordBatch> {
+        let has_all =
+            |block: &HotBlock| wanted.positions.iter().all(|&at| block.0.get(at).is_some_and(Option::is_some));
+        let block = match self.cache.get::<HotBlock>(name_of(segment, read.block)) {
+            Some(block) if has_all(&block) => block,
+            known => Box::pin(self.load(segment, directory, read.block, known, wanted)).await?,
+        };
+        let columns = wanted.positions.iter().filter_map(|&at| block.0[at].clone()).collect_vec();
+        conformed(select(&columns, &ranges[read.ranges.clone()])?, &wanted.schema)
+    }
+
+    async fn load(
+        &self,
+        segment: &Segment,
+        directory: &Directory,
+        position: usize,
+        known: Option<Arc<HotBlock>>,
+        wanted: &EntryColumns,
+    ) -> Result<Arc<HotBlock>> {
+        let count = self.index.entry_schema.fields().len();
+        if directory.decoder.columns() != count {
+            return Err(damaged(&self.path(segment), "its columns are not this index's"));
+        }
+        let block = &directory.blocks[position];
+        let bytes = self.fetch(segment, &[block.extent]).await?.remove(0);
+        let mut columns = known.map_or_else(|| vec![None; count], |known| known.0.clone());
+        for &at in &wanted.positions {
+            if columns[at].is_none() {
+                let column = directory.decoder.decode_column(at, block, &bytes);
+                columns[at] = Some(column.map_err(|error| malformed(&self.path(segment), error))?);
+            }
+        }
+        Ok(self.cache.insert(name_of(segment, position), HotBlock(columns)))
+    }
+
+    /// Drops all that is cached of `segment`.
+    pub fn forget(&self, segment: &Segment) {
+        let blocks = self.cache.remove::<Directory>(segment.name.as_str()).map_or(0, |own| own.blocks.len());
+        for block in 0..blocks {
+            self.cache.remove::<HotBlock>(name_of(segment, block));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The process's one inotify queue. A user may have only a few of those, and an app may have many sessions.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use parking_lot::Mutex;
+
+const FILE_EVENTS: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union(OWN_EVENTS);
+const FOLDER_EVENTS: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(OWN_EVENTS);
+const OWN_EVENTS: WatchMask = WatchMask::ATTRIB.union(WatchMask::DELETE_SELF).union(WatchMask::MOVE_SELF);
+/// We take one in this many of the marks that the user may have, and leave the rest to other programs.
+const SHARE_OF_MARKS: usize = 4;
+
+/// Rises with each event of the marks that it listens to.
+pub(super) type Counter = Arc<AtomicU64>;
+
+pub(super) struct Events {
+    process: u32,
+    most_marks: usize,
+    queue: Mutex<Queue>,
+}
+
+struct Queue {
+    inotify: Inotify,
+    buffer: Vec<u8>,
+    listeners: HashMap<WatchDescriptor, Vec<Counter>>,
+    /// How often events have been lost.
+    losses: u64,
+}
+
+/// One counter's interest in one file or folder.
+pub(super) struct Mark {
+    descriptor: WatchDescriptor,
+    losses: u64,
+}
+
+impl Events {
+    pub fn of_this_process() -> Option<&'static Self> {
+        // A forked child would take its parent's events, so it goes on to a queue of its own.
+        static GENERATIONS: [OnceLock<Option<Events>>; 4] = [const { OnceLock::new() }; 4];
+        GENERATIONS.iter().map_while(|slot| slot.get_or_init(Self::new).as_ref()).find(|events| events.is_ours())
+    }
+
+    pub(super) fn new() -> Option<Self> {
+        let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?;
+        let queue =
+            Queue { inotify: Inotify::init().ok()?, buffer: vec![0; 16 << 10], listeners: HashMap::new(), losses: 0 };
+        let most_marks = limit.trim().parse::<usize>().ok()? / SHARE_OF_MARKS;
+        Some(Self { process: std::process::id(), most_marks, queue: Mutex::new(queue) })
+    }
+
+    fn is_ours(&self) -> bool {
+        self.process == std::process::id()
+    }
+
+    /// `counter`, once every event so far has been counted.
+    pub fn count(&self, counter: &Counter) -> Option<u64> {
+        self.is_ours().then(|| self.queue.lock().drain())?;
+        Some(counter.load(Ordering::SeqCst))
+    }
+
+    pub fn mark(&self, path: &Path, is_folder: bool, counter: &Counter) -> io::Result<Mark> {
+        let mut queue = self.queue.lock();
+        if queue.listeners.len() >= self.most_marks {
+            return Err(io::Error::other("there are too many files for fs.inotify.max_user_watches"));
+        }
+        // Another tree's mark must lose no events if the path has just become something else.
+        let events = WatchMask::MASK_ADD | if is_folder { FOLDER_EVENTS } else { FILE_EVENTS };
+        let descriptor = queue.inotify.watches().add(path, events)?;
+        queue.listeners.entry(descriptor.clone()).or_default().push(counter.clone());
+        Ok(Mark { descriptor, losses: queue.losses })
+    }
+
+    /// A mark ends with its file, and a lost event may have said so.
+    pub fn still_has(&self, mark: &Mark) -> bool {
+        let queue = self.queue.lock();
+        queue.losses == mark.losses && queue.listeners.contains_key(&mark.descriptor)
+    }
+
+    pub fn remove(&self, marks: impl Iterator<Item = Mark>, counter: &Counter) {
+        if !self.is_ours() {
+            return;
+        }
+        for Mark { descriptor, .. } in marks {
+            let mut queue = self.queue.lock();
+            let Some(counters) = queue.listeners.get_mut(&descriptor) else {
+                continue;
+            };
+            if let Some(position) = counters.iter().position(|own| Arc::ptr_eq(own, counter)) {
+                counters.swap_remove(position);
+            }
+            if counters.is_empty() {
+                queue.listeners.remove(&descriptor);
+                // This fails if the file has just gone. Either way it queues an event, and many would overflow.
+                let _ = queue.inotify.watches().remove(descriptor);
+                queue.drain();
+            }
+        }
+    }
+}
+
+impl Queue {
+    fn drain(&mut self) {
+        let raise = |counter: &Counter| {
+            counter.fetch_add(1, Ordering::SeqCst);
+        };
+        let mut has_lost_events = false;
+        loop {
+            let events = match self.inotify.read_events(&mut self.buffer) {
+                Ok(events) => events,
+                Err(error) => break has_lost_events |= error.kind() != ErrorKind::WouldBlock,
+            };
+            for event in events {
+                has_lost_events |= event.mask.contains(EventMask::Q_OVERFLOW);
+                self.listeners.get(&event.wd).into_iter().flatten().for_each(raise);
+                if event.mask.contains(EventMask::IGNORED) {
+                    self.listeners.remove(&event.wd);
+                }
+            }
+        }
+        if has_lost_events {
+            self.losses += 1;
+            self.listeners.values().flatten().for_each(raise);
+        }
+    }
+}

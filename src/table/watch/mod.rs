@@ -1,0 +1,67 @@
+//! Knowing that a folder on disk has not changed, without listing it.
+//!
+//! Linux queues an inotify event before the call that causes it returns. So if the queue is emptied when a query
+//! begins, and holds nothing about a folder, a listing made after that folder was watched still stands. Other
+//! systems deliver their events later, so there every query lists.
+
+#[cfg(target_os = "linux")]
+mod events;
+#[cfg(target_os = "linux")]
+mod tree;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use datafusion::common::runtime::SpawnedTask;
+use tokio::runtime::Handle;
+#[cfg(target_os = "linux")]
+use tree::TreeState;
+
+/// After this long a folder is listed anyway, for the two changes that cause no event: a mount inside it, and a
+/// write through a mapping that stays open. One that could not be watched is then tried again.
+const LIFETIME: Duration = Duration::from_secs(60);
+
+/// A file or a tree of folders, from one moment on.
+#[derive(Clone)]
+pub(crate) struct Watch {
+    since: Instant,
+    /// `None` if its events cannot be trusted.
+    state: Option<TreeState>,
+}
+
+impl Watch {
+    /// Starts a watch of `root`, less any index folder in it. List it only after this.
+    pub async fn start(root: PathBuf, earlier: Option<&Self>) -> Self {
+        let since = Instant::now();
+        if let Some(refused) = earlier.filter(|own| own.state.is_none() && own.since.elapsed() < LIFETIME) {
+            return refused.clone();
+        }
+        let earlier = earlier.and_then(|own| own.state.clone());
+        let mark = move || TreeState::mark(root, earlier);
+        let state = match Handle::try_current() {
+            Ok(_) => SpawnedTask::spawn_blocking(mark).await.ok().flatten(),
+            Err(_) => mark(),
+        };
+        Self { since, state }
+    }
+
+    /// Whether nothing has changed since it started.
+    pub fn is_quiet(&self) -> bool {
+        self.state.as_ref().is_some_and(TreeState::is_current) && self.since.elapsed() < LIFETIME
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+#[derive(Clone)]
+enum TreeState {}
+
+#[cfg(not(target_os = "linux"))]
+impl TreeState {
+    fn mark(_: PathBuf, _: Option<Self>) -> Option<Self> {
+        None
+    }
+
+    fn is_current(&self) -> bool {
+        match *self {}
+    }
+}

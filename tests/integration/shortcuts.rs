@@ -1,0 +1,307 @@
+//! Statements of a known shape, and prepared ones, which go straight to an index.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::{ColumnarValue, Filter, LogicalPlan, Volatility, col, create_udf, lit};
+use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion_index::SessionContextIndexExt;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use crate::support::random::events;
+use crate::support::{Fixture, Session, assert_mentions, rows_of, take_warnings};
+
+const BY_KEY: &str = "SELECT id, v FROM t WHERE k = {}";
+
+async fn indexed(t: Fixture, definition: &str) -> Fixture {
+    let t = t.with(&[&events(0, 600), &events(600, 1200)]).await;
+    t.run(&format!("CREATE INDEX i ON t {definition}")).await;
+    t
+}
+
+/// Runs `template` until its shape is known, and sees that it then goes straight.
+async fn warm(t: &Fixture, template: &str) {
+    for key in 1..3 {
+        t.goes_straight(&template.replace("{}", &key.to_string())).await;
+    }
+    assert!(t.goes_straight(&template.replace("{}", "3")).await, "{template}");
+}
+
+async fn count(session: &Session, sql: &str) -> usize {
+    rows_of(&session.context.collect_with_indexes(sql).await.unwrap()).len()
+}
+
+#[tokio::test]
+async fn a_shape_that_comes_again_goes_straight_to_its_index() {
+    for fixture in [Fixture::on_disk, Fixture::remote] {
+        let t = indexed(fixture(), "(k) INCLUDE (id)").await;
+        t.run("CREATE INDEX by_text ON t (upper(v))").await;
+        for template in [
+            "SELECT id FROM t WHERE k = {}",
+            "select * from t where k = {};",
+            "SELECT e.v AS name, k, k AS again FROM t AS e WHERE e.k = {} AND id > 200",
+            "SELECT v FROM t WHERE k = {} AND status <> 'error' ORDER BY id DESC LIMIT 3 OFFSET 1",
+            "SELECT id FROM t WHERE k = -{}",
+            "SELECT id, k FROM t WHERE upper(v) = 'V{}'",
+            "SELECT id FROM t WHERE k = 5 AND id BETWEEN {}00 AND 900",
+        ] {
+            warm(&t, template).await;
+            let sql = template.replace("{}", "4");
+            let planned = t.context.sql(&sql).await.unwrap().collect().await.unwrap();
+            let straight = t.context.collect_with_indexes(&sql).await.unwrap();
+            assert!(straight.iter().zip(&planned).all(|(own, other)| own.schema() == other.schema()), "{sql}");
+            assert!(!sql.contains("ORDER") || rows_of(&straight) == rows_of(&planned), "{sql}");
+        }
+        for _ in 0..3 {
+            assert_eq!(count(&t, "SELECT v FROM t WHERE k = 7 LIMIT 5").await, 5);
+        }
+    }
+}
+
+#[tokio::test]
+async fn any_other_statement_is_planned_however_often_it_comes() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    t.on_both("CREATE VIEW errors AS SELECT * FROM t WHERE status = 'error'").await;
+    for sql in [
+        "SELECT id + 1 FROM t WHERE k = 7",
+        "SELECT count(*) FROM t WHERE k = 7",
+        "SELECT DISTINCT status FROM t WHERE k = 7",
+        "SELECT id FROM errors WHERE k = 7",
+        "SELECT id FROM t WHERE id = 7",
+        "SELECT id FROM t WHERE k = 7 AND id < date_part('year', now())",
+        "SELECT id FROM t WHERE k = 7 AND random() < 2",
+    ] {
+        for _ in 0..4 {
+            assert!(!t.goes_straight(sql).await, "{sql}");
+        }
+    }
+    for _ in 0..4 {
+        let error = t.context.collect_with_indexes("SELECT id FROM t WHERE k = 7 AND CAST(v AS INT) > 0").await;
+        assert_mentions(&error.unwrap_err().to_string(), &["Cannot cast string"]);
+    }
+}
+
+#[tokio::test]
+async fn a_prepared_query_takes_values_of_any_type_that_its_statement_would() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    let query = t.context.prepare_query("SELECT id FROM t WHERE k = $1 AND v <> $2").await.unwrap();
+    let keys: [(ScalarValue, &str); 7] = [
+        (1_i64.into(), "1"),
+        (2_i64.into(), "2"),
+        (3_u8.into(), "3"),
+        (4.0.into(), "4.0"),
+        (4.5.into(), "4.5"),
+        (ScalarValue::Int64(None), "NULL"),
+        (5_i64.into(), "5"),
+    ];
+    for (key, written) in keys {
+        let rows = rows_of(&query.collect([key, "v5".into()]).await.unwrap()).into_iter().sorted().collect_vec();
+        assert_eq!(rows, t.expected(&format!("SELECT id FROM t WHERE k = {written} AND v <> 'v5'")).await);
+    }
+    let taken = t.shortcuts_taken();
+    let stream = query.execute_stream([ScalarValue::from(6_i64), "".into()]).await.unwrap();
+    assert_eq!(rows_of(&stream.try_collect::<Vec<_>>().await.unwrap()).len(), 12);
+    assert_eq!(t.shortcuts_taken(), taken + 1);
+
+    let listed = t.context.prepare_query("SELECT id FROM t WHERE k = 7 AND [v] <@ CAST($1 AS TEXT[])").await.unwrap();
+    for _ in 0..3 {
+        let texts = ScalarValue::List(ScalarValue::new_list_nullable(&["v7".into(), "v8".into()], &DataType::Utf8));
+        assert_eq!(rows_of(&listed.collect([texts]).await.unwrap()), ["7"]);
+    }
+
+    assert_mentions(&query.collect([1_i64]).await.unwrap_err().to_string(), &["$2"]);
+    for (sql, cause) in [
+        ("SELECT nothing FROM t WHERE k = $1", "nothing"),
+        ("DROP INDEX i", "sql_with_indexes"),
+        ("DROP TABLE t", "sql_with_indexes"),
+    ] {
+        assert_mentions(&t.context.prepare_query(sql).await.unwrap_err().to_string(), &[cause]);
+    }
+}
+
+#[tokio::test]
+async fn it_sees_new_files_other_sessions_commits_and_settings() {
+    for fixture in [Fixture::on_disk, Fixture::remote] {
+        let t = indexed(fixture(), "(k) INCLUDE (id, v)").await;
+        let (other, sql) = (t.another_session().await, BY_KEY.replace("{}", "7"));
+        warm(&t, BY_KEY).await;
+        t.write("2.parquet", &events(1200, 1500)).await;
+        assert!(!t.goes_straight(&sql).await);
+        other.run("REFRESH INDEX i").await;
+        warm(&t, BY_KEY).await;
+        t.remove("0.parquet").await;
+        assert!(t.goes_straight(&sql).await);
+        t.write("1.parquet", &events(5000, 5100)).await;
+        assert!(!t.goes_straight(&sql).await);
+        other.run("REFRESH INDEX i").await;
+        warm(&t, BY_KEY).await;
+
+        t.run("SET index.mode = 'off'").await;
+        for _ in 0..3 {
+            assert!(!t.goes_straight(&sql).await);
+        }
+        t.run("SET index.mode = 'auto'").await;
+        warm(&t, BY_KEY).await;
+        other.run("DROP INDEX i").await;
+        assert!(!t.goes_straight(&sql).await);
+    }
+}
+
+#[tokio::test]
+async fn a_partial_index_is_proved_for_each_value() {
+    let t = indexed(Fixture::on_disk(), "(k) WHERE k < 50 AND status = 'error'").await;
+    let sql = |key: i32, status: &str| format!("SELECT id FROM t WHERE k = {key} AND status = '{status}'");
+    warm(&t, "SELECT id FROM t WHERE k = {} AND status = 'error'").await;
+    for (key, status, is_proved) in [(49, "error", true), (50, "error", false), (7, "ok", false), (7, "error", true)] {
+        assert_eq!(t.goes_straight(&sql(key, status)).await, is_proved, "{key} {status}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_with_most_of_the_rows_is_left_to_the_scan() {
+    let rows = "SELECT value AS id, CASE WHEN value < 1000 THEN value ELSE 5000 END AS k, 'v' AS v FROM range(30000)";
+    let t = Fixture::on_disk().with(&[rows]).await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    t.run("SET index.mode = 'auto'").await;
+    warm(&t, BY_KEY).await;
+    assert!(!t.goes_straight(&BY_KEY.replace("{}", "5000")).await);
+    assert!(t.goes_straight(&BY_KEY.replace("{}", "9")).await);
+}
+
+#[tokio::test]
+async fn a_lookup_stays_straight_while_refreshes_pile_up_deltas() {
+    let t = indexed(Fixture::on_disk(), "(k) INCLUDE (id, v)").await;
+    t.run("SET index.mode = 'auto'").await;
+    for file in 2..8 {
+        t.write(&format!("{file}.parquet"), &events(file * 600, file * 600 + 100)).await;
+        t.run("REFRESH INDEX i").await;
+    }
+    warm(&t, BY_KEY).await;
+}
+
+#[tokio::test]
+async fn damage_is_left_to_the_plan_which_recovers() {
+    let t = indexed(Fixture::on_disk(), "(k) WITH (file_groups = 16)").await;
+    warm(&t, BY_KEY).await;
+    t.remove("_indexes/segments").await;
+    for key in 10..20 {
+        t.goes_straight(&BY_KEY.replace("{}", &key.to_string())).await;
+    }
+    assert_mentions(&take_warnings(), &["index i", "is missing", "FULL"]);
+}
+
+/// Row security, under the name of a stock rule.
+#[derive(Debug)]
+struct FirstRowOnly;
+
+impl FirstRowOnly {
+    fn apply(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_up(|node| match node {
+            LogicalPlan::Filter(own) if !own.predicate.to_string().contains("< Int64(100)") => {
+                let predicate = own.predicate.and(col("t.id").lt(lit(100_i64)));
+                Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(predicate, own.input)?)))
+            }
+            other => Ok(Transformed::no(other)),
+        })
+    }
+}
+
+impl AnalyzerRule for FirstRowOnly {
+    fn name(&self) -> &str {
+        "type_coercion"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        Self::apply(plan).data()
+    }
+}
+
+impl OptimizerRule for FirstRowOnly {
+    fn name(&self) -> &str {
+        "push_down_filter"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        Self::apply(plan)
+    }
+}
+
+impl PhysicalOptimizerRule for FirstRowOnly {
+    fn name(&self) -> &str {
+        "LimitPushdown"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(GlobalLimitExec::new(plan, 0, Some(1))))
+    }
+}
+
+#[tokio::test]
+async fn a_sessions_own_rules_are_obeyed_even_if_they_come_later() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    let sql = BY_KEY.replace("{}", "7");
+    let additions: [fn(&Session); 3] = [
+        |session| session.context.add_analyzer_rule(Arc::new(FirstRowOnly)),
+        |session| session.context.add_optimizer_rule(Arc::new(FirstRowOnly)),
+        |session| {
+            let builder = SessionStateBuilder::new_from_existing(session.context.state());
+            *session.context.state_ref().write() = builder.with_physical_optimizer_rule(Arc::new(FirstRowOnly)).build();
+        },
+    ];
+    for add in additions {
+        let session = t.another_session().await;
+        let prepared = session.context.prepare_query(&BY_KEY.replace("{}", "$1")).await.unwrap();
+        for _ in 0..3 {
+            assert_eq!(count(&session, &sql).await, 12);
+        }
+        assert!(session.shortcuts_taken() > 0);
+        add(&session);
+        for _ in 0..3 {
+            assert_eq!(count(&session, &sql).await, 1);
+            assert_eq!(rows_of(&prepared.collect([7_i64]).await.unwrap()).len(), 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_is_given_to_another_table_or_function_means_that() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    const WITH_A_CALL: &str = "SELECT id FROM t WHERE k = {} AND length(v) > 0";
+    warm(&t, WITH_A_CALL).await;
+    let zero = Arc::new(|_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(0_i64.into())));
+    t.context.register_udf(create_udf("length", vec![DataType::Utf8], DataType::Int64, Volatility::Immutable, zero));
+    assert_eq!(count(&t, &WITH_A_CALL.replace("{}", "7")).await, 0);
+
+    warm(&t, BY_KEY).await;
+    let sql = BY_KEY.replace("{}", "7");
+    let view = t.context.table("t").await.unwrap().filter(col("id").lt(lit(200))).unwrap().into_view();
+    t.context.deregister_table("t").unwrap();
+    assert_mentions(&t.context.collect_with_indexes(&sql).await.unwrap_err().to_string(), &["not found"]);
+    t.context.register_table("t", view).unwrap();
+    for _ in 0..3 {
+        assert_eq!(count(&t, &sql).await, 2);
+    }
+
+    let other = Fixture::on_disk().with(&[&events(0, 300)]).await;
+    other.run("CREATE INDEX i ON t (k)").await;
+    t.context.deregister_table("t").unwrap();
+    t.run(&format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}'", other.url)).await;
+    let taken = t.shortcuts_taken();
+    for _ in 0..3 {
+        assert_eq!(count(&t, &sql).await, 3);
+    }
+    assert!(t.shortcuts_taken() > taken);
+}
