@@ -12,6 +12,7 @@ SYSTEMS = {
     "DuckDB ART": ("DuckDB ART (a copy)", "#7fb8a4"),
     "library": ("datafusion-index (in place)", "#2457a7"),
     "shell": ("the dfindex shell", "#7d9fd6"),
+    "wheel": ("from Python", "#b5c8ea"),
 }
 
 
@@ -25,17 +26,17 @@ def main() -> None:
         return
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "lookups"})
-    figure, axes = plt.subplots(figsize=(9, 3.4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(10, 3.4), layout="constrained")
     for number, (system, (label, colour)) in enumerate(SYSTEMS.items()):
         times = [row[system] for row in lookups.values()]
         bars = axes.bar(
-            [place + (number - 2) * 0.17 for place in range(len(times))], times, 0.16, label=label, color=colour
+            [place + (number - 2.5) * 0.15 for place in range(len(times))], times, 0.14, label=label, color=colour
         )
-        axes.bar_label(bars, [f"{time:.0f}" if time >= 10 else f"{time:.1f}" for time in times], fontsize=8)
+        axes.bar_label(bars, [f"{time:.0f}" if time >= 10 else f"{time:.2g}" for time in times], fontsize=7)
     axes.set_xticks(range(len(lookups)), list(lookups))
-    axes.set(yscale="log", ylabel="median ms, log scale", ylim=(0.1, 2000))
+    axes.set(yscale="log", ylabel="median ms, log scale", ylim=(0.02, 2000))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=9)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=9)
     figure.savefig(args.picture, metadata={"Date": None, "Creator": None})
 
 

@@ -5,20 +5,22 @@ import json
 from pathlib import Path
 
 from formats import formats
-from memory import memory
+from memory import long_reader, memory
 from never_slower import never_slower, sweep
-from peers import Figures, builds, lookups
-from python_package import engines, streaming, unserved, wheel
-from scaling import clients, lineage, no_index, refresh, sizes, writers
+from peers import Figures, builds, lookups, zstd
+from prepared import prepared
+from python_package import engines, streaming, unserved
+from remote import remote
+from scaling import clients, commit_size, lineage, many_files, no_index, refresh, sizes, writers
 from star import star
 from tables import Bench
 
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in [
-        *(lookups, star, builds, writers, sizes, never_slower, sweep),
-        *(wheel, engines, unserved, streaming),
-        *(clients, no_index, refresh, lineage, memory, formats),
+        *(lookups, prepared, zstd, many_files, remote, star, builds, writers, sizes, never_slower, sweep),
+        *(engines, unserved, streaming),
+        *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
     ]
 }
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from peers import Figures
-from tables import Bench
+from scaling import append_file, linked_copy
+from systems import Session, Shell
+from tables import COVERED, TEN_ROWS, Bench
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,9 @@ class Case:
     condition: str
 
 
+REFRESHES = 5_000
+#: Each refresh follows an append, and from this many on the removal of the oldest.
+KEPT_FILES = 2_000
 CASES = [
     Case("strings_20k", "128m", "(k) INCLUDE (w)", "w", "k >= 0"),
     Case("strings_1m", "1g", "(k) INCLUDE (w)", "w", "k >= 0"),
@@ -39,8 +44,12 @@ def peak_megabytes(shell: Path, folder: Path, limit: str | None, statements: str
         while (line := process.stdout.readline()) != "done\n":
             if not line or line.startswith("Error"):
                 raise RuntimeError(f"{statements}: {line}")
-        status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+        return megabytes(process.pid, "VmHWM")
+
+
+def megabytes(process: int, field: str) -> float:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{process}/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024 / 1e6
 
 
 def memory(bench: Bench) -> Figures:
@@ -58,4 +67,24 @@ def memory(bench: Bench) -> Figures:
         figures[f"{case.table}, {case.limit}"] = {
             name: peak_megabytes(bench.shell, folder, case.limit, text) for name, text in statements.items()
         }
+    return figures
+
+
+def long_reader(bench: Bench) -> Figures:
+    """Resident MB of two shells, each of which runs a lookup after every refresh by another process."""
+    growing, figures = linked_copy(bench, "events"), {}
+    filters = COVERED.filters(growing, REFRESHES + 1)
+    with Session(bench.timer, growing) as writer:
+        writer.run(COVERED.create())
+        with Shell(bench.shell, growing) as covered, Shell(bench.shell, growing) as fetching:
+            readers = {COVERED: covered, TEN_ROWS: fetching}
+            for number, condition in enumerate(filters):
+                rows = [shell.time(workload.queries([condition])).rows for workload, shell in readers.items()]
+                assert rows[0] == rows[1]
+                if number % (REFRESHES // 5) == 0:
+                    sizes = {own.name: megabytes(shell.process.pid, "VmRSS") for own, shell in readers.items()}
+                    figures[f"{number:,} refreshes"] = sizes
+                append_file(growing, number)
+                (growing / f"appended-{number - KEPT_FILES}.parquet").unlink(missing_ok=True)
+                writer.run("REFRESH INDEX i")
     return figures

@@ -1,6 +1,9 @@
 """Lookups and builds beside Lance, DuckDB and DataFusion's own scan."""
 
 import shutil
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,8 +11,8 @@ import datafusion
 import duckdb
 import lance
 import pyarrow.dataset
-from systems import Session, Shell, Timing, bytes_in, seconds, time_calls, time_in_turns
-from tables import QUERIES, WARM_UP, WORKLOADS, Bench, Workload
+from systems import Door, Session, Timed, Timing, agreed_medians, bytes_in, connect, our_doors, seconds, time_calls
+from tables import TEN_ROWS, WARM_UP, WORKLOADS, Bench, Workload
 
 Figures = dict[str, dict[str, float]]
 SCANS = 8
@@ -23,12 +26,20 @@ def lance_copy(bench: Bench, table: str) -> Path:
     return copy
 
 
-def time_lance(copy: Path, workload: Workload, filters: list[str]) -> Timing:
+def indexed_lance(copy: Path, key: str) -> lance.LanceDataset:
     dataset = lance.dataset(copy)
-    if f"{workload.key}_idx" not in [index["name"] for index in dataset.list_indices()]:
-        dataset.create_scalar_index(workload.key, "BTREE")
-    columns = None if workload.columns == "*" else workload.columns.split(", ")
-    return time_calls(lambda condition: dataset.to_table(columns=columns, filter=condition).num_rows, filters)
+    if f"{key}_idx" not in [index["name"] for index in dataset.list_indices()]:
+        dataset.create_scalar_index(key, "BTREE")
+    return dataset
+
+
+def lance_rows(dataset: lance.LanceDataset, workload: Workload, condition: str) -> pyarrow.Table:
+    return dataset.to_table(columns=None if workload.columns == "*" else workload.columns.split(", "), filter=condition)
+
+
+def lance_door(dataset: lance.LanceDataset, workload: Workload) -> Door:
+    """It takes filters, and not queries."""
+    return Door(lambda condition: lance_rows(dataset, workload, condition).num_rows)
 
 
 def time_duckdb(setup: str, queries: list[str]) -> Timing:
@@ -37,12 +48,11 @@ def time_duckdb(setup: str, queries: list[str]) -> Timing:
         return time_calls(lambda query: len(database.execute(query).fetchall()), queries)
 
 
-def time_art(bench: Bench, folder: Path, workload: Workload, queries: list[str]) -> Timing:
-    copy = bench.root / "copies" / f"{folder.name}.duckdb"
-    return time_duckdb(
-        f"ATTACH '{copy}' AS copy; USE copy; CREATE TABLE IF NOT EXISTS t AS FROM '{folder}/*.parquet';"
-        f"CREATE INDEX IF NOT EXISTS by_{workload.key} ON t ({workload.key}); CHECKPOINT",
-        queries,
+def art_copy(bench: Bench, folder: Path, key: str) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(bench.root / "copies" / f"{folder.name}.duckdb")
+    return database.execute(
+        f"CREATE TABLE IF NOT EXISTS t AS FROM '{folder}/*.parquet';"
+        f"CREATE INDEX IF NOT EXISTS by_{key} ON t ({key}); CHECKPOINT"
     )
 
 
@@ -56,40 +66,58 @@ def time_datafusion(folder: Path, queries: list[str]) -> Timing:
 
 def lookups(bench: Bench) -> Figures:
     """Median milliseconds for each workload and system."""
-    figures: Figures = {}
     copies = {table: lance_copy(bench, table) for table in {workload.table for workload in WORKLOADS}}
-    for workload in WORKLOADS:
-        folder = bench.table(workload.table)
-        filters = workload.filters(folder)
-        queries = workload.queries(filters)
-        timings = {
-            "DataFusion scan": time_datafusion(folder, queries[:SCANS]),
-            "DuckDB scan": time_duckdb(f"CREATE VIEW t AS FROM '{folder}/*.parquet'", queries[:SCANS]),
-            "DuckDB ART": time_art(bench, folder, workload, queries),
-            "Lance": time_lance(copies[workload.table], workload, filters),
-        }
-        with Session(bench.timer, folder) as session:
-            session.run(workload.create())
-        with (
-            Session(bench.timer, folder) as library,
-            Shell(bench.shell, folder) as shell,
-            Session(bench.timer, folder, staleness="1h") as reusing,
-        ):
-            turns = time_in_turns([(library, queries), (shell, queries), (reusing, queries)])
-        timings.update(zip(["library", "shell", "listing reused"], turns, strict=True))
-        first_queries = Timing([], [])
-        for query in queries[:SCANS]:
-            with Session(bench.timer, folder) as session:
-                timing = session.time([query])
-            first_queries = Timing(first_queries.times + timing.times, first_queries.rows + timing.rows)
-        timings["first query"] = first_queries
+    return {workload.name: time_workload(bench, workload, copies[workload.table]) for workload in WORKLOADS}
 
-        expected = timings["Lance"].rows
-        assert min(expected) > 0 and all(timing.rows == expected[: len(timing.rows)] for timing in timings.values())
-        figures[workload.name] = {
-            name: timing.median(WARM_UP if len(timing.times) == QUERIES else SCAN_WARM_UP)
-            for name, timing in timings.items()
+
+def time_workload(bench: Bench, workload: Workload, copy: Path) -> dict[str, float]:
+    folder = bench.table(workload.table)
+    filters = workload.filters(folder)
+    queries = workload.queries(filters)
+    figures = {
+        "DataFusion scan": time_datafusion(folder, queries[:SCANS]).median(SCAN_WARM_UP),
+        "DuckDB scan": time_duckdb(f"CREATE VIEW t AS FROM '{folder}/*.parquet'", queries[:SCANS]).median(SCAN_WARM_UP),
+    }
+    dataset = indexed_lance(copy, workload.key)
+    with Session(bench.timer, folder) as session:
+        session.run(workload.create())
+    with (
+        art_copy(bench, folder, workload.key) as art,
+        our_doors(bench.timer, bench.shell, folder) as ours,
+        Session(bench.timer, folder, frames=True) as frames,
+    ):
+        work: dict[str, tuple[Timed, Sequence[str]]] = {
+            "DuckDB ART": (Door(lambda query: len(art.execute(query).fetchall())), queries),
+            "Lance": (lance_door(dataset, workload), filters),
+            **{name: (door, queries) for name, door in (ours | {"DataFrame": frames}).items()},
         }
+        figures |= agreed_medians(work, WARM_UP)
+        with connect(folder) as db:
+            for query, condition in zip(queries, filters, strict=True):
+                in_lance = [tuple(row.values()) for row in lance_rows(dataset, workload, condition).to_pylist()]
+                assert sorted(db.sql(query).fetchall()) == sorted(art.execute(query).fetchall()) == sorted(in_lance)
+    first_queries = []
+    for query in queries[:SCANS]:
+        with Session(bench.timer, folder) as session:
+            first_queries += session.time([query]).times
+    return figures | {"first query": statistics.median(first_queries)}
+
+
+def zstd(bench: Bench) -> Figures:
+    """Median milliseconds for ten full rows of files that DataFusion and Polars have written."""
+    figures: Figures = {}
+    dataset = indexed_lance(lance_copy(bench, "events"), TEN_ROWS.key)
+    for table in ["events_datafusion", "events_polars"]:
+        for workload in [TEN_ROWS, replace(TEN_ROWS, covers=True)]:
+            folder = bench.table(table)
+            filters = workload.filters(folder)
+            with Session(bench.timer, folder) as session:
+                session.run(workload.create())
+            with our_doors(bench.timer, bench.shell, folder) as ours:
+                work = {name: (door, workload.queries(filters)) for name, door in ours.items()}
+                medians = agreed_medians({"Lance": (lance_door(dataset, workload), filters), **work}, WARM_UP)
+            size = {"index MB": bytes_in(folder / "_indexes") / 1e6}
+            figures[table + (", INCLUDE (*)" if workload.covers else "")] = medians | size
     return figures
 
 

@@ -3,9 +3,8 @@
 import multiprocessing
 import re
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import datafusion
@@ -14,8 +13,8 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 from peers import SCAN_WARM_UP, SCANS, Figures
-from systems import Session, Timing, time_calls, time_in_turns
-from tables import NEEDLE, WARM_UP, WORKLOADS, Bench
+from systems import Door, connect
+from tables import NEEDLE, WARM_UP, Bench
 
 #: Queries of `events` with no index.
 UNSERVED = {
@@ -25,21 +24,6 @@ UNSERVED = {
     "every row": "SELECT * FROM t",
 }
 ROUNDS = 9
-
-
-@dataclass(frozen=True)
-class Door:
-    #: From a query to the count of its collected rows.
-    run: Callable[[str], int]
-
-    def time(self, queries: Sequence[str]) -> Timing:
-        return time_calls(self.run, queries)
-
-
-def connect(folder: Path) -> datafusion_index.Connection:
-    db = datafusion_index.connect()
-    db.register("t", folder)
-    return db
 
 
 def duckdb_door(database: duckdb.DuckDBPyConnection) -> Door:
@@ -77,25 +61,6 @@ def on_their_own(folder: Path) -> dict[str, Door]:
 
 def sql_door(db: datafusion_index.Connection, convert: Callable[[datafusion_index.Result], int]) -> Door:
     return Door(lambda query: convert(db.sql(query)))
-
-
-def wheel(bench: Bench) -> Figures:
-    """Median milliseconds of the library, and of `db.sql`."""
-    figures: Figures = {}
-    for workload in WORKLOADS:
-        folder = bench.table(workload.table)
-        queries = workload.queries(workload.filters(folder))
-        with connect(folder) as builder:
-            builder.sql(workload.create())
-        # Each has its own cache, so that no key is repeated in one.
-        with Session(bench.timer, folder) as library, connect(folder) as for_arrow, connect(folder) as for_tuples:
-            arrow = sql_door(for_arrow, lambda rows: rows.to_arrow().num_rows)
-            tuples = sql_door(for_tuples, lambda rows: len(rows.fetchall()))
-            timings = time_in_turns([(library, queries), (arrow, queries), (tuples, queries)])
-        assert all(timing.rows == timings[0].rows for timing in timings)
-        medians = [timing.median(WARM_UP) for timing in timings]
-        figures[workload.name] = dict(zip(["library", "to_arrow", "fetchall"], medians, strict=True))
-    return figures
 
 
 def engines(bench: Bench) -> Figures:

@@ -36,9 +36,9 @@ class Bucket:
         )
         self.files.create_dir(BUCKET)
 
-    def upload(self, folder: Path, name: str) -> str:
+    def upload(self, folder: Path, name: str, pattern: str = "*.parquet") -> str:
         """Return the URL of the copy."""
-        for file in folder.rglob("*.parquet"):
+        for file in filter(Path.is_file, folder.rglob(pattern)):
             with self.files.open_output_stream(f"{BUCKET}/{name}/{file.relative_to(folder)}") as copy:
                 copy.write(file.read_bytes())
         return f"s3://{BUCKET}/{name}"

@@ -4,12 +4,16 @@ import os
 import shutil
 import statistics
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow.parquet as pq
+from make_events import events
 from peers import Figures
-from systems import Session, bytes_in, time_in_turns
+from systems import Session, Timed, bytes_in, our_doors, time_in_turns
 from tables import COVERED, NEEDLE, TEN_ROWS, WARM_UP, Bench
 
 
@@ -42,7 +46,7 @@ def writers(bench: Bench) -> Figures:
 
 def sizes(bench: Bench) -> Figures:
     """Milliseconds for a lookup, and seconds for a first index, on larger tables."""
-    folders = {table: bench.table(table) for table in ["events", "events_10x", "events_many_files"]}
+    folders = {table: bench.table(table) for table in ["events", "events_10x"]}
     figures: Figures = {table: {} for table in folders}
     for workload in [TEN_ROWS, COVERED, NEEDLE]:
         queries = {table: workload.queries(workload.filters(folder)) for table, folder in folders.items()}
@@ -58,11 +62,54 @@ def sizes(bench: Bench) -> Figures:
                 ]
                 for table, timing in zip(folders, time_in_turns(work), strict=True):
                     figures[table][workload.name] = timing.median(WARM_UP)
-        if workload is COVERED:
-            for table, folder in folders.items():
-                with Session(bench.timer, folder, staleness="1h") as session:
-                    figures[table]["covered, listing reused"] = session.time(queries[table]).median(WARM_UP)
     return figures
+
+
+def many_files(bench: Bench) -> Figures:
+    """Median milliseconds for `covered`, on the same rows in more and more files."""
+    tables = {"20 files": "events", "2,000 files": "events_hive_2000", "20,000 files": "events_hive"}
+    work: dict[tuple[str, str], tuple[Timed, Sequence[str]]] = {}
+    with ExitStack() as stack:
+        for name, table in tables.items():
+            folder = bench.table(table)
+            with Session(bench.timer, folder) as session:
+                session.run(COVERED.create())
+            doors = stack.enter_context(our_doors(bench.timer, bench.shell, folder))
+            doors["DataFrame"] = stack.enter_context(Session(bench.timer, folder, frames=True))
+            queries = COVERED.queries(COVERED.filters(folder))
+            work |= {(name, door): (session, queries) for door, session in doors.items()}
+        timings = dict(zip(work, time_in_turns(list(work.values())), strict=True))
+    assert all(timing.rows == timings[name, "library"].rows for (name, _), timing in timings.items())
+    return {name: {door: timings[name, door].median(WARM_UP) for door in doors} for name in tables}
+
+
+def commit_size(bench: Bench) -> Figures:
+    """Kilobytes that a refresh writes for one new file: the first time, and the mean of fifty."""
+    figures: Figures = {}
+    for name, table in {"200 files": "events_hive_200", "20,000 files": "events_hive"}.items():
+        growing, written = linked_copy(bench, table), []
+        with Session(bench.timer, growing) as session:
+            session.run(TEN_ROWS.create())
+            for number in range(50):
+                append_file(growing / "day=0", number)
+                before = set((growing / "_indexes").rglob("*.*"))
+                session.run("REFRESH INDEX i")
+                written.append(sum(file.stat().st_size for file in set((growing / "_indexes").rglob("*.*")) - before))
+        figures[name] = {"first kB": written[0] / 1e3, "mean kB": statistics.mean(written) / 1e3}
+    return figures
+
+
+def linked_copy(bench: Bench, table: str) -> Path:
+    copy = bench.root / "growing"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(bench.table(table), copy, copy_function=os.link)
+    return copy
+
+
+def append_file(folder: Path, number: int) -> None:
+    """500 more events, as each of the 20,000 files has."""
+    rows = events(np.random.default_rng(number), 10_000_000 + 500 * number, 500, 1_000_000)
+    pq.write_table(rows, folder / f"appended-{number}.parquet")
 
 
 def clients(bench: Bench) -> Figures:
@@ -94,10 +141,8 @@ def no_index(bench: Bench) -> Figures:
 
 def refresh(bench: Bench) -> Figures:
     """Seconds for a first build, and the median of five refreshes that each follow an append of 1%."""
-    folder, growing = bench.table("events"), bench.root / "growing"
-    shutil.rmtree(growing, ignore_errors=True)
-    shutil.copytree(folder, growing, copy_function=os.link)
-    appended, times = pq.read_table(min(folder.iterdir())), []
+    growing = linked_copy(bench, "events")
+    appended, times = pq.read_table(min(growing.iterdir())), []
     with Session(bench.timer, growing) as session:
         build = session.run(TEN_ROWS.create())
         for number in range(5):

@@ -5,11 +5,14 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
 from typing import Protocol, Self
+
+import datafusion_index
 
 QUERIES_PER_TURN = 20
 
@@ -52,13 +55,11 @@ class Session:
     """A process of `timer.rs`, in which `folder` is the table `t`."""
 
     def __init__(
-        self, timer: Path, folder: Path, staleness: str | None = None, stock: bool = False, keyword: str = "PARQUET"
+        self, timer: Path, folder: Path, frames: bool = False, stock: bool = False, keyword: str = "PARQUET"
     ) -> None:
-        arguments = [str(timer), *(["--stock"] if stock else [])]
+        arguments = [str(timer), *(["--stock"] if stock else []), *(["--frames"] if frames else [])]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.run(f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'")
-        if staleness:
-            self.run(f"SET index.max_staleness = '{staleness}'")
 
     def __enter__(self) -> Self:
         return self
@@ -120,6 +121,23 @@ class Shell:
         return timing
 
 
+@dataclass(frozen=True)
+class Door:
+    """A system in this process."""
+
+    #: From a query to the count of its collected rows.
+    run: Callable[[str], int]
+
+    def time(self, queries: Sequence[str]) -> Timing:
+        return time_calls(self.run, queries)
+
+
+def connect(folder: Path | str) -> datafusion_index.Connection:
+    db = datafusion_index.connect()
+    db.register("t", folder)
+    return db
+
+
 class Timed(Protocol):
     def time(self, queries: Sequence[str]) -> Timing: ...
 
@@ -133,3 +151,17 @@ def time_in_turns(work: Sequence[tuple[Timed, Sequence[str]]]) -> list[Timing]:
             timing.times += turn.times
             timing.rows += turn.rows
     return timings
+
+
+@contextmanager
+def our_doors(timer: Path, shell: Path, folder: Path) -> Iterator[dict[str, Timed]]:
+    """The three that users take, each with default settings."""
+    with Session(timer, folder) as library, Shell(shell, folder) as piped, connect(folder) as db:
+        yield {"library": library, "shell": piped, "wheel": Door(lambda query: len(db.sql(query).fetchall()))}
+
+
+def agreed_medians(work: Mapping[str, tuple[Timed, Sequence[str]]], warm_up: int) -> dict[str, float]:
+    """Time systems in turns, on the same questions, to which all must find as many rows."""
+    timings = time_in_turns(list(work.values()))
+    assert min(timings[0].rows) > 0 and all(timing.rows == timings[0].rows for timing in timings)
+    return {name: timing.median(warm_up) for name, timing in zip(work, timings, strict=True)}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from make_events import write_events
@@ -33,12 +34,15 @@ class Workload:
     def where(self) -> str:
         return f"WHERE {self.condition}" if self.condition else ""
 
-    def filters(self, folder: Path, count: int = QUERIES) -> list[str]:
-        """Filters on keys that occur in the table, in no order and with none twice."""
-        rows = f"SELECT {self.key} AS key FROM '{folder}/*.parquet' {self.where()} ORDER BY hash(key)"
+    def keys(self, folder: Path, count: int) -> list[int | str]:
+        """Keys from all over the table, in no order and with none twice."""
+        rows = f"SELECT {self.key} AS key FROM '{folder}/**/*.parquet' {self.where()} ORDER BY hash(key)"
         query = f"SELECT DISTINCT key FROM ({rows} LIMIT {count * 200}) ORDER BY hash(key) LIMIT {count}"
-        keys = duckdb.execute(query).fetchall()
-        return [" AND ".join(filter(None, [f"{self.key} = {key!r}", self.condition])) for (key,) in keys]
+        return [key for (key,) in duckdb.execute(query).fetchall()]
+
+    def filters(self, folder: Path, count: int = QUERIES) -> list[str]:
+        conditions = (f"{self.key} = {key!r}" for key in self.keys(folder, count))
+        return [" AND ".join(filter(None, [condition, self.condition])) for condition in conditions]
 
     def queries(self, filters: list[str]) -> list[str]:
         return [f"SELECT {self.columns} FROM t WHERE {condition}" for condition in filters]
@@ -65,11 +69,13 @@ class Bench:
         makers: dict[str, Callable[[Path], object]] = {
             "events": lambda folder: write_events(folder, 10_000_000, 20),
             "events_10x": lambda folder: write_events(folder, 100_000_000, 200),
-            "events_many_files": lambda folder: write_events(folder, 10_000_000, 2000),
+            "events_hive_200": lambda folder: write_events(folder, 10_000_000, 200, partitions=200),
+            "events_hive_2000": lambda folder: write_events(folder, 10_000_000, 2000, partitions=200),
             "events_hive": lambda folder: write_events(folder, 10_000_000, 20_000, partitions=200),
             "tpcds": write_star,
             "events_duckdb": self.rewrite_with_duckdb,
             "events_datafusion": self.rewrite_with_datafusion,
+            "events_polars": self.rewrite_with_polars,
             "strings_20k": lambda folder: write_strings(folder, rows=2_500, length=20_000),
             "strings_1m": lambda folder: write_strings(folder, rows=400, length=1_000_000),
             "tiny_row_groups": lambda folder: write_strings(folder, rows=100_000, length=20, row_group_rows=10),
@@ -95,6 +101,11 @@ class Bench:
         folder.mkdir()
         for file in self.table("events").iterdir():
             duckdb.sql(f"COPY (FROM '{file}') TO '{folder / file.name}'")
+
+    def rewrite_with_polars(self, folder: Path) -> None:
+        folder.mkdir()
+        for file in self.table("events").iterdir():
+            pl.read_parquet(file).write_parquet(folder / file.name)
 
     def rewrite_with_datafusion(self, folder: Path) -> None:
         with Session(self.timer, self.table("events"), stock=True) as session:
