@@ -48,12 +48,9 @@ def time_duckdb(setup: str, queries: list[str]) -> Timing:
         return time_calls(lambda query: len(database.execute(query).fetchall()), queries)
 
 
-def art_copy(bench: Bench, folder: Path, key: str) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(bench.root / "copies" / f"{folder.name}.duckdb")
-    return database.execute(
-        f"CREATE TABLE IF NOT EXISTS t AS FROM '{folder}/*.parquet';"
-        f"CREATE INDEX IF NOT EXISTS by_{key} ON t ({key}); CHECKPOINT"
-    )
+def art_copy(folder: Path, key: str) -> duckdb.DuckDBPyConnection:
+    """In memory and newly built, which is where DuckDB's index is fastest."""
+    return duckdb.connect().execute(f"CREATE TABLE t AS FROM '{folder}/*.parquet'; CREATE INDEX i ON t ({key})")
 
 
 def time_datafusion(folder: Path, queries: list[str]) -> Timing:
@@ -82,7 +79,7 @@ def time_workload(bench: Bench, workload: Workload, copy: Path) -> dict[str, flo
     with Session(bench.timer, folder) as session:
         session.run(workload.create())
     with (
-        art_copy(bench, folder, workload.key) as art,
+        art_copy(folder, workload.key) as art,
         our_doors(bench.timer, bench.shell, folder) as ours,
         Session(bench.timer, folder, frames=True) as frames,
     ):

@@ -14,6 +14,11 @@ pub(crate) trait Cached: Any + Send + Sync {
     fn bytes(&self) -> usize;
 }
 
+/// What decoded data is counted as. It comes and goes in many sizes, which leaves the allocator with holes.
+pub(crate) fn with_holes(bytes: usize) -> usize {
+    bytes + bytes / 4
+}
+
 /// Stands for one store or table provider. These have no equality, and two of one URL may hold other
 /// credentials or other files. No later object can take the identity of one that is gone.
 #[derive(Debug)]

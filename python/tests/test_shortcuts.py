@@ -58,7 +58,7 @@ def test_a_result_reads_the_files_of_its_reading_and_the_table_of_its_statement(
         indexed.sql(QUERY, [7])
 
 
-def test_times_of_another_zone_or_unit_are_not_taken_for_the_same_key(db, tmp_path):
+def test_times_of_another_zone_or_unit_are_compared_as_in_a_scan(db, tmp_path):
     times = [dt.datetime(2026, 1, 1) + dt.timedelta(hours=hour) for hour in range(2000)]
     pq.write_table(pa.table({"ts": pa.array(times, pa.timestamp("ms")), "id": range(2000)}), tmp_path / "0.parquet")
     db.register("t", tmp_path)
@@ -66,7 +66,10 @@ def test_times_of_another_zone_or_unit_are_not_taken_for_the_same_key(db, tmp_pa
     lookup = db.prepare("SELECT id FROM t WHERE ts = $1")
     assert [lookup.execute([time]).fetchall() for time in times[:5]] == [[(id,)] for id in range(5)]
     assert straight(db, lookup.execute([times[9]]).fetchall) == [(9,)]
-    assert lookup.execute([times[9] + dt.timedelta(microseconds=1)]).fetchall() == []
+    others = [times[9] + dt.timedelta(microseconds=1), times[9].replace(tzinfo=dt.timezone(dt.timedelta(hours=2)))]
+    found = [lookup.execute([time]).fetchall() for time in others]
+    db.sql("SET index.mode = 'off'")
+    assert found == [lookup.execute([time]).fetchall() for time in others]
 
 
 @pytest.mark.parametrize("condition", ["tags @> $1", "$1 <@ tags", "cardinality(tags || $1) = 2 AND id = 1"])

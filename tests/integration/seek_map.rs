@@ -256,8 +256,7 @@ async fn a_snappy_stream_that_cannot_be_restarted_is_read_from_its_start() {
     }
 }
 
-/// Random bytes make long Snappy literals, whose parts are read alone. Stretches of the rest are cached once they
-/// are read twice.
+/// Random bytes make long Snappy literals, whose parts are read alone.
 #[tokio::test]
 async fn few_rows_of_several_files_are_read_again_and_again_among_literals() {
     const ROWS: i64 = 40_000;
@@ -289,7 +288,19 @@ async fn few_rows_of_several_files_are_read_again_and_again_among_literals() {
         let query = format!("SELECT * FROM t WHERE id IN ({ids})");
         assert!(t.uses("i", &query).await.metric("chunks_sought") >= 3, "{query}");
     }
-    t.uses("i", "SELECT patchy FROM t WHERE id = 3999").await;
-    t.uses("i", "SELECT patchy FROM t WHERE id = 4000").await;
-    assert_eq!(t.uses("i", "SELECT patchy FROM t WHERE id = 4001").await.metric("data_bytes_read"), 0);
+}
+
+#[tokio::test]
+async fn a_stretch_of_a_dictionary_or_a_zstd_page_is_cached_once_it_is_read_twice() {
+    let rows = select("SELECT value AS id, value * 7919 % 50000 AS price FROM range(50000)").await;
+    for codec in [Compression::SNAPPY, Compression::ZSTD(Default::default())] {
+        let properties = WriterProperties::builder().set_compression(codec);
+        let properties = properties.set_dictionary_enabled(codec == Compression::SNAPPY);
+        let t = indexed(&parquet_bytes(&rows, properties.build()).into()).await;
+        let mut bytes = Vec::new();
+        for id in [100, 4000, 7000] {
+            bytes.push(t.uses("i", &format!("SELECT price FROM t WHERE id = {id}")).await.metric("data_bytes_read"));
+        }
+        assert!(bytes[2] < bytes[1] && (codec == Compression::SNAPPY || bytes[2] == 0), "{codec}: {bytes:?}");
+    }
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::reader::{conformed, select};
 use super::{BlockRead, Directory, Segment, SegmentReader};
-use crate::cache::{Cached, Name};
+use crate::cache::{Cached, Name, with_holes};
 use crate::key::KeyRange;
 use crate::store::{damaged, malformed};
 
@@ -25,7 +25,7 @@ struct HotBlock(Vec<Option<ArrayRef>>);
 
 impl Cached for HotBlock {
     fn bytes(&self) -> usize {
-        size_of_val(self.0.as_slice()) + self.0.iter().flatten().map(Array::get_array_memory_size).sum::<usize>()
+        size_of_val(self.0.as_slice()) + with_holes(self.0.iter().flatten().map(Array::get_array_memory_size).sum())
     }
 }
 

@@ -71,7 +71,10 @@ impl<'a> Column<'a> {
             let own = rows.split_off(..rows.partition_point(|row| *row < end_row))?;
             if !own.is_empty() {
                 let selection = Selection::new(page, own.iter().map(|row| row - first_row).collect())?;
-                pages.push(PageRead { reading: reading_of(&selection, offset, read)?, selection });
+                // The next row is seldom in the same stretch, and reading one from the disk costs little.
+                let is_cheap = read.file.listing.is_local && page.storage.seeks_within_pages();
+                let keeping = if is_cheap { Keeping::Nothing } else { Keeping::Repeats };
+                pages.push(PageRead { reading: reading_of(&selection, offset, read, keeping)?, selection });
             }
             offset += page.extent();
             first_row = end_row;
@@ -117,7 +120,8 @@ impl<'a> Column<'a> {
         let codes = self.cells.iter().filter_map(|cell| if let Cell::Code(code) = cell { Some(*code) } else { None });
         self.codes = codes.sorted_unstable().dedup().collect();
         if !self.codes.is_empty() && matches!(self.dictionary, Dictionary::Unread) {
-            self.dictionary = Dictionary::Late(reading_of(&self.entries_wanted()?, self.start, self.read)?);
+            self.dictionary =
+                Dictionary::Late(reading_of(&self.entries_wanted()?, self.start, self.read, Keeping::Stretches)?);
         }
         Some(())
     }
@@ -157,8 +161,8 @@ impl<'a> Column<'a> {
 }
 
 /// Of the page at the file offset `start`.
-fn reading_of<'a>(selection: &Selection<'a>, start: u64, read: &'a WantedRows) -> Option<Reading<'a>> {
-    let keeping = if read.are_few { Keeping::Stretches } else { Keeping::Nothing };
+fn reading_of<'a>(selection: &Selection<'a>, start: u64, read: &'a WantedRows, if_few: Keeping) -> Option<Reading<'a>> {
+    let keeping = if read.are_few { if_few } else { Keeping::Nothing };
     Some(Reading::new(&read.file, selection.page, start, windows(selection.page, start, selection.needs())?, keeping))
 }
 

@@ -9,7 +9,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use super::map::{PageMap, Storage};
 use super::snappy;
 use super::window::Window;
-use crate::cache::{Cached, Name};
+use crate::cache::{Cached, Name, with_holes};
 use crate::table::fetch::OpenFile;
 use crate::table::{decompress_zstd, pages_in};
 
@@ -22,18 +22,19 @@ const NARROW_VALUE: usize = 16;
 pub(super) enum Keeping {
     Nothing,
     /// Whatever has had to be decompressed twice.
+    Repeats,
+    /// Whatever has been decompressed. This suits a dictionary, which all rows of its chunk share.
     Stretches,
     /// Its one window, which is all of it.
     Whole,
 }
 
-/// The plain bytes from the start of a window on. None after its first read.
+/// The plain bytes from the start of a window on. With none, it only says that the window has been read.
 struct Decoded(Bytes);
 
 impl Cached for Decoded {
-    /// These come and go in many sizes, which leaves the allocator with holes.
     fn bytes(&self) -> usize {
-        self.0.len() + self.0.len() / 4
+        with_holes(self.0.len())
     }
 }
 
@@ -64,8 +65,9 @@ fn is_worth_its_room(stretch: &Window, page: &PageMap, file: &OpenFile) -> bool 
 impl<'a> Reading<'a> {
     /// `start` is the page's offset in the file.
     pub fn new(file: &'a OpenFile, page: &'a PageMap, start: u64, windows: Vec<Window>, keeping: Keeping) -> Self {
+        let goes_by_stretch = matches!(keeping, Keeping::Repeats | Keeping::Stretches);
         let part = |window: Window| {
-            let stretch = (keeping == Keeping::Stretches && !window.is_verbatim).then(|| window.widened(page, start));
+            let stretch = (goes_by_stretch && !window.is_verbatim).then(|| window.widened(page, start));
             let stretch = stretch.filter(|own| is_worth_its_room(own, page, file));
             if keeping != Keeping::Whole && stretch.is_none() {
                 return Part { window, is_kept: false, cached: None };
@@ -75,12 +77,13 @@ impl<'a> Reading<'a> {
                 Some(known) if known.0.len() >= window.plain.len() => {
                     Part { window, is_kept: true, cached: Some(known.0.clone()) }
                 }
-                // A first read decodes no more than it needs. Only a second shows a stretch to be worth having.
-                None if stretch.is_some() => {
+                None if keeping == Keeping::Repeats => {
                     file.cache.insert(name, Decoded(Bytes::new()));
                     Part { window, is_kept: false, cached: None }
                 }
-                _ => Part { window: stretch.unwrap_or(window), is_kept: true, cached: None },
+                // A first read decodes no more than it needs. A second shows the stretch to be worth having whole.
+                None => Part { window, is_kept: true, cached: None },
+                Some(_) => Part { window: stretch.unwrap_or(window), is_kept: true, cached: None },
             }
         };
         Self { file, page, parts: windows.into_iter().map(part).collect() }
