@@ -48,9 +48,12 @@ def time_duckdb(setup: str, queries: list[str]) -> Timing:
         return time_calls(lambda query: len(database.execute(query).fetchall()), queries)
 
 
-def art_copy(folder: Path, key: str) -> duckdb.DuckDBPyConnection:
-    """In memory and newly built, which is where DuckDB's index is fastest."""
-    return duckdb.connect().execute(f"CREATE TABLE t AS FROM '{folder}/*.parquet'; CREATE INDEX i ON t ({key})")
+def art_copy(folder: Path, key: str, file: Path | None = None) -> duckdb.DuckDBPyConnection:
+    """In `file`, or else uncompressed in memory. The index is newly built, since it is slower once read back."""
+    if file:
+        file.unlink(missing_ok=True)
+    database = duckdb.connect(file or ":memory:")
+    return database.execute(f"CREATE TABLE t AS FROM '{folder}/*.parquet'; CREATE INDEX i ON t ({key}); CHECKPOINT")
 
 
 def time_datafusion(folder: Path, queries: list[str]) -> Timing:
@@ -79,12 +82,14 @@ def time_workload(bench: Bench, workload: Workload, copy: Path) -> dict[str, flo
     with Session(bench.timer, folder) as session:
         session.run(workload.create())
     with (
-        art_copy(folder, workload.key) as art,
+        art_copy(folder, workload.key, copy.with_suffix(".duckdb")) as art,
+        art_copy(folder, workload.key) as in_memory,
         our_doors(bench.timer, bench.shell, folder) as ours,
         Session(bench.timer, folder, frames=True) as frames,
     ):
         work: dict[str, tuple[Timed, Sequence[str]]] = {
             "DuckDB ART": (Door(lambda query: len(art.execute(query).fetchall())), queries),
+            "ART in memory": (Door(lambda query: len(in_memory.execute(query).fetchall())), queries),
             "Lance": (lance_door(dataset, workload), filters),
             **{name: (door, queries) for name, door in (ours | {"DataFrame": frames}).items()},
         }

@@ -71,8 +71,9 @@ impl<'a> Column<'a> {
             let own = rows.split_off(..rows.partition_point(|row| *row < end_row))?;
             if !own.is_empty() {
                 let selection = Selection::new(page, own.iter().map(|row| row - first_row).collect())?;
-                // The next row is seldom in the same stretch, and reading one from the disk costs little.
-                let is_cheap = read.file.listing.is_local && page.storage.seeks_within_pages();
+                // A stretch of plain values holds too few rows to be needed again soon, and costs little to read.
+                let is_cheap =
+                    read.file.listing.is_local && page.storage.seeks_within_pages() && page.coding == Coding::Plain;
                 let keeping = if is_cheap { Keeping::Nothing } else { Keeping::Repeats };
                 pages.push(PageRead { reading: reading_of(&selection, offset, read, keeping)?, selection });
             }
