@@ -80,7 +80,8 @@ fn a_file_replaced_under_a_reused_listing_fails_one_query_with_advice_to_retry()
     let mut child = shell.begin("SET index.max_staleness = '1h'; SELECT k FROM t WHERE id = 7");
     assert_eq!(BufReader::new(child.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap(), "7");
     shell.write("a", 1, 6001);
-    writeln!(child.stdin.as_mut().unwrap(), "SELECT k FROM t WHERE id = 8; SELECT k FROM t WHERE id = 9;").unwrap();
+    // A statement of a known shape would try again by itself.
+    writeln!(child.stdin.as_mut().unwrap(), "SELECT k FROM t WHERE 8 = id; SELECT k FROM t WHERE id = 9;").unwrap();
     let (_, output, errors) = crate::harness::finished(child);
     assert!(output == "k\n9\n" && errors.contains("a.parquet") && errors.contains("retry"), "{output}{errors}");
 }
