@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from make_events import write_events
+from make_logs import write_logs, write_source
 from systems import Session, remove_indexes
 
 WARM_UP = 100
@@ -72,6 +73,9 @@ class Bench:
             "events_hive_200": lambda folder: write_events(folder, 10_000_000, 200, partitions=200),
             "events_hive_2000": lambda folder: write_events(folder, 10_000_000, 2000, partitions=200),
             "events_hive": lambda folder: write_events(folder, 10_000_000, 20_000, partitions=200),
+            "logs": lambda folder: write_logs(folder, 5_000_000, 20),
+            "logs_10x": lambda folder: write_logs(folder, 50_000_000, 200),
+            "source": write_source,
             "tpcds": write_star,
             "events_duckdb": self.rewrite_with_duckdb,
             "events_datafusion": self.rewrite_with_datafusion,

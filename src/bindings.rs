@@ -11,6 +11,7 @@ use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
+pub use crate::dialect::functions;
 pub use crate::plan::KeepNan;
 use crate::plan::{InTableOrder, in_turn, parts_of};
 pub use crate::session::Shortcut;

@@ -165,10 +165,15 @@
 //! The features `delta` and `iceberg` add `CREATE EXTERNAL TABLE … STORED AS DELTA` and `STORED AS ICEBERG`.
 //! The rest is as for a folder. `docs/table-formats.md` has their options.
 //!
+//! # Search text, tags and JSON
+//!
+//! [`IndexSpec::ngram`] finds substrings and patterns, and [`IndexSpec::inverted`] the items of lists and maps. The
+//! feature `json` adds the functions and operators of `datafusion-functions-json`. `docs/search.md` has examples.
+//!
 //! # Compile less
 //!
-//! With `default-features = false`, the only DataFusion features that are asked for are `parquet`, `sql`
-//! and `recursive_protection`.
+//! With `default-features = false`, the only DataFusion features that are asked for are `parquet`, `sql`,
+//! `nested_expressions` and `recursive_protection`.
 //!
 //! [Apache DataFusion]: https://datafusion.apache.org
 
@@ -181,6 +186,7 @@ mod config;
 
 mod batch;
 mod cache;
+mod dialect;
 mod key;
 
 mod predicate;

@@ -5,12 +5,14 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_core::utils::default_session_builder;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use datafusion::execution::SessionStateBuilder;
+use datafusion_index::bindings::functions;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use dfindex_cluster::{LogicalCodec, PhysicalCodec};
 
@@ -55,9 +57,9 @@ impl Scheduler {
             override_logical_codec: Some(Arc::new(LogicalCodec::default())),
             override_physical_codec: Some(Arc::new(PhysicalCodec::default())),
             override_session_builder: Some(Arc::new(|config| {
-                Ok(SessionStateBuilder::new_from_existing(default_session_builder(config)?)
-                    .with_runtime_env(runtime()?)
-                    .build())
+                let mut session = SessionStateBuilder::new_from_existing(default_session_builder(config)?);
+                session.scalar_functions().get_or_insert_default().extend(functions());
+                Ok(session.with_runtime_env(runtime()?).build())
             })),
             ..Default::default()
         };
@@ -102,6 +104,8 @@ impl Executor {
         let [data_port, control_port] =
             free_ports(self.bind).map_err(|error| format!("cannot listen on {}: {error}", self.bind))?;
         let defaults = ExecutorProcessConfig::default();
+        let mut registry = BallistaFunctionRegistry::default();
+        registry.scalar_functions.extend(functions().map(|function| (function.name().into(), function)));
         let config = ExecutorProcessConfig {
             bind_host: self.bind.to_string(),
             external_host: Some(advertised(self.external_host, self.bind)?),
@@ -115,6 +119,7 @@ impl Executor {
             work_dir: self.work_dir,
             override_logical_codec: Some(Arc::new(LogicalCodec::default())),
             override_physical_codec: Some(Arc::new(PhysicalCodec::default())),
+            override_function_registry: Some(Arc::new(registry)),
             override_runtime_producer: Some(Arc::new(|_| runtime())),
             ..defaults
         };

@@ -78,9 +78,19 @@ class Field:
         return either([condition, self.is_null(negated=False)]) if own.null_count else condition
 
     def matches(self, test: str, text: pa.Array) -> Condition | None:
-        """`test` is `starts with`, `ends with` or `contains`."""
+        """`test` is `starts with`, `ends with`, `contains`, or `matches` for a regex of Rust's."""
         own = self._exactly(text)
         return Condition(self.path, test, own) if own and _kind(self.type) == "text" else None
+
+    def has(self, item: pa.Array) -> Condition | None:
+        """The field is a list, and `item` has one element."""
+        if not (pa.types.is_list(self.type) or pa.types.is_large_list(self.type)):
+            return None
+        items = Field(self.path, self.type.value_type)
+        if _kind(items.type) not in ("text", "integer", "date") or pa.types.is_dictionary(items.type):
+            return None
+        own = items._exactly(item)
+        return None if own is None or own.null_count else Condition(self.path, "has", own)
 
     def _compare_floats(self, test: str, value: pa.Array) -> Condition | None:
         def against(test: str, number: float) -> Condition:

@@ -55,6 +55,9 @@ class _Translator:
                 return self.condition(operand, not negated)
             case {"Function": {"function": function, "input": [subject, *arguments]}} if own := self.field(subject):
                 return _test(own, function, arguments, negated)
+            case {"Function": {"function": {"Boolean": {"IsIn": _}}, "input": [item, items]}} if not negated:
+                own, value = self.field(items), _scalar(item)
+                return own.has(value) if own and value is not None else None
         own = self.field(node)
         return own.compare("=", pa.array([not negated])) if own else None
 
@@ -107,6 +110,12 @@ def _test(subject: Field, function: Any, arguments: list[Any], negated: bool) ->
             return subject.matches("ends with", text)
         case {"StringExpr": {"Contains": {"literal": True}}}, [pa.Array() as text]:
             return subject.matches("contains", text)
+        case {"StringExpr": {"Contains": {"literal": False, "strict": True}}}, [pa.Array() as regex]:
+            return subject.matches("matches", regex)
+        case {"StringExpr": {"ContainsAny": {"ascii_case_insensitive": False}}}, [_] if listed := _list(arguments[0]):
+            return either(subject.matches("contains", listed[at : at + 1]) for at in range(len(listed)))
+        case {"ListExpr": {"Contains": _}}, [pa.Array() as item]:
+            return subject.has(item)
     return None
 
 
@@ -121,6 +130,8 @@ def _scalar(node: Any) -> pa.Array | None:
             return pa.array([ticks], pa.duration(_UNITS[unit]))
         case {"Literal": {"Scalar": {"Decimal": [int(digits), int(), int(scale)]}}}:
             return pa.array([decimal.Decimal(f"{digits}e-{scale}")])
+        case {"Literal": {"Dyn": {"Int": int(number)}}}:
+            return pa.array([number], pa.int64())
         case {"Literal": {"Scalar": dict(scalar)}} if len(scalar) == 1:
             ((name, value),) = scalar.items()
             return pa.array([value], pa.type_for_alias(_SCALARS[name])) if name in _SCALARS else None

@@ -18,7 +18,7 @@ use crate::error::bail;
 use crate::key::{KeyType, logical_type, without_dictionaries};
 use crate::predicate::UsedFields;
 
-/// An entry is `(key_0, …, file_id, row_number, include_0, …)`.
+/// An entry is `(key_0, …, file_id, row_number, include_0, …)`, or `(key_0, file_id, row_number, postings)`.
 #[derive(Debug)]
 pub(crate) struct BoundIndex {
     pub definition: Definition,
@@ -71,6 +71,9 @@ impl BoundIndex {
         if stored.is_empty() {
             bail!(Damaged, "its stored definition has no key: drop the index and create it again");
         }
+        if definition.has_postings() && stored.len() + definition.include.len() > 1 {
+            bail!(Damaged, "its stored definition has more than its one key: drop the index and create it again");
+        }
         // Decided from the stored form alone, so that the entry's columns never shift.
         let is_key = |name: &&String| {
             definition.keys.iter().any(|key| matches!(&key.clause.expr, Node::Column(own) if own == *name))
@@ -91,6 +94,7 @@ impl BoundIndex {
         fields.splice(key_types.len()..key_types.len(), Self::lineage_fields());
         let row_schema = Arc::new(Schema::new(fields.clone()));
         fields.iter_mut().zip(entry_types).for_each(|(key, entry_type)| key.set_data_type(entry_type));
+        fields.extend(definition.has_postings().then(|| Field::new("postings", DataType::Binary, true)));
         check_functions(&definition, &schema, session)?;
         let names = definition.clauses().flat_map(Node::calls).map(|call| call.name).unique();
         Ok(Self {

@@ -107,7 +107,10 @@ impl IndexOptions {
         Ok(())
     }
 
-    pub(super) fn check(&self, layout: IndexLayout) -> Result<()> {
+    pub(super) fn check(&self, kind: &str, layout: IndexLayout) -> Result<()> {
+        if self.version.is_some() && kind != Definition::ORDERED {
+            bail!(Invalid, "USING {} has only one way of hashing: leave out version", kind.to_uppercase());
+        }
         if let Some(count) = self.file_groups {
             if !(1..=MAX_FILE_GROUPS).contains(&count) {
                 bail!(
@@ -194,6 +197,16 @@ impl IndexSpec {
             options: IndexOptions::default(),
             if_not_exists: false,
         }
+    }
+
+    /// `USING NGRAM`: an index that finds a substring or a pattern in `text`.
+    pub fn ngram(name: impl Into<String>, text: Expr) -> Self {
+        Self { kind: Definition::NGRAM, ..Self::new(name).with_key(text) }
+    }
+
+    /// `USING INVERTED`: an index that finds the elements of a list, or the keys and values of a map.
+    pub fn inverted(name: impl Into<String>, list_or_map: Expr) -> Self {
+        Self { kind: Definition::INVERTED, ..Self::new(name).with_key(list_or_map) }
     }
 
     /// Adds a key: a column, or an immutable expression.

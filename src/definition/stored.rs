@@ -16,8 +16,10 @@ use super::codec::Node;
 use super::fingerprint::{Fingerprints, fingerprints};
 use super::normalize::normalize;
 use super::{Clause, ColumnIds, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
+use crate::dialect::rewritten;
 use crate::error::{bail, failure};
 use crate::key::logical_type;
+use crate::predicate::unqualified;
 
 const MAX_KEYS: usize = 32;
 /// For an index that no longer fits its table.
@@ -65,11 +67,6 @@ pub(crate) trait KeyRules {
     /// The type that entries hold for a key of type `key`. It must have an order. Fails with a phrase that
     /// follows "the key has this type,".
     fn entry_type(&self, key: &DataType) -> Result<DataType, &'static str>;
-
-    /// Refuses, by name, whatever in `spec` makes no sense for the kind.
-    fn check(&self, _spec: &IndexSpec) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// The first six fields are Apache Hudi's.
@@ -135,6 +132,8 @@ impl Definition {
 
     /// The kind of index that `CREATE INDEX` makes, unless `USING` names another.
     pub const ORDERED: &str = "secondary_index";
+    pub const NGRAM: &str = "ngram";
+    pub const INVERTED: &str = "inverted";
 
     /// The key of the index `name` in a commit.
     pub fn key_of(name: &str) -> String {
@@ -154,10 +153,14 @@ impl Definition {
         &self.index_type
     }
 
+    /// Whether its entries are those of tokens, and not of rows.
+    pub fn has_postings(&self) -> bool {
+        self.kind() != Self::ORDERED
+    }
+
     /// Checks `spec` against the table.
     pub fn try_new(spec: &IndexSpec, kind: &dyn KeyRules, table: &TableColumns, session: &dyn Session) -> Result<Self> {
         spec.check()?;
-        kind.check(spec)?;
 
         // NOT NULL is left out, so that the stored form stays right if a column later allows NULL.
         let nullable = table.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
@@ -168,7 +171,7 @@ impl Definition {
             for column in clause.expr.column_refs() {
                 table.describe(&column.name)?;
             }
-            let expr = normalize(clause.expr.clone(), &schema, session)?;
+            let expr = normalize(rewritten(unqualified(clause.expr.clone())?, &schema, session)?, &schema, session)?;
             read.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
             let node = Node::encode(&expr)?;
             let sql = clause.sql.clone();
@@ -245,7 +248,7 @@ impl Definition {
 
     /// The same index with the options that `changes` sets.
     pub fn altered(&self, changes: &IndexOptions) -> Result<Self> {
-        changes.check(self.layout)?;
+        changes.check(self.kind(), self.layout)?;
         let mut altered = self.clone();
         altered.version = changes.version.unwrap_or(self.version);
         altered.index_options.file_groups = changes.file_groups.or(self.index_options.file_groups);
@@ -280,7 +283,7 @@ impl Definition {
     pub fn to_sql(&self, table: &str) -> String {
         let local = if self.layout == IndexLayout::Local { "LOCAL " } else { "" };
         let using = match self.layout {
-            _ if self.kind() != Self::ORDERED => format!(" USING {}", self.kind().to_uppercase()),
+            _ if self.has_postings() => format!(" USING {}", self.kind().to_uppercase()),
             IndexLayout::BTree => " USING BTREE".into(),
             IndexLayout::Hash | IndexLayout::Local => String::new(),
         };
@@ -327,9 +330,29 @@ impl IndexSpec {
                 self.keys.len()
             );
         }
-        self.options.check(self.layout)?;
+        if self.kind != Definition::ORDERED {
+            self.check_for_tokens()?;
+        }
+        self.options.check(self.kind, self.layout)?;
         if let Some(column) = self.include.iter().duplicates().next() {
             bail!(Invalid, "INCLUDE names the column {column} twice: keep one");
+        }
+        Ok(())
+    }
+
+    fn check_for_tokens(&self) -> Result<()> {
+        let kind = self.kind.to_uppercase();
+        if self.keys.len() > 1 {
+            bail!(Invalid, "USING {kind} takes one key: create an index for each, and a query will combine them");
+        }
+        if self.keys[0].descending {
+            bail!(Invalid, "USING {kind} gives no order: leave out DESC");
+        }
+        if self.includes_all || !self.include.is_empty() {
+            bail!(Invalid, "USING {kind} has no entry for each row to keep columns in: leave out INCLUDE");
+        }
+        if self.layout != IndexLayout::Hash {
+            bail!(Invalid, "USING {kind} is grouped by a hash of what it finds: leave out {}", self.layout);
         }
         Ok(())
     }

@@ -27,7 +27,6 @@ use crate::batch::{map_batches, streams};
 use crate::definition::{BoundIndex, Definition};
 use crate::error::{bail, external};
 use crate::key::Value;
-use crate::kind::kind_named;
 use crate::maintain::{
     Division, Job, Maintainer, Mapping, Output, Producer, Sorter, Source, Tracker, Written, ideal_group_count,
     schema_with_group, with_groups, write_segments,
@@ -249,9 +248,8 @@ fn check_complete(written: &Written, snapshot: &Snapshot, index: &BoundIndex, so
     let is_whole = |id| {
         written.entries_by_file.get(id).copied().unwrap_or(0) == snapshot.lineage.get(*id).map_or(0, |file| file.rows)
     };
-    let has_one_entry_per_row = kind_named(index.definition.kind())?.is_exact();
     let has_every_row = match source {
-        Source::Files { .. } if !has_one_entry_per_row => true,
+        Source::Files { .. } if index.definition.has_postings() => true,
         Source::Files { ids, .. } if index.predicate.is_none() => ids.iter().all(is_whole),
         _ => written.entries_by_file.values().sum::<u64>() <= source.size(snapshot),
     };

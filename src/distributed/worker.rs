@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
 use super::task::{Scan, Task, Work};
+use crate::dialect;
 use crate::maintain::Maintainer;
 use crate::plan::{IndexedTable, Intent, ResolvedTable, TableNumber, with_guarded_filters};
 use crate::runtime::{IndexRuntime, Snapshot};
@@ -81,9 +82,9 @@ fn session_for(task: &Task, context: &TaskContext) -> Result<SessionState> {
         .with_config(config)
         .with_runtime_env(context.runtime_env())
         .build();
-    for (name, function) in context.scalar_functions() {
-        if !session.scalar_functions().contains_key(name) {
-            session.register_udf(function.clone())?;
+    for function in context.scalar_functions().values().cloned().chain(dialect::functions()) {
+        if !session.scalar_functions().contains_key(function.name()) {
+            session.register_udf(function)?;
         }
     }
     Ok(session)

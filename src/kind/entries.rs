@@ -14,6 +14,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::kind_named;
+use super::stretch::entries_of;
 use crate::batch::{BatchSize, map_batches, map_streams};
 use crate::definition::BoundIndex;
 use crate::predicate::{UsedFields, compile, guarded};
@@ -39,7 +40,10 @@ impl EntryScan<'_> {
         let used = UsedFields::of(index.stored().map(|(expr, _)| expr).chain(&index.predicate), &table);
         let columns = table.fields().iter().positions(|field| used.field(field.name()).is_some()).collect();
         let reader = reader.only(&used).unwrap_or_else(|| reader.clone());
-        let scan = LineageScan { reader, files, columns, partitions, changed }.plan()?;
+        let tokenizer = kind_named(index.definition.kind())?.tokenizer();
+        let lanes = partitions.div_ceil(files.len().max(1)).max(1);
+        let scan =
+            LineageScan { reader, files, columns, partitions, splits_files: tokenizer.is_none(), changed }.plan()?;
         let scanned = scan.schema();
         // A footer does not show how wide the values of a dictionary are, and a key may copy them.
         let rows = map_streams(scan, scanned.clone(), |rows, context| BatchSize::of(context).split_each(rows))?;
@@ -53,10 +57,8 @@ impl EntryScan<'_> {
             [LineageScan::FILE_ID, LineageScan::ROW_NUMBER].map(ident),
         );
         let outputs: Vec<_> = outputs.iter().map(|expr| compile(expr, &scanned, props)).try_collect()?;
-        let kind = kind_named(index.definition.kind())?;
-        let row_schema = index.row_schema.clone();
-        let schema = index.entry_schema.clone();
-        map_batches(rows, schema.clone(), move |mut batch| {
+        let schema = index.row_schema.clone();
+        let rows = map_batches(rows, schema.clone(), move |mut batch| {
             on_rows(batch.num_rows());
             if let Some(predicate) = &predicate {
                 batch = batch_filter(&batch, predicate)?;
@@ -65,7 +67,14 @@ impl EntryScan<'_> {
                 return Ok(RecordBatch::new_empty(schema.clone()));
             }
             let columns = outputs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows()));
-            kind.entries(RecordBatch::try_new(row_schema.clone(), columns.try_collect()?)?, &schema)
+            Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
+        })?;
+        let Some(tokenizer) = tokenizer else {
+            return Ok(rows);
+        };
+        let schema = index.entry_schema.clone();
+        map_streams(rows, schema.clone(), move |rows, context| {
+            entries_of(rows, tokenizer, schema.clone(), lanes, context)
         })
     }
 }

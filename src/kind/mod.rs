@@ -1,67 +1,111 @@
-//! Index kinds: what entries a row has, and which of them a filter wants.
+//! Index kinds: what entries the rows have, and which of them a filter wants.
 //!
-//! [`IndexKind`] is the seam. Every kind's entries are `(key_0, …, file_id, row_number, include_0, …)`, sorted
-//! by key. So all kinds share segments, file groups, upkeep, lookups, the prover and the cost model.
+//! ```text
+//! ordered keys   (key_0, …, file_id, row_number, include_0, …)   an entry for each row
+//! tokens         (token, file_id, first row, postings)           one for each token in a stretch of rows
+//! ```
+//!
+//! Both are sorted by key, so all kinds share segments, file groups and upkeep. [`Tokenizer`] is the seam.
 
+mod demand;
 mod entries;
-mod ordered;
+mod inverted;
+mod ngram;
+mod postings;
+mod stretch;
+mod syntax;
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::Array;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
+use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use crate::definition::{BoundIndex, Definition, KeyRules, TableColumns};
 use crate::error::failure;
-use crate::key::ValueSet;
-use crate::predicate::Premise;
+use crate::key::KeyType;
 
+pub(crate) use demand::{Demand, Reading, Token};
 pub(crate) use entries::{EntryScan, of_files};
+pub(crate) use postings::Granules;
+pub(crate) use stretch::{Postings, Stretch};
 
-/// Every index kind.
-const KINDS: &[&dyn IndexKind] = &[
-    &ordered::OrderedKeys,
+/// Every kind that `USING` can name, besides the layouts of ordered keys.
+const TOKENIZERS: &[&dyn Tokenizer] = &[
+    &ngram::Ngram,
+    &inverted::Inverted,
     #[cfg(test)]
-    &crate::seam_tests::Elements,
+    &crate::seam_tests::Digits,
 ];
 
-pub(crate) trait IndexKind: KeyRules + Debug + Sync {
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum IndexKind {
+    /// Entries hold the keys as they are. They can answer conditions, supply columns, give an order and serve a join.
+    Ordered,
+    Tokens(&'static dyn Tokenizer),
+}
+
+/// A kind that finds rows by the tokens in their one key.
+pub(crate) trait Tokenizer: Debug + Sync {
     /// In lower case. It is stored as `indexType`, and is the word after `USING`.
     fn name(&self) -> &'static str;
 
-    /// Whether each row has one entry, which holds its keys as they are. Entries can then answer
-    /// conditions, supply columns, give an order and serve a join. If not, a search only finds candidates:
-    /// each is fetched once, and checked against the whole filter.
-    fn is_exact(&self) -> bool;
+    /// Fails with a phrase that follows "the key has this type,".
+    fn check_type(&self, key: &DataType) -> Result<(), &'static str>;
 
-    /// The entries, of `entry_schema`, of `rows`, which have the index's [row schema](BoundIndex::row_schema).
-    fn entries(&self, rows: RecordBatch, entry_schema: &SchemaRef) -> Result<RecordBatch>;
+    /// About the bytes of the key at `row`, whatever its Arrow encoding. `VERIFY` must get the same number again.
+    fn weight(&self, keys: &dyn Array, row: usize) -> usize;
 
-    /// Searches, each of which finds an entry of every row that passes all of `conditions`. `premise` is what
-    /// the prover knows of such rows.
-    ///
-    /// An exact kind gives one search. Any other gives as many as it can, and their rows are intersected.
-    /// With none, the index is not used.
-    fn searches<'a>(&self, keys: &'a [Expr], conditions: &[&'a Expr], premise: &mut Premise<'a>) -> Vec<Search>;
+    /// How many rows may share a posting. With more than one, no reading is exact.
+    fn most_granule_rows(&self) -> u8;
+
+    /// Usually [`Stretch::postings`].
+    fn postings(&self, stretch: Stretch) -> Postings;
+
+    /// The tokens of each row on which `test`, which is no AND or OR, is TRUE. `None` if it tells of none.
+    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Reading>;
+
+    /// For `EXPLAIN INDEXES`: a phrase that follows a test which [`read`](Self::read) gives nothing for.
+    fn why_unread(&self) -> &'static str;
 }
 
-/// The entries whose keys each lie in their set.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Search {
-    pub key_sets: Vec<ValueSet>,
+impl IndexKind {
+    pub fn tokenizer(self) -> Option<&'static dyn Tokenizer> {
+        match self {
+            Self::Ordered => None,
+            Self::Tokens(tokenizer) => Some(tokenizer),
+        }
+    }
+
+    pub fn is_ordered(self) -> bool {
+        matches!(self, Self::Ordered)
+    }
 }
 
-/// The kinds that `USING` can name. For ordered keys it names a layout instead.
+impl KeyRules for IndexKind {
+    fn entry_type(&self, key: &DataType) -> Result<DataType, &'static str> {
+        match self {
+            Self::Tokens(tokenizer) => tokenizer.check_type(key).map(|()| DataType::Binary),
+            Self::Ordered if KeyType::of(key).is_some() => Ok(key.clone()),
+            Self::Ordered if key.is_list() || matches!(key, DataType::Map(..)) => {
+                Err("which has no order: write USING INVERTED, index a scalar taken from it, or put it in INCLUDE")
+            }
+            Self::Ordered => Err("which has no order: index a scalar taken from it, or put it in INCLUDE"),
+        }
+    }
+}
+
 pub(crate) fn named_kinds() -> impl Iterator<Item = &'static str> {
-    KINDS.iter().map(|kind| kind.name()).filter(|name| *name != Definition::ORDERED)
+    TOKENIZERS.iter().map(|tokenizer| tokenizer.name())
 }
 
-pub(crate) fn kind_named(name: &str) -> Result<&'static dyn IndexKind> {
-    KINDS.iter().copied().find(|kind| kind.name() == name).ok_or_else(|| {
+pub(crate) fn kind_named(name: &str) -> Result<IndexKind> {
+    let tokenizer = TOKENIZERS.iter().copied().find(|tokenizer| tokenizer.name() == name);
+    tokenizer.map(IndexKind::Tokens).or((name == Definition::ORDERED).then_some(IndexKind::Ordered)).ok_or_else(|| {
         failure!(
             Damaged,
             "its kind, {name}, is unknown: upgrade datafusion-index, or drop the index and create it again"
@@ -72,5 +116,5 @@ pub(crate) fn kind_named(name: &str) -> Result<&'static dyn IndexKind> {
 /// Applies `definition` to a table's present schema, by the rules of its kind.
 pub(crate) fn bind(definition: Definition, table: &TableColumns, session: &dyn Session) -> Result<Arc<BoundIndex>> {
     let kind = kind_named(definition.kind())?;
-    BoundIndex::try_new(definition, kind, table, session).map(Arc::new)
+    BoundIndex::try_new(definition, &kind, table, session).map(Arc::new)
 }

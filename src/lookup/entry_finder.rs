@@ -73,6 +73,9 @@ impl EntryFinder {
             metrics: LookupMetrics::new(metrics),
             trial: self.trial.clone(),
         });
+        if let Some(matches) = &lookup.matches {
+            return Ok(reader.of_matches(matches, &lookup.files));
+        }
         let numbered = |entries| match self.has_doubtful_numbers {
             true => checking_numbers(entries, reader.clone()),
             false => entries,

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::schedule::CONCURRENT_REQUESTS;
-use super::{Trial, Work, run};
+use super::{Matches, Trial, Work, run};
 use crate::batch::{BatchSize, Batches, flatten, map_in_parts};
 use crate::kind::of_files;
 use crate::runtime::{OpenIndex, Snapshot};
@@ -74,6 +74,15 @@ impl EntryReader {
         let outcomes =
             tasks.try_flatten().map_ok(move |(task, in_parallel)| run(in_parallel, this.clone().perform(task, false)));
         flatten(outcomes.try_buffer_unordered(in_flight))
+    }
+
+    /// An entry for each row of `files` that a search has left.
+    pub fn of_matches(self: &Arc<Self>, matches: &Arc<Matches>, files: &RoaringBitmap) -> Batches {
+        self.metrics.file_groups_read.add(matches.file_groups_read);
+        self.metrics.blocks_read.add(matches.blocks_read);
+        let entries = matches.clone().entries(files, self.index.bound.entry_schema.clone(), self.batch_size.rows);
+        let this = self.clone();
+        flatten(stream::iter(entries).map(move |entries| this.filtered(entries?)))
     }
 
     /// The matches of one segment after another, in key order or its reverse. Reads start at

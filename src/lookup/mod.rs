@@ -5,13 +5,15 @@
 //! ```
 //!
 //! Both steps are plain streams, which need no plan and no optimizer. The operators only wrap them.
-//! For a block or two, [`PointFinder`] does the first step with no stream either.
+//! For a block or two, [`PointFinder`] does the first step with no stream either. An index of tokens has been
+//! [searched](Lookup::search) beforehand, and its first step only gives out the [`Matches`].
 
 mod check;
 mod entry_finder;
 mod entry_stream;
 mod few_rows;
 mod first_entries;
+mod matches;
 mod passes;
 mod pieces;
 mod point;
@@ -21,6 +23,7 @@ mod schedule;
 mod search;
 mod size;
 mod take;
+mod token_search;
 mod trial;
 
 use datafusion::common::runtime::SpawnedTask;
@@ -28,6 +31,7 @@ use datafusion::error::{DataFusionError, Result};
 
 pub(crate) use check::Check;
 pub(crate) use entry_finder::EntryFinder;
+pub(crate) use matches::Matches;
 pub(crate) use passes::ENTRIES_PER_PASS;
 pub(crate) use point::PointFinder;
 pub(crate) use row_fetcher::RowFetcher;

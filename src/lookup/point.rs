@@ -59,6 +59,13 @@ impl PointFinder {
     /// The entries that `lookup` matches, of rows that the table still has. `None` if they lie in too many blocks.
     pub async fn entries(&self, lookup: &Lookup, snapshot: &Snapshot) -> Result<Option<RecordBatch>> {
         let index = &lookup.index;
+        if let Some(matches) = lookup.matches.clone() {
+            let all =
+                matches.entries(&lookup.files, index.bound.entry_schema.clone(), usize::MAX).next().transpose()?;
+            let all = all.unwrap_or_else(|| RecordBatch::new_empty(index.bound.entry_schema.clone()));
+            let entries = snapshot.without_deleted_rows(all, index.bound.file_id_position())?;
+            return Ok(Some(entries.project(&self.columns.positions)?));
+        }
         let reads = lookup.reads();
         let most_blocks = TINY_BLOCKS + lookup.deltas_among(&reads);
         if reads.len() > most_blocks {

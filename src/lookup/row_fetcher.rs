@@ -35,6 +35,8 @@ pub(crate) struct RowFetcher {
     pub schema: SchemaRef,
     /// A row that lies outside one of these is not wanted, and may be left out.
     pub bounds: Vec<ColumnBound>,
+    /// About how many wanted rows follow each other. They take little longer to fetch than one.
+    pub granule_rows: usize,
 }
 
 /// What the tasks of one buffer of entries share.
@@ -83,7 +85,7 @@ impl RowFetcher {
         let places = Place::sorted(&entries);
         let pieces = Piece::all_of(&places, &self).await?;
 
-        let schedule = Schedule::new(&Workload::of(&pieces, self.snapshot.listing.is_local), &context);
+        let schedule = Schedule::new(&Workload::of(&pieces, &self), &context);
         let Schedule { pieces_per_task, tasks_in_flight, .. } = schedule;
         let entry_width = row_widths(&entries).into_iter().max().unwrap_or(0);
         let pass = Arc::new(Pass { fetcher: self, entries, places, entry_width, schedule, context });

@@ -7,6 +7,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::metrics::Count;
 use tokio::sync::Semaphore;
 
+use super::RowFetcher;
 use super::pieces::Piece;
 use crate::batch::{BatchSize, allowance, memory_limit};
 use crate::table::FetchMetrics;
@@ -15,10 +16,10 @@ use crate::table::FetchMetrics;
 pub(super) const CONCURRENT_REQUESTS: usize = 32;
 /// How many requests all of those tasks make at once. More would open connections, which takes longer than waiting.
 const DATA_REQUESTS: usize = 96;
-/// The most rows that are fetched with one task for each core, and not one for each row group.
-const LIGHT_ROWS: usize = 256;
-/// The most rows whose whole pages a thread decompresses without yielding.
-const BRIEF_ROWS: usize = 32;
+/// The most seeks that are made with one task for each core, and not one for each row group.
+const LIGHT_SEEKS: usize = 256;
+/// The most seeks whose whole pages a thread decompresses without yielding.
+const BRIEF_SEEKS: usize = 32;
 
 pub(super) struct FetchContext {
     pub task: Arc<TaskContext>,
@@ -32,6 +33,8 @@ pub(super) struct Workload {
     is_local: bool,
     pieces: usize,
     rows: usize,
+    /// A row, or a granule of them, is one.
+    seeks: usize,
     seeks_within_pages: bool,
     decoded_bytes: usize,
     /// The most that one piece can fetch.
@@ -39,13 +42,15 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    pub fn of(pieces: &[Piece], is_local: bool) -> Self {
+    pub fn of(pieces: &[Piece], fetcher: &RowFetcher) -> Self {
         let decoded = |piece: &Piece| piece.file.columns.row_width(piece.row_group).saturating_mul(piece.places.len());
         let stored = |piece: &Piece| piece.file.columns.stored_bytes(piece.row_group);
+        let rows: usize = pieces.iter().map(|piece| piece.places.len()).sum();
         Self {
-            is_local,
+            is_local: fetcher.snapshot.listing.is_local,
             pieces: pieces.len(),
-            rows: pieces.iter().map(|piece| piece.places.len()).sum(),
+            rows,
+            seeks: rows.div_ceil(fetcher.granule_rows),
             seeks_within_pages: pieces.iter().all(|piece| piece.file.seeks_within_pages()),
             decoded_bytes: pieces.iter().map(decoded).fold(0, usize::saturating_add),
             largest_stored: pieces.iter().map(stored).max().unwrap_or(0),
@@ -54,7 +59,7 @@ impl Workload {
 
     /// Reading a few values through seek maps takes little longer than starting a task does.
     fn is_light(&self) -> bool {
-        self.is_local && self.rows <= LIGHT_ROWS && self.seeks_within_pages
+        self.is_local && self.seeks <= LIGHT_SEEKS && self.seeks_within_pages
     }
 
     fn is_one_batch(&self, size: BatchSize) -> bool {
@@ -95,7 +100,7 @@ impl Schedule {
     pub fn new(work: &Workload, context: &FetchContext) -> Self {
         let cores = context.task.session_config().target_partitions().max(1);
         let is_light = work.is_light();
-        let is_brief = is_light || (work.is_local && work.rows <= BRIEF_ROWS);
+        let is_brief = is_light || (work.is_local && work.seeks <= BRIEF_SEEKS);
         let pieces_per_task = if is_light { work.pieces.div_ceil(cores).max(1) } else { 1 };
 
         let allowance = allowance(&context.task);
@@ -108,7 +113,7 @@ impl Schedule {
             is_parallel: work.pieces > pieces_per_task,
             tasks_in_flight,
             bytes_per_step: if has_memory { allowance / tasks_in_flight } else { 0 },
-            has_few_rows: work.rows <= LIGHT_ROWS,
+            has_few_rows: work.seeks <= LIGHT_SEEKS,
             decodes_once: is_brief && has_memory && work.is_one_batch(context.batch_size),
             requests: Arc::new(Semaphore::new(DATA_REQUESTS)),
             _memory: memory,

@@ -8,6 +8,7 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
+use super::Matches;
 use crate::key::{KeyRange, ValueSet};
 use crate::runtime::OpenIndex;
 use crate::store::{Grouping, SegmentRead};
@@ -28,6 +29,8 @@ pub(crate) struct Lookup {
     /// The conditions that entries can answer, on the entry's columns.
     pub entry_filters: Vec<Expr>,
     pub first: Option<FirstEntries>,
+    /// For an index of tokens, once it has been searched. The key's set then has those tokens.
+    pub matches: Option<Arc<Matches>>,
 }
 
 /// The lookup may stop after this many entries.
@@ -118,6 +121,11 @@ impl Lookup {
             reads.retain(|read| self.files.contains(manifest.segments[read.segment].group));
         }
         reads
+    }
+
+    /// About how many rows that follow each other it finds at a time.
+    pub fn granule_rows(&self) -> usize {
+        self.matches.as_ref().map_or(1, |own| own.rows.div_ceil(own.granules.max(1)).max(1) as usize)
     }
 
     /// How many of `reads` follow another in the same group.

@@ -29,7 +29,7 @@ impl Maintainer {
         let cannot = |error| self.cannot("create", name, error);
         let kind = kind_named(spec.kind)?;
         let definition =
-            Definition::try_new(spec, kind, &self.table.columns(), self.session.as_ref()).map_err(cannot)?;
+            Definition::try_new(spec, &kind, &self.table.columns(), self.session.as_ref()).map_err(cannot)?;
         let index = self.bind(definition).map_err(cannot)?;
         let exists = |commit: &Commit| match commit.index_state(name) {
             Some(_) if !spec.if_not_exists => {

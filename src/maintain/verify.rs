@@ -122,7 +122,7 @@ async fn count_differences(mut sorted: Batches) -> Result<Verification> {
     Ok(tally.counted)
 }
 
-/// Pairs the stored entries of each row with the expected ones. Under some kinds a row has several.
+/// Pairs the stored entries of each row with the expected ones. The first row of a stretch has many.
 #[derive(Default)]
 struct Tally {
     counted: Verification,

@@ -23,5 +23,5 @@ pub use provider::IndexedTable;
 pub(crate) use provider::{InTableOrder, Indexable, ResolvedTable, TableAtCommit, TableNumber};
 pub(crate) use rules::with_guarded_filters;
 pub use rules::{GuardFilters, IndexScans, KeepEveryRow, KeepNan, ProbeJoins, SmallLookups};
-pub(crate) use shortcut::PreparedLookup;
+pub(crate) use shortcut::{PreparedLookup, SEARCH_FUNCTIONS};
 pub(crate) use succession::{follow_columns, follow_scanned_columns, register_successor};

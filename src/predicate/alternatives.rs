@@ -1,8 +1,11 @@
 //! The branches of a condition that is an OR, however it is written.
 
+use std::collections::HashSet;
+
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator, binary_expr};
 use itertools::Itertools;
 
 use super::expr::{constant, operands};
@@ -14,13 +17,28 @@ const MAX_DEPTH: usize = 16;
 /// Ways to divide `condition` into branches, one of which is TRUE on any row that passes: first with each
 /// AND kept whole, and then with the ORs inside those multiplied out.
 ///
-/// An OR on one column has none. It is a set of that column's values, which a single lookup serves.
+/// An OR on one subject has none. It is a set of that subject's values, which a single lookup serves.
 pub(crate) fn divisions(condition: &Expr) -> Vec<Vec<Expr>> {
-    let Some(branches) = branches_of(condition, 0).filter(|_| condition.column_refs().len() > 1) else {
+    let Some(branches) = branches_of(condition, 0).filter(|_| has_several_subjects(condition)) else {
         return Vec::new();
     };
     let multiplied = branches.iter().flat_map(|branch| multiplied_out(branch, 0)).collect();
     [branches, multiplied].into_iter().map(with_few_branches).filter(|own| own.len() <= MAX_BRANCHES).dedup().collect()
+}
+
+/// Whether it tests more than one column, or several things that are taken from one, such as two fields of JSON.
+fn has_several_subjects(condition: &Expr) -> bool {
+    let mut compared = HashSet::new();
+    let _infallible = condition.apply(|part| {
+        let subject = match part {
+            Expr::BinaryExpr(binary) if !binary.op.is_logic_operator() => &binary.left,
+            Expr::InList(InList { expr, .. }) | Expr::Like(Like { expr, .. }) => expr,
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        compared.extend(matches!(**subject, Expr::ScalarFunction(_) | Expr::Cast(_)).then_some(&**subject));
+        Ok(TreeNodeRecursion::Jump)
+    });
+    compared.len() > 1 || condition.column_refs().len() > 1
 }
 
 /// Conditions, one of which is TRUE on any row that passes. Unless `condition` is a kind of OR, that is itself.
@@ -70,7 +88,7 @@ fn arms(case: &Case, test: impl Fn(&Expr) -> Expr) -> Vec<Expr> {
 fn multiplied_out(branch: &Expr, depth: usize) -> Vec<Expr> {
     let mut products = vec![Vec::new()];
     for conjunct in operands(branch, Operator::And) {
-        let inner = branches_of(conjunct, depth).filter(|_| conjunct.column_refs().len() > 1);
+        let inner = branches_of(conjunct, depth).filter(|_| has_several_subjects(conjunct));
         let factors = inner.map(|inner| inner.iter().flat_map(|own| multiplied_out(own, depth + 1)).collect_vec());
         let factors = factors.filter(|factors| factors.len() * products.len() <= MAX_BRANCHES);
         let factors = factors.unwrap_or_else(|| vec![conjunct.clone()]);

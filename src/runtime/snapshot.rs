@@ -79,7 +79,7 @@ pub(crate) struct IndexSlot {
 /// An index that can serve queries.
 #[derive(Debug)]
 pub(crate) struct OpenIndex {
-    pub kind: &'static dyn IndexKind,
+    pub kind: IndexKind,
     pub bound: Arc<BoundIndex>,
     pub manifest: Arc<Manifest>,
     pub segments: SegmentReader,

@@ -1,7 +1,7 @@
 //! A small table format and a small index kind, each registered with one line. They show that the seams are
 //! enough, and are examples to follow.
 
-mod elements;
+mod digits;
 mod listed_files;
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use tempfile::TempDir;
 
-pub(crate) use elements::Elements;
+pub(crate) use digits::Digits;
 pub(crate) use listed_files::ListedFilesFormat;
 
 use crate::SessionContextIndexExt;

@@ -14,6 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::config::IndexConfig;
+use crate::dialect;
 use crate::error::cause;
 use crate::maintain::Maintainer;
 use crate::plan::{GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, ProbeJoins, SmallLookups};
@@ -30,6 +31,7 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if builder.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
         return builder;
     }
+    dialect::add_to(&mut builder);
     add_formats(builder.table_factories().get_or_insert_default(), &runtime);
     builder.table_functions().get_or_insert_default().extend(table_functions(&runtime));
     let planner = IndexPlanner::new(builder.query_planner().take(), runtime, refresh);

@@ -35,7 +35,7 @@ mod sealed {
 /// [`SessionStateBuilder`].
 pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     /// Makes queries use the indexes of any Parquet table. It adds the [`rules`](crate::rules), the `index.*`
-    /// settings and the table functions, and wraps the query planner.
+    /// settings, the table functions and the comparison of UUIDs with text, and wraps the query planner.
     ///
     /// Call it after any `with_query_planner`; on a builder, call it last. On a context it applies to
     /// all of its clones. A second call changes nothing.

@@ -7,6 +7,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -23,6 +24,7 @@ pub(super) struct Stamp {
     runtime: Identity<RuntimeEnv>,
     planner: Identity<dyn QueryPlanner + Send + Sync>,
     expr_planners: Vec<Identity<dyn ExprPlanner>>,
+    rewrites: Vec<Identity<dyn FunctionRewrite + Send + Sync>>,
     analyzers: Vec<Identity<dyn AnalyzerRule + Send + Sync>>,
     optimizers: Vec<Identity<dyn OptimizerRule + Send + Sync>>,
     physical_optimizers: Vec<Identity<dyn PhysicalOptimizerRule + Send + Sync>>,
@@ -43,6 +45,7 @@ impl Stamp {
             runtime: Identity::of(state.runtime_env()),
             planner: Identity::of(state.query_planner()),
             expr_planners: state.expr_planners().iter().map(Identity::of).collect(),
+            rewrites: state.analyzer().function_rewrites().iter().map(Identity::of).collect(),
             analyzers: state.analyzer().rules.iter().map(Identity::of).collect(),
             optimizers: state.optimizers().iter().map(Identity::of).collect(),
             physical_optimizers: state.physical_optimizers().iter().map(Identity::of).collect(),
@@ -57,6 +60,7 @@ impl Stamp {
             && self.runtime.is(state.runtime_env())
             && self.planner.is(state.query_planner())
             && are(&self.expr_planners, state.expr_planners())
+            && are(&self.rewrites, state.analyzer().function_rewrites())
             && are(&self.analyzers, &state.analyzer().rules)
             && are(&self.optimizers, state.optimizers())
             && are(&self.physical_optimizers, state.physical_optimizers())
@@ -70,14 +74,13 @@ fn are<T: ?Sized>(known: &[Identity<T>], objects: &[Arc<T>]) -> bool {
 
 /// Whether the session has none of the hooks that a stock one lacks altogether.
 pub(super) fn has_no_further_hooks(state: &SessionState) -> bool {
-    state.analyzer().function_rewrites().is_empty()
-        && state.relation_planners().is_empty()
+    state.relation_planners().is_empty()
         && !state.config_options().optimizer.expand_views_at_output
         && state.config().get_extension::<Distribution>().is_none()
         && state.config().get_extension::<InTableOrder>().is_none()
 }
 
-/// Whether each of its rules and planners is DataFusion's or ours. Those change how rows are found, and never which.
+/// Whether each of its rules and planners is DataFusion's or ours. A shortcut knows what those do.
 pub(super) fn has_only_stock_rules(state: &SessionState) -> bool {
     static STOCK: LazyLock<SessionState> = LazyLock::new(|| {
         let plain = SessionStateBuilder::new_with_default_features().with_physical_optimizer_rule(KeepNan::rule());
@@ -87,6 +90,7 @@ pub(super) fn has_only_stock_rules(state: &SessionState) -> bool {
         |state: &SessionState| Some(IndexPlanner::downcast(state.query_planner().as_ref())?.wrapped().cloned());
     wrapped(state).is_some_and(|own| are_among(own.as_slice(), wrapped(&STOCK).flatten().as_slice()))
         && are_among(state.expr_planners(), STOCK.expr_planners())
+        && are_among(state.analyzer().function_rewrites(), STOCK.analyzer().function_rewrites())
         && are_among(&state.analyzer().rules, &STOCK.analyzer().rules)
         && are_among(state.optimizers(), STOCK.optimizers())
         && are_among(state.physical_optimizers(), STOCK.physical_optimizers())

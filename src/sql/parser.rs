@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::statement::{Action, Argument, Command, Create};
 use super::{chains, limits};
-use crate::definition::{IndexLayout, IndexOptions, IndexSpec, KeySpec};
+use crate::definition::{Definition, IndexLayout, IndexOptions, IndexSpec, KeySpec};
 use crate::error::bail;
 use crate::kind::named_kinds;
 
@@ -96,13 +96,14 @@ impl Parser<'_> {
         let mut spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
         self.expect("ON")?;
         let table = self.table()?;
-        match (is_local, self.words("USING")) {
-            (true, true) => {
+        if self.words("USING") {
+            self.method(&mut spec)?;
+            if is_local && spec.kind == Definition::ORDERED {
                 bail!(Invalid, "a LOCAL index is grouped by data file, and sorted within each: leave out USING")
             }
-            (true, false) => spec.layout = IndexLayout::Local,
-            (false, true) => self.method(&mut spec)?,
-            (false, false) => {}
+        }
+        if is_local {
+            spec.layout = IndexLayout::Local;
         }
         let keys = self.list(|parser| {
             let key = parser.expression()?;

@@ -1,4 +1,4 @@
-//! The shape of a query: its tokens, with a placeholder for each value that it compares something with.
+//! The shape of a query: its tokens, with a placeholder for each value that it compares with or searches for.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -11,6 +11,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 use itertools::Itertools;
+
+use crate::plan::SEARCH_FUNCTIONS;
 
 /// A longer statement is no point lookup, and could be too deep to parse without the checks for that.
 const LONGEST: usize = 2_000;
@@ -54,11 +56,11 @@ impl Shape {
                 Token::Eq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq => true,
                 Token::LParen | Token::Comma => is_in_a_list,
                 _ if is_word(before, Keyword::AND) => std::mem::take(&mut is_in_a_range),
-                _ => is_word(before, Keyword::BETWEEN),
+                _ => [Keyword::BETWEEN, Keyword::LIKE, Keyword::ILIKE].into_iter().any(|own| is_word(before, own)),
             };
             is_in_a_range |= is_word(before, Keyword::BETWEEN);
             if matches!(tokens[at], Token::LParen | Token::RParen) {
-                is_in_a_list = tokens[at] == Token::LParen && is_word(before, Keyword::IN);
+                is_in_a_list = tokens[at] == Token::LParen && (is_word(before, Keyword::IN) || searches(before));
             }
             let is_negative = tokens[at] == Token::Minus;
             let mut rest = significant[step + usize::from(is_negative)..].iter().copied();
@@ -122,6 +124,10 @@ fn is_word(token: &Token, keyword: Keyword) -> bool {
     matches!(token, Token::Word(word) if word.keyword == keyword)
 }
 
+fn searches(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if SEARCH_FUNCTIONS.iter().any(|name| word.value.eq_ignore_ascii_case(name)))
+}
+
 /// Anything else could bind to the value more tightly than its comparison does, as `::` and a second string do.
 fn ends_an_operand(token: &Token) -> bool {
     matches!(token, Token::RParen | Token::Comma | Token::SemiColon)
@@ -155,6 +161,10 @@ mod tests {
             (
                 "a = '1'::int AND b = 1 + 2 AND c = DATE '2026-01-01'",
                 "a = '1'::int AND b = 1 + 2 AND c = DATE '2026-01-01' with ",
+            ),
+            (
+                "contains(a, 'x') AND b ILIKE 'y%' AND c LIKE 'z' ESCAPE '#'",
+                "contains(a, $1) AND b ILIKE $2 AND c LIKE 'z' ESCAPE '#' with x, y%",
             ),
             ("a = 9223372036854775808 AND b = 1e3", "a = 9223372036854775808 AND b = 1e3 with "),
         ] {

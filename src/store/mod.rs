@@ -15,8 +15,8 @@ pub(crate) use folder::{
 pub(crate) use lineage::{Lineage, RowAddress, SourceFile};
 pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
 pub(crate) use segment::{
-    BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, EntryColumns, Grouping, Segment, SegmentRead, SegmentReader,
-    SegmentWriter,
+    BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, EntryColumns, Grouping, POSTINGS_BLOCK_BYTES, Segment,
+    SegmentRead, SegmentReader, SegmentWriter,
 };
 
 pub use self::log::{CleanMode, CleanPolicy};

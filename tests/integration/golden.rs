@@ -120,6 +120,28 @@ async fn format_2_opens_serves_and_can_be_maintained() {
     assert_eq!(take_warnings(), "");
 }
 
+/// Each has a delta, and the text has letters whose case is folded.
+#[tokio::test]
+async fn indexes_of_tokens_open_serve_and_can_be_maintained() {
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-1-tokens"), t.url.as_ref());
+    t.register(TABLE).await;
+    for upkeep in ["VERIFY INDEX {} STRICT", "OPTIMIZE INDEX {}"] {
+        for (name, filter) in [
+            ("text", "text ILIKE '%ПРИВЕТ 777 ΣΟΦΌΣ%'"),
+            ("text", "contains(text, 'Привет 1050')"),
+            ("list", "array_has(list, -77)"),
+            ("map", "m['k7'] = 'v1057'"),
+            ("map", "array_has(map_keys(m), 'k3')"),
+        ] {
+            t.run(&upkeep.replace("{}", name)).await;
+            let outcome = t.uses(name, &format!("SELECT * FROM t WHERE {filter}")).await;
+            assert!(!outcome.rows.is_empty() && !outcome.plan.contains("UnionExec"), "{filter}");
+        }
+    }
+    assert_eq!(take_warnings(), "");
+}
+
 /// Run once for a new format version. A released version's files are never written again.
 #[tokio::test]
 #[ignore = "writes the golden table that GOLDEN_VERSION names"]

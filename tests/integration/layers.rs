@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// A module may import only from the rows above its own.
 const LAYERS: &[&[&str]] = &[
     &["error"],
-    &["config", "batch", "cache", "key"],
+    &["config", "batch", "cache", "dialect", "key"],
     &["predicate"],
     &["definition"],
     &["table"],
@@ -78,7 +78,7 @@ fn each_module_imports_only_from_those_before_it() {
 
 #[test]
 fn only_the_registration_names_a_format_or_a_kind() {
-    for (seam, private) in [("table", "parquet_folder"), ("kind", "ordered")] {
+    for (seam, private) in [("table", "parquet_folder"), ("kind", "ngram"), ("kind", "inverted")] {
         let own = source_folder().join(seam).join(private);
         let is_outside = |file: &PathBuf| !file.with_extension("").starts_with(&own);
         let lines = files_of(&source_folder()).into_iter().filter(is_outside).flat_map(|file| code_of(&file));

@@ -57,6 +57,30 @@ async fn wide_values_are_built_verified_merged_and_read() {
 }
 
 #[tokio::test]
+async fn a_megabyte_of_text_and_a_list_of_a_hundred_thousand_are_indexed() {
+    let hashes = "SELECT md5('' || value) AS hash FROM range(32000)";
+    let rows = format!(
+        "SELECT value AS id, CASE value WHEN 7 THEN text ELSE md5('-' || value) END AS text, \
+         range(value * 10, value * 10 + CASE value WHEN 9 THEN 100000 ELSE 2 END) AS list \
+         FROM range(20), (SELECT string_agg(hash, ' ') AS text FROM ({hashes}))"
+    );
+    let t = Fixture::on_disk().with(&[&rows]).await;
+    let searches = [("NGRAM (text)", "contains(text, md5('31999'))"), ("INVERTED (list)", "array_has(list, 100089)")];
+    for ((definition, filter), pool) in searches.into_iter().zip(pools(4 << 20)) {
+        let small = under(&t, pool.clone()).await;
+        small.run(&format!("CREATE INDEX i ON t USING {definition}")).await;
+        // With other batches, cores and memory, it must make the same entries.
+        t.run("VERIFY INDEX i STRICT").await;
+        uses(&t, &small, &format!("SELECT id FROM t WHERE {filter}")).await;
+        t.run("DROP INDEX i").await;
+        assert_eq!((pool.reserved(), take_warnings()), (0, String::new()));
+    }
+    let small = under(&t, Arc::new(GreedyMemoryPool::new(4 << 20))).await;
+    small.run("SET datafusion.runtime.max_temp_directory_size = '1K'").await;
+    assert!(small.error("CREATE INDEX i ON t USING INVERTED (list)").await.contains("spilling"));
+}
+
+#[tokio::test]
 async fn long_keys_are_found_and_keep_the_directory_small() {
     let key = "repeat('k', value % 3 * 700) || md5('' || (value % 50)) || repeat('z', 9000)";
     let t = Fixture::on_disk().with(&[&format!("SELECT value AS id, {key} AS w FROM range(600)")]).await;

@@ -16,6 +16,8 @@ INDEXES = {
     "by_id": "INDEX by_id ON t USING BTREE (id) INCLUDE (p)",
     "by_v": "LOCAL INDEX by_v ON t (v)",
     "in_a": "INDEX in_a ON t (id % 7) INCLUDE (id, k) WHERE p = 'a'",
+    "grams": "INDEX grams ON t USING NGRAM (concat('<', v, '>'))",
+    "items": "INDEX items ON t USING INVERTED ([id % 11, id % 13])",
 }
 SERVED = {
     "SELECT * FROM t WHERE k = 7": "by_k",
@@ -26,6 +28,8 @@ SERVED = {
     "SELECT * FROM t WHERE v IN ('v7', 'v8', 'v1007')": "by_v",
     "SELECT id, k FROM t WHERE id % 7 = 0 AND p = 'a'": "in_a",
     "SELECT t.* FROM (VALUES (7), (21)) AS w (n) JOIN t ON k = n": "by_k",
+    "SELECT * FROM t WHERE concat('<', v, '>') LIKE '<v5_>'": "grams",
+    "SELECT count(*) AS n FROM t WHERE array_has_any([id % 11, id % 13], [7])": "items",
 }
 UNSERVED = [
     "SELECT * FROM t",

@@ -131,3 +131,22 @@ pub fn go_through_the_lifecycle(shell: &Shell) {
     assert!(shell.run("VERIFY INDEX i").contains("i,ok,6,19994,0,0,0,0,"));
     assert_eq!(shell.run("SELECT count(*) AS n FROM table_snapshot('t')"), "n\n19994\n");
 }
+
+/// Indexes of tokens and on a field of JSON, with a new process for each step.
+pub fn search_text_lists_and_json(shell: &Shell) {
+    const JSON: &str = r#"('{"k": ' || k || '}')"#;
+    shell.write("0", 0, 3_000);
+    shell.write("1", 3_000, 6_000);
+    shell.run(&format!(
+        "CREATE INDEX text ON t USING NGRAM (v) WITH (file_groups = 4); \
+         CREATE INDEX list ON t USING INVERTED ([k, -id]); CREATE INDEX json ON t ({JSON} ->> 'k')"
+    ));
+    shell.write("2", 6_000, 6_500);
+    shell.run("REFRESH INDEX text; OPTIMIZE INDEX text; VERIFY INDEX text STRICT; VERIFY INDEX list STRICT");
+    shell.uses(
+        "text",
+        "SELECT id FROM t WHERE v ILIKE '%ABC%' AND to_uuid(v) > '80000000-0000-0000-0000-000000000000' ORDER BY id",
+    );
+    shell.uses("list", "SELECT id FROM t WHERE array_has_any([k, -id], [7, -8]) ORDER BY id");
+    shell.uses("json", &format!("SELECT id, {JSON} ->> 'k' AS k FROM t WHERE {JSON} ->> 'k' = '7' ORDER BY id"));
+}

@@ -6,7 +6,7 @@ use object_store::aws::AmazonS3Builder;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::basics::{create_six_indexes_at_once, shell};
-use crate::harness::{Shell, go_through_the_lifecycle};
+use crate::harness::{Shell, go_through_the_lifecycle, search_text_lists_and_json};
 
 const BUCKET: &str = "tests";
 
@@ -59,6 +59,7 @@ async fn the_servers_conditional_put_is_atomic() {
 #[ignore = "needs S3_TEST_PORT"]
 fn the_main_job_and_the_lifecycle_run_on_s3() {
     go_through_the_lifecycle(&on_s3());
+    search_text_lists_and_json(&on_s3());
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use harness::{LOOKUP, Shell, finished, go_through_the_lifecycle};
+use harness::{LOOKUP, Shell, finished, go_through_the_lifecycle, search_text_lists_and_json};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_dfindex-cluster");
 
@@ -79,6 +79,13 @@ fn both_executors_build_and_the_lifecycle_runs_on_the_cluster() {
             executor.log()
         );
     }
+}
+
+#[test]
+fn text_lists_and_json_are_indexed_and_searched_on_the_cluster() {
+    let (shell, _scheduler, executors) = cluster();
+    search_text_lists_and_json(&shell);
+    assert!(executors.iter().any(|executor| executor.log().contains("read the entries of text")));
 }
 
 #[test]

@@ -4,7 +4,9 @@ use arrow_pyarrow::PyArrowType;
 use datafusion::arrow::array::{ArrayData, make_array};
 use datafusion::common::ScalarValue;
 use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::functions::regex::expr_fn::regexp_like;
 use datafusion::functions::string::expr_fn::{contains, ends_with, starts_with};
+use datafusion::functions_nested::expr_fn::array_has;
 use datafusion::logical_expr::{Expr, ident, lit};
 use itertools::Itertools;
 use pyo3::exceptions::PyValueError;
@@ -48,6 +50,9 @@ impl Condition {
             ("starts with", [value]) => starts_with(field, value.clone()),
             ("ends with", [value]) => ends_with(field, value.clone()),
             ("contains", [value]) => contains(field, value.clone()),
+            // With a flag, even this default one, DataFusion leaves the regex as it is.
+            ("matches", [value]) => regexp_like(field, value.clone(), Some(lit("u"))),
+            ("has", [value]) => array_has(field, value.clone()),
             _ => return Err(PyValueError::new_err(format!("{test} is no test of {} values", values.len()))),
         }))
     }

@@ -9,9 +9,12 @@ use super::path::IndexPath;
 use super::{Counted, Request};
 use crate::definition::BoundIndex;
 use crate::lookup::{Lookup, Size, Sizes, TINY_BLOCKS, WIDEST_KEY_RUN};
+use crate::store::BLOCK_ENTRIES;
 
 /// So few rows are fetched sooner than any scan ends.
 pub(crate) const NEEDLE_ROWS: usize = 16;
+/// So many rows in granules are fetched as soon as the scattered ones of a block.
+const ROWS_LIKE_A_BLOCK: f64 = 4_096.0;
 
 /// How what the directories do not show turns out.
 #[derive(Debug, Clone, Copy)]
@@ -57,6 +60,11 @@ impl RowSource {
             Self::Lookup(lookup) => vec![lookup],
             Self::Union(parts) | Self::Intersection(parts) => parts.iter().flat_map(Self::lookups).collect(),
         }
+    }
+
+    /// About how many rows that follow each other it gives at a time.
+    pub fn granule_rows(&self) -> usize {
+        self.lookups().iter().map(|own| own.lookup.granule_rows()).min().unwrap_or(1)
     }
 
     /// About how many rows it would give with no limit.
@@ -143,20 +151,31 @@ impl Access {
         [BoundIndex::FILE_ID, BoundIndex::ROW_NUMBER].map(ident).into_iter().chain(carried.cloned()).collect()
     }
 
+    pub(super) fn serves_all_of(&self, request: &Request) -> bool {
+        self.files.len() as usize == request.files.positions.len()
+    }
+
     pub fn stops_early(&self) -> bool {
         self.source.lookups().iter().any(|own| own.lookup.first.is_some())
     }
 
     /// Whether it is sure to read no more than a block or two, and one more for each refresh that is not yet merged.
     pub(super) fn is_tiny(&self) -> bool {
-        let blocks = |own: &&SizedLookup| (own.sizes.worst.blocks - own.sizes.deltas as f64).max(0.0);
+        let blocks = |own: &&SizedLookup| match &own.lookup.matches {
+            Some(matches) => {
+                (matches.granules as f64 / BLOCK_ENTRIES as f64).max(matches.rows as f64 / ROWS_LIKE_A_BLOCK)
+            }
+            None => (own.sizes.worst.blocks - own.sizes.deltas as f64).max(0.0),
+        };
         self.source.lookups().iter().map(blocks).sum::<f64>() <= TINY_BLOCKS as f64
     }
 
-    /// Whether it is also sure to find only a few rows.
+    /// Whether it is also sure to find only a few rows, or granules of them.
     pub(super) fn is_needle(&self) -> bool {
-        let rows = self.source.lookups().into_iter().map(|own| own.sizes.worst.entries.max(own.sizes.worst.checked));
-        self.is_tiny() && rows.sum::<f64>() <= NEEDLE_ROWS as f64
+        let rows = |own: &&SizedLookup| {
+            own.sizes.worst.entries.max(own.sizes.worst.checked) / own.lookup.granule_rows() as f64
+        };
+        self.is_tiny() && self.source.lookups().iter().map(rows).sum::<f64>() <= NEEDLE_ROWS as f64
     }
 
     /// Whether it reads next to nothing, and the filter gives the scan nothing else to prune by.

@@ -1,7 +1,8 @@
 //! What would let a query use an index that it cannot, in words that a person can act on.
 
 use datafusion::catalog::Session;
-use datafusion::logical_expr::Expr;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
@@ -33,6 +34,16 @@ pub(super) fn not_narrowed(index: &OpenIndex, request: &Request) -> String {
     let key = index.bound.definition.key_sql(0);
     let columns = index.bound.keys()[0].column_refs();
     let is_on_the_key = |expr: &&Expr| expr.column_refs() == columns;
+    if let Some(tokenizer) = index.kind.tokenizer() {
+        let has_the_key = |test: &&Expr| test.exists(|part| Ok(*part == index.bound.keys()[0])).unwrap_or(false);
+        return match request.row_filters.iter().find(has_the_key) {
+            None => format!("the query does not search {key}"),
+            Some(test) if is_negation(test) => {
+                format!("{} is a negation, and the index finds only the rows that have something", sql_of(test))
+            }
+            Some(test) => format!("{} {}", sql_of(test), tokenizer.why_unread()),
+        };
+    }
     let mut compared =
         request.intent.late_conditions.iter().flat_map(|own| &own.branches).flat_map(|own| &own.compared);
     let remedy = match request.row_filters.iter().find(is_on_the_key).or_else(|| compared.find(is_on_the_key)) {
@@ -40,6 +51,18 @@ pub(super) fn not_narrowed(index: &OpenIndex, request: &Request) -> String {
         None => "filter, join or order by it".into(),
     };
     format!("the query does not constrain the leading key, {key}: {remedy}")
+}
+
+fn is_negation(test: &Expr) -> bool {
+    use Operator::*;
+    match test {
+        Expr::Like(like) => like.negated,
+        Expr::InList(list) => list.negated,
+        Expr::BinaryExpr(binary) => {
+            matches!(binary.op, NotEq | IsDistinctFrom | RegexNotMatch | RegexNotIMatch | NotLikeMatch | NotILikeMatch)
+        }
+        _ => matches!(test, Expr::Not(_) | Expr::IsNull(_) | Expr::IsFalse(_) | Expr::IsNotTrue(_)),
+    }
 }
 
 pub(super) fn obstructed(obstacle: Obstacle) -> &'static str {
@@ -73,8 +96,8 @@ pub(super) fn missing_index(indexes: &[&OpenIndex], request: &Request, session: 
     let open = request.intent.late_conditions.iter().filter(|own| own.obstacle.is_none());
     let joined =
         open.flat_map(|own| &own.branches).flat_map(|own| &own.compared).filter(|own| own.try_as_col().is_some());
-    let is_indexed =
-        |key: &&Expr| indexes.iter().any(|index| index.bound.predicate.is_none() && index.bound.keys()[0] == **key);
+    let whole = indexes.iter().filter(|index| index.kind.is_ordered() && index.bound.predicate.is_none());
+    let is_indexed = |key: &&Expr| whole.clone().any(|index| index.bound.keys()[0] == **key);
     let keys = filtered.chain(joined).filter(|key| !is_indexed(key)).unique();
     let keys = keys.map(|key| format!("({})", sql_of(key))).join(" or ");
     (!keys.is_empty()).then(|| format!("an index on {keys} could serve the query"))

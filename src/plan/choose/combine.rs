@@ -23,6 +23,8 @@ pub(super) struct Finder<'a> {
     request: &'a Request,
     props: &'a ExecutionProps,
     pub findings: Findings,
+    /// How many blocks of postings one search may read.
+    pub postings_budget: usize,
 }
 
 /// What became of the indexes before any was weighed, by name.
@@ -43,6 +45,7 @@ pub(super) enum Passed {
     /// Only a join's keys would narrow it.
     Obstructed(Obstacle),
     CoversNoFile,
+    TooManyPostings,
     Offered,
 }
 
@@ -57,6 +60,15 @@ pub(super) enum Branch {
     Late { path: Box<IndexPath>, key: LateKey, known: Vec<Expr> },
 }
 
+impl Branch {
+    pub fn paths(&self) -> &[IndexPath] {
+        match self {
+            Self::Known { paths, .. } => paths,
+            Self::Late { path, .. } => std::slice::from_ref(path),
+        }
+    }
+}
+
 pub(super) struct ProbedAccess {
     pub access: Access,
     pub branches: Vec<ProbeBranch>,
@@ -65,7 +77,7 @@ pub(super) struct ProbedAccess {
 impl<'a> Finder<'a> {
     pub fn new(snapshot: &'a Snapshot, request: &'a Request, props: &'a ExecutionProps) -> Self {
         let indexes = snapshot.indexes.iter().filter_map(|slot| slot.open.as_ref().ok()).collect();
-        Self { indexes, request, props, findings: Findings::default() }
+        Self { indexes, request, props, findings: Findings::default(), postings_budget: usize::MAX }
     }
 
     /// What is known of the rows that pass the filter, and the conditions of one `branch` of an OR.
@@ -85,11 +97,13 @@ impl<'a> Finder<'a> {
     /// Leaves out, with a warning, those whose directories are damaged.
     pub async fn sized(&mut self, paths: Vec<IndexPath>, passing: f64) -> Result<Vec<Access>> {
         let indexes = paths.iter().map(|path| path.lookup.index.clone()).collect_vec();
-        let sized = join_all(paths.into_iter().map(|path| path.sized(self.request, passing)).collect_vec()).await;
+        let sized = paths.into_iter().map(|path| path.sized(self.request, passing, self.postings_budget));
+        let sized = join_all(sized.collect_vec()).await;
         let mut accesses = Vec::new();
         for (index, access) in indexes.into_iter().zip(sized) {
             match access {
-                Ok(access) => accesses.push(access),
+                Ok(Some(access)) => accesses.push(access),
+                Ok(None) => _ = self.findings.proved.insert(index.bound.name().into(), Passed::TooManyPostings),
                 Err(error) if ErrorKind::Damaged.caused(&error) => self.note_damage(index.bound.name(), &error),
                 Err(error) => return Err(error),
             }
@@ -145,15 +159,8 @@ impl<'a> Finder<'a> {
         let Some(unserved) = branches.iter().position(Option::is_none) else {
             return Some(Disjunction { branches: branches.into_iter().flatten().collect() });
         };
-        for branch in branches.iter().flatten() {
-            let paths = match branch {
-                Branch::Known { paths, .. } => &paths[..],
-                Branch::Late { path, .. } => std::slice::from_ref(&**path),
-            };
-            self.findings
-                .lacking_a_partner
-                .extend(paths.iter().map(|path| (path.index_name().into(), tested(unserved))));
-        }
+        let paths = branches.iter().flatten().flat_map(Branch::paths);
+        self.findings.lacking_a_partner.extend(paths.map(|path| (path.index_name().into(), tested(unserved))));
         None
     }
 

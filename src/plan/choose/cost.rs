@@ -8,6 +8,8 @@ use super::access::Luck;
 use super::effort::{Effort, Spread, first_pages};
 use super::footprint::{BoundSet, Footprint};
 use super::{Access, RowSource, SizedLookup};
+use crate::lookup::Size;
+use crate::store::POSTINGS_BLOCK_BYTES;
 use crate::table::ColumnBound;
 
 /// Planning to scan a file, whether or not it is then pruned.
@@ -103,7 +105,8 @@ impl CostModel {
         let unserved = (self.setting.files - access.files.len() as f64) * FILE;
         let matches_in_rest = matches * rows_of(&rest) / self.rows().max(1.0);
         self.beside_the_scan(access, matches, |scenario| {
-            let entries = access.source.entries(self.rows(), luck).min(scenario.limit.unwrap_or(f64::MAX));
+            let enough = scenario.limit.map_or(f64::MAX, |limit| limit * access.source.granule_rows() as f64);
+            let entries = access.source.entries(self.rows(), luck).min(enough);
             let fetch = self.fetch(&served, access, &access.fetched, entries, scenario);
             let indexed = self.lookups(&served, access, luck, scenario) + fetch;
             access.ends * indexed + unserved + self.scan_of(&rest, matches_in_rest, scenario)
@@ -116,6 +119,12 @@ impl CostModel {
         self.beside_the_scan(access, matches, |scenario| {
             access.ends * self.lookups(&served, access, Luck::Expected, scenario)
         })
+    }
+
+    pub fn block_of_postings(&self) -> f64 {
+        let size =
+            Size { requests: 1.0, blocks: 1.0, block_bytes: POSTINGS_BLOCK_BYTES as f64 / 2.0, ..Size::default() };
+        self.scenario(NEAR, None).index.of(Effort::of_lookup(&size))
     }
 
     fn beside_the_scan(&self, access: &Access, matches: f64, cost: impl Fn(Scenario) -> f64) -> f64 {
@@ -177,7 +186,7 @@ impl CostModel {
         let searched = self.bounds_where(|bound| access.searched.contains(&bound.column));
         let spared = searched | self.bounds_where(|bound| !bound.may_hold_nan);
         let passes = (entries / entries_per_pass).ceil().max(1.0);
-        let spread = spread(served, searched, entries / passes);
+        let spread = Spread { run: access.source.granule_rows() as f64, ..spread(served, searched, entries / passes) };
         let read = left_by(served, spared);
         let effort = read.iter().map(|part| Effort::of_fetch(part.group, columns, spread, data_is_remote) * part.count);
         let row_groups: f64 = read.iter().map(|part| spread.share_of(1.0, part.group) * part.count).sum();
@@ -230,7 +239,7 @@ impl Prices {
 /// How `matches` lie in the row groups that `bounds` leave. If they leave few, the data is ordered by them.
 fn spread(parts: &[Part], bounds: BoundSet, matches: f64) -> Spread {
     let left = rows_of(&left_by(parts, bounds));
-    Spread { density: (matches / left.max(1.0)).min(1.0), is_clustered: 2.0 * left <= rows_of(parts) }
+    Spread { density: (matches / left.max(1.0)).min(1.0), run: 1.0, is_clustered: 2.0 * left <= rows_of(parts) }
 }
 
 fn left_by<'a>(parts: &[Part<'a>], bounds: BoundSet) -> Vec<Part<'a>> {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
+use futures::future::OptionFuture;
 use itertools::Itertools;
 
 use super::access::Luck;
 use super::combine::{Finder, Findings, ProbedAccess, intersections};
 use super::offers::Offers;
-use super::pick::{Costs, OnTrial, Pick};
+use super::pick::{Costs, OnTrial, Pick, postings_budget};
 use super::probe::Rivals;
 use super::scales::Scales;
 use super::{Access, Probe, Request};
@@ -82,8 +83,7 @@ pub(crate) async fn obvious_access(
     session: &dyn Session,
 ) -> Result<Option<Access>> {
     let Choice { access, trial, .. } = weigh(snapshot, request, Footers::MeanTheScan, session).await?;
-    Ok(access
-        .filter(|own| trial.is_none() && own.is_tiny() && own.files.len() as usize == request.files.positions.len()))
+    Ok(access.filter(|own| trial.is_none() && own.is_tiny() && own.serves_all_of(request)))
 }
 
 /// What happens if only the footers could settle a choice.
@@ -104,10 +104,11 @@ async fn weigh(snapshot: &Arc<Snapshot>, request: &Request, footers: Footers, se
     if veto.is_some() || offers.is_empty() {
         return Ok(Choice { findings: finder.findings, veto, ..Choice::default() });
     }
-    let Offers { direct, checked, disjunctions, late } = offers;
+    let searched = request.columns_in(offers.searched_keys());
+    let Offers { direct, checked, searches, disjunctions, late } = offers;
 
-    // 2. Size the lookups, from directories that running them would need anyway. Each branch of an OR gets
-    // its cheapest index, and the average file is enough to rank those.
+    // 2. Size the lookups, from directories and postings that running them would need anyway. Each branch of an OR
+    // gets its cheapest index, and the average file is enough to rank those.
     let is_alone = checked.is_empty() && disjunctions.is_empty();
     let mut accesses = finder.sized(direct, 1.0).await?;
     if is_alone && matches!(&accesses[..], [only] if only.is_beyond_doubt(request)) {
@@ -116,6 +117,14 @@ async fn weigh(snapshot: &Arc<Snapshot>, request: &Request, footers: Footers, se
     let bounds = request.bounds(&mut premise);
     let scales = Arc::new(Scales::new(snapshot, request, bounds.clone(), session));
     let rough = &scales.rough;
+    if mode == IndexMode::Auto && !searched.is_empty() {
+        let may_prune = footers == Footers::MayBeRead && bounds.iter().any(|bound| !searched.contains(&bound.column));
+        let by_the_footers = OptionFuture::from(may_prune.then(|| scales.by_the_footers(None))).await.transpose()?;
+        finder.postings_budget = postings_budget(by_the_footers.as_ref().unwrap_or(rough));
+    }
+    if !accesses.iter().any(|access| access.is_needle() && access.serves_all_of(request)) {
+        accesses.extend(finder.sized(searches, 1.0).await?);
+    }
     for disjunction in disjunctions {
         accesses.extend(finder.union(disjunction, rough).await?.map(|union| union.access));
     }

@@ -40,7 +40,9 @@ pub(super) struct Effort {
 pub(super) struct Spread {
     /// Their share of its rows.
     pub density: f64,
-    /// Whether they are neighbours.
+    /// How many follow each other.
+    pub run: f64,
+    /// Whether all are neighbours.
     pub is_clustered: bool,
 }
 
@@ -69,18 +71,23 @@ impl Effort {
         let chunks = || columns.iter().map(|&column| &group.chunks[column]);
         let touched = spread.share_of(1.0, group);
         let values = spread.density * group.rows * columns.len() as f64 * FETCHED_VALUE;
+        let unmapped = |chunk: &Chunk| {
+            // The reader passes over the pages that it can, and needs an offset index not to fetch them. With none, it
+            // must decode a list to count its rows.
+            let counts_rows = chunk.repeats && !group.has_page_index;
+            let share = if counts_rows { touched } else { spread.share_of(chunk.pages, group) };
+            let bytes = chunk.stored_bytes * if group.has_page_index { share } else { touched };
+            Self { computing: chunk.plain_bytes * share * group.codec.byte(), requests: 0.0, bytes }
+        };
         if !group.has_seek_map || spread.density * DENSEST_SEEK as f64 > 1.0 {
-            let of_chunk = |chunk: &Chunk| {
-                // The reader passes over the pages that it can, and needs an offset index not to fetch them.
-                let share = spread.share_of(chunk.pages, group);
-                let bytes = chunk.stored_bytes * if group.has_page_index { share } else { touched };
-                Self { computing: chunk.plain_bytes * share * group.codec.byte(), requests: 0.0, bytes }
-            };
             return Self::of_opening() * touched
-                + chunks().map(of_chunk).sum()
+                + chunks().map(unmapped).sum()
                 + Self { computing: values, ..Self::default() };
         }
         let of_chunk = |chunk: &Chunk| {
+            if chunk.repeats {
+                return unmapped(chunk);
+            }
             let units = if group.codec == Codec::Snappy {
                 chunk.pages.max(chunk.plain_bytes / STRETCH_BYTES)
             } else {
@@ -119,13 +126,13 @@ impl Spread {
     /// Of the equal `units` of a row group, the share that holds a wanted row.
     pub fn share_of(self, units: f64, group: &Footprint) -> f64 {
         let units = units.max(1.0);
-        let scattered = 1.0 - (-self.density * group.rows / units).exp();
+        let scattered = 1.0 - (-self.density / self.run * group.rows / units).exp();
         if self.is_clustered { scattered.min(self.density + 1.0 / units) } else { scattered }
     }
 
     /// The share that lies before the last wanted row of each unit.
     fn reach_in(self, units: f64, group: &Footprint) -> f64 {
-        let in_each = self.density * group.rows / units.max(1.0);
+        let in_each = self.density / self.run * group.rows / units.max(1.0);
         let scattered = if in_each > 1e-3 { 1.0 - (1.0 - (-in_each).exp()) / in_each } else { in_each / 2.0 };
         scattered.min(self.share_of(units, group))
     }

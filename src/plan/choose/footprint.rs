@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -42,6 +42,8 @@ pub(super) struct Chunk {
     pub plain_bytes: f64,
     pub stored_bytes: f64,
     pub pages: f64,
+    /// Whether it has a list or a map, which no seek map covers.
+    pub repeats: bool,
 }
 
 /// Codecs, by how little of a page can be decoded.
@@ -119,6 +121,7 @@ impl FileFooter {
                     chunks[column].plain_bytes += plain_bytes / count;
                     chunks[column].stored_bytes += chunk.compressed_size() as f64 / count;
                     chunks[column].pages += pages.max(1.0) / count;
+                    chunks[column].repeats |= chunk.column_descr().max_rep_level() > 0;
                 }
             }
             Footprint {
@@ -173,15 +176,18 @@ impl Footprint {
         let AverageFile { rows, bytes } = snapshot.average_file;
         let row_groups = (rows / f64::from(1 << 20)).ceil().max(1.0);
         let bytes = bytes / columns as f64 / row_groups;
+        let chunk = |field: &FieldRef| Chunk {
+            plain_bytes: bytes,
+            stored_bytes: bytes,
+            pages: (bytes / PAGE_BYTES).max(1.0),
+            repeats: field.data_type().is_list() || matches!(field.data_type(), DataType::Map(..)),
+        };
         Self {
             files: files.positions.len() as f64,
             ids: files.ids.clone(),
             row_groups,
             rows: rows / row_groups,
-            chunks: vec![
-                Chunk { plain_bytes: bytes, stored_bytes: bytes, pages: (bytes / PAGE_BYTES).max(1.0) };
-                columns
-            ],
+            chunks: table.fields().iter().map(chunk).collect(),
             ruled_out_by: 0,
             has_page_index: false,
             has_seek_map: files.positions.first().is_some_and(|&first| snapshot.expects_seek_map(first)),

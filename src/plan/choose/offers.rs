@@ -1,6 +1,7 @@
 //! What the indexes whose predicates are proved could do for a request.
 
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::Request;
@@ -14,6 +15,8 @@ pub(super) struct Offers {
     pub direct: Vec<IndexPath>,
     /// Those that give the wanted order, and must test a residual to know when to stop.
     pub checked: Vec<IndexPath>,
+    /// Those of indexes of tokens.
+    pub searches: Vec<IndexPath>,
     pub disjunctions: Vec<Disjunction>,
     /// Those that need values from a join or a subquery.
     pub late: Vec<Disjunction>,
@@ -41,7 +44,16 @@ impl Offers {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.direct.is_empty() && self.checked.is_empty() && self.disjunctions.is_empty() && self.late.is_empty()
+        [&self.direct, &self.checked, &self.searches].into_iter().all(Vec::is_empty)
+            && self.disjunctions.is_empty()
+            && self.late.is_empty()
+    }
+
+    /// The keys of the indexes whose postings would be read.
+    pub fn searched_keys(&self) -> Vec<&Expr> {
+        let branches = self.disjunctions.iter().chain(&self.late).flat_map(|own| &own.branches);
+        let paths = self.searches.iter().chain(branches.flat_map(Branch::paths));
+        paths.filter(|path| path.search.is_some()).map(|path| &path.lookup.index.bound.keys()[0]).collect()
     }
 
     /// Adds what `path` can do by itself.
@@ -64,7 +76,9 @@ impl Offers {
         if path.lookup.files.is_empty() {
             return Passed::CoversNoFile;
         }
-        if is_direct {
+        if path.search.is_some() {
+            self.searches.push(path.clone());
+        } else if is_direct {
             self.checked.extend(path.checked(request));
             self.direct.push(path.clone().with_limit_of(request));
         }

@@ -8,25 +8,36 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr, cast, ident, lit};
+use itertools::Itertools;
 
 use super::probe::LateKey;
-use super::{Access, Counted, Request, RowSource};
+use super::{Access, Counted, Request};
 use crate::definition::BoundIndex;
-use crate::key::ValueSet;
-use crate::kind::Search;
+use crate::key::{KeyType, Value, ValueSet};
+use crate::kind::{Demand, Reading, Tokenizer};
 use crate::lookup::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
 use crate::predicate::{Guarantee, Premise, cannot_fail, key_values};
 use crate::runtime::OpenIndex;
 
+/// The most that a search asks for, which bounds the time that it takes to plan.
+const MAX_TOKENS: usize = 10_000;
+
 #[derive(Debug, Clone)]
 pub(super) struct IndexPath {
     pub lookup: Lookup,
-    /// For a kind that is not exact, other searches that also find every wanted row.
-    pub further_searches: Vec<Search>,
+    /// For an index of tokens, if the filter demands any.
+    pub search: Option<TokenSearch>,
     /// The conditions that need the data files.
     pub residual: Vec<Expr>,
     /// The table columns that entries can supply, as expressions on the entry's columns.
     pub supplied: BTreeMap<usize, Expr>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct TokenSearch {
+    demand: Demand,
+    /// Set if meeting the whole demand settles some condition.
+    residual_if_exact: Option<Vec<Expr>>,
 }
 
 /// Where the conditions are that could keep another from failing.
@@ -57,23 +68,53 @@ impl IndexPath {
         if bound.predicate.as_ref().is_some_and(|predicate| !premise.proves(predicate)) {
             return Ok(None);
         }
-        let mut searches = index.kind.searches(bound.keys(), filters, premise).into_iter();
-        let everything = || vec![ValueSet::all(); bound.keys().len()];
         let lookup = Lookup {
             index: index.clone(),
             files: &index.live_files & &request.files.ids,
-            key_sets: searches.next().map_or_else(everything, |search| search.key_sets),
+            key_sets: vec![ValueSet::all()],
             parts: Vec::new(),
             entry_filters: Vec::new(),
             first: None,
+            matches: None,
         };
-        let mut path =
-            Self { lookup, further_searches: searches.collect(), residual: Vec::new(), supplied: BTreeMap::new() };
-        if index.kind.is_exact() {
-            path.lookup.parts = premise.parts_of(bound.keys(), &path.lookup.key_sets);
-            path.answer_from_entries(bound, filters, guards, request, props)?;
+        let mut path = Self { lookup, search: None, residual: Vec::new(), supplied: BTreeMap::new() };
+        match index.kind.tokenizer() {
+            Some(tokenizer) => path.search_for_tokens(bound, tokenizer, filters, request, props),
+            None => {
+                path.lookup.key_sets = bound.keys().iter().map(|key| premise.values_of(key)).collect();
+                path.lookup.parts = premise.parts_of(bound.keys(), &path.lookup.key_sets);
+                path.answer_from_entries(bound, filters, guards, request, props)?;
+            }
         }
         Ok(Some(path))
+    }
+
+    fn search_for_tokens<'a>(
+        &mut self,
+        index: &'a BoundIndex,
+        tokenizer: &dyn Tokenizer,
+        filters: &[&'a Expr],
+        request: &'a Request,
+        props: &'a ExecutionProps,
+    ) {
+        let readings = filters.iter().map(|filter| Reading::of(filter, &index.keys()[0], tokenizer, &request.schema));
+        let readings = readings.collect_vec();
+        let mut unsettled =
+            filters.iter().zip(&readings).filter(|(_, own)| !own.is_exact).map(|(own, _)| *own).collect_vec();
+        let demand = Demand::all(readings.into_iter().map(|reading| reading.demand));
+        let is_exact = unsettled.len() < filters.len() && demand.cost(&|_| 1) <= MAX_TOKENS;
+        if let Some(predicate) = index.predicate.as_ref().filter(|_| is_exact) {
+            let mut guarantee = Guarantee::new(predicate, &request.schema, props);
+            unsettled.retain(|filter| !guarantee.settles(filter));
+        }
+        let to_apply = |filters: &[&Expr]| request.to_apply(&filters.iter().copied().cloned().collect_vec());
+        let demand = demand.within(MAX_TOKENS, &|_| 1);
+        if !demand.is_nothing() {
+            let tokens = demand.tokens().into_iter().map(|token| Value::bytes(token.clone()));
+            self.lookup.key_sets = vec![KeyType::Binary.set_of(tokens)];
+            self.residual = to_apply(filters);
+            self.search = Some(TokenSearch { demand, residual_if_exact: is_exact.then(|| to_apply(&unsettled)) });
+        }
     }
 
     /// Sorts `filters` into those that the predicate settles, those that entries answer, and the residual.
@@ -121,19 +162,20 @@ impl IndexPath {
         self.lookup.index.bound.name()
     }
 
-    /// Under a kind that is not exact, a row may have no entry at all. Only a search can then narrow.
+    /// In an index of tokens, a row may have no entry at all. Only a search can then narrow.
     pub fn narrows_the_table(&self) -> bool {
         let index = &self.lookup.index;
-        !self.lookup.key_sets[0].is_all() || (index.kind.is_exact() && index.bound.predicate.is_some())
+        !self.lookup.key_sets[0].is_all() || (index.kind.is_ordered() && index.bound.predicate.is_some())
     }
 
     pub fn searches_as(&self, other: &Self) -> bool {
-        self.lookup.key_sets == other.lookup.key_sets && self.further_searches == other.further_searches
+        let [own, others] = [self, other].map(|path| path.search.as_ref().map(|search| &search.demand));
+        self.lookup.key_sets == other.lookup.key_sets && own == others
     }
 
     /// The keys whose own values the entries hold.
     fn exact_keys(&self) -> &[Expr] {
-        if self.lookup.index.kind.is_exact() { self.lookup.index.bound.keys() } else { &[] }
+        if self.lookup.index.kind.is_ordered() { self.lookup.index.bound.keys() } else { &[] }
     }
 
     /// The key that gives the request's order. Keys before it must have one value each.
@@ -169,7 +211,7 @@ impl IndexPath {
 
     /// Stops early if the request has a limit, and every entry that comes out is a row of the result.
     pub fn with_limit_of(mut self, request: &Request) -> Self {
-        let count = request.intent.limit.filter(|_| self.lookup.index.kind.is_exact() && self.residual.is_empty());
+        let count = request.intent.limit.filter(|_| self.lookup.index.kind.is_ordered() && self.residual.is_empty());
         let order = self.ordering_key(request);
         let is_in_order = request.intent.order.is_empty() || order.is_some();
         self.lookup.first = count.filter(|_| is_in_order).map(|count| FirstEntries { count, order, is_checked: false });
@@ -195,20 +237,22 @@ impl IndexPath {
         others.iter().filter(is_other).map(|access| access.source.matches(rows) / rows.max(1.0)).fold(UNKNOWN, f64::min)
     }
 
-    /// Reads the directories that tell how large its lookups are.
-    pub async fn sized(self, request: &Request, passing: f64) -> Result<Access> {
-        let sizes = self.lookup.sizes(passing).await?;
-        if self.lookup.index.kind.is_exact() {
-            return Ok(Access::through(self, sizes, request));
+    /// Reads the directories that tell how large its lookup is, or up to `postings_budget` blocks of postings. `None`
+    /// if those are too few to search.
+    pub async fn sized(mut self, request: &Request, passing: f64, postings_budget: usize) -> Result<Option<Access>> {
+        let Some(TokenSearch { demand, residual_if_exact }) = self.search.take() else {
+            let sizes = self.lookup.sizes(passing).await?;
+            return Ok(Some(Access::through(self, sizes, request)));
+        };
+        let Some(matches) = self.lookup.search(demand, residual_if_exact.is_some(), postings_budget).await? else {
+            return Ok(None);
+        };
+        if let Some(residual) = residual_if_exact.filter(|_| matches.is_exact) {
+            self.residual = residual;
         }
-        // A set of rows has each candidate once, however many of its entries are found.
-        let mut parts = vec![RowSource::lookup(self.lookup.clone(), sizes)];
-        for Search { key_sets } in self.further_searches {
-            let lookup = Lookup { key_sets, ..self.lookup.clone() };
-            let sizes = lookup.sizes(passing).await?;
-            parts.push(RowSource::lookup(lookup, sizes));
-        }
-        Ok(Access::to_rows(RowSource::Intersection(parts), request))
+        let sizes = matches.sizes();
+        self.lookup.matches = Some(Arc::new(matches));
+        Ok(Some(Access::through(self, sizes, request)))
     }
 }
 

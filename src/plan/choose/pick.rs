@@ -11,6 +11,13 @@ fn stake(otherwise: f64) -> f64 {
     0.12 * otherwise + UNNOTICED
 }
 
+/// How many blocks of postings may be read, to learn whether their rows beat the scan.
+pub(super) fn postings_budget(model: &CostModel) -> usize {
+    /// The rarest few tokens do most of the work, and seldom take more.
+    const LEAST: usize = 12;
+    LEAST.max((stake(model.scan(0.0)) / model.block_of_postings()) as usize)
+}
+
 pub(super) struct Costs {
     /// For each access.
     pub expected: Vec<f64>,
@@ -54,7 +61,7 @@ impl Pick {
         let safe = cheapest(&is_safe);
         let otherwise = safe.map_or(costs.scan, |safe| costs.expected[safe]);
         let is_worth_trying = |at: usize| {
-            costs.expected[at] <= MARGIN * otherwise
+            costs.expected[at] < MARGIN * otherwise
                 && model.before_fetch(&accesses[at], costs.matches) <= stake(otherwise)
         };
         let Some(tried) = cheapest(&is_worth_trying) else {

@@ -197,8 +197,12 @@ impl Case<'_> {
             }
             (_, Some(Veto::ModeIsOff)) => "index.mode is 'off'".into(),
             (Some(Passed::CoversNoFile), _) => self.covers_no_file().into(),
+            (Some(Passed::TooManyPostings), _) => {
+                "its postings would take too long to read, beside the scan: search for fewer or rarer things".into()
+            }
             (Some(Passed::Offered), _) => {
-                format!("{} reads so little that no join is consulted", plan_of(choice.access.as_ref()))
+                let spared = if index.kind.is_ordered() { "no join is consulted" } else { "no postings are read" };
+                format!("{} reads so little that {spared}", plan_of(choice.access.as_ref()))
             }
         })
     }
@@ -224,6 +228,17 @@ impl Case<'_> {
             RowSource::Union(_) => format!(", in a union of {}", names(access)),
             RowSource::Intersection(_) => format!(", in an intersection of {}", names(access)),
         };
+        let matches = own.iter().filter_map(|sized| sized.lookup.matches.as_deref()).collect_vec();
+        if !matches.is_empty() {
+            let kind = if matches.iter().all(|own| own.is_exact) { "row" } else { "candidate row" };
+            let rows = self.snapshot.average_file.rows * access.files.len() as f64;
+            return format!(
+                "finds {} from {} of postings{}{together}",
+                counted(entries, kind, &format!("{kind}s")),
+                counted(matches.iter().map(|own| own.blocks_read).sum(), "block", "blocks"),
+                if entries as f64 > rows / 2.0 { ", since what is searched for is nearly everywhere" } else { "" },
+            );
+        }
         format!(
             "reads about {} in {}{together}",
             counted(entries, "entry", "entries"),
@@ -236,7 +251,7 @@ impl Case<'_> {
         let missing = access.fetched.iter().map(|&column| self.request.schema.field(column).name()).join(", ");
         let mut details = match &access.source {
             RowSource::Lookup(..) if missing.is_empty() => "; it covers the query".into(),
-            RowSource::Lookup(..) => {
+            RowSource::Lookup(..) if self.index.kind.is_ordered() => {
                 format!("; it is not covering, since it lacks {missing}: add to INCLUDE to read no data file")
             }
             _ => String::new(),

@@ -116,6 +116,10 @@ impl IndexLookupExec {
         if definition.layout != IndexLayout::Hash {
             attributes.push(("layout", definition.layout.to_string()));
         }
+        if let Some(matches) = &lookup.matches {
+            attributes.push(("using", definition.kind().to_uppercase()));
+            attributes.push((if matches.is_exact { "rows" } else { "candidates" }, matches.rows.to_string()));
+        }
         if let Some(first) = lookup.first {
             let by = |order: KeyOrder| {
                 let distinct = if order.stop == Stop::AfterKeys { " distinct" } else { "" };

@@ -240,6 +240,7 @@ impl<'a> PlanBuilder<'a> {
             outputs: positions_in(&[carried, fetched].concat(), columns),
             schema,
             bounds: self.choice.bounds.iter().filter(|bound| fetched.contains(&bound.column)).cloned().collect(),
+            granule_rows: self.choice.access.as_ref().map_or(1, |access| access.source.granule_rows()),
         }
     }
 

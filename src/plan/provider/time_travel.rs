@@ -147,11 +147,19 @@ impl TableProvider for TableAtCommit {
         if let Some(entries) = (!row_ids.is_all()).then(|| entries_of(&files)).flatten() {
             let entries = snapshot.without_deleted_rows(entries, 0)?;
             let entries = MemorySourceConfig::try_new_exec(&[vec![entries.clone()]], entries.schema(), None)?;
-            let fetcher =
-                RowFetcher { snapshot: snapshot.clone(), data, fetched: read, outputs, schema, bounds: Vec::new() };
+            let fetcher = RowFetcher {
+                snapshot: snapshot.clone(),
+                data,
+                fetched: read,
+                outputs,
+                schema,
+                bounds: Vec::new(),
+                granule_rows: 1,
+            };
             return Ok(Arc::new(LineageJoinExec::new(entries, Arc::new(fetcher), None, None)));
         }
         let scan = LineageScan {
+            splits_files: true,
             reader: DataReader::clone(&data),
             files: files.iter().map(|file| ListedFile { position: file.position, id: file.source.id }).collect(),
             columns: read.clone(),

@@ -17,6 +17,10 @@ use crate::plan::unserved::table_of;
 use crate::predicate::{mutable_part, operands, unqualified};
 use crate::table::Table;
 
+/// The functions that may have a parameter. The SQL planner knows each by its name alone.
+pub(crate) const SEARCH_FUNCTIONS: [&str; 6] =
+    ["array_has", "contains", "ends_with", "regexp_like", "starts_with", "strpos"];
+
 #[derive(Debug)]
 pub(super) struct Form {
     pub table: Arc<dyn Table>,
@@ -158,6 +162,7 @@ fn only_compares_parameters(condition: &Expr) -> bool {
             use Operator::*;
             matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         }
+        Expr::ScalarFunction(call) => SEARCH_FUNCTIONS.contains(&call.name()),
         _ => matches!(part, Expr::InList(_) | Expr::Between(_) | Expr::Like(_) | Expr::Cast(_) | Expr::TryCast(_)),
     };
     let has_a_parameter = |part: &Expr| -> Result<bool> {

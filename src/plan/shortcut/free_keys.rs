@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use super::form::{Form, position_of};
 use crate::definition::normalize;
+use crate::dialect::{UUID, parse_uuid, rewritten};
 use crate::key::{KeyType, Value};
 use crate::lookup::Lookup;
 
@@ -34,11 +35,12 @@ impl FreeKey {
     ) -> Vec<Self> {
         let index = &lookup.index.bound;
         // The search is exact for these keys, and so needs no filter after it.
-        let pinned = lookup.key_sets.iter().take_while(|set| lookup.parts.is_empty() && set.single().is_some()).count();
+        let has_plain_keys = lookup.index.kind.is_ordered() && lookup.parts.is_empty();
+        let pinned = lookup.key_sets.iter().take_while(|set| has_plain_keys && set.single().is_some()).count();
         let table = form.table.columns();
         let free_key = |(position, condition): (usize, &Expr)| {
             let (compared, parameter) = as_equality(condition)?;
-            let compared = normalize(compared.clone(), schema, session).ok()?;
+            let compared = normalize(rewritten(compared.clone(), schema, session).ok()?, schema, session).ok()?;
             let key = index.keys()[..pinned].iter().position(|key| *key == compared)?;
             let conditions =
                 || form.conditions.iter().enumerate().filter(|(at, _)| *at != position).map(|(_, own)| own);
@@ -54,9 +56,12 @@ impl FreeKey {
         form.conditions.iter().enumerate().filter_map(free_key).collect_vec()
     }
 
-    /// `None` unless SQL compares the two types with no rounding, parsing or change of unit.
+    /// `None` unless SQL compares the two types with no rounding or change of unit, and parses nothing but a UUID.
     pub fn value_among(&self, values: &[ScalarValue]) -> Option<Value<'static>> {
         let value = &values[self.parameter];
+        if let Some(text) = value.try_as_str().filter(|_| self.data_type == UUID) {
+            return parse_uuid(text?).ok().map(Value::bytes);
+        }
         let given = value.data_type();
         let is_exact = (given.is_integer() && self.data_type.is_integer())
             || (given.is_string() && self.data_type.is_string())

@@ -28,6 +28,7 @@ use crate::lookup::Lookup;
 use crate::runtime::{IndexRuntime, LastSnapshot, Snapshot};
 use crate::table::Table;
 use form::Form;
+pub(crate) use form::SEARCH_FUNCTIONS;
 use recipe::Recipe;
 
 /// After so many runs in a row that went to the planner, only one in [`RETRY_EVERY`] tries again.

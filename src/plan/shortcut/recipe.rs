@@ -20,8 +20,9 @@ use super::form::{Form, with_values};
 use super::free_keys::FreeKey;
 use crate::batch::{allowance, batch_of};
 use crate::cache::Identity;
+use crate::dialect::rewritten;
 use crate::key::ValueSet;
-use crate::lookup::{Lookup, PointFinder, RowFetcher};
+use crate::lookup::{Lookup, Matches, PointFinder, RowFetcher};
 use crate::plan::Intent;
 use crate::plan::choose::{Access, NEEDLE_ROWS, Request, RowSource, obvious_access};
 use crate::plan::provider::{exactly_applied, positions_in};
@@ -44,6 +45,7 @@ pub(super) struct Recipe {
     files: RoaringBitmap,
     key_sets: Vec<ValueSet>,
     parts: Vec<Vec<ValueSet>>,
+    matches: Option<Arc<Matches>>,
     finder: PointFinder,
     /// What entries give: the rows themselves, or their addresses and the columns to carry.
     outputs: Vec<Arc<dyn PhysicalExpr>>,
@@ -62,6 +64,7 @@ struct Fetch {
     schema: SchemaRef,
     /// A key with more rows must be weighed against the scan again.
     most_rows: usize,
+    granule_rows: usize,
 }
 
 impl Recipe {
@@ -74,7 +77,8 @@ impl Recipe {
     ) -> Result<Option<Self>> {
         let table = form.table.columns();
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
-        let filters = form.conditions.iter().map(|own| exactly_applied(&with_values(own, values)?, &schema, session));
+        let filter = |own| exactly_applied(&rewritten(with_values(own, values)?, &schema, session)?, &schema, session);
+        let filters = form.conditions.iter().map(filter);
         let Some(filters) = filters.collect::<Result<Option<Vec<_>>>>()? else {
             return Ok(None);
         };
@@ -113,6 +117,7 @@ impl Recipe {
                     fetched: access.fetched.clone(),
                     schema: rows.clone(),
                     most_rows: 2 * NEEDLE_ROWS.max(sized.sizes.expected.entries as usize),
+                    granule_rows: lookup.granule_rows(),
                 };
                 (access.to_carry(), Some(fetch))
             }
@@ -133,6 +138,7 @@ impl Recipe {
             files: lookup.files,
             key_sets: lookup.key_sets,
             parts: lookup.parts,
+            matches: lookup.matches,
             free_keys,
             slot,
             finder,
@@ -155,8 +161,8 @@ impl Recipe {
         for free in &self.free_keys {
             key_sets[free.key] = index.bound.key_types[free.key].only(free.value_among(values)?);
         }
-        let files = self.files.clone();
-        Some(Lookup { index, files, key_sets, parts: self.parts.clone(), entry_filters: Vec::new(), first: None })
+        let (files, parts, matches) = (self.files.clone(), self.parts.clone(), self.matches.clone());
+        Some(Lookup { index, files, key_sets, parts, entry_filters: Vec::new(), first: None, matches })
     }
 
     /// `None` if there are more than it was weighed for. Its own values can have any number, unless a limit could
@@ -229,6 +235,7 @@ impl Fetch {
             outputs: self.outputs.clone(),
             schema: self.schema.clone(),
             bounds: Vec::new(),
+            granule_rows: self.granule_rows,
         });
         let mut room = LARGEST_RESULT.min(allowance(&task));
         let mut batches =

@@ -20,12 +20,15 @@ use crate::store::Upload;
 pub(crate) const BLOCK_ENTRIES: usize = 1024;
 /// A block of wide entries ends once it has this many bytes, as they are in memory.
 const BLOCK_BYTES: usize = 256 << 10;
+/// A search reads the blocks of several tokens.
+pub(crate) const POSTINGS_BLOCK_BYTES: usize = 32 << 10;
 /// For how many leading key parts distinct values are counted.
 const COUNTED_PARTS: usize = 3;
 
 pub(crate) struct SegmentWriter {
     pub group: u32,
     key_parts: usize,
+    block_bytes: usize,
     /// Encodes into memory, which is drained to `upload` after each block.
     parquet: ArrowWriter<Vec<u8>>,
     upload: Upload,
@@ -52,6 +55,7 @@ impl SegmentWriter {
             upload,
             group,
             key_parts: index.key_types.len(),
+            block_bytes: if index.definition.has_postings() { POSTINGS_BLOCK_BYTES } else { BLOCK_BYTES },
             parquet: ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(index)?))?,
             uploaded: 0,
             whole_checksum: Default::default(),
@@ -74,7 +78,7 @@ impl SegmentWriter {
             let mut bytes = self.open.as_ref().map_or(0, |open| open.bytes);
             let mut rows = 0;
             while rows < room
-                && bytes < BLOCK_BYTES
+                && bytes < self.block_bytes
                 && let Some(width) = widths.get(done + rows)
             {
                 bytes += width;
@@ -84,7 +88,7 @@ impl SegmentWriter {
             done += rows;
             self.note(&step, bytes)?;
             self.parquet.write(&step)?;
-            if rows == room || bytes >= BLOCK_BYTES {
+            if rows == room || bytes >= self.block_bytes {
                 self.end_block().await?;
             }
         }

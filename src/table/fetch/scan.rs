@@ -33,6 +33,8 @@ pub(crate) struct LineageScan {
     pub files: Vec<ListedFile>,
     pub columns: Vec<usize>,
     pub partitions: usize,
+    /// Whether several partitions may share a large file.
+    pub splits_files: bool,
     /// If set, a file that changes is noted here, and does not fail the scan.
     pub changed: Option<Arc<ChangedFiles>>,
 }
@@ -74,7 +76,7 @@ impl LineageScan {
         let mut start = 0;
         for &ListedFile { position, id } in &self.files {
             let size = size_of(position);
-            let bytes = match size < SMALLEST_SPLIT {
+            let bytes = match size < SMALLEST_SPLIT || !self.splits_files {
                 true => 0..if own.contains(&start) { size } else { 0 },
                 false => own.start.saturating_sub(start)..own.end.saturating_sub(start).min(size),
             };

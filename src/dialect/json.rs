@@ -1,0 +1,90 @@
+//! The functions and operators of `datafusion-functions-json`.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+/// A session that has nothing else.
+static JSON: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut session = SessionStateBuilder::new().build();
+    datafusion_functions_json::register_all(&mut session).expect("a session takes any function");
+    session
+});
+
+/// An app that has registered them itself keeps its own.
+pub(super) fn add_to(builder: &mut SessionStateBuilder) {
+    if super::has_function(builder, "json_get") {
+        return;
+    }
+    builder.scalar_functions().get_or_insert_default().extend(JSON.scalar_functions().values().cloned());
+    let analyzer = builder.analyzer().get_or_insert_default();
+    JSON.analyzer().function_rewrites().iter().for_each(|rewrite| analyzer.add_function_rewrite(rewrite.clone()));
+    let planners = JSON.expr_planners().iter().map(|planner| Arc::new(TighterThanTests(planner.clone())) as _);
+    builder.expr_planners().get_or_insert_default().extend(planners);
+}
+
+/// The default dialect reads `j ->> 'a' = 'b'` as `j ->> ('a' = 'b')`, which means nothing. This reads it as
+/// PostgreSQL does.
+#[derive(Debug)]
+struct TighterThanTests(Arc<dyn ExprPlanner>);
+
+impl ExprPlanner for TighterThanTests {
+    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::*;
+        match expr.op {
+            Arrow | LongArrow | HashArrow | HashLongArrow | Question => {
+                self.apply(expr, schema).map(PlannerResult::Planned)
+            }
+            _ => Ok(PlannerResult::Original(expr)),
+        }
+    }
+}
+
+impl TighterThanTests {
+    fn apply(&self, RawBinaryExpr { op, mut left, mut right }: RawBinaryExpr, schema: &DFSchema) -> Result<Expr> {
+        if let Some(path) = first_operand(&mut right) {
+            *path = self.apply(RawBinaryExpr { op, left, right: std::mem::take(path) }, schema)?;
+            return Ok(right);
+        }
+        if let Some(json) = last_operand(&mut left) {
+            *json = self.apply(RawBinaryExpr { op, left: std::mem::take(json), right }, schema)?;
+            return Ok(left);
+        }
+        match self.0.plan_binary_op(RawBinaryExpr { op, left, right }, schema)? {
+            PlannerResult::Planned(call) => Ok(call),
+            PlannerResult::Original(expr) => datafusion::common::not_impl_err!("the operator {}", expr.op),
+        }
+    }
+}
+
+fn first_operand(test: &mut Expr) -> Option<&mut Expr> {
+    match test {
+        Expr::BinaryExpr(binary) if is_test(binary.op) => Some(&mut binary.left),
+        Expr::Like(like) | Expr::SimilarTo(like) => Some(&mut like.expr),
+        Expr::InList(list) => Some(&mut list.expr),
+        Expr::InSubquery(list) => Some(&mut list.expr),
+        Expr::Between(range) => Some(&mut range.expr),
+        Expr::IsNull(operand) | Expr::IsNotNull(operand) => Some(operand),
+        _ => None,
+    }
+}
+
+fn last_operand(test: &mut Expr) -> Option<&mut Expr> {
+    match test {
+        Expr::BinaryExpr(binary) if is_test(binary.op) => Some(&mut binary.right),
+        Expr::Like(like) | Expr::SimilarTo(like) => Some(&mut like.pattern),
+        Expr::Between(range) => Some(&mut range.high),
+        _ => None,
+    }
+}
+
+fn is_test(op: Operator) -> bool {
+    use Operator::*;
+    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+        || matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
+}

@@ -1,0 +1,109 @@
+//! The conditions on text that have a pattern in them.
+
+use datafusion::common::DFSchema;
+use datafusion::functions::{regex, string, unicode};
+use datafusion::logical_expr::{Expr, ExprSchemable, Like, Operator};
+
+use super::pattern::{Case, of_like, of_literal, of_regex};
+use crate::key::{KeyType, Value};
+use crate::kind::Demand;
+use crate::kind::syntax::{Comparison, Equality, arguments_of};
+
+pub(super) fn demand(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Demand> {
+    let text = Text { key, schema };
+    if let Some(Equality { subject, values }) = Equality::of(test)
+        && let Some(case) = text.case_of(subject)
+    {
+        let each = values.iter().map(|value| Some(of_literal(value.try_as_str()??, case)));
+        return each.collect::<Option<Vec<_>>>().map(Demand::any);
+    }
+    match test {
+        Expr::Like(Like { negated: false, escape_char: None | Some('\\'), expr, pattern, case_insensitive }) => {
+            text.like(expr, text_of(pattern)?, *case_insensitive)
+        }
+        Expr::BinaryExpr(_) => text.comparison(Comparison::of(test)?),
+        Expr::IsNotNull(call) => text.regex(arguments_of(call, regex::regexp_match)?),
+        call => {
+            let substring = [string::contains, string::starts_with, string::ends_with];
+            match substring.into_iter().find_map(|function| arguments_of(call, function)) {
+                Some(arguments) => text.substring(arguments),
+                None => text.regex(arguments_of(call, regex::regexp_like)?),
+            }
+        }
+    }
+}
+
+struct Text<'a> {
+    key: &'a Expr,
+    schema: &'a DFSchema,
+}
+
+impl Text<'_> {
+    /// `None` unless `subject` is the key, in any encoding or in lower case.
+    fn case_of(&self, subject: &Expr) -> Option<Case> {
+        match subject {
+            _ if subject == self.key => Some(Case::Exact),
+            Expr::Cast(cast) if KeyType::of(&subject.get_type(self.schema).ok()?) == Some(KeyType::Text) => {
+                self.case_of(&cast.expr)
+            }
+            _ => match self.case_of(arguments_of(subject, string::lower)?.first()?)? {
+                Case::Exact => Some(Case::Lowered),
+                _ => None,
+            },
+        }
+    }
+
+    fn comparison(&self, Comparison { subject, op, value }: Comparison) -> Option<Demand> {
+        let pattern = || value.try_as_str()?;
+        match op {
+            Operator::LikeMatch => self.like(subject, pattern()?, false),
+            Operator::ILikeMatch => self.like(subject, pattern()?, true),
+            Operator::RegexMatch => of_regex(pattern()?, self.case_of(subject)?),
+            Operator::RegexIMatch => of_regex(&format!("(?i){}", pattern()?), self.case_of(subject)?),
+            _ if value.data_type().is_integer() && rules_out_zero(op, &Value::of(value)?) => {
+                match arguments_of(subject, unicode::strpos) {
+                    Some(arguments) => self.substring(arguments),
+                    None => self.regex(arguments_of(subject, regex::regexp_count).filter(|own| own.len() == 2)?),
+                }
+            }
+            _ => None,
+        }
+    }
+
+    fn like(&self, subject: &Expr, pattern: &str, ignores_case: bool) -> Option<Demand> {
+        let case = self.case_of(subject)?;
+        Some(of_like(pattern, if ignores_case && case == Case::Exact { Case::Ignored } else { case }))
+    }
+
+    fn substring(&self, arguments: &[Expr]) -> Option<Demand> {
+        let [subject, needle] = arguments else {
+            return None;
+        };
+        Some(of_literal(text_of(needle)?, self.case_of(subject)?))
+    }
+
+    fn regex(&self, arguments: &[Expr]) -> Option<Demand> {
+        let case = self.case_of(arguments.first()?)?;
+        match arguments {
+            [_, pattern] => of_regex(text_of(pattern)?, case),
+            [_, pattern, flags] => of_regex(&format!("(?{}){}", text_of(flags)?, text_of(pattern)?), case),
+            _ => None,
+        }
+    }
+}
+
+fn text_of(literal: &Expr) -> Option<&str> {
+    literal.as_literal()?.try_as_str()?
+}
+
+/// Whether `0 op number` is FALSE.
+fn rules_out_zero(op: Operator, number: &Value) -> bool {
+    let zero = Value::int(0);
+    match op {
+        Operator::Gt => *number >= zero,
+        Operator::GtEq => *number > zero,
+        Operator::Eq => *number != zero,
+        Operator::NotEq => *number == zero,
+        _ => false,
+    }
+}

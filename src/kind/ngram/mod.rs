@@ -1,0 +1,102 @@
+//! `USING NGRAM`: a token is three characters that follow each other, with their case folded.
+
+mod conditions;
+mod fold;
+mod pattern;
+
+use datafusion::arrow::array::Array;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr;
+
+use super::stretch::Collector;
+use super::{Postings, Reading, Stretch, Token, Tokenizer};
+use crate::definition::Definition;
+use crate::key::{KeyType, Value};
+use fold::fold;
+
+const CHARACTER_BITS: u32 = 21;
+
+#[derive(Debug)]
+pub(super) struct Ngram;
+
+/// The last three characters of some text, or as many as it has, under a leading 1 bit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Gram(u64);
+
+impl Gram {
+    const EMPTY: Self = Self(1);
+
+    fn length(self) -> u32 {
+        self.0.ilog2() / CHARACTER_BITS
+    }
+
+    fn last(self, count: u32) -> Self {
+        let lead = 1 << (count * CHARACTER_BITS);
+        if self.0 < lead { self } else { Self(lead | self.0 & (lead - 1)) }
+    }
+
+    #[inline]
+    fn then(self, next: char) -> Self {
+        Self(self.last(2).0 << CHARACTER_BITS | u64::from(fold(next)))
+    }
+
+    fn is_whole(self) -> bool {
+        self.0 >> (3 * CHARACTER_BITS) == 1
+    }
+
+    fn token(self) -> Token {
+        let character = |back: u32| char::from_u32((self.0 >> (back * CHARACTER_BITS)) as u32 % (1 << CHARACTER_BITS));
+        (0..self.length()).rev().filter_map(character).collect::<String>().into_bytes()
+    }
+}
+
+impl Tokenizer for Ngram {
+    fn name(&self) -> &'static str {
+        Definition::NGRAM
+    }
+
+    fn check_type(&self, key: &DataType) -> Result<(), &'static str> {
+        match KeyType::of(key) {
+            Some(KeyType::Text) => Ok(()),
+            Some(_) => Err("and NGRAM takes text: cast it, or leave out USING NGRAM"),
+            None => Err("and NGRAM takes text: for a list or a map, write USING INVERTED"),
+        }
+    }
+
+    fn weight(&self, keys: &dyn Array, row: usize) -> usize {
+        Value::at(keys, row).heap_bytes()
+    }
+
+    fn most_granule_rows(&self) -> u8 {
+        32
+    }
+
+    fn postings(&self, stretch: Stretch) -> Postings {
+        stretch.postings(post_grams, Gram::token)
+    }
+
+    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Reading> {
+        conditions::demand(key, test, schema).map(Reading::loose)
+    }
+
+    fn why_unread(&self) -> &'static str {
+        "demands no gram: search for a pattern with three characters in a row that every match has"
+    }
+}
+
+fn post_grams(keys: &dyn Array, row: usize, grams: &mut Collector<Gram>) {
+    let Value::Bytes(text) = Value::at(keys, row) else {
+        return;
+    };
+    // DataFusion reads a binary column as text without checking it.
+    for chunk in text.utf8_chunks() {
+        let mut gram = Gram::EMPTY;
+        for next in chunk.valid().chars() {
+            gram = gram.then(next);
+            if gram.is_whole() {
+                grams.post(&gram);
+            }
+        }
+    }
+}

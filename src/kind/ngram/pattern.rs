@@ -1,0 +1,257 @@
+//! The grams that any match of a pattern must have.
+//!
+//! A pattern is read from left to right, keeping the *tails*: each way in which a match so far can end, up to two
+//! characters long. So `ab(c|de)f` demands `abc` and `bcf`, or else `abd`, `bde` and `def`.
+
+use itertools::Itertools;
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition};
+
+use super::{Gram, fold};
+use crate::kind::Demand;
+
+/// The most grams that may stand at one place, as those of `a[0-9]b` do.
+const MAX_ALTERNATIVES: usize = 16;
+/// The most grams that are asked of one branch, and of all together.
+const GRAMS_PER_BRANCH: usize = 256;
+const MAX_GRAMS: usize = 8_192;
+/// Repetitions inside each other are read a number of times that grows exponentially.
+const MAX_STEPS: usize = 100_000;
+
+/// Which characters of the text a character of the pattern stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Case {
+    Exact,
+    /// Under Unicode's simple folding, as in `ILIKE`.
+    Ignored,
+    /// The pattern is matched against `lower(text)`.
+    Lowered,
+}
+
+struct Reader {
+    case: Case,
+    tails: Vec<Gram>,
+    /// What the present branch demands so far.
+    demands: Vec<Demand>,
+    /// How many more grams it may ask for.
+    room: usize,
+    steps_left: usize,
+}
+
+pub(super) fn of_literal(text: &str, case: Case) -> Demand {
+    Reader::run(case, |reader| reader.literal(text))
+}
+
+/// A backslash escapes any character, and stands for itself at the end.
+pub(super) fn of_like(pattern: &str, case: Case) -> Demand {
+    Reader::run(case, |reader| {
+        let mut rest = pattern.chars();
+        while let Some(next) = rest.next().filter(|_| reader.room > 0 && reader.step()) {
+            match next {
+                '%' | '_' => reader.gap(),
+                '\\' => reader.one_of(&[rest.next().unwrap_or('\\')]),
+                plain => reader.one_of(&[plain]),
+            }
+        }
+    })
+}
+
+/// `None` for a regex that the engine will refuse too. Its own flags can make it ignore case.
+pub(super) fn of_regex(regex: &str, case: Case) -> Option<Demand> {
+    let tree = regex_syntax::parse(regex).ok()?;
+    Some(Reader::run(case, |reader| reader.regex(&tree)))
+}
+
+impl Reader {
+    fn run(case: Case, read: impl FnOnce(&mut Self)) -> Demand {
+        let tails = vec![Gram::EMPTY];
+        let mut reader = Self { case, tails, demands: Vec::new(), room: GRAMS_PER_BRANCH, steps_left: MAX_STEPS };
+        read(&mut reader);
+        Demand::all(reader.demands)
+    }
+
+    fn step(&mut self) -> bool {
+        self.steps_left = self.steps_left.saturating_sub(1);
+        self.steps_left > 0
+    }
+
+    /// Any text may come next.
+    fn gap(&mut self) {
+        self.tails = vec![Gram::EMPTY];
+    }
+
+    fn literal(&mut self, text: &str) {
+        for next in text.chars() {
+            if self.room == 0 || !self.step() {
+                return self.gap();
+            }
+            self.one_of(&[next]);
+        }
+    }
+
+    fn one_of(&mut self, characters: &[char]) {
+        // `lower('İ')` ends in this dot, which the text does not have.
+        if self.case == Case::Lowered && characters.contains(&'\u{307}') {
+            return self.gap();
+        }
+        let forms =
+            characters.iter().flat_map(|own| forms_of(*own, self.case)).map(fold).sorted().dedup().collect_vec();
+        let grams = self.tails.iter().flat_map(|tail| forms.iter().map(|form| tail.then(*form))).collect_vec();
+        if grams.len() <= MAX_ALTERNATIVES.min(self.room) && grams.iter().all(|gram| gram.is_whole()) {
+            self.room -= grams.len();
+            self.demands.push(Demand::any(grams.iter().map(|gram| Demand::Token(gram.token()))));
+        }
+        self.set_tails(grams);
+    }
+
+    /// If there are too many, it keeps less of each.
+    fn set_tails(&mut self, ends: Vec<Gram>) {
+        let cut_to = |length| ends.iter().map(|end| end.last(length)).sorted().dedup().collect_vec();
+        let few = [2, 1].into_iter().map(cut_to).find(|tails| (1..=MAX_ALTERNATIVES).contains(&tails.len()));
+        self.tails = few.unwrap_or(vec![Gram::EMPTY]);
+    }
+
+    fn regex(&mut self, tree: &Hir) {
+        if !self.step() {
+            return self.gap();
+        }
+        match tree.kind() {
+            HirKind::Empty | HirKind::Look(_) => {}
+            HirKind::Literal(literal) => match str::from_utf8(&literal.0) {
+                Ok(text) => self.literal(text),
+                Err(_) => self.gap(),
+            },
+            HirKind::Class(class) => match members_of(class) {
+                Some(members) => self.one_of(&members),
+                None => self.gap(),
+            },
+            HirKind::Capture(group) => self.regex(&group.sub),
+            HirKind::Concat(parts) => parts.iter().for_each(|part| self.regex(part)),
+            HirKind::Alternation(branches) => self.alternation(branches),
+            HirKind::Repetition(repetition) => self.repetition(repetition),
+        }
+    }
+
+    fn alternation(&mut self, branches: &[Hir]) {
+        let (start, before, room) = (self.tails.clone(), std::mem::take(&mut self.demands), self.room);
+        let share = room.min(room * (MAX_GRAMS / GRAMS_PER_BRANCH) / branches.len());
+        let (mut ends, mut demands, mut most_used) = (Vec::new(), Vec::new(), 0);
+        for branch in branches {
+            (self.tails, self.room) = (start.clone(), share);
+            self.regex(branch);
+            most_used = most_used.max(share - self.room);
+            ends.append(&mut self.tails);
+            demands.push(Demand::all(std::mem::take(&mut self.demands)));
+        }
+        (self.demands, self.room) = (before, room - most_used);
+        self.demands.push(Demand::any(demands));
+        self.set_tails(ends);
+    }
+
+    /// Three copies of a part have all the grams that more would have.
+    fn repetition(&mut self, &Repetition { min, max, ref sub, .. }: &Repetition) {
+        let copies = min.min(3);
+        let start = self.tails.clone();
+        (0..copies).for_each(|_| self.regex(sub));
+        if max == Some(copies) {
+            return;
+        }
+        // What follows comes after the last copies, which a match need not have unless they are counted above.
+        let (demanded, room) = (self.demands.len(), self.room);
+        if max != Some(1) {
+            self.gap();
+        }
+        (0..copies.clamp(1, 2)).for_each(|_| self.regex(sub));
+        self.demands.truncate(demanded);
+        self.room = room;
+        if min == 0 {
+            self.set_tails([&self.tails[..], &start].concat());
+        }
+    }
+}
+
+fn forms_of(character: char, case: Case) -> Vec<char> {
+    if case == Case::Exact {
+        return vec![character];
+    }
+    let mut class = ClassUnicode::new([ClassUnicodeRange::new(character, character)]);
+    class.case_fold_simple();
+    let mut forms = class.iter().flat_map(|range| range.start()..=range.end()).collect_vec();
+    // `lower` goes by the standard library's tables, which may be the newer.
+    forms.extend(character.to_uppercase().exactly_one().ok().filter(|_| case == Case::Lowered));
+    forms
+}
+
+/// `None` if there are many.
+fn members_of(class: &Class) -> Option<Vec<char>> {
+    let members = |class: &ClassUnicode| {
+        let members = class.iter().flat_map(|range| range.start()..=range.end());
+        Some(members.take(2 * MAX_ALTERNATIVES + 1).collect_vec()).filter(|own| own.len() <= 2 * MAX_ALTERNATIVES)
+    };
+    match class {
+        Class::Unicode(class) => members(class),
+        Class::Bytes(class) => members(&class.to_unicode_class()?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(demand: &Demand) -> String {
+        match demand {
+            Demand::Token(token) => String::from_utf8_lossy(token).into(),
+            Demand::All(parts) => parts.iter().map(written).join(" "),
+            Demand::Any(parts) => format!("({})", parts.iter().map(written).join("|")),
+        }
+    }
+
+    #[test]
+    fn a_regex_demands_what_every_match_has_and_no_more() {
+        for (regex, grams) in [
+            ("^Ab(c)d$", "abc bcd"),
+            ("ab(c|de)f", "(abc|abd bde) (bcf|def)"),
+            ("a(bc|bcd)", "(abc|abc bcd)"),
+            ("abc|x", ""),
+            ("abc?de", "(abd|bcd) (bde|cde)"),
+            ("(abc)?d", ""),
+            ("(abc)*def", "def"),
+            ("abc+de", "abc cde"),
+            ("a{7}", "aaa"),
+            (r"ab\d+cd", ""),
+            ("a[12]b", "(a1b|a2b)"),
+            (r"a\.\bc", "a.c"),
+            ("(?i)ksΣ", "ksσ"),
+            ("(?i)Ա12", "(Ա12|ա12)"),
+            ("(?x) a b c # d", "abc"),
+        ] {
+            assert_eq!(written(&of_regex(regex, Case::Exact).unwrap()), grams, "{regex}");
+        }
+    }
+
+    #[test]
+    fn a_like_pattern_is_broken_by_its_wildcards_and_not_by_its_escapes() {
+        for (pattern, grams) in [("%ab_cd%", ""), (r"%a\_c%日本語", "a_c 日本語"), (r"\a\\b\", r"a\b \b\")] {
+            assert_eq!(written(&of_like(pattern, Case::Exact)), grams, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn whatever_has_a_character_as_its_lower_case_is_among_the_forms_of_that() {
+        for own in ('\0'..=char::MAX).filter(|own| own.to_lowercase().ne([*own])) {
+            let lowered = own.to_lowercase().next().unwrap();
+            assert!(forms_of(lowered, Case::Lowered).into_iter().map(fold).contains(&fold(own)), "{own}");
+            assert!(own.to_lowercase().skip(1).all(|rest| rest == '\u{307}'), "{own}");
+        }
+    }
+
+    #[test]
+    fn a_huge_pattern_asks_for_few_grams() {
+        let words = |separator| {
+            (0..2_000_u64).map(|n| format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15))).join(separator)
+        };
+        assert!((1..=GRAMS_PER_BRANCH).contains(&of_like(&words("%"), Case::Ignored).tokens().len()));
+        assert!((2_000..=MAX_GRAMS).contains(&of_regex(&words("|"), Case::Exact).unwrap().tokens().len()));
+        let nested = format!("xyz{}ab{}", "(".repeat(50), "c){2,}".repeat(50));
+        assert!(written(&of_regex(&nested, Case::Exact).unwrap()).starts_with("xyz"));
+    }
+}

@@ -1,0 +1,153 @@
+//! The bytes that say which granules of a stretch have a token. `docs/format.md` describes them.
+//!
+//! Gaps are Rice-coded, which takes about five bits for a gram where a Roaring bitmap takes sixteen.
+
+use std::ops::Range;
+
+use roaring::RoaringBitmap;
+
+/// How a stretch of rows is divided.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Grain {
+    pub granule_rows: u8,
+    /// From the stretch's first row.
+    pub last_row: u16,
+}
+
+/// Some granules of one stretch.
+#[derive(Debug, Clone)]
+pub(crate) struct Granules {
+    grain: Grain,
+    pub numbers: RoaringBitmap,
+}
+
+impl Grain {
+    /// Appends the postings of `granules`, which ascend.
+    pub fn encode(self, granules: &[u16], bytes: &mut Vec<u8>) {
+        let skipped = granules.last().map_or(0, |last| usize::from(*last) + 1 - granules.len());
+        let low_bits = (skipped / granules.len().max(1)).max(1).ilog2();
+        bytes.extend([self.granule_rows, low_bits as u8]);
+        if self.granule_rows > 1 {
+            bytes.extend(self.last_row.to_le_bytes());
+        }
+        let (mut word, mut filled, mut next) = (0_u64, 0, 0);
+        for granule in granules.iter().copied().map(u32::from) {
+            let gap = granule - next;
+            next = granule + 1;
+            filled += gap >> low_bits;
+            while filled >= 32 {
+                bytes.extend((word as u32).to_le_bytes());
+                word >>= 32;
+                filled -= 32;
+            }
+            word |= u64::from((gap & ((1 << low_bits) - 1)) << 1 | 1) << filled;
+            filled += 1 + low_bits;
+        }
+        bytes.extend(&word.to_le_bytes()[..filled.div_ceil(8) as usize]);
+    }
+}
+
+impl Granules {
+    /// `None` if `bytes` are no postings. Granules of many rows are only candidates, so nearly all give all.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (grain, low_bits, gaps) = match *bytes {
+            [1, low_bits, ref gaps @ ..] => (Grain { granule_rows: 1, last_row: u16::MAX }, low_bits, gaps),
+            [granule_rows @ 2..=u8::MAX, low_bits, low, high, ref gaps @ ..] => {
+                (Grain { granule_rows, last_row: u16::from_le_bytes([low, high]) }, low_bits, gaps)
+            }
+            _ => return None,
+        };
+        let count = u32::from(grain.last_row) / u32::from(grain.granule_rows) + 1;
+        let ones = || gaps.iter().map(|byte| byte.count_ones()).sum::<u32>();
+        let mut numbers = RoaringBitmap::new();
+        if grain.granule_rows > 1 && low_bits == 0 && ones() >= count - count / 8 {
+            numbers.insert_range(0..count);
+        } else {
+            numbers.append(decoded(gaps, Some(low_bits.into()).filter(|bits| *bits < 16)?)).ok()?;
+        }
+        numbers.max().is_none_or(|last| last < count).then_some(Self { grain, numbers })
+    }
+
+    /// The rows of each, counted from the stretch's first.
+    pub fn rows(&self) -> impl Iterator<Item = Range<u64>> {
+        let (size, end) = (u64::from(self.grain.granule_rows), u64::from(self.grain.last_row) + 1);
+        self.numbers.iter().map(u64::from).map(move |number| number * size..end.min((number + 1) * size))
+    }
+
+    /// The last granule may have fewer.
+    pub fn most_rows(&self) -> u64 {
+        (self.numbers.len() * u64::from(self.grain.granule_rows)).min(u64::from(self.grain.last_row) + 1)
+    }
+}
+
+fn decoded(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
+    /// Of those that one read gives, at any offset within a byte, these leave room for the low bits.
+    const UNARY_BITS: u32 = 40;
+    let word_at = move |bit: usize| {
+        let rest = gaps.get(bit / 8..)?;
+        let short = || rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
+        Some(rest.first_chunk().map_or_else(short, |bytes| u64::from_le_bytes(*bytes)) >> (bit % 8))
+    };
+    let (mut bit, mut next) = (0, 0_u32);
+    std::iter::from_fn(move || {
+        loop {
+            let word = word_at(bit)?;
+            let zeros = word.trailing_zeros().min(UNARY_BITS);
+            bit += zeros as usize;
+            next = next.saturating_add(zeros << low_bits);
+            if zeros < UNARY_BITS {
+                bit += 1 + low_bits as usize;
+                let number = next.saturating_add((word >> (zeros + 1)) as u32 & ((1 << low_bits) - 1));
+                next = number.saturating_add(1);
+                return Some(number);
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    fn encoded(granule_rows: u8, last_row: u16, granules: &[u16]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        Grain { granule_rows, last_row }.encode(granules, &mut bytes);
+        bytes
+    }
+
+    #[test]
+    fn single_rows_come_back_as_they_were_however_they_lie() {
+        let rng = &mut StdRng::seed_from_u64(1);
+        for _ in 0..500 {
+            let (end, count) = (1 << rng.random_range(0..=16), 1 << rng.random_range(0..10));
+            let mut rows = (0..count).map(|_| rng.random_range(0..end) as u16).collect_vec();
+            rows.extend(rng.random_bool(0.3).then_some(u16::MAX));
+            let rows = rows.into_iter().sorted().dedup().collect_vec();
+            let decoded = Granules::decode(&encoded(1, u16::MAX, &rows)).unwrap();
+            assert_eq!(decoded.rows().flatten().map(|row| row as u16).collect_vec(), rows);
+        }
+    }
+
+    /// Stored indexes depend on these bytes.
+    #[test]
+    fn the_encoding_is_fixed_and_the_last_granule_ends_with_its_stretch() {
+        let bytes = encoded(32, 329, &[1, 10]);
+        assert_eq!(bytes, [32, 2, 73, 1, 0b0010_0011]);
+        assert_eq!(Granules::decode(&bytes).unwrap().rows().collect_vec(), [32..64, 320..330]);
+    }
+
+    #[test]
+    fn any_bytes_give_rows_of_their_stretch_or_are_refused() {
+        let rng = &mut StdRng::seed_from_u64(2);
+        for _ in 0..5_000 {
+            let bytes =
+                (0..rng.random_range(0..24)).map(|_| rng.random::<u8>() >> rng.random_range(0..8)).collect_vec();
+            if let Some(granules) = Granules::decode(&bytes) {
+                assert!(granules.rows().all(|rows| !rows.is_empty() && rows.end <= 1 << 16), "{bytes:?}");
+            }
+        }
+    }
+}

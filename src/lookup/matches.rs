@@ -1,0 +1,58 @@
+//! The rows that a search of postings has left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::error::Result;
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+
+use super::{Size, Sizes};
+use crate::kind::Granules;
+use crate::store::RowAddress;
+
+/// By the first row of each stretch. It takes at most about a bit for each granule of the table.
+pub(super) type Found = BTreeMap<RowAddress, Granules>;
+
+#[derive(Debug)]
+pub(crate) struct Matches {
+    pub(super) found: Found,
+    /// Whether each of the rows meets the whole demand.
+    pub is_exact: bool,
+    pub granules: u64,
+    /// At most.
+    pub rows: u64,
+    pub file_groups_read: usize,
+    pub blocks_read: usize,
+}
+
+impl Matches {
+    /// Its blocks have been read, so only the rows are still to be paid for.
+    pub fn sizes(&self) -> Sizes {
+        let size = Size { entries: self.rows as f64, matches: self.granules as f64, ..Size::default() };
+        Sizes { expected: size, worst: size, deltas: 0 }
+    }
+
+    /// An entry for each row in `files`, with no token and no postings.
+    pub(super) fn entries(
+        self: Arc<Self>,
+        files: &RoaringBitmap,
+        schema: SchemaRef,
+        batch_rows: usize,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        let stretches = self.found.keys().copied().filter(|first| files.contains(first.file)).collect_vec();
+        let rows_of = move |first: RowAddress| {
+            self.found[&first].rows().flatten().map(|row| RowAddress { row: first.row + row, ..first }).collect_vec()
+        };
+        let mut addresses = stretches.into_iter().flat_map(rows_of);
+        std::iter::from_fn(move || {
+            let batch = Some(addresses.by_ref().take(batch_rows).collect_vec()).filter(|own| !own.is_empty())?;
+            let nulls = new_null_array(&DataType::Binary, batch.len());
+            let files: ArrayRef = Arc::new(UInt32Array::from_iter_values(batch.iter().map(|own| own.file)));
+            let rows: ArrayRef = Arc::new(Int64Array::from_iter_values(batch.iter().map(|own| own.row as i64)));
+            Some(RecordBatch::try_new(schema.clone(), vec![nulls.clone(), files, rows, nulls]).map_err(Into::into))
+        })
+    }
+}
