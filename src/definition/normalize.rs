@@ -9,10 +9,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::Clause;
+use crate::dialect::rewritten;
 use crate::error::bail;
 use crate::predicate::{mutable_part, unqualified};
 
@@ -47,6 +48,22 @@ pub(crate) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session)
         _ => Ok(TreeNodeRecursion::Continue),
     })?;
     Ok(expr)
+}
+
+/// A new definition's `expr` after the session's function rewrites. A stored one has had those that it is to have.
+pub(super) fn as_queries_have_it(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
+    let written = unqualified(expr)?;
+    let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|own| own.is_integer());
+    let new = rewritten(written.clone(), schema, session)?;
+    Ok(match &new {
+        // `(j -> 'n')::int` has become a cast of a BIGINT, which the optimizer takes out of a comparison.
+        Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. })
+            if new != written && is_integer(&new) && is_integer(expr) =>
+        {
+            Expr::clone(expr)
+        }
+        _ => new,
+    })
 }
 
 fn reads_settings(call: &ScalarFunction, schema: &DFSchemaRef, options: &ConfigOptions) -> bool {

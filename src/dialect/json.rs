@@ -5,9 +5,12 @@ use std::sync::{Arc, LazyLock};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::functions_nested::array_has::array_has_udf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use crate::error::bail;
 
 /// A session that has nothing else.
 static JSON: LazyLock<SessionState> = LazyLock::new(|| {
@@ -55,6 +58,12 @@ impl TighterThanTests {
             *json = self.apply(RawBinaryExpr { op, left: std::mem::take(json), right }, schema)?;
             return Ok(left);
         }
+        if matches!(op, BinaryOperator::HashArrow | BinaryOperator::HashLongArrow)
+            && let Some(path) = right.as_literal().and_then(|own| own.try_as_str()?)
+        {
+            // It would be taken for one key, and find nothing.
+            bail!(Invalid, "{op} takes a list as its path, and not the text '{path}': write it as ['a', 'b']");
+        }
         match self.0.plan_binary_op(RawBinaryExpr { op, left, right }, schema)? {
             PlannerResult::Planned(call) => Ok(call),
             PlannerResult::Original(expr) => datafusion::common::not_impl_err!("the operator {}", expr.op),
@@ -70,6 +79,9 @@ fn first_operand(test: &mut Expr) -> Option<&mut Expr> {
         Expr::InSubquery(list) => Some(&mut list.expr),
         Expr::Between(range) => Some(&mut range.expr),
         Expr::IsNull(operand) | Expr::IsNotNull(operand) => Some(operand),
+        Expr::IsTrue(test) | Expr::IsNotTrue(test) | Expr::IsFalse(test) | Expr::IsNotFalse(test) => Some(test),
+        // `= ANY`
+        Expr::ScalarFunction(call) if call.func == array_has_udf() => call.args.last_mut(),
         _ => None,
     }
 }
@@ -87,4 +99,5 @@ fn is_test(op: Operator) -> bool {
     use Operator::*;
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         || matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
+        || matches!(op, LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch)
 }

@@ -1,8 +1,10 @@
-//! What SQL gains in a session with indexes, so that UUIDs and fields of JSON can be keys.
+//! What SQL gains in a session with indexes, so that UUIDs, maps and fields of JSON can be searched.
 
 #[cfg(feature = "json")]
 mod json;
-mod uuid;
+mod map_keys;
+mod to_uuid;
+mod uuid_text;
 
 use std::sync::Arc;
 
@@ -13,10 +15,22 @@ use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
-pub(crate) use self::uuid::{UUID, parse_uuid};
+use map_keys::TypedMapKeys;
+use to_uuid::{TO_UUID, TRY_TO_UUID};
+pub(crate) use to_uuid::{UUID, parse_uuid};
+use uuid_text::UuidText;
 
 pub(crate) fn add_to(builder: &mut SessionStateBuilder) {
-    self::uuid::add_to(builder);
+    for function in [&*TO_UUID, &TRY_TO_UUID] {
+        if !has_function(builder, function.name()) {
+            builder.scalar_functions().get_or_insert_default().push(function.clone());
+        }
+    }
+    let analyzer = builder.analyzer().get_or_insert_default();
+    analyzer.add_function_rewrite(Arc::new(UuidText));
+    analyzer.add_function_rewrite(Arc::new(TypedMapKeys));
+    builder.expr_planners().get_or_insert_default().push(Arc::new(UuidText));
+    builder.type_planner().get_or_insert_with(|| Arc::new(UuidText));
     #[cfg(feature = "json")]
     json::add_to(builder);
 }

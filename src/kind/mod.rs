@@ -66,11 +66,18 @@ pub(crate) trait Tokenizer: Debug + Sync {
     /// Usually [`Stretch::postings`].
     fn postings(&self, stretch: Stretch) -> Postings;
 
-    /// The tokens of each row on which `test`, which is no AND or OR, is TRUE. `None` if it tells of none.
+    /// The tokens of each row on which `test`, which is no AND or OR, is TRUE. `None` if it has another form.
     fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Reading>;
 
-    /// For `EXPLAIN INDEXES`: a phrase that follows a test which [`read`](Self::read) gives nothing for.
-    fn why_unread(&self) -> &'static str;
+    fn advice(&self) -> Advice;
+}
+
+/// For `EXPLAIN INDEXES`: phrases that follow a test which the index cannot serve.
+pub(crate) struct Advice {
+    /// If [`Tokenizer::read`] gives `None`.
+    pub on_another_form: &'static str,
+    /// If its reading demands nothing.
+    pub on_no_demand: &'static str,
 }
 
 impl IndexKind {

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::Fixture;
 use crate::SessionContextIndexExt;
-use crate::kind::{Demand, Postings, Reading, Stretch, Token, Tokenizer};
+use crate::kind::{Advice, Demand, Postings, Reading, Stretch, Token, Tokenizer};
 
 #[derive(Debug)]
 pub(crate) struct Digits;
@@ -51,8 +51,8 @@ impl Tokenizer for Digits {
             .then(|| Reading { demand: Demand::Token(token(*digit)), is_exact: true })
     }
 
-    fn why_unread(&self) -> &'static str {
-        "names no last digit"
+    fn advice(&self) -> Advice {
+        Advice { on_another_form: "is not of the form key % 10 = digit", on_no_demand: "names no digit" }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Fields of JSON as keys.
 
-use crate::support::Fixture;
+use crate::support::{Fixture, assert_mentions};
 
 /// The twin has the stock functions, and PostgreSQL's precedence.
 async fn table() -> Fixture {
@@ -11,7 +11,7 @@ async fn table() -> Fixture {
     datafusion_functions_json::register_all(&mut t.twin).unwrap();
     t.twin.sql("SET datafusion.sql_parser.dialect = 'PostgreSQL'").await.unwrap();
     t.run("CREATE INDEX users ON t ((j ->> 'user'))").await;
-    t.run("CREATE INDEX numbers ON t USING BTREE ((j -> 'n')::bigint)").await;
+    t.run("CREATE INDEX numbers ON t USING BTREE ((j -> 'n')::int)").await;
     t.run("CREATE INDEX texts ON t USING NGRAM (j -> 'a' ->> 'b')").await;
     t
 }
@@ -25,6 +25,9 @@ async fn a_field_is_found_by_its_operator_or_its_function() {
         ("users", "'u7' = j->>'user' AND id > 7"),
         ("users", "j->>'user' IN ('u7', 'u8')"),
         ("users", "j->>'user' IS NULL"),
+        ("users", "j->>'user' = ANY(ARRAY['u7', 'u8'])"),
+        ("users", "j->>'user' = 'u7' IS TRUE"),
+        ("numbers", "(j -> 'n')::int = 77"),
         ("users", "json_as_text(j, 'user') = 'u7'"),
         ("users", "CAST(j -> 'user' AS TEXT) = 'u7'"),
         ("numbers", "(j -> 'n')::bigint BETWEEN 70 AND 77"),
@@ -53,4 +56,12 @@ async fn a_lookup_of_a_field_needs_no_planning_and_its_definition_runs_again() {
         t.run(&definition.replace("INDEX ", "INDEX second_")).await;
     }
     assert_eq!(t.another_session().await.get("VERIFY INDEX second_numbers", "status").await, ["ok"]);
+}
+
+#[tokio::test]
+async fn a_key_of_no_one_type_and_a_path_as_text_are_refused() {
+    let t = table().await;
+    assert_mentions(&t.error("CREATE INDEX i ON t (j -> 'n')").await, &["cast it", "->>"]);
+    assert_mentions(&t.error("SELECT id FROM t WHERE j #>> '{a,b}' = 'x'").await, &["takes a list"]);
+    assert_eq!(t.run("SELECT count(j #>> ['a', 'b']) FROM t").await, ["1880"]);
 }

@@ -78,8 +78,10 @@ async fn a_filter_that_demands_no_rare_gram_is_left_to_the_scan_with_the_reason(
         ("message LIKE '%ab_cd%'", "demands no gram"),
         ("message ~ 'abc|d'", "demands no gram"),
         ("message ~ '(abc)?d+'", "demands no gram"),
-        ("strpos(message, 'abc') >= 0", "demands no gram"),
-        ("upper(message) LIKE '%ABC%'", "demands no gram"),
+        ("strpos(message, 'abc') >= 0", "is no search of the key"),
+        ("upper(message) LIKE '%ABC%'", "is no search of the key"),
+        ("message SIMILAR TO '%abc%'", "SIMILAR TO"),
+        ("contains(message, 'abcd') OR contains(message, 'ab')", "'ab') demands no gram"),
         ("message NOT LIKE '%abc%'", "is a negation"),
         ("NOT contains(message, 'abc')", "is a negation"),
         ("message !~ 'a.bcd'", "is a negation"),
@@ -143,6 +145,36 @@ async fn items_that_share_a_token_are_told_apart() {
 }
 
 #[tokio::test]
+async fn a_literal_of_a_wider_type_finds_the_same_items() {
+    let rows = "SELECT value AS id, [arrow_cast(value * 1000000, 'Timestamp(Microsecond, None)')] AS times, \
+                [CAST(value / 2.0 AS REAL)] AS reals, [arrow_cast(value, 'UInt64')] AS counts, \
+                [CAST(value AS DECIMAL(9, 2))] AS prices, MAP {CAST(value AS INT): CAST(value AS REAL)} AS m FROM range(200)";
+    let t = Fixture::on_disk().with(&[rows]).await;
+    for (column, filter) in [
+        ("times", "array_has(times, TIMESTAMP '1970-01-01 00:00:07')"),
+        ("reals", "array_has(reals, 3.5)"),
+        ("counts", "counts @> [7]"),
+        ("prices", "array_has_any(prices, [7])"),
+    ] {
+        t.run(&format!("CREATE INDEX {column} ON t USING INVERTED ({column})")).await;
+        assert_eq!(t.uses(column, &format!("SELECT id FROM t WHERE {filter}")).await.rows, ["7"]);
+    }
+    assert!(
+        t.check("SELECT id FROM t WHERE array_has(times, TIMESTAMP '1970-01-01 00:00:07.000000001')")
+            .await
+            .rows
+            .is_empty()
+    );
+
+    // Plain DataFusion cannot compare this key with the map's.
+    let query = "SELECT id, m[7] FROM t WHERE m[7] = 7.0";
+    assert_eq!(t.query(query).await.rows, ["7|7.0"]);
+    t.run("CREATE INDEX m ON t USING INVERTED (m)").await;
+    let outcome = t.query(query).await;
+    assert!(outcome.rows == ["7|7.0"] && outcome.indexes.contains("m"));
+}
+
+#[tokio::test]
 async fn a_map_is_searched_by_key_and_by_value() {
     let t = Fixture::on_disk().with(&[&format!("SELECT id, m, {{m: m, n: id}} AS s FROM ({})", logs("2000"))]).await;
     t.run("CREATE INDEX m ON t USING INVERTED (m)").await;
@@ -157,6 +189,7 @@ async fn a_map_is_searched_by_key_and_by_value() {
             ("array_has_any(map_keys({}), ['k1', 'k2'])", true),
             ("{}['k7'] > 'v3'", false),
             ("{}['k7'] LIKE '%3'", false),
+            ("{}['k7'] NOT IN ('v1', 'v2', 'v3', 'v4')", false),
         ] {
             let outcome = t.uses(index, &format!("SELECT count(*) FROM t WHERE {}", filter.replace("{}", map))).await;
             assert!(outcome.reads_no_data_file() == is_exact && outcome.rows != ["0"], "{filter}\n{}", outcome.plan);

@@ -71,3 +71,21 @@ async fn a_parameter_can_be_such_text() {
     let outcome = t.query(&format!("EXECUTE find('{EIGHT}')")).await;
     assert!(outcome.rows == ["8"] && outcome.indexes.contains("i"));
 }
+
+#[tokio::test]
+async fn text_is_parsed_beside_a_uuid_in_lists_casts_and_cases_but_not_beside_other_bytes() {
+    let t = table().await;
+    for test in [
+        "array_has(arrow_cast([u], 'LargeList(FixedSizeBinary(16))'), {7})",
+        "[u] @> [{7}]",
+        "array_has_any([u], [{7}]::uuid[])",
+        "CASE u WHEN {7} THEN true END",
+        "to_uuid(u) = try_cast({7} AS uuid) AND try_cast('x' || id AS uuid) IS NULL",
+        "id = 7 OR u = ANY([])",
+        "NOT (NOT u = ANY([{7}]::uuid[]))",
+        "id = 7 AND u NOT IN (X'00', 'sixteen letters!')",
+    ] {
+        let sql = format!("SELECT id FROM t WHERE {}", test.replace("{7}", &format!("'{SEVEN}'")));
+        assert_eq!(t.run(&sql).await, ["7"], "{test}");
+    }
+}

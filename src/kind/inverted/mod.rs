@@ -13,7 +13,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 
 use super::stretch::Collector;
-use super::{Postings, Reading, Stretch, Token, Tokenizer};
+use super::{Advice, Postings, Reading, Stretch, Token, Tokenizer};
 use crate::definition::Definition;
 use crate::key::{KeyType, Value};
 use items::{Items, Suffix, item_type, spell, start_entry};
@@ -69,8 +69,12 @@ impl Tokenizer for Inverted {
         conditions::read(key, test, schema)
     }
 
-    fn why_unread(&self) -> &'static str {
-        "names no item that a row must have: use array_has, array_has_any or array_has_all, or test m['key']"
+    fn advice(&self) -> Advice {
+        Advice {
+            on_another_form: "is no search of the key: apply array_has, array_has_any, array_has_all or ['key'] to the \
+                              key itself, with constants of its own types",
+            on_no_demand: "names no item that a row must have: give some values of the items' type, and no NULL",
+        }
     }
 }
 

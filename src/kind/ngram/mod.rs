@@ -10,7 +10,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 
 use super::stretch::Collector;
-use super::{Postings, Reading, Stretch, Token, Tokenizer};
+use super::{Advice, Postings, Reading, Stretch, Token, Tokenizer};
 use crate::definition::Definition;
 use crate::key::{KeyType, Value};
 use fold::fold;
@@ -80,8 +80,11 @@ impl Tokenizer for Ngram {
         conditions::demand(key, test, schema).map(Reading::loose)
     }
 
-    fn why_unread(&self) -> &'static str {
-        "demands no gram: search for a pattern with three characters in a row that every match has"
+    fn advice(&self) -> Advice {
+        Advice {
+            on_another_form: "is no search of the key: apply LIKE, ILIKE, contains or a regex to the key itself",
+            on_no_demand: "demands no gram: search for a pattern with three characters in a row that every match has",
+        }
     }
 }
 

@@ -8,7 +8,8 @@ use itertools::Itertools;
 
 use super::{Obstacle, Request};
 use crate::key::KeyType;
-use crate::predicate::{Implication, Premise};
+use crate::kind::Tokenizer;
+use crate::predicate::{Implication, Premise, operands};
 use crate::runtime::OpenIndex;
 use crate::table::ColumnBound;
 
@@ -31,19 +32,12 @@ pub(super) fn not_implied(index: &OpenIndex, request: &Request, session: &dyn Se
 }
 
 pub(super) fn not_narrowed(index: &OpenIndex, request: &Request) -> String {
+    if let Some(tokenizer) = index.kind.tokenizer() {
+        return not_searched(index, tokenizer, request);
+    }
     let key = index.bound.definition.key_sql(0);
     let columns = index.bound.keys()[0].column_refs();
     let is_on_the_key = |expr: &&Expr| expr.column_refs() == columns;
-    if let Some(tokenizer) = index.kind.tokenizer() {
-        let has_the_key = |test: &&Expr| test.exists(|part| Ok(*part == index.bound.keys()[0])).unwrap_or(false);
-        return match request.row_filters.iter().find(has_the_key) {
-            None => format!("the query does not search {key}"),
-            Some(test) if is_negation(test) => {
-                format!("{} is a negation, and the index finds only the rows that have something", sql_of(test))
-            }
-            Some(test) => format!("{} {}", sql_of(test), tokenizer.why_unread()),
-        };
-    }
     let mut compared =
         request.intent.late_conditions.iter().flat_map(|own| &own.branches).flat_map(|own| &own.compared);
     let remedy = match request.row_filters.iter().find(is_on_the_key).or_else(|| compared.find(is_on_the_key)) {
@@ -51,6 +45,30 @@ pub(super) fn not_narrowed(index: &OpenIndex, request: &Request) -> String {
         None => "filter, join or order by it".into(),
     };
     format!("the query does not constrain the leading key, {key}: {remedy}")
+}
+
+fn not_searched(index: &OpenIndex, tokenizer: &dyn Tokenizer, request: &Request) -> String {
+    let (key, sql) = (&index.bound.keys()[0], index.bound.definition.key_sql(0));
+    let has_the_key = |test: &&Expr| test.exists(|part| Ok(part == key)).unwrap_or(false);
+    let read = |test: &Expr| tokenizer.read(key, test, &request.schema);
+    let tests = request.row_filters.iter().flat_map(|filter| operands(filter, Operator::Or));
+    let mut tests = tests.flat_map(|branch| operands(branch, Operator::And)).filter(has_the_key);
+    let advice = tokenizer.advice();
+    match tests.find(|test| read(test).is_none_or(|reading| reading.demand.is_nothing())) {
+        Some(test) if is_negation(test) => {
+            format!("{} is a negation, and the index finds only the rows that have something", sql_of(test))
+        }
+        Some(test) => {
+            format!("{} {}", sql_of(test), read(test).map_or(advice.on_another_form, |_| advice.on_no_demand))
+        }
+        None if request.row_filters.iter().any(|filter| has_the_key(&filter)) => {
+            format!("the search of {sql} is one branch of an OR, or has too many branches")
+        }
+        None if request.file_filters.iter().any(|filter| has_the_key(&filter)) => {
+            format!("the partition folders already answer the filter on {sql}")
+        }
+        None => format!("the query does not search {sql} for a constant"),
+    }
 }
 
 fn is_negation(test: &Expr) -> bool {
@@ -104,5 +122,7 @@ pub(super) fn missing_index(indexes: &[&OpenIndex], request: &Request, session: 
 }
 
 fn sql_of(expr: &Expr) -> String {
-    expr_to_sql(expr).map_or_else(|_| expr.human_display().to_string(), |sql| sql.to_string())
+    // DataFusion would write `SIMILAR TO` as `LIKE`.
+    let sql = expr_to_sql(expr).ok().filter(|_| !matches!(expr, Expr::SimilarTo(_)));
+    sql.map_or_else(|| expr.human_display().to_string(), |sql| sql.to_string())
 }

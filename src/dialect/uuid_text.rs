@@ -1,0 +1,98 @@
+//! Comparing a UUID column with text. DataFusion reads one as 16 bytes, and refuses to.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::Transformed;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::functions_nested::array_has::{array_has_all_udf, array_has_any_udf, array_has_udf};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
+use itertools::Itertools;
+
+use super::to_uuid::{TO_UUID, TRY_TO_UUID, UUID, element_type};
+
+#[derive(Debug)]
+pub(super) struct UuidText;
+
+/// Parses those of `operands` that are text, if all others are UUIDs. Returns whether it has parsed any.
+fn parse_text_among(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let (texts, others): (Vec<_>, Vec<_>) = operands.into_iter().partition(|own| value_type(own, schema).is_string());
+    let others = others.iter().map(|own| value_type(own, schema)).filter(|own| !own.is_null());
+    let is_mixed = !texts.is_empty() && others.dedup().eq([UUID]);
+    for text in texts.into_iter().filter(|_| is_mixed) {
+        *text = TO_UUID.call(vec![std::mem::take(text)]);
+    }
+    is_mixed
+}
+
+/// Of `expr`, or of its elements. An empty list passes for one of text.
+fn value_type(expr: &Expr, schema: &DFSchema) -> DataType {
+    match expr.get_type(schema).unwrap_or(DataType::Null) {
+        DataType::Dictionary(_, values) => *values,
+        own => match element_type(&own) {
+            Some(DataType::Null) => DataType::Utf8,
+            element => element.unwrap_or(&own).clone(),
+        },
+    }
+}
+
+impl FunctionRewrite for UuidText {
+    fn name(&self) -> &str {
+        "uuid_text"
+    }
+
+    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        use Operator::*;
+        let parses = |text: &Expr, to: &FieldRef| {
+            *element_type(to.data_type()).unwrap_or(to.data_type()) == UUID && value_type(text, schema).is_string()
+        };
+        let operands = match &mut expr {
+            Expr::BinaryExpr(binary)
+                if matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
+            {
+                vec![&mut *binary.left, &mut binary.right]
+            }
+            Expr::InList(list) => [&mut *list.expr].into_iter().chain(&mut list.list).collect(),
+            Expr::Between(range) => vec![&mut *range.expr, &mut range.low, &mut range.high],
+            Expr::Case(Case { expr: Some(subject), when_then_expr, .. }) => {
+                [&mut **subject].into_iter().chain(when_then_expr.iter_mut().map(|(when, _)| &mut **when)).collect()
+            }
+            Expr::ScalarFunction(call)
+                if [array_has_udf(), array_has_any_udf(), array_has_all_udf()].contains(&call.func) =>
+            {
+                call.args.iter_mut().collect()
+            }
+            Expr::Cast(cast) if parses(&cast.expr, &cast.field) => {
+                return Ok(Transformed::yes(TO_UUID.call(vec![std::mem::take(&mut cast.expr)])));
+            }
+            Expr::TryCast(cast) if parses(&cast.expr, &cast.field) => {
+                return Ok(Transformed::yes(TRY_TO_UUID.call(vec![std::mem::take(&mut cast.expr)])));
+            }
+            _ => return Ok(Transformed::no(expr)),
+        };
+        let has_changed = parse_text_among(operands, schema);
+        Ok(Transformed::new_transformed(expr, has_changed))
+    }
+}
+
+/// Outside a filter, the SQL planner asks for a comparison's type before any rewrite has run.
+impl ExprPlanner for UuidText {
+    fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::*;
+        if matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
+            parse_text_among(vec![&mut expr.left, &mut expr.right], schema);
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
+
+impl TypePlanner for UuidText {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        Ok((*sql_type == ast::DataType::Uuid).then(|| Arc::new(Field::new("", UUID, true))))
+    }
+}
