@@ -9,6 +9,7 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 
 use crate::error::{bail, cause, failure};
+use crate::spelling::nearest;
 
 /// When the planner takes an index.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -116,8 +117,9 @@ impl ExtensionOptions for IndexConfig {
             }
             _ => bail!(
                 Invalid,
-                "there is no setting index.{key}: the settings are index.mode, \
-                 index.max_staleness, index.root and index.cache_size"
+                "there is no setting index.{key}{}: the settings are index.mode, \
+                 index.max_staleness, index.root and index.cache_size",
+                nearest(key, ["mode", "max_staleness", "root", "cache_size"])
             ),
         }
         Ok(())

@@ -181,6 +181,7 @@
 
 // Each imports only from those before it. `docs/architecture.md` has the order, and a test holds it.
 mod error;
+mod spelling;
 
 mod config;
 

@@ -175,11 +175,22 @@ impl Shell {
 
     async fn run_command(&mut self, text: &str, on_error: OnError) -> Result<Flow> {
         let unknown = |()| exec_datafusion_err!("\\{text} is not a command: \\? lists them");
-        match text.split_whitespace().collect::<Vec<_>>().join(" ").parse().map_err(unknown)? {
+        let words: Vec<_> = text.split_whitespace().collect();
+        if let ["di" | "di+", table @ ..] = &words[..] {
+            let from = if table.is_empty() { String::new() } else { format!(" FROM {}", table.join(" ")) };
+            self.run_sql(Sql { text: format!("SHOW INDEXES{from}"), verb: Keyword::SHOW }).await?;
+            return Ok(Flow::Continue);
+        }
+        match words.join(" ").parse().map_err(unknown)? {
             Command::Quit => return Ok(Flow::Quit),
             Command::ListTables => self.run_sql(Sql { text: "SHOW TABLES".into(), verb: Keyword::SHOW }).await?,
             Command::DescribeTableStmt(table) => {
-                self.run_sql(Sql { text: format!("SHOW COLUMNS FROM {table}"), verb: Keyword::SHOW }).await?
+                self.run_sql(Sql { text: format!("SHOW COLUMNS FROM {table}"), verb: Keyword::SHOW }).await?;
+                self.print_any_indexes(&table).await?
+            }
+            Command::Help => {
+                Command::Help.execute(&self.context, &mut self.output.options).await?;
+                self.output.notice("\\di [table] lists indexes.")?
             }
             // datafusion-cli would confirm these three in the midst of an export.
             Command::OutputFormat(option) => {
@@ -221,6 +232,22 @@ impl Shell {
             command => command.execute(&self.context, &mut self.output.options).await?,
         }
         Ok(Flow::Continue)
+    }
+
+    async fn print_any_indexes(&self, table: &str) -> Result<()> {
+        let started = Instant::now();
+        // The table has been described, even if its indexes cannot be reached.
+        let indexes = match self.context.sql_with_indexes(&format!("SHOW INDEXES FROM {table}")).await {
+            Ok(indexes) => indexes.select_columns(&["index_name", "definition", "status"])?,
+            Err(error) => {
+                log::warn!("cannot list the indexes of {table}: {error}");
+                return Ok(());
+            }
+        };
+        match indexes.clone().count().await? {
+            0 => Ok(()),
+            _ => self.output.print(indexes, Content::Report, started).await,
+        }
     }
 
     /// After Ctrl-C, which may have cut an `\i` short.

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 
 use super::{CommitInfo, FileInfo, IndexInfo, MaintenanceTask, commits, files};
 use crate::definition::{IndexOptions, IndexSpec};
-use crate::error::failure;
+use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, Verification};
 use crate::plan::{IndexPlanner, Indexable, IndexedTable, register_successor};
 use crate::runtime::IndexRuntime;
@@ -85,12 +85,17 @@ impl TableIndexes {
 
     /// `DROP INDEX`.
     pub async fn drop(&self, name: &str) -> Result<Option<u64>> {
-        self.0.drop_index(name, false).await
+        self.0.drop_indexes(&[name], false).await
     }
 
     /// `DROP INDEX IF EXISTS`.
     pub async fn drop_if_exists(&self, name: &str) -> Result<Option<u64>> {
-        self.0.drop_index(name, true).await
+        self.0.drop_indexes(&[name], true).await
+    }
+
+    /// `DROP INDEX a, b`: all of them in one commit, or none.
+    pub async fn drop_several(&self, names: &[&str]) -> Result<Option<u64>> {
+        self.0.drop_indexes(names, false).await
     }
 
     /// `SHOW INDEXES`.
@@ -130,6 +135,45 @@ impl TableIndexes {
     /// `VERIFY INDEX … STRICT`: any damage is an error of the kind [`Damaged`](crate::ErrorKind::Damaged).
     pub async fn verify_strict(&self, name: &str) -> Result<Verification> {
         self.0.verify_strict(name).await
+    }
+
+    /// `REFRESH INDEXES`. As in the next four, an index that fails does not hold up the others, and then fails the call.
+    pub async fn refresh_all(&self) -> Result<Vec<IndexChange>> {
+        self.on_each(|name| async move { self.refresh(&name).await }).await
+    }
+
+    /// `REINDEX TABLE`, or `REFRESH INDEXES … FULL`.
+    pub async fn rebuild_all(&self) -> Result<Vec<IndexChange>> {
+        self.on_each(|name| async move { self.rebuild(&name).await }).await
+    }
+
+    /// `OPTIMIZE INDEXES`.
+    pub async fn optimize_all(&self) -> Result<Vec<IndexChange>> {
+        self.on_each(|name| async move { self.optimize(&name).await }).await
+    }
+
+    /// `VERIFY INDEXES`.
+    pub async fn verify_all(&self) -> Result<Vec<Verification>> {
+        self.on_each(|name| async move { self.verify(&name).await }).await
+    }
+
+    /// `VERIFY INDEXES … STRICT`.
+    pub async fn verify_all_strict(&self) -> Result<Vec<Verification>> {
+        self.on_each(|name| async move { self.verify_strict(&name).await }).await
+    }
+
+    /// The first failure is returned, and any later one logged.
+    async fn on_each<T, Work: Future<Output = Result<T>>>(&self, work: impl Fn(String) -> Work) -> Result<Vec<T>> {
+        let mut reports = Vec::new();
+        let mut failure = None;
+        for name in self.0.index_names().await? {
+            match Box::pin(work(name)).await {
+                Ok(report) => reports.push(report),
+                Err(error) if failure.is_some() => log::warn!("{}", cause(&error)),
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.map_or(Ok(reports), Err)
     }
 
     /// `CALL adopt`: gives ids to the files that have none.

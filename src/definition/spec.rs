@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Definition;
 use crate::error::{bail, failure};
+use crate::spelling::nearest;
 
 const MAX_FILE_GROUPS: u32 = 65_536;
 
@@ -99,7 +100,10 @@ impl IndexOptions {
                 let enabled = value.to_ascii_lowercase().parse().map_err(|_| invalid("true or false"))?;
                 self.seek_map.replace(enabled).is_some()
             }
-            _ => bail!(Invalid, "unknown index option {name}: the options are version, file_groups and seek_map"),
+            _ => {
+                let hint = nearest(name, ["version", "file_groups", "seek_map"]);
+                bail!(Invalid, "unknown index option {name}{hint}: the options are version, file_groups and seek_map")
+            }
         };
         if was_set {
             bail!(Invalid, "index option {name} is given twice: keep one");
@@ -172,6 +176,7 @@ pub(crate) struct KeySpec<Key> {
 #[derive(Debug, Clone)]
 pub struct IndexSpec {
     pub(crate) name: String,
+    pub(crate) is_unnamed: bool,
     /// The name of its kind.
     pub(crate) kind: &'static str,
     pub(crate) keys: Vec<KeySpec<Clause>>,
@@ -188,6 +193,7 @@ impl IndexSpec {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
+            is_unnamed: false,
             kind: Definition::ORDERED,
             keys: Vec::new(),
             include: Vec::new(),
@@ -197,6 +203,12 @@ impl IndexSpec {
             options: IndexOptions::default(),
             if_not_exists: false,
         }
+    }
+
+    /// A hash index with no keys yet, to be named after its table and columns, as in `events_user_id_idx`. If the table
+    /// has the same index already, none is made.
+    pub fn unnamed() -> Self {
+        Self { is_unnamed: true, ..Self::new("") }
     }
 
     /// `USING NGRAM`: an index that finds a substring or a pattern in `text`.

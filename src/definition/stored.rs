@@ -14,12 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::Node;
 use super::fingerprint::{Fingerprints, fingerprints};
-use super::normalize::normalize;
+use super::normalize::{as_queries_have_it, normalize};
 use super::{Clause, ColumnIds, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
-use crate::dialect::rewritten;
 use crate::error::{bail, failure};
 use crate::key::logical_type;
-use crate::predicate::unqualified;
+use crate::spelling::nearest;
 
 const MAX_KEYS: usize = 32;
 /// For an index that no longer fits its table.
@@ -52,7 +51,8 @@ impl TableColumns {
     pub(super) fn describe(&self, name: &str) -> Result<SourceColumn> {
         let Some((position, field)) = self.schema.column_with_name(name) else {
             let known = self.schema.fields().iter().map(|field| quote_identifier(field.name())).join(", ");
-            bail!(Invalid, "the table has no column {}: its columns are {known}", quote_identifier(name));
+            let hint = nearest(name, self.schema.fields().iter().map(|field| field.name()));
+            bail!(Invalid, "the table has no column {}{hint}: its columns are {known}", quote_identifier(name));
         };
         Ok(SourceColumn {
             name: name.into(),
@@ -171,7 +171,7 @@ impl Definition {
             for column in clause.expr.column_refs() {
                 table.describe(&column.name)?;
             }
-            let expr = normalize(rewritten(unqualified(clause.expr.clone())?, &schema, session)?, &schema, session)?;
+            let expr = normalize(as_queries_have_it(clause.expr.clone(), &schema, session)?, &schema, session)?;
             read.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
             let node = Node::encode(&expr)?;
             let sql = clause.sql.clone();
@@ -187,6 +187,13 @@ impl Definition {
                 bail!(
                     Invalid,
                     "the key {} is a constant: name a column, in double quotes if it needs quoting",
+                    key.sql
+                );
+            }
+            if let DataType::Union(..) = data_type {
+                bail!(
+                    Invalid,
+                    "the key {} can be of several types: cast it to one, or take JSON as text with ->>",
                     key.sql
                 );
             }
@@ -233,6 +240,15 @@ impl Definition {
             function_fingerprints: Fingerprints::new(),
         };
         definition.with_functions_of(table, session)
+    }
+
+    /// Whether the two differ only in their names, and in how they were written.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let directions = |own: &Self| own.keys.iter().map(|key| key.descending).collect_vec();
+        (self.kind(), self.layout, self.version) == (other.kind(), other.layout, other.version)
+            && (&self.index_options, &self.include) == (&other.index_options, &other.include)
+            && directions(self) == directions(other)
+            && self.clauses().eq(other.clauses())
     }
 
     /// The keys, and then the predicate.

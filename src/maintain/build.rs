@@ -25,6 +25,10 @@ struct Refreshable<'a> {
 
 impl Maintainer {
     pub async fn create(&self, spec: &IndexSpec) -> Result<IndexChange> {
+        if spec.is_unnamed { self.create_unnamed(spec).await } else { self.create_named(spec).await }
+    }
+
+    pub(super) async fn create_named(&self, spec: &IndexSpec) -> Result<IndexChange> {
         let name = &spec.name;
         let cannot = |error| self.cannot("create", name, error);
         let kind = kind_named(spec.kind)?;
@@ -64,13 +68,15 @@ impl Maintainer {
         bind(definition, &self.table.columns(), self.session.as_ref())
     }
 
-    /// Returns the commit's number, or `None` if there is no such index and `if_exists` allows that.
-    pub async fn drop_index(&self, name: &str, if_exists: bool) -> Result<Option<u64>> {
-        let remove = |_: &_, commit: &mut Commit| match commit.remove_index(name) {
-            false if !if_exists => Err(self.no_such_index(name, commit)),
-            removed => Ok(removed),
+    /// In one commit. Returns its number, or `None` if there are no such indexes and `if_exists` allows that.
+    pub async fn drop_indexes(&self, names: &[&str], if_exists: bool) -> Result<Option<u64>> {
+        let remove = |_: &_, commit: &mut Commit| {
+            if let Some(missing) = names.iter().find(|name| !if_exists && commit.index_state(name).is_none()) {
+                return Err(self.no_such_index(missing, commit));
+            }
+            Ok(names.iter().filter(|name| commit.remove_index(name)).count() > 0)
         };
-        let commit_id = self.amend(Operation::Drop, name, remove).await?;
+        let commit_id = self.amend(Operation::Drop, &names.join(", "), remove).await?;
         self.clean_after(commit_id).await;
         Ok(commit_id)
     }

@@ -5,6 +5,7 @@ mod attempts;
 mod build;
 mod clean;
 mod draft;
+mod naming;
 mod optimize;
 mod produce;
 mod progress;
@@ -27,6 +28,7 @@ use object_store::path::Path;
 
 use crate::error::failure;
 use crate::runtime::{IndexRuntime, IndexSlot, OpenIndex, Snapshot};
+use crate::spelling::nearest;
 use crate::store::{Commit, Head, Log, NewFiles, Operation};
 use crate::table::Table;
 use attempts::Attempts;
@@ -119,7 +121,8 @@ impl Maintainer {
             names if names.is_empty() => "it has no indexes".into(),
             names => format!("its indexes are {names}"),
         };
-        failure!(NotFound, "table {} has no index named {name}: {known}", self.table_name)
+        let hint = nearest(name, commit.index_names());
+        failure!(NotFound, "table {} has no index named {name}{hint}: {known}", self.table_name)
     }
 
     fn slot<'a>(&self, snapshot: &'a Snapshot, name: &str) -> Result<&'a IndexSlot> {

@@ -8,8 +8,9 @@ use datafusion::execution::SessionState;
 use itertools::Itertools;
 
 use crate::api::TableIndexes;
-use crate::error::{bail, cause};
+use crate::error::{bail, cause, failure};
 use crate::plan::{IndexPlanner, Indexable};
+use crate::spelling::nearest;
 
 pub(super) struct TableWithIndexes {
     pub table: TableIndexes,
@@ -67,9 +68,10 @@ async fn registered_tables(session: &SessionState) -> Result<Vec<Registered>> {
     Ok(tables)
 }
 
-/// The table that has an index of this name, if any. Two names for one location are one table.
-pub(super) async fn table_with_index(session: &Arc<SessionState>, index: &str) -> Result<Option<TableIndexes>> {
+/// The table that has an index of this name. Two names for one location are one table.
+pub(super) async fn table_with_index(session: &Arc<SessionState>, index: &str) -> Result<TableIndexes> {
     let mut found = indexed_tables(session).await?;
+    let hint = nearest(index, found.iter().flat_map(|table| &table.index_names));
     found.retain(|table| table.index_names.iter().any(|name| name == index));
     let mut folders = Vec::new();
     for TableWithIndexes { table, .. } in &found {
@@ -82,5 +84,7 @@ pub(super) async fn table_with_index(session: &Arc<SessionState>, index: &str) -
             "the index name {index} is ambiguous, since {tables} each have one: add ON and the table's name"
         );
     }
-    Ok(found.into_iter().next().map(|found| found.table))
+    found.into_iter().next().map(|found| found.table).ok_or_else(|| {
+        failure!(NotFound, "no registered table has an index named {index}{hint}: SHOW INDEXES lists those that exist")
+    })
 }

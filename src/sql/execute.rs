@@ -1,5 +1,6 @@
 //! Running parsed statements through the typed API.
 
+use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -18,12 +19,13 @@ use itertools::Itertools;
 use super::catalog::{indexed_tables, table_with_index};
 use super::columns::follow_columns_of;
 use super::permission::{check_reset, check_write};
-use super::statement::{Action, Command, Create};
+use super::results::Committed;
+use super::statement::{Action, Command, Create, IndexName, Target};
 use super::{procedures, results};
 use crate::api::{TableIndexes, provider_of};
 use crate::config::IndexConfig;
 use crate::definition::{Clause, KeySpec};
-use crate::error::bail;
+use crate::error::{ErrorKind, bail};
 use crate::maintain::{Listener, Status};
 use crate::plan::{IndexPlanner, Indexable};
 
@@ -45,7 +47,11 @@ impl<'a> Runner<'a> {
         }
         match command {
             Command::Create(create) => self.create(*create).await,
-            Command::OnIndex { name, table, action } => self.act(&name, table, action).await,
+            Command::Drop { names, table, if_exists } => self.drop(names, table, if_exists).await,
+            Command::Alter(index, options) => {
+                results::changes(&[self.table_of(&index).await?.alter(&index.name, options).await?])
+            }
+            Command::Upkeep(target, action) => Box::pin(self.keep_up(target, action)).await,
             Command::Show(table) => self.show(table).await,
             Command::Reset(setting) => self.reset(&setting),
             Command::Explain(query) => self.explain(*query).await,
@@ -66,7 +72,7 @@ impl<'a> Runner<'a> {
             .map(|KeySpec { key, descending }| self.clause(key, &schema).map(|key| KeySpec { key, descending }))
             .try_collect()?;
         spec.predicate = predicate.map(|predicate| self.clause(predicate, &schema)).transpose()?;
-        results::change(&table.create(spec).await?)
+        results::changes(&[table.create(spec).await?])
     }
 
     fn clause(&self, expr: ast::Expr, schema: &DFSchema) -> Result<Clause> {
@@ -89,26 +95,67 @@ impl<'a> Runner<'a> {
         })
     }
 
-    async fn act(&self, name: &str, table: Option<TableReference>, action: Action) -> Result<RecordBatch> {
+    async fn table_of(&self, IndexName { name, table }: &IndexName) -> Result<TableIndexes> {
         let table = match table {
-            Some(table) => Some(TableIndexes::open(self.session.clone(), &table).await?),
+            Some(table) => TableIndexes::open(self.session.clone(), table).await?,
             None => table_with_index(&self.session, name).await?,
         };
-        let dropped = |commit_id| results::committed("index_name", name, Status::Dropped, commit_id);
-        match (table.map(|table| self.listened_to(table)), action) {
-            (None, Action::Drop { if_exists: true }) => dropped(None),
-            (None, _) => {
-                bail!(NotFound, "no registered table has an index named {name}: SHOW INDEXES lists those that exist")
+        Ok(self.listened_to(table))
+    }
+
+    async fn keep_up(&self, target: Target, action: Action) -> Result<RecordBatch> {
+        match target {
+            Target::Index(index) => {
+                let (table, name) = (self.table_of(&index).await?, &index.name);
+                match action {
+                    Action::Refresh { full: false } => results::changes(&[table.refresh(name).await?]),
+                    Action::Refresh { full: true } => results::changes(&[table.rebuild(name).await?]),
+                    Action::Optimize => results::changes(&[table.optimize(name).await?]),
+                    Action::Verify { strict: false } => results::verifications(&[table.verify(name).await?]),
+                    Action::Verify { strict: true } => results::verifications(&[table.verify_strict(name).await?]),
+                }
             }
-            (Some(table), Action::Drop { if_exists: true }) => dropped(table.drop_if_exists(name).await?),
-            (Some(table), Action::Drop { if_exists: false }) => dropped(table.drop(name).await?),
-            (Some(table), Action::Refresh { full: false }) => results::change(&table.refresh(name).await?),
-            (Some(table), Action::Refresh { full: true }) => results::change(&table.rebuild(name).await?),
-            (Some(table), Action::Optimize) => results::change(&table.optimize(name).await?),
-            (Some(table), Action::Alter(options)) => results::change(&table.alter(name, options).await?),
-            (Some(table), Action::Verify { strict: false }) => results::verification(&table.verify(name).await?),
-            (Some(table), Action::Verify { strict: true }) => results::verification(&table.verify_strict(name).await?),
+            Target::AllOf(table) => {
+                let table = self.listened_to(TableIndexes::open(self.session.clone(), &table).await?);
+                match action {
+                    Action::Refresh { full: false } => results::changes(&table.refresh_all().await?),
+                    Action::Refresh { full: true } => results::changes(&table.rebuild_all().await?),
+                    Action::Optimize => results::changes(&table.optimize_all().await?),
+                    Action::Verify { strict: false } => results::verifications(&table.verify_all().await?),
+                    Action::Verify { strict: true } => results::verifications(&table.verify_all_strict().await?),
+                }
+            }
         }
+    }
+
+    /// Every index is found before any is dropped. Those of one table go in one commit.
+    async fn drop(&self, names: Vec<String>, table: Option<TableReference>, if_exists: bool) -> Result<RecordBatch> {
+        struct Doomed<'a> {
+            table: TableIndexes,
+            names: Vec<&'a str>,
+        }
+        let mut by_table: BTreeMap<String, Doomed> = BTreeMap::new();
+        for name in names.iter().unique() {
+            let table = match self.table_of(&IndexName { name: name.clone(), table: table.clone() }).await {
+                Err(error) if if_exists && table.is_none() && ErrorKind::NotFound.caused(&error) => continue,
+                found => found?,
+            };
+            if !if_exists || table.0.index_names().await?.contains(name) {
+                by_table
+                    .entry(table.0.table_name.clone())
+                    .or_insert(Doomed { table, names: Vec::new() })
+                    .names
+                    .push(name);
+            }
+        }
+        let mut commit_ids = HashMap::new();
+        for Doomed { table, names } in by_table.into_values() {
+            let commit_id = table.0.drop_indexes(&names, if_exists).await?;
+            commit_ids.extend(names.into_iter().filter_map(|name| Some((name, commit_id?))));
+        }
+        let row =
+            |name: &'_ String| Committed { name: name.clone(), commit_id: commit_ids.get(name.as_str()).copied() };
+        results::committed("index_name", &names.iter().unique().map(row).collect_vec(), Status::Dropped)
     }
 
     async fn show(&self, table: Option<TableReference>) -> Result<RecordBatch> {

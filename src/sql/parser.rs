@@ -8,9 +8,10 @@ use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::statement::{Action, Argument, Command, Create};
+use super::statement::{Action, Argument, Command, Create, IndexName, Target};
 use super::{chains, limits};
 use crate::definition::{Definition, IndexLayout, IndexOptions, IndexSpec, KeySpec};
 use crate::error::bail;
@@ -55,16 +56,19 @@ impl Parser<'_> {
         {
             bail!(Invalid, "UNIQUE cannot be enforced, because any program can add files to the table: leave it out");
         } else if self.words("DROP INDEX") {
-            let if_exists = self.words("IF EXISTS");
-            self.on_index(|_| Ok(Action::Drop { if_exists }))?
-        } else if self.words("REFRESH INDEX") {
-            self.on_index(|parser| Ok(Action::Refresh { full: parser.words("FULL") }))?
-        } else if self.words("OPTIMIZE INDEX") {
-            self.on_index(|_| Ok(Action::Optimize))?
-        } else if self.words("VERIFY INDEX") {
-            self.on_index(|parser| Ok(Action::Verify { strict: parser.words("STRICT") }))?
+            self.drop()?
+        } else if let Some(target) = self.target("REFRESH")? {
+            Command::Upkeep(target, Action::Refresh { full: self.words("FULL") })
+        } else if let Some(target) = self.target("OPTIMIZE")? {
+            Command::Upkeep(target, Action::Optimize)
+        } else if let Some(target) = self.target("VERIFY")? {
+            Command::Upkeep(target, Action::Verify { strict: self.words("STRICT") })
+        } else if self.words("REINDEX") {
+            Command::Upkeep(self.reindexed()?, Action::Refresh { full: true })
         } else if self.words("ALTER INDEX") {
-            self.on_index(|parser| parser.expect("SET").and_then(|()| parser.options()).map(Action::Alter))?
+            let index = self.index()?;
+            self.expect("SET")?;
+            Command::Alter(index, self.options()?)
         } else if self.words("SHOW INDEXES") || self.show_index() {
             let has_table = self.words("FROM") || self.words("ON") || self.words("IN");
             Command::Show(has_table.then(|| self.table()).transpose()?)
@@ -89,12 +93,13 @@ impl Parser<'_> {
     }
 
     fn create(&mut self, is_local: bool) -> Result<Command> {
+        self.words("CONCURRENTLY");
         let if_not_exists = self.words("IF NOT EXISTS");
-        if self.words("ON") {
-            bail!(Invalid, "an index needs a name: write CREATE INDEX name ON table (…)");
+        let mut spec = IndexSpec::unnamed();
+        if !self.words("ON") {
+            spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
+            self.expect("ON")?;
         }
-        let mut spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
-        self.expect("ON")?;
         let table = self.table()?;
         if self.words("USING") {
             self.method(&mut spec)?;
@@ -147,12 +152,47 @@ impl Parser<'_> {
         (self.inner.parser.index()..).map(|position| &self.inner.parser.token_at(position).token)
     }
 
-    fn on_index(&mut self, action: impl FnOnce(&mut Self) -> Result<Action>) -> Result<Command> {
-        Ok(Command::OnIndex {
-            name: self.name()?,
-            table: self.words("ON").then(|| self.table()).transpose()?,
-            action: action(self)?,
-        })
+    /// Nothing here ever blocks a reader or a writer, so the word changes nothing. Where no name follows, it is the name.
+    fn pass_over_concurrently(&mut self) {
+        let is_a_name =
+            matches!(&self.inner.parser.peek_nth_token_ref(1).token, Token::Word(next) if next.keyword != Keyword::ON);
+        let _ = is_a_name && self.words("CONCURRENTLY");
+    }
+
+    fn drop(&mut self) -> Result<Command> {
+        self.pass_over_concurrently();
+        let if_exists = self.words("IF EXISTS");
+        let names = self.separated(Self::name)?;
+        let table = self.on_table()?;
+        // Nothing depends on an index.
+        let _ = self.words("CASCADE") || self.words("RESTRICT");
+        Ok(Command::Drop { names, table, if_exists })
+    }
+
+    /// `verb INDEX name [ON t]` or `verb INDEXES ON t`, if either comes next.
+    fn target(&mut self, verb: &str) -> Result<Option<Target>> {
+        if self.words(&format!("{verb} INDEXES")) {
+            self.expect("ON")?;
+            return self.table().map(Target::AllOf).map(Some);
+        }
+        self.words(&format!("{verb} INDEX")).then(|| self.index().map(Target::Index)).transpose()
+    }
+
+    fn reindexed(&mut self) -> Result<Target> {
+        let is_table = self.words("TABLE");
+        if !is_table && !self.words("INDEX") {
+            return self.expected("INDEX or TABLE");
+        }
+        self.pass_over_concurrently();
+        if is_table { self.table().map(Target::AllOf) } else { self.index().map(Target::Index) }
+    }
+
+    fn index(&mut self) -> Result<IndexName> {
+        Ok(IndexName { name: self.name()?, table: self.on_table()? })
+    }
+
+    fn on_table(&mut self) -> Result<Option<TableReference>> {
+        self.words("ON").then(|| self.table()).transpose()
     }
 
     fn options(&mut self) -> Result<IndexOptions> {
@@ -189,13 +229,18 @@ impl Parser<'_> {
         Ok(format!("{sign}{text}"))
     }
 
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.inner.parser.expect_token(&Token::LParen)?;
+        let items = self.separated(item)?;
+        self.inner.parser.expect_token(&Token::RParen)?;
+        Ok(items)
+    }
+
+    fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.token(Token::Comma) {
             items.push(item(self)?);
         }
-        self.inner.parser.expect_token(&Token::RParen)?;
         Ok(items)
     }
 

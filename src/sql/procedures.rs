@@ -8,11 +8,12 @@ use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use super::results;
+use super::results::{self, Committed};
 use super::statement::Argument;
 use crate::api::TableIndexes;
 use crate::error::{bail, failure};
 use crate::maintain::Status;
+use crate::spelling::nearest;
 use crate::store::{CleanMode, CleanPolicy};
 
 #[derive(Clone, Copy)]
@@ -56,7 +57,9 @@ pub(super) async fn call(session: &Arc<SessionState>, procedure: &str, arguments
     let table = TableIndexes::open(session.clone(), &table).await?;
     let table_name = &table.0.table_name;
     let savepoint = || arguments.required("name");
-    let of_savepoint = |status, commit_id| results::committed("savepoint", savepoint()?, status, commit_id);
+    let of_savepoint = |status, commit_id| {
+        results::committed("savepoint", &[Committed { name: savepoint()?.into(), commit_id }], status)
+    };
     match arguments.procedure {
         Procedure::Adopt => {
             let adoption = match arguments.get("mode").map(str::to_lowercase).as_deref() {
@@ -97,7 +100,8 @@ impl Arguments {
         let Some(known @ Signature { parameters, .. }) = SIGNATURES.iter().find(|known| known.name == procedure) else {
             bail!(
                 Invalid,
-                "unknown procedure {procedure}: the procedures are {}",
+                "unknown procedure {procedure}{}: the procedures are {}",
+                nearest(procedure, SIGNATURES.map(|known| known.name)),
                 SIGNATURES.map(|known| known.name).join(", ")
             );
         };
@@ -105,10 +109,9 @@ impl Arguments {
         let mut values = HashMap::new();
         for (position, Argument { name, value }) in arguments.iter().enumerate() {
             let parameter = match name {
-                Some(name) => parameters
-                    .iter()
-                    .find(|known| *known == name)
-                    .ok_or_else(|| failure!(Invalid, "{signature} has no argument {name}")),
+                Some(name) => parameters.iter().find(|known| *known == name).ok_or_else(|| {
+                    failure!(Invalid, "{signature} has no argument {name}{}", nearest(name, *parameters))
+                }),
                 None => {
                     parameters.get(position).ok_or_else(|| failure!(Invalid, "{signature} is given too many arguments"))
                 }

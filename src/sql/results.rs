@@ -69,8 +69,8 @@ impl<'a, T> Rows<'a, T> {
     }
 }
 
-pub(super) fn change(change: &IndexChange) -> Result<RecordBatch> {
-    Rows::one(change)
+pub(super) fn changes(changes: &[IndexChange]) -> Result<RecordBatch> {
+    Rows::of(changes)
         .text("index_name", |change| &change.index)
         .text("status", |change| change.status)
         .count("files_indexed", |change| change.files_indexed)
@@ -84,22 +84,23 @@ pub(super) fn change(change: &IndexChange) -> Result<RecordBatch> {
         .finish()
 }
 
-/// `status` if a commit was made, and else `skipped`.
-pub(super) fn committed(
-    column: &'static str,
-    name: &str,
-    status: Status,
-    commit_id: Option<u64>,
-) -> Result<RecordBatch> {
-    Rows::one(&commit_id)
-        .text(column, |_| name)
-        .text("status", |commit_id| commit_id.map_or(Status::Skipped, |_| status))
-        .count("commit_id", |commit_id| *commit_id)
+/// An index or a savepoint, and the commit that changed it, if any did.
+pub(super) struct Committed {
+    pub name: String,
+    pub commit_id: Option<u64>,
+}
+
+/// `status` where a commit was made, and else `skipped`.
+pub(super) fn committed(column: &'static str, rows: &[Committed], status: Status) -> Result<RecordBatch> {
+    Rows::of(rows)
+        .text(column, |row| &row.name)
+        .text("status", |row| row.commit_id.map_or(Status::Skipped, |_| status))
+        .count("commit_id", |row| row.commit_id)
         .finish()
 }
 
-pub(super) fn verification(report: &Verification) -> Result<RecordBatch> {
-    Rows::one(report)
+pub(super) fn verifications(reports: &[Verification]) -> Result<RecordBatch> {
+    Rows::of(reports)
         .text("index_name", |report| &report.index)
         .text("status", |report| if report.is_ok() { "ok" } else { "damaged" })
         .count("files_checked", |report| report.files_checked)

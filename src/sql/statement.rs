@@ -36,9 +36,9 @@ impl IndexStatement {
         self
     }
 
-    /// Whether it is `VERIFY INDEX … STRICT`, whose failure a scheduled job must hear of.
+    /// Whether it is `VERIFY … STRICT`, whose failure a scheduled job must hear of.
     pub fn is_strict(&self) -> bool {
-        matches!(self.command, Command::OnIndex { action: Action::Verify { strict: true }, .. })
+        matches!(self.command, Command::Upkeep(_, Action::Verify { strict: true }))
     }
 
     /// Runs the statement at once. The frame holds its result.
@@ -64,11 +64,13 @@ impl fmt::Debug for IndexStatement {
 #[derive(Debug)]
 pub(super) enum Command {
     Create(Box<Create>),
-    OnIndex {
-        name: String,
+    Drop {
+        names: Vec<String>,
         table: Option<TableReference>,
-        action: Action,
+        if_exists: bool,
     },
+    Alter(IndexName, IndexOptions),
+    Upkeep(Target, Action),
     Show(Option<TableReference>),
     /// DataFusion resets only its own settings.
     Reset(String),
@@ -83,10 +85,8 @@ impl Command {
     /// Whether it may change anything under a table's index folder.
     pub fn writes(&self) -> Result<bool> {
         Ok(match self {
-            Self::OnIndex { action: Action::Verify { .. }, .. } | Self::Show(_) | Self::Reset(_) | Self::Explain(_) => {
-                false
-            }
-            Self::Create(_) | Self::OnIndex { .. } => true,
+            Self::Upkeep(_, Action::Verify { .. }) | Self::Show(_) | Self::Reset(_) | Self::Explain(_) => false,
+            Self::Create(_) | Self::Drop { .. } | Self::Alter(..) | Self::Upkeep(..) => true,
             Self::Call { procedure, arguments } => !is_dry_run(procedure, arguments)?,
         })
     }
@@ -102,11 +102,22 @@ pub(super) struct Create {
 }
 
 #[derive(Debug)]
+pub(super) struct IndexName {
+    pub name: String,
+    /// Without it, the index is looked for in every table.
+    pub table: Option<TableReference>,
+}
+
+#[derive(Debug)]
+pub(super) enum Target {
+    Index(IndexName),
+    AllOf(TableReference),
+}
+
+#[derive(Debug)]
 pub(super) enum Action {
-    Drop { if_exists: bool },
     Refresh { full: bool },
     Optimize,
-    Alter(IndexOptions),
     Verify { strict: bool },
 }
 

@@ -78,7 +78,7 @@ async fn a_bad_definition_names_its_cause_and_leaves_nothing_behind() {
         ("CREATE INDEX i ON in_memory (column1)", "not a table of Parquet files"),
         ("CREATE INDEX i ON t (list)", "has no order"),
         ("CREATE INDEX i ON t USING GIN (k)", "HASH or BTREE"),
-        ("CREATE INDEX ON t (k)", "needs a name"),
+        ("CREATE INDEX ON t (list)", "has no order"),
         ("CREATE UNIQUE INDEX i ON t (k)", "UNIQUE cannot be enforced"),
         ("CREATE INDEX i ON t (k) WHERE k IN (SELECT 1)", "a subquery"),
         ("CREATE INDEX i ON t (k) WHERE k = $1", "the parameter $1"),

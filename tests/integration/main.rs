@@ -34,6 +34,7 @@ mod odd_files;
 mod other_planners;
 mod parquet_testing;
 mod patches;
+mod postgres_habits;
 mod prover_properties;
 mod provider;
 mod release_1;

@@ -55,6 +55,18 @@ fn backslash_commands_work_in_a_pipe() {
 }
 
 #[test]
+fn backslash_commands_list_indexes() {
+    let shell = with_table(10);
+    assert!(!shell.run("\\d t").contains("index_name"));
+    shell.run("CREATE INDEX ON t (k)");
+    for command in ["\\di", "\\di t", "\\d t"] {
+        let output = shell.run(command);
+        assert!(output.contains("t_k_idx,CREATE INDEX t_k_idx ON t (k),"), "{output}");
+        assert_eq!(output.contains("column_name"), command == "\\d t");
+    }
+}
+
+#[test]
 fn a_warning_is_one_line_on_standard_error() {
     let shell = with_table(1000);
     shell.run("CREATE INDEX i ON t (k)");

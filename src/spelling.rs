@@ -1,0 +1,15 @@
+//! The name that a misspelt one was likely meant to be.
+
+/// `" (did you mean x?)"`, or nothing if none of `known` is near.
+pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    /// Comparing takes the product of two lengths.
+    const LONGEST: usize = 256;
+    if name.len() > LONGEST {
+        return String::new();
+    }
+    let name = name.to_lowercase();
+    let edits_to = |other: &str| strsim::osa_distance(&name, &other.to_lowercase());
+    let best = known.into_iter().min_by_key(|other| edits_to(other.as_ref()));
+    let best = best.filter(|best| edits_to(best.as_ref()) <= name.chars().count() / 3);
+    best.map_or(String::new(), |best| format!(" (did you mean {}?)", best.as_ref()))
+}
