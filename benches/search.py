@@ -52,7 +52,9 @@ def queries_of(filters: Sequence[str]) -> list[str]:
 
 
 def build_both(bench: Bench, folder: Path, copy: Path, kind: Kind) -> dict[str, float]:
-    before = {path: bytes_in(path) if path.exists() else 0 for path in (copy / "_indices", folder / "_indexes/segments")}
+    before = {
+        path: bytes_in(path) if path.exists() else 0 for path in (copy / "_indices", folder / "_indexes/segments")
+    }
     figures = {"Lance, s": seconds(lambda: lance.dataset(copy).create_scalar_index(kind.column, kind.lances))}
     with Shell(bench.shell, folder) as shell:
         figures["ours, s"] = seconds(lambda: shell.run(kind.create()))
