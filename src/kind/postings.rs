@@ -48,8 +48,9 @@ impl Grain {
 }
 
 impl Granules {
-    /// `None` if `bytes` are no postings. Granules of many rows are only candidates, so nearly all give all.
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
+    /// Those of `among`, or of all, that `bytes` name. `None` if they are no postings. Granules of many rows are only
+    /// candidates, so nearly all give all.
+    pub fn decode(bytes: &[u8], among: Option<&Self>) -> Option<Self> {
         let (grain, low_bits, gaps) = match *bytes {
             [1, low_bits, ref gaps @ ..] => (Grain { granule_rows: 1, last_row: u16::MAX }, low_bits, gaps),
             [granule_rows @ 2..=u8::MAX, low_bits, low, high, ref gaps @ ..] => {
@@ -59,11 +60,14 @@ impl Granules {
         };
         let count = u32::from(grain.last_row) / u32::from(grain.granule_rows) + 1;
         let ones = || gaps.iter().map(|byte| byte.count_ones()).sum::<u32>();
+        let is_nearly_all = grain.granule_rows > 1 && low_bits == 0 && ones() >= count - count / 8;
+        let named = decoded(gaps, Some(low_bits.into()).filter(|bits| *bits < 16)?);
         let mut numbers = RoaringBitmap::new();
-        if grain.granule_rows > 1 && low_bits == 0 && ones() >= count - count / 8 {
-            numbers.insert_range(0..count);
-        } else {
-            numbers.append(decoded(gaps, Some(low_bits.into()).filter(|bits| *bits < 16)?)).ok()?;
+        match among {
+            Some(among) if is_nearly_all => numbers.clone_from(&among.numbers),
+            Some(among) => numbers = common(named, &among.numbers),
+            None if is_nearly_all => _ = numbers.insert_range(0..count),
+            None => _ = numbers.append(named).ok()?,
         }
         numbers.max().is_none_or(|last| last < count).then_some(Self { grain, numbers })
     }
@@ -78,6 +82,16 @@ impl Granules {
     pub fn most_rows(&self) -> u64 {
         (self.numbers.len() * u64::from(self.grain.granule_rows)).min(u64::from(self.grain.last_row) + 1)
     }
+}
+
+/// `named` ascend. Making a Roaring bitmap of them would take most of a search's time, and few are wanted.
+fn common(named: impl Iterator<Item = u32>, among: &RoaringBitmap) -> RoaringBitmap {
+    let last = among.max().unwrap_or(0);
+    let mut is_named = vec![0_u64; last as usize / 64 + 1];
+    for number in named.take_while(|number| *number <= last) {
+        is_named[number as usize / 64] |= 1 << (number % 64);
+    }
+    among.iter().filter(|number| is_named[*number as usize / 64] >> (number % 64) & 1 == 1).collect()
 }
 
 fn decoded(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
@@ -126,8 +140,11 @@ mod tests {
             let mut rows = (0..count).map(|_| rng.random_range(0..end) as u16).collect_vec();
             rows.extend(rng.random_bool(0.3).then_some(u16::MAX));
             let rows = rows.into_iter().sorted().dedup().collect_vec();
-            let decoded = Granules::decode(&encoded(1, u16::MAX, &rows)).unwrap();
+            let decoded = Granules::decode(&encoded(1, u16::MAX, &rows), None).unwrap();
             assert_eq!(decoded.rows().flatten().map(|row| row as u16).collect_vec(), rows);
+            let among = Granules { numbers: (0..count).map(|_| rng.random_range(0..end)).collect(), ..decoded };
+            let common = Granules::decode(&encoded(1, u16::MAX, &rows), Some(&among)).unwrap();
+            assert_eq!(common.numbers, among.numbers & decoded.numbers);
         }
     }
 
@@ -136,7 +153,7 @@ mod tests {
     fn the_encoding_is_fixed_and_the_last_granule_ends_with_its_stretch() {
         let bytes = encoded(32, 329, &[1, 10]);
         assert_eq!(bytes, [32, 2, 73, 1, 0b0010_0011]);
-        assert_eq!(Granules::decode(&bytes).unwrap().rows().collect_vec(), [32..64, 320..330]);
+        assert_eq!(Granules::decode(&bytes, None).unwrap().rows().collect_vec(), [32..64, 320..330]);
     }
 
     #[test]
@@ -145,7 +162,7 @@ mod tests {
         for _ in 0..5_000 {
             let bytes =
                 (0..rng.random_range(0..24)).map(|_| rng.random::<u8>() >> rng.random_range(0..8)).collect_vec();
-            if let Some(granules) = Granules::decode(&bytes) {
+            if let Some(granules) = Granules::decode(&bytes, None) {
                 assert!(granules.rows().all(|rows| !rows.is_empty() && rows.end <= 1 << 16), "{bytes:?}");
             }
         }

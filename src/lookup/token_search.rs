@@ -169,12 +169,9 @@ impl TokenSearch<'_> {
                 if matches!(left, Some(None)) || !self.lookup.files.contains(first.file) {
                     continue;
                 }
-                let mut granules = postings
-                    .and_then(Granules::decode)
+                let granules = postings
+                    .and_then(|bytes| Granules::decode(bytes, left.flatten()))
                     .ok_or_else(|| failure!(Damaged, "it has malformed postings"))?;
-                if let Some(Some(left)) = left {
-                    granules.numbers &= &left.numbers;
-                }
                 unite(found, first, granules);
             }
         }
