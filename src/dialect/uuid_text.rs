@@ -30,6 +30,21 @@ fn parse_text_among(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     is_mixed
 }
 
+/// Python passes a UUID as bytes, which `=` compares with a UUID column but the `array_has` functions do not.
+fn narrow_bytes_among(arguments: &mut [Expr], schema: &DFSchema) -> bool {
+    let has_a_uuid = arguments.iter().any(|own| value_type(own, schema) == UUID);
+    let mut has_changed = false;
+    for argument in arguments.iter_mut().filter(|own| has_a_uuid && value_type(own, schema) == DataType::Binary) {
+        let Expr::Literal(bytes, _) = argument else { continue };
+        let to = if element_type(&bytes.data_type()).is_some() { DataType::new_list(UUID, true) } else { UUID };
+        if let Ok(narrowed) = bytes.cast_to(&to) {
+            *bytes = narrowed;
+            has_changed = true;
+        }
+    }
+    has_changed
+}
+
 /// Of `expr`, or of its elements. An empty list passes for one of text.
 fn value_type(expr: &Expr, schema: &DFSchema) -> DataType {
     match expr.get_type(schema).unwrap_or(DataType::Null) {
@@ -51,6 +66,7 @@ impl FunctionRewrite for UuidText {
         let parses = |text: &Expr, to: &FieldRef| {
             *element_type(to.data_type()).unwrap_or(to.data_type()) == UUID && value_type(text, schema).is_string()
         };
+        let mut has_changed = false;
         let operands = match &mut expr {
             Expr::BinaryExpr(binary)
                 if matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
@@ -65,6 +81,7 @@ impl FunctionRewrite for UuidText {
             Expr::ScalarFunction(call)
                 if [array_has_udf(), array_has_any_udf(), array_has_all_udf()].contains(&call.func) =>
             {
+                has_changed = narrow_bytes_among(&mut call.args, schema);
                 call.args.iter_mut().collect()
             }
             Expr::Cast(cast) if parses(&cast.expr, &cast.field) => {
@@ -75,7 +92,7 @@ impl FunctionRewrite for UuidText {
             }
             _ => return Ok(Transformed::no(expr)),
         };
-        let has_changed = parse_text_among(operands, schema);
+        has_changed |= parse_text_among(operands, schema);
         Ok(Transformed::new_transformed(expr, has_changed))
     }
 }
