@@ -5,6 +5,7 @@ use datafusion::error::Result;
 
 use crate::definition::{IndexLayout, IndexVersion};
 use crate::error::{ErrorKind, cause};
+use crate::maintain::{Advice, advice_on};
 use crate::runtime::{IndexSlot, Snapshot};
 use crate::store::Log;
 
@@ -63,6 +64,35 @@ impl IndexInfo {
             files: manifest.map_or(0, |manifest| manifest.segments.len() as u64),
             coverage: if table_bytes == 0 { 1.0 } else { covered_bytes as f64 / table_bytes as f64 },
             problem: slot.open.as_ref().err().map(ToString::to_string),
+        }
+    }
+}
+
+/// A row of `index_status`.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct IndexStatus {
+    /// What `SHOW INDEXES` says of it.
+    pub info: IndexInfo,
+    /// How often the queries of this [`IndexRuntime`](crate::IndexRuntime) have read it.
+    pub lookups: u64,
+    /// When they last did.
+    pub last_used: Option<DateTime<Utc>>,
+    /// When it was built, or last changed by a refresh. `None` if a release that did not record this wrote it last.
+    pub last_refreshed: Option<DateTime<Utc>>,
+    /// Empty if there is nothing to do, or if [`IndexInfo::problem`] says what.
+    pub advice: Vec<Advice>,
+}
+
+impl IndexStatus {
+    pub(super) fn of(table: &str, slot: &IndexSlot, snapshot: &Snapshot, is_at_the_head: bool) -> Self {
+        let usage = snapshot.usage.of(&slot.name);
+        Self {
+            info: IndexInfo::of(table, slot, snapshot),
+            lookups: usage.map_or(0, |usage| usage.lookups),
+            last_used: usage.map(|usage| usage.last_used.into()),
+            last_refreshed: slot.record.as_ref().and_then(|record| record.refreshed_at),
+            advice: slot.open.iter().flat_map(|index| advice_on(index, snapshot, is_at_the_head)).collect(),
         }
     }
 }

@@ -9,7 +9,7 @@ use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use super::{CommitInfo, FileInfo, IndexInfo, MaintenanceTask, commits, files};
+use super::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, commits, files};
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, Verification};
@@ -105,6 +105,16 @@ impl TableIndexes {
         }
         let snapshot = self.0.snapshot().await?;
         Ok(snapshot.indexes.iter().map(|slot| IndexInfo::of(&self.0.table_name, slot, &snapshot)).collect())
+    }
+
+    /// `index_status`.
+    pub async fn status(&self) -> Result<Vec<IndexStatus>> {
+        if self.0.index_names().await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (snapshot, is_at_the_head) = (self.0.snapshot().await?, self.0.is_at_the_head().await?);
+        let status = |slot| IndexStatus::of(&self.0.table_name, slot, &snapshot, is_at_the_head);
+        Ok(snapshot.indexes.iter().map(status).collect())
     }
 
     /// `REFRESH INDEX`: indexes the new files, and forgets those that are gone.

@@ -2,6 +2,7 @@
 
 mod bound;
 mod codec;
+mod compare;
 mod fingerprint;
 mod ids;
 mod normalize;

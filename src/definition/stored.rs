@@ -116,7 +116,7 @@ pub(super) struct StoredKey {
     pub clause: StoredClause,
     #[serde(rename = "type")]
     pub data_type: String,
-    descending: bool,
+    pub descending: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -240,15 +240,6 @@ impl Definition {
             function_fingerprints: Fingerprints::new(),
         };
         definition.with_functions_of(table, session)
-    }
-
-    /// Whether the two differ only in their names, and in how they were written.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        let directions = |own: &Self| own.keys.iter().map(|key| key.descending).collect_vec();
-        (self.kind(), self.layout, self.version) == (other.kind(), other.layout, other.version)
-            && (&self.index_options, &self.include) == (&other.index_options, &other.include)
-            && directions(self) == directions(other)
-            && self.clauses().eq(other.clauses())
     }
 
     /// The keys, and then the predicate.

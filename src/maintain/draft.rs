@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use chrono::Utc;
 use datafusion::error::Result;
 
 use super::attempts::Attempts;
@@ -68,9 +69,13 @@ impl Maintainer {
         let name = change.index.clone();
         let slot = snapshot.slot(&name);
         change.count_differences(slot.and_then(|slot| slot.manifest.as_deref()), &manifest);
-        let earlier = slot.and_then(|slot| slot.record.as_ref()).map(|own| &own.manifest);
-        let earlier = earlier.filter(|_| snapshot.head.commit.may_have_patches());
-        let mut record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await? };
+        let earlier = slot.and_then(|slot| slot.record.as_ref());
+        let refreshed_at = match operation {
+            Operation::Create | Operation::Refresh => Some(Utc::now()),
+            _ => earlier.and_then(|own| own.refreshed_at),
+        };
+        let earlier = earlier.map(|own| &own.manifest).filter(|_| snapshot.head.commit.may_have_patches());
+        let mut record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await?, refreshed_at };
         let mut attempts = Attempts::new();
         loop {
             let head = snapshot.log.head().await?;

@@ -1,6 +1,7 @@
 //! The write path: everything that writes to a table's log, and `VERIFY`.
 
 mod adopt;
+mod advice;
 mod attempts;
 mod build;
 mod clean;
@@ -33,6 +34,8 @@ use crate::store::{Commit, Head, Log, NewFiles, Operation};
 use crate::table::Table;
 use attempts::Attempts;
 
+pub(crate) use advice::advice_on;
+pub use advice::{Advice, AdviceKind};
 pub(crate) use produce::{Job, Producer, RemoteProducer, Source};
 pub(crate) use progress::{Listener, Tracker};
 pub use progress::{Progress, Stage};
@@ -69,7 +72,7 @@ impl Maintainer {
     }
 
     /// If not, files that the listing lacks may be the current table's, and must keep their ids and entries.
-    async fn is_at_the_head(&self) -> Result<bool> {
+    pub async fn is_at_the_head(&self) -> Result<bool> {
         self.table.is_at_the_head(self.session.as_ref()).await
     }
 

@@ -195,6 +195,25 @@ fn plan_optimize(index: &OpenIndex, wanted: Wanted) -> Option<Rewrite> {
     (!rewrite.replaced.is_empty()).then_some(rewrite)
 }
 
+/// Why `OPTIMIZE` would be worth its rewrite, if it would.
+pub(super) fn reason_to_optimize(index: &OpenIndex, is_at_the_head: bool) -> Option<String> {
+    const DEAD_PERCENT: u64 = 10;
+    const SLICE_FILES: usize = 3;
+    let wanted = Wanted::of(index, is_at_the_head);
+    let dead_percent = 100 * index.stored_entries.saturating_sub(wanted.entries) / index.stored_entries.max(1);
+    let most_files = index.manifest.slices().map(<[_]>::len).max().unwrap_or(0);
+    let reason = if dead_percent >= DEAD_PERCENT {
+        format!("{dead_percent}% of its entries are of files that are gone")
+    } else if has_outgrown_its_groups(index, wanted.entries) {
+        "it has outgrown its file groups".into()
+    } else if most_files >= SLICE_FILES {
+        format!("a file group has {most_files} files")
+    } else {
+        return None;
+    };
+    plan_optimize(index, wanted).map(|_| reason)
+}
+
 /// A count that the user chose is kept, but range boundaries follow the keys.
 fn has_outgrown_its_groups(index: &OpenIndex, entries: u64) -> bool {
     let asked = index.bound.definition.index_options.file_groups;

@@ -8,9 +8,9 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use futures::TryFutureExt;
 
-use super::Snapshot;
 use super::seen::Unchanged;
 use super::snapshot::StoredCommit;
+use super::{Snapshot, TableUsage};
 use crate::error::{cause, failure};
 use crate::store::{Head, Lineage, Log, LogListing, Manifest};
 use crate::table::{Listing, Location, Table, WantedFiles};
@@ -19,6 +19,7 @@ pub(super) struct Look<'a> {
     pub table: &'a Arc<dyn Table>,
     pub location: Location,
     pub log: Log,
+    pub usage: TableUsage,
     pub session: &'a dyn Session,
 }
 
@@ -80,7 +81,8 @@ impl Look<'_> {
     }
 
     fn snapshot(&self, stored: StoredCommit, listing: Arc<Listing>, previous: Option<&Snapshot>) -> Arc<Snapshot> {
-        let snapshot = stored.against(listing, &self.table.columns(), self.session);
+        let snapshot = stored.against(listing, self.usage.clone(), &self.table.columns(), self.session);
+        self.usage.forget_dropped(&snapshot.head);
         let known = previous.map(Snapshot::warnings).unwrap_or_default();
         for warning in snapshot.warnings().into_iter().filter(|warning| !known.contains(warning)) {
             log::warn!("{warning}");

@@ -5,6 +5,7 @@ mod open_files;
 mod resolve;
 mod seen;
 mod snapshot;
+mod usage;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,13 +19,14 @@ use parking_lot::Mutex;
 
 use crate::cache::{Cache, Scope, SharedCache, StoreId};
 use crate::config::IndexConfig;
-use crate::store::{IndexRoot, Writers};
+use crate::store::{IndexFolder, IndexRoot, Writers};
 use crate::table::{Store, Table};
 
 pub(crate) use resolve::LastSnapshot;
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
+use usage::{AllUsage, TableUsage};
 
-/// The cache of listings, logs, footers and hot blocks, and the tables that are open in it.
+/// The cache of listings, logs, footers and hot blocks, the tables that are open in it, and their indexes' usage counts.
 ///
 /// Each session gets its own, bounded by `index.cache_size`, unless its config holds one. Give the same
 /// one to many sessions, and they share one cache under one bound.
@@ -48,6 +50,7 @@ pub struct IndexRuntime {
     once_indexed: Mutex<HashSet<TablePlace>>,
     /// The store behind each wrapper that shares its cache.
     wrapped: Mutex<HashMap<StoreId, StoreId>>,
+    usage: AllUsage,
     pub(crate) writers: Writers,
 }
 
@@ -67,6 +70,7 @@ impl IndexRuntime {
             shortcuts_taken: AtomicU64::new(0),
             once_indexed: Mutex::default(),
             wrapped: Mutex::default(),
+            usage: AllUsage::default(),
             writers: Writers::default(),
         }
     }
@@ -140,6 +144,10 @@ impl IndexRuntime {
 
     fn place_of(&self, url: &ListingTableUrl, store: &Store) -> TablePlace {
         TablePlace { store: self.origin_of(store.id()), url: url.to_string() }
+    }
+
+    fn usage_of(&self, folder: &IndexFolder) -> TableUsage {
+        self.usage.of(TablePlace { store: self.origin_of(folder.store.id()), url: folder.to_string() })
     }
 
     /// The part of the cache that `session` may see for a table in `store`.

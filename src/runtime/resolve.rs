@@ -80,7 +80,9 @@ impl IndexRuntime {
                 false => table.locate(session).await?,
             };
             let listing = Listing::read(table, &location, session).await?;
-            let snapshot = Snapshot::assemble(log, head, Arc::new(listing), &table.columns(), session).await;
+            let usage = self.usage_of(&log.folder);
+            usage.forget_dropped(&head);
+            let snapshot = Snapshot::assemble(log, head, Arc::new(listing), usage, &table.columns(), session).await;
             // Files that seem to be missing were cleaned, if the log has moved on meanwhile.
             if !snapshot.seems_damaged() || snapshot.log.head().await?.commit.id == snapshot.head.commit.id {
                 return Ok(Arc::new(snapshot));
@@ -97,7 +99,8 @@ impl IndexRuntime {
     ) -> Result<Arc<Snapshot>> {
         let Opened { location, log } = self.open(table, session).await?;
         let listing = Arc::new(Listing::read(table, &location, session).await?);
-        Ok(Arc::new(Snapshot::assemble(log, Head::detached(commit), listing, &table.columns(), session).await))
+        let usage = self.usage_of(&log.folder);
+        Ok(Arc::new(Snapshot::assemble(log, Head::detached(commit), listing, usage, &table.columns(), session).await))
     }
 
     /// The snapshot for a query, or `None` if the table has never been seen with a log.
@@ -180,7 +183,7 @@ impl IndexRuntime {
         };
         let Opened { location, log } = self.open(table, session).await?;
         let reusable_for = if log.folder.is_local() { Duration::ZERO } else { NO_INDEX_MEMORY };
-        let look = Look { table, location, log, session };
+        let look = Look { table, location, usage: self.usage_of(&log.folder), log, session };
         let snapshot = match seen.as_ref().and_then(|seen| seen.snapshot.as_ref()) {
             Some(previous) => Some(look.again(previous, unchanged).await?),
             None if must_list => Some(look.whole().await?),

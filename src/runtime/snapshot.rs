@@ -12,6 +12,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::TableUsage;
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
 use crate::kind::{IndexKind, bind, kind_named};
@@ -35,6 +36,7 @@ pub(crate) struct Snapshot {
     pub average_file: AverageFile,
     pub has_deleted_rows: bool,
     pub indexes: Vec<IndexSlot>,
+    pub usage: TableUsage,
     /// The latest first.
     pub(super) readers: Mutex<VecDeque<Arc<DataReader>>>,
 }
@@ -143,7 +145,13 @@ impl StoredCommit {
         Self { log, head, lineage, indexes: indexes.into_iter().flatten().collect() }
     }
 
-    pub fn against(self, listing: Arc<Listing>, columns: &TableColumns, session: &dyn Session) -> Snapshot {
+    pub fn against(
+        self,
+        listing: Arc<Listing>,
+        usage: TableUsage,
+        columns: &TableColumns,
+        session: &dyn Session,
+    ) -> Snapshot {
         let Self { log, head, lineage, indexes } = self;
         let lineage_problem = lineage.as_ref().err().cloned();
         let lineage = lineage.unwrap_or_default();
@@ -165,6 +173,7 @@ impl StoredCommit {
             lineage_problem,
             file_ids,
             indexes: Vec::new(),
+            usage,
         };
         for StoredIndex { name, state } in indexes {
             let slot = match state {
@@ -187,10 +196,11 @@ impl Snapshot {
         log: Log,
         head: Head,
         listing: Arc<Listing>,
+        usage: TableUsage,
         columns: &TableColumns,
         session: &dyn Session,
     ) -> Self {
-        StoredCommit::read(log, head).await.against(listing, columns, session)
+        StoredCommit::read(log, head).await.against(listing, usage, columns, session)
     }
 
     fn open(
@@ -241,7 +251,7 @@ impl Snapshot {
     pub async fn at(&self, commit: Arc<Commit>, columns: &TableColumns, session: &dyn Session) -> Self {
         let mut head = self.head.clone();
         head.commit = commit;
-        Self::assemble(self.log.clone(), head, self.listing.clone(), columns, session).await
+        Self::assemble(self.log.clone(), head, self.listing.clone(), self.usage.clone(), columns, session).await
     }
 
     pub fn has_int96(&self) -> bool {

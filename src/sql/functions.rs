@@ -1,4 +1,4 @@
-//! The table functions `index_commits`, `index_lineage` and `table_snapshot`.
+//! The table functions `index_status`, `index_commits`, `index_lineage` and `table_snapshot`.
 
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 
 use super::results;
+use super::status::StatusTable;
 use crate::api::{commits, files, indexable, provider_of};
 use crate::error::{bail, failure};
 use crate::plan::{Indexable, TableAtCommit};
@@ -23,6 +24,7 @@ use crate::table::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
+    Status,
     Commits,
     Lineage,
     Snapshot,
@@ -31,6 +33,7 @@ enum Kind {
 impl Kind {
     fn name(self) -> &'static str {
         match self {
+            Self::Status => "index_status",
             Self::Commits => "index_commits",
             Self::Lineage => "index_lineage",
             Self::Snapshot => "table_snapshot",
@@ -38,8 +41,8 @@ impl Kind {
     }
 }
 
-pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> [(String, Arc<TableFunction>); 3] {
-    [Kind::Commits, Kind::Lineage, Kind::Snapshot].map(|kind| {
+pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> [(String, Arc<TableFunction>); 4] {
+    [Kind::Status, Kind::Commits, Kind::Lineage, Kind::Snapshot].map(|kind| {
         let function = Function { kind, runtime: runtime.clone() };
         (kind.name().into(), Arc::new(TableFunction::new(kind.name().into(), Arc::new(function))))
     })
@@ -57,6 +60,9 @@ impl TableFunctionImpl for Function {
         let optional = if self.kind == Kind::Snapshot { " [, commit_id]" } else { "" };
         let usage = || failure!(Invalid, "{function} takes constants: write {function}('table'{optional})");
         let (name, commit_id) = match arguments.exprs() {
+            [] if self.kind == Kind::Status => {
+                return scan_of(format!("{function}()"), Arc::new(StatusTable::try_new(None)?));
+            }
             [Expr::Literal(name, _)] => (name, None),
             [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::Snapshot => {
                 (name, Some(commit_id(id)?))
@@ -77,6 +83,7 @@ impl TableFunctionImpl for Function {
         let Indexable { table, .. } = indexable(&name, &provider?)?;
         let runtime = self.runtime.for_session(arguments.session());
         let provider: Arc<dyn TableProvider> = match self.kind {
+            Kind::Status => Arc::new(StatusTable::try_new(Some(name.clone()))?),
             Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, runtime, commit_id)?),
             kind => {
                 let schema =
@@ -84,11 +91,15 @@ impl TableFunctionImpl for Function {
                 Arc::new(LogTable { kind, table, runtime, schema })
             }
         };
-        // DataFusion names every call's scan alike, and takes scans of one name for the same rows.
         let commit = commit_id.map(|id| format!(", {id}")).unwrap_or_default();
-        let call = TableReference::bare(format!("{function}({}{commit})", name.to_quoted_string()));
-        Ok(Arc::new(ViewTable::new(LogicalPlanBuilder::scan(call, provider_as_source(provider), None)?.build()?, None)))
+        scan_of(format!("{function}({}{commit})", name.to_quoted_string()), provider)
     }
+}
+
+/// DataFusion names every call's scan alike, and takes scans of one name for the same rows.
+fn scan_of(call: String, provider: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
+    let scan = LogicalPlanBuilder::scan(TableReference::bare(call), provider_as_source(provider), None)?;
+    Ok(Arc::new(ViewTable::new(scan.build()?, None)))
 }
 
 fn commit_id(argument: &ScalarValue) -> Result<u64> {

@@ -12,6 +12,7 @@ mod procedures;
 mod results;
 mod shape;
 mod statement;
+mod status;
 
 pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;

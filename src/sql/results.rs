@@ -7,8 +7,9 @@ use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use datafusion::error::Result;
+use itertools::Itertools;
 
-use crate::api::{CommitInfo, FileInfo, IndexInfo};
+use crate::api::{CommitInfo, FileInfo, IndexInfo, IndexStatus};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Status, Verification};
 use crate::plan::IndexVerdict;
 use crate::store::{CleanMode, CleanPolicy};
@@ -53,12 +54,10 @@ impl<'a, T> Rows<'a, T> {
         self.column(name, |items| Arc::new(BooleanArray::from_iter(items.map(|item| Some(value(item))))))
     }
 
-    fn time(self, name: &'static str, value: impl Fn(&'a T) -> DateTime<Utc>) -> Self {
+    fn time<V: Into<Option<DateTime<Utc>>>>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
         self.column(name, |items| {
-            Arc::new(
-                TimestampMicrosecondArray::from_iter_values(items.map(|item| value(item).timestamp_micros()))
-                    .with_timezone_utc(),
-            )
+            let times = items.map(|item| value(item).into().map(|time| time.timestamp_micros()));
+            Arc::new(TimestampMicrosecondArray::from_iter(times).with_timezone_utc())
         })
     }
 
@@ -114,6 +113,20 @@ pub(super) fn verifications(reports: &[Verification]) -> Result<RecordBatch> {
 }
 
 pub(super) fn indexes(indexes: &[IndexInfo]) -> Result<RecordBatch> {
+    index_columns(indexes).finish()
+}
+
+pub(super) fn statuses(statuses: &[IndexStatus]) -> Result<RecordBatch> {
+    let indexes = statuses.iter().map(|status| status.info.clone()).collect_vec();
+    Rows { items: statuses, columns: index_columns(&indexes).columns }
+        .count("lookups", |status| status.lookups)
+        .time("last_used", |status| status.last_used)
+        .time("last_refreshed", |status| status.last_refreshed)
+        .maybe_text("advice", |status| (!status.advice.is_empty()).then(|| status.advice.iter().join("; ")))
+        .finish()
+}
+
+fn index_columns(indexes: &[IndexInfo]) -> Rows<'_, IndexInfo> {
     Rows::of(indexes)
         .text("table_name", |index| &index.table)
         .text("index_name", |index| &index.name)
@@ -126,7 +139,6 @@ pub(super) fn indexes(indexes: &[IndexInfo]) -> Result<RecordBatch> {
         .maybe_text("layout", |index| index.layout)
         .count("files", |index| index.files)
         .text("status", |index| index.problem.as_deref().unwrap_or("ok"))
-        .finish()
 }
 
 pub(super) fn verdicts(verdicts: &[IndexVerdict]) -> Result<RecordBatch> {

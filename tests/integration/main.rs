@@ -46,6 +46,7 @@ mod shapes;
 mod shortcuts;
 mod simulation;
 mod spellings;
+mod status;
 #[cfg(feature = "delta")]
 mod table_formats;
 mod tables;

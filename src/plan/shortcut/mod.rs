@@ -105,7 +105,8 @@ impl Run<'_> {
         let mut next = self.proved(snapshot).await?;
         while let Some(Proved { recipe, lookup, is_new }) = next {
             if let Some(entries) = recipe.entries(&lookup, form, snapshot, is_new).await? {
-                return recipe.rows(entries, form, snapshot, || self.task()).await;
+                let rows = recipe.rows(entries, form, snapshot, || self.task()).await?;
+                return Ok(rows.inspect(|_| snapshot.usage.count_lookup(lookup.index.bound.name())));
             }
             next = if is_new { None } else { Box::pin(self.prove(snapshot)).await? };
         }

@@ -109,6 +109,9 @@ pub(crate) struct IndexRecord {
     pub definition: Definition,
     /// The random name of its last file is also the token of this state of the index (rule 2).
     pub manifest: DocumentRef,
+    /// When it was built, or last changed by a refresh. Older releases leave this out.
+    #[serde(rename = "refreshedAt", skip_serializing_if = "Option::is_none")]
+    pub refreshed_at: Option<DateTime<Utc>>,
 }
 
 /// The same in every format version.
