@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::functions_nested::array_has::{array_has_all_udf, array_has_any_udf, array_has_udf};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, cast};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use itertools::Itertools;
 
@@ -34,13 +34,10 @@ fn parse_text_among(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
 fn narrow_bytes_among(arguments: &mut [Expr], schema: &DFSchema) -> bool {
     let has_a_uuid = arguments.iter().any(|own| value_type(own, schema) == UUID);
     let mut has_changed = false;
-    for argument in arguments.iter_mut().filter(|own| has_a_uuid && value_type(own, schema) == DataType::Binary) {
-        let Expr::Literal(bytes, _) = argument else { continue };
-        let to = if element_type(&bytes.data_type()).is_some() { DataType::new_list(UUID, true) } else { UUID };
-        if let Ok(narrowed) = bytes.cast_to(&to) {
-            *bytes = narrowed;
-            has_changed = true;
-        }
+    for bytes in arguments.iter_mut().filter(|own| has_a_uuid && value_type(own, schema) == DataType::Binary) {
+        let is_a_list = bytes.get_type(schema).is_ok_and(|own| element_type(&own).is_some());
+        *bytes = cast(std::mem::take(bytes), if is_a_list { DataType::new_list(UUID, true) } else { UUID });
+        has_changed = true;
     }
     has_changed
 }

@@ -82,6 +82,8 @@ async fn text_is_parsed_beside_a_uuid_in_lists_casts_and_cases_but_not_beside_ot
         "CASE u WHEN {7} THEN true END",
         "to_uuid(u) = try_cast({7} AS uuid) AND try_cast('x' || id AS uuid) IS NULL",
         "id = 7 OR u = ANY([])",
+        "u = ANY([decode(replace({7}, '-', ''), 'hex')])",
+        "array_has([u], decode(replace({7}, '-', ''), 'hex'))",
         "NOT (NOT u = ANY([{7}]::uuid[]))",
         "id = 7 AND u NOT IN (X'00', 'sixteen letters!')",
     ] {
