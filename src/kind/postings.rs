@@ -78,6 +78,10 @@ impl Granules {
         self.numbers.iter().map(u64::from).map(move |number| number * size..end.min((number + 1) * size))
     }
 
+    pub fn granule_rows(&self) -> u8 {
+        self.grain.granule_rows
+    }
+
     /// The last granule may have fewer.
     pub fn most_rows(&self) -> u64 {
         (self.numbers.len() * u64::from(self.grain.granule_rows)).min(u64::from(self.grain.last_row) + 1)
@@ -102,18 +106,27 @@ fn decoded(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
         let short = || rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
         Some(rest.first_chunk().map_or_else(short, |bytes| u64::from_le_bytes(*bytes)) >> (bit % 8))
     };
-    let (mut bit, mut next) = (0, 0_u32);
+    // One read serves many gaps: `word` has the `left` bits from `bit` on.
+    let (mut bit, mut word, mut left, mut next) = (0, 0_u64, 0, 0_u32);
     std::iter::from_fn(move || {
         loop {
-            let word = word_at(bit)?;
-            let zeros = word.trailing_zeros().min(UNARY_BITS);
-            bit += zeros as usize;
-            next = next.saturating_add(zeros << low_bits);
-            if zeros < UNARY_BITS {
-                bit += 1 + low_bits as usize;
-                let number = next.saturating_add((word >> (zeros + 1)) as u32 & ((1 << low_bits) - 1));
+            let zeros = word.trailing_zeros();
+            let length = zeros + 1 + low_bits;
+            if length <= left {
+                let gap = zeros << low_bits | (word >> (zeros + 1)) as u32 & ((1 << low_bits) - 1);
+                let number = next.saturating_add(gap);
                 next = number.saturating_add(1);
+                word >>= length;
+                left -= length;
+                bit += length as usize;
                 return Some(number);
+            }
+            word = word_at(bit)?;
+            left = u64::BITS - u8::BITS;
+            if word.trailing_zeros() >= UNARY_BITS {
+                bit += UNARY_BITS as usize;
+                next = next.saturating_add(UNARY_BITS << low_bits);
+                left = 0;
             }
         }
     })
