@@ -14,13 +14,14 @@ from remote import remote
 from scaling import clients, commit_size, lineage, many_files, no_index, refresh, sizes, writers
 from search import common_search, search, search_builds, search_scaling, source_code
 from star import star
+from suggestions import suggestions
 from tables import Bench
 
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in [
         *(lookups, prepared, zstd, many_files, remote, star, builds, writers, sizes, never_slower, sweep),
-        *(search, search_builds, search_scaling, common_search, source_code),
+        *(search, search_builds, search_scaling, common_search, source_code, suggestions),
         *(engines, unserved, streaming),
         *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
     ]

@@ -207,6 +207,7 @@ mod lookup;
 mod maintain;
 mod plan;
 
+mod advisor;
 pub mod distributed;
 
 mod api;
@@ -221,12 +222,15 @@ pub mod bindings;
 #[cfg(test)]
 mod seam_tests;
 
+pub use advisor::Suggestion;
 pub use api::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, TableIndexes};
 pub use config::{IndexConfig, IndexMode};
 pub use datafusion;
 pub use definition::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
 pub use error::{ErrorKind, IndexError};
-pub use maintain::{Adoption, Advice, AdviceKind, CleanReport, IndexChange, Progress, Stage, Status, Verification};
+pub use maintain::{
+    Adoption, Advice, AdviceKind, CleanReport, IndexChange, Progress, PurgeReport, Stage, Status, Verification,
+};
 pub use plan::{IndexVerdict, IndexedTable};
 pub use predicate::{Counterexample, Implication, prove_implication};
 pub use runtime::IndexRuntime;

@@ -32,6 +32,9 @@ use crate::exec::{IndexTaskExec, Plan};
 use crate::table::TaskTable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The bytes that a gRPC message may have. A plan lists each file that no index has adopted, and Ballista's own limit
+/// has room for about 50,000.
+pub const LARGEST_MESSAGE: u32 = 1 << 30;
 
 /// Gives `state` indexes, and makes it run on the cluster whose scheduler is at `scheduler`, a `HOST:PORT`.
 ///
@@ -56,7 +59,8 @@ pub async fn connect(scheduler: &str, state: SessionState) -> Result<SessionStat
     // Ballista builds anew from the state's config, which may still ask for an empty default catalog.
     let state = SessionStateBuilder::new_from_existing(state).build();
     let state = state.upgrade_for_ballista(ballista.url())?;
-    let config = attach(state.config().clone(), ballista.clone());
+    let config = state.config().clone().with_ballista_grpc_client_max_message_size(LARGEST_MESSAGE as usize);
+    let config = attach(config, ballista.clone());
     Ok(SessionStateBuilder::new_from_existing(state)
         .with_config(config)
         .with_query_planner(ballista)

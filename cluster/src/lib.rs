@@ -33,5 +33,5 @@ mod codec;
 
 mod client;
 
-pub use client::connect;
+pub use client::{LARGEST_MESSAGE, connect};
 pub use codec::{LogicalCodec, PhysicalCodec};

@@ -14,7 +14,7 @@ use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service
 use datafusion::execution::SessionStateBuilder;
 use datafusion_index::bindings::functions;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use dfindex_cluster::{LogicalCodec, PhysicalCodec};
+use dfindex_cluster::{LARGEST_MESSAGE, LogicalCodec, PhysicalCodec};
 
 use crate::stores::runtime;
 
@@ -54,6 +54,8 @@ impl Scheduler {
             no_executors_grace_period_seconds: self.executor_timeout,
             expire_dead_executor_interval_seconds: EXPIRY_CHECK_SECONDS,
             scheduling_policy: SCHEDULING,
+            grpc_server_max_decoding_message_size: LARGEST_MESSAGE,
+            grpc_server_max_encoding_message_size: LARGEST_MESSAGE,
             override_logical_codec: Some(Arc::new(LogicalCodec::default())),
             override_physical_codec: Some(Arc::new(PhysicalCodec::default())),
             override_session_builder: Some(Arc::new(|config| {
@@ -115,6 +117,8 @@ impl Executor {
             scheduler_port: port,
             scheduler_connect_timeout_seconds: CONNECT_SECONDS,
             task_scheduling_policy: SCHEDULING,
+            grpc_max_decoding_message_size: LARGEST_MESSAGE,
+            grpc_max_encoding_message_size: LARGEST_MESSAGE,
             vcores: self.cores.map_or(defaults.vcores, NonZeroUsize::get),
             work_dir: self.work_dir,
             override_logical_codec: Some(Arc::new(LogicalCodec::default())),

@@ -27,7 +27,8 @@ impl MaintenanceTask {
             let mut optimized_at = Instant::now();
             loop {
                 maintainer.table = maintainer.table.caught_up(maintainer.session.as_ref()).await;
-                let mut failures = maintainer.refresh_all().await;
+                let mut failures =
+                    Vec::from_iter(maintainer.refresh_all(false).await.into_iter().filter_map(Result::err));
                 if optimized_at.elapsed() >= optimize_every {
                     failures.extend(optimize_all(&maintainer).await);
                     optimized_at = Instant::now();

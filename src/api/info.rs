@@ -89,8 +89,8 @@ impl IndexStatus {
         let usage = snapshot.usage.of(&slot.name);
         Self {
             info: IndexInfo::of(table, slot, snapshot),
-            lookups: usage.map_or(0, |usage| usage.lookups),
-            last_used: usage.map(|usage| usage.last_used.into()),
+            lookups: usage.lookups(),
+            last_used: usage.last_used().map(Into::into),
             last_refreshed: slot.record.as_ref().and_then(|record| record.refreshed_at),
             advice: slot.open.iter().flat_map(|index| advice_on(index, snapshot, is_at_the_head)).collect(),
         }

@@ -12,9 +12,9 @@ use datafusion::execution::SessionState;
 use super::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, commits, files};
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
-use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, Verification};
+use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, PurgeReport, Verification};
 use crate::plan::{IndexPlanner, Indexable, IndexedTable, register_successor};
-use crate::runtime::IndexRuntime;
+use crate::runtime::{IndexRuntime, IndexSlot, Snapshot};
 use crate::store::{CleanMode, CleanPolicy};
 use crate::table::Table;
 
@@ -69,7 +69,7 @@ impl TableIndexes {
         name: &TableReference,
         table: Arc<dyn Table>,
     ) -> Self {
-        Self(Maintainer { session, runtime, table, table_name: name.to_quoted_string(), listener: None })
+        Self(Maintainer::new(session, runtime, table, name.to_quoted_string()))
     }
 
     /// Calls `listener` often while an index is built, rewritten or verified.
@@ -100,21 +100,22 @@ impl TableIndexes {
 
     /// `SHOW INDEXES`.
     pub async fn list(&self) -> Result<Vec<IndexInfo>> {
-        if self.0.index_names().await?.is_empty() {
-            return Ok(Vec::new());
-        }
-        let snapshot = self.0.snapshot().await?;
-        Ok(snapshot.indexes.iter().map(|slot| IndexInfo::of(&self.0.table_name, slot, &snapshot)).collect())
+        self.describe_each(|slot, snapshot| IndexInfo::of(&self.0.table_name, slot, snapshot)).await
     }
 
     /// `index_status`.
     pub async fn status(&self) -> Result<Vec<IndexStatus>> {
+        let is_at_the_head = self.0.is_at_the_head().await?;
+        self.describe_each(|slot, snapshot| IndexStatus::of(&self.0.table_name, slot, snapshot, is_at_the_head)).await
+    }
+
+    /// A table with no index is not listed.
+    async fn describe_each<T>(&self, describe: impl Fn(&IndexSlot, &Snapshot) -> T) -> Result<Vec<T>> {
         if self.0.index_names().await?.is_empty() {
             return Ok(Vec::new());
         }
-        let (snapshot, is_at_the_head) = (self.0.snapshot().await?, self.0.is_at_the_head().await?);
-        let status = |slot| IndexStatus::of(&self.0.table_name, slot, &snapshot, is_at_the_head);
-        Ok(snapshot.indexes.iter().map(status).collect())
+        let snapshot = self.0.snapshot().await?;
+        Ok(snapshot.indexes.iter().map(|slot| describe(slot, &snapshot)).collect())
     }
 
     /// `REFRESH INDEX`: indexes the new files, and forgets those that are gone.
@@ -147,14 +148,14 @@ impl TableIndexes {
         self.0.verify_strict(name).await
     }
 
-    /// `REFRESH INDEXES`. As in the next four, an index that fails does not hold up the others, and then fails the call.
+    /// `REFRESH INDEXES`, which reads each new file once. As in the next four, an index that fails does not hold up the others, and then fails the call.
     pub async fn refresh_all(&self) -> Result<Vec<IndexChange>> {
-        self.on_each(|name| async move { self.refresh(&name).await }).await
+        all_or_first_failure(self.0.refresh_all(false).await)
     }
 
     /// `REINDEX TABLE`, or `REFRESH INDEXES … FULL`.
     pub async fn rebuild_all(&self) -> Result<Vec<IndexChange>> {
-        self.on_each(|name| async move { self.rebuild(&name).await }).await
+        all_or_first_failure(self.0.refresh_all(true).await)
     }
 
     /// `OPTIMIZE INDEXES`.
@@ -172,18 +173,12 @@ impl TableIndexes {
         self.on_each(|name| async move { self.verify_strict(&name).await }).await
     }
 
-    /// The first failure is returned, and any later one logged.
     async fn on_each<T, Work: Future<Output = Result<T>>>(&self, work: impl Fn(String) -> Work) -> Result<Vec<T>> {
-        let mut reports = Vec::new();
-        let mut failure = None;
+        let mut outcomes = Vec::new();
         for name in self.0.index_names().await? {
-            match Box::pin(work(name)).await {
-                Ok(report) => reports.push(report),
-                Err(error) if failure.is_some() => log::warn!("{}", cause(&error)),
-                Err(error) => failure = Some(error),
-            }
+            outcomes.push(Box::pin(work(name)).await);
         }
-        failure.map_or(Ok(reports), Err)
+        all_or_first_failure(outcomes)
     }
 
     /// `CALL adopt`: gives ids to the files that have none.
@@ -209,6 +204,17 @@ impl TableIndexes {
     /// What [`Self::clean`] would delete.
     pub async fn clean_dry_run(&self, policy: Option<CleanPolicy>) -> Result<CleanReport> {
         self.0.clean(policy, true).await
+    }
+
+    /// `CALL purge`: erases every trace of the rows that the table no longer has. It refreshes the indexes, deletes
+    /// their history, and drops each savepoint that holds such rows.
+    pub async fn purge(&self) -> Result<PurgeReport> {
+        Box::pin(self.0.purge(false)).await
+    }
+
+    /// What [`Self::purge`] would erase.
+    pub async fn purge_dry_run(&self) -> Result<PurgeReport> {
+        Box::pin(self.0.purge(true)).await
     }
 
     /// The policy that is stored with the table, and when it runs.
@@ -252,6 +258,14 @@ impl TableIndexes {
     pub fn maintain_in_background(&self, refresh_every: Duration, optimize_every: Duration) -> MaintenanceTask {
         MaintenanceTask::start(self.0.clone(), refresh_every, optimize_every)
     }
+}
+
+/// Any later failure is logged.
+fn all_or_first_failure<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
+    for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).skip(1) {
+        log::warn!("{}", cause(error));
+    }
+    outcomes.into_iter().collect()
 }
 
 impl fmt::Debug for TableIndexes {

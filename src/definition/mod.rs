@@ -5,6 +5,7 @@ mod codec;
 mod compare;
 mod fingerprint;
 mod ids;
+mod naming;
 mod normalize;
 mod spec;
 mod stored;

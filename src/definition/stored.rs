@@ -148,6 +148,10 @@ impl Definition {
         Self::name_of(&self.index_name)
     }
 
+    pub fn named(self, name: &str) -> Self {
+        Self { index_name: Self::key_of(name), ..self }
+    }
+
     /// The name of its kind.
     pub fn kind(&self) -> &str {
         &self.index_type

@@ -5,8 +5,11 @@
 //! whatever has happened since. It may run more than once: all that it writes has a new random name, or
 //! always the same content.
 
+mod adopted;
 mod build;
+mod build_tasks;
 mod cluster;
+mod notes;
 mod scan;
 mod task;
 mod worker;

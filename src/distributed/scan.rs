@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::datasource::provider_as_source;
@@ -15,13 +18,28 @@ use itertools::Itertools;
 
 use super::Tasks;
 use super::cluster::Attached;
-use super::task::{Scan, SortKey, Task, Work};
+use super::task::{Message, Scan, SortKey, Task, Work};
 use crate::definition::Node;
 use crate::plan::{DecidedScan, Distributor, IndexedTable, ResolvedTable};
 
 impl Distributor for Attached {
     fn can_send(&self, condition: &Expr) -> bool {
         Node::encode(condition).is_ok()
+    }
+
+    fn table_of(
+        &self,
+        rows: &[RecordBatch],
+        schema: SchemaRef,
+        origin: &[TableScan],
+    ) -> Result<Arc<dyn TableProvider>> {
+        let mut stream = StreamWriter::try_new(Vec::new(), &schema)?;
+        rows.iter().try_for_each(|batch| stream.write(batch))?;
+        let lookups = origin.iter().filter_map(|scan| IndexedTable::of(scan)?.decided()).flat_map(lookups_of);
+        let count = format!("rows_read_ahead={}", rows.iter().map(RecordBatch::num_rows).sum::<usize>());
+        let summary = lookups.chain([count]).join(", ");
+        let encoded = vec![Message::Rows(hex::encode(stream.into_inner()?)).encode()?];
+        self.0.table(Tasks { schema, summary, encoded })
     }
 
     fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
@@ -49,10 +67,16 @@ impl Distributor for Attached {
     }
 }
 
+/// As a plan shows them.
+fn lookups_of(scan: &DecidedScan) -> impl Iterator<Item = String> {
+    let lookups = scan.choice.access.iter().flat_map(|access| access.source.lookups());
+    lookups.map(|lookup| format!("IndexLookupExec index={}", lookup.index_name())).unique()
+}
+
 fn tasks(
     scan: &TableScan,
     table: &ResolvedTable,
-    DecidedScan { request, choice }: &DecidedScan,
+    decided @ DecidedScan { request, choice }: &DecidedScan,
     session: &dyn Session,
 ) -> Result<Tasks> {
     let encode_sort = |sort: &SortExpr| {
@@ -89,8 +113,7 @@ fn tasks(
     for share in rest.chunks(rest.len().div_ceil(session.config().target_partitions().max(1)).max(1)) {
         encoded.push(encode(work.clone(), share)?);
     }
-    let lookups = choice.access.iter().flat_map(|access| access.source.lookups());
-    let lookups = lookups.map(|lookup| format!("IndexLookupExec index={}", lookup.index_name())).unique();
+    let lookups = lookups_of(decided);
     Ok(Tasks {
         schema: Arc::new(scan.projected_schema.as_arrow().clone()),
         summary: lookups.chain([format!("files_looked_up={}, files_scanned={}", served.len(), rest.len())]).join(", "),

@@ -6,16 +6,16 @@ use bytes::Bytes;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::prelude::SessionConfig;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::adopted::AdoptedFiles;
+use super::notes::JobName;
 use crate::config::{IndexConfig, IndexMode, root_url};
 use crate::definition::{Definition, Node};
 use crate::error::{bail, external};
-use crate::maintain::Source;
 use crate::plan::Counted;
 use crate::runtime::Snapshot;
-use crate::store::{Commit, Grouping};
+use crate::store::{Commit, Grouping, Numbers, RandomName};
 use crate::table::{PortableTable, Table};
 
 const RELEASE: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
@@ -25,11 +25,57 @@ pub(super) enum Work {
     /// The rows of the task's files.
     Scan(Scan),
     /// Entries, each followed by its file group.
-    Entries { definition: Definition, source: Source, grouping: Grouping },
+    Entries(Entries),
     /// The leading keys of about one entry in `one_in`.
-    Sample { definition: Definition, source: Source, one_in: u64 },
-    /// Writes the entries that it is fed, and gives a row that describes the segments.
-    Write { definition: Definition, grouping: Grouping },
+    Sample { definition: Definition, share: Share, one_in: u64 },
+    /// Writes the entries that it is fed, and gives rows that describe the segments.
+    Write { definition: Definition, grouping: Grouping, progress: Option<JobName> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Entries {
+    pub definition: Definition,
+    pub share: Share,
+    pub grouping: Grouping,
+    pub to_map: Numbers,
+    pub to_hash: Numbers,
+    /// Where it leaves the hashes, and its progress.
+    pub note: RandomName,
+    pub reports_progress: bool,
+}
+
+/// A part of a build's source.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Share {
+    pub ids: Numbers,
+    /// Positions in the index's manifest. `None` for the data files.
+    pub segments: Option<Numbers>,
+}
+
+/// What a worker is sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    Task(Box<Task>),
+    /// Rows that the client has read already: an Arrow IPC stream, in hex.
+    Rows(String),
+}
+
+impl Message {
+    pub fn encode(&self) -> Result<Bytes> {
+        let mut bytes = format!("{RELEASE}\n").into_bytes();
+        serde_json::to_writer(&mut bytes, self).map_err(external)?;
+        Ok(bytes.into())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let Some(json) = bytes.strip_prefix(format!("{RELEASE}\n").as_bytes()) else {
+            bail!(
+                Invalid,
+                "this executor has {RELEASE}, and its task comes from another release: run one release on the whole cluster"
+            );
+        };
+        serde_json::from_slice(json).map_err(external)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,7 +99,9 @@ pub(super) struct SortKey {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Task {
+    /// With those of the task's files that are not `adopted`.
     pub table: PortableTable,
+    pub adopted: AdoptedFiles,
     root: Option<String>,
     cache_size: u64,
     ignores_subdirectories: bool,
@@ -71,10 +119,11 @@ impl Task {
         session: &dyn Session,
     ) -> Result<Bytes> {
         let options = session.config_options();
-        let files = positions.iter().map(|&position| snapshot.file(position)).collect_vec();
+        let (adopted, files) = AdoptedFiles::among(positions, snapshot);
         let config = IndexConfig::of(options);
         let task = Self {
             table: table.encode(&files)?,
+            adopted,
             // As a URL, since a relative path would mean another folder there.
             root: config.root.as_deref().map(root_url).transpose()?.map(|root| root.to_string()),
             cache_size: config.cache_size,
@@ -82,19 +131,7 @@ impl Task {
             commit: snapshot.head.commit.clone(),
             work,
         };
-        let mut bytes = format!("{RELEASE}\n").into_bytes();
-        serde_json::to_writer(&mut bytes, &task).map_err(external)?;
-        Ok(bytes.into())
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let Some(json) = bytes.strip_prefix(format!("{RELEASE}\n").as_bytes()) else {
-            bail!(
-                Invalid,
-                "this executor has {RELEASE}, and its task comes from another release: run one release on the whole cluster"
-            );
-        };
-        serde_json::from_slice(json).map_err(external)
+        Message::Task(Box::new(task)).encode()
     }
 
     /// `config` with the settings of the session that made the task.

@@ -1,9 +1,12 @@
 //! Running tasks, on a cluster's executor.
 
+use std::io::Cursor;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::{
@@ -13,12 +16,14 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-use super::task::{Scan, Task, Work};
+use super::task::{Message, Scan, Task, Work};
 use crate::dialect;
+use crate::error::{cause, external, failure};
 use crate::maintain::Maintainer;
 use crate::plan::{IndexedTable, Intent, ResolvedTable, TableNumber, with_guarded_filters};
 use crate::runtime::{IndexRuntime, Snapshot};
-use crate::table::naming_damaged_files;
+use crate::store::Lineage;
+use crate::table::{Table, naming_damaged_files};
 
 /// Runs the [`Tasks`](crate::distributed::Tasks) of a [`Cluster`](crate::distributed::Cluster). It
 /// holds the cache, so keep one for the life of the process.
@@ -42,31 +47,46 @@ impl Worker {
         input: Option<SendableRecordBatchStream>,
         context: &TaskContext,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let task = Task::decode(task)?;
-        let session = Arc::new(session_for(&task, context)?);
-        let table = task.table.open()?;
-        let snapshot = self.runtime.at_commit(&table, task.commit, session.as_ref()).await?;
-        let maintainer = Maintainer {
-            session,
-            runtime: self.runtime.clone(),
-            table_name: table.url().to_string(),
-            table,
-            listener: None,
+        let task = match Message::decode(task)? {
+            Message::Task(task) => *task,
+            Message::Rows(rows) => return plan_rows(&rows),
         };
+        let session = Arc::new(session_for(&task, context)?);
+        let table = self.table_of(&task, &session).await?;
+        let snapshot = self.runtime.at_commit(&table, task.commit, session.as_ref()).await?;
+        let name = table.url().to_string();
+        let maintainer = Maintainer::new(session, self.runtime.clone(), table, name);
         match task.work {
             Work::Scan(scan) => plan_scan(scan, snapshot, maintainer).await,
-            Work::Entries { definition, source, grouping } => {
-                maintainer.grouped_entries(&snapshot, definition, &source, grouping).await
+            Work::Entries(work) => maintainer.grouped_entries(&snapshot, work).await,
+            Work::Sample { definition, share, one_in } => {
+                maintainer.sampled_keys(&snapshot, definition, &share, one_in).await
             }
-            Work::Sample { definition, source, one_in } => {
-                maintainer.sampled_keys(&snapshot, definition, &source, one_in).await
-            }
-            Work::Write { definition, grouping } => {
+            Work::Write { definition, grouping, progress } => {
                 let input = input.ok_or_else(|| internal_datafusion_err!("a sink needs an input"))?;
-                maintainer.write_share(&snapshot, definition, grouping, input).await
+                maintainer.write_share(&snapshot, definition, grouping, progress, input).await
             }
         }
     }
+
+    async fn table_of(&self, task: &Task, session: &SessionState) -> Result<Arc<dyn Table>> {
+        let named = task.table.open(Vec::new())?;
+        let Some(lineage) = task.commit.lineage.as_ref().filter(|_| !task.adopted.is_empty()) else {
+            return Ok(named);
+        };
+        let log = self.runtime.log(&named, session).await?;
+        let lost = |reason| {
+            failure!(Retry, "the file ids of {} can no longer be read ({reason}): retry the statement", named.url())
+        };
+        let lineage = log.folder.read::<Lineage>(lineage, &log.cache).await.map_err(|error| lost(cause(&error)))?;
+        task.table.open(task.adopted.described_by(&lineage).ok_or_else(|| lost("some are missing".into()))?)
+    }
+}
+
+fn plan_rows(stream: &str) -> Result<Arc<dyn ExecutionPlan>> {
+    let reader = StreamReader::try_new(Cursor::new(hex::decode(stream).map_err(external)?), None)?;
+    let schema = reader.schema();
+    Ok(MemorySourceConfig::try_new_exec(&[reader.try_collect()?], schema, None)?)
 }
 
 fn session_for(task: &Task, context: &TaskContext) -> Result<SessionState> {

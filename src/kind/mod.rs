@@ -30,7 +30,7 @@ use crate::error::failure;
 use crate::key::KeyType;
 
 pub(crate) use demand::{Demand, Reading, Token};
-pub(crate) use entries::{EntryScan, of_files};
+pub(crate) use entries::{EntryScan, entries_of_rows, of_files};
 pub(crate) use postings::Granules;
 pub(crate) use stretch::{Postings, Stretch};
 

@@ -110,6 +110,7 @@ impl EntryFinder {
                 reader: &self.data,
                 index: &lookup.index.bound,
                 files: self.snapshot.listed(&lookup.files),
+                lineage: &self.snapshot.lineage,
                 partitions: context.session_config().target_partitions().max(1),
                 changed: None,
             };

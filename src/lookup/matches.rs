@@ -29,6 +29,11 @@ pub(crate) struct Matches {
 }
 
 impl Matches {
+    /// Those of an index that does not exist.
+    pub fn imagined(granules: u64, rows: u64) -> Self {
+        Self { found: Found::new(), is_exact: granules == rows, granules, rows, file_groups_read: 0, blocks_read: 0 }
+    }
+
     /// Its blocks have been read, so only the rows are still to be paid for.
     pub fn sizes(&self) -> Sizes {
         let size = Size { entries: self.rows as f64, matches: self.granules as f64, ..Size::default() };

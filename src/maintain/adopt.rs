@@ -1,6 +1,6 @@
-//! Giving data files their ids, from footers alone and with no need to stop writers.
+//! Giving data files their ids, from their footers and with no need to stop writers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::error::Result;
@@ -13,24 +13,27 @@ use super::clean::unless_damaged;
 use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::runtime::Snapshot;
-use crate::store::{Commit, Lineage, Operation, SourceFile};
-use crate::table::{DataFile, FileIdentity, Listing, RawFooter, read_footer};
+use crate::store::{Commit, Lineage, Numbers, Operation, SourceFile, seek_map_name};
+use crate::table::{ContentHash, DataFile, FileId, FileIdentity, Listing, RawFooter, read_footer};
 
 /// A busy table always has a newer file, so looking again must end.
 const MAX_ROUNDS: usize = 3;
 
 /// What the lineage records of a file's footer.
 #[derive(Clone, Copy)]
-struct FooterFacts {
+pub(super) struct FooterFacts {
     rows: u64,
-    checksum: u32,
+    pub checksum: u32,
     has_int96: bool,
 }
 
 /// What an adoption has learned, over all its rounds.
 #[derive(Default)]
-struct Survey {
-    footers: HashMap<FileIdentity, FooterFacts>,
+pub(super) struct Survey {
+    pub footers: HashMap<FileIdentity, FooterFacts>,
+    /// Of the files that might be copies.
+    pub hashes: HashMap<FileIdentity, ContentHash>,
+    passed_over: HashSet<FileIdentity>,
     /// Each path that was read, and why that failed if it did.
     tried: HashMap<Path, Option<String>>,
 }
@@ -51,12 +54,16 @@ pub(super) enum Purpose {
     DryRun,
     /// It leaves such a file out: another program may still be writing it.
     Build,
+    /// As for a build. A file with deleted rows also gets a new id, under which they are erased.
+    Purge,
 }
 
 pub(super) struct Adopted {
     /// The table once that is done.
     pub snapshot: Arc<Snapshot>,
     adoption: Adoption,
+    /// The commit in which copies took over their originals' ids, if any did.
+    pub copies_recognised_in: Option<u64>,
 }
 
 impl Maintainer {
@@ -73,6 +80,7 @@ impl Maintainer {
         let mut survey = Survey::default();
         let mut attempts = Attempts::new();
         let mut rounds = 0;
+        let mut copies_recognised_in = None;
         let snapshot = loop {
             let snapshot = self.snapshot().await?;
             let mut commit = snapshot.head.next(Operation::Adopt, "")?;
@@ -84,16 +92,24 @@ impl Maintainer {
             {
                 return Err(problem.clone().into());
             }
+            let is_at_the_head = self.is_at_the_head().await?;
+            if !is_at_the_head {
+                // A second id for such a file would bring its erased rows back.
+                let purged = snapshot.lineage.files.iter().filter(|file| file.erased_rows.is_some());
+                survey.passed_over = purged.map(|file| file.identity.clone()).collect();
+            }
             self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
-            let mut lineage = next_lineage(&snapshot, &survey.footers, &mut commit)?;
-            if !self.is_at_the_head().await? {
+            let originals = self.originals(&snapshot, &mut survey).await?;
+            let mut lineage = next_lineage(&snapshot, &survey.footers, &originals, purpose, &mut commit)?;
+            let copies = originals.len();
+            if !is_at_the_head {
                 let unlisted = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none());
                 lineage.files.extend(unlisted.cloned());
                 lineage.files.sort_unstable_by_key(|file| file.id);
             }
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
-            if added + removed == 0 && has_a_sound_lineage(&snapshot, scope).await? {
+            if added + removed + copies == 0 && has_a_sound_lineage(&snapshot, scope).await? {
                 if !snapshot.listing.is_outdated() {
                     break snapshot;
                 }
@@ -105,12 +121,16 @@ impl Maintainer {
                 let earlier = commit.lineage.as_ref().filter(|_| commit.may_have_patches());
                 commit.set_lineage(files.document(&lineage, earlier).await?);
                 commit.detail = format!("files added: {added}, removed: {removed}");
+                if copies > 0 {
+                    commit.detail += &format!(", recognised as copies: {copies}");
+                }
                 if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
                     files.discard().await;
                     attempts.wait().await?;
                     continue;
                 }
                 adoption.commit_id = Some(commit.id);
+                copies_recognised_in = adoption.commit_id.filter(|_| copies > 0).or(copies_recognised_in);
                 rounds += 1;
             }
             adoption.status = if purpose == Purpose::DryRun { Status::DryRun } else { Status::Adopted };
@@ -118,7 +138,7 @@ impl Maintainer {
             adoption.files_removed += removed as u64;
             adoption.rows_adopted += commit.next_row_id - snapshot.head.commit.next_row_id;
             if purpose == Purpose::DryRun {
-                return Ok(Adopted { snapshot, adoption });
+                return Ok(Adopted { snapshot, adoption, copies_recognised_in });
             }
         };
         for (file, _) in snapshot.listing.files.iter().zip(&snapshot.file_ids).filter(|(_, id)| id.is_none()) {
@@ -126,7 +146,14 @@ impl Maintainer {
                 self.warn_left_out(&file.meta.location, failure.as_deref().unwrap_or("it keeps changing"));
             }
         }
-        Ok(Adopted { snapshot, adoption })
+        Ok(Adopted { snapshot, adoption, copies_recognised_in })
+    }
+
+    /// The ids that an adoption would hand on to copies.
+    pub(super) async fn ids_of_copied_files(&self, snapshot: &Arc<Snapshot>) -> Result<Vec<FileId>> {
+        let mut survey = Survey::default();
+        self.read_footers(snapshot, Scope::NewFiles, Purpose::Purge, &mut survey).await?;
+        Ok(self.originals(snapshot, &mut survey).await?.values().map(|original| original.id).collect())
     }
 
     /// Reads the footers in `scope` that `survey` lacks.
@@ -139,7 +166,9 @@ impl Maintainer {
     ) -> Result<()> {
         let files = snapshot.listing.files.iter().zip(&snapshot.file_ids);
         let unread = files.filter(|(file, id)| {
-            (id.is_none() || scope == Scope::AllFiles) && !survey.footers.contains_key(&file.identity)
+            (id.is_none() || scope == Scope::AllFiles)
+                && !survey.footers.contains_key(&file.identity)
+                && !survey.passed_over.contains(&file.identity)
         });
         let mut reads = Vec::new();
         for (file, _) in unread {
@@ -154,7 +183,11 @@ impl Maintainer {
                     None
                 }
                 Err(error) if ErrorKind::Retry.caused(&error) => None,
-                Err(error) if ErrorKind::Damaged.caused(&error) && purpose == Purpose::Build => Some(cause(&error)),
+                Err(error)
+                    if ErrorKind::Damaged.caused(&error) && matches!(purpose, Purpose::Build | Purpose::Purge) =>
+                {
+                    Some(cause(&error))
+                }
                 Err(error) => return Err(error),
             };
             survey.tried.insert(file.meta.location.clone(), failure);
@@ -190,6 +223,10 @@ impl Maintainer {
 }
 
 impl FooterFacts {
+    fn of(file: &SourceFile) -> Self {
+        Self { rows: file.rows, checksum: file.footer_checksum, has_int96: file.has_int96 }
+    }
+
     async fn read(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
         let RawFooter { metadata, checksum } = read_footer(listing, file).await?;
         let leaves = metadata.file_metadata().schema_descr().columns();
@@ -219,6 +256,8 @@ async fn has_a_sound_lineage(snapshot: &Snapshot, scope: Scope) -> Result<bool> 
 fn next_lineage(
     snapshot: &Snapshot,
     footers: &HashMap<FileIdentity, FooterFacts>,
+    originals: &HashMap<usize, &SourceFile>,
+    purpose: Purpose,
     commit: &mut Commit,
 ) -> Result<Lineage> {
     let mut files = Vec::new();
@@ -227,9 +266,18 @@ fn next_lineage(
         let known = snapshot.source(position).filter(|known| {
             footer.is_none_or(|footer| (footer.rows, footer.checksum) == (known.rows, known.footer_checksum))
         });
-        if let Some(known) = known {
+        let copy = originals.get(&position).map(|&original| SourceFile {
+            identity: file.identity.clone(),
+            seek_map: Some(seek_map_name(original)),
+            ..original.clone()
+        });
+        let known = known.cloned().or(copy);
+        if let Some(known) = known.as_ref().filter(|known| purpose != Purpose::Purge || known.has_erased_all_of(file)) {
             files.push(known.clone());
-        } else if let Some(FooterFacts { rows, checksum: footer_checksum, has_int96 }) = footer {
+        } else if let Some(FooterFacts { rows, checksum: footer_checksum, has_int96 }) =
+            footer.or(known.as_ref().map(FooterFacts::of))
+        {
+            let erased_rows = file.deleted_rows.clone().filter(|_| purpose == Purpose::Purge);
             files.push(SourceFile {
                 id: commit.next_file_id,
                 identity: file.identity.clone(),
@@ -237,6 +285,8 @@ fn next_lineage(
                 rows,
                 footer_checksum,
                 has_int96,
+                seek_map: known.and_then(|known| known.seek_map),
+                erased_rows: erased_rows.map(Numbers),
             });
             let used_up = || {
                 failure!(

@@ -38,7 +38,7 @@ impl fmt::Display for Advice {
 pub(crate) fn advice_on(index: &OpenIndex, snapshot: &Snapshot, is_at_the_head: bool) -> Vec<Advice> {
     let files = snapshot.listing.files.len() as u64;
     let covered = index.live_files.len();
-    let is_unused = snapshot.usage.of(index.bound.name()).is_none();
+    let is_unused = index.usage.lookups() == 0;
     let reasons = [
         (AdviceKind::Refresh, (covered < files).then(|| format!("it lacks {} of {files} files", files - covered))),
         (AdviceKind::Optimize, reason_to_optimize(index, is_at_the_head)),

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 
 use super::adopt::{Adopted, Purpose, Scope};
 use super::attempts::Attempts;
+use super::copies::known_hashes;
 use super::draft::Draft;
 use super::optimize::is_piled_up;
-use super::seek_maps::mapping_for;
+use super::seek_maps::files_to_map;
 use super::write::Division;
-use super::{IndexChange, Job, Maintainer, Source, Status};
+use super::{Hashes, IndexChange, Job, Maintainer, Source, Status, WholeFiles};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::kind::{bind, kind_named};
 use crate::runtime::{OpenIndex, Snapshot};
-use crate::store::{Commit, CoveredFile, Grouping, Manifest, NewFiles, Operation};
+use crate::store::{Commit, CoveredFile, Grouping, Manifest, NewFiles, Operation, is_worth_mapping};
+use crate::table::Spool;
 
 struct Refreshable<'a> {
     index: Arc<BoundIndex>,
@@ -25,18 +27,40 @@ struct Refreshable<'a> {
 
 impl Maintainer {
     pub async fn create(&self, spec: &IndexSpec) -> Result<IndexChange> {
-        if spec.is_unnamed { self.create_unnamed(spec).await } else { self.create_named(spec).await }
+        let name = if spec.is_unnamed { spec.default_name(&self.table_name, |_| false) } else { spec.name.clone() };
+        let named = IndexSpec { name, ..spec.clone() };
+        let definition =
+            Definition::try_new(&named, &kind_named(spec.kind)?, &self.table.columns(), self.session.as_ref());
+        let definition = definition.map_err(|error| self.cannot("create", &named.name, error))?;
+        match spec.is_unnamed {
+            true => self.create_unnamed(spec, definition).await,
+            false => self.create_named(definition, spec.if_not_exists).await,
+        }
     }
 
-    pub(super) async fn create_named(&self, spec: &IndexSpec) -> Result<IndexChange> {
-        let name = &spec.name;
+    /// Unlike PostgreSQL, it makes no second index that is the same as one there is, so that a script can run again.
+    async fn create_unnamed(&self, spec: &IndexSpec, wanted: Definition) -> Result<IndexChange> {
+        let mut attempts = Attempts::new();
+        loop {
+            let snapshot = self.snapshot().await?;
+            let mut usable = snapshot.indexes.iter().flat_map(|slot| &slot.open);
+            if let Some(same) = usable.find(|index| index.bound.definition.is_same_as(&wanted)) {
+                return Ok(IndexChange::new(same.bound.name(), Status::Skipped));
+            }
+            let name = spec.default_name(&self.table_name, |name| snapshot.slot(name).is_some());
+            match self.create_named(wanted.clone().named(&name), false).await {
+                Err(error) if ErrorKind::AlreadyExists.caused(&error) => attempts.wait().await?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn create_named(&self, definition: Definition, if_not_exists: bool) -> Result<IndexChange> {
+        let name = &definition.name().to_owned();
         let cannot = |error| self.cannot("create", name, error);
-        let kind = kind_named(spec.kind)?;
-        let definition =
-            Definition::try_new(spec, &kind, &self.table.columns(), self.session.as_ref()).map_err(cannot)?;
         let index = self.bind(definition).map_err(cannot)?;
         let exists = |commit: &Commit| match commit.index_state(name) {
-            Some(_) if !spec.if_not_exists => {
+            Some(_) if !if_not_exists => {
                 bail!(
                     AlreadyExists,
                     "table {} already has an index named {name}: drop it, choose another name, or use IF NOT EXISTS",
@@ -82,33 +106,43 @@ impl Maintainer {
     }
 
     pub async fn refresh(&self, name: &str, full: bool) -> Result<IndexChange> {
-        let change = self.refresh_and_merge(name, full).await?;
-        if full && let Err(error) = async { self.log().await?.remove_corrupt_files().await }.await {
-            log::warn!("the index is rebuilt, but its log was not checked: {}", cause(&error));
-        }
-        self.clean_after(change.commit_id).await;
+        let change = self.refresh_and_merge(name, full, &mut None).await?;
+        self.tidy_after_refresh(full, change.commit_id).await;
         Ok(change)
     }
 
-    /// Refreshes every index, and returns the failures. One that fails does not hold up the others.
-    pub async fn refresh_all(&self) -> Vec<DataFusionError> {
+    /// Refreshes every index, from one read of each new file. One that fails does not hold up the others.
+    pub async fn refresh_all(&self, full: bool) -> Vec<Result<IndexChange>> {
         let names = match self.index_names().await {
             Ok(names) => names,
-            Err(error) => return vec![error],
+            Err(error) => return vec![Err(error)],
         };
-        let mut commit_id = None;
-        let mut failures = Vec::new();
+        let sharing = Self { spool: Some(Arc::new(Spool::new(self.session.task_ctx()))), ..self.clone() };
+        let mut copies_recognised_in = None;
+        let mut outcomes = Vec::new();
         for name in names {
-            match self.refresh_and_merge(&name, false).await {
-                Ok(change) => commit_id = change.commit_id.or(commit_id),
-                Err(error) => failures.push(error),
-            }
+            outcomes.push(sharing.refresh_and_merge(&name, full, &mut copies_recognised_in).await);
         }
-        self.clean_after(commit_id).await;
-        failures
+        drop(sharing);
+        let commit_id = outcomes.iter().flatten().filter_map(|change| change.commit_id).max();
+        self.tidy_after_refresh(full && commit_id.is_some(), commit_id).await;
+        outcomes
     }
 
-    async fn refresh_and_merge(&self, name: &str, full: bool) -> Result<IndexChange> {
+    async fn tidy_after_refresh(&self, full: bool, commit_id: Option<u64>) {
+        if full && let Err(error) = async { self.log().await?.remove_corrupt_files().await }.await {
+            log::warn!("the index is rebuilt, but its log was not checked: {}", cause(&error));
+        }
+        self.clean_after(commit_id).await;
+    }
+
+    /// `copies_recognised_in` lasts for the statement, since that commit serves all of its indexes.
+    async fn refresh_and_merge(
+        &self,
+        name: &str,
+        full: bool,
+        copies_recognised_in: &mut Option<u64>,
+    ) -> Result<IndexChange> {
         let cannot = |error| self.cannot("refresh", name, error);
         if full && !self.is_at_the_head().await? {
             return Err(cannot(failure!(
@@ -122,14 +156,17 @@ impl Maintainer {
             // Looked at before adopting, so that a refusal writes nothing.
             self.refreshable(self.snapshot().await?.as_ref(), name, full)?;
             let scope = if full { Scope::AllFiles } else { Scope::NewFiles };
-            let Adopted { snapshot, .. } = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
+            let adopted = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
+            *copies_recognised_in = adopted.copies_recognised_in.or(*copies_recognised_in);
+            let snapshot = adopted.snapshot;
             let Refreshable { index, base } = self.refreshable(&snapshot, name, full)?;
             let is_current = |base: &OpenIndex| {
                 base.unretired_files.len() as usize == base.manifest.files.len()
                     && snapshot.file_ids.iter().flatten().all(|id| base.unretired_files.contains(*id))
             };
             if base.is_some_and(is_current) {
-                return Ok(IndexChange::new(name, Status::Skipped));
+                let status = copies_recognised_in.map_or(Status::Skipped, |_| Status::Refreshed);
+                return Ok(IndexChange { commit_id: *copies_recognised_in, ..IndexChange::new(name, status) });
             }
             let files = self.new_files(&snapshot);
             let draft = self.index_files(&snapshot, &index, base, Status::Refreshed, &files).await;
@@ -181,7 +218,18 @@ impl Maintainer {
             .filter(|id| base.is_none_or(|base| !base.unretired_files.contains(*id)))
             .collect();
         let is_rebuild = status == Status::Refreshed && base.is_none();
-        let source = Source::Files { ids: ids.clone(), mapping: mapping_for(index, is_rebuild, snapshot).await? };
+        let mut hashes = if is_rebuild { Hashes::new() } else { known_hashes(snapshot) };
+        let needs_a_hash = |id: &&_| !snapshot.listing.is_versioned() && !hashes.contains_key(*id);
+        let whole = WholeFiles {
+            to_map: files_to_map(index, is_rebuild, snapshot).await?,
+            to_hash: ids.iter().filter(needs_a_hash).copied().collect(),
+        };
+        if let Some(spool) = &self.spool {
+            // A file that is too small for a map is fetched as soon as one of its columns.
+            let small = ids.iter().copied().filter(|id| !snapshot.lineage.get(*id).is_some_and(is_worth_mapping));
+            spool.admit(&snapshot.listing, whole.ids().into_iter().chain(small).filter_map(|id| snapshot.position(id)));
+        }
+        let source = Source::Files { ids: ids.clone() };
         let covered = base.map(|base| base.covered_among(&base.unretired_files)).unwrap_or_default();
         // With no entry left to keep, the groups can be chosen anew.
         let kept = base.filter(|_| covered.iter().any(|file| file.entries > 0));
@@ -190,7 +238,8 @@ impl Maintainer {
             None => Division::fresh(&index.definition, source.size(snapshot)),
         };
 
-        let written = self.produce(Job { snapshot, index, source, division, files }).await?;
+        let written = self.produce(Job { snapshot, index, source, division, whole, files }).await?;
+        hashes.extend(written.hashes);
 
         for position in written.changed_files.iter().filter_map(|id| snapshot.position(*id)) {
             self.warn_left_out(&snapshot.file(position).meta.location, "it changed while it was read");
@@ -206,9 +255,11 @@ impl Maintainer {
             manifest.segments.extend(kept.manifest.segments.iter().filter(|segment| !is_dead(segment.group)).cloned());
         }
         manifest.append(written.segments);
-        manifest.files.extend(
-            ids.iter().map(|&id| CoveredFile { id, entries: written.entries_by_file.get(&id).copied().unwrap_or(0) }),
-        );
+        manifest.files.extend(ids.iter().map(|&id| CoveredFile {
+            id,
+            entries: written.entries_by_file.get(&id).copied().unwrap_or(0),
+            hash: hashes.get(&id).copied(),
+        }));
 
         let mut change = IndexChange::new(index.name(), status);
         change.files_indexed = ids.len() as u64;

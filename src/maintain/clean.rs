@@ -1,10 +1,10 @@
 //! The cleaner: it deletes index files and commits, and never a data file.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::attempts::Attempts;
@@ -31,7 +31,7 @@ impl Maintainer {
             let doomed = doomed(&log, &head, policy).await?;
             let mut staged = log.folder.staged_files();
             staged.retain(|file| Utc::now() - DateTime::<Utc>::from(file.modified) > GRACE);
-            let relative = |file: &ObjectMeta| file.location.as_ref()[log.folder.path.as_ref().len() + 1..].to_owned();
+            let relative = |file: &ObjectMeta| log.folder.relative(&file.location).to_owned();
             let mut report = CleanReport {
                 status: if dry_run { Status::DryRun } else { Status::Skipped },
                 policy,
@@ -47,7 +47,7 @@ impl Maintainer {
             // Rule 6: once this commit stands, no savepoint or restore can reach what is deleted.
             if self.try_commit(&log, &commit).await? {
                 for files in doomed {
-                    delete(&log, files).await?;
+                    log.folder.delete(files).await?;
                 }
                 staged.iter().try_for_each(StagedFile::delete).map_err(|error| log.folder.unwritable(error))?;
                 report.status = Status::Cleaned;
@@ -60,7 +60,7 @@ impl Maintainer {
 
     /// Runs the table's own policy, if a commit was made. The commit stands even if this fails.
     pub(super) async fn clean_after(&self, commit_id: Option<u64>) {
-        if commit_id.is_none() {
+        if commit_id.is_none() || !self.cleans {
             return;
         }
         let this = self.clone();
@@ -120,6 +120,14 @@ async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<O
         files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
         rounds.push(files);
     }
+    // Only a cluster's build that was cut short leaves any, so a clean with nothing else to do does not look.
+    if rounds.iter().any(|files| !files.is_empty()) {
+        let mut notes = log.folder.list(FileKind::TaskNote).await?;
+        notes.retain(|file| {
+            log.folder.name_of(FileKind::TaskNote, &file.location).is_some() && now - file.last_modified > GRACE
+        });
+        rounds.push(notes);
+    }
     let is_expired = |id: &u64| {
         *id < head.commit.id && !kept.commits.contains(id) && !head.commit.savepoints.values().any(|saved| saved == id)
     };
@@ -161,23 +169,18 @@ async fn history(log: &Log, head: &Head) -> Result<Vec<State>> {
         if history.iter().any(|later| later.commit.disowns(&commit)) {
             continue;
         }
-        let mut manifests = BTreeMap::new();
-        for name in commit.index_names() {
-            if let Some(Ok(record)) = commit.index(name) {
-                let manifest = unless_damaged(log.folder.read::<Manifest>(&record.manifest, &log.cache).await)?;
-                manifests.extend(manifest.map(|manifest| (name.to_owned(), manifest)));
-            }
-        }
-        history.push(State { commit, manifests });
+        history.push(state_of(log, commit).await?);
     }
     Ok(history)
 }
 
-async fn delete(log: &Log, files: Vec<ObjectMeta>) -> Result<()> {
-    let paths = stream::iter(files).map(|file| Ok(file.location)).boxed();
-    let deletions = log.folder.store.delete_stream(paths).map(|deleted| match deleted {
-        Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-        Err(error) => Err(log.folder.unwritable(error)),
-    });
-    deletions.try_collect().await
+pub(super) async fn state_of(log: &Log, commit: Arc<Commit>) -> Result<State> {
+    let mut manifests = BTreeMap::new();
+    for name in commit.index_names() {
+        if let Some(Ok(record)) = commit.index(name) {
+            let manifest = unless_damaged(log.folder.read::<Manifest>(&record.manifest, &log.cache).await)?;
+            manifests.extend(manifest.map(|manifest| (name.to_owned(), manifest)));
+        }
+    }
+    Ok(State { commit, manifests })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use datafusion::error::Result;
+use roaring::RoaringBitmap;
 
 use super::attempts::Attempts;
 use super::{IndexChange, Maintainer};
@@ -53,7 +54,12 @@ impl Maintainer {
         draft: Result<Draft>,
         files: &Arc<NewFiles>,
     ) -> Result<Option<IndexChange>> {
-        let published = async { self.rebase_and_commit(snapshot, operation, draft?, files).await }.await;
+        let published = match draft {
+            Ok(draft) => self.rebase_and_commit(snapshot, operation, draft, files).await,
+            // A purge deletes the files that a build is writing.
+            Err(_) if snapshot.log.head().await.is_ok_and(|head| was_purged_since(snapshot, &head.commit)) => Ok(None),
+            Err(error) => Err(error),
+        };
         files.discard().await;
         published
     }
@@ -76,11 +82,15 @@ impl Maintainer {
         };
         let earlier = earlier.map(|own| &own.manifest).filter(|_| snapshot.head.commit.may_have_patches());
         let mut record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await?, refreshed_at };
+        // Also those that it lets go, since a copy may since have taken over the id of a file that was absent.
+        let manifests = slot.and_then(|slot| slot.manifest.as_deref()).into_iter().chain([&manifest]);
+        let ids: RoaringBitmap = manifests.flat_map(|own| &own.files).map(|file| file.id).collect();
         let mut attempts = Attempts::new();
         loop {
             let head = snapshot.log.head().await?;
             if head.commit.index_state(&name) != snapshot.head.commit.index_state(&name)
-                || !ids_stand(snapshot, &head.commit, &manifest).await?
+                || was_purged_since(snapshot, &head.commit)
+                || !ids_stand(snapshot, &head.commit, &ids).await?
             {
                 return Ok(None);
             }
@@ -101,8 +111,13 @@ impl Maintainer {
     }
 }
 
-/// Whether each id in `manifest` means at `head` what it meant in `snapshot`, or is retired for good.
-async fn ids_stand(snapshot: &Snapshot, head: &Commit, manifest: &Manifest) -> Result<bool> {
+/// Rule 8.
+fn was_purged_since(snapshot: &Snapshot, head: &Commit) -> bool {
+    head.last_purge.is_some() && head.last_purge != snapshot.head.commit.last_purge
+}
+
+/// Whether each of `ids` means at `head` what it meant in `snapshot`, or is retired for good.
+async fn ids_stand(snapshot: &Snapshot, head: &Commit, ids: &RoaringBitmap) -> Result<bool> {
     let Some(lineage) = &head.lineage else {
         return Ok(false);
     };
@@ -114,7 +129,7 @@ async fn ids_stand(snapshot: &Snapshot, head: &Commit, manifest: &Manifest) -> R
         other => other?,
     };
     let stands = |id| id < head.next_file_id && lineage.get(id).is_none_or(|now| Some(now) == snapshot.lineage.get(id));
-    Ok(manifest.files.iter().all(|file| stands(file.id)))
+    Ok(ids.iter().all(stands))
 }
 
 impl IndexChange {

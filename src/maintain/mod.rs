@@ -5,18 +5,21 @@ mod advice;
 mod attempts;
 mod build;
 mod clean;
+mod copies;
 mod draft;
-mod naming;
 mod optimize;
 mod produce;
 mod progress;
+mod purge;
 mod report;
 mod retention;
 mod savepoint;
 mod seek_maps;
 mod sort;
 mod stored_entries;
+mod traces;
 mod verify;
+mod whole_files;
 mod write;
 
 use std::sync::Arc;
@@ -31,17 +34,17 @@ use crate::error::failure;
 use crate::runtime::{IndexRuntime, IndexSlot, OpenIndex, Snapshot};
 use crate::spelling::nearest;
 use crate::store::{Commit, Head, Log, NewFiles, Operation};
-use crate::table::Table;
+use crate::table::{Spool, Table};
 use attempts::Attempts;
 
 pub(crate) use advice::advice_on;
 pub use advice::{Advice, AdviceKind};
 pub(crate) use produce::{Job, Producer, RemoteProducer, Source};
-pub(crate) use progress::{Listener, Tracker};
+pub(crate) use progress::{Counts, Listener, Tracker};
 pub use progress::{Progress, Stage};
-pub use report::{Adoption, CleanReport, IndexChange, Status, Verification};
-pub(crate) use seek_maps::Mapping;
+pub use report::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
 pub(crate) use sort::Sorter;
+pub(crate) use whole_files::{Hashes, WholeFiles};
 pub(crate) use write::{Division, Output, Written, ideal_group_count, schema_with_group, with_groups, write_segments};
 
 /// Starts `work` on another thread. Dropping the future cancels it.
@@ -60,11 +63,28 @@ pub(crate) struct Maintainer {
     pub table: Arc<dyn Table>,
     pub table_name: String,
     pub listener: Option<Listener>,
+    /// Set while one statement builds several indexes.
+    spool: Option<Arc<Spool>>,
+    /// Whether the table's clean policy runs after its commits.
+    cleans: bool,
 }
 
 impl Maintainer {
+    pub fn new(
+        session: Arc<SessionState>,
+        runtime: Arc<IndexRuntime>,
+        table: Arc<dyn Table>,
+        table_name: String,
+    ) -> Self {
+        Self { session, runtime, table, table_name, listener: None, spool: None, cleans: true }
+    }
+
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.runtime.current(&self.table, self.session.as_ref()).await
+        let snapshot = self.runtime.current(&self.table, self.session.as_ref()).await?;
+        if let Some(spool) = &self.spool {
+            snapshot.listing.read_through(spool);
+        }
+        Ok(snapshot)
     }
 
     pub async fn log(&self) -> Result<Log> {

@@ -8,8 +8,10 @@ use roaring::RoaringBitmap;
 
 use super::attempts::Attempts;
 use super::draft::Draft;
+use super::seek_maps::unmapped_files;
+use super::traces::has_a_dead_bound;
 use super::write::{Division, ENTRIES_PER_GROUP, ideal_group_count};
-use super::{IndexChange, Job, Maintainer, Mapping, Source, Status};
+use super::{IndexChange, Job, Maintainer, Source, Status, WholeFiles};
 use crate::definition::{Definition, IndexOptions};
 use crate::error::{ErrorKind, cause, failure};
 use crate::runtime::{OpenIndex, Snapshot};
@@ -92,6 +94,19 @@ impl Maintainer {
         Ok(change)
     }
 
+    /// Leaves the index with no dead entry, and with no bound that was one's key.
+    pub(super) async fn drop_dead_entries(&self, name: &str) -> Result<IndexChange> {
+        let plan = |index: &OpenIndex, wanted: Wanted| {
+            let has_bounds = matches!(index.manifest.grouping, Grouping::KeyRange(_));
+            Ok(match index.has_dead_entries() {
+                true if !has_bounds => plan_optimize(index, wanted),
+                false if !has_a_dead_bound(&index.manifest) => None,
+                _ => Some(Rewrite::regrouping(index, wanted, index.bound.definition.clone())),
+            })
+        };
+        self.rewrite(name, Operation::Optimize, plan).await
+    }
+
     /// Ends a refresh. The refresh stands even if this fails.
     pub(super) async fn merge_deltas(&self, refresh: &mut IndexChange) {
         let plan = |index: &OpenIndex, _| {
@@ -133,7 +148,8 @@ impl Maintainer {
             };
             let files = self.new_files(&snapshot);
             if rewrite.definition.index_options.seek_map && !index.bound.definition.index_options.seek_map {
-                self.map_files(&snapshot, Mapping::Unmapped).await.map_err(cannot)?;
+                let to_map = unmapped_files(&snapshot).await.map_err(cannot)?;
+                self.read_whole(&snapshot, WholeFiles { to_map, to_hash: Vec::new() }).await.map_err(cannot)?;
             }
             let draft = self.rewritten(&snapshot, index, rewrite, status, &files).await;
             // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.
@@ -157,7 +173,9 @@ impl Maintainer {
     ) -> Result<Draft> {
         let Rewrite { definition, replaced, division, files: covered } = rewrite;
         let source = Source::Segments { segments: replaced.clone(), ids: covered.iter().collect() };
-        let written = self.produce(Job { snapshot, index: &index.bound, source, division, files }).await?;
+        let written = self
+            .produce(Job { snapshot, index: &index.bound, source, division, whole: WholeFiles::default(), files })
+            .await?;
         let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
         let mut manifest = Manifest {
             grouping: written.grouping,

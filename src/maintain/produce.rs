@@ -6,13 +6,12 @@ use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
-use serde::{Deserialize, Serialize};
 
 use super::progress::Tracker;
 use super::sort::Sorter;
 use super::stored_entries::read_entries;
 use super::write::{Division, Output, Written, write_segments};
-use super::{Maintainer, Mapping};
+use super::{Maintainer, WholeFiles};
 use crate::definition::BoundIndex;
 use crate::error::bail;
 use crate::kind::EntryScan;
@@ -21,11 +20,10 @@ use crate::store::{NewFiles, Segment, SegmentReader};
 use crate::table::{ChangedFiles, FileId};
 
 /// Where an index's entries come from.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) enum Source {
     Files {
         ids: Vec<FileId>,
-        mapping: Mapping,
     },
     /// Only the entries of the files `ids` count.
     Segments {
@@ -38,9 +36,7 @@ impl Source {
     /// The rows or entries that it reads.
     pub fn size(&self, snapshot: &Snapshot) -> u64 {
         match self {
-            Self::Files { ids, .. } => {
-                ids.iter().filter_map(|id| snapshot.lineage.get(*id)).map(|file| file.rows).sum()
-            }
+            Self::Files { ids } => ids.iter().filter_map(|id| snapshot.lineage.get(*id)).map(|file| file.rows).sum(),
             Self::Segments { segments, .. } => segments.iter().map(|segment| segment.entries).sum(),
         }
     }
@@ -53,6 +49,7 @@ pub(crate) struct Job<'a> {
     pub index: &'a Arc<BoundIndex>,
     pub source: Source,
     pub division: Division,
+    pub whole: WholeFiles,
     pub files: &'a Arc<NewFiles>,
 }
 
@@ -73,7 +70,7 @@ impl Maintainer {
         if let Some(remote) = self.session.config().get_extension::<RemoteProducer>().filter(|_| size > 0) {
             return remote.0.produce(self, job).await;
         }
-        let Job { snapshot, index, source, division, files } = job;
+        let Job { snapshot, index, source, division, whole, files } = job;
         let sorter = Sorter::new(&self.session);
         let tracker = Tracker::new(index.name(), size, &self.listener);
         let changed = Arc::<ChangedFiles>::default();
@@ -81,10 +78,7 @@ impl Maintainer {
             self.entries(snapshot, index, &source, sorter.lanes, tracker.clone(), Some(changed.clone())).await?;
         let output = Output { index: index.clone(), files: files.clone(), tracker, changed };
         let written = write_segments(entries, division, &sorter, output).await?;
-        if let Source::Files { mapping, .. } = source {
-            self.map_files(snapshot, mapping).await?;
-        }
-        Ok(written)
+        Ok(Written { hashes: self.read_whole(snapshot, whole).await?, ..written })
     }
 
     pub async fn entries(
@@ -98,13 +92,13 @@ impl Maintainer {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let note_read = move |rows| tracker.note_read(rows);
         match source {
-            Source::Files { ids, .. } => {
+            Source::Files { ids } => {
                 let files = snapshot.listed(&RoaringBitmap::from_iter(ids));
                 if files.len() != ids.len() {
                     bail!(Retry, "the file ids of {} can no longer be read: retry the statement", self.table_name);
                 }
                 let reader = snapshot.data_reader(&self.table, self.session.as_ref()).await?;
-                EntryScan { reader: &reader, index, files, partitions, changed }
+                EntryScan { reader: &reader, index, files, lineage: &snapshot.lineage, partitions, changed }
                     .plan(self.session.execution_props(), note_read)
             }
             Source::Segments { segments, ids } => {

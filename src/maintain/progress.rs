@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use serde::{Deserialize, Serialize};
+
 /// The part of a build that is under way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -28,6 +30,13 @@ pub struct Progress {
 }
 
 pub(crate) type Listener = Arc<dyn Fn(Progress) + Send + Sync>;
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Counts {
+    pub read: u64,
+    pub entries: u64,
+    pub written: u64,
+}
 
 /// The counts of one build.
 pub(crate) struct Tracker {
@@ -66,6 +75,19 @@ impl Tracker {
 
     pub fn note_written(&self, entries: usize) {
         self.report(Stage::Writing, add(&self.written, entries), self.entries());
+    }
+
+    pub fn counts(&self) -> Counts {
+        let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+        Counts { read: load(&self.read), entries: load(&self.entries), written: load(&self.written) }
+    }
+
+    /// Reports the sums of other processes' counts.
+    pub fn relay(&self, Counts { read, entries, written }: Counts) {
+        match written {
+            0 => self.report(Stage::Reading, read.min(self.rows), self.rows),
+            _ => self.report(Stage::Writing, written.min(entries), entries),
+        }
     }
 
     fn report(&self, stage: Stage, done: u64, total: u64) {

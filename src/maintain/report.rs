@@ -30,6 +30,8 @@ pub enum Status {
     DryRun,
     /// There was nothing to do.
     Skipped,
+    /// Every trace of rows that the table no longer has was erased.
+    Purged,
 }
 
 impl fmt::Display for Status {
@@ -110,6 +112,24 @@ pub struct CleanReport {
     pub policy: CleanPolicy,
     /// Each file's path in the index folder, and its size.
     pub files: Vec<(String, u64)>,
+    /// The commit that was made, if any.
+    pub commit_id: Option<u64>,
+}
+
+/// What a purge erased, or would erase.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PurgeReport {
+    /// [`Status::Purged`], [`Status::DryRun`] or [`Status::Skipped`].
+    pub status: Status,
+    /// The indexes that held values of rows that are gone.
+    pub indexes_rewritten: Vec<String>,
+    /// The savepoints that held such values, and so can no longer be restored.
+    pub savepoints_dropped: Vec<String>,
+    /// The files deleted from the index folder. A dry run counts every file of an index that it would rewrite.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
     /// The commit that was made, if any.
     pub commit_id: Option<u64>,
 }

@@ -93,8 +93,15 @@ impl Maintainer {
         let tracker = Tracker::new(index.bound.name(), rows, &self.listener);
         let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
         let partitions = sorter.lanes.div_ceil(2);
-        let expected = EntryScan { reader: &reader, index: &index.bound, files, partitions, changed: None }
-            .plan(self.session.execution_props(), move |rows| tracker.note_read(rows))?;
+        let expected = EntryScan {
+            reader: &reader,
+            index: &index.bound,
+            files,
+            lineage: &snapshot.lineage,
+            partitions,
+            changed: None,
+        }
+        .plan(self.session.execution_props(), move |rows| tracker.note_read(rows))?;
         let stored = read_entries(&index.segments, segments, index.live_files.clone(), partitions, |_| {})?;
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;

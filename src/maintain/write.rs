@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::progress::Tracker;
 use super::sort::{SortOrder, Sorter};
-use super::spawned;
+use super::{Hashes, spawned};
 use crate::batch::{Batches, map_batches};
 use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
 use crate::key::{Value, partition_point};
@@ -59,11 +59,18 @@ pub(crate) struct Written {
     pub entries_by_file: HashMap<FileId, u64>,
     /// The data files that changed while they were read. None of their entries is written.
     pub changed_files: Vec<FileId>,
+    pub hashes: Hashes,
 }
 
 impl Written {
     pub fn new(grouping: Grouping) -> Self {
-        Self { grouping, segments: Vec::new(), entries_by_file: HashMap::new(), changed_files: Vec::new() }
+        Self {
+            grouping,
+            segments: Vec::new(),
+            entries_by_file: HashMap::new(),
+            changed_files: Vec::new(),
+            hashes: Hashes::new(),
+        }
     }
 
     pub fn add(&mut self, segments: Vec<Segment>, entries_by_file: impl IntoIterator<Item = (FileId, u64)>) {

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::choose::verdicts;
 use super::planner::{decide, indexed_scans};
 use super::resolution::{Resolution, Swap};
+use super::small_sides::SmallSides;
 use super::{Distribution, IndexPlanner, IndexVerdict, Indexable, IndexedTable};
 use crate::table::Table;
 
@@ -19,7 +20,11 @@ impl IndexPlanner {
         // Resolved before optimizing, which drops a table whose filter is a contradiction.
         let tables = Resolution::of(plan, &self.runtime_in(session), session).await?;
         note_tables_with_no_index(plan, &tables)?;
-        let plan = decide(tables.swap(&session.optimize(plan)?, Swap::Scans)?, session).await?.plan;
+        let mut plan = tables.swap(&session.optimize(plan)?, Swap::Scans)?;
+        if let Some(cluster) = Distribution::of(session) {
+            plan = SmallSides::new(self, cluster.as_ref(), session).read_in(plan).await?;
+        }
+        let plan = decide(plan, session).await?.plan;
         // The physical rule settles the probes, which a cluster does not have.
         if Distribution::of(session).is_none() {
             self.delegate(&plan, session).await?;

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
@@ -19,6 +21,10 @@ use crate::table::Table;
 pub(crate) trait Distributor: Send + Sync {
     /// Whether a scan that runs elsewhere can be given `condition`.
     fn can_send(&self, condition: &Expr) -> bool;
+
+    /// A table of `rows`, which the decided scans of `origin` gave, that can be sent with a plan.
+    fn table_of(&self, rows: &[RecordBatch], schema: SchemaRef, origin: &[TableScan])
+    -> Result<Arc<dyn TableProvider>>;
 
     /// Replaces each decided scan of `plan`.
     fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan>;

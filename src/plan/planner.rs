@@ -25,7 +25,9 @@ use super::exec::AfterWriteExec;
 use super::hooks::{Refresh, refreshing_after};
 use super::resolution::{Resolution, Swap};
 use super::rules::{absorb_filters, note_intents, reader_function, uses_an_index, with_struct_fields_as_columns};
+use super::small_sides::SmallSides;
 use super::unserved::Unserved;
+use super::workload::note_query;
 use super::{Distribution, Distributor, IndexScans, IndexedTable};
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
@@ -170,8 +172,8 @@ impl IndexPlanner {
         let physical = match reader_function(plan)? {
             Some(_) => self.delegate(plan, session).await?,
             None => {
-                let decided = decide(tables.swap(plan, Swap::Scans)?, session).await?;
-                self.delegate(&cluster.distribute(decided.plan, session)?, session).await?
+                let plan = SmallSides::new(self, cluster, session).read_in(tables.swap(plan, Swap::Scans)?).await?;
+                self.delegate(&cluster.distribute(decide(plan, session).await?.plan, session)?, session).await?
             }
         };
         // The cluster writes through the table's own provider, which knows of no index.
@@ -190,6 +192,7 @@ impl QueryPlanner for IndexPlanner {
             reached.0.get_or_init(|| self.clone());
         }
         let runtime = self.runtime_in(session);
+        note_query(plan, &runtime, session);
         if Distribution::of(session).is_none()
             && let Some(unserved) = Unserved::of(plan, &runtime, session)?
             && let (true, physical) =

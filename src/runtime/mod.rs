@@ -1,11 +1,13 @@
 //! What outlasts a query: the cache, and each table's latest snapshot.
 
+mod imagined;
 mod look;
 mod open_files;
 mod resolve;
 mod seen;
 mod snapshot;
 mod usage;
+mod workload;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -24,9 +26,12 @@ use crate::table::{Store, Table};
 
 pub(crate) use resolve::LastSnapshot;
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
-use usage::{AllUsage, TableUsage};
+use usage::{AllUsage, TableUsage, Usage};
+use workload::Workload;
+pub(crate) use workload::{Example, SeenShape, WantedScan};
 
-/// The cache of listings, logs, footers and hot blocks, the tables that are open in it, and their indexes' usage counts.
+/// The cache of listings, logs, footers and hot blocks, the tables that are open in it, their indexes' usage
+/// counts, and the queries that `SUGGEST INDEXES` goes by.
 ///
 /// Each session gets its own, bounded by `index.cache_size`, unless its config holds one. Give the same
 /// one to many sessions, and they share one cache under one bound.
@@ -51,11 +56,13 @@ pub struct IndexRuntime {
     /// The store behind each wrapper that shares its cache.
     wrapped: Mutex<HashMap<StoreId, StoreId>>,
     usage: AllUsage,
+    pub(crate) workload: Workload,
     pub(crate) writers: Writers,
 }
 
+/// A URL, as one store has it.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct TablePlace {
+pub(crate) struct TablePlace {
     store: StoreId,
     url: String,
 }
@@ -71,6 +78,7 @@ impl IndexRuntime {
             once_indexed: Mutex::default(),
             wrapped: Mutex::default(),
             usage: AllUsage::default(),
+            workload: Workload::default(),
             writers: Writers::default(),
         }
     }
@@ -144,6 +152,10 @@ impl IndexRuntime {
 
     fn place_of(&self, url: &ListingTableUrl, store: &Store) -> TablePlace {
         TablePlace { store: self.origin_of(store.id()), url: url.to_string() }
+    }
+
+    pub(crate) fn place_of_table(&self, table: &dyn Table, session: &dyn Session) -> Result<TablePlace> {
+        Ok(self.place_of(table.url(), &Store::of(table.url(), session)?))
     }
 
     fn usage_of(&self, folder: &IndexFolder) -> TableUsage {

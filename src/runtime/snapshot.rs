@@ -12,7 +12,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::TableUsage;
+use super::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
 use crate::kind::{IndexKind, bind, kind_named};
@@ -92,6 +92,7 @@ pub(crate) struct OpenIndex {
     /// The files that it covers and that still have their ids. One that is merely absent can come
     /// back, so it must stay covered while any of its entries is stored, or be indexed twice.
     pub unretired_files: RoaringBitmap,
+    pub usage: Arc<Usage>,
 }
 
 impl OpenIndex {
@@ -143,6 +144,11 @@ impl StoredCommit {
         let (lineage, indexes) = futures::join!(OptionFuture::from(lineage), join_all(indexes));
         let lineage = lineage.transpose().map(Option::unwrap_or_default).map_err(repairable);
         Self { log, head, lineage, indexes: indexes.into_iter().flatten().collect() }
+    }
+
+    /// One with no index.
+    pub fn of_lineage(log: Log, head: Head, lineage: Lineage) -> Self {
+        Self { log, head, lineage: Ok(Arc::new(lineage)), indexes: Vec::new() }
     }
 
     pub fn against(
@@ -227,6 +233,7 @@ impl Snapshot {
         }
         let live = || manifest.files.iter().filter(|file| self.positions.contains_key(&file.id));
         Ok(Arc::new(OpenIndex {
+            usage: self.usage.of(bound.name()),
             segments: SegmentReader {
                 index: bound.clone(),
                 folder: self.log.folder.clone(),

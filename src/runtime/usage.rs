@@ -2,20 +2,39 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
 use super::TablePlace;
 use crate::store::Head;
 
-#[derive(Debug, Clone, Copy)]
+/// The count of one index. Each open state of the index holds it, so that counting takes no lock.
+#[derive(Debug, Default)]
 pub(crate) struct Usage {
-    pub lookups: u64,
-    pub last_used: SystemTime,
+    lookups: AtomicU64,
+    /// Since the epoch.
+    last_used_micros: AtomicU64,
 }
 
-type UsageByName = HashMap<String, Usage>;
+impl Usage {
+    pub fn count_lookup(&self) {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.last_used_micros.store(now.as_micros() as u64, Ordering::Relaxed);
+        self.lookups.fetch_add(1, Ordering::Release);
+    }
+
+    pub fn lookups(&self) -> u64 {
+        self.lookups.load(Ordering::Acquire)
+    }
+
+    pub fn last_used(&self) -> Option<SystemTime> {
+        (self.lookups() > 0).then(|| UNIX_EPOCH + Duration::from_micros(self.last_used_micros.load(Ordering::Relaxed)))
+    }
+}
+
+type UsageByName = HashMap<String, Arc<Usage>>;
 
 /// By index folder. It is apart from the cache, where an evicted count would pass for an unused index.
 #[derive(Debug, Clone, Default)]
@@ -35,19 +54,12 @@ impl AllUsage {
 }
 
 impl TableUsage {
-    pub fn of(&self, index: &str) -> Option<Usage> {
-        self.all.0.lock().get(&self.folder)?.get(index).copied()
-    }
-
-    pub fn count_lookup(&self, index: &str) {
-        let last_used = SystemTime::now();
+    pub fn of(&self, index: &str) -> Arc<Usage> {
         let mut tables = self.all.0.lock();
-        if let Some(usage) = tables.get_mut(&self.folder).and_then(|table| table.get_mut(index)) {
-            *usage = Usage { lookups: usage.lookups + 1, last_used };
-            return;
+        if !tables.contains_key(&self.folder) {
+            tables.retain(|folder, _| !folder.store.is_dropped());
         }
-        tables.retain(|folder, _| !folder.store.is_dropped());
-        tables.entry(self.folder.clone()).or_default().insert(index.into(), Usage { lookups: 1, last_used });
+        tables.entry(self.folder.clone()).or_default().entry(index.into()).or_default().clone()
     }
 
     /// So that a new index does not inherit the count of a dropped one's name.

@@ -94,7 +94,9 @@ fn add_formats(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>, r
 /// The rows are written whatever becomes of the refresh, so its failure only warns.
 fn refresh(Inserted { session, runtime, table, name }: Inserted) -> BoxFuture<'static, ()> {
     async move {
-        for error in (Maintainer { session, runtime, table, table_name: name, listener: None }).refresh_all().await {
+        for error in
+            Maintainer::new(session, runtime, table, name).refresh_all(false).await.into_iter().filter_map(Result::err)
+        {
             log::warn!("the rows are written, and queries will find them, but {}", cause(&error));
         }
     }

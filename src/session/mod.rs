@@ -17,9 +17,10 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::future::BoxFuture;
 
+use crate::advisor::Suggestion;
 use crate::api::TableIndexes;
 use crate::plan::{IndexPlanner, IndexVerdict};
-use crate::sql::{IndexStatement, plan_with_current_columns};
+use crate::sql::{IndexStatement, plan_with_current_columns, suggest};
 use install::install;
 use prepared::with_prepared_statements_of;
 pub use query::PreparedQuery;
@@ -53,7 +54,7 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     /// The same, refusing what `options` do not allow, as [`SessionContext::sql_with_options`] would.
     ///
     /// A statement or `CALL` that writes needs both DDL and DML to be allowed. `SHOW INDEXES`,
-    /// `EXPLAIN INDEXES`, `VERIFY INDEX` and a dry run need neither.
+    /// `EXPLAIN INDEXES`, `SUGGEST INDEXES`, `VERIFY INDEX` and a dry run need neither.
     fn sql_with_indexes_and_options<'a>(&'a self, sql: &'a str, options: SQLOptions) -> BoxFuture<'a, Result<DataFrame>>
     where
         Self: Borrow<SessionContext>,
@@ -141,6 +142,23 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     {
         let (session, plan) = query.into_parts();
         Box::pin(async move { IndexPlanner::of(&session).await?.explain(&plan, &session).await })
+    }
+
+    /// `SUGGEST INDEXES`: those that would most speed up the queries that this session's runtime has planned.
+    fn suggest_indexes(&self) -> BoxFuture<'static, Result<Vec<Suggestion>>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        suggest(Arc::new(self.borrow().state()), None)
+    }
+
+    /// `SUGGEST INDEXES FOR query`.
+    fn suggest_indexes_for(&self, query: DataFrame) -> BoxFuture<'static, Result<Vec<Suggestion>>>
+    where
+        Self: Borrow<SessionContext>,
+    {
+        let (session, plan) = query.into_parts();
+        suggest(Arc::new(session), Some(plan))
     }
 }
 

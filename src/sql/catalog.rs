@@ -39,13 +39,13 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<Ta
     Ok(tables)
 }
 
-struct Registered {
+pub(super) struct Registered {
     /// No longer than it need be.
-    name: TableReference,
-    table: Indexable,
+    pub name: TableReference,
+    pub table: Indexable,
 }
 
-async fn registered_tables(session: &SessionState) -> Result<Vec<Registered>> {
+pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<Registered>> {
     let catalogs = session.catalog_list();
     let defaults = &session.config_options().catalog;
     let mut tables = Vec::new();

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{LogicalPlan, Statement};
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions};
+use futures::future::OptionFuture;
 use itertools::Itertools;
 
 use super::catalog::{indexed_tables, table_with_index};
@@ -21,7 +22,7 @@ use super::columns::follow_columns_of;
 use super::permission::{check_reset, check_write};
 use super::results::Committed;
 use super::statement::{Action, Command, Create, IndexName, Target};
-use super::{procedures, results};
+use super::{procedures, results, suggest};
 use crate::api::{TableIndexes, provider_of};
 use crate::config::IndexConfig;
 use crate::definition::{Clause, KeySpec};
@@ -55,7 +56,13 @@ impl<'a> Runner<'a> {
             Command::Show(table) => self.show(table).await,
             Command::Reset(setting) => self.reset(&setting),
             Command::Explain(query) => self.explain(*query).await,
-            Command::Call { procedure, arguments } => procedures::call(&self.session, &procedure, &arguments).await,
+            Command::Suggest(query) => {
+                let query = OptionFuture::from(query.map(|query| self.plan_of(*query, "SUGGEST INDEXES FOR")));
+                results::suggestions(&suggest(self.session.clone(), query.await.transpose()?).await?)
+            }
+            Command::Call { procedure, arguments } => {
+                procedures::call(&self.session, &procedure, &arguments, self.listener.clone()).await
+            }
         }
     }
 
@@ -184,19 +191,24 @@ impl<'a> Runner<'a> {
 
     async fn explain(&self, query: parser::Statement) -> Result<RecordBatch> {
         let planner = IndexPlanner::of(&self.session).await?;
+        let plan = self.plan_of(query, "EXPLAIN INDEXES").await?;
+        results::verdicts(&planner.explain(&plan, &self.session).await?)
+    }
+
+    /// The plan of the `query` that follows `words`, not yet optimized.
+    async fn plan_of(&self, query: parser::Statement, words: &str) -> Result<LogicalPlan> {
         follow_columns_of(&query, &self.session).await;
         let plan = self.session.statement_to_plan(query).await?;
         self.options.verify_plan(&plan)?;
-        let plan = match plan {
+        Ok(match plan {
             // This only binds the parameters.
             execute @ LogicalPlan::Statement(Statement::Execute(_)) => {
                 self.context.execute_logical_plan(execute).await?.into_unoptimized_plan()
             }
             LogicalPlan::Statement(_) | LogicalPlan::Ddl(_) | LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {
-                bail!(Invalid, "EXPLAIN INDEXES takes a query, or the EXECUTE of a prepared one")
+                bail!(Invalid, "{words} takes a query, or the EXECUTE of a prepared one")
             }
             query => query,
-        };
-        results::verdicts(&planner.explain(&plan, &self.session).await?)
+        })
     }
 }

@@ -2,25 +2,20 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::catalog::{Session, TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::{TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{ScalarValue, TableReference};
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use futures::FutureExt;
 
-use super::results;
-use super::status::StatusTable;
-use crate::api::{commits, files, indexable, provider_of};
+use super::report_table::Report;
+use crate::api::{indexable, provider_of};
 use crate::error::{bail, failure};
 use crate::plan::{Indexable, TableAtCommit};
 use crate::runtime::IndexRuntime;
-use crate::table::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -61,7 +56,7 @@ impl TableFunctionImpl for Function {
         let usage = || failure!(Invalid, "{function} takes constants: write {function}('table'{optional})");
         let (name, commit_id) = match arguments.exprs() {
             [] if self.kind == Kind::Status => {
-                return scan_of(format!("{function}()"), Arc::new(StatusTable::try_new(None)?));
+                return scan_of(format!("{function}()"), Report::Status(None).into_table()?);
             }
             [Expr::Literal(name, _)] => (name, None),
             [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::Snapshot => {
@@ -83,13 +78,10 @@ impl TableFunctionImpl for Function {
         let Indexable { table, .. } = indexable(&name, &provider?)?;
         let runtime = self.runtime.for_session(arguments.session());
         let provider: Arc<dyn TableProvider> = match self.kind {
-            Kind::Status => Arc::new(StatusTable::try_new(Some(name.clone()))?),
+            Kind::Status => Report::Status(Some(name.clone())).into_table()?,
             Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, runtime, commit_id)?),
-            kind => {
-                let schema =
-                    if kind == Kind::Commits { results::commits(&[]) } else { results::lineage(&[]) }?.schema();
-                Arc::new(LogTable { kind, table, runtime, schema })
-            }
+            Kind::Commits => Report::Commits(table, runtime).into_table()?,
+            Kind::Lineage => Report::Lineage(table, runtime).into_table()?,
         };
         let commit = commit_id.map(|id| format!(", {id}")).unwrap_or_default();
         scan_of(format!("{function}({}{commit})", name.to_quoted_string()), provider)
@@ -106,39 +98,5 @@ fn commit_id(argument: &ScalarValue) -> Result<u64> {
     match argument.cast_to(&DataType::UInt64) {
         Ok(ScalarValue::UInt64(Some(id))) if argument.data_type().is_integer() => Ok(id),
         _ => bail!(Invalid, "{argument} is not the number of a commit: index_commits lists them"),
-    }
-}
-
-/// Reads the log when it is scanned.
-#[derive(Debug)]
-struct LogTable {
-    kind: Kind,
-    table: Arc<dyn Table>,
-    runtime: Arc<IndexRuntime>,
-    schema: SchemaRef,
-}
-
-#[async_trait]
-impl TableProvider for LogTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = match self.kind {
-            Kind::Commits => results::commits(&commits(&self.runtime.log(&self.table, session).await?).await?)?,
-            _ => results::lineage(&files(&*self.runtime.current(&self.table, session).await?)?)?,
-        };
-        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }
 }

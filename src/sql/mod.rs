@@ -9,12 +9,14 @@ mod limits;
 mod parser;
 mod permission;
 mod procedures;
+mod report_table;
 mod results;
 mod shape;
 mod statement;
-mod status;
+mod suggest;
 
 pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;
 pub use shape::{Shape, Split};
 pub use statement::IndexStatement;
+pub(crate) use suggest::suggest;

@@ -4,7 +4,7 @@
 use datafusion::common::TableReference;
 use datafusion::config::SqlParserOptions;
 use datafusion::error::Result;
-use datafusion::sql::parser::{DFParser, DFParserBuilder};
+use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
@@ -73,8 +73,12 @@ impl Parser<'_> {
             let has_table = self.words("FROM") || self.words("ON") || self.words("IN");
             Command::Show(has_table.then(|| self.table()).transpose()?)
         } else if self.words("EXPLAIN INDEXES") {
-            chains::check(self.tokens())?;
-            Command::Explain(self.inner.parse_statement()?.into())
+            Command::Explain(self.query()?)
+        } else if self.words("SUGGEST") {
+            if !self.words("INDEX") {
+                self.expect("INDEXES")?;
+            }
+            Command::Suggest(self.words("FOR").then(|| self.query()).transpose()?)
         } else if self.words("EXPLAIN CREATE INDEX") || self.words("EXPLAIN ANALYZE CREATE INDEX") {
             bail!(Invalid, "CREATE INDEX has no plan to explain: leave out EXPLAIN");
         } else if self.words("RESET INDEX") {
@@ -85,6 +89,11 @@ impl Parser<'_> {
         } else {
             return Ok(None);
         }))
+    }
+
+    fn query(&mut self) -> Result<Box<Statement>> {
+        chains::check(self.tokens())?;
+        Ok(self.inner.parse_statement()?.into())
     }
 
     /// `SHOW index.mode` is DataFusion's.

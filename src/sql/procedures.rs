@@ -12,7 +12,7 @@ use super::results::{self, Committed};
 use super::statement::Argument;
 use crate::api::TableIndexes;
 use crate::error::{bail, failure};
-use crate::maintain::Status;
+use crate::maintain::{Listener, Status};
 use crate::spelling::nearest;
 use crate::store::{CleanMode, CleanPolicy};
 
@@ -20,6 +20,7 @@ use crate::store::{CleanMode, CleanPolicy};
 enum Procedure {
     Adopt,
     Clean,
+    Purge,
     SetCleanPolicy,
     CreateSavepoint,
     RestoreSavepoint,
@@ -32,9 +33,10 @@ struct Signature {
     parameters: &'static [&'static str],
 }
 
-const SIGNATURES: [Signature; 6] = [
+const SIGNATURES: [Signature; 7] = [
     Signature { procedure: Procedure::Adopt, name: "adopt", parameters: &["table", "dry_run", "mode"] },
     Signature { procedure: Procedure::Clean, name: "clean", parameters: &["table", "policy", "retain", "dry_run"] },
+    Signature { procedure: Procedure::Purge, name: "purge", parameters: &["table", "dry_run"] },
     Signature {
         procedure: Procedure::SetCleanPolicy,
         name: "set_clean_policy",
@@ -50,11 +52,17 @@ pub(super) fn is_dry_run(procedure: &str, arguments: &[Argument]) -> Result<bool
     Arguments::bind(procedure, arguments)?.dry_run()
 }
 
-pub(super) async fn call(session: &Arc<SessionState>, procedure: &str, arguments: &[Argument]) -> Result<RecordBatch> {
+pub(super) async fn call(
+    session: &Arc<SessionState>,
+    procedure: &str,
+    arguments: &[Argument],
+    listener: Option<Listener>,
+) -> Result<RecordBatch> {
     let arguments = Arguments::bind(procedure, arguments)?;
     let ignore_case = !session.config_options().sql_parser.enable_ident_normalization;
     let table = TableReference::parse_str_normalized(arguments.required("table")?, ignore_case);
-    let table = TableIndexes::open(session.clone(), &table).await?;
+    let mut table = TableIndexes::open(session.clone(), &table).await?;
+    table.0.listener = listener;
     let table_name = &table.0.table_name;
     let savepoint = || arguments.required("name");
     let of_savepoint = |status, commit_id| {
@@ -77,6 +85,7 @@ pub(super) async fn call(session: &Arc<SessionState>, procedure: &str, arguments
                 false => results::cleaned(table_name, &table.clean(policy).await?),
             }
         }
+        Procedure::Purge => results::purged(table_name, &Box::pin(table.0.purge(arguments.dry_run()?)).await?),
         Procedure::SetCleanPolicy => {
             let (policy, mode) = table.clean_policy().await?;
             let policy = arguments.policy(policy)?;

@@ -9,8 +9,9 @@ use datafusion::arrow::array::{
 use datafusion::error::Result;
 use itertools::Itertools;
 
+use crate::advisor::Suggestion;
 use crate::api::{CommitInfo, FileInfo, IndexInfo, IndexStatus};
-use crate::maintain::{Adoption, CleanReport, IndexChange, Status, Verification};
+use crate::maintain::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
 use crate::plan::IndexVerdict;
 use crate::store::{CleanMode, CleanPolicy};
 
@@ -48,6 +49,10 @@ impl<'a, T> Rows<'a, T> {
         self.column(name, |items| {
             Arc::new(Int64Array::from_iter(items.map(|item| value(item).into().map(|count| count as i64))))
         })
+    }
+
+    fn number(self, name: &'static str, value: impl Fn(&'a T) -> f64) -> Self {
+        self.column(name, |items| Arc::new(Float64Array::from_iter_values(items.map(&value))))
     }
 
     fn flag(self, name: &'static str, value: impl Fn(&'a T) -> bool) -> Self {
@@ -135,7 +140,7 @@ fn index_columns(indexes: &[IndexInfo]) -> Rows<'_, IndexInfo> {
         .count("file_groups", |index| index.file_groups)
         .count("entries", |index| index.entries)
         .count("bytes", |index| index.bytes)
-        .column("coverage", |indexes| Arc::new(Float64Array::from_iter_values(indexes.map(|index| index.coverage))))
+        .number("coverage", |index| index.coverage)
         .maybe_text("layout", |index| index.layout)
         .count("files", |index| index.files)
         .text("status", |index| index.problem.as_deref().unwrap_or("ok"))
@@ -148,6 +153,17 @@ pub(super) fn verdicts(verdicts: &[IndexVerdict]) -> Result<RecordBatch> {
         .flag("usable", |verdict| verdict.usable)
         .flag("chosen", |verdict| verdict.chosen)
         .text("reason", |verdict| &verdict.reason)
+        .finish()
+}
+
+pub(super) fn suggestions(suggestions: &[Suggestion]) -> Result<RecordBatch> {
+    Rows::of(suggestions)
+        .text("table_name", |suggestion| &suggestion.table)
+        .text("definition", |suggestion| &suggestion.definition)
+        .count("queries", |suggestion| suggestion.queries)
+        .number("estimated_speedup", |suggestion| suggestion.estimated_speedup)
+        .count("estimated_bytes", |suggestion| suggestion.estimated_bytes)
+        .text("reason", |suggestion| &suggestion.reason)
         .finish()
 }
 
@@ -170,6 +186,18 @@ pub(super) fn cleaned(table: &str, report: &CleanReport) -> Result<RecordBatch> 
         .count("retain", |report| u64::from(report.policy.retain()))
         .count("files", |report| report.files.len() as u64)
         .count("bytes", |report| report.files.iter().map(|(_, bytes)| bytes).sum::<u64>())
+        .count("commit_id", |report| report.commit_id)
+        .finish()
+}
+
+pub(super) fn purged(table: &str, report: &PurgeReport) -> Result<RecordBatch> {
+    Rows::one(report)
+        .text("table_name", |_| table)
+        .text("status", |report| report.status)
+        .text("indexes_rewritten", |report| report.indexes_rewritten.join(", "))
+        .text("savepoints_dropped", |report| report.savepoints_dropped.join(", "))
+        .count("files", |report| report.files)
+        .count("bytes", |report| report.bytes)
         .count("commit_id", |report| report.commit_id)
         .finish()
 }

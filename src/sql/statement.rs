@@ -75,6 +75,7 @@ pub(super) enum Command {
     /// DataFusion resets only its own settings.
     Reset(String),
     Explain(Box<datafusion::sql::parser::Statement>),
+    Suggest(Option<Box<datafusion::sql::parser::Statement>>),
     Call {
         procedure: String,
         arguments: Vec<Argument>,
@@ -85,7 +86,11 @@ impl Command {
     /// Whether it may change anything under a table's index folder.
     pub fn writes(&self) -> Result<bool> {
         Ok(match self {
-            Self::Upkeep(_, Action::Verify { .. }) | Self::Show(_) | Self::Reset(_) | Self::Explain(_) => false,
+            Self::Upkeep(_, Action::Verify { .. })
+            | Self::Show(_)
+            | Self::Reset(_)
+            | Self::Explain(_)
+            | Self::Suggest(_) => false,
             Self::Create(_) | Self::Drop { .. } | Self::Alter(..) | Self::Upkeep(..) => true,
             Self::Call { procedure, arguments } => !is_dry_run(procedure, arguments)?,
         })

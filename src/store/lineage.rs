@@ -1,14 +1,17 @@
 //! Numeric ids for data files, and ranges of row ids for their rows.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{Int64Type, UInt32Type};
-use serde::{Deserialize, Serialize};
+use roaring::RoaringTreemap;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::cache::Cached;
-use crate::store::{Changes, Document, FileKind};
-use crate::table::{FileId, FileIdentity, Listing};
+use crate::store::{Changes, Document, FileKind, RandomName};
+use crate::table::{DataFile, FileId, FileIdentity, Listing};
 
 /// The row that an entry stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +40,61 @@ pub(crate) struct SourceFile {
     pub footer_checksum: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_int96: bool,
+    /// Set for a copy, which goes on using its original's map.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seek_map: Option<RandomName>,
+    /// The deleted rows that a purge has erased. Under this id they have no entry in any index.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erased_rows: Option<Numbers>,
+}
+
+impl SourceFile {
+    /// Whether the id can stand for `listed`, which has its identity. In another version of the table it may have
+    /// rows that were erased.
+    pub fn fits(&self, listed: &DataFile) -> bool {
+        let is_deleted = |erased: &Numbers| listed.deleted_rows.as_ref().is_some_and(|own| erased.0.is_subset(own));
+        self.erased_rows.as_ref().is_none_or(is_deleted)
+    }
+
+    /// Whether no deleted row of `listed` can have an entry.
+    pub fn has_erased_all_of(&self, listed: &DataFile) -> bool {
+        let is_erased =
+            |deleted: &RoaringTreemap| self.erased_rows.as_ref().is_some_and(|own| deleted.is_subset(&own.0));
+        listed.deleted_rows.as_ref().is_none_or(|deleted| deleted.is_empty() || is_erased(deleted))
+    }
+}
+
+/// Rows or ids. In JSON they are Roaring's portable 64-bit form, as hex digits.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Numbers(pub Arc<RoaringTreemap>);
+
+impl Serialize for Numbers {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut in_runs = RoaringTreemap::clone(&self.0);
+        in_runs.optimize();
+        let mut bytes = Vec::new();
+        in_runs.serialize_into(&mut bytes).map_err(serde::ser::Error::custom)?;
+        hex::encode(bytes).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Numbers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = hex::decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
+        RoaringTreemap::deserialize_from(bytes.as_slice()).map(Arc::new).map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl FromIterator<FileId> for Numbers {
+    fn from_iter<I: IntoIterator<Item = FileId>>(ids: I) -> Self {
+        Self(Arc::new(ids.into_iter().map(u64::from).collect()))
+    }
+}
+
+impl Numbers {
+    pub fn ids(&self) -> Vec<FileId> {
+        self.0.iter().map(|id| id as FileId).collect()
+    }
 }
 
 /// A table's files as of one commit, in the order of their ids.
@@ -53,14 +111,24 @@ impl Lineage {
 
     /// For each listed file, its id if it has one.
     pub fn ids_in(&self, listing: &Listing) -> Vec<Option<FileId>> {
-        let ids: HashMap<_, _> = self.files.iter().map(|file| (&file.identity, file.id)).collect();
-        listing.files.iter().map(|file| ids.get(&file.identity).copied()).collect()
+        let ids: HashMap<_, _> = self.files.iter().map(|file| (&file.identity, file)).collect();
+        listing
+            .files
+            .iter()
+            .map(|file| ids.get(&file.identity).filter(|own| own.fits(file)).map(|own| own.id))
+            .collect()
+    }
+
+    pub fn is_erased(&self, address: RowAddress) -> bool {
+        let erased = self.get(address.file).and_then(|file| file.erased_rows.as_ref());
+        erased.is_some_and(|erased| erased.0.contains(address.row))
     }
 }
 
 impl Cached for Lineage {
     fn bytes(&self) -> usize {
-        self.files.iter().map(|file| size_of::<SourceFile>() + file.identity.path.len() + 40).sum()
+        let erased = |file: &SourceFile| file.erased_rows.as_ref().map_or(0, |rows| rows.0.serialized_size());
+        self.files.iter().map(|file| size_of::<SourceFile>() + file.identity.path.len() + 40 + erased(file)).sum()
     }
 }
 

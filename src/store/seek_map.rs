@@ -18,6 +18,9 @@ pub(crate) fn is_worth_mapping(file: &SourceFile) -> bool {
 
 /// By the file's identity and never its id, which a lost log can repeat (rule 4).
 pub(crate) fn seek_map_name(file: &SourceFile) -> RandomName {
+    if let Some(name) = &file.seek_map {
+        return name.clone();
+    }
     let identity = &file.identity;
     let text = format!(
         "{}\n{}\n{}.{:09}\n{}\n{}",

@@ -46,8 +46,8 @@ pub(crate) trait TableFormat: Sync {
     /// `None` for a provider of another format. Fails with the reason that the table cannot be indexed.
     fn open(&self, provider: &Arc<dyn TableProvider>) -> Option<Result<Arc<dyn Table>, &'static str>>;
 
-    /// The table that [`Table::encode`] described, which lists only the files that it was given.
-    fn decode(&self, _description: serde_json::Value) -> Result<Arc<dyn Table>> {
+    /// The table that [`Table::encode`] described, which lists only the files that it was given, and `more`.
+    fn decode(&self, _description: serde_json::Value, _more: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
         bail!(Invalid, "a {} table cannot be read on a cluster: use a local session", self.name())
     }
 }
@@ -257,10 +257,10 @@ pub(crate) struct PortableTable {
 }
 
 impl PortableTable {
-    pub fn open(self) -> Result<Arc<dyn Table>> {
+    pub fn open(&self, more_files: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
         let format = FORMATS.iter().find(|format| format.name() == self.format);
         let lacking =
             || failure!(Invalid, "this executor cannot read {} tables: build it with that format", self.format);
-        format.ok_or_else(lacking)?.decode(self.description)
+        format.ok_or_else(lacking)?.decode(self.description.clone(), more_files)
     }
 }

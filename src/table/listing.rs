@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use chrono::{DateTime, Utc};
 use datafusion::catalog::Session;
@@ -13,13 +13,13 @@ use object_store::path::Path;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Renaming, Store, Table, WantedFiles};
+use super::{Location, Renaming, Spool, Store, Table, WantedFiles};
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
 pub(crate) const INDEX_FOLDER: &str = "_indexes";
 
-/// Never reused or revived: a rewritten or returning file gets a new one.
+/// Never reused or revived: a rewritten or returning file gets a new one. A copy that takes its original's place keeps it.
 pub(crate) type FileId = u32;
 
 /// What makes a data file the same file from one listing to the next.
@@ -93,6 +93,8 @@ pub(crate) struct Listing {
     changed: OnceLock<Path>,
     /// Set once a later look has found other folders than ours in the table's.
     subfolders: OnceLock<()>,
+    /// Only a writer's listing has one, and only while its statement runs.
+    spool: OnceLock<Weak<Spool>>,
 }
 
 /// A data file that has an id.
@@ -130,6 +132,7 @@ impl Listing {
             renaming: Some(renaming),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
+            spool: OnceLock::new(),
         }
     }
 
@@ -142,7 +145,16 @@ impl Listing {
             renaming: table.versioned().map(|own| own.renaming()),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
+            spool: OnceLock::new(),
         }
+    }
+
+    pub fn read_through(&self, spool: &Arc<Spool>) {
+        self.spool.get_or_init(|| Arc::downgrade(spool));
+    }
+
+    pub(super) fn spool(&self) -> Option<Arc<Spool>> {
+        self.spool.get()?.upgrade()
     }
 
     /// Whether the table's own log lists the files. A path and size then stand for a file's content.

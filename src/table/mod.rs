@@ -5,6 +5,7 @@
 
 mod blame;
 mod caches;
+mod content;
 mod fetch;
 mod file_pruning;
 mod footer;
@@ -21,11 +22,13 @@ mod pinned;
 mod pruning;
 mod reader;
 mod recognition;
+mod spool;
 mod storage;
 mod watch;
 mod zstd;
 
 pub(crate) use blame::naming_damaged_files;
+pub(crate) use content::{ContentHash, ContentHasher};
 pub(crate) use fetch::{
     ChangedFiles, CutRows, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap,
     WantedRows,
@@ -45,6 +48,7 @@ pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
 pub use recognition::{ManagedBy, manager_of};
+pub(crate) use spool::Spool;
 pub(crate) use storage::{Store, read_directly};
 pub(crate) use watch::Watch;
 

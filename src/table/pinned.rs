@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use futures::StreamExt;
 use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
@@ -125,6 +125,17 @@ impl PinnedStore {
 
     /// `file` is one of the listing's.
     pub(super) async fn read(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if let Some(spool) = self.listing.spool()
+            && let Some(spooled) = spool.file(file, ranges)
+        {
+            let fetch =
+                |range| async move { Ok(self.read_from_store(file, &[range]).await?.pop().unwrap_or_default()) };
+            return spool.read(&spooled, ranges, fetch).boxed().await;
+        }
+        self.read_from_store(file, ranges).await
+    }
+
+    async fn read_from_store(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         match self.listing.is_local {
             true => self.read_local(file, ranges).await,
             false => read_in_parallel(ranges, self.gap, |range| self.read_remote(file, range)).await,

@@ -71,13 +71,18 @@ impl Store {
 
     /// The bytes, and the file that they came from. After `None`, ask the store: it reads them, or explains why not.
     pub(super) async fn read_from_disk(&self, path: &Path, ranges: &[Range<u64>]) -> Option<(Vec<Bytes>, File)> {
-        let read = DiskRead::open(&self.on_disk(path)?, ranges)?;
-        if read.is_small() {
-            return read.run();
-        }
-        Handle::try_current().ok()?;
-        SpawnedTask::spawn_blocking(|| read.run()).await.ok()?
+        read_file(&self.on_disk(path)?, ranges).await
     }
+}
+
+/// The bytes, and the file that they came from.
+pub(super) async fn read_file(path: &std::path::Path, ranges: &[Range<u64>]) -> Option<(Vec<Bytes>, File)> {
+    let read = DiskRead::open(path, ranges)?;
+    if read.is_small() {
+        return read.run();
+    }
+    Handle::try_current().ok()?;
+    SpawnedTask::spawn_blocking(|| read.run()).await.ok()?
 }
 
 impl Deref for Store {

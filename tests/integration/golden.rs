@@ -67,13 +67,41 @@ async fn format_1_opens_serves_and_can_be_maintained() {
     assert_eq!(take_warnings(), "");
 }
 
-/// Each has deleted rows, and its key column was renamed after the index was built.
+/// Release 1 recorded no hash.
+#[tokio::test]
+async fn a_copy_of_a_file_that_release_1_indexed_is_indexed_again() {
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-1"), t.url.as_ref());
+    t.register(TABLE).await;
+    t.put("1.parquet", t.bytes("1.parquet").await).await;
+    assert_eq!(t.get("REFRESH INDEX hash_v2", "files_indexed, files_removed").await, ["1|1"]);
+    assert_eq!(t.get("CALL purge('t')", "status, savepoints_dropped").await, ["purged|"]);
+    t.run("VERIFY INDEXES ON t STRICT").await;
+    t.uses("hash_v2", "SELECT * FROM t WHERE k = 7").await;
+}
+
+/// Its file was renamed after the index was built.
+#[tokio::test]
+async fn a_copied_table_has_its_seek_map_and_can_be_copied_again() {
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-1-copied"), t.url.as_ref());
+    t.register(TABLE).await;
+    for status in ["skipped|0", "refreshed|0"] {
+        assert_eq!(t.get("REFRESH INDEX i", "status, files_indexed").await, [status]);
+        assert!(t.uses("i", "SELECT * FROM t WHERE k = 7").await.metric("chunks_sought") > 0);
+        t.run("VERIFY INDEX i STRICT").await;
+        t.put("copy.parquet", t.bytes("copy.parquet").await).await;
+    }
+    assert_eq!(take_warnings(), "");
+}
+
+/// Each has deleted rows, and its key column was renamed after the index was built. In one they are erased.
 #[cfg(all(feature = "delta", feature = "iceberg"))]
 #[tokio::test]
 async fn the_indexes_of_delta_and_iceberg_tables_open_and_serve() {
-    for format in ["delta", "iceberg"] {
+    for (name, format) in [("delta", "delta"), ("iceberg", "iceberg"), ("purged", "delta")] {
         let mut t = Fixture::on_disk();
-        copy_tree(&golden(&format!("format-1-{format}")), t.url.as_ref());
+        copy_tree(&golden(&format!("format-1-{name}")), t.url.as_ref());
         t.register(&format!("STORED AS {format} LOCATION '{{}}'")).await;
         let outcome = t.uses("by_k", "SELECT id, v FROM t WHERE key = 7").await;
         assert_eq!(outcome.rows, ["107|v107", "157|v157", "57|v57"]);

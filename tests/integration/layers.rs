@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["runtime"],
     &["lookup"],
     &["maintain", "plan"],
-    &["distributed"],
+    &["advisor", "distributed"],
     &["api"],
     &["sql"],
     &["session"],

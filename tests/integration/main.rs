@@ -4,6 +4,7 @@ mod support;
 
 mod cleaner;
 mod composition;
+mod copies;
 mod create;
 mod damage;
 mod differential;
@@ -37,6 +38,7 @@ mod patches;
 mod postgres_habits;
 mod prover_properties;
 mod provider;
+mod purge;
 mod release_1;
 mod requests;
 mod search;
@@ -47,6 +49,7 @@ mod shortcuts;
 mod simulation;
 mod spellings;
 mod status;
+mod suggest;
 #[cfg(feature = "delta")]
 mod table_formats;
 mod tables;

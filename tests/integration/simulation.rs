@@ -21,6 +21,13 @@ use crate::support::{Fault, Fixture, Request, Session, rows_of, seeds};
 const ACTORS: usize = 5;
 const ROUNDS: u64 = 4;
 const LOOKUP: &str = "SELECT id, v FROM t WHERE k = 7";
+const PURGE: &str = "CALL purge('t')";
+const KEYS: [&str; 4] = [
+    "(k) INCLUDE (id, v)",
+    "USING BTREE (v) WITH (file_groups = 2)",
+    "USING NGRAM (v)",
+    "USING INVERTED ([v, status])",
+];
 
 #[derive(Default)]
 struct Actor {
@@ -73,6 +80,10 @@ struct Simulation {
     /// Each index or savepoint whose last statement was acknowledged, and whether it must exist.
     promised: BTreeMap<String, bool>,
     acknowledged_commits: BTreeSet<String>,
+    /// What each value of `v` begins with, by file.
+    marks: BTreeMap<String, String>,
+    /// Those of the files that are gone.
+    gone_marks: Vec<String>,
 }
 
 impl Simulation {
@@ -94,8 +105,10 @@ impl Simulation {
             .iter()
             .find(|(name, exists)| **exists && name.ends_with(&actor.to_string()))
             .map(|(name, _)| name.clone());
-        match (self.rng.random_range(0..9), old) {
-            (0, _) => (format!("CREATE INDEX {new} ON t (k) INCLUDE (id)"), Some((new, true))),
+        match (self.rng.random_range(0..14), old) {
+            (0 | 6, _) => {
+                (format!("CREATE INDEX {new} ON t {}", KEYS.choose(&mut self.rng).unwrap()), Some((new, true)))
+            }
             (1, _) => (format!("CALL create_savepoint('t', 's{new}')"), Some((format!("s{new}"), true))),
             (2, Some(old)) if old.starts_with('s') => {
                 (format!("CALL drop_savepoint('t', '{old}')"), Some((old, false)))
@@ -104,17 +117,35 @@ impl Simulation {
             (3, _) => ("OPTIMIZE INDEX i ON t".into(), None),
             (4, _) => (format!("ALTER INDEX i ON t SET (file_groups = {})", self.rng.random_range(1..4)), None),
             (5, _) => ("REFRESH INDEX i ON t FULL".into(), None),
+            (7 | 8, _) => (PURGE.into(), None),
+            (9, _) => ("OPTIMIZE INDEXES ON t".into(), None),
+            (10 | 11, _) => ("REFRESH INDEXES ON t".into(), None),
             _ => ("REFRESH INDEX i ON t".into(), None),
         }
     }
 
-    async fn round(&mut self, round: u64) {
+    /// Removes a file, copies it over itself, or writes it.
+    async fn change_a_file(&mut self, round: u64) {
         let (file, first) = (format!("{}.parquet", self.rng.random_range(1..4)), self.rng.random_range(0..10_000));
-        match self.rng.random_bool(0.25) && !self.t.list(&file).await.is_empty() {
-            true => self.t.remove(&file).await,
-            false => self.t.write(&file, &events(first, first + 150)).await,
+        match (self.rng.random_range(0..4), self.marks.contains_key(&file)) {
+            (0, true) => {
+                self.t.remove(&file).await;
+                self.gone_marks.extend(self.marks.remove(&file));
+            }
+            (1, true) => self.t.put(&file, self.t.bytes(&file).await).await,
+            _ => {
+                let mark = format!("q{round}zj");
+                let rows = format!("SELECT id, k, '{mark}' || v AS v, status FROM ({})", events(first, first + 150));
+                self.t.write(&file, &rows).await;
+                self.gone_marks.extend(self.marks.insert(file, mark));
+            }
         }
+    }
+
+    async fn round(&mut self, round: u64) {
+        self.change_a_file(round).await;
         let mut statements = (0..ACTORS - 2).map(|actor| self.statement(round, actor)).collect_vec();
+        let purges = statements.iter().any(|(sql, _)| sql == PURGE);
         statements.extend(["CALL clean('t', retain => 1)", LOOKUP].map(|sql| (sql.into(), None)));
         for actor in &mut self.gate.lock().actors {
             (actor.is_running, actor.speed) = (true, *[1, 10, 10, 100].choose(&mut self.rng).unwrap());
@@ -141,6 +172,9 @@ impl Simulation {
                         commit == "NULL" || self.acknowledged_commits.insert(commit),
                         "{sql}: a commit was acknowledged twice"
                     );
+                    for mark in self.gone_marks.iter().filter(|_| sql == PURGE) {
+                        assert_eq!(self.t.index_files_with(mark).await, [""; 0], "{mark}");
+                    }
                     if sql.starts_with("REFRESH") {
                         assert_eq!(
                             self.t.get("SHOW INDEXES FROM t", "index_name, coverage").await[0],
@@ -149,6 +183,9 @@ impl Simulation {
                         );
                     }
                 }
+                // Another actor has dropped it meanwhile.
+                Err(error) if sql.contains("INDEXES") && error.to_string().contains("no index named n") => {}
+                Err(error) if purges && error.to_string().contains("no savepoint named") => {}
                 Err(error) => assert!(
                     ["injected", "retry the statement"].iter().any(|cause| error.to_string().contains(cause)),
                     "{sql}: {error}"
@@ -157,6 +194,9 @@ impl Simulation {
             if std::mem::take(&mut self.gate.lock().actors[actor].has_crashed) {
                 self.sessions[actor] = self.session(actor).await;
             }
+        }
+        if purges {
+            self.promised.retain(|name, must_exist| !(name.starts_with('s') && *must_exist));
         }
         self.check().await;
     }
@@ -198,6 +238,8 @@ fn simulate(seed: u64) -> Vec<String> {
             sessions: Vec::new(),
             promised: BTreeMap::new(),
             acknowledged_commits: BTreeSet::new(),
+            marks: BTreeMap::new(),
+            gone_marks: Vec::new(),
         };
         simulation.sessions = join_all((0..ACTORS).map(|actor| simulation.session(actor))).await;
         for round in 0..ROUNDS {

@@ -79,6 +79,7 @@ class SparkTable:
 
     spark: SparkSession
     name: str
+    keyword: str
 
     def run(self, sql):
         self.spark.sql(sql.replace("{t}", self.name)).collect()
@@ -98,7 +99,7 @@ class SparkTable:
 @pytest.fixture
 def spark_table(spark, tmp_path):
     def create(keyword, properties, partitioned=False):
-        table = SparkTable(spark, f"t{uuid.uuid4().hex}")
+        table = SparkTable(spark, f"t{uuid.uuid4().hex}", keyword)
         table.run(
             f"CREATE TABLE {{t}} (id BIGINT, p STRING, k INT, v STRING) USING {keyword} "
             f"{'PARTITIONED BY (p)' if partitioned else ''} LOCATION '{tmp_path}/t' "

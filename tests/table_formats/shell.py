@@ -56,6 +56,15 @@ def quoted(text):
     return "'" + str(text).replace("'", "''") + "'"
 
 
+def index_files_with(folder, text):
+    """The files of the table's index folder that hold `text`, as they are stored or once they are decoded."""
+
+    def content(path):
+        return path.read_bytes() + (repr(pq.read_table(path).to_pylist()).encode() if path.suffix == ".dfi" else b"")
+
+    return [path for path in (folder / "_indexes").rglob("*") if path.is_file() and text in content(path)]
+
+
 class Shell:
     def __init__(self, scratch, environment=None):
         self.scratch, self.twins, self.warnings = scratch, itertools.count(), []
@@ -159,6 +168,28 @@ class Shell:
     def check_scans(self, expected):
         """For when no index covers any file."""
         self.check_all(expected, indexed=False)
+
+    def purges(self, table, folder):
+        """Delete some rows of the Sail `table` in place, and check that a purge erases them."""
+        table.append(0, 2000)
+        table.run("INSERT INTO {t} VALUES (2000, 'a', 7, 'qxz@example.com'), (2001, 'a', 7, 'v2001')")
+        self.open(table.keyword, folder)
+        self.create_indexes()
+        table.run("DELETE FROM {t} WHERE id IN (2000, 57)")
+        assert self.refresh() == 0 and index_files_with(folder, b"qxz")
+        assert self.column("CALL purge('t')", "status") == ["purged"]
+        assert index_files_with(folder, b"qxz") == []
+        assert self.column("SHOW INDEXES", "coverage") == ["1.0"] * len(INDEXES)
+        self.check_all(table.read())
+        assert self.column("CALL purge('t')", "status") == ["skipped"]
+
+        # Neither a new index nor a rebuild brings them back, and later deletes are masked as ever.
+        table.run("DELETE FROM {t} WHERE id = 107")
+        for statement in ["CREATE INDEX late ON t (upper(v)) INCLUDE (v)", "DROP INDEX late", "REINDEX TABLE t"]:
+            self.run(statement)
+        self.keep_up()
+        assert index_files_with(folder, b"qxz") == []
+        self.check_all(table.read())
 
     def keep_up(self, table="t"):
         for name in INDEXES:

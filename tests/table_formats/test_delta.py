@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from shell import INDEXES, rows
+from shell import INDEXES, index_files_with, rows
 
 
 def read(location, **options):
@@ -120,6 +120,15 @@ def test_deletion_vectors_cost_the_index_nothing(shell, spark_table, tmp_path, m
     for vector in tmp_path.glob("t/**/deletion_vector*"):
         vector.unlink()
     shell.fails(shell.opening("DELTA", tmp_path / "t"), "deletion_vector", "VACUUM")
+
+
+def test_a_purge_erases_deleted_rows_and_an_earlier_version_still_has_them(shell, spark_table, tmp_path):
+    shell.purges(spark_table("delta", {"delta.enableDeletionVectors": "true"}), tmp_path / "t")
+    shell.open("DELTA", tmp_path / "t", version=2)
+    assert shell.column("SELECT count(*) AS n FROM t WHERE k = 7", "n") == ["42"]
+    assert shell.column("SELECT id FROM t WHERE v = 'qxz@example.com'", "id") == ["2000"]
+    shell.fails("CALL purge('t')", "earlier version")
+    assert shell.refresh() == 0 and index_files_with(tmp_path / "t", b"qxz") == []
 
 
 @pytest.mark.parametrize("mapping", ["name", "id"])

@@ -166,6 +166,11 @@ def test_equality_and_position_deletes_cost_the_index_nothing(shell, spark_table
     shell.check("SELECT * FROM t")
 
 
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_a_purge_erases_deleted_rows(shell, spark_table, tmp_path, version):
+    shell.purges(spark_table("iceberg", MERGE_ON_READ | {"format-version": version}), tmp_path / "t")
+
+
 def test_deletion_vectors_cost_the_index_nothing(shell, spark_table, tmp_path):
     table = spark_table("iceberg", MERGE_ON_READ | {"format-version": "3"}, partitioned=True)
     table.append(0, 2000)

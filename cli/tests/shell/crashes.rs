@@ -16,6 +16,7 @@ fn a_kill_at_any_moment_leaves_a_table_that_answers_and_nothing_to_unlock() {
         ("SELECT 1", "REFRESH INDEX i"),
         ("REFRESH INDEX i", "OPTIMIZE INDEX i"),
         ("REFRESH INDEX i FULL; REFRESH INDEX i FULL", "CALL clean('t', retain => 1)"),
+        ("REFRESH INDEX j", "CALL purge('t')"),
     ] {
         // The first run is left to finish, and shows how long the statement takes.
         let mut duration = Duration::ZERO;

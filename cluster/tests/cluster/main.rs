@@ -150,6 +150,86 @@ fn every_layout_and_setting_works_and_a_local_process_reads_the_result() {
 }
 
 #[test]
+fn a_joins_small_side_drives_a_lookup() {
+    let (shell, _scheduler, _executors) = cluster();
+    shell.write("0", 0, 12_000);
+    shell.write("1", 12_000, 24_000);
+    shell.run("CREATE INDEX i ON t (id)");
+    shell.write("new", 24_000, 24_100);
+    let small = shell.path("small.parquet").display().to_string();
+    let wide = shell.path("wide.parquet").display().to_string();
+    shell.run(&format!("COPY (SELECT value AS n, repeat(md5('' || value), 1000) AS text FROM range(200)) TO '{wide}'"));
+    shell.run(&format!("COPY (SELECT nullif(value * 1001, 0) AS n, value % 3 AS class FROM range(30)) TO '{small}'"));
+    for query in [
+        format!("SELECT s.class, a.* FROM t a JOIN '{small}' s ON a.id = s.n WHERE s.class = 0 ORDER BY id"),
+        format!("SELECT s.n, a.v FROM '{small}' s LEFT JOIN t a ON a.id = s.n ORDER BY 1"),
+        format!("SELECT v FROM t a WHERE id IN (SELECT n FROM '{small}') ORDER BY id"),
+        format!("SELECT n FROM '{small}' s WHERE NOT EXISTS (SELECT 1 FROM t a WHERE a.id = s.n) ORDER BY n"),
+        "SELECT w.n, a.v FROM (VALUES (7), (7), (24001)) AS w (n) JOIN t a ON a.id = w.n ORDER BY 1".into(),
+        "SELECT b.v FROM t a JOIN t b ON b.id = a.k WHERE a.v LIKE '00%' ORDER BY 1".into(),
+    ] {
+        assert!(shell.uses("i", &query).contains("rows_read_ahead="), "{query}");
+    }
+    for query in [
+        format!("SELECT count(*) AS n FROM t a LEFT JOIN '{small}' s ON a.id = s.n"),
+        format!("SELECT count(*) AS n FROM t a WHERE id NOT IN (SELECT n FROM '{small}')"),
+        "SELECT count(*) AS n FROM t a JOIN t b ON b.id = a.id WHERE a.k < 90".into(),
+        format!("SELECT max(length(s.text) + a.k) AS n FROM t a JOIN '{wide}' s ON a.id = s.n"),
+    ] {
+        assert!(!shell.check(&query).contains("index=i,"), "{query}");
+    }
+    shell.check(&format!("SELECT count(*) AS n FROM t a JOIN '{small}' s ON a.id = s.n WHERE s.class = 9"));
+}
+
+#[test]
+fn a_build_reports_its_progress_and_hashes_the_files() {
+    use datafusion_index::{IndexSpec, SessionContextIndexExt, Stage};
+    let (shell, _scheduler, _executors) = cluster();
+    for number in 0..4 {
+        shell.write(&number.to_string(), number * 6_000, (number + 1) * 6_000);
+    }
+    let (sender, reports) = std::sync::mpsc::channel();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        use datafusion::prelude::{SessionContext, col};
+        let state = dfindex_cluster::connect(shell.program.last().unwrap(), SessionContext::new().state()).await;
+        let context = SessionContext::from(state.unwrap());
+        context.register_parquet("t", &shell.location, Default::default()).await.unwrap();
+        let indexes = context.table_indexes("t").await.unwrap().with_progress(move |own| sender.send(own).unwrap());
+        indexes.create(IndexSpec::new("i").with_key(col("k"))).await.unwrap();
+    });
+    let reports: Vec<_> = reports.try_iter().map(|own| (own.stage, own.done, own.total)).collect();
+    assert_eq!(
+        [reports[0], reports[reports.len() - 1]],
+        [(Stage::Reading, 0, 24_000), (Stage::Writing, 24_000, 24_000)]
+    );
+    assert_eq!(std::fs::read_dir(shell.path("t/_indexes/tasks")).unwrap().count(), 0);
+
+    std::fs::rename(shell.path("t/0.parquet"), shell.path("t/moved.parquet")).unwrap();
+    assert!(shell.run("REFRESH INDEX i").contains("i,refreshed,0,0,0,"));
+}
+
+#[test]
+fn a_task_names_many_files_by_their_ids() {
+    let (shell, _scheduler, _executors) = cluster();
+    shell.write("0", 0, 20);
+    for number in 1..300 {
+        std::fs::copy(shell.path("t/0.parquet"), shell.path(&format!("t/{number:0240}.parquet"))).unwrap();
+    }
+    // The names alone take more than this.
+    let limit = "SET datafusion.execution.target_partitions = 1; SET ballista.client.grpc_max_message_size = 60000";
+    assert!(shell.run(&format!("{limit}; CREATE INDEX i ON t (k)")).contains("i,created,300,"));
+    shell.write("new", 7, 8);
+    for filter in ["k = 7", "id = 7"] {
+        assert_eq!(shell.run(&format!("{limit}; SELECT count(v) AS n FROM t WHERE {filter}")), "n\n301\n");
+    }
+    // Files that have no ids are named.
+    shell.run("DROP INDEX i; CALL adopt('t', mode => 'abort')");
+    let (succeeded, ..) = finished(shell.start(&format!("{limit}; SELECT count(v) FROM t WHERE k = 7")));
+    assert!(!succeeded);
+    assert_eq!(shell.run("SELECT count(v) AS n FROM t WHERE k = 7"), "n\n301\n");
+}
+
+#[test]
 fn killing_an_executor_mid_build_gives_a_right_index_or_none() {
     for task in ["read the entries", "write the file groups"] {
         let (shell, _scheduler, [mut doomed, _survivor]) = cluster();

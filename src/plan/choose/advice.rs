@@ -92,7 +92,9 @@ pub(super) fn obstructed(obstacle: Obstacle) -> &'static str {
         Obstacle::RowsDependOnOthers => {
             "a limit, a window or a recursive query lies between this table and the join, and needs the other rows too: join first"
         }
-        Obstacle::Cluster => "on a cluster, the keys of a join or subquery are not looked up: list them with IN",
+        Obstacle::Cluster => {
+            "on a cluster, only a join with up to 10,000 rows that are merely filtered drives a lookup: list the keys with IN"
+        }
     }
 }
 

@@ -23,6 +23,7 @@ mod probe;
 mod reasons;
 mod request;
 mod scales;
+mod what_if;
 
 pub(crate) use access::{Access, Luck, NEEDLE_ROWS, RowSource, SizedLookup};
 pub(crate) use decide::{Choice, choose, has_offers, obvious_access};
@@ -32,3 +33,4 @@ pub(crate) use probe::{Accepted, Fate, LateValues, Probe};
 pub use reasons::IndexVerdict;
 pub(crate) use reasons::{DecidedScan, verdicts};
 pub(crate) use request::Request;
+pub(crate) use what_if::{Found, Weighed, WhatIf};

@@ -15,7 +15,7 @@ use super::{Access, Counted, Request};
 use crate::definition::BoundIndex;
 use crate::key::{KeyType, Value, ValueSet};
 use crate::kind::{Demand, Reading, Tokenizer};
-use crate::lookup::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
+use crate::lookup::{FirstEntries, KeyOrder, Lookup, Matches, Stop, WIDEST_KEY_RUN};
 use crate::predicate::{Guarantee, Premise, cannot_fail, key_values};
 use crate::runtime::OpenIndex;
 
@@ -37,7 +37,7 @@ pub(super) struct IndexPath {
 pub(super) struct TokenSearch {
     demand: Demand,
     /// Set if meeting the whole demand settles some condition.
-    residual_if_exact: Option<Vec<Expr>>,
+    pub residual_if_exact: Option<Vec<Expr>>,
 }
 
 /// Where the conditions are that could keep another from failing.
@@ -247,12 +247,17 @@ impl IndexPath {
         let Some(matches) = self.lookup.search(demand, residual_if_exact.is_some(), postings_budget).await? else {
             return Ok(None);
         };
+        Ok(Some(self.with_matches(matches, residual_if_exact, request)))
+    }
+
+    /// The access of a search that has found `matches`.
+    pub fn with_matches(mut self, matches: Matches, residual_if_exact: Option<Vec<Expr>>, request: &Request) -> Access {
         if let Some(residual) = residual_if_exact.filter(|_| matches.is_exact) {
             self.residual = residual;
         }
         let sizes = matches.sizes();
         self.lookup.matches = Some(Arc::new(matches));
-        Ok(Some(Access::through(self, sizes, request)))
+        Access::through(self, sizes, request)
     }
 }
 

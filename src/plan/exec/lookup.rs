@@ -34,7 +34,6 @@ pub(crate) struct IndexLookupExec {
     /// If set, a probe gives the lookup its keys at run time.
     late: Option<LateLookup>,
     finder: EntryFinder,
-    snapshot: Arc<Snapshot>,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
     estimated_rows: Option<usize>,
     properties: Arc<PlanProperties>,
@@ -59,7 +58,6 @@ impl IndexLookupExec {
             finder: EntryFinder::try_new(&lookup, uses_row_numbers, snapshot, data, props)?,
             outputs: outputs.iter().map(on_entries).try_collect()?,
             lookup: Arc::new(lookup),
-            snapshot: snapshot.clone(),
             late: None,
             estimated_rows: None,
             properties: unordered(schema, 1),
@@ -179,7 +177,7 @@ impl ExecutionPlan for IndexLookupExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let lookup = self.late.as_ref().and_then(|late| late.lock().clone()).unwrap_or_else(|| self.lookup.clone());
         let entries = self.finder.entries(&lookup, context, &self.metrics)?;
-        self.snapshot.usage.count_lookup(lookup.index.bound.name());
+        lookup.index.usage.count_lookup();
         let schema = self.schema();
         let outputs = self.outputs.clone();
         let baseline = BaselineMetrics::new(&self.metrics, partition);

@@ -27,5 +27,6 @@ pub use keep_every_row::KeepEveryRow;
 pub(super) use keep_every_row::uses_an_index;
 pub use keep_nan::KeepNan;
 pub use probe_joins::ProbeJoins;
+pub(super) use side::Side;
 pub use small_lookups::SmallLookups;
 pub(super) use struct_fields::with_struct_fields_as_columns;

@@ -106,7 +106,7 @@ impl Run<'_> {
         while let Some(Proved { recipe, lookup, is_new }) = next {
             if let Some(entries) = recipe.entries(&lookup, form, snapshot, is_new).await? {
                 let rows = recipe.rows(entries, form, snapshot, || self.task()).await?;
-                return Ok(rows.inspect(|_| snapshot.usage.count_lookup(lookup.index.bound.name())));
+                return Ok(rows.inspect(|_| lookup.index.usage.count_lookup()));
             }
             next = if is_new { None } else { Box::pin(self.prove(snapshot)).await? };
         }

@@ -89,6 +89,13 @@ impl DocumentRef {
         !self.patches.is_empty()
     }
 
+    /// Each state that its files describe, oldest first.
+    pub fn history(&self) -> Vec<Self> {
+        (0..=self.patches.len())
+            .map(|count| Self { whole: self.whole.clone(), patches: self.patches[..count].into() })
+            .collect()
+    }
+
     /// Of each file that it needs.
     pub fn names(&self) -> impl Iterator<Item = &RandomName> {
         [&self.whole.name].into_iter().chain(self.patches.iter().map(|patch| &patch.file.name))

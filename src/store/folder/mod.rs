@@ -13,6 +13,7 @@ use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
@@ -61,21 +62,25 @@ impl TryFrom<String> for RandomName {
     }
 }
 
-/// The kinds of file that commits lead to.
+/// The kinds of file beside the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FileKind {
     Segment,
     Manifest,
     Lineage,
     SeekMap,
+    /// What a task of a cluster tells its client.
+    TaskNote,
 }
 
 impl FileKind {
+    pub const ALL: [Self; 5] = [Self::Segment, Self::Manifest, Self::Lineage, Self::SeekMap, Self::TaskNote];
+
     /// No extension is `.parquet`, which other tools would read as data.
     fn extension(self) -> &'static str {
         match self {
             Self::Segment => "dfi",
-            Self::Manifest | Self::Lineage => "json",
+            Self::Manifest | Self::Lineage | Self::TaskNote => "json",
             Self::SeekMap => "dfs",
         }
     }
@@ -86,6 +91,7 @@ impl FileKind {
             Self::Manifest => "manifests",
             Self::Lineage => "lineage",
             Self::SeekMap => "seek",
+            Self::TaskNote => "tasks",
         }
     }
 }
@@ -186,10 +192,29 @@ impl IndexFolder {
         Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
     }
 
+    /// Every file at any depth, ours or not.
+    pub async fn list_all(&self) -> Result<Vec<ObjectMeta>> {
+        Ok(self.store.list(Some(&self.path)).try_collect().await?)
+    }
+
+    /// A file that is gone already is no failure.
+    pub async fn delete(&self, files: Vec<ObjectMeta>) -> Result<()> {
+        let paths = stream::iter(files).map(|file| Ok(file.location)).boxed();
+        let deletions = self.store.delete_stream(paths).map(|deleted| match deleted {
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.unwritable(error)),
+        });
+        deletions.try_collect().await
+    }
+
+    /// `path`, which lies in this folder, from the folder on.
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a str {
+        &path.as_ref()[self.path.as_ref().len() + 1..]
+    }
+
     /// What writers that were killed, or are still at work, have begun on the plain disk.
     pub fn staged_files(&self) -> Vec<StagedFile> {
-        let kinds = [FileKind::Segment, FileKind::Manifest, FileKind::Lineage, FileKind::SeekMap];
-        let subfolders = kinds.map(FileKind::folder).into_iter().chain([LOG_FOLDER]);
+        let subfolders = FileKind::ALL.map(FileKind::folder).into_iter().chain([LOG_FOLDER]);
         let Some(folder) = self.store.on_disk(&self.path) else {
             return Vec::new();
         };

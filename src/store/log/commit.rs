@@ -34,6 +34,7 @@ pub(crate) enum Operation {
     Optimize,
     Alter,
     Clean,
+    Purge,
     SetCleanPolicy,
     CreateSavepoint,
     DropSavepoint,
@@ -51,6 +52,7 @@ impl Operation {
             Self::Optimize => "optimize",
             Self::Alter => "alter",
             Self::Clean => "clean",
+            Self::Purge => "purge",
             Self::SetCleanPolicy => "set_clean_policy",
             Self::CreateSavepoint => "create_savepoint",
             Self::DropSavepoint => "drop_savepoint",
@@ -86,6 +88,9 @@ pub(crate) struct Commit {
     pub clean_mode: CleanMode,
     /// When the log may leave its first format. A writer that knows no other leaves this out.
     earliest_upgrade: Option<DateTime<Utc>>,
+    /// The token of the last purge's commit (rule 8).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_purge: Option<RandomName>,
 }
 
 /// Stored as a pair.
@@ -147,6 +152,7 @@ impl Commit {
             clean_policy: CleanPolicy::default(),
             clean_mode: CleanMode::default(),
             earliest_upgrade: Some(DateTime::UNIX_EPOCH),
+            last_purge: None,
         }
     }
 

@@ -44,6 +44,10 @@ impl LogListing {
     pub fn is_empty(&self) -> bool {
         self.commits.is_empty() && self.copies.is_empty()
     }
+
+    pub fn with_copies(&self) -> impl Iterator<Item = &CommitFile> {
+        self.commits.iter().chain(&self.copies)
+    }
 }
 
 /// The newest commit that can be read.
@@ -183,9 +187,7 @@ impl Log {
     /// Each file of the log that fails its checksum, read from the store and not the cache.
     pub async fn corrupt_files(&self, head: &Head) -> Result<Vec<CorruptFile>> {
         let mut corrupt = Vec::new();
-        for CommitFile { id, meta: ObjectMeta { location, .. } } in
-            head.listed.commits.iter().chain(&head.listed.copies)
-        {
+        for CommitFile { id, meta: ObjectMeta { location, .. } } in head.listed.with_copies() {
             if let Some(Err(problem @ Unreadable::Damaged(_))) = self.get(*id, location).await? {
                 corrupt.push(CorruptFile { path: location.clone(), problem: describe(problem, location) });
             }

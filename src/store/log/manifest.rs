@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Cached;
 use crate::store::{Changes, Document, FileKind, Grouping, RandomName, Segment};
-use crate::table::FileId;
+use crate::table::{ContentHash, FileId};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -23,6 +23,9 @@ pub(crate) struct Manifest {
 pub(crate) struct CoveredFile {
     pub id: FileId,
     pub entries: u64,
+    /// Release 1 recorded none, and a versioned table's files need none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<ContentHash>,
 }
 
 impl Manifest {

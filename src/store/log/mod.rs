@@ -13,6 +13,8 @@
 //!    no commit names wait a day, since a build may be under way.
 //! 7. Verify a block before use. If it is damaged or gone, warn and get the entries not yet
 //!    emitted from the data files.
+//! 8. A purge lists the folder, commits, and deletes all that it listed and does not name. So work that
+//!    began before that commit is redone, and never rebased over it.
 
 mod commit;
 mod files;

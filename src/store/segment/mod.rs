@@ -18,7 +18,7 @@ pub(crate) use directory::{BlockRead, Directory};
 pub(crate) use grouping::{Grouping, SegmentRead};
 pub(crate) use hot_blocks::EntryColumns;
 pub(crate) use reader::{BLOCKS_PER_READ, SegmentReader};
-pub(crate) use writer::{BLOCK_ENTRIES, POSTINGS_BLOCK_BYTES, SegmentWriter};
+pub(crate) use writer::{BLOCK_ENTRIES, POSTINGS_BLOCK_BYTES, SegmentWriter, encoded_bytes};
 
 use crate::key::Value;
 use crate::store::RandomName;

@@ -168,6 +168,16 @@ impl SegmentWriter {
     }
 }
 
+/// The bytes of the blocks that sorted `entries` would make.
+pub(crate) fn encoded_bytes(entries: &RecordBatch, index: &BoundIndex) -> Result<u64> {
+    let mut parquet = ArrowWriter::try_new(std::io::sink(), index.entry_schema.clone(), Some(properties(index)?))?;
+    for start in (0..entries.num_rows()).step_by(BLOCK_ENTRIES) {
+        parquet.write(&entries.slice(start, BLOCK_ENTRIES.min(entries.num_rows() - start)))?;
+        parquet.flush()?;
+    }
+    Ok(parquet.flushed_row_groups().iter().map(|group| group.compressed_size() as u64).sum())
+}
+
 /// Delta encodings suit sorted keys and cost little elsewhere. The directory does the work of
 /// statistics and page indexes.
 fn properties(index: &BoundIndex) -> Result<WriterProperties> {

@@ -52,11 +52,35 @@ impl LineageScan {
     pub const FILE_ID: &str = "__datafusion_index_file_id";
     pub const ROW_NUMBER: &str = "__datafusion_index_row_number";
 
-    pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn schema(&self) -> Result<SchemaRef> {
         let [file_id, row_number] = BoundIndex::lineage_fields();
         let mut fields = self.reader.table.columns().schema.project(&self.columns)?.fields().to_vec();
         fields.extend([file_id.with_name(Self::FILE_ID), row_number.with_name(Self::ROW_NUMBER)].map(Arc::new));
-        let schema = Arc::new(Schema::new(fields));
+        Ok(Arc::new(Schema::new(fields)))
+    }
+
+    /// Some rows of a row group of its first file, in runs of `run_rows` that lie evenly apart. `size` bounds them all.
+    pub async fn sample(self, row_group: usize, run_rows: usize, size: BatchSize) -> Result<Vec<RecordBatch>> {
+        let Some(share) = self.shares_of(0).into_iter().next().map(Arc::new) else {
+            return Ok(Vec::new());
+        };
+        let read = Arc::new(PartitionRead { schema: self.schema()?, scan: Arc::new(self), size });
+        let Some(mut group) = read.row_groups(&share).await?.into_iter().find(|own| own.number == row_group) else {
+            return Ok(Vec::new());
+        };
+        let rows = (group.rows.end - group.rows.start) as usize;
+        let wanted = size.rows_of_width(group.columns.row_width(row_group));
+        if wanted < rows {
+            let runs = wanted.div_ceil(run_rows);
+            let starts = (0..runs).map(|run| run * (rows / runs));
+            group.only = Some(starts.flat_map(|start| start..start + wanted / runs).collect());
+        }
+        let batches = async { read.clone().row_group(share.clone(), group).await?.try_collect().await };
+        batches.await.map_err(|error| read.file(&share).blame(error))
+    }
+
+    pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema = self.schema()?;
         let this = Arc::new(self);
         streams(schema.clone(), this.partitions, move |partition, context| {
             let read =
@@ -99,6 +123,8 @@ struct RowGroup {
     number: usize,
     /// Numbers within the file.
     rows: Range<i64>,
+    /// Those to read, counted from its start. `None` for all.
+    only: Option<Vec<usize>>,
 }
 
 impl PartitionRead {
@@ -145,33 +171,35 @@ impl PartitionRead {
             let rows = first_row..first_row + group.num_rows().max(0);
             first_row = rows.end;
             if own.contains(&number) && !rows.is_empty() {
-                groups.push(RowGroup { columns: columns.clone(), number, rows });
+                groups.push(RowGroup { columns: columns.clone(), number, rows, only: None });
             }
         }
         Ok(groups)
     }
 
     async fn row_group(self: Arc<Self>, share: Arc<Share>, group: RowGroup) -> Result<Batches> {
-        let RowGroup { columns, number, rows } = group;
+        let RowGroup { columns, number, rows, only } = group;
         let batch_rows = self.size.rows_of_width(columns.row_width(number));
         let read = ChunkRead {
             leaves: columns.leaves_of(0..self.scan.columns.len()),
             columns: &columns,
             row_group: number,
-            rows: None,
+            rows: only.as_deref(),
             batch_rows,
         };
         let store = &PinnedStore::new(self.scan.reader.listing.clone());
         let path = &self.file(&share).meta.location;
         let mut reader = read.open(|ranges| async move { Ok(store.get_ranges(path, &ranges).await?) }).await?;
-        let batch = move |first_row: i64| {
-            let count = batch_rows.min((rows.end - first_row) as usize);
+        let total = only.as_ref().map_or((rows.end - rows.start) as usize, Vec::len);
+        let batch = move |done: usize| {
+            let count = batch_rows.min(total - done);
+            let number_of = |read: usize| rows.start + only.as_ref().map_or(read, |only| only[read]) as i64;
             let mut values = columns.convert(0..self.scan.columns.len(), &[reader.next(count)?], count)?;
             values.push(Arc::new(UInt32Array::from_value(share.id, count)));
-            values.push(Arc::new(Int64Array::from_iter_values(first_row..first_row + count as i64)));
+            values.push(Arc::new(Int64Array::from_iter_values((done..done + count).map(number_of))));
             let typed = values.iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
             Ok(RecordBatch::try_new(self.schema.clone(), typed.try_collect()?)?)
         };
-        Ok(stream::iter(rows.step_by(batch_rows)).map(batch).boxed())
+        Ok(stream::iter((0..total).step_by(batch_rows)).map(batch).boxed())
     }
 }

@@ -52,8 +52,8 @@ impl TableFormat for ParquetFolderFormat {
         Some(checked.map(|()| Arc::new(ParquetFolder::new(provider.clone())) as _))
     }
 
-    fn decode(&self, description: serde_json::Value) -> Result<Arc<dyn Table>> {
-        Ok(Arc::new(portable::decode(description)?))
+    fn decode(&self, description: serde_json::Value, more: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
+        Ok(Arc::new(portable::decode(description, more)?))
     }
 }
 

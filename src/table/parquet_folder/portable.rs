@@ -37,7 +37,7 @@ struct Description {
     files: Vec<File>,
 }
 
-/// With short names, since a task has one for each of its files and must fit in a message.
+/// With short names, since a task has one for each file that has no id.
 #[derive(Serialize, Deserialize)]
 struct File {
     #[serde(rename = "p")]
@@ -73,7 +73,7 @@ pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde
     serde_json::to_value(description).map_err(external)
 }
 
-pub(super) fn decode(description: serde_json::Value) -> Result<ParquetFolder> {
+pub(super) fn decode(description: serde_json::Value, more: Vec<ObjectMeta>) -> Result<ParquetFolder> {
     let description: Description = serde_json::from_value(description).map_err(external)?;
     let provider = description.provider()?;
     let meta = |File { path, size, modified, etag }| {
@@ -87,7 +87,9 @@ pub(super) fn decode(description: serde_json::Value) -> Result<ParquetFolder> {
     };
     Ok(ParquetFolder {
         provider,
-        listed: Some(description.files.into_iter().map(meta).try_collect().map_err(external)?),
+        listed: Some(
+            description.files.into_iter().map(meta).chain(more.into_iter().map(Ok)).try_collect().map_err(external)?,
+        ),
     })
 }
 

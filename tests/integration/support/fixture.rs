@@ -15,6 +15,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{collect, displayable};
@@ -278,6 +279,23 @@ impl Fixture {
         let files: Vec<_> = self.files.list(Some(&folder)).try_collect().await.unwrap();
         let names = files.iter().map(|file| file.location.as_ref()[folder.as_ref().len() + 1..].to_owned());
         names.filter(|name| name.starts_with(prefix)).sorted().collect()
+    }
+
+    /// The files of the index folder that hold `text`, as they are stored or once they are decoded.
+    pub async fn index_files_with(&self, text: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        for name in self.list("_indexes").await {
+            let bytes = self.bytes(&name).await;
+            let mut content = String::from_utf8_lossy(&bytes).into_owned();
+            if name.ends_with(".dfi") {
+                let batches =
+                    ParquetRecordBatchReader::try_new(bytes, 8_192).unwrap().map(Result::unwrap).collect_vec();
+                content += &rows_of(&batches).join("\n");
+            }
+            // Binary values print in hex.
+            found.extend((content.contains(text) || content.contains(&hex::encode(text))).then_some(name));
+        }
+        found
     }
 
     /// Rewrites the newest commit, with a checksum that fits.

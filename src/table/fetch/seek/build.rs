@@ -13,7 +13,7 @@ use super::SeekMap;
 use super::map::{ChunkMap, ChunkPlace, Width};
 use super::survey::map_chunk;
 use crate::batch::SharedMemory;
-use crate::table::{DataFile, Listing, PinnedStore, read_footer};
+use crate::table::{ContentHasher, DataFile, Listing, PinnedStore, read_footer};
 
 /// A map takes at most a byte for this many of its file's.
 const DATA_BYTES_PER_BYTE: u64 = 201;
@@ -38,9 +38,15 @@ struct Mapped {
 }
 
 impl SeekMap {
-    pub async fn build(listing: &Arc<Listing>, file: &DataFile, memory: &SharedMemory) -> Result<Self> {
+    /// With a `hasher`, it reads through that.
+    pub async fn build(
+        listing: &Arc<Listing>,
+        file: &DataFile,
+        hasher: Option<&mut ContentHasher<'_>>,
+        memory: &SharedMemory,
+    ) -> Result<Self> {
         const FILE_HEADER_BYTES: u64 = 16;
-        let mut chunks = map_chunks(listing, file, memory).await?;
+        let mut chunks = map_chunks(listing, file, hasher, memory).await?;
         // Over budget, the chunks go whose maps cover the fewest bytes for their size.
         chunks.sort_by_key(|chunk| std::cmp::Reverse(chunk.chunk_bytes / chunk.map_bytes));
         let mut room = (file.meta.size / DATA_BYTES_PER_BYTE).saturating_sub(FILE_HEADER_BYTES);
@@ -50,7 +56,12 @@ impl SeekMap {
 }
 
 /// Each column chunk that can be read through a map.
-async fn map_chunks(listing: &Arc<Listing>, file: &DataFile, memory: &SharedMemory) -> Result<Vec<Mapped>> {
+async fn map_chunks(
+    listing: &Arc<Listing>,
+    file: &DataFile,
+    mut hasher: Option<&mut ContentHasher<'_>>,
+    memory: &SharedMemory,
+) -> Result<Vec<Mapped>> {
     const PLACE_BYTES: u64 = 6;
     let footer = read_footer(listing, file).await?.metadata;
     let store = PinnedStore::new(listing.clone());
@@ -66,8 +77,16 @@ async fn map_chunks(listing: &Arc<Listing>, file: &DataFile, memory: &SharedMemo
     let reads = unmapped.chunk_by(|a, b| a.stored.start / BYTES_PER_READ == b.stored.start / BYTES_PER_READ);
     for chunks in reads.collect_vec() {
         let ranges = chunks.iter().map(|chunk| chunk.stored.clone()).collect_vec();
-        let _held = memory.take(ranges.iter().map(|range| (range.end - range.start) as usize).sum()).await;
-        let fetched = store.get_ranges(&file.meta.location, &ranges).await.map_err(|error| file.blame(error.into()))?;
+        let span = ranges.iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        let _held = memory.take((span.end - span.start) as usize).await;
+        let fetched = match &mut hasher {
+            Some(hasher) => {
+                let whole = hasher.read(span.clone()).await?;
+                let within = |offset: u64| ((offset - span.start) as usize).min(whole.len());
+                ranges.iter().map(|range| whole.slice(within(range.start)..within(range.end))).collect()
+            }
+            None => store.get_ranges(&file.meta.location, &ranges).await.map_err(|error| file.blame(error.into()))?,
+        };
         for (chunk, bytes) in chunks.iter().zip(fetched) {
             let chunk_bytes = bytes.len() as u64;
             if let Some(map) = map_chunk(chunk.metadata, chunk.rows, bytes) {

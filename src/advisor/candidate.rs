@@ -1,0 +1,227 @@
+//! Making a design into an index that can be weighed, and weighing it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::common::DFSchema;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::collect;
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+
+use super::Need;
+use super::design::Design;
+use super::sample::Sample;
+use super::terms::count_values;
+use crate::definition::{BoundIndex, Clause, Definition, IndexLayout, IndexSpec, KeySpec, TableColumns};
+use crate::key::partition_point;
+use crate::kind::{Demand, Granules, Reading, bind, entries_of_rows, kind_named};
+use crate::lookup::Lookup;
+use crate::plan::{Found, Request, Weighed};
+use crate::runtime::{OpenIndex, Snapshot};
+use crate::store::encoded_bytes;
+
+/// A filter that leaves more of the rows is a scan's work.
+const LOOSEST_LOOKUP: f64 = 0.05;
+/// The estimates are rough, so a smaller gain may be none.
+const LEAST_SPEEDUP: f64 = 2.0;
+/// In milliseconds. Below this the gain is in planning, which not every caller is spared.
+const FAST_ENOUGH: f64 = 1.0;
+
+pub(super) struct Candidate {
+    pub design: Design,
+    /// It has no name yet.
+    pub spec: IndexSpec,
+    pub index: Arc<OpenIndex>,
+    pub bytes: f64,
+    entry_bytes: f64,
+    granule_rows: f64,
+    /// For each row of the sample.
+    has_row: Vec<bool>,
+    /// The sample's entries, in order, if they are those of tokens.
+    postings: Option<RecordBatch>,
+}
+
+/// What weighing the candidates of one table needs.
+pub(super) struct Workbench<'a> {
+    pub sample: Sample,
+    pub session: &'a SessionState,
+    columns: TableColumns,
+    imagined: &'a Snapshot,
+    made: HashMap<Design, Option<Arc<Candidate>>>,
+}
+
+impl<'a> Workbench<'a> {
+    pub fn new(columns: TableColumns, imagined: &'a Snapshot, sample: Sample, session: &'a SessionState) -> Self {
+        Self { sample, session, columns, imagined, made: HashMap::new() }
+    }
+
+    pub fn table_bytes(&self) -> f64 {
+        self.imagined.average_file.bytes * self.imagined.listing.files.len() as f64
+    }
+
+    /// `None` if no such index could be created.
+    pub async fn candidate(&mut self, design: Design) -> Option<Arc<Candidate>> {
+        if !self.made.contains_key(&design) {
+            let made = self.make(&design).await.ok().flatten();
+            self.made.insert(design.clone(), made.map(Arc::new));
+        }
+        self.made[&design].clone()
+    }
+
+    async fn make(&self, design: &Design) -> Result<Option<Candidate>> {
+        let spec = self.spec_of(design)?;
+        let definition = Definition::try_new(&spec, &kind_named(design.kind)?, &self.columns, self.session)?;
+        let bound = bind(definition, &self.columns, self.session)?;
+        let has_row =
+            bound.predicate.as_ref().map_or(Some(vec![true; self.sample.rows]), |own| self.sample.passing(own));
+        let Some(has_row) = has_row else {
+            return Ok(None);
+        };
+        let entries = self.sorted_entries(&bound).await?;
+        let bytes = encoded_bytes(&entries, &bound)? as f64;
+        let postings =
+            bound.definition.has_postings().then(|| entries.column(entries.num_columns() - 1).as_binary::<i32>());
+        let granules = postings.and_then(|postings| Granules::decode(postings.iter().next()??, None));
+        Ok(Some(Candidate {
+            design: design.clone(),
+            spec,
+            bytes: bytes * self.sample.scale(),
+            entry_bytes: bytes / entries.num_rows().max(1) as f64,
+            granule_rows: granules.map_or(1.0, |own| own.granule_rows().into()),
+            has_row,
+            postings: postings.map(|_| entries.clone()),
+            index: self.imagined.imagined_index(bound)?,
+        }))
+    }
+
+    /// Each expression is printed and parsed again, so that what is weighed is what the definition would create.
+    fn spec_of(&self, design: &Design) -> Result<IndexSpec> {
+        let schema = DFSchema::try_from(self.columns.schema.clone())?;
+        let clause = |expr: &Expr| {
+            let Clause { sql, .. } = expr.clone().into();
+            Result::<_>::Ok(Clause { expr: self.session.create_logical_expr(&sql, &schema)?, sql })
+        };
+        let in_table_order = self.columns.schema.fields().iter().map(|field| field.name());
+        Ok(IndexSpec {
+            kind: design.kind,
+            keys: design
+                .keys
+                .iter()
+                .map(|key| clause(key).map(|key| KeySpec { key, descending: false }))
+                .try_collect()?,
+            include: in_table_order.filter(|name| design.include.contains(*name)).cloned().collect(),
+            predicate: design.predicate.as_ref().map(clause).transpose()?,
+            layout: if design.is_btree { IndexLayout::BTree } else { IndexLayout::Hash },
+            ..IndexSpec::new("suggested")
+        })
+    }
+
+    async fn sorted_entries(&self, index: &BoundIndex) -> Result<RecordBatch> {
+        let mut batches = self.sample.batches.clone();
+        if index.definition.has_postings() {
+            batches = as_neighbours(batches)?;
+        }
+        let rows = MemorySourceConfig::try_new_exec(&[batches], self.sample.schema.clone(), None)?;
+        let entries =
+            collect(entries_of_rows(rows, index, 1, self.session.execution_props())?, self.session.task_ctx()).await?;
+        let entries = concat_batches(&index.entry_schema, &entries)?;
+        let keys = entries.columns()[..index.file_id_position() + 2].iter();
+        let keys = keys.map(|key| SortColumn { values: key.clone(), options: None }).collect_vec();
+        Ok(take_record_batch(&entries, &lexsort_to_indices(&keys, None)?)?)
+    }
+
+    /// `None` unless `candidate` would serve `need`, and be worth having.
+    pub fn weigh(&mut self, candidate: &Candidate, need: &Need) -> Result<Option<Weighed>> {
+        let sample = &mut self.sample;
+        let table_rows = sample.table_rows;
+        let found = |lookup: &Lookup| {
+            let rows = match candidate.index.kind.is_ordered() {
+                true => candidate.rows_with_the_keys(lookup, sample)?,
+                false => candidate.rows_with_the_tokens(&need.what_if.request, sample)?,
+            };
+            Some(Found { rows, table_rows, entry_bytes: candidate.entry_bytes, granule_rows: candidate.granule_rows })
+                .filter(|_| {
+                    rows <= LOOSEST_LOOKUP * table_rows || lookup.first.is_some_and(|first| first.order.is_some())
+                })
+        };
+        let weighed = need.what_if.weigh(&candidate.index, self.session.execution_props(), found)?;
+        Ok(weighed.filter(|own| own.milliseconds_before >= LEAST_SPEEDUP * own.milliseconds.max(FAST_ENOUGH)))
+    }
+}
+
+impl Candidate {
+    /// The search goes by each key with listed values, and by the range of the next.
+    fn rows_with_the_keys(&self, lookup: &Lookup, sample: &mut Sample) -> Option<f64> {
+        let listed = lookup.key_sets.iter().map_while(count_values).collect_vec();
+        let searched = self.index.bound.keys().iter().take(listed.len() + 1);
+        let keys: Vec<_> = searched.map(|key| sample.values_of(key)).collect::<Option<_>>()?;
+        let rows = || self.has_row.iter().positions(|has| *has);
+        let is_hit = |row: &usize| keys.iter().zip(&lookup.key_sets).all(|(values, set)| set.contains(&values[*row]));
+        let rare = || match listed.len() {
+            0 => sample.scale(),
+            count => {
+                let key_at = |row: usize| keys[..count].iter().map(|values| &values[row]).collect_vec();
+                sample.rows_of_a_rare_key(rows().map(key_at)) * listed.iter().map(|own| *own as f64).product::<f64>()
+            }
+        };
+        Some(sample.rows_for(rows().filter(is_hit).count(), rare))
+    }
+
+    /// A granule that has the tokens counts as a row, whether or not any of its rows passes.
+    fn rows_with_the_tokens(&self, request: &Request, sample: &Sample) -> Option<f64> {
+        let tokenizer = self.index.kind.tokenizer()?;
+        let key = &self.index.bound.keys()[0];
+        let demands =
+            request.row_filters.iter().map(|filter| Reading::of(filter, key, tokenizer, &request.schema).demand);
+        let rows = rows_meeting(&Demand::all(demands), self.postings.as_ref()?, sample.rows as u32);
+        // What the sample lacks is in one row, or as many as it could miss, or between.
+        let granules =
+            sample.rows_for((rows.len() as f64 / self.granule_rows).ceil() as usize, || sample.scale().sqrt());
+        // Once most granules have them, they no longer tell how many rows do.
+        Some(if 2 * rows.len() as usize > sample.rows { sample.table_rows } else { granules })
+    }
+}
+
+/// Those of the sample's `rows` whose granules meet `demand`.
+fn rows_meeting(demand: &Demand, entries: &RecordBatch, rows: u32) -> RoaringBitmap {
+    let of = |part| rows_meeting(part, entries, rows);
+    let mut found = RoaringBitmap::new();
+    match demand {
+        Demand::All(parts) => {
+            found.insert_range(0..rows);
+            parts.iter().for_each(|part| found &= of(part));
+        }
+        Demand::Any(parts) => parts.iter().for_each(|part| found |= of(part)),
+        Demand::Token(token) => {
+            let [tokens, postings] = [0, 3].map(|column| entries.column(column).as_binary::<i32>());
+            let first = partition_point(0, entries.num_rows(), |entry| tokens.value(entry) < token.as_slice());
+            for entry in (first..entries.num_rows()).take_while(|entry| tokens.value(*entry) == token.as_slice()) {
+                let start = entries.column(2).as_primitive::<Int64Type>().value(entry) as u32;
+                for own in Granules::decode(postings.value(entry), None).iter().flat_map(Granules::rows) {
+                    found.insert_range(start + own.start as u32..start + own.end as u32);
+                }
+            }
+        }
+    }
+    found
+}
+
+/// Numbers the rows as those of one file, so that their stretches are as long as a table's.
+fn as_neighbours(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+    let mut next = 0;
+    let renumbered = |batch: RecordBatch| {
+        let numbers = next..next + batch.num_rows() as i64;
+        next = numbers.end;
+        let lineage: [ArrayRef; 2] =
+            [Arc::new(UInt32Array::from_value(0, batch.num_rows())), Arc::new(Int64Array::from_iter_values(numbers))];
+        Ok(RecordBatch::try_new(batch.schema(), [&batch.columns()[..batch.num_columns() - 2], &lineage].concat())?)
+    };
+    batches.into_iter().map(renumbered).collect()
+}

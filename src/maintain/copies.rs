@@ -1,0 +1,107 @@
+//! Recognising the copy of a data file that has taken its original's place, as after `cp -r` or an upload.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+
+use super::adopt::Survey;
+use super::{Hashes, Maintainer, spawned};
+use crate::error::ErrorKind;
+use crate::runtime::Snapshot;
+use crate::store::SourceFile;
+use crate::table::{ContentHash, ContentHasher, FileIdentity};
+
+/// What a copy has in common with its original, short of its hash.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness<'a> {
+    size: u64,
+    footer_checksum: u32,
+    /// Each part of the path, the name included, that may give a partition value, by its depth. Other registrations of the table share its indexes,
+    /// so this must not depend on which partition columns it has.
+    partition_parts: Vec<Option<&'a str>>,
+}
+
+impl<'a> Likeness<'a> {
+    fn of(identity: &'a FileIdentity, footer_checksum: u32) -> Self {
+        let parts = identity.path.rsplit('/').map(|part| part.contains('=').then_some(part));
+        Self { size: identity.size, footer_checksum, partition_parts: parts.skip_while(Option::is_none).collect() }
+    }
+}
+
+/// The hash of each file that some index has one for, unless another index has a different one.
+pub(super) fn known_hashes(snapshot: &Snapshot) -> Hashes {
+    let covered = snapshot.indexes.iter().flat_map(|slot| &slot.manifest).flat_map(|manifest| &manifest.files);
+    let by_file = covered.filter_map(|file| Some((file.id, file.hash?))).into_group_map();
+    by_file.into_iter().filter_map(|(id, hashes)| Some((id, hashes.into_iter().all_equal_value().ok()?))).collect()
+}
+
+impl Maintainer {
+    /// For the position of each listed file that is a copy, its original. Only a file that is like one that has gone
+    /// is read.
+    pub(super) async fn originals<'a>(
+        &self,
+        snapshot: &'a Arc<Snapshot>,
+        survey: &mut Survey,
+    ) -> Result<HashMap<usize, &'a SourceFile>> {
+        let mut gone = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none()).collect_vec();
+        let hashes = if gone.is_empty() { Hashes::new() } else { known_hashes(snapshot) };
+        gone.retain(|file| hashes.contains_key(&file.id) && file.erased_rows.is_none());
+        let likenesses: HashSet<_> =
+            gone.iter().map(|file| Likeness::of(&file.identity, file.footer_checksum)).collect();
+        let footers = &survey.footers;
+        let likeness_at = |position: usize| {
+            let identity = &snapshot.file(position).identity;
+            Some(Likeness::of(identity, footers.get(identity)?.checksum))
+        };
+        let mut suspects = snapshot.file_ids.iter().positions(Option::is_none).collect_vec();
+        suspects.retain(|position| likeness_at(*position).is_some_and(|own| likenesses.contains(&own)));
+        self.hash_files(snapshot, &suspects, &mut survey.hashes).await?;
+
+        let key_of = |file: &'a SourceFile| (Likeness::of(&file.identity, file.footer_checksum), hashes[&file.id]);
+        let mut unclaimed = gone.into_iter().into_group_map_by(|file| key_of(file));
+        let mut originals = HashMap::new();
+        // Of several files with one content, each takes back the id that its path had.
+        for needs_its_path in [true, false] {
+            for &position in &suspects {
+                let identity = &snapshot.file(position).identity;
+                if !originals.contains_key(&position)
+                    && let Some(key) = likeness_at(position).zip(survey.hashes.get(identity).copied())
+                    && let Some(alike) = unclaimed.get_mut(&key)
+                    && let Some(at) = alike.iter().position(|own| !needs_its_path || own.identity.path == identity.path)
+                {
+                    originals.insert(position, alike.swap_remove(at));
+                }
+            }
+        }
+        Ok(originals)
+    }
+
+    /// Adds to `hashes` those that it lacks of the files at `positions`. One that changes meanwhile gets none.
+    async fn hash_files(
+        &self,
+        snapshot: &Snapshot,
+        positions: &[usize],
+        hashes: &mut HashMap<FileIdentity, ContentHash>,
+    ) -> Result<()> {
+        let unread = positions.iter().copied().filter(|own| !hashes.contains_key(&snapshot.file(*own).identity));
+        let start = |position: usize| {
+            let listing = snapshot.listing.clone();
+            spawned(
+                async move { Ok((position, ContentHasher::new(&listing, &listing.files[position]).finish().await?)) },
+            )
+        };
+        let at_once = 2 * self.session.config().target_partitions().max(1);
+        let mut reads = stream::iter(unread.collect_vec()).map(start).buffer_unordered(at_once);
+        while let Some(read) = reads.next().await {
+            match read {
+                Ok((position, hash)) => _ = hashes.insert(snapshot.file(position).identity.clone(), hash),
+                Err(error) if ErrorKind::Retry.caused(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

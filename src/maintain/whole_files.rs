@@ -1,0 +1,85 @@
+//! The one pass over all of a data file, which gives its seek map and its hash.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::{EitherOrBoth, Itertools};
+
+use super::{Maintainer, spawned};
+use crate::batch::SharedMemory;
+use crate::error::ErrorKind;
+use crate::runtime::Snapshot;
+use crate::store::write_seek_map;
+use crate::table::{ContentHash, ContentHasher, FileId, SeekMap};
+
+pub(crate) type Hashes = HashMap<FileId, ContentHash>;
+
+/// The files to read whole. The ids ascend.
+#[derive(Clone, Default)]
+pub(crate) struct WholeFiles {
+    pub to_map: Vec<FileId>,
+    pub to_hash: Vec<FileId>,
+}
+
+impl WholeFiles {
+    pub fn ids(&self) -> Vec<FileId> {
+        self.to_map.iter().merge(&self.to_hash).dedup().copied().collect()
+    }
+
+    pub fn only(&self, is_wanted: impl Fn(&FileId) -> bool) -> Self {
+        let [to_map, to_hash] =
+            [&self.to_map, &self.to_hash].map(|ids| ids.iter().copied().filter(&is_wanted).collect());
+        Self { to_map, to_hash }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Pass {
+    id: FileId,
+    maps: bool,
+    hashes: bool,
+}
+
+impl Maintainer {
+    /// Writes the maps, and returns the hashes.
+    pub async fn read_whole(&self, snapshot: &Arc<Snapshot>, files: WholeFiles) -> Result<Hashes> {
+        let pass = |wanted: EitherOrBoth<FileId>| Pass {
+            maps: wanted.has_left(),
+            hashes: wanted.has_right(),
+            id: wanted.into_left(),
+        };
+        let passes = files.to_map.into_iter().merge_join_by(files.to_hash, Ord::cmp).map(pass).collect_vec();
+        let memory = Arc::new(SharedMemory::reserve("IndexSeekMaps", &self.session.task_ctx()));
+        let start = |pass: Pass| {
+            let snapshot = snapshot.clone();
+            let memory = memory.clone();
+            spawned(async move {
+                match pass.run(&snapshot, &memory).await {
+                    // No query will read that version of the file again.
+                    Err(error) if ErrorKind::Retry.caused(&error) => Ok(None),
+                    outcome => Ok(outcome?.map(|hash| (pass.id, hash))),
+                }
+            })
+        };
+        // Twice the cores, since a task also waits for its reads and for its map to be durable.
+        let at_once = 2 * self.session.config().target_partitions().max(1);
+        stream::iter(passes).map(start).buffer_unordered(at_once).try_filter_map(future::ok).try_collect().await
+    }
+}
+
+impl Pass {
+    async fn run(self, snapshot: &Snapshot, memory: &SharedMemory) -> Result<Option<ContentHash>> {
+        let (Some(position), Some(source)) = (snapshot.position(self.id), snapshot.lineage.get(self.id)) else {
+            return Ok(None);
+        };
+        let file = snapshot.file(position);
+        let mut hasher = self.hashes.then(|| ContentHasher::new(&snapshot.listing, file));
+        if self.maps {
+            let map = SeekMap::build(&snapshot.listing, file, hasher.as_mut(), memory).await?;
+            write_seek_map(&snapshot.log.folder, source, &map).await?;
+        }
+        future::OptionFuture::from(hasher.map(ContentHasher::finish)).await.transpose()
+    }
+}

@@ -1,0 +1,190 @@
+//! Keeping what one statement has read of new data files, so that each of its indexes need not read them again.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::Write;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SpillFile, SpillWriter, TaskContext};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use object_store::Result;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::storage::read_file;
+use super::{DataFile, FileIdentity, Listing};
+use crate::batch::allowance;
+use crate::cache::StoreId;
+
+/// A file is fetched in pieces of this size, each when it is first wanted.
+const PIECE_BYTES: u64 = 4 << 20;
+const CONCURRENT_RANGES: usize = 4;
+const MOST_DISK_BYTES: u64 = 8 << 30;
+
+/// It is in memory as far as a small share of the pool goes, and then in one temporary file.
+pub(crate) struct Spool {
+    context: Arc<TaskContext>,
+    files: Mutex<Files>,
+    memory: MemoryReservation,
+    /// `None` until a piece is written.
+    disk: Mutex<Option<Disk>>,
+}
+
+struct Files {
+    by_identity: HashMap<FileIdentity, Arc<SpooledFile>>,
+    memory_left: u64,
+    disk_left: u64,
+}
+
+pub(super) struct SpooledFile {
+    size: u64,
+    is_in_memory: bool,
+    pieces: Vec<OnceCell<Piece>>,
+}
+
+enum Piece {
+    InMemory(Bytes),
+    OnDisk {
+        path: PathBuf,
+        offset: u64,
+    },
+    /// The disk had no room for it.
+    Lost,
+}
+
+struct Disk {
+    file: Arc<dyn SpillFile>,
+    /// `None` after a failed write.
+    writer: Option<Box<dyn SpillWriter>>,
+    length: u64,
+}
+
+impl Spool {
+    pub fn new(context: Arc<TaskContext>) -> Self {
+        let disks = &context.runtime_env().disk_manager;
+        // The sorts spill under the same limit.
+        let disk_left =
+            if disks.tmp_files_enabled() { MOST_DISK_BYTES.min(disks.max_temp_directory_size() / 4) } else { 0 };
+        Self {
+            files: Mutex::new(Files {
+                by_identity: HashMap::new(),
+                memory_left: allowance(&context) as u64,
+                disk_left,
+            }),
+            memory: MemoryConsumer::new("IndexSpool").register(context.memory_pool()),
+            disk: Mutex::default(),
+            context,
+        }
+    }
+
+    /// Has it keep the files at `positions`, as far as it has room.
+    pub fn admit(&self, listing: &Listing, positions: impl Iterator<Item = usize>) {
+        // A second file on the disk is no nearer than the first, which the system caches too.
+        let gains_by_disk = listing.store.id() != StoreId::PlainDisk;
+        let mut files = self.files.lock();
+        for DataFile { identity, meta, .. } in positions.map(|position| &listing.files[position]) {
+            if files.by_identity.contains_key(identity) {
+                continue;
+            }
+            let size = meta.size;
+            let is_in_memory = size <= files.memory_left && self.memory.try_grow(size as usize).is_ok();
+            if is_in_memory {
+                files.memory_left -= size;
+            } else if gains_by_disk && size <= files.disk_left {
+                files.disk_left -= size;
+            } else {
+                continue;
+            }
+            let pieces = (0..size.div_ceil(PIECE_BYTES)).map(|_| OnceCell::new()).collect();
+            files.by_identity.insert(identity.clone(), Arc::new(SpooledFile { size, is_in_memory, pieces }));
+        }
+    }
+
+    /// `None` if it does not keep `file`, or if a range is for the store to refuse.
+    pub(super) fn file(&self, file: &DataFile, ranges: &[Range<u64>]) -> Option<Arc<SpooledFile>> {
+        let are_within = ranges.iter().all(|range| range.start < range.end && range.end <= file.meta.size);
+        self.files.lock().by_identity.get(&file.identity).filter(|_| are_within).cloned()
+    }
+
+    /// `fetch` reads from the store.
+    pub(super) async fn read<F: Future<Output = Result<Bytes>>>(
+        &self,
+        file: &SpooledFile,
+        ranges: &[Range<u64>],
+        fetch: impl Fn(Range<u64>) -> F,
+    ) -> Result<Vec<Bytes>> {
+        let mut reads = Vec::new();
+        for range in ranges {
+            let numbers = range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES);
+            reads
+                .push(try_join_all(numbers.map(|number| self.part(file, number, range.clone(), &fetch)).collect_vec()));
+        }
+        let parts: Vec<Vec<Bytes>> = stream::iter(reads).buffered(CONCURRENT_RANGES).try_collect().await?;
+        Ok(parts
+            .into_iter()
+            .map(|parts| if let [only] = &parts[..] { only.clone() } else { parts.concat().into() })
+            .collect())
+    }
+
+    /// What piece `number` has of `range`.
+    async fn part<F: Future<Output = Result<Bytes>>>(
+        &self,
+        file: &SpooledFile,
+        number: u64,
+        range: Range<u64>,
+        fetch: &impl Fn(Range<u64>) -> F,
+    ) -> Result<Bytes> {
+        let whole = number * PIECE_BYTES..file.size.min((number + 1) * PIECE_BYTES);
+        let keep = || async {
+            let bytes = fetch(whole.clone()).await?;
+            Result::<_>::Ok(if file.is_in_memory {
+                Piece::InMemory(bytes)
+            } else {
+                self.write(&bytes).unwrap_or(Piece::Lost)
+            })
+        };
+        let wanted = range.start.max(whole.start)..range.end.min(whole.end);
+        let within = wanted.start - whole.start..wanted.end - whole.start;
+        let kept = match file.pieces[number as usize].get_or_try_init(keep).await? {
+            Piece::InMemory(bytes) => {
+                (within.end <= bytes.len() as u64).then(|| bytes.slice(within.start as usize..within.end as usize))
+            }
+            Piece::OnDisk { path, offset } => {
+                let stored = offset + within.start..offset + within.end;
+                read_file(path, &[stored]).await.and_then(|(mut bytes, _)| bytes.pop())
+            }
+            Piece::Lost => None,
+        };
+        match kept {
+            Some(bytes) => Ok(bytes),
+            None => fetch(wanted).await,
+        }
+    }
+
+    fn write(&self, bytes: &[u8]) -> Option<Piece> {
+        let mut disk = self.disk.lock();
+        if disk.is_none() {
+            let file = self.context.runtime_env().disk_manager.create_tmp_file("IndexSpool").ok()?;
+            *disk = Some(Disk { writer: file.open_writer().ok(), file, length: 0 });
+        }
+        let disk = disk.as_mut()?;
+        let piece = Piece::OnDisk { path: disk.file.path()?.into(), offset: disk.length };
+        let mut writer = disk.writer.take()?;
+        writer.write_all(bytes).and_then(|()| writer.flush()).ok()?;
+        disk.writer = Some(writer);
+        disk.length += bytes.len() as u64;
+        Some(piece)
+    }
+}
+
+impl fmt::Debug for Spool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Spool")
+    }
+}
