@@ -57,7 +57,7 @@ async fn each_kind_of_suggestion_runs_as_printed_is_used_and_has_about_its_size(
         ("SELECT * FROM t WHERE amount BETWEEN 10 AND 15", "t_amount_idx ON t USING BTREE (amount)"),
         ("SELECT * FROM t ORDER BY amount DESC LIMIT 3", "t_amount_idx ON t USING BTREE (amount)"),
         ("SELECT * FROM t WHERE upper(\"Trace id\") = upper(md5('5'))", "t_trace_id_idx ON t (upper(\"Trace id\"))"),
-        ("SELECT * FROM t WHERE message LIKE '%order 86415 %'", "t_message_idx ON t USING NGRAM (message)"),
+        ("SELECT * FROM t WHERE message LIKE '%order 86415 %'", "t_message_idx ON t USING NGRAM (\"message\")"),
         (
             "SELECT id, \"Trace id\", message FROM t WHERE array_has(tags, 'host7')",
             "t_tags_idx ON t USING INVERTED (tags)",
