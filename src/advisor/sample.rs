@@ -37,6 +37,7 @@ pub(super) struct Sample {
     props: ExecutionProps,
     /// Each row's value of the keys that have been asked for.
     values: HashMap<Expr, Option<Arc<[Value<'static>]>>>,
+    is_sorted: HashMap<Expr, bool>,
 }
 
 /// A row group of the table.
@@ -96,6 +97,7 @@ impl Sample {
             table_rows: table_rows as f64,
             props: session.execution_props().clone(),
             values: HashMap::new(),
+            is_sorted: HashMap::new(),
         })
     }
 
@@ -147,11 +149,16 @@ impl Sample {
 
     /// Whether neighbouring rows have near values of `key`, so that statistics find them with no index.
     pub fn is_sorted_by(&mut self, key: &Expr) -> bool {
+        if !self.is_sorted.contains_key(key) {
+            let is_sorted = self.values_of(key).is_some_and(|values| self.has_narrow_runs(&values));
+            self.is_sorted.insert(key.clone(), is_sorted);
+        }
+        self.is_sorted[key]
+    }
+
+    fn has_narrow_runs(&self, values: &[Value<'static>]) -> bool {
         /// Of all rows, the share that may lie between the ends of a run.
         const WIDEST_RUN: f64 = 0.25;
-        let Some(values) = self.values_of(key) else {
-            return false;
-        };
         let addresses = self.batches.iter().flat_map(|batch| RowAddress::all_in(batch, batch.num_columns() - 2));
         let rows = addresses.zip(values.iter()).collect_vec();
         let sorted = values.iter().filter(|value| **value != Value::Null).sorted_unstable().collect_vec();

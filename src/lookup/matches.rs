@@ -30,8 +30,9 @@ pub(crate) struct Matches {
 
 impl Matches {
     /// Those of an index that does not exist.
-    pub fn imagined(granules: u64, rows: u64) -> Self {
-        Self { found: Found::new(), is_exact: granules == rows, granules, rows, file_groups_read: 0, blocks_read: 0 }
+    pub fn imagined(granules: u64, granule_rows: u64) -> Self {
+        let rows = granules * granule_rows;
+        Self { found: Found::new(), is_exact: granule_rows == 1, granules, rows, file_groups_read: 0, blocks_read: 0 }
     }
 
     /// Its blocks have been read, so only the rows are still to be paid for.

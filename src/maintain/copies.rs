@@ -1,15 +1,13 @@
 //! Recognising the copy of a data file that has taken its original's place, as after `cp -r` or an upload.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::adopt::Survey;
-use super::{Hashes, Maintainer, spawned};
-use crate::error::ErrorKind;
+use super::{Hashes, Maintainer};
 use crate::runtime::Snapshot;
 use crate::store::SourceFile;
 use crate::table::{ContentHash, ContentHasher, FileIdentity};
@@ -19,8 +17,8 @@ use crate::table::{ContentHash, ContentHasher, FileIdentity};
 struct Likeness<'a> {
     size: u64,
     footer_checksum: u32,
-    /// Each part of the path, the name included, that may give a partition value, by its depth. Other registrations of the table share its indexes,
-    /// so this must not depend on which partition columns it has.
+    /// Each part of the path, the name included, that may give a partition value, by its depth. Other registrations
+    /// of the table share its indexes, so this must not depend on which partition columns it has.
     partition_parts: Vec<Option<&'a str>>,
 }
 
@@ -60,19 +58,25 @@ impl Maintainer {
         suspects.retain(|position| likeness_at(*position).is_some_and(|own| likenesses.contains(&own)));
         self.hash_files(snapshot, &suspects, &mut survey.hashes).await?;
 
-        let key_of = |file: &'a SourceFile| (Likeness::of(&file.identity, file.footer_checksum), hashes[&file.id]);
-        let mut unclaimed = gone.into_iter().into_group_map_by(|file| key_of(file));
+        let mut unclaimed: HashMap<_, BTreeMap<&str, &SourceFile>> = HashMap::new();
+        for file in gone {
+            let content = (Likeness::of(&file.identity, file.footer_checksum), hashes[&file.id]);
+            unclaimed.entry(content).or_default().insert(&file.identity.path, file);
+        }
         let mut originals = HashMap::new();
         // Of several files with one content, each takes back the id that its path had.
         for needs_its_path in [true, false] {
             for &position in &suspects {
                 let identity = &snapshot.file(position).identity;
                 if !originals.contains_key(&position)
-                    && let Some(key) = likeness_at(position).zip(survey.hashes.get(identity).copied())
-                    && let Some(alike) = unclaimed.get_mut(&key)
-                    && let Some(at) = alike.iter().position(|own| !needs_its_path || own.identity.path == identity.path)
+                    && let Some(content) = likeness_at(position).zip(survey.hashes.get(identity).copied())
+                    && let Some(alike) = unclaimed.get_mut(&content)
+                    && let Some(original) = match needs_its_path {
+                        true => alike.remove(&*identity.path),
+                        false => alike.pop_first().map(|(_, file)| file),
+                    }
                 {
-                    originals.insert(position, alike.swap_remove(at));
+                    originals.insert(position, original);
                 }
             }
         }
@@ -87,21 +91,15 @@ impl Maintainer {
         hashes: &mut HashMap<FileIdentity, ContentHash>,
     ) -> Result<()> {
         let unread = positions.iter().copied().filter(|own| !hashes.contains_key(&snapshot.file(*own).identity));
-        let start = |position: usize| {
+        let read = |position: usize| {
             let listing = snapshot.listing.clone();
-            spawned(
-                async move { Ok((position, ContentHasher::new(&listing, &listing.files[position]).finish().await?)) },
-            )
-        };
-        let at_once = 2 * self.session.config().target_partitions().max(1);
-        let mut reads = stream::iter(unread.collect_vec()).map(start).buffer_unordered(at_once);
-        while let Some(read) = reads.next().await {
-            match read {
-                Ok((position, hash)) => _ = hashes.insert(snapshot.file(position).identity.clone(), hash),
-                Err(error) if ErrorKind::Retry.caused(&error) => {}
-                Err(error) => return Err(error),
+            async move {
+                let file = &listing.files[position];
+                Ok((file.identity.clone(), ContentHasher::new(&listing, file).finish().await?))
             }
-        }
+        };
+        let unread = unread.collect_vec();
+        hashes.extend(self.read_each(unread, read).await?);
         Ok(())
     }
 }

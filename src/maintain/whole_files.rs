@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, future, stream};
 use itertools::{EitherOrBoth, Itertools};
 
 use super::{Maintainer, spawned};
@@ -52,20 +52,35 @@ impl Maintainer {
         };
         let passes = files.to_map.into_iter().merge_join_by(files.to_hash, Ord::cmp).map(pass).collect_vec();
         let memory = Arc::new(SharedMemory::reserve("IndexSeekMaps", &self.session.task_ctx()));
-        let start = |pass: Pass| {
-            let snapshot = snapshot.clone();
-            let memory = memory.clone();
-            spawned(async move {
-                match pass.run(&snapshot, &memory).await {
-                    // No query will read that version of the file again.
-                    Err(error) if ErrorKind::Retry.caused(&error) => Ok(None),
-                    outcome => Ok(outcome?.map(|hash| (pass.id, hash))),
-                }
-            })
+        let read = |pass: Pass| {
+            let (snapshot, memory) = (snapshot.clone(), memory.clone());
+            async move { Ok(pass.run(&snapshot, &memory).await?.map(|hash| (pass.id, hash))) }
         };
+        Ok(self.read_each(passes, read).await?.into_iter().flatten().collect())
+    }
+
+    /// Reads each of `files` on a task of its own. One that changes meanwhile gives nothing, since no query will read
+    /// that version of it again.
+    pub(super) async fn read_each<File, Read, Learned>(
+        &self,
+        files: Vec<File>,
+        read: impl Fn(File) -> Read,
+    ) -> Result<Vec<Learned>>
+    where
+        Read: Future<Output = Result<Learned>> + Send + 'static,
+        Learned: Send + 'static,
+    {
         // Twice the cores, since a task also waits for its reads and for its map to be durable.
         let at_once = 2 * self.session.config().target_partitions().max(1);
-        stream::iter(passes).map(start).buffer_unordered(at_once).try_filter_map(future::ok).try_collect().await
+        let mut reads = stream::iter(files).map(read).map(spawned).buffer_unordered(at_once);
+        let mut learned = Vec::new();
+        while let Some(outcome) = reads.next().await {
+            match outcome {
+                Err(error) if ErrorKind::Retry.caused(&error) => {}
+                outcome => learned.push(outcome?),
+            }
+        }
+        Ok(learned)
     }
 }
 

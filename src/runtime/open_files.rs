@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Snapshot;
 use crate::cache::{Cached, Identity, Name};
@@ -54,6 +55,13 @@ impl Snapshot {
 
     pub async fn footer(&self, position: usize) -> Result<Arc<Footer>> {
         self.log.cache.get_or_load(&self.cache_key(position), Footer::load(&self.listing, self.file(position))).await
+    }
+
+    /// In the order of `positions`.
+    pub async fn footers(&self, positions: impl IntoIterator<Item = usize>) -> Result<Vec<Arc<Footer>>> {
+        const CONCURRENT_READS: usize = 32;
+        let reads: Vec<_> = positions.into_iter().map(|position| self.footer(position)).collect();
+        stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await
     }
 
     /// Whether some index has written a map of the file.

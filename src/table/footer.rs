@@ -86,6 +86,10 @@ impl Footer {
         })
     }
 
+    pub fn rows(&self) -> u64 {
+        self.row_group_starts[self.row_group_starts.len() - 1]
+    }
+
     /// Whether row groups share an ordinal, as when a writer has pasted files together.
     pub fn repeats_ordinals(&self) -> bool {
         !self.metadata.row_groups().iter().filter_map(|group| group.ordinal()).all_unique()

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
@@ -68,15 +67,10 @@ pub(super) struct FileFooter {
 impl FileFooter {
     /// A scan would need them all anyway.
     pub async fn all(snapshot: &Snapshot, files: &FileSet) -> Result<Vec<Self>> {
-        const CONCURRENT_READS: usize = 32;
         let informs_the_scan = !snapshot.listing.is_versioned();
-        let read = |position: usize| async move {
-            Ok(Self { position, footer: snapshot.footer(position).await?, informs_the_scan })
-        };
-        stream::iter(files.positions.iter().copied().map(read).collect_vec())
-            .buffered(CONCURRENT_READS)
-            .try_collect()
-            .await
+        let footers = snapshot.footers(files.positions.to_vec()).await?;
+        let placed = files.positions.iter().zip(footers);
+        Ok(placed.map(|(&position, footer)| Self { position, footer, informs_the_scan }).collect())
     }
 
     /// For each row group.

@@ -123,7 +123,7 @@ impl WhatIf {
             searching = tokens.min(MOST_TOKENS_READ) as f64 * model.block_of_postings();
             let all = model.rows() / found.granule_rows;
             let granules = (all * (1.0 - (-matches / all.max(1.0)).exp())).ceil();
-            let imagined = Matches::imagined(granules as u64, (granules * found.granule_rows) as u64);
+            let imagined = Matches::imagined(granules as u64, found.granule_rows as u64);
             path.with_matches(imagined, search.residual_if_exact, &self.request)
         } else {
             let sizes = sizes_of(&path.lookup, found, matches, limit);
