@@ -40,7 +40,7 @@ pub(super) struct Candidate {
     pub spec: IndexSpec,
     pub index: Arc<OpenIndex>,
     pub bytes: f64,
-    entry_bytes: f64,
+    entries: f64,
     granule_rows: f64,
     /// For each row of the sample.
     has_row: Vec<bool>,
@@ -93,7 +93,7 @@ impl<'a> Workbench<'a> {
             design: design.clone(),
             spec,
             bytes: bytes * self.sample.scale(),
-            entry_bytes: bytes / entries.num_rows().max(1) as f64,
+            entries: entries.num_rows().max(1) as f64 * self.sample.scale(),
             granule_rows: granules.map_or(1.0, |own| own.granule_rows().into()),
             has_row,
             postings: postings.map(|_| entries.clone()),
@@ -146,10 +146,14 @@ impl<'a> Workbench<'a> {
                 true => candidate.rows_with_the_keys(lookup, sample)?,
                 false => candidate.rows_with_the_tokens(&need.what_if.request, sample)?,
             };
-            Some(Found { rows, table_rows, entry_bytes: candidate.entry_bytes, granule_rows: candidate.granule_rows })
-                .filter(|_| {
-                    rows <= LOOSEST_LOOKUP * table_rows || lookup.first.is_some_and(|first| first.order.is_some())
-                })
+            let is_ordered = lookup.first.is_some_and(|first| first.order.is_some());
+            (rows <= LOOSEST_LOOKUP * table_rows || is_ordered).then_some(Found {
+                rows,
+                table_rows,
+                index_entries: candidate.entries,
+                entry_bytes: candidate.bytes / candidate.entries,
+                granule_rows: candidate.granule_rows,
+            })
         };
         let weighed = need.what_if.weigh(&candidate.index, self.session.execution_props(), found)?;
         Ok(weighed.filter(|own| own.milliseconds_before >= LEAST_SPEEDUP * own.milliseconds.max(FAST_ENOUGH)))

@@ -13,6 +13,8 @@ use crate::plan::Weighed;
 
 /// So much slower than the fastest, an index is as good. Then the smaller one is better, and one is better than two.
 const AS_GOOD: f64 = 2.0;
+/// In milliseconds. So is one that takes no longer than this, however fast another is.
+const INSTANT: f64 = 0.2;
 /// Among indexes of no more than this share of their table's bytes, only the time counts.
 const SLIGHT_SHARE: f64 = 0.01;
 
@@ -78,15 +80,19 @@ async fn best_for<'a>(need: &'a Need, bench: &mut Workbench<'_>) -> Result<Optio
             pairings.push(Pairing { candidate, served: Served { need, weighed, enough_milliseconds: 0.0 } });
         }
     }
-    let enough = AS_GOOD * pairings.iter().map(|own| own.served.weighed.milliseconds).fold(f64::INFINITY, f64::min);
+    let enough = as_good_as(pairings.iter().map(|own| own.served.weighed.milliseconds).fold(f64::INFINITY, f64::min));
     pairings.retain(|own| own.served.weighed.milliseconds <= enough);
     let price =
         |own: &Pairing| (own.candidate.bytes.max(SLIGHT_SHARE * bench.table_bytes()), own.served.weighed.milliseconds);
     let smallest = pairings.into_iter().min_by(|a, b| price(a).partial_cmp(&price(b)).unwrap_or(Ordering::Equal));
     Ok(smallest.map(|Pairing { candidate, served }| Pairing {
         candidate,
-        served: Served { enough_milliseconds: AS_GOOD * served.weighed.milliseconds, ..served },
+        served: Served { enough_milliseconds: as_good_as(served.weighed.milliseconds), ..served },
     }))
+}
+
+fn as_good_as(milliseconds: f64) -> f64 {
+    (AS_GOOD * milliseconds).max(INSTANT)
 }
 
 /// Adds `best`'s need to a proposal that serves it as it is, or once it is merged with `best`'s candidate.

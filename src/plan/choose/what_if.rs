@@ -22,6 +22,8 @@ const PLANNING: f64 = 0.6;
 const SHORTCUT: f64 = 0.03;
 /// The planner's costs are those of a first read. A tiny lookup that is run often finds its dictionaries decoded.
 const WARM: f64 = 0.5;
+/// How many lookups such a run has. Those that meet a block again find it in the cache.
+const WARM_RUN: f64 = 1_000.0;
 /// A search reads the postings of its rarest tokens, and stops.
 const MOST_TOKENS_READ: usize = 6;
 
@@ -41,6 +43,7 @@ pub(crate) struct WhatIf {
 pub(crate) struct Found {
     pub rows: f64,
     pub table_rows: f64,
+    pub index_entries: f64,
     pub entry_bytes: f64,
     pub granule_rows: f64,
 }
@@ -133,7 +136,10 @@ impl WhatIf {
         let cost = model.access(&access, Luck::Expected, matches);
         let milliseconds = match access.is_tiny() {
             // It runs on one core.
-            true => (searching + WARM * cost) / 1_000.0 + SHORTCUT,
+            true => {
+                let spared = share_cached(found) * model.before_fetch(&access, matches);
+                (searching + WARM * (cost - spared)) / 1_000.0 + SHORTCUT
+            }
             false => searching / 1_000.0 + model.milliseconds(cost) + PLANNING,
         };
         Ok((cost <= model.ceiling(&access, scan)).then_some(Weighed {
@@ -152,6 +158,12 @@ fn path_through(index: &Arc<OpenIndex>, request: &Request, props: &ExecutionProp
     let path = IndexPath::try_new(index, &mut premise, &filters, Guards::AmongTheFilters, request, props)?;
     let path = path.filter(|path| path.narrows_the_table() || path.ordering_key(request).is_some());
     Ok(path.map(|path| path.with_limit_of(request)))
+}
+
+/// Of the blocks that a warm run reads, with keys from all over the index.
+fn share_cached(found: Found) -> f64 {
+    let reads_per_block = WARM_RUN / (found.index_entries / BLOCK_ENTRIES as f64).max(1.0);
+    1.0 - (1.0 - (-reads_per_block).exp()) / reads_per_block
 }
 
 /// What the directories would tell.
