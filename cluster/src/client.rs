@@ -34,6 +34,7 @@ use crate::table::TaskTable;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The bytes that a gRPC message may have. A plan lists each file that no index has adopted, and Ballista's own limit
 /// has room for about 50,000.
+#[doc(hidden)]
 pub const LARGEST_MESSAGE: u32 = 1 << 30;
 
 /// Gives `state` indexes, and makes it run on the cluster whose scheduler is at `scheduler`, a `HOST:PORT`.

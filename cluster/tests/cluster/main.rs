@@ -230,6 +230,23 @@ fn a_task_names_many_files_by_their_ids() {
 }
 
 #[test]
+#[ignore = "takes minutes"]
+fn a_table_of_200_000_files_is_indexed_queried_and_refreshed() {
+    let (shell, _scheduler, _executors) = cluster();
+    shell.write("0", 0, 20);
+    for number in 1..200_000 {
+        std::fs::copy(shell.path("t/0.parquet"), shell.path(&format!("t/part-{number:064}.parquet"))).unwrap();
+    }
+    let count = "SELECT count(v) AS n FROM t WHERE k = 7";
+    let before = shell.run(&format!("{count}; CREATE INDEX i ON t (k) INCLUDE (v)"));
+    assert!(before.starts_with("n\n200000\n") && before.contains("i,created,200000,"), "{before}");
+    shell.write("new", 7, 8);
+    let after = shell.run(&format!("{count}; REFRESH INDEX i; EXPLAIN ANALYZE {count}"));
+    assert!(after.starts_with("n\n200001\n") && after.contains("i,refreshed,1,"), "{after}");
+    assert!(after.contains("IndexLookupExec: index=i"), "{after}");
+}
+
+#[test]
 fn killing_an_executor_mid_build_gives_a_right_index_or_none() {
     for task in ["read the entries", "write the file groups"] {
         let (shell, _scheduler, [mut doomed, _survivor]) = cluster();
