@@ -230,7 +230,7 @@ fn a_task_names_many_files_by_their_ids() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "in a debug build, the executors time out on the first scan and it never ends"]
 fn a_table_of_200_000_files_is_indexed_queried_and_refreshed() {
     let (shell, _scheduler, _executors) = cluster();
     shell.write("0", 0, 20);
