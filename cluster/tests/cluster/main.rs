@@ -208,13 +208,18 @@ fn a_build_reports_its_progress_and_hashes_the_files() {
     assert!(shell.run("REFRESH INDEX i").contains("i,refreshed,0,0,0,"));
 }
 
+/// Each has the same rows, of which one has `k = 7`.
+fn write_files_with_long_names(shell: &Shell, count: usize) {
+    shell.write("0", 0, 20);
+    for number in 1..count {
+        std::fs::copy(shell.path("t/0.parquet"), shell.path(&format!("t/{number:0240}.parquet"))).unwrap();
+    }
+}
+
 #[test]
 fn a_task_names_many_files_by_their_ids() {
     let (shell, _scheduler, _executors) = cluster();
-    shell.write("0", 0, 20);
-    for number in 1..300 {
-        std::fs::copy(shell.path("t/0.parquet"), shell.path(&format!("t/{number:0240}.parquet"))).unwrap();
-    }
+    write_files_with_long_names(&shell, 300);
     // The names alone take more than this.
     let limit = "SET datafusion.execution.target_partitions = 1; SET ballista.client.grpc_max_message_size = 60000";
     assert!(shell.run(&format!("{limit}; CREATE INDEX i ON t (k)")).contains("i,created,300,"));
@@ -230,20 +235,23 @@ fn a_task_names_many_files_by_their_ids() {
 }
 
 #[test]
-#[ignore = "in a debug build, the executors time out on the first scan and it never ends"]
+#[ignore = "takes most of an hour in a debug build"]
 fn a_table_of_200_000_files_is_indexed_queried_and_refreshed() {
     let (shell, _scheduler, _executors) = cluster();
-    shell.write("0", 0, 20);
-    for number in 1..200_000 {
-        std::fs::copy(shell.path("t/0.parquet"), shell.path(&format!("t/part-{number:064}.parquet"))).unwrap();
+    write_files_with_long_names(&shell, 200_000);
+    let count = |filter| format!("SELECT count(v) AS n FROM t WHERE {filter}");
+    let (lookup, scan) = (count("k = 7"), count("id = 7"));
+    let add = format!("COPY (SELECT 7 AS id, 7 AS k, 'new' AS v) TO '{}new.parquet'", shell.location);
+    // In one shell, since registering the table takes minutes.
+    let output = shell.run(&format!(
+        "CREATE INDEX i ON t (k) INCLUDE (v); {lookup}; {add}; {lookup}; REFRESH INDEX i; {lookup}; {scan}; \
+         EXPLAIN ANALYZE {lookup}"
+    ));
+    let counts: Vec<_> = output.split("\nn\n").skip(1).filter_map(|rest| rest.lines().next()).collect();
+    assert_eq!(counts, ["200000", "200001", "200001", "200001"], "{output}");
+    for expected in ["i,created,200000,", "i,refreshed,1,", "index=i, files_looked_up=200001, files_scanned=0"] {
+        assert!(output.contains(expected), "{output}");
     }
-    let count = "SELECT count(v) AS n FROM t WHERE k = 7";
-    let before = shell.run(&format!("{count}; CREATE INDEX i ON t (k) INCLUDE (v)"));
-    assert!(before.starts_with("n\n200000\n") && before.contains("i,created,200000,"), "{before}");
-    shell.write("new", 7, 8);
-    let after = shell.run(&format!("{count}; REFRESH INDEX i; EXPLAIN ANALYZE {count}"));
-    assert!(after.starts_with("n\n200001\n") && after.contains("i,refreshed,1,"), "{after}");
-    assert!(after.contains("IndexLookupExec: index=i"), "{after}");
 }
 
 #[test]
