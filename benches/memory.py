@@ -6,7 +6,7 @@ from pathlib import Path
 
 from peers import Figures
 from scaling import append_file, linked_copy
-from systems import Session, Shell
+from systems import Session, Shell, registration
 from tables import COVERED, TEN_ROWS, Bench
 
 
@@ -39,7 +39,7 @@ def peak_megabytes(shell: Path, folder: Path, limit: str | None, statements: str
         arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         assert process.stdin and process.stdout
-        register = f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'"
+        register = registration(folder, keyword)
         print(f"{register}; {statements}; SELECT 'done';", file=process.stdin, flush=True)
         while (line := process.stdout.readline()) != "done\n":
             if not line or line.startswith("Error"):

@@ -51,6 +51,12 @@ def remove_indexes(table: Path) -> None:
     shutil.rmtree(table / "_indexes", ignore_errors=True)
 
 
+def registration(folder: Path | str, keyword: str) -> str:
+    # pyiceberg writes no version hint.
+    options = "OPTIONS ('guess_version' true)" if keyword == "ICEBERG" else ""
+    return f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/' {options}"
+
+
 class Session:
     """A process of `timer.rs`, in which `folder` is the table `t`."""
 
@@ -59,7 +65,7 @@ class Session:
     ) -> None:
         arguments = [str(timer), *(["--stock"] if stock else []), *(["--frames"] if frames else [])]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.run(f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'")
+        self.run(registration(folder, keyword))
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +94,7 @@ class Shell:
     def __init__(self, program: Path, folder: Path | str, keyword: str = "PARQUET") -> None:
         arguments = [str(program), "--quiet", "--format", "json", "--rc"]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.run(f"CREATE EXTERNAL TABLE t STORED AS {keyword} LOCATION '{folder}/'")
+        self.run(registration(folder, keyword))
 
     def __enter__(self) -> Self:
         return self

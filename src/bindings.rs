@@ -12,11 +12,11 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
 pub use crate::dialect::functions;
-pub use crate::plan::KeepNan;
+pub use crate::plan::replace_table;
 use crate::plan::{InTableOrder, in_turn, parts_of};
-pub use crate::session::Shortcut;
+pub use crate::session::{PathCatalog, Shortcut, open_path};
 pub use crate::sql::{Shape, Split};
-pub use crate::table::{ManagedBy, manager_of};
+pub use crate::table::format_at;
 
 /// Plans a statement that `IndexStatement::parse` has passed over, and runs nothing.
 pub fn plan<'a>(sql: &'a str, session: &'a SessionState) -> BoxFuture<'a, Result<LogicalPlan>> {

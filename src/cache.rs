@@ -29,6 +29,10 @@ impl<T: ?Sized> Identity<T> {
         Self(Arc::downgrade(object))
     }
 
+    pub fn is_dropped(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
     pub fn is(&self, object: &Arc<T>) -> bool {
         std::ptr::addr_eq(self.0.as_ptr(), Arc::as_ptr(object))
     }
@@ -69,7 +73,7 @@ pub(crate) enum StoreId {
 
 impl StoreId {
     pub fn is_dropped(&self) -> bool {
-        matches!(self, Self::Other(store) if store.0.strong_count() == 0)
+        matches!(self, Self::Other(store) if store.is_dropped())
     }
 }
 
@@ -203,7 +207,11 @@ impl Cache {
         self.shared.0.remove(&self.key::<T>(name.into()))?.1.value.downcast().ok()
     }
 
-    pub async fn get_or_load<T: Cached>(&self, name: &str, load: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
+    pub async fn get_or_load<T: Cached>(
+        &self,
+        name: impl Into<Name<'_>> + Copy,
+        load: impl Future<Output = Result<T>>,
+    ) -> Result<Arc<T>> {
         match self.get(name) {
             Some(value) => Ok(value),
             None => Ok(self.insert(name, load.await?)),

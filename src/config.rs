@@ -31,7 +31,7 @@ pub enum IndexMode {
 pub struct IndexConfig {
     /// `index.mode`: when the planner takes an index.
     pub mode: IndexMode,
-    /// `index.max_staleness`: how long an indexed table's listing and log are reused.
+    /// `index.max_staleness`: how long a table's listing and log are reused.
     pub max_staleness: Duration,
     /// `index.root`: a path or URL to keep indexes under, in place of each table's own folder.
     pub root: Option<String>,
@@ -137,7 +137,7 @@ impl ExtensionOptions for IndexConfig {
             entry(
                 "max_staleness",
                 Some(format_quantity(self.max_staleness.as_millis() as u64, MILLISECONDS, "0s")),
-                "How long an indexed table's listing and log are reused",
+                "How long a table's listing and log are reused",
             ),
             entry(
                 "root",

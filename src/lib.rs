@@ -181,6 +181,7 @@
 
 // Each imports only from those before it. `docs/architecture.md` has the order, and a test holds it.
 mod error;
+mod random;
 mod spelling;
 
 mod config;
@@ -238,8 +239,10 @@ pub use session::{PreparedQuery, SessionContextIndexExt};
 pub use sql::IndexStatement;
 pub use store::{CleanMode, CleanPolicy};
 
-/// The optimizer rules that [`with_indexes`](SessionContextIndexExt::with_indexes) registers, for an app
+/// The analyzer and optimizer rules that [`with_indexes`](SessionContextIndexExt::with_indexes) registers, for an app
 /// that lists a session's rules itself. Each says where it goes.
 pub mod rules {
-    pub use crate::plan::{GuardFilters, IndexScans, KeepEveryRow, ProbeJoins, SmallLookups};
+    pub use crate::plan::{
+        GuardFilters, IndexScans, KeepEveryRow, PermissiveColumns, ProbeJoins, RefuseBlowUps, SmallLookups,
+    };
 }

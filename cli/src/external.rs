@@ -1,146 +1,79 @@
-//! Statements that may name a location, whose store and credentials only datafusion-cli can set up.
-//!
-//! It offers no way to do that but to run the statement and print its result. So it runs on a
-//! session that keeps the result back.
+//! Running the statements that name a location, whose store has to be set up first.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::config::Dialect;
+use datafusion::common::{exec_datafusion_err, plan_datafusion_err};
 use datafusion::error::Result;
-use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
-use datafusion::sql::parser::{CreateExternalTable, Statement};
-use datafusion_cli::cli_context::CliSessionContext;
-use datafusion_cli::exec::exec_from_commands;
-use datafusion_cli::print_format::PrintFormat;
-use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_index::SessionContextIndexExt;
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use object_store::ObjectStore;
-use url::Url;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion_index::bindings::{format_at, replace_table};
 
-/// One of a statement's `OPTIONS` that is for its object store, such as `aws.region`.
-#[derive(Debug, Clone)]
-pub struct StoreOption {
-    /// With its prefix.
-    pub name: String,
-    /// Unquoted.
-    pub value: String,
+use crate::stores::{Alias, Buckets, Use, is_store_option};
+
+/// As `SessionContext::execute_logical_plan`.
+pub async fn execute(context: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
+    match plan {
+        LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
+            let exists = context.table_exist(table.name.clone())?;
+            // DataFusion opens no table for these: it does nothing, or refuses.
+            if table.temporary || (exists && (table.if_not_exists || !table.or_replace)) {
+                return context.execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))).await;
+            }
+            register(context, &table).await?;
+            context.execute_logical_plan(LogicalPlan::default()).await
+        }
+        LogicalPlan::Copy(mut copy) => {
+            let alias =
+                Buckets::with_store(context, &copy.output_url, &copy.options, Use::Statement, async |_, alias| {
+                    Ok(alias)
+                });
+            if let Some(alias) = alias.await? {
+                copy.output_url = alias.apply(&copy.output_url);
+            }
+            copy.options.retain(|name, _| !is_store_option(name));
+            context.execute_logical_plan(LogicalPlan::Copy(copy)).await
+        }
+        other => context.execute_logical_plan(other).await,
+    }
 }
 
-type Work<'a> = dyn Fn() -> BoxFuture<'a, Result<DataFrame>> + Sync + 'a;
-
-/// Whether an option of this name is for the object store, and not the table.
-pub fn is_store_option(name: &str) -> bool {
-    ["aws.", "cos.", "gcp.", "oss."].iter().any(|prefix| name.to_lowercase().starts_with(prefix))
-}
-
-/// As `SessionContext::sql`, for a single statement.
-pub async fn sql(context: &SessionContext, sql: String) -> Result<DataFrame> {
-    // With nothing allowed to run, this only brings the columns of the statement's tables up to date.
-    let _refused =
-        context.sql_with_indexes_and_options(&sql, SQLOptions::new().with_allow_ddl(false).with_allow_dml(false)).await;
-    let Some(table) = table_of_unknown_format(&sql, context) else {
-        return KeepsResult { context, instead: None, result: Mutex::default() }.run(sql).await;
+/// Opens the table, and only then puts it in place of any of its name. If its `file_type` is empty, that is found out.
+pub async fn register(context: &SessionContext, statement: &CreateExternalTable) -> Result<()> {
+    let open = |session: SessionState, alias: Option<Alias>| async move {
+        let mut statement = statement.clone();
+        statement.options.retain(|name, _| !is_store_option(name));
+        if let Some(alias) = alias {
+            statement.locations.iter_mut().for_each(|location| *location = alias.apply(location));
+        }
+        if statement.file_type.is_empty() {
+            statement.file_type = format_of(&statement, &session).await?.into();
+        }
+        let format = statement.file_type.to_uppercase();
+        let unknown =
+            || exec_datafusion_err!("{format} is no format: use PARQUET, DELTA, ICEBERG, CSV, JSON, AVRO or ARROW");
+        // DataFusion would give the new table the listing that it has cached for the old.
+        if let Some(listings) = session.runtime_env().cache_manager.get_list_files_cache() {
+            listings.drop_table_entries(&statement.name)?;
+        }
+        Arc::clone(session.table_factories().get(&format).ok_or_else(unknown)?).create(&session, &statement).await
     };
-    let options = table.options.iter().filter(|(name, _)| is_store_option(name)).map(|(name, value)| StoreOption {
-        name: name.clone(),
-        value: value.clone().into_string().unwrap_or_else(|| value.to_string()),
-    });
-    let plan = context.state().create_logical_plan(&sql).await?;
-    let location = table.locations.first().map_or("", String::as_str);
-    with_store(context, location, &options.collect::<Vec<_>>(), &|| context.execute_logical_plan(plan.clone()).boxed())
-        .await
+    let [location, others @ ..] = &statement.locations[..] else {
+        return Err(plan_datafusion_err!("a table needs a location"));
+    };
+    let bucket_of = |location: &str| location.contains("://").then(|| location.split('/').nth(2).map(String::from));
+    if others.iter().any(|other| bucket_of(other) != bucket_of(location)) {
+        return Err(plan_datafusion_err!("a table's locations must be in one object store: register a table for each"));
+    }
+    let schema = context.state_ref().read().schema_for_ref(statement.name.clone())?;
+    let table = Buckets::with_store(context, location, &statement.options, Use::Table(&statement.name), open).await?;
+    replace_table(schema.as_ref(), statement.name.table(), table)
 }
 
-/// datafusion-cli would refuse the options of these formats.
-fn table_of_unknown_format(sql: &str, context: &SessionContext) -> Option<CreateExternalTable> {
-    let state = context.state();
-    match state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).ok()? {
-        Statement::CreateExternalTable(table) => {
-            ["DELTA", "ICEBERG"].iter().any(|format| table.file_type.eq_ignore_ascii_case(format)).then_some(table)
-        }
-        _ => None,
+async fn format_of(statement: &CreateExternalTable, session: &SessionState) -> Result<&'static str> {
+    if statement.options.contains_key("catalog.uri") {
+        return Ok("ICEBERG");
     }
-}
-
-/// Registers the store that `location` is in, and then does `work`. If S3 fails that, it is done once more in the
-/// bucket's own region.
-pub async fn with_store<'a>(
-    context: &'a SessionContext,
-    location: &str,
-    options: &[StoreOption],
-    work: &'a Work<'a>,
-) -> Result<DataFrame> {
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
-    let options = options.iter().map(|option| format!("{} {}", quoted(&option.name), quoted(&option.value)));
-    let options = options.collect::<Vec<_>>().join(", ");
-    let options = if options.is_empty() { options } else { format!("OPTIONS ({options})") };
-    // It would take a bracket in a path for the start of a glob.
-    let location = if location.contains("://") { location } else { "/" };
-    let stand_in = format!("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION {} {options}", quoted(location));
-    KeepsResult { context, instead: Some(work), result: Mutex::default() }.run(stand_in).await
-}
-
-fn no_rows(context: &SessionContext) -> Result<DataFrame> {
-    context.read_batches([])
-}
-
-struct KeepsResult<'a> {
-    context: &'a SessionContext,
-    /// What to run in place of a stand-in.
-    instead: Option<&'a Work<'a>>,
-    result: Mutex<Option<DataFrame>>,
-}
-
-impl KeepsResult<'_> {
-    async fn run(self, sql: String) -> Result<DataFrame> {
-        let silent = PrintOptions {
-            format: PrintFormat::Csv,
-            quiet: true,
-            maxrows: MaxRows::Unlimited,
-            color: false,
-            instrumented_registry: Arc::default(),
-        };
-        exec_from_commands(&self, vec![sql], &silent).await?;
-        self.result.into_inner().ok().flatten().map_or_else(|| no_rows(self.context), Ok)
-    }
-}
-
-#[async_trait]
-impl CliSessionContext for KeepsResult<'_> {
-    fn task_ctx(&self) -> Arc<TaskContext> {
-        let mut state = self.context.state();
-        // A stand-in is quoted for this dialect.
-        if self.instead.is_some() {
-            state.config_mut().options_mut().sql_parser.dialect = Dialect::Generic;
-        }
-        state.task_ctx()
-    }
-
-    fn session_state(&self) -> SessionState {
-        self.context.state()
-    }
-
-    fn register_object_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
-        self.context.register_object_store(url, store)
-    }
-
-    fn register_table_options_extension_from_scheme(&self, scheme: &str) {
-        self.context.register_table_options_extension_from_scheme(scheme);
-    }
-
-    async fn execute_logical_plan(&self, plan: LogicalPlan) -> Result<DataFrame> {
-        let result = match self.instead {
-            Some(work) => work().await?,
-            None => self.context.execute_logical_plan(plan).await?,
-        };
-        if let Ok(mut kept) = self.result.lock() {
-            *kept = Some(result);
-        }
-        no_rows(self.context)
-    }
+    // Opening it as Parquet then says that it has no such files.
+    Ok(format_at(&statement.locations[0], session).await?.unwrap_or("PARQUET"))
 }

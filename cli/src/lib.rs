@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod args;
+mod catalog;
 mod editor;
 mod external;
 mod output;
@@ -9,6 +10,7 @@ mod progress;
 mod script;
 mod session;
 mod shell;
+mod stdin_table;
 mod stores;
 
 use std::io::{IsTerminal, stdin};
@@ -22,12 +24,13 @@ use datafusion_index::SessionContextIndexExt;
 pub use args::Args;
 use shell::{Flow, OnError, Shell, is_broken_pipe, report};
 
-/// What this project's Python package shares with the shell. It is no public API, and can change in any release.
+/// What this project's Python package and cluster share with the shell. It is no public API, and can change in any release.
 #[doc(hidden)]
 pub mod bindings {
     pub use crate::args::byte_size;
-    pub use crate::external::{StoreOption, is_store_option, with_store};
+    pub use crate::external::{execute, register};
     pub use crate::session::context_of;
+    pub use crate::stores::from_environment;
 }
 
 /// The Delta kernel logs a dump of its state with each error that it also returns.
@@ -87,7 +90,7 @@ pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<S
     let status = match outcome {
         None => ExitCode::from(INTERRUPTED),
         Some(Err(error)) => failed(&error),
-        Some(Ok(())) if shell.has_failed_a_check && !is_interactive => ExitCode::FAILURE,
+        Some(Ok(())) if shell.has_failed && !is_interactive => ExitCode::FAILURE,
         Some(Ok(())) => ExitCode::SUCCESS,
     };
     // A cancelled build is still deleting its files. A second Ctrl-C leaves them to the cleaner.

@@ -10,7 +10,6 @@ use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, Memory
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_cli::catalog::DynamicObjectStoreCatalog;
 use datafusion_cli::functions::{ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::object_storage::{StdinCarriesCommands, is_stdin_location};
@@ -18,7 +17,8 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_index::SessionContextIndexExt;
 
 use crate::args::Args;
-use crate::stores::Stores;
+use crate::catalog;
+use crate::stores::{Buckets, Stores};
 
 pub async fn create(
     args: &Args,
@@ -51,10 +51,9 @@ pub async fn create(
 
 /// Adds indexes, datafusion-cli's table functions, and the tables that a path or URL names.
 pub async fn context_of(state: SessionState) -> Result<SessionContext> {
-    let context = SessionContext::from(state).with_indexes().enable_url_table();
+    let context = SessionContext::from(Buckets::install(state)).with_indexes();
     context.refresh_catalogs().await?;
-    let catalogs = DynamicObjectStoreCatalog::new(context.state().catalog_list().clone(), context.state_weak_ref());
-    context.register_catalog_list(Arc::new(catalogs));
+    catalog::install(&context)?;
 
     let caches = || context.runtime_env().cache_manager.clone();
     context.register_udtf("parquet_metadata", Arc::new(ParquetMetadataFunc {}));

@@ -11,14 +11,15 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::memory::MemoryStream;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::print_options::PrintOptions;
-use datafusion_index::bindings::Shortcut;
+use datafusion_index::bindings::{self, Shortcut};
 use datafusion_index::{IndexError, IndexStatement, SessionContextIndexExt};
 use futures::FutureExt;
 
@@ -26,7 +27,7 @@ use crate::args::Args;
 use crate::output::{Content, Output, TABLE_ROWS};
 use crate::progress::BuildBar;
 use crate::script::{Item, Script, Sql};
-use crate::{external, session};
+use crate::{external, session, stdin_table};
 
 /// How deep `\i` may nest, so that a file that includes itself fails.
 const MAX_INCLUDES: usize = 16;
@@ -46,8 +47,8 @@ pub enum Flow {
 pub struct Shell {
     pub context: SessionContext,
     pub output: Output,
-    /// Set once a `VERIFY … STRICT` has failed, which fails even a shell that goes on.
-    pub has_failed_a_check: bool,
+    /// Set once it has gone on past a failure, which the exit status must show.
+    pub has_failed: bool,
     includes: usize,
 }
 
@@ -86,7 +87,7 @@ impl Shell {
                 },
                 caps_exports: args.maxrows.is_some(),
             },
-            has_failed_a_check: false,
+            has_failed: false,
             includes: 0,
         })
     }
@@ -142,6 +143,7 @@ impl Shell {
         match outcome {
             Err(error) if on_error == OnError::GoOn && !is_broken_pipe(&error) => {
                 report(&error);
+                self.has_failed = true;
                 Ok(Flow::Continue)
             }
             outcome => outcome,
@@ -158,16 +160,21 @@ impl Shell {
             return self.output.print_batches(rows, || self.context.task_ctx(), Content::Rows, started).await;
         }
         if let Some(statement) = IndexStatement::parse(&sql.text, &self.options())? {
-            let is_strict = statement.is_strict();
             let bar = BuildBar::new();
             let result = statement.with_progress(bar.listener()).execute(&self.context).await;
             drop(bar);
-            self.has_failed_a_check |= is_strict && result.is_err();
             return self.output.print(result?, Content::Report, started).await;
         }
-        let result = match sql.verb {
-            Keyword::CREATE | Keyword::COPY => external::sql(&self.context, sql.text).await?,
-            _ => self.context.sql_with_indexes(&sql.text).await?,
+        let session = self.context.state();
+        let result = match bindings::plan(sql.text.trim_start_matches('\u{feff}'), &session).await? {
+            plan if stdin_table::is_created_by(&plan) => {
+                stdin_table::create(&self.context, sql.text).await?;
+                DataFrame::new(session, LogicalPlan::default())
+            }
+            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Copy(_)) => {
+                external::execute(&self.context, plan).await?
+            }
+            query => DataFrame::new(session, query),
         };
         let is_report = matches!(sql.verb, Keyword::SHOW | Keyword::EXPLAIN | Keyword::DESCRIBE | Keyword::DESC);
         self.output.print(result, if is_report { Content::Report } else { Content::Rows }, started).await

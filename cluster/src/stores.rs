@@ -25,10 +25,7 @@ impl ObjectStoreRegistry for FromEnvironment {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         self.0.get_store(url).or_else(|_| {
-            let variables = std::env::vars_os()
-                .filter_map(|(name, value)| Some((name.to_str()?.to_lowercase(), value.into_string().ok()?)));
-            let options = variables.filter(|(name, _)| name.starts_with("aws_") || name.starts_with("google_"));
-            let store: Arc<dyn ObjectStore> = object_store::parse_url_opts(url, options)?.0.into();
+            let store = dfindex::bindings::from_environment(url)?;
             self.0.register_store(url, store.clone());
             Ok(store)
         })

@@ -67,9 +67,6 @@ def store_options(url: str, options: Mapping[str, object]) -> dict[str, str]:
         if bare not in _OPTIONS[prefix]:
             raise InvalidError(f"{name!r} is no storage option of {url}: use {', '.join(_OPTIONS[prefix])}")
         own[bare] = text_of(value)
-    if "endpoint" in own and not ({"AWS_REGION", "AWS_DEFAULT_REGION"} & os.environ.keys()):
-        # Or Amazon would be asked for the region of a bucket that is not theirs.
-        own.setdefault("region", "us-east-1")
     return {f"{prefix}.{name}": value for name, value in own.items()}
 
 

@@ -5,12 +5,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::{ScalarValue, TableReference};
-use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
+use datafusion::common::{DFSchema, ScalarValue, TableReference};
+use datafusion::logical_expr::{CreateExternalTable, LogicalPlan, SetVariable, Statement};
 use datafusion::prelude::SessionContext;
 use datafusion_index::bindings::{Shape, Shortcut};
 use datafusion_index::{IndexRuntime, Progress, SessionContextIndexExt, Stage};
-use dfindex::bindings::byte_size;
+use dfindex::bindings::{byte_size, register};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -18,7 +18,6 @@ use crate::engine::{Engine, Session, Stack, Threads};
 use crate::errors::{InvalidError, NotFoundError, exception};
 use crate::parameters::Template;
 use crate::query::{Query, Source};
-use crate::register::Registration;
 use crate::table::Table;
 use crate::{session, statement, warnings};
 
@@ -152,7 +151,9 @@ impl Connection {
     ) -> PyResult<()> {
         self.engine.wait(py, Stack::USUAL, async |session| {
             let name = TableReference::bare(as_sql_reads_it(name, session));
-            Registration { name, location, format, options }.run(&session.context).await
+            let table =
+                CreateExternalTable::builder(name, location, format.unwrap_or_default(), Arc::new(DFSchema::empty()));
+            register(&session.context, &table.with_options(options).build()).await
         })
     }
 

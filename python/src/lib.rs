@@ -9,7 +9,6 @@ mod errors;
 mod host;
 mod parameters;
 mod query;
-mod register;
 mod session;
 mod statement;
 mod stream;

@@ -3,12 +3,10 @@
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_index::bindings::KeepNan;
 
 pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<SessionContext> {
-    // A table sees new files whether or not it has an index yet.
+    // So that a table of CSV or JSON files sees new ones too.
     let mut runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
     if let Some(bytes) = memory_limit {
         runtime = runtime.with_memory_limit(bytes, 1.0);
@@ -18,11 +16,7 @@ pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<Sessi
     config.options_mut().execution.parquet.schema_force_view_types = false;
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
 
-    let mut rules = PhysicalOptimizer::new().rules;
-    rules.insert(0, KeepNan::rule());
-    let state = SessionStateBuilder::new_with_default_features()
-        .with_config(config)
-        .with_runtime_env(runtime.build_arc()?)
-        .with_physical_optimizer_rules(rules);
+    let state =
+        SessionStateBuilder::new_with_default_features().with_config(config).with_runtime_env(runtime.build_arc()?);
     dfindex::bindings::context_of(state.build()).await
 }

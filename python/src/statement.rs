@@ -9,11 +9,10 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, ScalarUDF};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_index::{IndexStatement, Progress, bindings};
-use futures::FutureExt;
+use dfindex::bindings::execute;
 
 use crate::engine::Session;
 use crate::parameters::Template;
-use crate::register::in_its_store;
 
 pub struct Statement {
     pub sql: Arc<str>,
@@ -61,16 +60,7 @@ impl Statement {
             return plan_err!("a parameter has no value: write $1 or ? and give a list, or $name and give a dict");
         }
         let frame = match &plan {
-            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
-                let create = || context.execute_logical_plan(plan.clone()).boxed();
-                in_its_store(context, table.locations.first().map_or("", String::as_str), &table.options, &create)
-                    .await?
-            }
-            LogicalPlan::Copy(copy) => {
-                let plan_it = || context.execute_logical_plan(plan.clone()).boxed();
-                in_its_store(context, &copy.output_url, &copy.options, &plan_it).await?
-            }
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => context.execute_logical_plan(plan).await?,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Copy(_) => execute(context, plan).await?,
             _ => DataFrame::new(state, plan),
         };
         let plan = frame.logical_plan();

@@ -12,8 +12,6 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*only its catalog")
-
 
 def check(db, events, name="t"):
     """The table has the rows of `events`, and an index on it serves every engine."""
@@ -110,13 +108,12 @@ def test_odd_names_and_paths(db, tmp_path, events, odd, format):
     check(db, events, odd)
 
 
-def test_subfolders_that_are_left_out_get_a_warning(db, folder, events):
+def test_subfolders_belong_to_the_table(db, folder, events):
     (folder / "2026/01").mkdir(parents=True)
     (folder / "0.parquet").rename(folder / "2026/01/0.parquet")
-    with pytest.warns(dfi.IndexWarning, match=r"2026/01/0.parquet is in one: .*/\*\*/\*.parquet"):
-        db.register("t", folder)
-    db.register("t", folder / "**/*.parquet")
-    check(db, events)
+    for source in [folder, folder / "**/*.parquet"]:
+        db.register("t", source)
+        check(db, events)
 
 
 def test_a_plain_name_needs_no_quotes(db, folder):
@@ -138,14 +135,15 @@ def test_delta_is_recognised_and_followed(db, tmp_path, events):
     assert db.table("t").schema.names[-1] == "added"
     db.register("old", tmp_path / "t", options={"version": 0})
     assert db.sql("SELECT count(*) FROM old").fetchall() == [(events.num_rows,)]
-    with pytest.warns(dfi.IndexWarning, match="belongs to a Delta Lake table"):
+    with pytest.raises(dfi.InvalidError, match="is a Delta Lake table"):
         db.register("files", tmp_path / "t", format="parquet")
 
 
 def test_iceberg_is_recognised_by_folder_and_metadata(db, tmp_path, events):
     table = write_iceberg(tmp_path / "it's é" / "t", events)
-    with pytest.warns(dfi.IndexWarning, match="catalog"):
+    with pytest.raises(dfi.InvalidError, match="guess_version"):
         db.register("t", tmp_path / "it's é" / "t")
+    db.register("t", tmp_path / "it's é" / "t", options={"guess_version": True})
     check(db, events)
     db.register("t", table.metadata_location.removeprefix("file://"))
     check(db, events)
@@ -163,12 +161,14 @@ def test_a_bad_source_leaves_the_table_as_it_was(db, folder, events, tmp_path):
     db.register("t", folder)
     (tmp_path / "empty").mkdir()
     (tmp_path / "hudi/.hoodie").mkdir(parents=True)
+    (tmp_path / "hudi/.hoodie/hoodie.properties").write_text("hoodie.table.name=t")
+    pq.write_table(events, tmp_path / "hudi/0.parquet")
     (tmp_path / "text.csv").write_text("a,b\n1,2\n")
     for source, keywords, error, words in [
         (tmp_path / "nope", {}, dfi.NotFoundError, "no file or folder"),
         ("", {}, dfi.NotFoundError, "no file or folder"),
-        (tmp_path / "empty", {}, dfi.Error, "No files found"),
-        (tmp_path / "nope*.parquet", {}, dfi.Error, "No files found"),
+        (tmp_path / "empty", {}, dfi.Error, "no Parquet file"),
+        (tmp_path / "nope*.parquet", {}, dfi.Error, "no Parquet file"),
         (tmp_path / "hudi", {}, dfi.InvalidError, "Hudi"),
         (tmp_path / "text.csv", {}, dfi.Error, "text.csv"),
         (folder, {"format": "delta"}, dfi.Error, "Delta"),

@@ -207,7 +207,8 @@ impl TableIndexes {
     }
 
     /// `CALL purge`: erases every trace of the rows that the table no longer has. It refreshes the indexes, deletes
-    /// their history, and drops each savepoint that holds such rows.
+    /// their history, and drops each savepoint that holds such rows. It fails if the table has no indexes, or if
+    /// those of another table on the same files may still hold such rows.
     pub async fn purge(&self) -> Result<PurgeReport> {
         Box::pin(self.0.purge(false)).await
     }

@@ -42,7 +42,7 @@ impl JobName {
 }
 
 fn random() -> u64 {
-    uuid::Uuid::new_v4().as_u64_pair().1
+    crate::random::random() as u64
 }
 
 /// Writes a task's note again and again.

@@ -78,7 +78,7 @@ pub(super) async fn check_numbers(entries: &RecordBatch, index: &OpenIndex, snap
     let check_file = |ListedFile { position, .. }| async move {
         // A footer that cannot be read is no fault of the index, and the fetch will report it.
         if snapshot.footer(position).await.is_ok_and(|footer| footer.repeats_ordinals()) {
-            bail!(Damaged, "it misnumbers the rows of {}", snapshot.file(position).meta.location);
+            bail!(Damaged, "it misnumbers the rows of {}", snapshot.file(position).name());
         }
         Ok(())
     };

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::parquet::basic::Type;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use object_store::path::Path;
 
 use super::attempts::Attempts;
 use super::clean::unless_damaged;
+use super::evidence::{evidence_of, is_behind, let_stamps_settle};
 use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::runtime::Snapshot;
-use crate::store::{Commit, Lineage, Numbers, Operation, SourceFile, seek_map_name};
-use crate::table::{ContentHash, DataFile, FileId, FileIdentity, Listing, RawFooter, read_footer};
+use crate::store::{Commit, Evidence, Lineage, Numbers, Operation, RandomName, SourceFile, seek_map_name};
+use crate::table::{ChangeStamp, ContentHash, DataFile, FileId, FileIdentity, Listing, RawFooter, read_footer};
 
 /// A busy table always has a newer file, so looking again must end.
 const MAX_ROUNDS: usize = 3;
@@ -25,6 +27,9 @@ pub(super) struct FooterFacts {
     rows: u64,
     pub checksum: u32,
     has_int96: bool,
+    pub mapped_fields: Option<u64>,
+    /// The file's, when it was read.
+    stamp: Option<ChangeStamp>,
 }
 
 /// What an adoption has learned, over all its rounds.
@@ -42,7 +47,7 @@ pub(super) struct Survey {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
     NewFiles,
-    /// Also those of known files, to find one that was overwritten with the same size and time.
+    /// Also those of known files, to find one that was overwritten where no stamp shows it.
     AllFiles,
 }
 
@@ -81,9 +86,15 @@ impl Maintainer {
         let mut attempts = Attempts::new();
         let mut rounds = 0;
         let mut copies_recognised_in = None;
+        let mut checked_files = HashSet::new();
         let snapshot = loop {
             let snapshot = self.snapshot().await?;
             let mut commit = snapshot.head.next(Operation::Adopt, "")?;
+            if purpose != Purpose::DryRun {
+                let unchecked =
+                    snapshot.listing.files.iter().filter(|file| checked_files.insert(file.meta.location.clone()));
+                snapshot.log.folder.admit_only_readers_of(unchecked.collect_vec()).await?;
+            }
             if rounds == MAX_ROUNDS {
                 break snapshot;
             }
@@ -94,13 +105,13 @@ impl Maintainer {
             }
             let is_at_the_head = self.is_at_the_head().await?;
             if !is_at_the_head {
-                // A second id for such a file would bring its erased rows back.
-                let purged = snapshot.lineage.files.iter().filter(|file| file.erased_rows.is_some());
-                survey.passed_over = purged.map(|file| file.identity.clone()).collect();
+                // The current table decides about these. A second id could bring a file's erased rows back.
+                survey.passed_over = snapshot.lineage.files.iter().map(|file| file.identity.clone()).collect();
             }
-            self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
+            let behind = self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
+            let renewed = self.renewed_records(&snapshot, &behind, &mut survey).await?;
             let originals = self.originals(&snapshot, &mut survey).await?;
-            let mut lineage = next_lineage(&snapshot, &survey.footers, &originals, purpose, &mut commit)?;
+            let mut lineage = next_lineage(&snapshot, &survey.footers, &renewed, &originals, purpose, &mut commit)?;
             let copies = originals.len();
             if !is_at_the_head {
                 let unlisted = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none());
@@ -109,7 +120,7 @@ impl Maintainer {
             }
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
-            if added + removed + copies == 0 && has_a_sound_lineage(&snapshot, scope).await? {
+            if added + removed + copies + renewed.len() == 0 && has_a_sound_lineage(&snapshot, scope).await? {
                 if !snapshot.listing.is_outdated() {
                     break snapshot;
                 }
@@ -124,6 +135,7 @@ impl Maintainer {
                 if copies > 0 {
                     commit.detail += &format!(", recognised as copies: {copies}");
                 }
+                commit.table_folder = self.folder_under_a_root().await?;
                 if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
                     files.discard().await;
                     attempts.wait().await?;
@@ -143,7 +155,7 @@ impl Maintainer {
         };
         for (file, _) in snapshot.listing.files.iter().zip(&snapshot.file_ids).filter(|(_, id)| id.is_none()) {
             if let Some(failure) = survey.tried.get(&file.meta.location) {
-                self.warn_left_out(&file.meta.location, failure.as_deref().unwrap_or("it keeps changing"));
+                self.warn_left_out(file, failure.as_deref().unwrap_or("it keeps changing"));
             }
         }
         Ok(Adopted { snapshot, adoption, copies_recognised_in })
@@ -156,23 +168,38 @@ impl Maintainer {
         Ok(self.originals(snapshot, &mut survey).await?.values().map(|original| original.id).collect())
     }
 
-    /// Reads the footers in `scope` that `survey` lacks.
+    /// Reads the footers in `scope` that `survey` lacks, and those of the files whose evidence is behind. Returns the
+    /// positions of the latter.
     async fn read_footers(
         &self,
         snapshot: &Snapshot,
         scope: Scope,
         purpose: Purpose,
         survey: &mut Survey,
-    ) -> Result<()> {
-        let files = snapshot.listing.files.iter().zip(&snapshot.file_ids);
-        let unread = files.filter(|(file, id)| {
-            (id.is_none() || scope == Scope::AllFiles)
+    ) -> Result<Vec<usize>> {
+        let listing = &snapshot.listing;
+        let name_mapping = listing.renaming.as_ref().and_then(|renaming| renaming.name_mapping());
+        let (mut behind, mut unread) = (Vec::new(), Vec::new());
+        for (position, file) in
+            listing.files.iter().enumerate().filter(|(_, own)| !survey.passed_over.contains(&own.identity))
+        {
+            if survey.footers.get(&file.identity).is_some_and(|read| read.stamp != file.stamp) {
+                survey.footers.remove(&file.identity);
+                survey.hashes.remove(&file.identity);
+            }
+            let known = snapshot.source(position);
+            let is_behind = known.is_some_and(|known| is_behind(&known.evidence, file, listing, name_mapping));
+            behind.extend(is_behind.then_some(position));
+            if (known.is_none() || is_behind || scope == Scope::AllFiles)
                 && !survey.footers.contains_key(&file.identity)
-                && !survey.passed_over.contains(&file.identity)
-        });
+            {
+                unread.push(file);
+            }
+        }
+        let_stamps_settle(unread.iter().copied()).await;
         let mut reads = Vec::new();
-        for (file, _) in unread {
-            reads.push(async move { (file, FooterFacts::read(&snapshot.listing, file).await) });
+        for file in unread {
+            reads.push(async move { (file, FooterFacts::read(listing, file).await) });
         }
         let concurrency = self.session.config_options().execution.meta_fetch_concurrency.get();
         let mut reads = stream::iter(reads).buffer_unordered(concurrency);
@@ -192,7 +219,7 @@ impl Maintainer {
             };
             survey.tried.insert(file.meta.location.clone(), failure);
         }
-        Ok(())
+        Ok(behind)
     }
 
     /// Takes the ids away again. The counters stay, so none is ever reused (rule 3).
@@ -224,16 +251,19 @@ impl Maintainer {
 
 impl FooterFacts {
     fn of(file: &SourceFile) -> Self {
-        Self { rows: file.rows, checksum: file.footer_checksum, has_int96: file.has_int96 }
+        let Evidence { mapped_fields, stamp, .. } = file.evidence;
+        Self { rows: file.rows, checksum: file.footer_checksum, has_int96: file.has_int96, mapped_fields, stamp }
     }
 
     async fn read(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
-        let RawFooter { metadata, checksum } = read_footer(listing, file).await?;
+        let RawFooter { metadata, checksum, mapped_fields } = read_footer(listing, file).await?;
         let leaves = metadata.file_metadata().schema_descr().columns();
         Ok(Self {
             rows: metadata.row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum(),
             checksum,
             has_int96: leaves.iter().any(|leaf| leaf.physical_type() == Type::INT96),
+            mapped_fields,
+            stamp: file.stamp,
         })
     }
 }
@@ -256,27 +286,33 @@ async fn has_a_sound_lineage(snapshot: &Snapshot, scope: Scope) -> Result<bool> 
 fn next_lineage(
     snapshot: &Snapshot,
     footers: &HashMap<FileIdentity, FooterFacts>,
+    renewed: &HashMap<FileId, Option<SourceFile>>,
     originals: &HashMap<usize, &SourceFile>,
     purpose: Purpose,
     commit: &mut Commit,
 ) -> Result<Lineage> {
+    let recorded: HashSet<_> = snapshot.lineage.files.iter().map(|file| &file.identity).collect();
     let mut files = Vec::new();
     for (position, file) in snapshot.listing.files.iter().enumerate() {
         let footer = footers.get(&file.identity).copied();
-        let known = snapshot.source(position).filter(|known| {
+        let known =
+            snapshot.source(position).and_then(|known| renewed.get(&known.id).map_or(Some(known), Option::as_ref));
+        let known = known.filter(|known| {
             footer.is_none_or(|footer| (footer.rows, footer.checksum) == (known.rows, known.footer_checksum))
         });
         let copy = originals.get(&position).map(|&original| SourceFile {
             identity: file.identity.clone(),
             seek_map: Some(seek_map_name(original)),
+            evidence: Evidence { stamp: file.stamp, ..original.evidence },
             ..original.clone()
         });
         let known = known.cloned().or(copy);
         if let Some(known) = known.as_ref().filter(|known| purpose != Purpose::Purge || known.has_erased_all_of(file)) {
             files.push(known.clone());
-        } else if let Some(FooterFacts { rows, checksum: footer_checksum, has_int96 }) =
-            footer.or(known.as_ref().map(FooterFacts::of))
-        {
+        } else if let Some(footer) = footer.or(known.as_ref().map(FooterFacts::of)) {
+            let FooterFacts { rows, checksum: footer_checksum, has_int96, .. } = footer;
+            // A map is named for its file's identity, which a file shares with the one that it has overwritten.
+            let has_overwritten = known.is_none() && file.stamp.is_some() && recorded.contains(&file.identity);
             let erased_rows = file.deleted_rows.clone().filter(|_| purpose == Purpose::Purge);
             files.push(SourceFile {
                 id: commit.next_file_id,
@@ -285,8 +321,9 @@ fn next_lineage(
                 rows,
                 footer_checksum,
                 has_int96,
-                seek_map: known.and_then(|known| known.seek_map),
+                seek_map: known.and_then(|known| known.seek_map).or_else(|| has_overwritten.then(RandomName::new)),
                 erased_rows: erased_rows.map(Numbers),
+                evidence: evidence_of(file, &footer, &snapshot.listing),
             });
             let used_up = || {
                 failure!(

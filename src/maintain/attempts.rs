@@ -5,6 +5,7 @@ use std::time::Duration;
 use datafusion::error::Result;
 
 use crate::error::bail;
+use crate::random::random;
 
 const MAX_ATTEMPTS: u32 = 60;
 
@@ -22,7 +23,7 @@ impl Attempts {
             bail!(Retry, "other writers committed first {MAX_ATTEMPTS} times in a row: retry the statement");
         }
         let longest_micros = 1_000 << self.0.min(8);
-        tokio::time::sleep(Duration::from_micros(uuid::Uuid::new_v4().as_u64_pair().1 % longest_micros)).await;
+        tokio::time::sleep(Duration::from_micros(random() as u64 % longest_micros)).await;
         Ok(())
     }
 }

@@ -6,7 +6,6 @@ use datafusion::error::Result;
 
 use super::adopt::{Adopted, Purpose, Scope};
 use super::attempts::Attempts;
-use super::copies::known_hashes;
 use super::draft::Draft;
 use super::optimize::is_piled_up;
 use super::seek_maps::files_to_map;
@@ -69,7 +68,6 @@ impl Maintainer {
             }
             state => Ok(state.is_some()),
         };
-        self.table.warn_before_indexing(self.session.as_ref()).await;
         let mut attempts = Attempts::new();
         // Looked at before adopting, so that a refusal writes nothing.
         while !exists(&self.log().await?.head().await?.commit)? {
@@ -218,7 +216,7 @@ impl Maintainer {
             .filter(|id| base.is_none_or(|base| !base.unretired_files.contains(*id)))
             .collect();
         let is_rebuild = status == Status::Refreshed && base.is_none();
-        let mut hashes = if is_rebuild { Hashes::new() } else { known_hashes(snapshot) };
+        let mut hashes = if is_rebuild { Hashes::new() } else { snapshot.known_hashes() };
         let needs_a_hash = |id: &&_| !snapshot.listing.is_versioned() && !hashes.contains_key(*id);
         let whole = WholeFiles {
             to_map: files_to_map(index, is_rebuild, snapshot).await?,
@@ -242,7 +240,7 @@ impl Maintainer {
         hashes.extend(written.hashes);
 
         for position in written.changed_files.iter().filter_map(|id| snapshot.position(*id)) {
-            self.warn_left_out(&snapshot.file(position).meta.location, "it changed while it was read");
+            self.warn_left_out(snapshot.file(position), "it changed while it was read");
         }
         ids.retain(|id| !written.changed_files.contains(id));
 

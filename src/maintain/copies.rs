@@ -8,9 +8,9 @@ use itertools::Itertools;
 
 use super::adopt::Survey;
 use super::{Hashes, Maintainer};
-use crate::runtime::Snapshot;
+use crate::runtime::{Snapshot, content_hash};
 use crate::store::SourceFile;
-use crate::table::{ContentHash, ContentHasher, FileIdentity};
+use crate::table::{ContentHash, FileIdentity};
 
 /// What a copy has in common with its original, short of its hash.
 #[derive(PartialEq, Eq, Hash)]
@@ -29,13 +29,6 @@ impl<'a> Likeness<'a> {
     }
 }
 
-/// The hash of each file that some index has one for, unless another index has a different one.
-pub(super) fn known_hashes(snapshot: &Snapshot) -> Hashes {
-    let covered = snapshot.indexes.iter().flat_map(|slot| &slot.manifest).flat_map(|manifest| &manifest.files);
-    let by_file = covered.filter_map(|file| Some((file.id, file.hash?))).into_group_map();
-    by_file.into_iter().filter_map(|(id, hashes)| Some((id, hashes.into_iter().all_equal_value().ok()?))).collect()
-}
-
 impl Maintainer {
     /// For the position of each listed file that is a copy, its original. Only a file that is like one that has gone
     /// is read.
@@ -45,7 +38,7 @@ impl Maintainer {
         survey: &mut Survey,
     ) -> Result<HashMap<usize, &'a SourceFile>> {
         let mut gone = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none()).collect_vec();
-        let hashes = if gone.is_empty() { Hashes::new() } else { known_hashes(snapshot) };
+        let hashes = if gone.is_empty() { Hashes::new() } else { snapshot.known_hashes() };
         gone.retain(|file| hashes.contains_key(&file.id) && file.erased_rows.is_none());
         let likenesses: HashSet<_> =
             gone.iter().map(|file| Likeness::of(&file.identity, file.footer_checksum)).collect();
@@ -84,7 +77,7 @@ impl Maintainer {
     }
 
     /// Adds to `hashes` those that it lacks of the files at `positions`. One that changes meanwhile gets none.
-    async fn hash_files(
+    pub(super) async fn hash_files(
         &self,
         snapshot: &Snapshot,
         positions: &[usize],
@@ -92,11 +85,8 @@ impl Maintainer {
     ) -> Result<()> {
         let unread = positions.iter().copied().filter(|own| !hashes.contains_key(&snapshot.file(*own).identity));
         let read = |position: usize| {
-            let listing = snapshot.listing.clone();
-            async move {
-                let file = &listing.files[position];
-                Ok((file.identity.clone(), ContentHasher::new(&listing, file).finish().await?))
-            }
+            let (listing, cache) = (snapshot.listing.clone(), snapshot.log.cache.clone());
+            async move { Ok((listing.files[position].identity.clone(), content_hash(&listing, position, &cache).await?)) }
         };
         let unread = unread.collect_vec();
         hashes.extend(self.read_each(unread, read).await?);

@@ -10,9 +10,11 @@ use roaring::RoaringBitmap;
 use super::attempts::Attempts;
 use super::{IndexChange, Maintainer};
 use crate::definition::Definition;
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, bail};
 use crate::runtime::Snapshot;
-use crate::store::{Commit, IndexRecord, Lineage, Log, Manifest, NewFiles, Operation, RandomName, outcome_of};
+use crate::store::{
+    Commit, FileKind, IndexRecord, Lineage, Log, Manifest, NewFiles, Operation, RandomName, outcome_of,
+};
 
 pub(super) struct Draft {
     pub definition: Definition,
@@ -94,6 +96,16 @@ impl Maintainer {
             {
                 return Ok(None);
             }
+            if head.commit.id != snapshot.head.commit.id && has_lost_a_segment(snapshot, &name, &manifest).await? {
+                if was_purged_since(snapshot, &snapshot.log.head().await?.commit) {
+                    return Ok(None);
+                }
+                bail!(
+                    Retry,
+                    "a new file of {name} was deleted before its commit, as the cleaner does after a day: retry the \
+                     statement, and if it takes that long, first CALL set_clean_policy with mode => 'off'"
+                );
+            }
             let mut commit = head.next(operation, name.clone())?;
             if record.manifest.has_patches() && !commit.may_have_patches() {
                 record.manifest = files.document(&manifest, None).await?;
@@ -109,6 +121,16 @@ impl Maintainer {
             attempts.wait().await?;
         }
     }
+}
+
+/// Rule 6: whether a segment that was written for `manifest` is gone.
+async fn has_lost_a_segment(snapshot: &Snapshot, index: &str, manifest: &Manifest) -> Result<bool> {
+    let folder = &snapshot.log.folder;
+    let stored = folder.list(FileKind::Segment).await?;
+    let stored = stored.iter().filter_map(|file| folder.name_of(FileKind::Segment, &file.location));
+    let earlier = snapshot.slot(index).into_iter().flat_map(|slot| &slot.manifest).flat_map(|own| &own.segments);
+    let known: HashSet<_> = stored.chain(earlier.map(|segment| segment.name.clone())).collect();
+    Ok(manifest.segments.iter().any(|segment| !known.contains(&segment.name)))
 }
 
 /// Rule 8.

@@ -7,6 +7,8 @@ mod build;
 mod clean;
 mod copies;
 mod draft;
+mod evidence;
+mod neighbours;
 mod optimize;
 mod produce;
 mod progress;
@@ -28,14 +30,15 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use itertools::Itertools;
-use object_store::path::Path;
 
 use crate::error::failure;
 use crate::runtime::{IndexRuntime, IndexSlot, OpenIndex, Snapshot};
 use crate::spelling::nearest;
 use crate::store::{Commit, Head, Log, NewFiles, Operation};
-use crate::table::{Spool, Table};
+use crate::table::{DataFile, Spool, Table};
 use attempts::Attempts;
+
+pub(crate) use crate::runtime::Hashes;
 
 pub(crate) use advice::advice_on;
 pub use advice::{Advice, AdviceKind};
@@ -44,7 +47,7 @@ pub(crate) use progress::{Counts, Listener, Tracker};
 pub use progress::{Progress, Stage};
 pub use report::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
 pub(crate) use sort::Sorter;
-pub(crate) use whole_files::{Hashes, WholeFiles};
+pub(crate) use whole_files::WholeFiles;
 pub(crate) use write::{Division, Output, Written, ideal_group_count, schema_with_group, with_groups, write_segments};
 
 /// Starts `work` on another thread. Dropping the future cancels it.
@@ -105,12 +108,12 @@ impl Maintainer {
     }
 
     /// A query scans such a file, so the statement goes on without it.
-    fn warn_left_out(&self, path: &Path, reason: &str) {
+    fn warn_left_out(&self, file: &DataFile, reason: &str) {
+        let path = file.name();
         log::warn!("{path} is left out of the indexes of {}, until a refresh can read it: {reason}", self.table_name);
     }
 
     async fn try_commit(&self, log: &Log, commit: &Commit) -> Result<bool> {
-        self.runtime.note_indexed(self.table.url(), self.session.as_ref());
         let outcome = log.try_commit(commit).await;
         self.runtime.note_write();
         outcome

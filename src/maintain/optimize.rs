@@ -16,6 +16,7 @@ use crate::definition::{Definition, IndexOptions};
 use crate::error::{ErrorKind, cause, failure};
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::store::{Grouping, Manifest, NewFiles, Operation, Segment};
+use crate::table::FileId;
 
 /// The most files that a refresh leaves in a slice.
 const MAX_SLICE_FILES: usize = 8;
@@ -41,9 +42,10 @@ struct Wanted {
 }
 
 impl Wanted {
-    fn of(index: &OpenIndex, is_at_the_head: bool) -> Self {
-        let files = if is_at_the_head { &index.live_files } else { &index.unretired_files };
-        Self { entries: index.covered_among(files).iter().map(|file| file.entries).sum(), files: files.clone() }
+    fn of(index: &OpenIndex, is_at_the_head: bool, copied: &[FileId]) -> Self {
+        let mut files = if is_at_the_head { &index.live_files } else { &index.unretired_files }.clone();
+        files.extend(copied.iter().filter(|id| index.unretired_files.contains(**id)));
+        Self { entries: index.covered_among(&files).iter().map(|file| file.entries).sum(), files }
     }
 }
 
@@ -124,6 +126,13 @@ impl Maintainer {
         }
     }
 
+    async fn wanted(&self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<Wanted> {
+        // In a table that was copied and not yet refreshed, the files that seem to be gone are those of the copies.
+        let may_be_a_copy = index.live_files != index.unretired_files && snapshot.file_ids.contains(&None);
+        let copied = if may_be_a_copy { Box::pin(self.ids_of_copied_files(snapshot)).await? } else { Vec::new() };
+        Ok(Wanted::of(index, self.is_at_the_head().await?, &copied))
+    }
+
     async fn rewrite(
         &self,
         name: &str,
@@ -142,7 +151,7 @@ impl Maintainer {
         loop {
             let snapshot = self.snapshot().await?;
             let index = self.open(&snapshot, name, verb)?;
-            let wanted = Wanted::of(index, self.is_at_the_head().await?);
+            let wanted = self.wanted(index, &snapshot).await.map_err(cannot)?;
             let Some(rewrite) = plan(index, wanted).map_err(cannot)? else {
                 return Ok(IndexChange::new(name, Status::Skipped));
             };
@@ -217,7 +226,7 @@ fn plan_optimize(index: &OpenIndex, wanted: Wanted) -> Option<Rewrite> {
 pub(super) fn reason_to_optimize(index: &OpenIndex, is_at_the_head: bool) -> Option<String> {
     const DEAD_PERCENT: u64 = 10;
     const SLICE_FILES: usize = 3;
-    let wanted = Wanted::of(index, is_at_the_head);
+    let wanted = Wanted::of(index, is_at_the_head, &[]);
     let dead_percent = 100 * index.stored_entries.saturating_sub(wanted.entries) / index.stored_entries.max(1);
     let most_files = index.manifest.slices().map(<[_]>::len).max().unwrap_or(0);
     let reason = if dead_percent >= DEAD_PERCENT {

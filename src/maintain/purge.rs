@@ -19,7 +19,30 @@ use crate::runtime::Snapshot;
 use crate::store::{Commit, FileKind, IndexRecord, Manifest, NewFiles, Operation, StagedFile};
 
 impl Maintainer {
+    /// Succeeds only if no index folder that it can find keeps a value of a row that is gone.
     pub async fn purge(&self, dry_run: bool) -> Result<PurgeReport> {
+        // Before its own history goes, by which the indexes that an older release keeps under a root are recognised.
+        let snapshot = self.snapshot().await?;
+        let others = Box::pin(self.neighbours_with_traces(&snapshot)).await?;
+        let folder = &snapshot.log.folder;
+        let has_nothing = snapshot.head.listed.is_empty() && folder.list(FileKind::Segment).await?.is_empty();
+        let report = if has_nothing { None } else { Some(Box::pin(self.purge_own_folder(dry_run)).await?) };
+        let (table, others) = (&self.table_name, others.iter().join(" and "));
+        match report {
+            _ if !others.is_empty() => bail!(
+                Invalid,
+                "other indexes of the files of {table} may still hold rows that are gone, in {others}: \
+                 register the folder, glob or file that each is for and purge that too, or delete it"
+            ),
+            None => bail!(
+                NotFound,
+                "there is nothing of {table} to purge in {folder}: if its indexes are kept elsewhere, SET index.root first"
+            ),
+            Some(report) => Ok(report),
+        }
+    }
+
+    async fn purge_own_folder(&self, dry_run: bool) -> Result<PurgeReport> {
         if !self.is_at_the_head().await? {
             bail!(
                 Invalid,
@@ -133,8 +156,7 @@ impl Maintainer {
         let folder = &snapshot.log.folder;
         if let Some(first) = doomed.foreign.first() {
             log::warn!(
-                "{folder} has {} files that are no part of the indexes of {}, such as {}: a purge leaves them alone. \
-                 Those under tables/ belong to other tables, which need a purge of their own",
+                "{folder} has {} files that are no part of the indexes of {}, such as {}: a purge leaves them alone",
                 doomed.foreign.len(),
                 self.table_name,
                 folder.relative(&first.location)
@@ -143,7 +165,7 @@ impl Maintainer {
     }
 }
 
-/// Whether `doomed` has nothing but a head that is a purge's, or there is nothing at all.
+/// Whether `doomed` has nothing but a head that is a purge's.
 async fn is_as_a_purge_leaves_it(snapshot: &Snapshot, doomed: &Doomed) -> Result<bool> {
     let commit = &snapshot.head.commit;
     let own_files = state_of(&snapshot.log, commit.clone()).await?.files().collect_vec();
@@ -152,7 +174,7 @@ async fn is_as_a_purge_leaves_it(snapshot: &Snapshot, doomed: &Doomed) -> Result
         FileKind::ALL.iter().filter_map(|kind| folder.name_of(*kind, path)).any(|name| own_files.contains(&name))
     };
     let own_commits = snapshot.head.listed.with_copies().filter(|file| file.id == commit.id).count();
-    Ok((commit.id == 0 || commit.last_purge.as_ref() == Some(&commit.token))
+    Ok(commit.last_purge.as_ref() == Some(&commit.token)
         && doomed.commits.len() == own_commits
         && doomed.others.iter().all(|file| is_own(&file.location))
         && doomed.staged.is_empty())

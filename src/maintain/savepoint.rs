@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::Maintainer;
 use crate::error::{bail, cause, failure};
+use crate::store::FileKind;
 use crate::store::{Commit, Log, Manifest, Operation};
-use crate::store::{FileKind, damaged};
 
 impl Maintainer {
     /// Marks the head. Returns the number of the commit that says so.
@@ -91,7 +91,7 @@ async fn check_files(log: &Log, commit: &Commit) -> Result<()> {
         let manifest: Manifest = log.folder.read_afresh(&record.manifest).await?;
         let mut paths = manifest.segments.iter().map(|segment| log.folder.file(FileKind::Segment, &segment.name));
         if let Some(path) = paths.find(|path| !present.contains(path)) {
-            return Err(damaged(&path, "it is missing"));
+            return Err(log.folder.damaged(&path, "it is missing"));
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 use super::clean::{state_of, unless_damaged};
 use super::retention::State;
 use crate::runtime::Snapshot;
-use crate::store::{FileKind, Grouping, Lineage, Manifest, RandomName, StagedFile, seek_map_name};
+use crate::store::{FileKind, Grouping, Head, Lineage, Log, Manifest, RandomName, StagedFile, seek_map_name};
 
 pub(super) struct Traces {
     /// Those that must be rewritten.
@@ -72,7 +72,7 @@ impl Traces {
             snapshot.indexes.iter().filter(|slot| !traces.indexes.contains(&slot.name)).flat_map(|slot| &slot.manifest);
         traces.kept_files.extend(manifests.flat_map(|own| &own.segments).map(|segment| segment.name.clone()));
         for (name, &id) in &snapshot.head.commit.savepoints {
-            match state_with_only(snapshot, id, ids).await? {
+            match state_with_only(&snapshot.log, &snapshot.head, id, ids).await? {
                 Some(state) => {
                     traces.kept_commits.push(id);
                     traces.kept_files.extend(state.files());
@@ -97,7 +97,9 @@ impl Traces {
             match FileKind::ALL.into_iter().find_map(|kind| folder.name_of(kind, &file.location)) {
                 Some(name) if self.kept_files.contains(&name) => {}
                 Some(_) => doomed.others.push(file),
-                None if file.location.prefix_matches(&folder.log_folder()) => {}
+                // Other tables have their index folders there.
+                None if file.location.prefix_matches(&folder.log_folder())
+                    || folder.relative(&file.location).starts_with("tables/") => {}
                 None => doomed.foreign.push(file),
             }
         }
@@ -106,9 +108,8 @@ impl Traces {
 }
 
 /// Commit `id`, if all of it can be read, and it knows of no file but `ids`.
-async fn state_with_only(snapshot: &Snapshot, id: u64, ids: &RoaringBitmap) -> Result<Option<State>> {
-    let log = &snapshot.log;
-    let Some(file) = snapshot.head.file_of(id) else {
+pub(super) async fn state_with_only(log: &Log, head: &Head, id: u64, ids: &RoaringBitmap) -> Result<Option<State>> {
+    let Some(file) = head.file_of(id) else {
         return Ok(None);
     };
     let Some(commit) = unless_damaged(log.read(file).await)? else {

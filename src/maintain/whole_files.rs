@@ -1,20 +1,17 @@
 //! The one pass over all of a data file, which gives its seek map and its hash.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use futures::{StreamExt, future, stream};
 use itertools::{EitherOrBoth, Itertools};
 
-use super::{Maintainer, spawned};
+use super::{Hashes, Maintainer, spawned};
 use crate::batch::SharedMemory;
 use crate::error::ErrorKind;
 use crate::runtime::Snapshot;
 use crate::store::write_seek_map;
 use crate::table::{ContentHash, ContentHasher, FileId, SeekMap};
-
-pub(crate) type Hashes = HashMap<FileId, ContentHash>;
 
 /// The files to read whole. The ids ascend.
 #[derive(Clone, Default)]

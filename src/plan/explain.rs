@@ -55,7 +55,11 @@ fn note_tables_with_no_index(plan: &LogicalPlan, tables: &Resolution) -> Result<
             notices.extend(match Indexable::try_new(&provider) {
                 Ok(own) if has_index(own.table.as_ref()) => None,
                 Ok(_) => Some(format!("{name} has no index, so it is scanned: add one with CREATE INDEX")),
-                Err(reason) => tables.all.is_empty().then(|| format!("{name} can have no index: {reason}")),
+                Err(reason) => tables
+                    .all
+                    .iter()
+                    .all(|table| table.snapshot.indexes.is_empty())
+                    .then(|| format!("{name} can have no index: {reason}")),
             });
         }
         Ok(TreeNodeRecursion::Continue)

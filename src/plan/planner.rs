@@ -9,8 +9,6 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::display::{PlanType, ToStringifiedPlan};
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
@@ -23,8 +21,9 @@ use itertools::Itertools;
 
 use super::exec::AfterWriteExec;
 use super::hooks::{Refresh, refreshing_after};
-use super::resolution::{Resolution, Swap};
+use super::resolution::{Resolution, Swap, with_fresh_listings};
 use super::rules::{absorb_filters, note_intents, reader_function, uses_an_index, with_struct_fields_as_columns};
+use super::scans::scans_in;
 use super::small_sides::SmallSides;
 use super::unserved::Unserved;
 use super::workload::note_query;
@@ -32,7 +31,7 @@ use super::{Distribution, Distributor, IndexScans, IndexedTable};
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;
-use crate::table::{naming_damaged_files, open_table, without_pruned_files};
+use crate::table::{naming_damaged_files, refusing_null_partitions, without_pruned_files};
 
 #[derive(Debug, Clone)]
 pub(crate) struct IndexPlanner {
@@ -111,23 +110,18 @@ impl IndexPlanner {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let tables = Resolution::of(plan, runtime, session).await?;
-        let physical = if tables.all.is_empty() {
+        let mut physical = if tables.all.is_empty() {
             self.delegate(plan, session).await?
         } else if let Some(cluster) = Distribution::of(session) {
             self.plan_on(cluster.as_ref(), plan, &tables, session).await?
         } else {
             self.plan_here(plan, &tables, session).await?
         };
+        if matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Dml(_)) {
+            physical = refusing_null_partitions(physical)?;
+        }
         // Any session of the runtime may be reusing a listing of the folder that this adds files to.
-        let adds_files_unnoted = match plan {
-            LogicalPlan::Copy(_) => true,
-            LogicalPlan::Dml(write) => {
-                let is_files = source_as_provider(&write.target).is_ok_and(|provider| open_table(&provider).is_ok());
-                is_files && tables.provider_for(&write.target)?.is_none()
-            }
-            _ => false,
-        };
-        if adds_files_unnoted {
+        if matches!(plan, LogicalPlan::Copy(_)) {
             let runtime = runtime.clone();
             let note_write = move || {
                 runtime.note_write();
@@ -157,7 +151,7 @@ impl IndexPlanner {
                 }
             }
         }
-        // With no index taking part, the plan is DataFusion's own.
+        // With no index taking part, the plan is DataFusion's own, over our listings.
         let physical = self.delegate(&plan, session).await?;
         naming_damaged_files(if is_on { without_pruned_files(physical)? } else { physical }, &listings)
     }
@@ -170,7 +164,8 @@ impl IndexPlanner {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let physical = match reader_function(plan)? {
-            Some(_) => self.delegate(plan, session).await?,
+            // No task can say which file a row is from, so this is read here.
+            Some(_) => self.delegate(&tables.swap(plan, Swap::Scans)?, session).await?,
             None => {
                 let plan = SmallSides::new(self, cluster, session).read_in(tables.swap(plan, Swap::Scans)?).await?;
                 self.delegate(&cluster.distribute(decide(plan, session).await?.plan, session)?, session).await?
@@ -193,6 +188,8 @@ impl QueryPlanner for IndexPlanner {
         }
         let runtime = self.runtime_in(session);
         note_query(plan, &runtime, session);
+        let fresh = with_fresh_listings(plan)?;
+        let plan = fresh.as_ref().unwrap_or(plan);
         if Distribution::of(session).is_none()
             && let Some(unserved) = Unserved::of(plan, &runtime, session)?
             && let (true, physical) =
@@ -232,16 +229,4 @@ pub(super) async fn decide(plan: LogicalPlan, session: &dyn Session) -> Result<D
 
 pub(super) fn indexed_scans(plan: &LogicalPlan) -> Result<Vec<TableScan>> {
     scans_in(plan, |scan| IndexedTable::of(scan).map(|_| scan.clone()))
-}
-
-/// What `pick` makes of each scan of `plan` and its subqueries.
-pub(super) fn scans_in<T>(plan: &LogicalPlan, pick: impl Fn(&TableScan) -> Option<T>) -> Result<Vec<T>> {
-    let mut picked = Vec::new();
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node {
-            picked.extend(pick(scan));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(picked)
 }

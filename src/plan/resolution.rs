@@ -1,4 +1,4 @@
-//! Finding the tables of a query that have logs, and giving each one snapshot for the whole query.
+//! Finding the tables of a query that can have indexes, and giving each one snapshot for the whole query.
 
 use std::sync::Arc;
 
@@ -7,13 +7,15 @@ use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, TableSource, WriteOp};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, TableScan, TableSource, WriteOp};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
+use super::scans::{scans_in, with_providers};
 use super::{Indexable, IndexedTable, ResolvedTable, TableNumber, register_successor};
 use crate::error::bail;
-use crate::runtime::{IndexRuntime, Snapshot};
+use crate::runtime::IndexRuntime;
+use crate::table::FORMATS;
 
 pub(super) struct Resolution {
     pub all: Vec<Arc<ResolvedTable>>,
@@ -41,7 +43,7 @@ impl Resolution {
     pub async fn of(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, session: &dyn Session) -> Result<Self> {
         let named = tables_in(plan)?;
         let snapshots =
-            try_join_all(named.iter().map(|named| snapshot_of(&named.table, runtime, session)).collect_vec());
+            try_join_all(named.iter().map(|named| runtime.for_query(&named.table.table, session)).collect_vec());
         let snapshots = snapshots.await;
         // Even after a failure, which may be for the very reason that the columns have changed.
         for Named { name, table } in &named {
@@ -50,10 +52,8 @@ impl Resolution {
         let snapshots = snapshots?;
         let mut all = Vec::new();
         for (Named { name, table }, snapshot) in named.into_iter().zip(snapshots) {
-            if let Some(snapshot) = snapshot {
-                let number = TableNumber(all.len());
-                all.push(Arc::new(ResolvedTable { number, name: name.to_string(), table: table.table, snapshot }));
-            }
+            let number = TableNumber(all.len());
+            all.push(Arc::new(ResolvedTable { number, name: name.to_string(), table: table.table, snapshot }));
         }
         Ok(Self::new(all, runtime))
     }
@@ -96,16 +96,16 @@ impl Resolution {
     }
 }
 
-/// `None` for a table with no log, which is left to its own provider. An [`IndexedTable`] always needs a listing.
-async fn snapshot_of(
-    table: &Indexable,
-    runtime: &IndexRuntime,
-    session: &dyn Session,
-) -> Result<Option<Arc<Snapshot>>> {
-    match table.runtime {
-        Some(_) => runtime.for_query(&table.table, session).await.map(Some),
-        None => runtime.if_indexed(&table.table, session).await,
+/// `plan`, in which each Parquet table that can have no snapshot lists its files for itself. `None` if it has no such table.
+pub(super) fn with_fresh_listings(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let fresh = |scan: &TableScan| {
+        let provider = source_as_provider(&scan.source).ok()?;
+        FORMATS.iter().find_map(|format| format.listing_for_itself(&provider))
+    };
+    if scans_in(plan, fresh)?.is_empty() {
+        return Ok(None);
     }
+    with_providers(plan.clone(), fresh).data().map(Some)
 }
 
 /// The provider of `source`, unless another planner of ours, further out, has resolved it.

@@ -2,13 +2,15 @@
 //!
 //! DataFusion takes a provider's schema to be fixed, so a change of columns needs a new provider.
 
-use datafusion::catalog::Session;
+use std::sync::Arc;
+
+use datafusion::catalog::{SchemaProvider, Session, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::planner::scans_in;
+use super::scans::scans_in;
 use super::unserved::table_of;
 use crate::cache::Identity;
 use crate::table::Table;
@@ -22,8 +24,7 @@ pub(crate) async fn register_successor(name: &TableReference, table: &dyn Table,
         tables.table_exist(name.table()).then_some(())?;
         let registered = tables.table(name.table()).await.ok()??;
         (Identity::of(&registered) == Identity::of(table.provider())).then_some(())?;
-        tables.deregister_table(name.table()).ok()?;
-        tables.register_table(name.table().into(), successor).ok()
+        replace_table(tables.as_ref(), name.table(), successor).ok()
     };
     replace.await.is_some()
 }
@@ -49,4 +50,14 @@ pub(crate) async fn follow_scanned_columns(plan: &LogicalPlan, session: &dyn Ses
         }
     }
     Ok(has_changed)
+}
+
+/// Registers `table` in place of any of that name. With a schema that allows it, that is one step, so that other threads
+/// find the old table or the new one.
+pub fn replace_table(schema: &dyn SchemaProvider, name: &str, table: Arc<dyn TableProvider>) -> Result<()> {
+    if schema.register_table(name.into(), table.clone()).is_err() {
+        schema.deregister_table(name)?;
+        schema.register_table(name.into(), table)?;
+    }
+    Ok(())
 }

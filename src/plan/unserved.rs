@@ -6,17 +6,18 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::common::tree_node::TransformedResult;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::planner::{indexed_scans, scans_in, with_intents};
+use super::planner::{indexed_scans, with_intents};
 use super::provider::UnservedTable;
 use super::resolution::{Resolution, Swap};
+use super::scans::{scans_in, with_providers};
 use super::{IndexedTable, ResolvedTable, TableNumber};
 use crate::runtime::IndexRuntime;
 use crate::table::{Table, naming_damaged_files, open_table};
@@ -51,15 +52,9 @@ impl Unserved {
         if tables.is_empty() {
             return Ok(None);
         }
-        let swapped = plan.clone().transform_up_with_subqueries(|mut node| {
-            if let LogicalPlan::TableScan(scan) = &mut node
-                && let Some(table) = table_of(scan)
-                && let Some(own) = tables.iter().find(|own| own.last.table.is(table.as_ref()))
-            {
-                scan.source = provider_as_source(own.clone());
-                return Ok(Transformed::yes(node));
-            }
-            Ok(Transformed::no(node))
+        let swapped = with_providers(plan.clone(), |scan| {
+            let table = table_of(scan)?;
+            tables.iter().find(|own| own.last.table.is(table.as_ref())).map(|own| own.clone() as _)
         });
         Ok(Some(Self { plan: swapped.data()?, tables }))
     }

@@ -5,13 +5,14 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::common::tree_node::{TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use itertools::Itertools;
 
 use super::planner::{indexed_scans, with_intents};
+use super::scans::with_providers;
 use super::{Counted, Indexable, IndexedTable};
 use crate::predicate::unqualified;
 use crate::runtime::{Example, IndexRuntime, WantedScan};
@@ -22,7 +23,7 @@ pub(super) fn note_query(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, sessio
     if !matches!(plan, LogicalPlan::Explain(_))
         && let Ok(Some(shape)) = shape_of(plan)
     {
-        runtime.workload.note(shape, || scans_wanted_by(plan, runtime, session).ok());
+        runtime.workload.note(session.session_id(), shape, || scans_wanted_by(plan, runtime, session).ok());
     }
 }
 
@@ -70,15 +71,9 @@ pub(crate) fn scans_wanted_by(
     runtime: &Arc<IndexRuntime>,
     session: &dyn Session,
 ) -> Result<Example> {
-    let with_stand_ins = plan.clone().transform_up_with_subqueries(|mut node| {
-        if let LogicalPlan::TableScan(scan) = &mut node
-            && IndexedTable::of(scan).is_none()
-            && let Some(table) = table_of(scan)
-        {
-            scan.source = provider_as_source(Arc::new(IndexedTable::new(table, runtime.clone()).standing_in()));
-            return Ok(Transformed::yes(node));
-        }
-        Ok(Transformed::no(node))
+    let with_stand_ins = with_providers(plan.clone(), |scan| {
+        let table = table_of(scan).filter(|_| IndexedTable::of(scan).is_none())?;
+        Some(Arc::new(IndexedTable::new(table, runtime.clone()).standing_in()))
     });
     let mut wanted = Vec::new();
     for scan in indexed_scans(&with_intents(with_stand_ins.data()?, session)?)? {

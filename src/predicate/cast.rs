@@ -5,7 +5,7 @@
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit, i256};
 
-use crate::key::{KeyType, Value, ValueSet, logical_type};
+use crate::key::{KeyType, Value, ValueSet, float_rank, logical_type};
 
 /// The values of type `from` that the cast to `to` takes into `set`. A value that overflows fails
 /// the query, so it may be counted in or out.
@@ -14,6 +14,9 @@ pub(super) fn preimage(set: &ValueSet, from: &DataType, to: &DataType) -> Option
     let to = logical_type(to);
     if from == to {
         return Some(set.clone());
+    }
+    if (&from, &to) == (&DataType::Float32, &DataType::Float64) {
+        return floats_that_widen_into(set);
     }
     let KeyType::Int { min, max } = KeyType::of(&from)? else {
         return None;
@@ -35,6 +38,21 @@ pub(super) fn preimage(set: &ValueSet, from: &DataType, to: &DataType) -> Option
         true => set.clone(),
         false => first_reaching(&|value, edge| scaled(value) >= edge),
     })
+}
+
+/// `None` if `set` tells one NaN from another, since the cast does not keep their order.
+fn floats_that_widen_into(set: &ValueSet) -> Option<ValueSet> {
+    let numbers = Value::float(f64::NEG_INFINITY)..=Value::float(f64::INFINITY).successor();
+    let is_below_all = |edge: &Value| matches!(edge, Value::Null | Value::Int(i256::MIN));
+    let mut edges = set.ranges().flat_map(|(start, end)| [Some(start), end]).flatten();
+    if !edges.all(|edge| is_below_all(edge) || numbers.contains(edge)) {
+        return None;
+    }
+    let widened = |rank: i256| Value::float(f32::from_bits(float_rank(rank.as_i128() as i64, 32) as u32).into());
+    Some(set.preimage(|edge| match is_below_all(edge) {
+        true => edge.clone(),
+        false => Value::Int(least(i32::MIN.into(), i32::MAX.into(), |rank| widened(rank) >= *edge)),
+    }))
 }
 
 /// What the cast multiplies the stored integer by, if that is all it does.

@@ -17,7 +17,7 @@ use super::{cast, like, monotone, tuple};
 use crate::key::{KeyType, Value, ValueSet, logical_type};
 
 /// Expressions visited, per lowering, before the rest is given up as "anything".
-const MAX_STEPS: usize = 50_000;
+const MAX_STEPS: usize = 100_000;
 const MAX_DEPTH: usize = 100;
 
 /// A set of SQL truth values.
@@ -83,8 +83,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         if want.yes == want.no && want.no == want.null {
             return Formula::constant(want.yes);
         }
-        self.steps += 1;
-        if self.steps > MAX_STEPS || self.depth > MAX_DEPTH {
+        if !self.take_a_step() || self.depth > MAX_DEPTH {
             self.gave_up = true;
             return Formula::TRUE;
         }
@@ -92,6 +91,13 @@ impl<'t, 'a> Lowering<'t, 'a> {
         let formula = self.understood(expr, want).unwrap_or_else(|| self.opaque(expr, want));
         self.depth -= 1;
         formula
+    }
+
+    /// False once the steps are used up.
+    fn take_a_step(&mut self) -> bool {
+        self.steps += 1;
+        self.gave_up |= self.steps > MAX_STEPS;
+        self.steps <= MAX_STEPS
     }
 
     fn understood(&mut self, expr: &'a Expr, want: Truth) -> Option<Formula> {
@@ -318,6 +324,9 @@ impl<'t, 'a> Lowering<'t, 'a> {
 
     /// A formula that every row satisfies on which the value of `expr` lies in `set`.
     fn restrict(&mut self, expr: &'a Expr, set: ValueSet) -> Option<Formula> {
+        if !self.take_a_step() {
+            return Some(Formula::TRUE);
+        }
         let data_type = self.terms.type_of(expr)?;
         if data_type == DataType::Boolean {
             let [yes, no, null] = [Value::int(1), Value::int(0), Value::Null].map(|value| set.contains(&value));
@@ -332,21 +341,25 @@ impl<'t, 'a> Lowering<'t, 'a> {
             return self.restrict(&cast.expr, inner);
         }
         self.depth += 1;
-        let of_arguments = if self.depth <= MAX_DEPTH { self.restrict_arguments(expr, &data_type, &set) } else { None };
+        let mut bounded = None;
+        let of_arguments = match expr {
+            _ if self.depth > MAX_DEPTH => None,
+            Expr::Case(case) => self.restrict_results(case, &data_type, &set),
+            _ => monotone::bound(expr, &set, self.terms.schema).and_then(|monotone::Bound { argument, values }| {
+                let excludes_null = !values.contains(&Value::Null);
+                self.restrict(argument, values).inspect(|_| bounded = excludes_null.then_some(argument))
+            }),
+        };
         self.depth -= 1;
-        let own = self.term_in(expr, data_type, set);
+        let own = self.term_in(expr, data_type, set, bounded);
         Some(match of_arguments {
             Some(of_arguments) => Formula::all([of_arguments, own]),
             None => own,
         })
     }
 
-    /// What follows for the parts of `expr` from its value lying in `set`.
-    fn restrict_arguments(&mut self, expr: &'a Expr, data_type: &DataType, set: &ValueSet) -> Option<Formula> {
-        let Expr::Case(case) = expr else {
-            let monotone::Bound { argument, values } = monotone::bound(expr, set, self.terms.schema)?;
-            return self.restrict(argument, values);
-        };
+    /// What follows for the parts of `case` from its value lying in `set`.
+    fn restrict_results(&mut self, case: &'a Case, data_type: &DataType, set: &ValueSet) -> Option<Formula> {
         self.case(case, set.contains(&Value::Null), &|this, result| {
             this.terms.type_of(result).filter(|own| logical_type(own) == logical_type(data_type))?;
             this.restrict(result, set.clone())
@@ -355,13 +368,16 @@ impl<'t, 'a> Lowering<'t, 'a> {
 
     fn opaque(&mut self, expr: &'a Expr, want: Truth) -> Formula {
         let point = |value: i32| ValueSet::range(Value::int(value), Some(Value::int(value + 1)));
-        self.term_in(expr, DataType::Boolean, want.select(point(1), point(0)))
+        self.term_in(expr, DataType::Boolean, want.select(point(1), point(0)), None)
     }
 
-    fn term_in(&mut self, expr: &'a Expr, data_type: DataType, set: ValueSet) -> Formula {
+    /// The argument that is `bounded` is already known not to be NULL. Lowering it again would double the work at each
+    /// level of `a + 1 + 1 + …`.
+    fn term_in(&mut self, expr: &'a Expr, data_type: DataType, set: ValueSet, bounded: Option<&Expr>) -> Formula {
         let needs_arguments = !set.contains(&Value::Null);
         let member = Formula::member(self.terms.intern(Subject::Value(expr), data_type), set);
-        let arguments = strict_arguments(expr);
+        let mut arguments = strict_arguments(expr);
+        arguments.retain(|argument| bounded.is_none_or(|bounded| !std::ptr::eq(*argument, bounded)));
         if !needs_arguments || arguments.is_empty() || self.depth > MAX_DEPTH {
             return member;
         }

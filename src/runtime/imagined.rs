@@ -24,10 +24,11 @@ impl Snapshot {
             has_int96: false,
             seek_map: None,
             erased_rows: None,
+            evidence: Default::default(),
         };
         let files = self.footers(0..self.listing.files.len()).await?.into_iter().enumerate().map(adopt).collect();
         let commit = StoredCommit::of_lineage(self.log.clone(), self.head.clone(), Lineage { files });
-        Ok(commit.against(self.listing.clone(), self.usage.clone(), columns, session))
+        Ok(commit.against(self.listing.clone(), self.usage.clone(), columns, session).await)
     }
 
     /// An index that covers every file, and can be planned with but never read.

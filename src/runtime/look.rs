@@ -20,43 +20,37 @@ pub(super) struct Look<'a> {
     pub location: Location,
     pub log: Log,
     pub usage: TableUsage,
+    /// How long locating the table took.
+    pub round_trip: Duration,
     pub session: &'a dyn Session,
 }
 
 impl Look<'_> {
-    /// At a table that may never have had a log. `None` if it has none.
-    pub async fn first(self, round_trip: Duration) -> Result<Option<Arc<Snapshot>>> {
-        let is_one_file = self.location.file.is_some();
-        let commits = match is_one_file && self.log.folder.is_on_http() {
-            true => list_unless_slow(&self.log, round_trip).await,
+    pub async fn first(self) -> Result<Arc<Snapshot>> {
+        let stored = async { self.stored(self.commits(None).await).await };
+        let (stored, listing) = futures::join!(stored, Listing::read(self.table, &self.location, self.session));
+        Ok(self.snapshot(stored, Arc::new(listing?), None).await)
+    }
+
+    /// One file can be read where nothing can be listed, as over HTTP. Unless it is known to have a log, that is no fault.
+    async fn commits(&self, previous: Option<&Snapshot>) -> Result<LogListing> {
+        if self.location.file.is_none() || previous.is_some_and(|previous| !previous.head.listed.is_empty()) {
+            return self.log.list().await;
+        }
+        let commits = match self.log.folder.is_on_http() {
+            true => list_unless_slow(&self.log, self.round_trip).await,
             false => self.log.list().await,
         };
-        match commits {
-            Ok(commits) if commits.is_empty() => Ok(None),
-            // One file can be read where nothing can be listed, as over HTTP. A folder cannot, and left
-            // to DataFusion it would get a cached listing of any age.
-            Err(error) if is_one_file => {
-                log::debug!("cannot look for indexes in {}: {}", self.log.folder, cause(&error));
-                Ok(None)
-            }
-            commits => self.afresh(async { commits }).await.map(Some),
-        }
-    }
-
-    /// At a table whose files are needed in any case.
-    pub async fn whole(self) -> Result<Arc<Snapshot>> {
-        self.afresh(self.log.list()).await
-    }
-
-    async fn afresh(&self, commits: impl Future<Output = Result<LogListing>>) -> Result<Arc<Snapshot>> {
-        let stored = async { self.stored(commits.await).await };
-        let (stored, listing) = futures::join!(stored, Listing::read(self.table, &self.location, self.session));
-        Ok(self.snapshot(stored, Arc::new(listing?), None))
+        Ok(commits.unwrap_or_else(|error| {
+            log::debug!("cannot look for indexes in {}: {}", self.log.folder, cause(&error));
+            LogListing::default()
+        }))
     }
 
     /// Gives `previous` itself if nothing has changed.
     pub async fn again(self, previous: &Arc<Snapshot>, unchanged: Unchanged) -> Result<Arc<Snapshot>> {
-        let commits = async { if unchanged.log { Ok(previous.head.listed.clone()) } else { self.log.list().await } };
+        let commits =
+            async { if unchanged.log { Ok(previous.head.listed.clone()) } else { self.commits(Some(previous)).await } };
         let listing = async {
             let read = || previous.listing.read_again(WantedFiles::All, self.table, &self.location, self.session);
             if unchanged.files { Ok(previous.listing.clone()) } else { read().map_ok(Arc::new).await }
@@ -70,7 +64,7 @@ impl Look<'_> {
         {
             return Ok(previous.clone());
         }
-        let snapshot = self.snapshot(self.stored(commits).await, listing, Some(previous));
+        let snapshot = self.snapshot(self.stored(commits).await, listing, Some(previous)).await;
         forget_superseded(previous, &snapshot);
         Ok(snapshot)
     }
@@ -80,8 +74,13 @@ impl Look<'_> {
         StoredCommit::read(self.log.clone(), head.unwrap_or_else(Head::unreadable)).await
     }
 
-    fn snapshot(&self, stored: StoredCommit, listing: Arc<Listing>, previous: Option<&Snapshot>) -> Arc<Snapshot> {
-        let snapshot = stored.against(listing, self.usage.clone(), &self.table.columns(), self.session);
+    async fn snapshot(
+        &self,
+        stored: StoredCommit,
+        listing: Arc<Listing>,
+        previous: Option<&Snapshot>,
+    ) -> Arc<Snapshot> {
+        let snapshot = stored.against(listing, self.usage.clone(), &self.table.columns(), self.session).await;
         self.usage.forget_dropped(&snapshot.head);
         let known = previous.map(Snapshot::warnings).unwrap_or_default();
         for warning in snapshot.warnings().into_iter().filter(|warning| !known.contains(warning)) {

@@ -4,17 +4,17 @@ mod imagined;
 mod look;
 mod open_files;
 mod resolve;
+mod same_rows;
 mod seen;
 mod snapshot;
 mod usage;
 mod workload;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::catalog::Session;
-use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
@@ -25,13 +25,14 @@ use crate::store::{IndexFolder, IndexRoot, Writers};
 use crate::table::{Store, Table};
 
 pub(crate) use resolve::LastSnapshot;
+pub(crate) use same_rows::{Hashes, content_hash};
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
 use usage::{AllUsage, TableUsage, Usage};
 use workload::Workload;
 pub(crate) use workload::{Example, SeenShape, WantedScan};
 
 /// The cache of listings, logs, footers and hot blocks, the tables that are open in it, their indexes' usage
-/// counts, and the queries that `SUGGEST INDEXES` goes by.
+/// counts, and for each session the queries that `SUGGEST INDEXES` goes by.
 ///
 /// Each session gets its own, bounded by `index.cache_size`, unless its config holds one. Give the same
 /// one to many sessions, and they share one cache under one bound.
@@ -50,9 +51,6 @@ pub struct IndexRuntime {
     /// Counts our own writes, each of which ends the reuse of all that was seen before it.
     writes: AtomicU64,
     shortcuts_taken: AtomicU64,
-    /// Should the index folder of such a table go, the table is still listed afresh: DataFusion's cached
-    /// listing may be older than any that a query has used.
-    once_indexed: Mutex<HashSet<TablePlace>>,
     /// The store behind each wrapper that shares its cache.
     wrapped: Mutex<HashMap<StoreId, StoreId>>,
     usage: AllUsage,
@@ -75,7 +73,6 @@ impl IndexRuntime {
             has_fixed_bound: true,
             writes: AtomicU64::new(0),
             shortcuts_taken: AtomicU64::new(0),
-            once_indexed: Mutex::default(),
             wrapped: Mutex::default(),
             usage: AllUsage::default(),
             workload: Workload::default(),
@@ -98,9 +95,9 @@ impl IndexRuntime {
     /// This is for a wrapper that only watches, as one that profiles or traces does. One that hides or
     /// refuses files must not be named here, since it would be given what `store` has read.
     pub fn share_cache(&self, wrapper: &Arc<dyn ObjectStore>, store: &Arc<dyn ObjectStore>) {
-        let origin = self.origin_of(Store::new(store.clone()).id());
+        let origin = self.origin_of(Store::id_of(store));
         let mut wrapped = self.wrapped.lock();
-        if wrapped.insert(Store::new(wrapper.clone()).id(), origin).is_none() {
+        if wrapped.insert(Store::id_of(wrapper), origin).is_none() {
             wrapped.retain(|wrapper, _| !wrapper.is_dropped());
         }
     }
@@ -134,28 +131,8 @@ impl IndexRuntime {
         self.writes.fetch_add(1, Ordering::SeqCst);
     }
 
-    /// Remembers that the table at `url` has had an index folder.
-    pub(crate) fn note_indexed(&self, url: &ListingTableUrl, session: &dyn Session) {
-        if let Ok(store) = Store::of(url, session) {
-            let place = self.place_of(url, &store);
-            let mut known = self.once_indexed.lock();
-            if known.insert(place) {
-                known.retain(|table| !table.store.is_dropped());
-            }
-        }
-    }
-
-    fn was_indexed(&self, table: &Arc<dyn Table>, store: &Store, session: &dyn Session) -> bool {
-        let place = self.place_of(table.url(), store);
-        self.once_indexed.lock().contains(&place) || table.was_listed_with_indexes(session)
-    }
-
-    fn place_of(&self, url: &ListingTableUrl, store: &Store) -> TablePlace {
-        TablePlace { store: self.origin_of(store.id()), url: url.to_string() }
-    }
-
     pub(crate) fn place_of_table(&self, table: &dyn Table, session: &dyn Session) -> Result<TablePlace> {
-        Ok(self.place_of(table.url(), &Store::of(table.url(), session)?))
+        Ok(TablePlace { store: self.origin_of(Store::of(table.url(), session)?.id()), url: table.url().to_string() })
     }
 
     fn usage_of(&self, folder: &IndexFolder) -> TableUsage {

@@ -11,14 +11,16 @@ use crate::cache::Cached;
 use crate::config::IndexConfig;
 use crate::table::{Store, Table, Watch};
 
+/// How long a remote table that had no log is not asked for one again. Meanwhile it is scanned.
+const NO_LOG_MEMORY: Duration = Duration::from_secs(30);
+
 pub(super) struct Seen {
-    /// `None` if the table has no log.
-    pub snapshot: Option<Arc<Snapshot>>,
+    pub snapshot: Arc<Snapshot>,
     pub at: Instant,
     /// How many writes the runtime had made.
     pub writes: u64,
-    /// How long the lack of a log is believed.
-    pub reusable_for: Duration,
+    /// When the log was last listed.
+    pub log_listed_at: Instant,
     pub watches: Watches,
 }
 
@@ -39,34 +41,38 @@ pub(super) struct Unchanged {
 impl Seen {
     /// Whether the settings let it stand, whatever has happened since.
     pub fn is_recent(&self, writes: u64, config: &IndexConfig) -> bool {
-        let allowed = match &self.snapshot {
-            Some(snapshot) if snapshot.listing.is_outdated() => Duration::ZERO,
-            Some(_) => config.max_staleness,
-            None => self.reusable_for,
-        };
-        self.writes == writes && !allowed.is_zero() && self.at.elapsed() < allowed
+        self.writes == writes && !self.snapshot.listing.is_outdated() && self.at.elapsed() < config.max_staleness
+    }
+
+    /// False once a watch of its files has been refused, and for a store that has none.
+    pub fn can_be_watched(&self, table: &dyn Table) -> bool {
+        let is_on_disk =
+            || table.listed_place().is_some_and(|place| self.snapshot.listing.store.on_disk(place).is_some());
+        self.watches.files.as_ref().map_or_else(is_on_disk, Watch::is_trusted)
     }
 
     /// Whether a new look would find the same.
-    pub fn is_unchanged(&self) -> bool {
-        matches!(self.unchanged(), Unchanged { files: true, log: true })
+    pub fn is_unchanged(&self, writes: u64) -> bool {
+        matches!(self.unchanged(writes), Unchanged { files: true, log: true })
     }
 
-    pub fn unchanged(&self) -> Unchanged {
-        let Some(snapshot) = &self.snapshot else {
-            return Unchanged::default();
+    pub fn unchanged(&self, writes: u64) -> Unchanged {
+        let Snapshot { listing, log, head, .. } = self.snapshot.as_ref();
+        let has_the_same_log = match &self.watches.log {
+            Some(watch) => watch.is_quiet(),
+            None if !head.listed.is_empty() => false,
+            None if log.folder.is_local() => log.folder.plainly_has_no_log(),
+            None => self.writes == writes && self.log_listed_at.elapsed() < NO_LOG_MEMORY,
         };
         Unchanged {
-            files: !snapshot.listing.is_outdated() && self.watches.files.as_ref().is_some_and(Watch::is_quiet),
-            log: snapshot.is_sound() && self.watches.log.as_ref().is_some_and(Watch::is_quiet),
+            files: !listing.is_outdated() && self.watches.files.as_ref().is_some_and(Watch::is_quiet),
+            log: self.snapshot.is_sound() && has_the_same_log,
         }
     }
 
     /// The watches for the next look. A first look has none, so a process that runs one query pays for none.
     pub async fn next_watches(&self, unchanged: Unchanged, table: &dyn Table) -> Watches {
-        let Some(Snapshot { listing, log, head, .. }) = self.snapshot.as_deref() else {
-            return Watches::default();
-        };
+        let Snapshot { listing, log, head, .. } = self.snapshot.as_ref();
         let log_folder = (!head.listed.is_empty()).then(|| log.folder.log_folder());
         Watches {
             files: renewed(&self.watches.files, unchanged.files, &listing.store, table.listed_place()).await,
@@ -86,12 +92,9 @@ impl Cached for Seen {
     fn bytes(&self) -> usize {
         /// A file's place in the listing, the snapshot and the watch, without its three copies of the path.
         const FILE: usize = 600;
-        self.snapshot.as_ref().map_or(0, |snapshot| {
-            let listing: usize =
-                snapshot.listing.files.iter().map(|file| FILE + 3 * file.meta.location.as_ref().len()).sum();
-            let manifests: usize =
-                snapshot.indexes.iter().flat_map(|slot| &slot.manifest).map(|manifest| manifest.bytes()).sum();
-            listing + manifests + snapshot.lineage.bytes()
-        })
+        let Snapshot { listing, indexes, lineage, .. } = self.snapshot.as_ref();
+        let listing: usize = listing.files.iter().map(|file| FILE + 3 * file.meta.location.as_ref().len()).sum();
+        let manifests: usize = indexes.iter().flat_map(|slot| &slot.manifest).map(|manifest| manifest.bytes()).sum();
+        listing + manifests + lineage.bytes()
     }
 }

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::same_rows::{ConfirmedIds, Hashes, confirmed_ids, recorded_hashes};
 use super::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
@@ -151,7 +152,7 @@ impl StoredCommit {
         Self { log, head, lineage: Ok(Arc::new(lineage)), indexes: Vec::new() }
     }
 
-    pub fn against(
+    pub async fn against(
         self,
         listing: Arc<Listing>,
         usage: TableUsage,
@@ -161,7 +162,9 @@ impl StoredCommit {
         let Self { log, head, lineage, indexes } = self;
         let lineage_problem = lineage.as_ref().err().cloned();
         let lineage = lineage.unwrap_or_default();
-        let file_ids = lineage.ids_in(&listing);
+        let manifests = indexes.iter().flat_map(|index| &index.state).flat_map(|state| &state.manifest).collect_vec();
+        let ConfirmedIds { ids: file_ids, problem } = confirmed_ids(&lineage, &manifests, &listing, &log.cache).await;
+        let lineage_problem = lineage_problem.or(problem.map(repairable));
         let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
         let mut snapshot = Snapshot {
             all_files: FileSet::new((0..file_ids.len()).collect(), &file_ids),
@@ -206,7 +209,7 @@ impl Snapshot {
         columns: &TableColumns,
         session: &dyn Session,
     ) -> Self {
-        StoredCommit::read(log, head).await.against(listing, usage, columns, session)
+        StoredCommit::read(log, head).await.against(listing, usage, columns, session).await
     }
 
     fn open(
@@ -259,6 +262,11 @@ impl Snapshot {
         let mut head = self.head.clone();
         head.commit = commit;
         Self::assemble(self.log.clone(), head, self.listing.clone(), self.usage.clone(), columns, session).await
+    }
+
+    /// The hash of each file for which one was recorded, unless two records disagree.
+    pub fn known_hashes(&self) -> Hashes {
+        recorded_hashes(&self.lineage, self.indexes.iter().flat_map(|slot| &slot.manifest))
     }
 
     pub fn has_int96(&self) -> bool {

@@ -1,4 +1,6 @@
-//! The queries that a runtime has planned, for `SUGGEST INDEXES`. They are only ever in memory, within a bound.
+//! The queries that each session has planned, for `SUGGEST INDEXES`. They are only ever in memory, within one bound.
+//!
+//! They have values in them, so no session is given another's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,9 +41,12 @@ pub(crate) struct SeenShape {
 #[derive(Debug, Default)]
 pub(crate) struct Workload(Mutex<Shapes>);
 
+/// A session's id, and the hash of a shape.
+type Key = (String, u64);
+
 #[derive(Debug, Default)]
 struct Shapes {
-    by_hash: HashMap<u64, Remembered>,
+    by_hash: HashMap<Key, Remembered>,
     clock: u64,
 }
 
@@ -54,14 +59,15 @@ struct Remembered {
 
 impl Workload {
     /// Counts a query. `example` is called for the first few of a shape, and then ever more seldom.
-    pub fn note(&self, shape: u64, example: impl FnOnce() -> Option<Example>) {
-        let queries = self.0.lock().count(shape);
+    pub fn note(&self, session: &str, shape: u64, example: impl FnOnce() -> Option<Example>) {
+        let key = (session.to_owned(), shape);
+        let queries = self.0.lock().count(key.clone());
         if queries > MOST_EXAMPLES as u64 && !queries.is_power_of_two() {
             return;
         }
         let example = example().filter(|example| bytes_of(example) <= LARGEST_EXAMPLE);
         let mut shapes = self.0.lock();
-        if let Some(Remembered { shape, bytes, .. }) = shapes.by_hash.get_mut(&shape) {
+        if let Some(Remembered { shape, bytes, .. }) = shapes.by_hash.get_mut(&key) {
             shape.examples.extend(example);
             shape.examples.drain(..shape.examples.len().saturating_sub(MOST_EXAMPLES));
             *bytes = shape.examples.iter().map(bytes_of).sum();
@@ -70,18 +76,19 @@ impl Workload {
     }
 
     /// Oldest first.
-    pub fn shapes(&self) -> Vec<SeenShape> {
+    pub fn shapes(&self, session: &str) -> Vec<SeenShape> {
         let shapes = self.0.lock();
-        let mut remembered: Vec<_> = shapes.by_hash.values().collect();
+        let mut remembered: Vec<_> =
+            shapes.by_hash.iter().filter(|((id, _), _)| id == session).map(|(_, own)| own).collect();
         remembered.sort_unstable_by_key(|own| own.last_seen);
         remembered.into_iter().map(|own| own.shape.clone()).collect()
     }
 }
 
 impl Shapes {
-    fn count(&mut self, shape: u64) -> u64 {
+    fn count(&mut self, key: Key) -> u64 {
         self.clock += 1;
-        let remembered = self.by_hash.entry(shape).or_default();
+        let remembered = self.by_hash.entry(key).or_default();
         remembered.last_seen = self.clock;
         remembered.shape.queries += 1;
         remembered.shape.queries
@@ -90,7 +97,7 @@ impl Shapes {
     fn forget_the_stalest(&mut self) {
         while (self.by_hash.len() > MOST_SHAPES
             || self.by_hash.values().map(|own| own.bytes).sum::<usize>() > MOST_BYTES)
-            && let Some(stalest) = self.by_hash.iter().min_by_key(|(_, own)| own.last_seen).map(|(hash, _)| *hash)
+            && let Some(stalest) = self.by_hash.iter().min_by_key(|(_, own)| own.last_seen).map(|(key, _)| key.clone())
         {
             self.by_hash.remove(&stalest);
         }
@@ -130,10 +137,10 @@ mod tests {
         for text_bytes in [10, 100_000, 1_000_000] {
             let workload = Workload::default();
             for shape in 1..=1_000 {
-                workload.note(shape, || example(text_bytes));
-                workload.note(0, || example(10));
+                workload.note("a", shape, || example(text_bytes));
+                workload.note("a", 0, || example(10));
             }
-            let shapes = workload.shapes();
+            let shapes = workload.shapes("a");
             let bytes: usize = shapes.iter().flat_map(|shape| &shape.examples).map(bytes_of).sum();
             assert!(shapes.len() <= MOST_SHAPES && bytes <= MOST_BYTES, "{} shapes, {bytes} bytes", shapes.len());
             let frequent = shapes.last().unwrap();

@@ -122,10 +122,18 @@ impl Table for ListedFiles {
         let mut files = Vec::new();
         for (path, deleted) in serde_json::from_slice::<BTreeMap<String, Vec<u64>>>(&json).map_err(external)? {
             let meta = store.head(&folder.clone().join(path.as_str())).await?;
-            let etag = meta.e_tag.clone().filter(|_| !<dyn Table>::is_local(self));
+            let etag = meta.e_tag.clone().filter(|_| !store.is_local());
             let identity = FileIdentity { path, size: meta.size, modified: meta.last_modified, etag };
             let deleted_rows = (!deleted.is_empty()).then(|| Arc::new(deleted.into_iter().collect()));
-            files.push(DataFile { meta, identity, partition_values: Vec::new(), deleted_rows, facts: None });
+            files.push(DataFile {
+                meta,
+                identity,
+                stamp: None,
+                is_local: store.is_local(),
+                partition_values: Vec::new(),
+                deleted_rows,
+                facts: None,
+            });
         }
         Ok(files.into())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProviderFactory;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
@@ -17,7 +17,10 @@ use crate::config::IndexConfig;
 use crate::dialect;
 use crate::error::cause;
 use crate::maintain::Maintainer;
-use crate::plan::{GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, ProbeJoins, SmallLookups};
+use crate::plan::{
+    GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, PermissiveColumns, ProbeJoins, RefuseBlowUps,
+    SmallLookups,
+};
 use crate::runtime::IndexRuntime;
 use crate::sql::table_functions;
 use crate::table::{FORMATS, OnIndexFolder};
@@ -26,7 +29,7 @@ use crate::table::{FORMATS, OnIndexFolder};
 #[inline(never)]
 pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let runtime = add_to_config(builder.config().get_or_insert_default());
-    add_logical_rule(&mut builder);
+    add_logical_rules(&mut builder);
     add_physical_rules(&mut builder.physical_optimizers().get_or_insert_default().rules);
     if builder.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
         return builder;
@@ -48,7 +51,13 @@ fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
     runtime
 }
 
-fn add_logical_rule(builder: &mut SessionStateBuilder) {
+fn add_logical_rules(builder: &mut SessionStateBuilder) {
+    let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
+    for ours in [Arc::new(PermissiveColumns) as Arc<dyn AnalyzerRule + Send + Sync>, Arc::new(RefuseBlowUps)] {
+        if !analyzers.iter().any(|rule| rule.name() == ours.name()) {
+            analyzers.insert(0, ours);
+        }
+    }
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     if !rules.iter().any(|rule| rule.name() == IndexScans.name()) {
         rules.insert(0, Arc::new(IndexScans));
@@ -79,11 +88,8 @@ fn add_physical_rules(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
 
 fn add_formats(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>, runtime: &Arc<IndexRuntime>) {
     let runtime = runtime.clone();
-    let on_index_folder: OnIndexFolder = Arc::new(move |url, session| {
-        let runtime = runtime.for_session(session);
-        runtime.note_indexed(url, session);
-        runtime.read_ahead(url, session).boxed()
-    });
+    let on_index_folder: OnIndexFolder =
+        Arc::new(move |url, session| runtime.for_session(session).read_ahead(url, session).boxed());
     for format in FORMATS {
         if let Some(factory) = format.factory(factories.get(format.name()).cloned(), on_index_folder.clone()) {
             factories.insert(format.name().into(), factory);

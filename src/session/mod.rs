@@ -1,6 +1,7 @@
 //! Adding indexes to a session.
 
 mod install;
+mod paths;
 mod prepared;
 mod query;
 mod shortcut;
@@ -22,6 +23,8 @@ use crate::api::TableIndexes;
 use crate::plan::{IndexPlanner, IndexVerdict};
 use crate::sql::{IndexStatement, plan_with_current_columns, suggest};
 use install::install;
+use paths::take_over_paths;
+pub use paths::{PathCatalog, open_path};
 use prepared::with_prepared_statements_of;
 pub use query::PreparedQuery;
 pub use shortcut::Shortcut;
@@ -61,6 +64,7 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     {
         let context: &SessionContext = self.borrow();
         Box::pin(async move {
+            take_over_paths(context);
             let statement = IndexStatement::parse(sql, context.state_ref().read().config_options())?;
             match statement {
                 Some(statement) => statement.start(context, options).await,
@@ -144,7 +148,7 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
         Box::pin(async move { IndexPlanner::of(&session).await?.explain(&plan, &session).await })
     }
 
-    /// `SUGGEST INDEXES`: those that would most speed up the queries that this session's runtime has planned.
+    /// `SUGGEST INDEXES`: those that would most speed up the queries that this session has planned.
     fn suggest_indexes(&self) -> BoxFuture<'static, Result<Vec<Suggestion>>>
     where
         Self: Borrow<SessionContext>,
@@ -178,6 +182,8 @@ impl SessionContextIndexExt for SessionContext {
                 SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().into());
             *state = with_prepared_statements_of(&state, install(builder).build());
         }
+        drop(state);
+        take_over_paths(&self);
         self
     }
 }

@@ -10,7 +10,7 @@ use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::TryStreamExt;
 
-use super::{SessionContextIndexExt, Shortcut};
+use super::{SessionContextIndexExt, Shortcut, take_over_paths};
 use crate::error::bail;
 use crate::sql::{IndexStatement, Shape, plan_with_current_columns};
 
@@ -51,6 +51,7 @@ pub struct PreparedQuery {
 impl PreparedQuery {
     pub(super) async fn try_new(context: &SessionContext, sql: &str) -> Result<Self> {
         let sql = sql.trim_start_matches('\u{feff}');
+        take_over_paths(context);
         let session = context.state();
         if IndexStatement::parse(sql, session.config_options())?.is_some() {
             bail!(Invalid, "an index statement cannot be prepared: run it with sql_with_indexes()");

@@ -8,9 +8,11 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use itertools::Itertools;
@@ -19,9 +21,9 @@ use parking_lot::RwLock;
 use super::stamp::{Stamp, has_no_further_hooks, has_only_stock_rules};
 use crate::cache::{Cached, Identity, Name};
 use crate::error::cause;
-use crate::plan::{PreparedLookup, follow_columns};
+use crate::plan::{PermissiveColumns, PreparedLookup, follow_columns, scans_in};
 use crate::runtime::IndexRuntime;
-use crate::sql::{Shape, Split};
+use crate::sql::{Shape, Split, plan_statement};
 
 /// A statement of a known shape, with its values.
 #[derive(Debug)]
@@ -175,8 +177,11 @@ impl KnownShape {
 impl Template {
     /// The plan of a view scans another provider than the one that has its name.
     async fn of(statement: Statement, provider: &Identity<dyn TableProvider>, state: &SessionState) -> Option<Self> {
-        let plan = state.statement_to_plan(statement).await.ok()?;
-        let lookup = PreparedLookup::of(&plan).filter(|own| provider.is(own.table().provider()))?;
+        let plan = plan_statement(statement, state).await.ok()?;
+        let is_it = |scan: &TableScan| Some(provider.is(&source_as_provider(&scan.source).ok()?));
+        (scans_in(&plan, is_it).ok()? == [true]).then_some(())?;
+        let plan = PermissiveColumns.analyze(plan, state.config_options()).ok()?;
+        let lookup = PreparedLookup::of(&plan)?;
         Some(Self { plan, lookup })
     }
 }

@@ -14,7 +14,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use super::install::install;
 use crate::cache::{Identity, is_same_type};
-use crate::plan::{Distribution, InTableOrder, IndexPlanner, KeepNan};
+use crate::plan::{Distribution, InTableOrder, IndexPlanner};
 
 /// It holds nothing of the session, which holds the cache that holds it.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ pub(super) fn has_no_further_hooks(state: &SessionState) -> bool {
 /// Whether each of its rules and planners is DataFusion's or ours. A shortcut knows what those do.
 pub(super) fn has_only_stock_rules(state: &SessionState) -> bool {
     static STOCK: LazyLock<SessionState> = LazyLock::new(|| {
-        let plain = SessionStateBuilder::new_with_default_features().with_physical_optimizer_rule(KeepNan::rule());
+        let plain = SessionStateBuilder::new_with_default_features();
         install(SessionStateBuilder::new_from_existing(plain.build())).build()
     });
     let wrapped =

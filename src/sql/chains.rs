@@ -4,21 +4,17 @@
 //! That overflows the stack even when it is only dropped, so the check is on tokens.
 
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::limits::{MAX_TERMS, balance, on_a_large_stack};
+use super::limits::MAX_TERMS;
 use crate::error::bail;
-
-/// A shorter statement has no chain that is worth rearranging.
-const LONG_STATEMENT: usize = 2_000;
 
 /// The chains that are open at one level of brackets, from the loosest binding to the tightest.
 #[derive(Default)]
 struct Level {
+    /// `CASE` and `END` count as brackets.
+    is_case: bool,
     /// `UNION`, `JOIN` and the like.
     relations: usize,
     ors: usize,
@@ -41,7 +37,11 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
                 level.others += usize::from(*token == Token::LBracket);
                 outer.push(std::mem::take(&mut level));
             }
-            (Token::RParen | Token::RBracket | Token::RBrace, _) => {
+            (_, Keyword::CASE) => {
+                outer.push(std::mem::replace(&mut level, Level { is_case: true, ..Level::default() }))
+            }
+            (_, Keyword::END) if !level.is_case => {}
+            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, Keyword::END) => {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
                 level.tallest_inside = level.tallest_inside.max(inner.tallest);
             }
@@ -49,7 +49,7 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
                 level = Level { relations: level.relations + 1, tallest: level.tallest, ..Level::default() };
             }
             (Token::Comma | Token::SemiColon, _) | (_, Keyword::WHEN | Keyword::THEN) => {
-                level = Level { relations: level.relations, tallest: level.tallest, ..Level::default() };
+                level = Level { ors: 0, ands: 0, others: 0, tallest_inside: 0, ..level };
             }
             (_, Keyword::OR) => level = Level { ors: level.ors + 1, ands: 0, others: 0, tallest_inside: 0, ..level },
             (_, Keyword::AND) => level = Level { ands: level.ands + 1, others: 0, tallest_inside: 0, ..level },
@@ -70,26 +70,4 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Plans `sql`, which has passed [`check`], with its chains of `AND` and `OR` made shallow if it is long.
-pub(super) async fn plan_with_shallow_chains(sql: &str, session: &SessionState) -> Result<LogicalPlan> {
-    if sql.len() < LONG_STATEMENT {
-        return session.create_logical_plan(sql).await;
-    }
-    session.statement_to_plan(with_shallow_chains(sql, session)?).await
-}
-
-pub(super) fn with_shallow_chains(sql: &str, session: &SessionState) -> Result<Statement> {
-    on_a_large_stack(|| {
-        let mut statement = session.sql_to_statement(sql, &session.config_options().sql_parser.dialect)?;
-        let mut inner = &mut statement;
-        while let Statement::Explain(explain) = inner {
-            inner = &mut explain.statement;
-        }
-        if let Statement::Statement(inner) = inner {
-            balance(inner.as_mut());
-        }
-        Ok(statement)
-    })
 }

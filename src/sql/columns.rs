@@ -6,23 +6,24 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 
-use super::chains::{plan_with_shallow_chains, with_shallow_chains};
 use super::limits::on_a_large_stack;
+use super::planning::{parse, plan_statement};
 use crate::api::provider_of;
 use crate::plan::{follow_columns, follow_scanned_columns};
 use crate::table::open_table;
 
 /// Plans `sql`, and plans it again if another program has changed the columns of one of its tables.
 pub(crate) async fn plan_with_current_columns(sql: &str, session: &SessionState) -> Result<LogicalPlan> {
-    let planned = plan_with_shallow_chains(sql, session).await;
+    let plan = || async { plan_statement(parse(sql, session)?, session).await };
+    let planned = plan().await;
     let has_changed = match &planned {
         Ok(plan) if !describes_a_table(plan)? => follow_scanned_columns(plan, session).await?,
-        _ => match with_shallow_chains(sql, session) {
+        _ => match parse(sql, session) {
             Ok(statement) => follow_columns_of(&statement, session).await,
             Err(_) => false,
         },
     };
-    if has_changed { plan_with_shallow_chains(sql, session).await } else { planned }
+    if has_changed { plan().await } else { planned }
 }
 
 /// Follows each table that `statement` names. Returns whether the columns of any have changed.

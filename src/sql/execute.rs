@@ -20,6 +20,7 @@ use itertools::Itertools;
 use super::catalog::{indexed_tables, table_with_index};
 use super::columns::follow_columns_of;
 use super::permission::{check_reset, check_write};
+use super::planning::plan_statement;
 use super::results::Committed;
 use super::statement::{Action, Command, Create, IndexName, Target};
 use super::{procedures, results, suggest};
@@ -198,7 +199,7 @@ impl<'a> Runner<'a> {
     /// The plan of the `query` that follows `words`, not yet optimized.
     async fn plan_of(&self, query: parser::Statement, words: &str) -> Result<LogicalPlan> {
         follow_columns_of(&query, &self.session).await;
-        let plan = self.session.statement_to_plan(query).await?;
+        let plan = plan_statement(query, &self.session).await?;
         self.options.verify_plan(&plan)?;
         Ok(match plan {
             // This only binds the parameters.

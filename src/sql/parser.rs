@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::statement::{Action, Argument, Command, Create, IndexName, Target};
-use super::{chains, limits};
+use super::{chains, limits, nesting};
 use crate::definition::{Definition, IndexLayout, IndexOptions, IndexSpec, KeySpec};
 use crate::error::bail;
 use crate::kind::named_kinds;
@@ -29,6 +29,7 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Comm
     };
     let mut parser =
         Parser { inner, normalize: options.enable_ident_normalization, max_depth: options.recursion_limit.get() };
+    nesting::check(parser.tokens(), parser.max_depth)?;
     let command = parser.command()?;
     match command {
         Some(_) => parser.end()?,

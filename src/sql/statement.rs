@@ -36,7 +36,7 @@ impl IndexStatement {
         self
     }
 
-    /// Whether it is `VERIFY … STRICT`, whose failure a scheduled job must hear of.
+    /// Whether it is `VERIFY … STRICT`.
     pub fn is_strict(&self) -> bool {
         matches!(self.command, Command::Upkeep(_, Action::Verify { strict: true }))
     }

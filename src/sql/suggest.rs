@@ -17,7 +17,7 @@ use crate::error::{bail, cause};
 use crate::plan::{IndexPlanner, Indexable, scans_wanted_by};
 use crate::runtime::SeenShape;
 
-/// For `query`, which is not yet optimized, or else for those that the runtime has seen. The greatest saving comes first.
+/// For `query`, which is not yet optimized, or else for those that the session has planned. The greatest saving comes first.
 pub(crate) fn suggest(
     session: Arc<SessionState>,
     query: Option<LogicalPlan>,
@@ -25,7 +25,7 @@ pub(crate) fn suggest(
     async move {
         let runtime = IndexPlanner::of(&session).await?.runtime_in(session.as_ref());
         let (shapes, tables) = match &query {
-            None => (runtime.workload.shapes(), registered_tables(&session).await?),
+            None => (runtime.workload.shapes(session.session_id()), registered_tables(&session).await?),
             Some(query) => {
                 if let Some(parameter) = query.get_parameter_names()?.into_iter().min() {
                     bail!(

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::cache::Cached;
 use crate::store::{Changes, Document, FileKind, RandomName};
-use crate::table::{DataFile, FileId, FileIdentity, Listing};
+use crate::table::{ChangeStamp, ContentHash, DataFile, FileId, FileIdentity, Listing};
 
 /// The row that an entry stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,12 +40,37 @@ pub(crate) struct SourceFile {
     pub footer_checksum: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_int96: bool,
-    /// Set for a copy, which goes on using its original's map.
+    /// Set for a copy, which goes on using its original's map, and for a file that must not get the map of the one
+    /// that it overwrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seek_map: Option<RandomName>,
     /// The deleted rows that a purge has erased. Under this id they have no entry in any index.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erased_rows: Option<Numbers>,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+}
+
+/// What shows that a file of the same identity still has the same rows. A part that an older release did not record is
+/// taken on trust until the next refresh.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Evidence {
+    /// Of a local file. Where it differs, the content's hash decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<ChangeStamp>,
+    /// Only if the file has entries, and their manifest has no hash of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<ContentHash>,
+    /// Of the partition values that a table's log gives the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_hash: Option<u64>,
+    /// Of the table's name mapping, if it has one. Where it differs, `mapped_fields` decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name_mapping: Option<u64>,
+    /// Of the columns that the mapping finds in the file. `None` if the file has field ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mapped_fields: Option<u64>,
 }
 
 impl SourceFile {
@@ -109,7 +134,7 @@ impl Lineage {
         Some(&self.files[position])
     }
 
-    /// For each listed file, its id if it has one.
+    /// For each listed file, the id of the file that has its identity.
     pub fn ids_in(&self, listing: &Listing) -> Vec<Option<FileId>> {
         let ids: HashMap<_, _> = self.files.iter().map(|file| (&file.identity, file)).collect();
         listing

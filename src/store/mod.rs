@@ -10,9 +10,9 @@ mod segment;
 
 pub(crate) use folder::{
     Changes, Document, DocumentRef, FileKind, IndexFolder, IndexRoot, NewFiles, RandomName, StagedFile, Upload,
-    Writers, damaged, malformed, outcome_of,
+    Writers, outcome_of,
 };
-pub(crate) use lineage::{Lineage, Numbers, RowAddress, SourceFile};
+pub(crate) use lineage::{Evidence, Lineage, Numbers, RowAddress, SourceFile};
 pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
 pub(crate) use segment::{
     BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, EntryColumns, Grouping, POSTINGS_BLOCK_BYTES, Segment,

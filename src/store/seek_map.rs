@@ -3,9 +3,8 @@
 use datafusion::error::Result;
 use twox_hash::XxHash64;
 
-use super::malformed;
 use crate::error::external;
-use crate::store::{FileKind, IndexFolder, RandomName, SourceFile, damaged};
+use crate::store::{FileKind, IndexFolder, RandomName, SourceFile};
 use crate::table::SeekMap;
 
 const MAGIC: &[u8; 4] = b"DFS1";
@@ -50,8 +49,8 @@ pub(crate) async fn read_seek_map(folder: &IndexFolder, file: &SourceFile) -> Re
     let bytes = folder.get(&path).await?;
     let stored = bytes.strip_prefix(MAGIC).and_then(|rest| rest.split_first_chunk());
     match stored.filter(|(stored, body)| **stored == checksum(&name, body)) {
-        Some((_, body)) => postcard::from_bytes(body).map_err(|error| malformed(&path, error)),
-        None => Err(damaged(&path, "its checksum does not match")),
+        Some((_, body)) => postcard::from_bytes(body).map_err(|error| folder.malformed(&path, error)),
+        None => Err(folder.damaged(&path, "its checksum does not match")),
     }
 }
 

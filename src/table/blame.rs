@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::physical_expr::PhysicalExpr;
@@ -16,9 +17,9 @@ use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
 use futures::TryStreamExt;
-use object_store::path::Path;
 
-use super::{DataFile, Listing, config_of};
+use super::lossless::Unconvertible;
+use super::{DataFile, Listing, LosslessAdapters, config_of, shown};
 use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -26,14 +27,16 @@ type Plan = Arc<dyn ExecutionPlan>;
 impl DataFile {
     /// Puts this file's name on an error from reading it.
     pub fn blame(&self, error: DataFusionError) -> DataFusionError {
-        blame(&self.meta.location, error)
+        blame(&self.name(), error)
     }
 }
 
-fn blame(path: &Path, error: DataFusionError) -> DataFusionError {
+pub(super) fn blame(path: &str, error: DataFusionError) -> DataFusionError {
     let what = format!("cannot read the data file {path}");
     if ErrorKind::Retry.caused(&error) {
         error
+    } else if let Some(problem) = find_source::<Unconvertible>(&error) {
+        failure!(Invalid, "{what}: {problem}")
     } else if find_source::<object_store::Error>(&error).is_some() {
         // The store failed, which says nothing of the file.
         error.context(what)
@@ -57,9 +60,21 @@ fn is_from_decoding(error: &DataFusionError) -> bool {
     IndexError::find(error).is_none() && (is_inside_arrow || find_source::<ParquetError>(error).is_some())
 }
 
+/// The query's own casts and arithmetic fail in these ways too.
+fn may_be_from_converting(error: &DataFusionError) -> bool {
+    let is_of_a_cast =
+        matches!(error.find_root(), DataFusionError::Execution(message) if message.starts_with("Cannot cast"));
+    let is_of_arrow = matches!(
+        find_source(error),
+        Some(ArrowError::CastError(_) | ArrowError::ArithmeticOverflow(_) | ArrowError::InvalidArgumentError(_))
+    );
+    is_of_a_cast || is_of_arrow || find_source::<Unconvertible>(error).is_some()
+}
+
 /// Reads each file alone, until one fails.
 async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<TaskContext>) -> DataFusionError {
-    let Some(config) = config_of(&failed.scan).filter(|_| is_from_decoding(&error)) else {
+    let Some(config) = config_of(&failed.scan).filter(|_| is_from_decoding(&error) || may_be_from_converting(&error))
+    else {
         return error;
     };
     let files = || config.file_groups.iter().flat_map(FileGroup::files);
@@ -71,15 +86,22 @@ async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<Task
             return listing.changed(path).into();
         }
     }
+    let adapter = config.expr_adapter_factory.clone().map(LosslessAdapters::checking_every_cast);
     for file in files() {
-        let alone =
-            FileScanConfigBuilder::from(config.clone()).with_file_groups(vec![FileGroup::new(vec![file.clone()])]);
+        let alone = FileScanConfigBuilder::from(config.clone())
+            .with_file_groups(vec![FileGroup::new(vec![file.clone()])])
+            .with_expr_adapter(adapter.clone());
         let read = async {
             let batches = DataSourceExec::from_data_source(alone.build()).execute(0, context.clone())?;
             batches.try_for_each(|_| std::future::ready(Ok(()))).await
         };
-        if let Some(own) = read.await.err().filter(is_from_decoding) {
-            return blame(&file.object_meta.location, own);
+        match read.await {
+            Err(own) if is_from_decoding(&own) || find_source::<Unconvertible>(&own).is_some() => {
+                let is_local = config.object_store_url == ObjectStoreUrl::local_filesystem();
+                return blame(&shown(&file.object_meta.location, is_local), own);
+            }
+            Err(own) if may_be_from_converting(&own) => break,
+            _ => {}
         }
     }
     error

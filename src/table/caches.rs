@@ -1,16 +1,15 @@
 //! DataFusion's caches of footers and statistics, made to heed ETags.
 //!
-//! They take a file for the same if its size and time are, and S3 keeps times only to the second.
+//! They take a file for the same if its size and time are. But S3 keeps times only to the second, and a program can
+//! set those of a local file.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::catalog::Session;
 use datafusion::common::{HashMap, TableReference};
-use datafusion::datasource::listing::ListingTable;
 use datafusion::error::Result;
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
+use datafusion::execution::cache::cache_manager::{FileMetadataCache, FileStatisticsCache};
 use datafusion::execution::cache::{Cache, CacheEntryInfo, CacheKey, CacheValue};
 use object_store::ObjectMeta;
 
@@ -18,25 +17,12 @@ use super::Listing;
 
 pub(super) fn checked_footers(listing: &Arc<Listing>, session: &dyn Session) -> Arc<FileMetadataCache> {
     let inner = session.runtime_env().cache_manager.get_file_metadata_cache();
-    match listing.is_local && !listing.is_versioned() {
-        true => inner,
-        false => Arc::new(Checked { inner, listing: listing.clone(), file_of: |footer| &footer.meta }),
-    }
+    Arc::new(Checked { inner, listing: listing.clone(), file_of: |footer| &footer.meta })
 }
 
-/// A table does not show its cache, so a remote one is given the session's.
-pub(super) fn with_checked_statistics<'a>(
-    table: &'a ListingTable,
-    listing: &Arc<Listing>,
-    session: &dyn Session,
-) -> Cow<'a, ListingTable> {
-    if listing.is_local {
-        return Cow::Borrowed(table);
-    }
-    let cache = session.runtime_env().cache_manager.get_file_statistic_cache().map(|inner| {
-        Arc::new(Checked { inner, listing: listing.clone(), file_of: |statistics| &statistics.meta }) as _
-    });
-    Cow::Owned(table.clone().with_cache(cache))
+pub(super) fn checked_statistics(listing: &Arc<Listing>, session: &dyn Session) -> Option<Arc<FileStatisticsCache>> {
+    let inner = session.runtime_env().cache_manager.get_file_statistic_cache()?;
+    Some(Arc::new(Checked { inner, listing: listing.clone(), file_of: |statistics| &statistics.meta }))
 }
 
 /// Gives a value only if its file had the listed ETag.

@@ -10,8 +10,11 @@ use datafusion::parquet::arrow::async_reader::MetadataFetch;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::FOOTER_SIZE;
-use datafusion::parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::metadata::{
+    FileMetaData, FooterTail, KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
+};
 use datafusion::parquet::file::page_index::offset_index::OffsetIndexMetaData;
+use datafusion::parquet::schema::types::SchemaDescPtr;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
@@ -28,6 +31,8 @@ pub(crate) struct RawFooter {
     pub metadata: ParquetMetaData,
     /// Of the footer's bytes.
     pub checksum: u32,
+    /// See [`Renaming::mapped_fields`](super::Renaming::mapped_fields).
+    pub mapped_fields: Option<u64>,
 }
 
 /// Reads a file's footer afresh.
@@ -43,12 +48,40 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
         }
         let footer = &tail[tail.len().checked_sub(length).ok_or_else(too_short)?..tail.len() - FOOTER_SIZE];
         let mut metadata = ParquetMetaDataReader::decode_metadata(footer)?;
+        metadata = with_counted_rows(&metadata).unwrap_or(metadata);
+        let mut mapped_fields = None;
         if let Some(renaming) = &listing.renaming {
+            mapped_fields = renaming.mapped_fields(&metadata)?;
             metadata = renaming.rename(&metadata, file)?;
         }
-        Ok(RawFooter { metadata, checksum: crc32fast::hash(footer) })
+        Ok(RawFooter { metadata, checksum: crc32fast::hash(footer), mapped_fields })
     };
     read.await.map_err(|error| file.blame(error))
+}
+
+/// `footer` with the row groups' own count of rows, if it gives a lower one. The parquet crate reads no more rows at
+/// a time than the footer counts.
+pub(super) fn with_counted_rows(footer: &ParquetMetaData) -> Option<ParquetMetaData> {
+    let about = footer.file_metadata();
+    let rows = footer.row_groups().iter().map(|group| group.num_rows().max(0)).fold(0, i64::saturating_add);
+    (about.num_rows() < rows)
+        .then(|| with_file_metadata(footer, rows, about.key_value_metadata().cloned(), about.schema_descr_ptr()))
+}
+
+pub(super) fn with_file_metadata(
+    footer: &ParquetMetaData,
+    rows: i64,
+    key_values: Option<Vec<KeyValue>>,
+    schema: SchemaDescPtr,
+) -> ParquetMetaData {
+    let about = footer.file_metadata();
+    let writer = about.created_by().map(String::from);
+    let about = FileMetaData::new(about.version(), rows, writer, key_values, schema, about.column_orders().cloned());
+    ParquetMetaDataBuilder::new(about)
+        .set_row_groups(footer.row_groups().to_vec())
+        .set_column_index(footer.column_index().cloned())
+        .set_offset_index(footer.offset_index().cloned())
+        .build()
 }
 
 /// A footer, with the offset index if the file has one that is worth believing.
@@ -70,7 +103,7 @@ impl Cached for Footer {
 
 impl Footer {
     pub async fn load(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
-        let RawFooter { metadata, checksum } = read_footer(listing, file).await?;
+        let RawFooter { metadata, checksum, .. } = read_footer(listing, file).await?;
         let metadata = with_offset_index(&metadata, listing, file).await.unwrap_or(metadata);
         let mut row_group_starts = vec![0];
         for group in metadata.row_groups() {

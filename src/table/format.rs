@@ -12,6 +12,7 @@ use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::dml::InsertOp;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
@@ -25,12 +26,12 @@ use crate::cache::Identity;
 use crate::definition::TableColumns;
 use crate::error::{bail, failure};
 
-/// To be told of a table whose registration saw an index folder. Only a format whose provider caches its
-/// listing need call it. What it returns reads ahead for the first query, and is best run beside the registration's
-/// own requests.
+/// To be told of a table whose registration saw an index folder. What it returns reads ahead for the first query, and
+/// is best run beside the registration's own requests.
 pub(crate) type OnIndexFolder = Arc<dyn Fn(&ListingTableUrl, &dyn Session) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// A way of keeping a table in Parquet files.
+#[async_trait]
 pub(crate) trait TableFormat: Sync {
     /// The word after `STORED AS`.
     fn name(&self) -> &'static str;
@@ -46,6 +47,21 @@ pub(crate) trait TableFormat: Sync {
     /// `None` for a provider of another format. Fails with the reason that the table cannot be indexed.
     fn open(&self, provider: &Arc<dyn TableProvider>) -> Option<Result<Arc<dyn Table>, &'static str>>;
 
+    /// A copy of `provider` whose columns hold whatever a later file can have, if it is this format's and its own do not.
+    fn with_permissive_columns(&self, _provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
+        None
+    }
+
+    /// What scans in place of `provider`, if that is this format's but cannot be opened, and would miss new files.
+    fn listing_for_itself(&self, _provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
+        None
+    }
+
+    /// Whether `location`, which has no table's log, has files that it would read.
+    async fn has_files_at(&self, _location: &str, _session: &dyn Session) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The table that [`Table::encode`] described, which lists only the files that it was given, and `more`.
     fn decode(&self, _description: serde_json::Value, _more: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
         bail!(Invalid, "a {} table cannot be read on a cluster: use a local session", self.name())
@@ -55,8 +71,7 @@ pub(crate) trait TableFormat: Sync {
 /// One table of some format.
 #[async_trait]
 pub(crate) trait Table: Debug + Send + Sync {
-    /// The table as it is registered. That answers for its constraints, pushdown and `INSERT`, and
-    /// scans it for as long as it has no index.
+    /// The table as plans have it. That answers for its constraints and pushdown.
     fn provider(&self) -> &Arc<dyn TableProvider>;
 
     /// Its folder, glob or file. That decides its object store.
@@ -106,6 +121,16 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// was listed fails the query, and is never mixed with the entries of its old rows.
     async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>>;
 
+    /// As `TableProvider::insert_into`.
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.provider().insert_into(session, input, operation).await
+    }
+
     /// `Some` if a log of the table's own lists its files, none of which ever changes.
     fn versioned(&self) -> Option<&dyn Versioned> {
         None
@@ -115,14 +140,6 @@ pub(crate) trait Table: Debug + Send + Sync {
     fn encode(&self, _files: &[&DataFile]) -> Result<PortableTable> {
         bail!(Invalid, "the table at {} cannot be read on a cluster: use a local session", self.url())
     }
-
-    /// Whether the provider's own cached listing shows an index folder, and so may be behind the table.
-    fn was_listed_with_indexes(&self, _session: &dyn Session) -> bool {
-        false
-    }
-
-    /// Logs whatever the owner should know before building an index on it.
-    async fn warn_before_indexing(&self, _session: &dyn Session) {}
 }
 
 /// What only a table with a log of its own has.
@@ -147,6 +164,16 @@ pub(crate) trait Renaming: Debug + Send + Sync {
     fn fingerprint(&self) -> u64;
 
     fn rename(&self, footer: &ParquetMetaData, file: &DataFile) -> Result<ParquetMetaData>;
+
+    /// A stable hash of the table's name mapping, which finds the columns of files that have no field ids. `None` if
+    /// it has none.
+    fn name_mapping(&self) -> Option<u64>;
+
+    /// A stable hash of which column each of a file's fields is taken for. `None` if field ids alone decide that.
+    fn mapped_fields(&self, footer: &ParquetMetaData) -> Result<Option<u64>>;
+
+    /// A stable hash of the values that the log gives for all of a file's rows. `None` if it gives none.
+    fn partition_hash(&self, file: &DataFile) -> Option<u64>;
 }
 
 impl dyn Table {
@@ -168,10 +195,6 @@ impl dyn Table {
         Identity::of(self.provider()) == Identity::of(other.provider())
     }
 
-    pub fn is_local(&self) -> bool {
-        self.url().scheme() == "file"
-    }
-
     pub fn trusts_page_index(&self, session: &dyn Session) -> bool {
         self.parquet_options().global.enable_page_index && session.config_options().execution.parquet.enable_page_index
     }
@@ -185,7 +208,7 @@ pub(crate) fn open_table(provider: &Arc<dyn TableProvider>) -> Result<Arc<dyn Ta
 }
 
 /// What a table's indexes belong to.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Location {
     pub store: Store,
     /// The folder that the paths of data files are relative to.

@@ -5,15 +5,17 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 
 use chrono::{DateTime, Utc};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use itertools::Itertools;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Renaming, Spool, Store, Table, WantedFiles};
+use super::{ChangeStamp, Location, Renaming, Spool, Store, Table, WantedFiles, shown};
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
@@ -38,13 +40,22 @@ pub(crate) struct FileIdentity {
 pub(crate) struct DataFile {
     pub meta: ObjectMeta,
     pub identity: FileIdentity,
+    /// Only for a file on the local disk that another program could overwrite.
+    pub stamp: Option<ChangeStamp>,
+    pub is_local: bool,
     pub partition_values: Vec<ScalarValue>,
     /// The numbers of the rows that the table no longer has. They are no part of the file's identity:
     /// their entries stay, and each lookup masks them.
     pub deleted_rows: Option<Arc<RoaringTreemap>>,
     /// Whatever else the table's format knows of the file, for its own use.
-    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
     pub facts: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl DataFile {
+    /// For messages.
+    pub fn name(&self) -> String {
+        shown(&self.meta.location, self.is_local)
+    }
 }
 
 impl PartialEq for DataFile {
@@ -62,6 +73,14 @@ impl From<Vec<DataFile>> for DataFiles {
     fn from(mut files: Vec<DataFile>) -> Self {
         files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
         Self(files.into())
+    }
+}
+
+impl DataFiles {
+    /// A file that is in both comes once.
+    pub(super) fn merged(&self, other: &Self) -> Self {
+        let all = self.iter().merge_by(other.iter(), |a, b| a.meta.location <= b.meta.location);
+        Self(all.dedup_by(|a, b| a.meta.location == b.meta.location).cloned().collect())
     }
 }
 
@@ -89,6 +108,8 @@ pub(crate) struct Listing {
     pub files: DataFiles,
     /// `Some` for a [`Versioned`](super::format::Versioned) table.
     pub renaming: Option<Arc<dyn Renaming>>,
+    /// Those of all the files, in order, once a filter has needed them.
+    pub(super) partition_values: OnceLock<RecordBatch>,
     /// The first file that a read has found to differ from this listing.
     changed: OnceLock<Path>,
     /// Set once a later look has found other folders than ours in the table's.
@@ -121,31 +142,32 @@ impl Listing {
         Ok(Self::of(table.files_again(self, wanted, location, session).await?, table, location, session))
     }
 
-    /// For reading a file that a versioned table's log names, whether or not it is a data file.
-    #[cfg(feature = "iceberg")]
-    pub(super) fn of_one(file: DataFile, store: Store, is_local: bool, renaming: Arc<dyn Renaming>) -> Self {
+    /// For reading files that are not yet known to be a table's.
+    pub(super) fn of_files(files: DataFiles, store: Store) -> Self {
         Self {
+            is_local: store.is_local(),
             store,
-            is_local,
             trusts_page_index: false,
-            files: vec![file].into(),
-            renaming: Some(renaming),
+            files,
+            renaming: None,
+            partition_values: OnceLock::new(),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
             spool: OnceLock::new(),
         }
     }
 
+    /// For reading a file that a versioned table's log names, whether or not it is a data file.
+    #[cfg(feature = "iceberg")]
+    pub(super) fn of_one(file: DataFile, store: Store, renaming: Arc<dyn Renaming>) -> Self {
+        Self { renaming: Some(renaming), ..Self::of_files(vec![file].into(), store) }
+    }
+
     fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
         Self {
-            store: location.store.clone(),
-            is_local: table.is_local(),
             trusts_page_index: table.trusts_page_index(session),
-            files,
             renaming: table.versioned().map(|own| own.renaming()),
-            changed: OnceLock::new(),
-            subfolders: OnceLock::new(),
-            spool: OnceLock::new(),
+            ..Self::of_files(files, location.store.clone())
         }
     }
 
@@ -177,7 +199,7 @@ impl Listing {
         self.subfolders.get_or_init(|| ());
     }
 
-    pub(super) fn find(&self, path: &Path) -> Option<&DataFile> {
+    pub fn find(&self, path: &Path) -> Option<&DataFile> {
         let position = self.files.binary_search_by(|file| file.meta.location.cmp(path)).ok()?;
         Some(&self.files[position])
     }
@@ -197,6 +219,7 @@ impl Listing {
 
     /// The error for a read that has found `path` to differ from this listing.
     pub(super) fn changed(&self, path: &Path) -> IndexError {
+        let path = self.store.show(path);
         match self.is_versioned() {
             true => ErrorKind::NotFound.error(format!(
                 "this version of the table has the file {path}, which is gone or has been overwritten: \

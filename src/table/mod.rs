@@ -5,6 +5,7 @@
 
 mod blame;
 mod caches;
+mod change_stamp;
 mod content;
 mod fetch;
 mod file_pruning;
@@ -13,7 +14,9 @@ mod format;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 mod lake;
 mod listing;
+mod lossless;
 mod nan;
+mod null_partitions;
 mod pages;
 mod parquet_folder;
 mod partial_struct;
@@ -22,12 +25,14 @@ mod pinned;
 mod pruning;
 mod reader;
 mod recognition;
+mod scan_reader;
 mod spool;
 mod storage;
 mod watch;
 mod zstd;
 
 pub(crate) use blame::naming_damaged_files;
+pub(crate) use change_stamp::ChangeStamp;
 pub(crate) use content::{ContentHash, ContentHasher};
 pub(crate) use fetch::{
     ChangedFiles, CutRows, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap,
@@ -41,15 +46,18 @@ pub(crate) use format::{
     FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, WantedFiles, config_of, open_table,
 };
 pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
+use lossless::{LosslessAdapters, permissive_schema};
 pub(crate) use nan::keeping_nan;
+pub(crate) use null_partitions::refusing_null_partitions;
 pub(crate) use pages::{Pages, decode_pages, pages_in};
 pub(crate) use partitions::in_passing_partitions;
 pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
-pub use recognition::{ManagedBy, manager_of};
+pub use recognition::format_at;
+use recognition::{ManagedBy, manager_of};
 pub(crate) use spool::Spool;
-pub(crate) use storage::{Store, read_directly};
+pub(crate) use storage::{Store, read_directly, shown, store_name};
 pub(crate) use watch::Watch;
 
 pub(crate) use self::zstd::decompress_zstd;

@@ -42,7 +42,12 @@ pub(crate) fn keeping_nan(
         return Transformed::no(plan);
     };
     let floats = config.file_schema().fields().iter().positions(|field| is_float(field)).collect_vec();
-    if floats.is_empty() {
+    // Whatever tests a column is still above the scan, which must therefore return it.
+    let returns_a_float = config
+        .file_source
+        .projection()
+        .is_none_or(|projection| projection.column_indices().iter().any(|position| floats.contains(position)));
+    if floats.is_empty() || !(returns_a_float || config.file_source.filter().is_some()) {
         return Transformed::no(plan);
     }
     let unbounded = |statistics: &Statistics| {
@@ -52,9 +57,15 @@ pub(crate) fn keeping_nan(
         }
         statistics
     };
+    let has_bounds = |statistics: &Statistics| {
+        let mut columns = floats.iter().filter_map(|&position| statistics.column_statistics.get(position));
+        columns.any(|column| column.min_value != Precision::Absent || column.max_value != Precision::Absent)
+    };
     let of_file = |file: &PartitionedFile| {
         let mut file = file.clone();
-        file.statistics = file.statistics.as_deref().map(unbounded).map(Arc::new);
+        if let Some(statistics) = file.statistics.as_mut().filter(|own| has_bounds(own)) {
+            *statistics = Arc::new(unbounded(statistics));
+        }
         file
     };
     let of_group = |group: &FileGroup| {

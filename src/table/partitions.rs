@@ -27,12 +27,24 @@ pub(crate) fn in_passing_partitions(
     }
     let schema = Arc::new(table.schema.project(&table.partitions)?);
     let filter = guarded(compile(filter, &schema, session.execution_props())?)?;
-    let passes = in_parts_that_fit(0..positions.len(), &|part| {
-        let files = positions[part.clone()].iter().map(|&position| &listing.files[position]);
+    let values_of = |positions: &[usize]| -> Result<RecordBatch> {
+        let files = positions.iter().map(|&position| &listing.files[position]);
         let values =
             |column: usize| ScalarValue::iter_to_array(files.clone().map(|file| file.partition_values[column].clone()));
-        let batch = RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?;
-        filter.evaluate(&batch)?.into_array(part.len())
+        Ok(RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?)
+    };
+    let passes = in_parts_that_fit(0..positions.len(), &|part| {
+        let positions = &positions[part];
+        // Making the arrays takes far longer than filtering them, so those of the whole listing are kept.
+        let values = match (positions.iter().copied().eq(0..listing.files.len()), listing.partition_values.get()) {
+            (true, Some(known)) => known,
+            (true, None) => {
+                let all = values_of(positions)?;
+                listing.partition_values.get_or_init(|| all)
+            }
+            (false, _) => &values_of(positions)?,
+        };
+        filter.evaluate(values)?.into_array(positions.len())
     })?;
     let passes = passes.iter().filter_map(|part| part.as_boolean_opt()).flatten();
     Ok(positions.iter().zip(passes).filter(|(_, passes)| *passes == Some(true)).map(|(&at, _)| at).collect())

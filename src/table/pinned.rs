@@ -18,7 +18,7 @@ use object_store::{
 use tokio::sync::Semaphore;
 
 use super::storage::{LOOKUP_GAP, read_in_parallel};
-use super::{DataFile, Listing};
+use super::{ChangeStamp, DataFile, Listing};
 
 /// How a weak ETag begins.
 const WEAK: &str = "W/";
@@ -117,7 +117,8 @@ impl PinnedStore {
             && let Ok(now) = opened.metadata()
         {
             let is_same = now.len() == file.meta.size
-                && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()));
+                && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()))
+                && file.stamp.is_none_or(|listed| ChangeStamp::of(&now) == Some(listed));
             return if is_same { Ok(bytes) } else { Err(self.changed(file)) };
         }
         self.if_unchanged(file, store.read_ranges(&file.meta.location, ranges).await).await

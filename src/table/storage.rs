@@ -16,8 +16,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{OBJECT_STORE_COALESCE_DEFAULT, ObjectStore, ObjectStoreExt, Result};
+use object_store::{Error, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, Result};
 use tokio::runtime::Handle;
+use url::{Position, Url};
 
 use crate::cache::{Identity, StoreId, is_same_type};
 
@@ -31,16 +32,38 @@ pub(super) const LOOKUP_GAP: u64 = 256 << 10;
 #[derive(Debug, Clone)]
 pub(crate) struct Store {
     inner: Arc<dyn ObjectStore>,
+    is_local: bool,
     is_plain_disk: bool,
 }
 
 impl Store {
-    pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
-        Self { is_plain_disk: is_datafusions_own_disk(&inner), inner }
+    pub fn of(url: &ListingTableUrl, session: &dyn Session) -> datafusion::error::Result<Self> {
+        let inner = session.runtime_env().object_store(url)?;
+        Ok(Self { is_local: url.scheme() == "file", is_plain_disk: is_datafusions_own_disk(&inner), inner })
     }
 
-    pub fn of(url: &ListingTableUrl, session: &dyn Session) -> datafusion::error::Result<Self> {
-        session.runtime_env().object_store(url).map(Self::new)
+    /// Whether it serves `file://`.
+    pub fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    /// `path`, for a message.
+    pub fn show(&self, path: &Path) -> String {
+        shown(path, self.is_local)
+    }
+
+    /// The file at `path`, or `None` if that is a folder or nothing.
+    pub async fn file_at(&self, path: &Path) -> Result<Option<ObjectMeta>> {
+        match self.inner.head(path).await {
+            Ok(file) => Ok(Some(file)),
+            Err(Error::NotFound { .. }) => Ok(None),
+            // S3 answers so for a missing key, if the caller may list only some folders.
+            Err(refusal @ Error::PermissionDenied { .. }) => match self.inner.list(Some(path)).next().await {
+                Some(Ok(_)) => Ok(None),
+                _ => Err(refusal),
+            },
+            Err(error) => Err(error),
+        }
     }
 
     /// Where the file is, if the store is the plain disk. Any other store must see every read.
@@ -58,6 +81,10 @@ impl Store {
         if self.is_plain_disk { StoreId::PlainDisk } else { StoreId::Other(Identity::of(&self.inner)) }
     }
 
+    pub fn id_of(store: &Arc<dyn ObjectStore>) -> StoreId {
+        if is_datafusions_own_disk(store) { StoreId::PlainDisk } else { StoreId::Other(Identity::of(store)) }
+    }
+
     /// As `get_ranges`, whose default form panics if the file turns out shorter than a range.
     pub async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if !self.is_plain_disk {
@@ -73,6 +100,18 @@ impl Store {
     pub(super) async fn read_from_disk(&self, path: &Path, ranges: &[Range<u64>]) -> Option<(Vec<Bytes>, File)> {
         read_file(&self.on_disk(path)?, ranges).await
     }
+}
+
+/// `path`, for a message. A store's paths have no leading slash, which a local one needs.
+pub(crate) fn shown(path: &Path, is_local: bool) -> String {
+    if is_local && cfg!(unix) { format!("/{path}") } else { path.to_string() }
+}
+
+/// The scheme and bucket of `url`. A bucket has no user: the shell writes one to tell two stores for it apart.
+pub(crate) fn store_name(url: &Url) -> String {
+    let is_a_bucket = matches!(url.scheme(), "s3" | "s3a" | "s3n" | "oss" | "cos" | "gs" | "gcs");
+    let start = if is_a_bucket { Position::BeforeHost } else { Position::BeforeUsername };
+    format!("{}://{}", url.scheme(), &url[start..Position::AfterPort])
 }
 
 /// The bytes, and the file that they came from.

@@ -228,7 +228,8 @@ async fn prepared_statements_outlast_with_indexes() {
         let frame =
             session.context.sql(&format!("EXECUTE {call}")).await.unwrap_or_else(|error| panic!("{call}: {error}"));
         let batches = frame.collect().await.unwrap_or_else(|error| panic!("{call}: {error}"));
-        (batches[0].schema(), rows_of(&batches))
+        let columns = batches[0].schema_ref().fields().iter().map(|own| (own.name().clone(), own.data_type().clone()));
+        (columns.collect::<Vec<_>>(), rows_of(&batches))
     };
     let mut before = Vec::new();
     for (name, query, call) in statements {

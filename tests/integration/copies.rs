@@ -54,11 +54,27 @@ async fn a_copy_keeps_its_id_its_entries_and_its_seek_map() {
 }
 
 #[tokio::test]
-async fn an_optimize_that_took_a_copied_file_for_gone_is_redone() {
+async fn an_optimize_before_the_refresh_keeps_a_copys_entries() {
+    for t in [Fixture::on_disk(), Fixture::remote()] {
+        let t = indexed(t).await;
+        copy(&t, "0.parquet", "0.parquet").await;
+        t.run("OPTIMIZE INDEX i").await;
+        assert_eq!(t.get("REFRESH INDEX i", CHANGE).await, ["refreshed|0|0|0"]);
+        assert!(!t.uses("i", LOOKUP).await.plan.contains("UnionExec"));
+        t.run("VERIFY INDEX i STRICT").await;
+    }
+}
+
+#[tokio::test]
+async fn an_optimize_that_took_a_file_for_gone_while_it_was_copied_is_redone() {
     let t = indexed(Fixture::remote()).await;
-    copy(&t, "1.parquet", "1.parquet").await;
-    let other = t.another_session().await;
-    t.store.interleave(t.run("OPTIMIZE INDEX i"), (Kind::Put, "manifests"), other.run("REFRESH INDEX i")).await;
+    let (bytes, other) = (t.bytes("1.parquet").await, t.another_session().await);
+    t.remove("1.parquet").await;
+    let meanwhile = async {
+        t.put("1.parquet", bytes).await;
+        other.run("REFRESH INDEX i").await
+    };
+    t.store.interleave(t.run("OPTIMIZE INDEX i"), (Kind::Put, "manifests"), meanwhile).await;
     assert!(!t.uses("i", LOOKUP).await.plan.contains("UnionExec"));
 }
 

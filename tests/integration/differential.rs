@@ -1,7 +1,5 @@
 //! Random tables, indexes, queries, file changes and maintenance, with default settings.
-//!
-//! A plan that has an index is judged against the in-memory twin. One that has none is DataFusion's
-//! own, whose pruning loses NaN, so it is judged against stock DataFusion.
+//! Every answer is judged against the in-memory twin.
 
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -160,14 +158,9 @@ impl Machine {
         if rows.as_ref().is_ok_and(|rows| *rows == in_memory) {
             return has_index;
         }
-        if !has_index {
-            let stock = self.t.stock().await;
-            let own = sorted_rows(&stock, &query.sql).await;
-            // What a dynamic filter prunes depends on timing, so there it is the plans that must agree.
-            let is_a_race = plan.contains("DynamicFilter") && plan == plan_of(&stock, &query.sql).await;
-            if is_a_race || own.ok().is_none_or(|own| rows.as_ref().ok() == Some(&own)) {
-                return false;
-            }
+        // With no index, a guard holds by DataFusion's luck.
+        if !has_index && rows.is_err() && query.sql != query.shielded {
+            return false;
         }
         panic!("{}\n{plan:.3000}\ngave {:.500}\nfor {:.500}", query.sql, format!("{rows:?}"), format!("{in_memory:?}"));
     }

@@ -1,7 +1,7 @@
 //! Folders as other tools leave them, and locations as people type them.
 
 use crate::support::random::events;
-use crate::support::{Fixture, assert_mentions, take_warnings};
+use crate::support::{Fixture, assert_mentions};
 
 const TABLE: &str = "STORED AS PARQUET LOCATION '{}'";
 
@@ -73,26 +73,24 @@ async fn a_glob_over_partition_folders_has_their_columns_and_sees_new_files() {
 }
 
 #[tokio::test]
-async fn a_folder_of_a_table_format_gets_a_warning() {
+async fn a_folder_of_a_table_format_is_refused_as_parquet() {
     for (marker, folder, format) in [
         ("_delta_log/00000000000000000000.json", "", "STORED AS DELTA"),
         ("_delta_log/00000000000000000000.json", "day=1/", "STORED AS DELTA"),
         ("metadata/v1.metadata.json", "data/", "STORED AS ICEBERG"),
         (".hoodie/hoodie.properties", "", "Hudi"),
-        ("metadata/notes.json", "", ""),
     ] {
         for mut t in [Fixture::on_disk(), Fixture::remote()] {
             t.write(&format!("{folder}0.parquet"), &events(0, 10)).await;
-            t.put(marker, "{}").await;
+            t.put("metadata/notes.json", "{}").await;
             t.register(&format!("STORED AS PARQUET LOCATION '{{}}{folder}'")).await;
-            let at_registration = take_warnings();
-            t.run("CREATE INDEX i ON t (k)").await;
-            for warnings in [at_registration, take_warnings()] {
-                assert!(
-                    warnings.contains(format) && warnings.contains("deleted rows") != format.is_empty(),
-                    "{warnings}"
-                );
-            }
+            assert_eq!(t.run("SELECT count(*) FROM t").await, ["10"]);
+            t.put(marker, "{}").await;
+            let again = format!("CREATE EXTERNAL TABLE u STORED AS PARQUET LOCATION '{}{folder}'", t.url);
+            assert_mentions(&t.error(&again).await, &[format, "deleted rows"]);
+            // One file is only itself.
+            t.run(&format!("CREATE EXTERNAL TABLE u STORED AS PARQUET LOCATION '{}{folder}0.parquet'", t.url)).await;
+            assert_eq!(t.run("SELECT count(*) FROM u").await, ["10"]);
         }
     }
 }

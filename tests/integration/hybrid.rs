@@ -76,23 +76,33 @@ async fn a_returning_file_is_a_new_file() {
 }
 
 #[tokio::test]
-async fn verify_and_a_full_refresh_see_an_overwrite_with_the_same_size_and_time() {
-    let rows = |shift| {
-        format!("SELECT (value + {shift}) % 20000 AS k, 'v' || ((value + {shift}) % 50) AS v FROM range(20000)")
-    };
+async fn an_overwrite_with_the_same_size_and_time_is_seen_and_a_chmod_is_none() {
+    const QUERY: &str = "SELECT k, v FROM t WHERE k = 7";
+    let rows = |shift| format!("SELECT value AS k, (value + {shift}) % 50 AS v FROM range(20000)");
     let t = Fixture::on_disk().with(&[&rows(0)]).await;
-    t.run("CREATE INDEX i ON t (k)").await;
-    t.uses("i", "SELECT * FROM t WHERE k = 7").await;
+    t.run("CREATE INDEX i ON t (k) INCLUDE (v)").await;
     let path = format!("{}0.parquet", t.url);
     let before = std::fs::metadata(&path).unwrap();
-    t.write("0.parquet", &rows(4000).replace("+ 4000) % 50", "+ 10) % 50")).await;
-    File::options().write(true).open(&path).unwrap().set_modified(before.modified().unwrap()).unwrap();
-    assert_eq!(std::fs::metadata(&path).unwrap().len(), before.len());
+    // The kernel's clock for files is coarse.
+    let tick = || tokio::time::sleep(std::time::Duration::from_millis(20));
 
-    assert_eq!(t.get("VERIFY INDEX i", "status, missing, extra, wrong").await, ["damaged|0|0|20000"]);
-    t.run("REFRESH INDEX i FULL").await;
-    assert_eq!(t.get("VERIFY INDEX i", "status").await, ["ok"]);
-    t.uses("i", "SELECT * FROM t WHERE k = 4007").await;
+    tick().await;
+    std::fs::set_permissions(&path, before.permissions()).unwrap();
+    assert!(t.uses("i", QUERY).await.reads_no_data_file());
+    assert_eq!(t.get("REFRESH INDEX i", "files_indexed").await, ["0"]);
+
+    tick().await;
+    let other = Fixture::on_disk().with(&[&rows(10)]).await;
+    std::fs::write(&path, other.bytes("0.parquet").await).unwrap();
+    File::options().write(true).open(&path).unwrap().set_modified(before.modified().unwrap()).unwrap();
+    t.note_change();
+    assert_eq!(std::fs::metadata(&path).unwrap().len(), before.len());
+    for session in [&*t, &t.another_session().await] {
+        assert_eq!(t.check_in(session, QUERY).await.rows, ["7|17"]);
+    }
+    assert_eq!(t.get("REFRESH INDEX i", "files_indexed").await, ["1"]);
+    assert_eq!(t.uses("i", QUERY).await.rows, ["7|17"]);
+    t.run("VERIFY INDEX i STRICT").await;
 }
 
 /// Left to DataFusion, the query would get the listing that was cached when the table was registered.

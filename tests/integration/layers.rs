@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only from the rows above its own.
 const LAYERS: &[&[&str]] = &[
-    &["error", "spelling"],
+    &["error", "random", "spelling"],
     &["config", "batch", "cache", "dialect", "key"],
     &["predicate"],
     &["definition"],

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::time::{Duration, SystemTime};
 
+use datafusion_index::SessionContextIndexExt;
 use itertools::Itertools;
 
 use crate::support::random::events;
@@ -142,6 +143,24 @@ async fn a_writer_knows_its_own_commit_when_the_reply_is_lost() {
 }
 
 #[tokio::test]
+async fn a_store_that_ignores_the_condition_of_a_put_is_refused() {
+    let t = table().await;
+    t.store.break_when(Fault::IgnoreCondition, |request| request.kind == Kind::Create);
+    assert_mentions(&t.error(CREATE).await, &["no conditional put", "index.root"]);
+    assert_eq!(t.list("_indexes/log").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_commit_that_may_still_be_in_flight_keeps_its_files() {
+    let t = table().await;
+    t.run("CALL adopt('t')").await;
+    t.store.break_when(Fault::Conflict, |request| request.is(Kind::Create, "/log/"));
+    assert_mentions(&t.error(CREATE).await, &["may be ours", "retry"]);
+    t.context.index_writes_finished().await;
+    assert!(!t.list("_indexes/segments").await.is_empty() && !t.list("_indexes/manifests").await.is_empty());
+}
+
+#[tokio::test]
 async fn rule_6_the_cleaner_deletes_nothing_until_its_commit_stands() {
     let t = table().await;
     t.run(CREATE).await;
@@ -169,6 +188,21 @@ async fn rule_6_files_that_no_commit_names_wait_a_day() {
         litter.set_modified(SystemTime::now() - Duration::from_hours(hours)).unwrap();
     }
     assert_eq!(t.get("CALL clean('t', dry_run => true)", "path").await, [format!("segments/{}.dfi", "b".repeat(32))]);
+}
+
+#[tokio::test]
+async fn rule_6_work_that_has_lost_a_file_to_the_cleaner_is_not_committed() {
+    let t = table().await;
+    t.run(CREATE).await;
+    let (other, before) = (t.another_session().await, t.list("_indexes/segments").await);
+    let meanwhile = async {
+        other.run("CALL create_savepoint('t', 's')").await;
+        t.remove(t.list("_indexes/segments").await.iter().find(|name| !before.contains(name)).unwrap()).await;
+    };
+    let error = t.store.interleave(t.error("ALTER INDEX i SET (file_groups = 2)"), (Kind::Put, "manifests"), meanwhile);
+    assert_mentions(&error.await, &["cleaner", "set_clean_policy"]);
+    t.uses("i", LOOKUP).await;
+    t.run("VERIFY INDEX i STRICT").await;
 }
 
 #[tokio::test]

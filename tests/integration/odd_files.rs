@@ -37,6 +37,21 @@ async fn rows_are_numbered_by_counting_and_not_by_ordinals() {
     assert_eq!(take_warnings(), "");
 }
 
+#[tokio::test]
+async fn a_footer_that_counts_no_rows_is_not_believed_over_its_row_groups() {
+    let mut bytes = parquet_bytes(&select("SELECT value AS id FROM range(6)").await, Default::default());
+    // In Thrift: the file's count of rows, and then the start of its list of one row group.
+    let at = bytes.windows(4).rposition(|window| window == [0x16, 2 * 6, 0x19, 0x1c]).unwrap();
+    bytes[at + 1] = 0;
+    let mut t = Fixture::on_disk();
+    t.put("0.parquet", bytes).await;
+    t.register(TABLE).await;
+    assert_eq!(t.run("SELECT count(*) FROM t").await, ["6"]);
+    assert_eq!(t.get("CREATE INDEX i ON t (id)", "entries_added").await, ["6"]);
+    let outcome = t.query("SELECT id FROM t WHERE id = 5").await;
+    assert!(outcome.rows == ["5"] && outcome.indexes.contains("i"), "{outcome:?}");
+}
+
 /// A file of pages of 100 rows. The offset index of `v` says that its fourth page begins at `claimed`.
 async fn with_a_wrong_offset_index(claimed: u16) -> Vec<u8> {
     let rows = select("SELECT value AS id, md5('' || value) || value AS v FROM range(4000)").await;

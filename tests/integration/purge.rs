@@ -211,7 +211,7 @@ async fn unfinished_uploads_and_the_files_of_a_lost_log_go_at_once_and_foreign_f
 #[tokio::test]
 async fn it_writes_nothing_for_a_table_with_no_indexes_or_one_that_it_cannot_read() {
     let t = table(Fixture::remote(), 0).await;
-    assert_eq!(t.get(PURGE, "status").await, ["skipped"]);
+    assert_mentions(&t.error(PURGE).await, &["t/_indexes", "index.root"]);
     assert_eq!(t.list("_indexes").await, [""; 0]);
 
     t.run("CREATE INDEX i ON t (email)").await;

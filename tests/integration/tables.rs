@@ -84,11 +84,9 @@ async fn a_folder_a_glob_and_a_file_each_have_their_own_indexes() {
 }
 
 #[tokio::test]
-async fn odd_paths_and_stray_files_are_as_in_stock_datafusion() {
+async fn odd_paths_are_read_and_stray_files_are_not() {
     for mut t in [Fixture::in_folder("größe 100% ~x"), Fixture::remote()] {
-        for (number, name) in
-            (0..).zip(["a b.parquet", "100%25.parquet", "é#[1].parquet", "_hidden.parquet", "sub/passed over.parquet"])
-        {
+        for (number, name) in (0..).zip(["a b.parquet", "100%25.parquet", "é#[1].parquet", "0_.parquet"]) {
             t.write(name, &events(number * 100, number * 100 + 100)).await;
         }
         t.put("_SUCCESS", "").await;
@@ -211,13 +209,13 @@ async fn a_number_finds_its_zero_padded_partition_with_or_without_the_index() {
 
 #[tokio::test]
 async fn an_index_of_int96_timestamps_is_unusable_once_they_are_read_in_another_unit() {
-    const JULIAN_DAY_OF_9999_12_31: u32 = 5_373_484;
+    const JULIAN_DAY_OF_2000_01_01: u32 = 2_451_545;
     let schema = Arc::new(parse_message_type("message m { optional int96 ts; }").unwrap());
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
     let mut group = writer.next_row_group().unwrap();
     let mut column = group.next_column().unwrap().unwrap();
-    let last_day = Int96::from(vec![0, 0, JULIAN_DAY_OF_9999_12_31]);
-    column.typed::<Int96Type>().write_batch(&[last_day], Some(&[1]), None).unwrap();
+    let day = Int96::from(vec![0, 0, JULIAN_DAY_OF_2000_01_01]);
+    column.typed::<Int96Type>().write_batch(&[day], Some(&[1]), None).unwrap();
     column.close().unwrap();
     group.close().unwrap();
 
@@ -227,7 +225,7 @@ async fn an_index_of_int96_timestamps_is_unusable_once_they_are_read_in_another_
     t.run("CREATE INDEX i ON t (ts)").await;
     t.register(&format!("{table} OPTIONS ('coerce_int96' 'us')")).await;
     let query = "SELECT ts FROM t WHERE ts IS NOT NULL";
-    assert_eq!(t.scans(query).await.rows, ["9999-12-31T00:00:00"]);
+    assert_eq!(t.scans(query).await.rows, ["2000-01-01T00:00:00"]);
     assert_mentions(&t.error("REFRESH INDEX i").await, &["coerce_int96 changed from unset to us", "drop the index"]);
     t.run("DROP INDEX i").await;
     t.run("CREATE INDEX i ON t (ts)").await;

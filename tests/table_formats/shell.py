@@ -119,7 +119,9 @@ class Shell:
 
     @staticmethod
     def opening(keyword, location, name="t", **options):
-        pairs = ", ".join(f"{quoted(key.replace('_', '.'))} {quoted(value)}" for key, value in options.items())
+        pairs = ", ".join(
+            f"{quoted(key.replace('catalog_', 'catalog.'))} {quoted(value)}" for key, value in options.items()
+        )
         clause = f"OPTIONS ({pairs})" if options else ""
         return f"CREATE OR REPLACE EXTERNAL TABLE {name} STORED AS {keyword} LOCATION {quoted(location)} {clause}"
 

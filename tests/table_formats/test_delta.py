@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from shell import INDEXES, index_files_with, rows
+from shell import index_files_with, rows
 
 
 def read(location, **options):
@@ -336,7 +336,7 @@ def test_any_folder_name_and_any_spelling_of_it_works(shell, tmp_path, name):
         shell.check("SELECT * FROM t WHERE k = 7", "by_k")
 
 
-def test_the_log_is_untouched_and_the_folder_as_parquet_has_no_index(shell, tmp_path):
+def test_the_log_is_untouched_and_the_folder_is_refused_as_parquet(shell, tmp_path):
     folder = tmp_path / "t"
     write_deltalake(folder, rows(0, 100))
     DeltaTable(folder).delete("k = 7")
@@ -346,12 +346,7 @@ def test_the_log_is_untouched_and_the_folder_as_parquet_has_no_index(shell, tmp_
     assert all(file.read_bytes() == content for file, content in before.items())
     assert {file.name for file in folder.glob("_indexes/*")} == {"tables"}
 
-    shell.run(f"CREATE EXTERNAL TABLE plain (k INT) STORED AS PARQUET LOCATION '{folder}'")
-    assert "STORED AS DELTA" in shell.take_warnings()
-    assert shell.column("SHOW INDEXES ON plain", "index_name") == []
-    assert shell.column("SELECT count(*) AS n FROM plain WHERE k = 7", "n") == ["2"]
-    shell.run("CREATE INDEX by_k ON plain (k)")
-    assert shell.column("SHOW INDEXES ON t", "index_name") == sorted(INDEXES)
+    shell.fails(f"CREATE EXTERNAL TABLE plain (k INT) STORED AS PARQUET LOCATION '{folder}'", "STORED AS DELTA")
     shell.check_all(rows(0, 100).filter(pc.field("k") != 7))
 
 

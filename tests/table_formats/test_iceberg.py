@@ -3,8 +3,10 @@ import gzip
 import json
 import shutil
 import subprocess
+import threading
 import uuid
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -101,15 +103,14 @@ def live_through_changes(shell, table):
 @pytest.mark.parametrize("version", ["1", "2"])
 def test_a_folder_is_followed_through_its_life(shell, tmp_path, version):
     table = create(tmp_path, rows(0, 4).schema, properties={"format-version": version})
-    shell.open("ICEBERG", table.location())
-    assert "Only its catalog knows" in shell.take_warnings()
+    shell.open("ICEBERG", table.location(), guess_version=True)
     live_through_changes(shell, table)
 
 
 def test_a_folder_on_s3_is_followed_through_its_life(shell, tmp_path, s3):
     table = create(tmp_path, rows(0, 4).schema, s3.new_folder(), **s3.iceberg_properties)
     store = {"aws.endpoint": s3.endpoint, "aws.region": "us-east-1", "aws.allow_http": "true"}
-    options = ", ".join(f"'{key}' '{value}'" for key, value in store.items())
+    options = ", ".join(f"'{key}' '{value}'" for key, value in (store | {"guess_version": "true"}).items())
     shell.run(f"CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION '{table.location()}' OPTIONS ({options})")
     live_through_changes(shell, table)
 
@@ -208,7 +209,7 @@ def test_promoted_columns_are_read_from_old_and_new_files(shell, tmp_path):
 
     table = create(tmp_path, some(1, pa.int32(), pa.float32(), 5).schema)
     table.append(some(1, pa.int32(), pa.float32(), 5))
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.run("CREATE INDEX by_v ON t (v)")
     shell.run("CREATE INDEX by_n ON t (n)")
     with table.update_schema() as schema:
@@ -239,7 +240,7 @@ def test_added_files_are_read_by_the_name_mapping_and_their_partition(shell, tmp
             break
     with table.update_schema() as schema:
         schema.rename_column("v", "w")
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.run("CREATE INDEX by_k ON t (k) INCLUDE (p)")
     shell.expect(part.rename_columns(["id", "p", "k", "w"]))
     shell.check("SELECT * FROM t WHERE k = 8", "by_k")
@@ -267,7 +268,7 @@ def test_files_with_no_statistics_are_pruned_by_their_partition(shell, tmp_path,
     with table.update_spec() as spec:
         spec.add_field(column, transform)
     table.append(data)
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.expect(data)
     assert {condition: shell.files_scanned(condition) for condition in conditions} == conditions
 
@@ -279,7 +280,7 @@ def test_a_partition_column_may_have_a_name_that_avro_does_not_allow(shell, tmp_
     with table.update_spec() as spec:
         spec.add_identity(name)
     table.append(data)
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.expect(data)
     assert [shell.files_scanned(f'"{name}" {test}') for test in ["= 'a'", "IS NULL", "IS NOT NULL"]] == [1, 1, 2]
 
@@ -290,7 +291,7 @@ def test_a_table_may_be_partitioned_by_a_uuid(shell, tmp_path):
         spec.add_identity("tenant")
     data = pa.table({"id": [1, 2], "tenant": pa.array([b"\x01" * 16, b"\xf0" * 16], pa.binary(16))})
     table.append(data)
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.expect(data)
     assert shell.files_scanned(f"tenant = arrow_cast(X'{'f0' * 16}', 'FixedSizeBinary(16)')") == 1
 
@@ -331,7 +332,7 @@ def test_deletes_apply_to_their_partition_alone_even_once_its_type_is_promoted(s
     with table.update_spec() as spec:
         spec.add_identity("my p")
     table.append(data)
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.run("CREATE INDEX by_id ON t (id)")
     with table.update_schema() as schema:
         schema.update_column("my p", LongType())
@@ -354,12 +355,12 @@ def test_a_snapshot_or_metadata_file_stays_and_takes_nothing_from_the_current_in
     table.append(rows(500, 1000))
     snapshot, metadata = table.current_snapshot().snapshot_id, table.metadata_location
     table.manage_snapshots().create_tag(snapshot, "audit").commit()
-    shell.open("ICEBERG", table.location(), "by_id", snapshot=snapshot)
-    shell.open("ICEBERG", table.location(), "by_tag", snapshot="audit")
+    shell.open("ICEBERG", table.location(), "by_id", snapshot=snapshot, guess_version=True)
+    shell.open("ICEBERG", table.location(), "by_tag", snapshot="audit", guess_version=True)
     shell.open("ICEBERG", metadata, "by_file")
     table.delete("id = 607")
     table.append(rows(1000, 2000))
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.create_indexes()
 
     assert [shell.refresh(name) for name in ["by_id", "by_tag", "by_file"]] == [1, 0, 0]
@@ -372,16 +373,16 @@ def test_a_snapshot_or_metadata_file_stays_and_takes_nothing_from_the_current_in
     # The newest metadata file is the current table, and its refresh forgets the files that are gone.
     shell.open("ICEBERG", table.metadata_location, "by_file")
     assert shell.column("REFRESH INDEX by_k ON by_file", "files_removed") == ["1"]
-    shell.fails(shell.opening("ICEBERG", table.location(), snapshot=7), "no snapshot")
+    shell.fails(shell.opening("ICEBERG", table.location(), snapshot=7, guess_version=True), "no snapshot")
 
 
 def test_a_copy_reads_its_own_files_and_keeps_its_indexes(shell, tmp_path):
     table = create(tmp_path, rows(0, 4).schema)
     table.append(rows(0, 100))
-    shell.open("ICEBERG", table.location())
+    shell.open("ICEBERG", table.location(), guess_version=True)
     shell.create_indexes()
     copy = shutil.move(folder_of(table), tmp_path / "100% d'été #1 [x]")
-    shell.open("ICEBERG", copy)
+    shell.open("ICEBERG", copy, guess_version=True)
     assert shell.refresh() == 0
     shell.check_all(rows(0, 100))
 
@@ -406,7 +407,7 @@ def test_what_cannot_be_read_or_done_is_named(shell, tmp_path):
     table = create(tmp_path, rows(0, 4).schema)
     table.append(rows(0, 10))
     folder, newest = folder_of(table), Path(table.metadata_location.removeprefix("file://"))
-    opening = shell.opening("ICEBERG", folder)
+    opening = shell.opening("ICEBERG", folder, guess_version=True)
     for file in [newest, *folder.glob("metadata/*.avro")]:
         whole = file.read_bytes()
         for content in [b"", whole[:-20]]:
@@ -424,3 +425,53 @@ def test_what_cannot_be_read_or_done_is_named(shell, tmp_path):
     shell.fails("SELECT * FROM t", data.name, "expiry of snapshots")
     newest.write_text(json.dumps(json.loads(newest.read_text()) | {"format-version": 4}))
     shell.fails(opening, "format version above 3")
+
+
+def test_the_version_of_a_folder_with_no_hint_is_not_guessed(shell, tmp_path):
+    table = create(tmp_path, rows(0, 4).schema)
+    table.append(rows(0, 10))
+    committed = table.metadata_location
+    table.append(rows(10, 20))
+    for statement in [shell.opening("ICEBERG", folder_of(table)), f"SELECT * FROM '{folder_of(table)}/'"]:
+        shell.fails(statement, "version-hint.text", "catalog", "guess_version")
+    shell.fails(shell.opening("PARQUET", folder_of(table) / "data"), "STORED AS ICEBERG")
+    shell.open("ICEBERG", committed)
+    assert shell.column("SELECT count(*) AS n FROM t", "n") == ["10"]
+
+
+def test_an_avro_file_that_is_cut_between_blocks_is_an_error(shell, tmp_path):
+    table = create(tmp_path, rows(0, 4).schema)
+    table.append(rows(0, 10))
+    table.append(rows(10, 20))
+    snapshot = table.current_snapshot()
+    for url in [snapshot.manifest_list, *(own.manifest_path for own in snapshot.manifests(table.io))]:
+        file = Path(url.removeprefix("file://"))
+        whole = file.read_bytes()
+        # The header and each block end with the same marker.
+        marker = whole[-16:]
+        file.write_bytes(whole[: whole.rindex(marker, 0, -16) + 16])
+        shell.fails(shell.opening("ICEBERG", table.metadata_location), file.name, "cut short")
+        file.write_bytes(whole)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("options", [{}, {"catalog_credential": "client:hunter2"}])
+def test_a_catalogs_error_has_no_secret_in_it(shell, tmp_path, status, options):
+    class Catalog(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_config = "/config" in self.path
+            body = b'{"defaults": {}, "overrides": {}}' if is_config else b'{"s3.secret-access-key": "hunter2"'
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(200 if is_config else status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Catalog) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        uri = f"http://user:hunter2@127.0.0.1:{server.server_port}"
+        _, error = shell.attempt(shell.opening("ICEBERG", tmp_path, catalog_uri=uri, catalog_table="db.t", **options))
+        server.shutdown()
+    assert "cannot load the table db.t" in error and "hunter2" not in error + shell.take_warnings()

@@ -49,7 +49,7 @@ def test_a_delta_table_has_the_expected_rows(shell, tmp_path, table):
     [("equality_deletes/warehouse/mydb/mytable", [4, 5]), ("column_mapping/warehouse/default.db/my_table", [1, 2, 3])],
 )
 def test_a_moved_iceberg_table_has_the_expected_rows(shell, tmp_path, table, ids):
-    shell.open("ICEBERG", shutil.copytree(PUBLIC / "iceberg", tmp_path / "moved") / table)
+    shell.open("ICEBERG", shutil.copytree(PUBLIC / "iceberg", tmp_path / "moved") / table, guess_version=True)
     expected = shell.nested("SELECT * FROM t")
     assert sorted(row["id"] for row in expected) == ids
     check_every_key(shell, expected)

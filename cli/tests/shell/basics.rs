@@ -21,7 +21,7 @@ fn each_process_finds_what_the_last_one_left() {
 }
 
 #[test]
-fn a_failed_statement_stops_a_command_or_file_and_not_a_pipe() {
+fn a_failed_statement_stops_a_command_or_file_and_fails_a_pipe_at_its_end() {
     let (shell, script) = (with_table(100), "DROP INDEX nothing; SELECT 1 AS after;");
     std::fs::write(shell.path("script.sql"), script).unwrap();
     for arguments in [["-c", script], ["-f", "script.sql"]] {
@@ -29,7 +29,7 @@ fn a_failed_statement_stops_a_command_or_file_and_not_a_pipe() {
         assert!(!success && output.is_empty() && errors.contains("index named nothing"), "{errors}");
     }
     let (success, output, errors) = finished(shell.begin(script));
-    assert!(success && output == "after\n1\n" && errors.contains("index named nothing"), "{errors}");
+    assert!(!success && output == "after\n1\n" && errors.contains("index named nothing"), "{errors}");
 }
 
 #[test]

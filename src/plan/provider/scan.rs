@@ -183,7 +183,7 @@ impl TableProvider for IndexedTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let write = self.table.provider().insert_into(session, input, operation).await?;
+        let write = self.table.insert_into(session, input, operation).await?;
         Ok(refreshing_after(write, self, session).await)
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping the rest of a plan that has a lookup from losing rows.
+//! Keeping a plan from losing rows.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ use crate::table::keeping_nan;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// The first physical rule. In a plan that has a lookup, it keeps Parquet scans from pruning NaN, and has
-/// the lookup read on past its limit if something between them drops rows.
+/// The first physical rule. It keeps Parquet scans from pruning NaN, and has
+/// a lookup read on past its limit if something between them drops rows.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct KeepEveryRow;
@@ -38,11 +38,10 @@ impl PhysicalOptimizerRule for KeepEveryRow {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        let plan = plan.transform_up(|node| Ok(keeping_nan(node, options))).data()?;
         if !uses_an_index(&plan)? {
             return Ok(plan);
         }
-        // An index finds NaN, so every scan beside it must, whatever its table.
-        let plan = plan.transform_up(|node| Ok(keeping_nan(node, options))).data()?;
         lift_unsafe_limits(plan, Above::Unlimited).data()
     }
 }

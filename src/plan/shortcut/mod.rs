@@ -92,6 +92,7 @@ impl PreparedLookup {
         let last = runtime.last_snapshot(self.table(), &*session.read())?;
         let rows = match last {
             None => None,
+            Some(LastSnapshot { snapshot, .. }) if snapshot.indexes.is_empty() => None,
             Some(LastSnapshot { snapshot, stands: true }) => run.on(&snapshot).await?,
             Some(LastSnapshot { snapshot, stands: false }) => Box::pin(run.after_a_look(&snapshot, runtime)).await?,
         };
@@ -122,10 +123,9 @@ impl Run<'_> {
         let session = self.state();
         let is_remote = !last.listing.is_local || !last.log.folder.is_local();
         let ahead = OptionFuture::from(is_remote.then(|| self.on(last)));
-        match futures::join!(runtime.if_indexed(self.prepared.table(), &session), ahead) {
-            (Ok(Some(now)), Some(rows)) if Arc::ptr_eq(&now, last) => rows,
-            (Ok(Some(now)), _) => self.on(&now).await,
-            (none, _) => none.map(|_| None),
+        match futures::join!(runtime.for_query(self.prepared.table(), &session), ahead) {
+            (Ok(now), Some(rows)) if Arc::ptr_eq(&now, last) => rows,
+            (now, _) => self.on(&now?).await,
         }
     }
 

@@ -10,8 +10,8 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{FileKind, IndexFolder, NewFiles, RandomName, damaged, malformed};
-use crate::cache::{Cache, Cached};
+use super::{FileKind, IndexFolder, NewFiles, RandomName};
+use crate::cache::{Cache, Cached, Name};
 use crate::error::{ErrorKind, external};
 
 /// A shorter document is written whole, so that a small table's log stays in format 1.
@@ -77,6 +77,13 @@ struct FileRef {
     checksum: u32,
 }
 
+impl FileRef {
+    /// With the checksum, so that the cache serves only what a read would have accepted.
+    fn cache_name(&self) -> Name<'_> {
+        Name { of: self.name.as_str(), part: self.checksum.into() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct PatchRef {
     #[serde(flatten)]
@@ -98,25 +105,29 @@ impl DocumentRef {
 
     /// Of each file that it needs.
     pub fn names(&self) -> impl Iterator<Item = &RandomName> {
-        [&self.whole.name].into_iter().chain(self.patches.iter().map(|patch| &patch.file.name))
+        self.files().map(|file| &file.name)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &FileRef> {
+        [&self.whole].into_iter().chain(self.patches.iter().map(|patch| &patch.file))
     }
 
     /// Drops from the cache what `later` has no use for.
     pub fn forget<T: Document>(&self, later: Option<&Self>, cache: &Cache) {
-        for name in self.names().filter(|name| later.is_none_or(|later| !later.names().contains(name))) {
-            cache.remove::<T>(name.as_str());
+        for file in self.files().filter(|file| later.is_none_or(|later| !later.files().contains(file))) {
+            cache.remove::<T>(file.cache_name());
         }
     }
 }
 
 impl IndexFolder {
     pub async fn read<T: Document>(&self, document: &DocumentRef, cache: &Cache) -> Result<Arc<T>> {
-        let whole = cache.get_or_load(document.whole.name.as_str(), self.read_json(T::KIND, &document.whole));
+        let whole = cache.get_or_load(document.whole.cache_name(), self.read_json(T::KIND, &document.whole));
         let Some(last) = document.patches.last() else {
             return whole.await;
         };
         let whole = async { Ok(T::clone(whole.await?.as_ref())) };
-        cache.get_or_load(last.file.name.as_str(), self.patched(whole, document)).await
+        cache.get_or_load(last.file.cache_name(), self.patched(whole, document)).await
     }
 
     pub async fn read_afresh<T: Document>(&self, document: &DocumentRef) -> Result<T> {
@@ -134,9 +145,9 @@ impl IndexFolder {
         let path = self.file(kind, &file.name);
         let bytes = self.get(&path).await?;
         if crc32fast::hash(&bytes) != file.checksum {
-            return Err(damaged(&path, "its checksum does not match"));
+            return Err(self.damaged(&path, "its checksum does not match"));
         }
-        serde_json::from_slice(&bytes).map_err(|error| malformed(&path, error))
+        serde_json::from_slice(&bytes).map_err(|error| self.malformed(&path, error))
     }
 }
 

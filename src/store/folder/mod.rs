@@ -1,12 +1,14 @@
 //! The folder that holds a table's log and index files.
 
+mod access;
 mod disk;
 mod document;
 mod upload;
 
 use std::error::Error;
-use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use datafusion::catalog::Session;
@@ -22,7 +24,8 @@ use url::Url;
 
 use crate::config::{IndexConfig, root_url};
 use crate::error::{BoxedError, cause, failure};
-use crate::table::{INDEX_FOLDER, Location, Store, Table, read_directly};
+use crate::random::random;
+use crate::table::{DataFile, INDEX_FOLDER, Location, Store, Table, read_directly, store_name};
 
 pub(crate) use disk::StagedFile;
 pub(crate) use document::{Changes, Document, DocumentRef};
@@ -39,7 +42,7 @@ pub(crate) struct RandomName(String);
 
 impl RandomName {
     pub fn new() -> Self {
-        Self(uuid::Uuid::new_v4().simple().to_string())
+        random().into()
     }
 
     pub fn as_str(&self) -> &str {
@@ -124,52 +127,43 @@ pub(crate) struct IndexFolder {
 
 impl IndexFolder {
     pub fn of(table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Result<Self> {
-        let table_store = table.url().object_store();
         let Some(IndexRoot { url: root, store }) = IndexRoot::of(session)? else {
             let shared = location.folder.clone().join(INDEX_FOLDER);
-            return Ok(Self {
-                store: location.store.clone(),
-                path: match &location.selector {
-                    Some(selector) => shared.join("tables").join(folder_name(selector, selector)),
-                    None => shared,
-                },
-                store_url: AsRef::<Url>::as_ref(&table_store).clone(),
-            });
+            let path = match &location.selector {
+                Some(selector) => shared.join("tables").join(folder_name(selector, selector)),
+                None => shared,
+            };
+            return Ok(Self::beside(table.url(), &location.store, path));
         };
         let selector = location.selector.as_deref();
-        let whole = format!("{}{}/{}", table_store.as_str(), location.folder, selector.unwrap_or_default());
+        let whole =
+            format!("{}/{}/{}", store_name(table.url().get_url()), location.folder, selector.unwrap_or_default());
         let label = selector.or(location.folder.filename()).unwrap_or_default();
-        Ok(Self {
-            store,
-            // Under the usual name, so that listings pass over it even inside a table.
-            path: root.prefix().clone().join(INDEX_FOLDER).join(folder_name(label, &whole)),
-            store_url: AsRef::<Url>::as_ref(&root.object_store()).clone(),
-        })
+        // Under the usual name, so that listings pass over it even inside a table.
+        Ok(Self::beside(&root, &store, root.prefix().clone().join(INDEX_FOLDER).join(folder_name(label, &whole))))
     }
 
     /// That of a table that is the whole folder at `url`. `None` if it takes more to tell.
     pub fn of_folder(url: &ListingTableUrl, session: &dyn Session) -> Option<Self> {
         let has_no_root = IndexConfig::of(session.config_options()).root.is_none();
         (has_no_root && url.is_collection() && url.get_glob().is_none()).then_some(())?;
-        Some(Self {
-            store: Store::of(url, session).ok()?,
-            path: url.prefix().clone().join(INDEX_FOLDER),
-            store_url: AsRef::<Url>::as_ref(&url.object_store()).clone(),
-        })
+        Some(Self::beside(url, &Store::of(url, session).ok()?, url.prefix().clone().join(INDEX_FOLDER)))
     }
 
-    /// Whether a look at the disk shows that the table has no index folder. This spares a query on
-    /// such a table the store's hop to another thread.
-    pub fn is_plainly_absent(table: &Arc<dyn Table>, store: &Store, session: &dyn Session) -> bool {
-        let is_beside_the_table = table.is_local() && IndexConfig::of(session.config_options()).root.is_none();
-        if !is_beside_the_table {
-            return false;
-        }
-        let has_none = |path: std::path::PathBuf| {
-            let folder = path.parent().filter(|_| !table.url().is_collection() && path.is_file()).unwrap_or(&path);
-            matches!(folder.join(INDEX_FOLDER).try_exists(), Ok(false))
-        };
-        store.on_disk(table.url().prefix()).is_some_and(has_none)
+    /// The one at `path`, in the `store` of the table at `url`.
+    pub fn beside(url: &ListingTableUrl, store: &Store, path: Path) -> Self {
+        Self { store: store.clone(), path, store_url: AsRef::<Url>::as_ref(&url.object_store()).clone() }
+    }
+
+    /// Another index folder in the same store.
+    pub fn at(&self, path: Path) -> Self {
+        Self { path, ..self.clone() }
+    }
+
+    /// Whether a look at the disk shows that it has no log. This spares a query on such a table the store's hop to
+    /// another thread.
+    pub fn plainly_has_no_log(&self) -> bool {
+        self.store.on_disk(&self.path).is_some_and(|path| matches!(path.join(LOG_FOLDER).try_exists(), Ok(false)))
     }
 
     pub fn is_local(&self) -> bool {
@@ -192,9 +186,13 @@ impl IndexFolder {
         Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
     }
 
-    /// Every file at any depth, ours or not.
+    /// Every file at any depth, ours or not. An empty one holds nothing: it is a folder's marker, unless it has a name of ours.
     pub async fn list_all(&self) -> Result<Vec<ObjectMeta>> {
-        Ok(self.store.list(Some(&self.path)).try_collect().await?)
+        let mut files: Vec<ObjectMeta> = self.store.list(Some(&self.path)).try_collect().await?;
+        files.retain(|file| {
+            file.size > 0 || FileKind::ALL.iter().any(|kind| self.name_of(*kind, &file.location).is_some())
+        });
+        Ok(files)
     }
 
     /// A file that is gone already is no failure.
@@ -209,7 +207,7 @@ impl IndexFolder {
 
     /// `path`, which lies in this folder, from the folder on.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a str {
-        &path.as_ref()[self.path.as_ref().len() + 1..]
+        path.as_ref().get(self.path.as_ref().len() + 1..).unwrap_or_default()
     }
 
     /// What writers that were killed, or are still at work, have begun on the plain disk.
@@ -227,7 +225,7 @@ impl IndexFolder {
             return Ok(bytes);
         }
         match async { self.store.get(path).await?.bytes().await }.await {
-            Err(error @ object_store::Error::NotFound { .. }) => Err(missing(path, error)),
+            Err(error @ object_store::Error::NotFound { .. }) => Err(self.missing(path, error)),
             other => Ok(other?),
         }
     }
@@ -247,7 +245,7 @@ impl IndexFolder {
         RandomName::try_from(stem.to_owned()).ok().filter(|name| self.file(kind, name) == *path)
     }
 
-    /// The local store never calls fsync, so a commit could otherwise outlive the files it names.
+    /// Gives a new local file the folder's own permissions, and flushes it. The local store never calls fsync, so a commit could otherwise outlive the files it names.
     pub async fn make_durable(&self, path: &Path) -> Result<()> {
         if !self.is_local() || !cfg!(unix) {
             return Ok(());
@@ -256,9 +254,42 @@ impl IndexFolder {
         // The file, and each folder that may be new, up to the one that the user made.
         let own_levels =
             path.parts().count() - path.parts().position(|part| part.as_ref() == INDEX_FOLDER).unwrap_or(0);
-        let sync = SpawnedTask::spawn_blocking(move || file.ancestors().take(own_levels + 1).try_for_each(disk::sync));
-        let synced = sync.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?;
-        synced.map_err(|error| self.unwritable(error))
+        let folder = std::path::Path::new("/").join(self.path.as_ref());
+        self.on_a_blocking_thread(move || {
+            access::inherit(&file, &folder);
+            file.ancestors().take(own_levels + 1).try_for_each(disk::sync)
+        })
+        .await
+    }
+
+    /// Keeps out of a local index folder whoever cannot read all of `files`. It is to be called before their values
+    /// are written there.
+    pub async fn admit_only_readers_of(&self, files: Vec<&DataFile>) -> Result<()> {
+        let Some(folder) = self.store.on_disk(&self.path).filter(|_| !files.is_empty()) else {
+            return Ok(());
+        };
+        let data = files.iter().map(|file| file.is_local.then(|| PathBuf::from(file.name()))).collect();
+        self.on_a_blocking_thread(move || access::restrict_to_readers(&folder, data)).await
+    }
+
+    async fn on_a_blocking_thread(&self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
+        let done = SpawnedTask::spawn_blocking(work).join_unwind().await;
+        done.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?.map_err(|error| self.unwritable(error))
+    }
+
+    pub fn damaged(&self, path: &Path, problem: impl fmt::Display) -> DataFusionError {
+        failure!(Damaged, "the file {} is damaged: {problem}", self.store.show(path))
+    }
+
+    /// The file is damaged, as `error` from decoding it shows.
+    pub fn malformed(&self, path: &Path, error: impl Into<BoxedError>) -> DataFusionError {
+        let error = error.into();
+        let problem = error.downcast_ref().map_or_else(|| error.to_string(), cause);
+        failure!(Damaged, source: error, "the file {} is damaged: {problem}", self.store.show(path))
+    }
+
+    pub(super) fn missing(&self, path: &Path, error: object_store::Error) -> DataFusionError {
+        failure!(Damaged, source: error, "the file {} is damaged: it is missing", self.store.show(path))
     }
 
     pub fn unwritable(&self, error: impl Error + Send + Sync + 'static) -> DataFusionError {
@@ -274,21 +305,6 @@ impl fmt::Display for IndexFolder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}{}/", self.store_url, self.path)
     }
-}
-
-pub(crate) fn damaged(path: &Path, problem: impl fmt::Display) -> DataFusionError {
-    failure!(Damaged, "the file {path} is damaged: {problem}")
-}
-
-/// The file is damaged, as `error` from decoding it shows.
-pub(crate) fn malformed(path: &Path, error: impl Into<BoxedError>) -> DataFusionError {
-    let error = error.into();
-    let problem = error.downcast_ref().map_or_else(|| error.to_string(), cause);
-    failure!(Damaged, source: error, "the file {path} is damaged: {problem}")
-}
-
-pub(super) fn missing(path: &Path, error: object_store::Error) -> DataFusionError {
-    failure!(Damaged, source: error, "the file {path} is damaged: it is missing")
 }
 
 /// A name that people can recognise, with no `=`, which would pass for a partition.

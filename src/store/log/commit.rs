@@ -91,6 +91,9 @@ pub(crate) struct Commit {
     /// The token of the last purge's commit (rule 8).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_purge: Option<RandomName>,
+    /// Under `index.root`, the URL of the table's folder. A purge finds other indexes of the same files by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_folder: Option<String>,
 }
 
 /// Stored as a pair.
@@ -153,6 +156,7 @@ impl Commit {
             clean_mode: CleanMode::default(),
             earliest_upgrade: Some(DateTime::UNIX_EPOCH),
             last_purge: None,
+            table_folder: None,
         }
     }
 

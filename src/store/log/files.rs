@@ -1,17 +1,17 @@
-//! Finding, reading and creating commits.
+//! Finding and reading commits.
 
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
 use itertools::Itertools;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStoreExt, PutMode};
+use object_store::{Error, ObjectMeta, ObjectStoreExt};
 
 use super::commit::{LATEST_FORMAT, Unreadable};
 use super::{Commit, Operation};
 use crate::cache::Cache;
-use crate::error::{ErrorKind, IndexError, bail, cause, external, failure};
-use crate::store::{IndexFolder, damaged};
+use crate::error::{ErrorKind, IndexError, bail, cause, failure};
+use crate::store::IndexFolder;
 
 /// How often a head that was cleaned away between listing and reading is looked for again.
 const RELISTINGS: usize = 5;
@@ -29,15 +29,15 @@ pub(crate) struct CommitFile {
     pub meta: ObjectMeta,
 }
 
-const COMMIT: &str = "json";
+pub(super) const COMMIT: &str = "json";
 /// The newest commit is the only record of its state, so it has a copy with this extension.
-const COPY: &str = "copy";
+pub(super) const COPY: &str = "copy";
 
 /// The log's folder, oldest first.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct LogListing {
     pub commits: Vec<CommitFile>,
-    copies: Vec<CommitFile>,
+    pub(super) copies: Vec<CommitFile>,
 }
 
 impl LogListing {
@@ -115,11 +115,14 @@ enum Read {
 }
 
 impl Log {
-    fn path(&self, id: u64, extension: &str) -> Path {
+    pub(super) fn path(&self, id: u64, extension: &str) -> Path {
         self.folder.log_folder().join(format!("{id:020}.{extension}"))
     }
 
     pub async fn list(&self) -> Result<LogListing> {
+        if self.folder.plainly_has_no_log() {
+            return Ok(LogListing::default());
+        }
         let listed = self.folder.store.list_with_delimiter(Some(&self.folder.log_folder())).await;
         let place = || format!("cannot list {} (index.root can name another folder for indexes)", self.folder);
         let objects = listed.map_err(|error| DataFusionError::from(error).context(place()))?.objects;
@@ -158,7 +161,7 @@ impl Log {
             if self.get(copy.id, &path).await?.is_some() {
                 return Ok(None);
             }
-            head.problems.push(describe(Unreadable::Damaged("it is missing".into()), &path));
+            head.problems.push(self.describe(Unreadable::Damaged("it is missing".into()), &path));
             head.files.push(copy.clone());
         }
         for entry in head.files.iter_mut().rev() {
@@ -173,7 +176,7 @@ impl Log {
                     }
                     Read::Unreadable(problem) => {
                         head.is_unknown_format = matches!(problem, Unreadable::UnknownFormat(_));
-                        head.problems.push(describe(problem, &file.meta.location));
+                        head.problems.push(self.describe(problem, &file.meta.location));
                         if head.is_unknown_format {
                             return Ok(Some(head));
                         }
@@ -189,7 +192,7 @@ impl Log {
         let mut corrupt = Vec::new();
         for CommitFile { id, meta: ObjectMeta { location, .. } } in head.listed.with_copies() {
             if let Some(Err(problem @ Unreadable::Damaged(_))) = self.get(*id, location).await? {
-                corrupt.push(CorruptFile { path: location.clone(), problem: describe(problem, location) });
+                corrupt.push(CorruptFile { path: location.clone(), problem: self.describe(problem, location) });
             }
         }
         Ok(corrupt)
@@ -210,8 +213,8 @@ impl Log {
     pub async fn read(&self, entry: &CommitFile) -> Result<Arc<Commit>> {
         match self.read_entry(entry).await? {
             Read::Commit(commit) => Ok(commit),
-            Read::Gone => Err(damaged(&entry.meta.location, "it is missing")),
-            Read::Unreadable(problem) => Err(describe(problem, &entry.meta.location).into()),
+            Read::Gone => Err(self.folder.damaged(&entry.meta.location, "it is missing")),
+            Read::Unreadable(problem) => Err(self.describe(problem, &entry.meta.location).into()),
         }
     }
 
@@ -238,7 +241,7 @@ impl Log {
         })
     }
 
-    async fn get(&self, id: u64, path: &Path) -> Result<Option<Result<Commit, Unreadable>>> {
+    pub(super) async fn get(&self, id: u64, path: &Path) -> Result<Option<Result<Commit, Unreadable>>> {
         match async { self.folder.store.get(path).await?.bytes().await }.await {
             Ok(bytes) => Ok(Some(Commit::decode(&bytes, id))),
             Err(Error::NotFound { .. }) => Ok(None),
@@ -246,74 +249,15 @@ impl Log {
         }
     }
 
-    /// Returns false if another writer came first. After an error other than `Invalid`, the commit
-    /// may or may not stand.
-    pub async fn try_commit(&self, commit: &Commit) -> Result<bool> {
-        let path = self.path(commit.id, COMMIT);
-        let bytes = commit.encode().map_err(external)?;
-        if let Err(error) = self.folder.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
-            if let Error::NotImplemented { .. } | Error::NotSupported { .. } = error {
-                bail!(
-                    Invalid,
-                    source: error,
-                    "cannot write to {}: the store has no conditional put, which commits need ({error}). Turn that on, or SET index.root to a store that has it",
-                    self.folder
-                );
+    fn describe(&self, problem: Unreadable, path: &Path) -> IndexError {
+        let path = self.folder.store.show(path);
+        match problem {
+            Unreadable::Damaged(problem) => {
+                ErrorKind::Damaged.error(format!("the commit {path} is damaged: {problem}")).with_source(problem)
             }
-            // The reply to a put can be lost, and a retried put can collide with itself.
-            let stored = self.get(commit.id, &path).await;
-            if !matches!(&stored, Ok(Some(Ok(stored))) if stored.token == commit.token) {
-                return match error {
-                    Error::AlreadyExists { .. } | Error::Precondition { .. } => stored.map(|_| false),
-                    error => Err(self.folder.unwritable(error)),
-                };
-            }
+            Unreadable::UnknownFormat(version) => ErrorKind::Damaged.error(format!(
+                "the commit {path} has format version {version}, and this release knows none after {LATEST_FORMAT}: upgrade datafusion-index"
+            )),
         }
-        self.folder.make_durable(&path).await?;
-
-        // Rule 5.
-        let head = self.head().await?;
-        // A later release may have built on this commit.
-        head.check_format()?;
-        let Head { commit: head, listed, .. } = head;
-        if head.token == commit.token {
-            self.replace_copies(commit.id, bytes, &listed.copies).await;
-            return Ok(true);
-        }
-        if head.ancestors.contains(&commit.as_ancestor()) {
-            return Ok(true);
-        }
-        if head.ancestors.last().is_some_and(|oldest| oldest.id > commit.id) {
-            bail!(
-                Retry,
-                "too many commits followed commit {} in {} to tell whether it stands: check, and retry the statement",
-                commit.id,
-                self.folder
-            );
-        }
-        // It is no part of the history. If this fails, the cleaner will take it.
-        let _ = self.folder.store.delete(&path).await;
-        Ok(false)
-    }
-
-    /// The commit stands without its copy, so a failure here is no failure of the statement.
-    async fn replace_copies(&self, id: u64, bytes: Vec<u8>, old: &[CommitFile]) {
-        if let Err(error) = self.folder.put(&self.path(id, COPY), bytes.into()).await {
-            log::warn!("commit {id} stands, but has no copy: {}", cause(&error));
-        }
-        for copy in old.iter().filter(|copy| copy.id < id) {
-            let _ = self.folder.store.delete(&copy.meta.location).await;
-        }
-    }
-}
-
-fn describe(problem: Unreadable, path: &Path) -> IndexError {
-    match problem {
-        Unreadable::Damaged(problem) => {
-            ErrorKind::Damaged.error(format!("the commit {path} is damaged: {problem}")).with_source(problem)
-        }
-        Unreadable::UnknownFormat(version) => ErrorKind::Damaged.error(format!(
-            "the commit {path} has format version {version}, and this release knows none after {LATEST_FORMAT}: upgrade datafusion-index"
-        )),
     }
 }

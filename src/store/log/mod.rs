@@ -10,13 +10,15 @@
 //!    of a file. Writers number past a damaged commit.
 //! 5. After creating a commit, check that the head descends from it: a cleaner may have freed its number.
 //! 6. The cleaner commits first and deletes after. Files of expired commits go at once; files that
-//!    no commit names wait a day, since a build may be under way.
+//!    no commit names wait a day, since a build may be under way. A longer build checks that
+//!    its segments are still there.
 //! 7. Verify a block before use. If it is damaged or gone, warn and get the entries not yet
 //!    emitted from the data files.
 //! 8. A purge lists the folder, commits, and deletes all that it listed and does not name. So work that
 //!    began before that commit is redone, and never rebased over it.
 
 mod commit;
+mod create;
 mod files;
 mod manifest;
 mod policy;

@@ -9,9 +9,8 @@ use itertools::Itertools;
 
 use super::reader::{conformed, select};
 use super::{BlockRead, Directory, Segment, SegmentReader};
-use crate::cache::{Cached, Name, with_holes};
+use crate::cache::{Cached, with_holes};
 use crate::key::KeyRange;
-use crate::store::{damaged, malformed};
 
 /// Some columns of an entry, in their order. All of the keys are among them.
 #[derive(Debug)]
@@ -29,10 +28,6 @@ impl Cached for HotBlock {
     }
 }
 
-fn name_of(segment: &Segment, block: usize) -> Name<'_> {
-    Name { of: segment.name.as_str(), part: block as u64 }
-}
-
 impl SegmentReader {
     /// The `wanted` columns of the entries of one block that lie in `ranges`.
     pub async fn few_entries(
@@ -45,7 +40,7 @@ impl SegmentReader {
     ) -> Result<RecordBatch> {
         let has_all =
             |block: &HotBlock| wanted.positions.iter().all(|&at| block.0.get(at).is_some_and(Option::is_some));
-        let block = match self.cache.get::<HotBlock>(name_of(segment, read.block)) {
+        let block = match self.cache.get::<HotBlock>(segment.cache_name(read.block)) {
             Some(block) if has_all(&block) => block,
             known => Box::pin(self.load(segment, directory, read.block, known, wanted)).await?,
         };
@@ -63,7 +58,7 @@ impl SegmentReader {
     ) -> Result<Arc<HotBlock>> {
         let count = self.index.entry_schema.fields().len();
         if directory.decoder.columns() != count {
-            return Err(damaged(&self.path(segment), "its columns are not this index's"));
+            return Err(self.folder.damaged(&self.path(segment), "its columns are not this index's"));
         }
         let block = &directory.blocks[position];
         let bytes = self.fetch(segment, &[block.extent]).await?.remove(0);
@@ -71,17 +66,17 @@ impl SegmentReader {
         for &at in &wanted.positions {
             if columns[at].is_none() {
                 let column = directory.decoder.decode_column(at, block, &bytes);
-                columns[at] = Some(column.map_err(|error| malformed(&self.path(segment), error))?);
+                columns[at] = Some(column.map_err(|error| self.folder.malformed(&self.path(segment), error))?);
             }
         }
-        Ok(self.cache.insert(name_of(segment, position), HotBlock(columns)))
+        Ok(self.cache.insert(segment.cache_name(position), HotBlock(columns)))
     }
 
     /// Drops all that is cached of `segment`.
     pub fn forget(&self, segment: &Segment) {
-        let blocks = self.cache.remove::<Directory>(segment.name.as_str()).map_or(0, |own| own.blocks.len());
+        let blocks = self.cache.remove::<Directory>(segment.cache_name(0)).map_or(0, |own| own.blocks.len());
         for block in 0..blocks {
-            self.cache.remove::<HotBlock>(name_of(segment, block));
+            self.cache.remove::<HotBlock>(segment.cache_name(block));
         }
     }
 }

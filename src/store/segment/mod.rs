@@ -20,6 +20,7 @@ pub(crate) use hot_blocks::EntryColumns;
 pub(crate) use reader::{BLOCKS_PER_READ, SegmentReader};
 pub(crate) use writer::{BLOCK_ENTRIES, POSTINGS_BLOCK_BYTES, SegmentWriter, encoded_bytes};
 
+use crate::cache::Name;
 use crate::key::Value;
 use crate::store::RandomName;
 
@@ -37,6 +38,13 @@ pub(crate) struct Segment {
     /// All of the file, from offset 0.
     pub whole: Extent,
     directory: Extent,
+}
+
+impl Segment {
+    /// With the checksum, so that the cache serves only what a read would have accepted.
+    fn cache_name(&self, block: usize) -> Name<'_> {
+        Name { of: self.name.as_str(), part: u64::from(self.directory.checksum) << 32 | block as u64 }
+    }
 }
 
 /// Some bytes of a file, and their CRC-32.

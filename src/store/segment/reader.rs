@@ -19,8 +19,7 @@ use crate::cache::Cache;
 use crate::definition::BoundIndex;
 use crate::error::failure;
 use crate::key::{KeyRange, Value, partition_point};
-use crate::store::folder::missing;
-use crate::store::{FileKind, IndexFolder, damaged, malformed};
+use crate::store::{FileKind, IndexFolder};
 
 /// The most blocks to read and decode in one go.
 pub(crate) const BLOCKS_PER_READ: usize = 32;
@@ -41,11 +40,12 @@ impl SegmentReader {
     pub async fn directory(&self, segment: &Segment) -> Result<Arc<Directory>> {
         let load = || async {
             let bytes = self.fetch(segment, &[segment.directory]).await?.remove(0);
-            Directory::decode(bytes, self.index.key_types.len()).map_err(|error| malformed(&self.path(segment), error))
+            Directory::decode(bytes, self.index.key_types.len())
+                .map_err(|error| self.folder.malformed(&self.path(segment), error))
         };
-        match self.cache.get(segment.name.as_str()) {
+        match self.cache.get(segment.cache_name(0)) {
             Some(directory) => Ok(directory),
-            None => Ok(self.cache.insert(segment.name.as_str(), Box::pin(load()).await?)),
+            None => Ok(self.cache.insert(segment.cache_name(0), Box::pin(load()).await?)),
         }
     }
 
@@ -68,7 +68,7 @@ impl SegmentReader {
             conformed(select(entries.columns(), &ranges[read.ranges.clone()])?, schema)
         };
         let batches: Result<Vec<_>> = reads.iter().zip(self.fetch(segment, &extents).await?).map(decode).collect();
-        let batches = batches.map_err(|error| malformed(&self.path(segment), error))?;
+        let batches = batches.map_err(|error| self.folder.malformed(&self.path(segment), error))?;
         Ok(concat_batches(&self.index.entry_schema, &batches)?)
     }
 
@@ -85,27 +85,28 @@ impl SegmentReader {
             }
             Ok(())
         };
-        read.await.map_err(|error| unreadable(&path, error))?;
+        read.await.map_err(|error| self.unreadable(&path, error))?;
         match hasher.finalize() == segment.whole.checksum && length == segment.whole.length {
             true => Ok(()),
-            false => Err(damaged(&path, "its checksum does not match")),
+            false => Err(self.folder.damaged(&path, "its checksum does not match")),
         }
     }
 
     pub(super) async fn fetch(&self, segment: &Segment, extents: &[Extent]) -> Result<Vec<Bytes>> {
         let path = self.path(segment);
         if extents.iter().any(|extent| extent.end() > segment.whole.length) {
-            return Err(damaged(&path, "its directory points past its end"));
+            return Err(self.folder.damaged(&path, "its directory points past its end"));
         }
         let runs = extents.chunk_by(|a, b| a.end() == b.offset).collect_vec();
         let spans: Vec<Range<u64>> = runs.iter().map(|run| run[0].offset..run[run.len() - 1].end()).collect();
-        let fetched = self.folder.store.read_ranges(&path, &spans).await.map_err(|error| unreadable(&path, error))?;
+        let fetched =
+            self.folder.store.read_ranges(&path, &spans).await.map_err(|error| self.unreadable(&path, error))?;
         let mut parts = Vec::with_capacity(extents.len());
         for (run, mut bytes) in runs.into_iter().zip(fetched) {
             for extent in run {
                 let part = bytes.split_to(bytes.len().min(extent.length as usize));
                 if Extent::of(&part, extent.offset) != *extent {
-                    return Err(damaged(
+                    return Err(self.folder.damaged(
                         &path,
                         format!("the checksum of the block at byte {} does not match", extent.offset),
                     ));
@@ -115,12 +116,14 @@ impl SegmentReader {
         }
         Ok(parts)
     }
-}
 
-fn unreadable(path: &Path, error: object_store::Error) -> datafusion::error::DataFusionError {
-    match error {
-        object_store::Error::NotFound { .. } => missing(path, error),
-        other => failure!(Damaged, source: other, "the file {path} cannot be read: {other}"),
+    fn unreadable(&self, path: &Path, error: object_store::Error) -> datafusion::error::DataFusionError {
+        match error {
+            object_store::Error::NotFound { .. } => self.folder.missing(path, error),
+            other => {
+                failure!(Damaged, source: other, "the file {} cannot be read: {other}", self.folder.store.show(path))
+            }
+        }
     }
 }
 

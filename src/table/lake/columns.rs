@@ -75,6 +75,17 @@ impl Column {
         }
     }
 
+    /// The same, with its id for its name at every depth.
+    pub fn named_by_id(&self) -> Self {
+        let shape = match &self.shape {
+            Shape::Leaf(_) => self.shape.clone(),
+            Shape::Struct(members) => Shape::Struct(members.iter().map(Self::named_by_id).collect()),
+            Shape::List(element) => Shape::List(element.named_by_id().into()),
+            Shape::Map(entry) => Shape::Map(entry.each_ref().map(Self::named_by_id).into()),
+        };
+        Self { name: self.id.to_string(), shape, ..self.clone() }
+    }
+
     /// Inner fields all allow NULL, since writers mark them so whatever the table says.
     pub fn data_type(&self) -> DataType {
         let nullable = |column: &Column| Field::new(&column.name, column.data_type(), true);

@@ -54,6 +54,11 @@ impl Facts {
         file.facts.as_ref()?.downcast_ref()
     }
 
+    /// In the order of their columns' ids.
+    pub fn constants(&self) -> impl Iterator<Item = &ScalarValue> {
+        self.columns.iter().filter_map(|column| column.constant.as_deref())
+    }
+
     pub fn column(&self, id: &str) -> Option<&ColumnFacts> {
         self.columns.binary_search_by(|own| own.id.as_ref().cmp(id)).ok().map(|position| &self.columns[position])
     }
@@ -62,6 +67,7 @@ impl Facts {
 /// The table that some files belong to.
 pub(super) struct Owner<'a> {
     pub folder: &'a Path,
+    pub is_local: bool,
     pub table_id: &'a str,
 }
 
@@ -77,6 +83,8 @@ impl Owner<'_> {
         DataFile {
             meta: ObjectMeta { location, last_modified: modified, size, e_tag: etag.clone(), version: None },
             identity: FileIdentity { path, size, modified, etag },
+            stamp: None,
+            is_local: self.is_local,
             partition_values: Vec::new(),
             deleted_rows: None,
             facts: Some(facts),

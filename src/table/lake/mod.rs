@@ -18,7 +18,6 @@ mod iceberg;
 mod nested_filters;
 mod place;
 mod provider;
-mod reader;
 mod rename;
 mod scan;
 mod stamp;

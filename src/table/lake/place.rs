@@ -5,6 +5,7 @@ use datafusion::error::Result;
 use url::Url;
 
 use crate::error::{bail, failure};
+use crate::table::store_name;
 
 /// A table is never a glob, so `*` and `[` are parts of a name.
 pub(super) fn url_of(location: &str) -> Result<Url> {
@@ -31,12 +32,12 @@ pub(super) fn as_folder(mut url: Url) -> Result<ListingTableUrl> {
 
 /// What tells a URL's store from others. Hadoop has its own names for S3.
 pub(super) fn store_of(url: &Url) -> String {
-    let scheme = match url.scheme() {
-        "s3a" | "s3n" => "s3",
-        "gcs" => "gs",
-        other => other,
-    };
-    format!("{scheme}://{}", url.authority())
+    let name = store_name(url);
+    match name.split_once("://") {
+        Some(("s3a" | "s3n", bucket)) => format!("s3://{bucket}"),
+        Some(("gcs", bucket)) => format!("gs://{bucket}"),
+        _ => name,
+    }
 }
 
 /// A listing has one store.

@@ -7,12 +7,15 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::parquet::basic::{ConvertedType, Repetition};
-use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder};
+use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use itertools::Itertools;
+use twox_hash::XxHash64;
 
 use super::columns::{Column, Columns, ELEMENT, ENTRIES, Shape};
+use super::facts::Facts;
 use crate::error::bail;
+use crate::table::footer::with_file_metadata;
 use crate::table::{DataFile, Renaming};
 
 /// The key under which a renamed footer has its file's path, since an adapter is shown only the schema.
@@ -26,31 +29,70 @@ impl Renaming for Columns {
     fn rename(&self, footer: &ParquetMetaData, file: &DataFile) -> Result<ParquetMetaData> {
         let about = footer.file_metadata();
         let root = about.schema();
-        let has_ids = root.get_fields().iter().any(|field| field.get_basic_info().has_id());
+        let has_ids = root.get_fields().iter().any(|field| id_of(field).is_some());
         if !has_ids && self.in_files().all(|column| column.names_in_files.is_empty()) {
             bail!(
                 Invalid,
                 "the columns of {} have no field ids, and the table maps no names to ids: \
                  rewrite the file, or give an Iceberg table a schema.name-mapping.default",
-                file.meta.location
+                file.name()
             );
         }
-        let root = Type::group_type_builder(root.name()).with_fields(members(root, self.in_files())?).build()?;
+        // Iceberg takes an identity partition's value before a column that only the name mapping finds.
+        let is_from_the_partition = |column: &Column| {
+            let has_its_id = root.get_fields().iter().any(|field| id_of(field) == column.field_id);
+            Facts::of(file).and_then(|facts| facts.column(&column.id)).is_some_and(|own| own.constant.is_some())
+                && !has_its_id
+        };
+        let schema = schema_of(root, self.in_files().filter(|column| !is_from_the_partition(column)))?;
         // The writer's own Arrow schema goes, since it has the old names.
-        let about = FileMetaData::new(
-            about.version(),
-            about.num_rows(),
-            about.created_by().map(String::from),
-            Some(vec![KeyValue::new(PATH_KEY.into(), file.meta.location.to_string())]),
-            Arc::new(SchemaDescriptor::new(Arc::new(root))),
-            about.column_orders().cloned(),
-        );
-        Ok(ParquetMetaDataBuilder::new(about)
-            .set_row_groups(footer.row_groups().to_vec())
-            .set_column_index(footer.column_index().cloned())
-            .set_offset_index(footer.offset_index().cloned())
-            .build())
+        let path = KeyValue::new(PATH_KEY.into(), file.meta.location.to_string());
+        Ok(with_file_metadata(footer, about.num_rows(), Some(vec![path]), Arc::new(schema)))
     }
+
+    fn name_mapping(&self) -> Option<u64> {
+        fn add(columns: &[Column], lines: &mut Vec<String>) {
+            for column in columns {
+                if let Some(id) = column.field_id {
+                    lines.extend(column.names_in_files.iter().map(|name| format!("{id} {name}")));
+                }
+                add(column.inner(), lines);
+            }
+        }
+        let mut lines = Vec::new();
+        add(&self.all, &mut lines);
+        stable_hash(lines)
+    }
+
+    fn mapped_fields(&self, footer: &ParquetMetaData) -> Result<Option<u64>> {
+        let stored = footer.file_metadata().schema_descr();
+        if self.name_mapping().is_none() || stored.columns().iter().all(|leaf| id_of(leaf.self_type()).is_some()) {
+            return Ok(None);
+        }
+        let by_id = self.in_files().map(Column::named_by_id).collect_vec();
+        let schema = schema_of(stored.root_schema(), by_id.iter())?;
+        Ok(stable_hash(schema.columns().iter().map(|leaf| leaf.path().string()).collect()))
+    }
+
+    fn partition_hash(&self, file: &DataFile) -> Option<u64> {
+        let constants = Facts::of(file).into_iter().flat_map(Facts::constants);
+        // As text, which is the same once an integer has been widened.
+        stable_hash(file.partition_values.iter().chain(constants).map(ToString::to_string).collect())
+    }
+}
+
+/// It is stored, so it must be the same in every release. `None` for no lines.
+fn stable_hash(lines: Vec<String>) -> Option<u64> {
+    (!lines.is_empty()).then(|| XxHash64::oneshot(0, lines.join("\n").as_bytes()))
+}
+
+fn id_of(field: &Type) -> Option<i32> {
+    field.get_basic_info().has_id().then(|| field.get_basic_info().id())
+}
+
+fn schema_of<'a>(root: &Type, columns: impl Iterator<Item = &'a Column>) -> Result<SchemaDescriptor> {
+    let root = Type::group_type_builder(root.name()).with_fields(members(root, columns)?).build()?;
+    Ok(SchemaDescriptor::new(Arc::new(root)))
 }
 
 /// The fields of `group`. One that is none of `columns` gets a name that no column has.
@@ -70,8 +112,8 @@ fn members<'a>(group: &Type, columns: impl Iterator<Item = &'a Column>) -> Resul
 }
 
 fn position_of(column: &Column, fields: &[TypePtr]) -> Option<usize> {
-    let is_it = |field: &TypePtr| match (column.field_id, field.get_basic_info()) {
-        (Some(id), info) if info.has_id() => info.id() == id,
+    let is_it = |field: &TypePtr| match (column.field_id, id_of(field)) {
+        (Some(id), Some(stored)) => stored == id,
         _ => column.names_in_files.iter().any(|name| name == field.name()),
     };
     // Delta's names ignore case, and a converted folder's files may differ in it.

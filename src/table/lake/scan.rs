@@ -23,10 +23,10 @@ use super::adapter::Adapters;
 use super::columns::{Columns, UTC};
 use super::facts::{Facts, Wanted};
 use super::nested_filters::with_nested_filters_above;
-use super::reader::RenamingReaders;
 use crate::definition::TableColumns;
 use crate::key::Value;
 use crate::predicate::{Premise, coerced_filter, conjoin, needs_only_the_row};
+use crate::table::scan_reader::ScanReaders;
 use crate::table::{DataFile, FileScan, in_passing_partitions, keeping_nan};
 
 /// Both formats keep microseconds, and in nanoseconds a distant year would wrap around.
@@ -80,7 +80,11 @@ impl Scanner<'_> {
 
         let mut source = ParquetSource::new(schema)
             .with_table_parquet_options(self.options.clone())
-            .with_parquet_file_reader_factory(Arc::new(RenamingReaders::new(self.columns, scan.listing, self.session)));
+            .with_parquet_file_reader_factory(Arc::new(ScanReaders::new(
+                Some(self.columns.clone()),
+                scan.listing,
+                self.session,
+            )));
         if let Some(bytes) = self.options.global.metadata_size_hint {
             source = source.with_metadata_size_hint(bytes);
         }

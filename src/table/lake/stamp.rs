@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use object_store::path::Path;
 
 use crate::table::Store;
+use crate::table::change_stamp::time_to_settle;
 
 /// Some mounts of object stores never change a folder's time, so the log is still listed this often.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
@@ -25,10 +26,7 @@ impl Stamp {
     pub fn take(store: &Store, paths: Vec<Path>) -> Option<Self> {
         let (taken, now) = (Instant::now(), SystemTime::now());
         let times = times_of(store, &paths)?;
-        let has_settled = |time: &SystemTime| {
-            let is_coarse = time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|since| since.subsec_nanos() == 0);
-            now.duration_since(*time).is_ok_and(|age| age > Duration::from_millis(if is_coarse { 2_000 } else { 20 }))
-        };
+        let has_settled = |time: &SystemTime| *time < now && time_to_settle(*time).is_zero();
         (times.first()?.is_some() && times.iter().flatten().all(has_settled)).then_some(Self { paths, times, taken })
     }
 

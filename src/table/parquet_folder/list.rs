@@ -1,4 +1,6 @@
-//! Which of a folder's files are the table's: those that DataFusion would scan, ours excepted.
+//! Listing a table's files, and reading their partition values from their paths.
+
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
@@ -6,102 +8,138 @@ use datafusion::common::ScalarValue;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::listing::helpers::parse_partitions_for_path;
 use datafusion::error::Result;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use itertools::Itertools;
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ListResult, ObjectMeta};
 
-use super::ParquetFolder;
-use super::glob_table::glob_matches;
-use crate::table::{DataFile, DataFiles, FileIdentity, INDEX_FOLDER, Listing, Location, Store, Table};
+use super::membership::Selection;
+use super::{ParquetFolder, disk};
+use crate::error::{bail, cause, failure};
+use crate::table::lossless::parse_exactly;
+use crate::table::{ChangeStamp, DataFile, DataFiles, FileIdentity, Listing, Location, Store};
+
+/// A listed file, which may or may not be data.
+#[derive(Clone)]
+pub(super) struct Object {
+    pub meta: ObjectMeta,
+    pub stamp: Option<ChangeStamp>,
+    /// Whether a log, and not the listing alone, says that it counts.
+    pub is_logged: bool,
+}
+
+/// The facts of a data file that [is logged](Object::is_logged).
+pub(super) struct Logged;
+
+impl From<ObjectMeta> for Object {
+    fn from(meta: ObjectMeta) -> Self {
+        Self { meta, stamp: None, is_logged: false }
+    }
+}
+
+impl Object {
+    /// The stamp becomes the ETag, by which every cache tells one version of a file from another.
+    pub fn stamped(meta: ObjectMeta, stamp: Option<ChangeStamp>) -> Self {
+        let e_tag = stamp.map(ChangeStamp::to_etag).or(meta.e_tag);
+        Self { meta: ObjectMeta { e_tag, ..meta }, stamp, is_logged: false }
+    }
+
+    /// A file that `store` has listed. Another store than the plain disk may serve `file://` from anywhere, so a file
+    /// gets a stamp only if the disk agrees on its size and time.
+    pub fn listed_by(store: &Store, meta: ObjectMeta) -> Self {
+        let on_disk = store.is_local().then(|| std::fs::metadata(store.show(&meta.location)).ok()).flatten();
+        let same =
+            on_disk.filter(|own| own.len() == meta.size && own.modified().ok() == Some(meta.last_modified.into()));
+        Self::stamped(meta, same.as_ref().and_then(ChangeStamp::of))
+    }
+}
+
+impl Selection {
+    /// Its data files. The store itself is listed, since DataFusion's cached listing never expires.
+    pub async fn list(&self, location: &Location, session: &dyn Session) -> Result<Vec<Object>> {
+        match &location.file {
+            Some(file) => Ok(Vec::from_iter((file.size > 0).then(|| Object::listed_by(&location.store, file.clone())))),
+            None => self.members(self.objects_in(&location.folder, &location.store).await?, location, session).await,
+        }
+    }
+
+    /// The files at any depth under `folder`. Hidden ones may be left out.
+    pub async fn objects_in(&self, folder: &Path, store: &Store) -> Result<Vec<Object>> {
+        match store.on_disk(folder) {
+            Some(on_disk) => disk::list(on_disk, folder.clone(), self.url.clone()).await,
+            None => Ok(store.list(Some(folder)).map_ok(|meta| Object::listed_by(store, meta)).try_collect().await?),
+        }
+    }
+}
 
 impl ParquetFolder {
-    /// Lists the store itself: DataFusion's listing cache never expires.
-    pub(super) async fn objects(&self, location: &Location) -> Result<Vec<ObjectMeta>> {
-        match &location.file {
-            Some(file) => Ok(vec![file.clone()]),
-            // On disk a listing costs by the file, not by the request, so it pays to skip the index folder.
-            None if self.is_local() => TopLevel::of(location).await?.all_objects(&location.store).await,
-            None => Ok(location.store.list(Some(&location.folder)).try_collect().await?),
-        }
-    }
-
-    /// Those of `objects` that belong to the table. The ones that were in the `last` listing are known to.
+    /// What the `last` listing knows of a file is not worked out again.
     pub(super) fn data_files(
         &self,
-        objects: Vec<ObjectMeta>,
-        last: Option<&Listing>,
+        members: Vec<Object>,
+        selection: &Selection,
         location: &Location,
-        session: &dyn Session,
+        last: Option<&Listing>,
     ) -> Result<DataFiles> {
-        let options = self.listing_table().options();
-        let ignore_subdirectory = session.config_options().execution.listing_table_ignore_subdirectory;
-        let is_local = self.is_local();
-        let url = self.url();
-        let is_glob_table = self.glob_table().is_some();
-        let contains =
-            |path: &Path| url.contains(path, ignore_subdirectory) || (is_glob_table && glob_matches(url, path));
-        let mut files = Vec::with_capacity(objects.len());
-        for meta in objects {
-            if let Some(known) = last.and_then(|last| last.find(&meta.location)).filter(|known| known.meta == meta) {
-                files.push(DataFile {
-                    meta,
-                    identity: known.identity.clone(),
-                    partition_values: known.partition_values.clone(),
-                    deleted_rows: None,
-                    facts: None,
-                });
-                continue;
-            }
-            let path = meta.location.as_ref().strip_prefix(location.folder.as_ref());
-            let path = path.unwrap_or_default().trim_start_matches('/');
-            let is_ours = path.split('/').any(|part| part == INDEX_FOLDER);
-            let is_data =
-                meta.size > 0 && meta.location.as_ref().ends_with(&options.file_extension) && contains(&meta.location);
-            if is_data
-                && !is_ours
-                && let Some(partition_values) = partition_values(url, &options.table_partition_cols, &meta.location)?
-            {
-                let etag = meta.e_tag.as_ref().filter(|_| !is_local);
-                let identity = FileIdentity {
-                    path: path.into(),
-                    size: meta.size,
-                    modified: meta.last_modified,
-                    etag: etag.map(|etag| etag.trim_matches('"').into()),
-                };
-                files.push(DataFile { meta, identity, partition_values, deleted_rows: None, facts: None });
-            }
+        let columns = self.registration.partition_columns();
+        let describe = |member: Object| {
+            let partition_values = match last.and_then(|last| last.find(&member.meta.location)) {
+                Some(known) => known.partition_values.clone(),
+                None => required_partition_values(&selection.url, columns, &member.meta.location, &location.store)?,
+            };
+            Ok(DataFile { partition_values, ..member.into_data_file(location) })
+        };
+        members.into_iter().map(describe).collect::<Result<Vec<_>>>().map(Into::into)
+    }
+}
+
+impl Object {
+    /// With no partition values.
+    pub fn into_data_file(self, Location { store, folder, .. }: &Location) -> DataFile {
+        let Self { meta, stamp, is_logged } = self;
+        let path = meta.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default().trim_start_matches('/');
+        let etag = meta.e_tag.as_ref().filter(|_| !store.is_local()).map(|etag| etag.trim_matches('"').into());
+        DataFile {
+            identity: FileIdentity { path: path.into(), size: meta.size, modified: meta.last_modified, etag },
+            meta,
+            stamp,
+            is_local: store.is_local(),
+            partition_values: Vec::new(),
+            deleted_rows: None,
+            facts: is_logged.then(|| Arc::new(Logged) as _),
         }
-        Ok(files.into())
-    }
-
-    fn is_local(&self) -> bool {
-        <dyn Table>::is_local(self)
     }
 }
 
-/// What lies directly in a table's folder, without the index folder.
-pub(super) struct TopLevel {
-    pub objects: Vec<ObjectMeta>,
-    pub subfolders: Vec<Path>,
+/// DataFusion would pass over a file that lies outside the table's partition folders.
+pub(super) fn required_partition_values(
+    url: &ListingTableUrl,
+    columns: &[(String, DataType)],
+    path: &Path,
+    store: &Store,
+) -> Result<Vec<ScalarValue>> {
+    let values = partition_values(url, columns, path).map_err(|error| {
+        failure!(
+            Invalid,
+            source: error,
+            "a folder of the data file {} is no value of its partition column ({}): rename it, or declare the column as text",
+            store.show(path),
+            cause(&error)
+        )
+    });
+    let Some(values) = values? else {
+        bail!(
+            Invalid,
+            "the table is partitioned as {}, and the data file {} is not in such a folder: \
+             check PARTITIONED BY, move the file into one, or leave it out with a glob such as folder/*/*",
+            columns.iter().map(|(name, _)| format!("{name}=…/")).join(""),
+            store.show(path)
+        );
+    };
+    Ok(values)
 }
 
-impl TopLevel {
-    pub async fn of(Location { store, folder, .. }: &Location) -> Result<Self> {
-        let ListResult { objects, common_prefixes: mut subfolders } = store.list_with_delimiter(Some(folder)).await?;
-        subfolders.retain(|subfolder| subfolder.filename() != Some(INDEX_FOLDER));
-        Ok(Self { objects, subfolders })
-    }
-
-    async fn all_objects(mut self, store: &Store) -> Result<Vec<ObjectMeta>> {
-        let listings = self.subfolders.iter().map(|subfolder| store.list(Some(subfolder))).collect_vec();
-        let nested: Vec<_> = stream::iter(listings).flatten_unordered(8).try_collect().await?;
-        self.objects.extend(nested);
-        Ok(self.objects)
-    }
-}
-
-/// `None` for a file outside the table's partition folders.
+/// `None` for a path outside the table's partition folders.
 pub(super) fn partition_values(
     url: &ListingTableUrl,
     columns: &[(String, DataType)],
@@ -117,7 +155,7 @@ pub(super) fn partition_values(
     };
     let values = texts.into_iter().zip(columns).map(|(text, (_, data_type))| match text.as_ref() {
         HIVE_NULL => ScalarValue::try_new_null(data_type),
-        _ => ScalarValue::try_from_string(text.into_owned(), data_type),
+        _ => parse_exactly(&text, data_type),
     });
     values.try_collect().map(Some)
 }

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::catalog::TableProvider;
+use datafusion::common::internal_datafusion_err;
 use datafusion::config::{ConfigField, TableParquetOptions};
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -19,7 +20,6 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::ParquetFolder;
-use super::glob_table::GlobTable;
 use crate::error::external;
 use crate::table::{DataFile, Table};
 
@@ -27,8 +27,6 @@ use crate::table::{DataFile, Table};
 struct Description {
     url: String,
     glob: Option<String>,
-    is_glob_table: bool,
-    extension: String,
     /// An Arrow IPC stream with no rows, in hex.
     schema: String,
     first_partition: usize,
@@ -63,8 +61,6 @@ pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde
     let description = Description {
         url: table.url().get_url().to_string(),
         glob: table.url().get_glob().as_ref().map(ToString::to_string),
-        is_glob_table: table.glob_table().is_some(),
-        extension: table.listing_table().options().file_extension.clone(),
         schema: hex::encode(StreamWriter::try_new(Vec::new(), &columns.schema)?.into_inner()?),
         first_partition: columns.in_files().len(),
         options: changed.filter_map(|entry| Some((entry.key, entry.value?))).collect(),
@@ -75,7 +71,8 @@ pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde
 
 pub(super) fn decode(description: serde_json::Value, more: Vec<ObjectMeta>) -> Result<ParquetFolder> {
     let description: Description = serde_json::from_value(description).map_err(external)?;
-    let provider = description.provider()?;
+    let table = ParquetFolder::open(&description.provider()?).and_then(Result::ok);
+    let table = table.ok_or_else(|| internal_datafusion_err!("the task's table is not of Parquet files"))?;
     let meta = |File { path, size, modified, etag }| {
         Path::parse(path).map(|location| ObjectMeta {
             location,
@@ -85,12 +82,8 @@ pub(super) fn decode(description: serde_json::Value, more: Vec<ObjectMeta>) -> R
             version: None,
         })
     };
-    Ok(ParquetFolder {
-        provider,
-        listed: Some(
-            description.files.into_iter().map(meta).chain(more.into_iter().map(Ok)).try_collect().map_err(external)?,
-        ),
-    })
+    let listed = description.files.into_iter().map(meta).chain(more.into_iter().map(Ok));
+    Ok(ParquetFolder { listed: Some(listed.try_collect().map_err(external)?), ..table })
 }
 
 impl Description {
@@ -105,15 +98,9 @@ impl Description {
         let partitions = schema.fields().iter().skip(self.first_partition);
         let partitions = partitions.map(|field| (field.name().clone(), field.data_type().clone()));
         let listing = ListingOptions::new(Arc::new(ParquetFormat::new().with_options(options)))
-            .with_file_extension(&self.extension)
             .with_table_partition_cols(partitions.collect());
         let file_schema = Arc::new(schema.project(&(0..self.first_partition).collect_vec())?);
-        let table_at = |url| {
-            ListingTable::try_new(ListingTableConfig::new(url).with_listing_options(listing).with_schema(file_schema))
-        };
-        Ok(match self.is_glob_table {
-            true => Arc::new(GlobTable::new(table_at(folder)?, url)),
-            false => Arc::new(table_at(url)?),
-        })
+        let config = ListingTableConfig::new(url).with_listing_options(listing).with_schema(file_schema);
+        Ok(Arc::new(ListingTable::try_new(config)?))
     }
 }

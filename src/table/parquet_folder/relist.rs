@@ -6,11 +6,11 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use futures::future::{Either, ready, select, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
-use object_store::ObjectMeta;
 use object_store::path::Path;
+use object_store::{ListResult, ObjectMeta};
 
 use super::ParquetFolder;
-use super::list::{TopLevel, partition_values};
+use super::list::{Logged, Object, partition_values};
 use crate::predicate::operands;
 use crate::table::{INDEX_FOLDER, Listing, Location, Table, WantedFiles};
 
@@ -24,38 +24,43 @@ const ORDERED_SCHEMES: [&str; 3] = ["s3", "s3a", "gs"];
 const PROOF_OF_ORDER: usize = 64;
 
 impl ParquetFolder {
+    /// At least the `wanted` files of the folder.
     pub(super) async fn objects_again(
         &self,
         last: &Listing,
         wanted: WantedFiles<'_>,
         location: &Location,
-    ) -> Result<Vec<ObjectMeta>> {
+    ) -> Result<Vec<Object>> {
         let Location { store, folder, .. } = location;
-        match (wanted, last.files.first()) {
+        let selection = &self.registration.selections[0];
+        let listed = |objects: Vec<ObjectMeta>| objects.into_iter().map(|own| Object::listed_by(store, own)).collect();
+        // A part of the folder would lack the log that says which files count.
+        let has_a_log = last.files.iter().any(|file| file.facts.as_ref().is_some_and(|facts| facts.is::<Logged>()));
+        match (if has_a_log { WantedFiles::All } else { wanted }, last.files.first()) {
             (WantedFiles::Passing(filters), _)
                 if let Some(folders) = self.partition_folders(filters, last, location).await? =>
             {
-                let listings = folders.iter().map(|folder| store.list(Some(folder)).try_collect::<Vec<_>>());
-                Ok(try_join_all(listings.collect_vec()).await?.concat())
+                let listings = folders.iter().map(|folder| selection.objects_in(folder, store));
+                Ok(try_join_all(listings.collect_vec()).await?.into_iter().flatten().collect())
             }
             // Starting among the data files passes over the index folder, if that comes first.
-            (WantedFiles::Few, Some(first)) => {
+            (WantedFiles::Few, Some(first)) if store.on_disk(folder).is_none() => {
                 let objects = store.list_with_offset(Some(folder), &first.meta.location);
-                Ok(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?)
+                Ok(listed(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?))
             }
             // One request then has every data file, and none of ours.
             (_, Some(_)) if !last.is_local && last.is_flat() => {
-                let top = TopLevel::of(location).await?;
-                if top.subfolders.is_empty() {
-                    return Ok(top.objects);
+                let ListResult { objects, common_prefixes } = store.list_with_delimiter(Some(folder)).await?;
+                if common_prefixes.iter().all(|subfolder| subfolder.filename() == Some(INDEX_FOLDER)) {
+                    return Ok(listed(objects));
                 }
                 last.note_subfolders();
-                self.objects(location).await
+                selection.objects_in(folder, store).await
             }
             _ if last.files.len() >= MANY_FILES && ORDERED_SCHEMES.contains(&self.url().scheme()) => {
-                list_past_indexes(location).await
+                list_past_indexes(location).await.map(listed)
             }
-            _ => self.objects(location).await,
+            _ => selection.objects_in(folder, store).await,
         }
     }
 
@@ -66,7 +71,7 @@ impl ParquetFolder {
         last: &Listing,
         location: &Location,
     ) -> Result<Option<Vec<Path>>> {
-        let columns = &self.listing_table().options().table_partition_cols;
+        let columns = self.registration.partition_columns();
         let mut folders = None;
         for (depth, (name, data_type)) in columns.iter().enumerate() {
             let value = value_of(name, filters).filter(|own| own.data_type() == *data_type && !data_type.is_floating());

@@ -1,12 +1,17 @@
 //! The process's one inotify queue. A user may have only a few of those, and an app may have many sessions.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use mio::unix::SourceFd;
+use mio::{Interest, Poll, Token};
 use parking_lot::Mutex;
 
 const FILE_EVENTS: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union(OWN_EVENTS);
@@ -14,6 +19,8 @@ const FOLDER_EVENTS: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).unio
 const OWN_EVENTS: WatchMask = WatchMask::ATTRIB.union(WatchMask::DELETE_SELF).union(WatchMask::MOVE_SELF);
 /// We take one in this many of the marks that the user may have, and leave the rest to other programs.
 const SHARE_OF_MARKS: usize = 4;
+const INOTIFY: Token = Token(0);
+const MOUNTS: Token = Token(1);
 
 /// Rises with each event of the marks that it listens to.
 pub(super) type Counter = Arc<AtomicU64>;
@@ -26,6 +33,11 @@ pub(super) struct Events {
 
 struct Queue {
     inotify: Inotify,
+    /// A new mount causes no inotify event, but makes this file ready.
+    _mounts: File,
+    /// Asks about both in one system call.
+    poll: Poll,
+    ready: mio::Events,
     buffer: Vec<u8>,
     listeners: HashMap<WatchDescriptor, Vec<Counter>>,
     /// How often events have been lost.
@@ -47,8 +59,7 @@ impl Events {
 
     pub(super) fn new() -> Option<Self> {
         let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?;
-        let queue =
-            Queue { inotify: Inotify::init().ok()?, buffer: vec![0; 16 << 10], listeners: HashMap::new(), losses: 0 };
+        let queue = Queue::new().ok()?;
         let most_marks = limit.trim().parse::<usize>().ok()? / SHARE_OF_MARKS;
         Some(Self { process: std::process::id(), most_marks, queue: Mutex::new(queue) })
     }
@@ -104,11 +115,23 @@ impl Events {
 }
 
 impl Queue {
+    fn new() -> io::Result<Self> {
+        let (inotify, mounts, poll) = (Inotify::init()?, File::open("/proc/self/mountinfo")?, Poll::new()?);
+        poll.registry().register(&mut SourceFd(&inotify.as_raw_fd()), INOTIFY, Interest::READABLE)?;
+        poll.registry().register(&mut SourceFd(&mounts.as_raw_fd()), MOUNTS, Interest::PRIORITY)?;
+        let (ready, buffer) = (mio::Events::with_capacity(2), vec![0; 16 << 10]);
+        Ok(Self { inotify, _mounts: mounts, poll, ready, buffer, listeners: HashMap::new(), losses: 0 })
+    }
+
     fn drain(&mut self) {
+        let polled = self.poll.poll(&mut self.ready, Some(Duration::ZERO));
+        if polled.is_ok() && self.ready.is_empty() {
+            return;
+        }
         let raise = |counter: &Counter| {
             counter.fetch_add(1, Ordering::SeqCst);
         };
-        let mut has_lost_events = false;
+        let mut has_lost_events = polled.is_err() || self.ready.iter().any(|event| event.token() == MOUNTS);
         loop {
             let events = match self.inotify.read_events(&mut self.buffer) {
                 Ok(events) => events,

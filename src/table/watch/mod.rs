@@ -17,8 +17,8 @@ use tokio::runtime::Handle;
 #[cfg(target_os = "linux")]
 use tree::TreeState;
 
-/// After this long a folder is listed anyway, for the two changes that cause no event: a mount inside it, and a
-/// write through a mapping that stays open. One that could not be watched is then tried again.
+/// After this long a folder is listed anyway, since a write through a memory mapping causes no event until its
+/// file is closed. One that could not be watched is then tried again.
 const LIFETIME: Duration = Duration::from_secs(60);
 
 /// A file or a tree of folders, from one moment on.
@@ -43,6 +43,10 @@ impl Watch {
             Err(_) => mark(),
         };
         Self { since, state }
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.state.is_some()
     }
 
     /// Whether nothing has changed since it started.

@@ -49,6 +49,10 @@ pub enum Fault {
     /// The request takes effect, and the client's own retry finds the file there.
     CollideWithRetry,
     Unsupported,
+    /// A put overwrites a file that it was told only to create.
+    IgnoreCondition,
+    /// A put is refused as if the file were there, as S3 does while an earlier try is in flight.
+    Conflict,
 }
 
 type Hook = Arc<dyn Fn(&Request) -> BoxFuture<'static, Fault> + Send + Sync>;
@@ -160,6 +164,11 @@ impl TestStore {
         self.requests.lock().push(request);
         match fault {
             Fault::None => perform.await,
+            Fault::IgnoreCondition => {
+                let _ = self.inner.delete(&path.as_str().into()).await;
+                perform.await
+            }
+            Fault::Conflict => Err(Error::AlreadyExists { path, source }),
             Fault::Fail => Err(Error::Generic { store: "test", source }),
             Fault::Unsupported => Err(Error::NotSupported { source }),
             Fault::CollideWithRetry if kind == Kind::Create => {

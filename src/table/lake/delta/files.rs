@@ -53,7 +53,11 @@ pub(super) async fn read(
 ) -> Result<(Vec<DataFile>, Vectors)> {
     let own_columns = columns.clone();
     let added = kernel.run(move |engine| replay(snapshot, &own_columns, engine)).await?;
-    let owner = Owner { folder: &Path::from_url_path(kernel.root.path())?, table_id: &columns.ids.table };
+    let owner = Owner {
+        folder: &Path::from_url_path(kernel.root.path())?,
+        is_local: kernel.root.scheme() == "file",
+        table_id: &columns.ids.table,
+    };
     let mut files = Vec::with_capacity(added.len());
     let mut reads = Vec::new();
     for Added { path, size, partition_values, vector, facts } in added {

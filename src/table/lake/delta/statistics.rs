@@ -55,7 +55,16 @@ fn widened(min: Value<'static>, max: Value<'static>, data_type: &DataType) -> Op
             (min, Value::bytes([start.as_bytes(), &[u8::MAX]].concat()))
         }
         (DataType::Binary, _) => return None,
+        // The column may have been widened since. The text 0.1 then stands for the nearest float, 0.10000000149.
+        (DataType::Float64, max) => {
+            (min.clone().min(as_nearest_float(&min)?), max.clone().max(as_nearest_float(&max)?))
+        }
         (_, max) => (min, max),
     };
     Limits::try_new(min, max, KeyType::of(data_type)?)
+}
+
+fn as_nearest_float(double: &Value) -> Option<Value<'static>> {
+    let float = double.to_scalar(&DataType::Float64)?.cast_to(&DataType::Float32).ok()?;
+    Value::of(&float.cast_to(&DataType::Float64).ok()?)
 }

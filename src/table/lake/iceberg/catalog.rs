@@ -1,6 +1,7 @@
 //! A table in a REST catalog.
 
 use std::collections::{BTreeMap, HashMap};
+use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use datafusion::error::{DataFusionError, Result};
 use iceberg::io::MemoryStorageFactory;
 use iceberg::{Catalog, CatalogBuilder, ErrorKind, TableIdent};
 use iceberg_catalog_rest::{RestCatalog, RestCatalogBuilder};
-use url::{Url, form_urlencoded};
+use url::{Position, Url, form_urlencoded};
 
 use super::Metadata;
 use super::paths::url_as_written;
@@ -44,7 +45,7 @@ impl CatalogTable {
             );
         };
         uri.truncate(uri.trim_end_matches('/').len());
-        let described = format!("the table {name} in the catalog at {uri}");
+        let described = format!("the table {name} in the catalog at {}", without_secrets(uri)?);
         // The client puts them into a URL as they are.
         let escaped =
             |part: &str| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>().replace('+', "%20");
@@ -82,11 +83,30 @@ impl CatalogTable {
     }
 }
 
+/// A password or a token can be written into a URL.
+fn without_secrets(uri: &str) -> Result<String> {
+    let url = Url::parse(uri).ok().filter(Url::has_host);
+    let url = url.ok_or_else(|| failure!(Invalid, "catalog.uri is no URL: write it as 'https://host/path'"))?;
+    let rest = &url[Position::BeforeHost..Position::AfterPath];
+    Ok(format!("{}://{}", url.scheme(), rest.trim_end_matches('/')))
+}
+
+/// The client's error quotes the whole reply, which can have a token or vended keys, and so can its JSON parser's. So only
+/// these parts of it are kept: its own message, the HTTP status, and the system's reason for a failed connection.
 fn explain(error: iceberg::Error, described: &str) -> DataFusionError {
-    match error.kind() {
-        ErrorKind::TableNotFound | ErrorKind::NamespaceNotFound => {
-            failure!(NotFound, source: error, "{described} does not exist: check catalog.table and catalog.warehouse")
-        }
-        _ => failure!(Invalid, source: error, "cannot load {described}: {error}"),
+    if matches!(error.kind(), ErrorKind::TableNotFound | ErrorKind::NamespaceNotFound) {
+        return failure!(NotFound, "{described} does not exist: check catalog.table and catalog.warehouse");
     }
+    let whole = error.to_string();
+    let status =
+        ["{ status: ", "{ code: "].iter().find_map(|label| whole.split_once(label)?.1.get(..3)?.parse::<u16>().ok());
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let reason = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last();
+    let detail = status.map(|status| format!("HTTP status {status}")).or(reason.map(ToString::to_string));
+    failure!(
+        Invalid,
+        "cannot load {described}: {}{}. Check catalog.uri and the catalog's credentials",
+        error.message(),
+        detail.map(|detail| format!(" ({detail})")).unwrap_or_default()
+    )
 }

@@ -168,6 +168,7 @@ impl Reading<'_> {
         const MAGIC: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];
         let path = &delete.location;
         let blob = self.paths.store.get_range(path, bytes).await.map_err(|error| self.unreadable(path, error))?;
+        let path = self.paths.store.show(path);
         // A length, the magic number, a portable 64-bit Roaring bitmap, and a checksum of the middle two.
         let checked = blob.get(4..).and_then(<[u8]>::split_last_chunk);
         let checked = checked.filter(|(body, checksum)| crc32fast::hash(body).to_be_bytes() == **checksum);

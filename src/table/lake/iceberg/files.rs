@@ -74,7 +74,11 @@ impl Reading<'_> {
     }
 
     fn file_of(&self, entry: &Entry) -> DataFile {
-        let owner = Owner { folder: self.paths.folder.prefix(), table_id: &self.columns.ids.table };
+        let owner = Owner {
+            folder: self.paths.folder.prefix(),
+            is_local: self.paths.store.is_local(),
+            table_id: &self.columns.ids.table,
+        };
         owner.file(entry.location.clone(), entry.size, entry.facts.clone())
     }
 
@@ -88,12 +92,7 @@ impl Reading<'_> {
         let columns = Arc::new(Columns::new(self.columns.ids.table.clone(), columns, Vec::new(), false));
         let folder = self.paths.folder;
         let file = self.file_of(entry);
-        let listing = Arc::new(Listing::of_one(
-            file.clone(),
-            self.paths.store.clone(),
-            folder.scheme() == "file",
-            columns.clone(),
-        ));
+        let listing = Arc::new(Listing::of_one(file.clone(), self.paths.store.clone(), columns.clone()));
         let options = with_int96_in_microseconds(TableParquetOptions::default());
         let scanner = Scanner { columns: &columns, folder, options: &options, session: self.session };
         let plan = scanner.plan(FileScan { wants_statistics: false, ..FileScan::of_all(&listing) })?;

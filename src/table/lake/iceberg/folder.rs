@@ -37,6 +37,8 @@ fn number_of(file: &ObjectMeta) -> Option<u64> {
 #[derive(Debug)]
 pub(super) struct MetadataFolder {
     table: ListingTableUrl,
+    /// Whether the newest metadata file will do where there is no hint.
+    may_guess: bool,
     last: Option<Last>,
 }
 
@@ -55,8 +57,8 @@ struct Found {
 }
 
 impl MetadataFolder {
-    pub fn new(table: ListingTableUrl) -> Self {
-        Self { table, last: None }
+    pub fn new(table: ListingTableUrl, may_guess: bool) -> Self {
+        Self { table, may_guess, last: None }
     }
 
     fn path(&self) -> Path {
@@ -70,17 +72,22 @@ impl MetadataFolder {
         }
         let stamp = Stamp::take(&store, vec![self.path(), self.path().join(HINT)]);
         let found = self.find(&store).await?;
+        // A writer that numbers its files `v1`, `v2` commits by creating them, and removes the hint to replace it.
+        let is_numbered = |file: &ObjectMeta| file.location.filename().is_some_and(|name| name.starts_with('v'));
+        let awaits_its_hint = self.last.is_some() && found.candidates.iter().all(is_numbered);
+        if !(found.is_hinted || self.may_guess || awaits_its_hint) {
+            bail!(
+                Invalid,
+                "the Iceberg table at {} has no {HINT}, and only its catalog knows which metadata file was committed: \
+                 open it through the catalog, or by the metadata.json that the catalog names, \
+                 or take the newest with OPTIONS ('guess_version' true)",
+                self.table
+            );
+        }
         let metadata = match self.last.as_ref().filter(|last| last.found == found) {
             Some(last) => last.metadata.clone(),
             None => latest_of(&found.candidates, &store).await?,
         };
-        if self.last.is_none() && !found.is_hinted {
-            log::warn!(
-                "the Iceberg table at {} has no {HINT}, so it is read at its newest metadata file. Only its catalog knows \
-                 whether that was committed: open it through the catalog, or by the metadata.json that the catalog names",
-                self.table
-            );
-        }
         Ok(self.last.insert(Last { found, metadata, stamp }).metadata.clone())
     }
 
@@ -164,11 +171,12 @@ async fn latest_of(candidates: &[ObjectMeta], store: &Store) -> Result<Metadata>
 async fn read(path: &Path, store: &Store) -> Result<Metadata> {
     // Some writers fill the file in place, so one that is new may not be whole yet.
     const ATTEMPTS: usize = 20;
+    let name = store.show(path);
     let mut attempt = 0;
     loop {
         let reply = store.get(path).await.map_err(|error| match error {
             object_store::Error::NotFound { .. } => {
-                failure!(NotFound, source: error, "the metadata file {path} is missing")
+                failure!(NotFound, source: error, "the metadata file {name} is missing")
             }
             _ => error.into(),
         })?;
@@ -182,7 +190,7 @@ async fn read(path: &Path, store: &Store) -> Result<Metadata> {
             Err(error) => bail!(
                 Damaged,
                 source: error,
-                "the metadata file {path} is corrupt, or has a format version above 3 or a type that is not supported: {error}"
+                "the metadata file {name} is corrupt, or has a format version above 3 or a type that is not supported: {error}"
             ),
         }
     }
@@ -220,7 +228,7 @@ impl MetadataFile {
     pub async fn is_the_newest(&self, session: &dyn Session) -> bool {
         let newest = async {
             let store = Store::of(&self.folder, session)?;
-            latest_of(&MetadataFolder::new(self.folder.clone()).find(&store).await?.candidates, &store).await
+            latest_of(&MetadataFolder::new(self.folder.clone(), true).find(&store).await?.candidates, &store).await
         };
         newest.await.is_ok_and(|newest| newest.token == self.metadata.token)
     }

@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::{DataFusionError, Result};
 use iceberg::spec::{
-    DataContentType, DataFileFormat, Literal, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestMetadata,
-    PartitionField, PrimitiveLiteral, Snapshot, Struct, Transform,
+    DataContentType, DataFileFormat, Literal, Manifest, ManifestContentType, ManifestEntry, ManifestFile, ManifestList,
+    ManifestMetadata, PartitionField, PrimitiveLiteral, Snapshot, Struct, Transform,
 };
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
@@ -65,7 +65,14 @@ impl Reading<'_> {
     pub async fn manifests_of(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
         let name = snapshot.manifest_list();
         let list = ManifestList::parse_with_version(&self.get(name).await?, self.table.format_version());
-        Ok(list.map_err(|error| corrupt(name, error))?.consume_entries().into_iter().collect())
+        let manifests = list.map_err(|error| corrupt(name, error))?.consume_entries().into_iter().collect_vec();
+        if is_cut_short(&manifests, snapshot) {
+            bail!(
+                Damaged,
+                "the manifest list {name} has been cut short: it lacks files that its snapshot counts. Restore it"
+            );
+        }
+        Ok(manifests)
     }
 
     pub async fn entries_of(&self, listed: &ManifestFile) -> Result<Vec<Arc<Entry>>> {
@@ -80,11 +87,8 @@ impl Reading<'_> {
         let manifest = manifest.map_err(|error| corrupt(name, error))?;
         // An Avro file that ends between two blocks seems whole.
         let live = manifest.entries().iter().filter(|entry| entry.is_alive());
-        let promised = listed
-            .added_files_count
-            .zip(listed.existing_files_count)
-            .map_or(0, |(new, old)| new as usize + old as usize);
-        if (bytes.len() as i64) < listed.manifest_length && live.clone().count() < promised {
+        let is_short = (bytes.len() as i64) < listed.manifest_length;
+        if is_short && live_files_of(listed).is_none_or(|promised| (live.clone().count() as u64) < promised) {
             bail!(Damaged, "the manifest {name} is corrupt: it has been cut short");
         }
         let mut entries = Vec::new();
@@ -113,8 +117,9 @@ impl Reading<'_> {
             object_store::Error::NotFound { .. } => failure!(
                 NotFound,
                 source: error,
-                "the Iceberg table at {} needs the file {path}, which is missing: if its snapshot has expired, read a later one",
-                self.paths.folder
+                "the Iceberg table at {} needs the file {}, which is missing: if its snapshot has expired, read a later one",
+                self.paths.folder,
+                self.paths.store.show(path)
             ),
             _ => error.into(),
         }
@@ -141,6 +146,26 @@ impl Reading<'_> {
         };
         Facts::new(Some(file.record_count()), self.columns.all.iter().filter_map(of_column).collect())
     }
+}
+
+/// `None` if the list does not say, as one of version 1 need not.
+fn live_files_of(manifest: &ManifestFile) -> Option<u64> {
+    Some(u64::from(manifest.added_files_count?) + u64::from(manifest.existing_files_count?))
+}
+
+/// An Avro file that ends between two blocks seems whole, and nothing records a manifest list's length. But the
+/// snapshot's summary counts its files.
+fn is_cut_short(manifests: &[ManifestFile], snapshot: &Snapshot) -> bool {
+    let counted =
+        |name: &str| snapshot.summary().additional_properties.get(name).and_then(|own| own.parse::<u64>().ok());
+    let has_too_few = |content, total| {
+        let listed: Option<u64> = manifests.iter().filter(|own| own.content == content).map(live_files_of).sum();
+        listed.zip(counted(total)).is_some_and(|(listed, total)| listed < total)
+    };
+    let lacks_its_own = counted("added-data-files").is_some_and(|added| added > 0) && manifests.is_empty();
+    lacks_its_own
+        || has_too_few(ManifestContentType::Data, "total-data-files")
+        || has_too_few(ManifestContentType::Deletes, "total-delete-files")
 }
 
 /// Adds what the `value` of one partition field shows of the column that it is made from.

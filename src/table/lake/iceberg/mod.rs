@@ -33,7 +33,7 @@ use paths::Paths;
 pub(crate) const ICEBERG: LakeFormat = LakeFormat {
     keyword: "ICEBERG",
     described: "an Iceberg",
-    options: &["snapshot", "catalog.uri", "catalog.table", "catalog.*"],
+    options: &["snapshot", "guess_version", "catalog.uri", "catalog.table", "catalog.*"],
     open: |opening, session| open(opening, session).boxed(),
 };
 
@@ -67,6 +67,10 @@ impl Source {
 async fn open(Opening { location, mut options, has_views }: Opening, session: &dyn Session) -> Result<Opened> {
     header::allow_any_field_name();
     let chosen = options.remove("snapshot");
+    let as_boolean = |text: String| {
+        text.to_lowercase().parse().map_err(|_| failure!(Invalid, "guess_version is '{text}': write true or false"))
+    };
+    let may_guess = options.remove("guess_version").map_or(Ok(false), as_boolean)?;
     let (folder, source) = if !options.is_empty() {
         let table = CatalogTable::connect(options).await?;
         (table.folder(&location, session).await?, Source::Catalog(table))
@@ -75,7 +79,7 @@ async fn open(Opening { location, mut options, has_views }: Opening, session: &d
         (file.folder.clone(), Source::File(file))
     } else {
         let folder = as_folder(location)?;
-        (folder.clone(), Source::Folder(MetadataFolder::new(folder)))
+        (folder.clone(), Source::Folder(MetadataFolder::new(folder, may_guess)))
     };
     let log = IcebergLog { folder: folder.clone(), source, chosen, has_views, token: None, known: Known::default() };
     Ok(Opened { folder, log: Box::new(log) })

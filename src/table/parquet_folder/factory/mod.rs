@@ -1,29 +1,34 @@
-//! `CREATE EXTERNAL TABLE … STORED AS PARQUET`, for folders as people really have them.
+//! `CREATE EXTERNAL TABLE … STORED AS PARQUET`.
 //!
-//! DataFusion's own factory still makes the table. It is shown only the files that the location
-//! means, and what it makes of them is then mended.
+//! DataFusion's own factory would infer partitions and columns from every file under the location, markers and
+//! hidden files included. Here they come from the table's data files alone.
 
-mod location;
 mod partitions;
-mod schemas;
-mod shown;
+mod schema;
 
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::common::{DFSchema, internal_datafusion_err};
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::execution::cache::cache_manager::TableScopedPath;
 use datafusion::logical_expr::CreateExternalTable;
-use futures::future::{join, join_all};
+use futures::future::{OptionFuture, join};
+use itertools::Itertools;
+use object_store::memory::InMemory;
 
-use super::glob_table::GlobTable;
-use crate::table::OnIndexFolder;
-use location::Surveyed;
-use partitions::Columns;
+use super::ParquetFolder;
+use super::list::Object;
+use super::membership::{NameSays, Selection, begins_as_parquet};
+use super::provider::FolderProvider;
+use super::registration::Registration;
+use super::scan::session_with_only;
+use crate::error::{bail, external};
+use crate::table::{INDEX_FOLDER, Location, OnIndexFolder};
 
 pub(super) struct ParquetFactory {
     pub inner: Arc<dyn TableProviderFactory>,
@@ -36,72 +41,135 @@ impl fmt::Debug for ParquetFactory {
     }
 }
 
+/// One of a statement's locations, and what it holds.
+struct Surveyed {
+    url: ListingTableUrl,
+    location: Location,
+    files: Vec<Object>,
+    has_index_files: bool,
+}
+
 #[async_trait]
 impl TableProviderFactory for ParquetFactory {
     async fn create(&self, session: &dyn Session, statement: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
-        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+        let Some(mut options) = self.listing_options(session, statement).await? else {
             return self.inner.create(session, statement).await;
         };
         let mut locations = Vec::new();
         for location in &statement.locations {
-            locations.extend(Surveyed::read(location, statement.locations.len() == 1, state).await?);
+            locations.push(Surveyed::read(location, session).await?);
         }
-        let indexed = locations.iter().filter(|location| location.has_index_files);
-        let reading_ahead = join_all(indexed.map(|location| (self.on_index_folder)(&location.url, session)));
-        let glob = locations.iter().find(|location| location.needs_glob_table);
-        let shown_statement = CreateExternalTable {
-            locations: glob.map_or(statement.locations.clone(), |glob| vec![glob.all_of_the_folder()]),
+        let indexed = locations.first().filter(|first| first.has_index_files);
+        let reading_ahead = OptionFuture::from(indexed.map(|first| (self.on_index_folder)(&first.url, session)));
+        let mut in_files = match statement.schema.fields().is_empty() {
+            true => join(reading_ahead, schema::infer(&locations, &options.format, session)).await.1?,
+            false => join(reading_ahead, async { statement.schema.as_arrow().clone() }).await.1,
+        };
+        if !statement.schema.fields().is_empty() && statement.table_partition_cols.is_empty() {
+            partitions::refuse_undeclared(&in_files, &locations, &options.format, session).await?;
+        }
+        options.table_partition_cols = partitions::take_columns(&mut in_files, &locations, statement, session)?;
+        // For a session that scans it without us, as one with another query planner does.
+        let mut paths = locations.iter().flat_map(|own| &own.files).map(|file| file.meta.location.as_ref());
+        options.file_extension = if paths.all(|path| path.ends_with(".parquet")) { ".parquet" } else { "" }.into();
+
+        let urls = locations.iter().map(|own| own.url.clone().with_table_ref(statement.name.clone())).collect_vec();
+        let spans_folders = urls.iter().flat_map(ListingTableUrl::get_glob).any(|glob| glob.as_str().contains('/'));
+        let config = ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options);
+        let table = ListingTable::try_new(config.with_schema(Arc::new(in_files)))?
+            .with_cache(session.runtime_env().cache_manager.get_file_statistic_cache())
+            .with_definition(statement.definition.clone())
+            .with_constraints(statement.constraints.clone())
+            .with_column_defaults(statement.column_defaults.clone());
+        let schema = table.schema();
+        let mut ordered_by = statement.order_exprs.iter().flatten().flat_map(|sort| sort.expr.column_refs());
+        if let Some(column) = ordered_by.find(|column| schema.index_of(&column.name).is_err()) {
+            bail!(Invalid, "WITH ORDER names {column}, which is no column of the table: check its spelling");
+        }
+        let provider: Arc<dyn TableProvider> = match spans_folders {
+            false => Arc::new(table),
+            true => Arc::new(FolderProvider(Arc::new(
+                Registration::of(&table).ok_or_else(|| internal_datafusion_err!("not Parquet"))?,
+            ))),
+        };
+        // As DataFusion's factory does, so that the first query finds the statistics cached. It meets any failure too.
+        if session.config().collect_statistics()
+            && let Some(Ok(table)) = ParquetFolder::open(&provider)
+        {
+            let listed = locations.into_iter().flat_map(|own| own.files).map(|file| file.meta).collect();
+            let _ = ParquetFolder { listed: Some(listed), ..table }.scan_all(session, None, &[], None).await;
+        }
+        Ok(provider)
+    }
+}
+
+impl ParquetFactory {
+    /// The options that the session's own factory gives the table, which it is asked for with no files in sight.
+    /// `None` if it makes another kind of table, as it does for `UNBOUNDED`.
+    async fn listing_options(
+        &self,
+        session: &dyn Session,
+        statement: &CreateExternalTable,
+    ) -> Result<Option<ListingOptions>> {
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+            return Ok(None);
+        };
+        let empty = session_with_only(Arc::new(InMemory::new()), state.config().clone())?
+            .with_table_options(state.table_options().clone())
+            .with_file_formats(state.get_file_format_factory(&statement.file_type).into_iter().collect());
+        let any_columns = DFSchema::try_from(Schema::new(vec![Field::new("any", DataType::Null, true)]))?;
+        let declared = CreateExternalTable {
+            schema: Arc::new(any_columns),
+            table_partition_cols: Vec::new(),
             ..statement.clone()
         };
-        let shown_state = shown::session(state, &locations)?;
-        // DataFusion's cache outlives a statement that failed, and would hide the remedy from the next.
-        forget_listings(&locations, statement, state);
-        let created = match join(reading_ahead, self.inner.create(&shown_state, &shown_statement)).await.1 {
-            Err(error) => schemas::mend(error, self.inner.as_ref(), &shown_state, &shown_statement)
-                .await
-                .map(|table| Arc::new(table) as _),
-            created => created,
-        };
-        if created.is_err() || glob.is_some() {
-            forget_listings(&locations, statement, state);
-        }
-        let table = created?;
-
-        let Some(listing) = table.downcast_ref::<ListingTable>() else {
-            return Ok(table);
-        };
-        let columns = Columns::of(listing, &locations)?;
-        Ok(match glob {
-            Some(glob) => {
-                let folder = ListingTableUrl::try_new(glob.url.get_url().clone(), None)?;
-                Arc::new(GlobTable::new(rebuilt(vec![folder], columns, statement, state)?, glob.url.clone()))
-            }
-            None if columns.has_merged => Arc::new(rebuilt(listing.table_paths().clone(), columns, statement, state)?),
-            None => table,
-        })
+        // A failure comes again when the factory is given the real statement.
+        let table = self.inner.create(&empty.build(), &declared).await.ok();
+        Ok(table.and_then(|table| Some(table.downcast_ref::<ListingTable>()?.options().clone())))
     }
 }
 
-fn forget_listings(locations: &[Surveyed], statement: &CreateExternalTable, session: &SessionState) {
-    if let Some(cache) = session.runtime_env().cache_manager.get_list_files_cache() {
-        for location in locations {
-            cache.remove(&TableScopedPath { table: Some(statement.name.clone()), path: location.url.prefix().clone() });
+impl Surveyed {
+    async fn read(written: &str, session: &dyn Session) -> Result<Self> {
+        let selection = Selection::new(&url_of(written)?, "");
+        let location = selection.locate(session).await?;
+        if location.file.is_some() {
+            let files = selection.list(&location, session).await?;
+            return Ok(Self { url: selection.url, location, files, has_index_files: false });
         }
+        let objects = selection.objects_in(&location.folder, &location.store).await?;
+        let index_folder = location.folder.clone().join(INDEX_FOLDER);
+        let has_index_files = objects.iter().any(|object| object.meta.location.prefix_matches(&index_folder));
+        let files = selection.members(objects, &location, session).await?;
+        let mut url = selection.url;
+        // With its final slash, no query has to ask again whether it is a folder.
+        if !url.is_collection() && !files.is_empty() {
+            url = ListingTableUrl::try_new(format!("{}/", url.as_str()).parse().map_err(external)?, None)?;
+        }
+        Ok(Self { url, location, files, has_index_files })
     }
 }
 
-fn rebuilt(
-    paths: Vec<ListingTableUrl>,
-    columns: Columns,
-    statement: &CreateExternalTable,
-    session: &SessionState,
-) -> Result<ListingTable> {
-    let config = ListingTableConfig::new_with_multi_paths(paths)
-        .with_listing_options(columns.options)
-        .with_schema(columns.file_schema);
-    Ok(ListingTable::try_new(config)?
-        .with_cache(session.runtime_env().cache_manager.get_file_statistic_cache())
-        .with_definition(statement.definition.clone())
-        .with_constraints(statement.constraints.clone())
-        .with_column_defaults(statement.column_defaults.clone()))
+/// DataFusion takes a `*` in a URL for part of a name.
+fn url_of(written: &str) -> Result<ListingTableUrl> {
+    let url = ListingTableUrl::parse(written)?;
+    let is_named_so = || url.get_url().to_file_path().is_ok_and(|path| path.exists());
+    let star = written.find('*').filter(|_| url.get_glob().is_none() && !is_named_so());
+    match star.and_then(|star| written[..star].rfind('/')) {
+        Some(slash) => ListingTableUrl::parse(&written[..=slash])?.with_glob(&written[slash + 1..]),
+        None => Ok(url),
+    }
+}
+
+/// Whether `location` is a Parquet file, or a folder or glob that has one.
+pub(super) async fn holds_parquet(location: &str, session: &dyn Session) -> Result<bool> {
+    let name_says = NameSays::of(location.rsplit('/').next().unwrap_or_default());
+    if name_says != NameSays::Nothing {
+        return Ok(name_says == NameSays::Parquet);
+    }
+    let Surveyed { location, files, .. } = Surveyed::read(location, session).await?;
+    match &location.file {
+        Some(file) => begins_as_parquet(file, &location.store).await,
+        None => Ok(!files.is_empty()),
+    }
 }

@@ -1,4 +1,5 @@
-//! DataFusion's reader of Parquet files, with their footers renamed. Its cache keeps them as they were written.
+//! DataFusion's reader of Parquet files, pinned to a listing and with their footers put right. Its cache keeps them as
+//! they were written.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,29 +19,29 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::columns::Columns;
-use crate::table::caches::checked_footers;
-use crate::table::{DataFile, Listing, PinnedStore, Renaming};
+use super::caches::checked_footers;
+use super::footer::with_counted_rows;
+use super::{DataFile, Listing, PinnedStore, Renaming};
 
 #[derive(Debug)]
-pub(super) struct RenamingReaders {
+pub(super) struct ScanReaders {
     inner: CachedParquetFileReaderFactory,
-    columns: Arc<Columns>,
+    renaming: Option<Arc<dyn Renaming>>,
     listing: Arc<Listing>,
 }
 
-impl RenamingReaders {
-    pub fn new(columns: &Arc<Columns>, listing: &Arc<Listing>, session: &dyn Session) -> Self {
+impl ScanReaders {
+    pub fn new(renaming: Option<Arc<dyn Renaming>>, listing: &Arc<Listing>, session: &dyn Session) -> Self {
         let store = Arc::new(PinnedStore::showing(listing.clone(), Vec::new()));
         Self {
             inner: CachedParquetFileReaderFactory::new(store, checked_footers(listing, session)),
-            columns: columns.clone(),
+            renaming,
             listing: listing.clone(),
         }
     }
 }
 
-impl ParquetFileReaderFactory for RenamingReaders {
+impl ParquetFileReaderFactory for ScanReaders {
     fn create_reader(
         &self,
         partition: usize,
@@ -51,7 +52,7 @@ impl ParquetFileReaderFactory for RenamingReaders {
         let listed = self.listing.find(file.path()).ok_or_else(|| internal_datafusion_err!("an unlisted file"))?;
         Ok(Box::new(Reader {
             file: listed.clone(),
-            columns: self.columns.clone(),
+            renaming: self.renaming.clone(),
             inner: self.inner.create_reader(partition, file, footer_size, metrics)?,
         }))
     }
@@ -59,7 +60,7 @@ impl ParquetFileReaderFactory for RenamingReaders {
 
 struct Reader {
     inner: Box<dyn AsyncFileReader + Send>,
-    columns: Arc<Columns>,
+    renaming: Option<Arc<dyn Renaming>>,
     file: DataFile,
 }
 
@@ -78,10 +79,11 @@ impl AsyncFileReader for Reader {
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
         async move {
             let written = self.inner.get_metadata(options).await?;
-            self.columns
-                .rename(&written, &self.file)
-                .map(Arc::new)
-                .map_err(|error| ParquetError::External(error.into()))
+            let footer = with_counted_rows(&written).map_or(written, Arc::new);
+            let Some(renaming) = &self.renaming else {
+                return Ok(footer);
+            };
+            renaming.rename(&footer, &self.file).map(Arc::new).map_err(|error| ParquetError::External(error.into()))
         }
         .boxed()
     }

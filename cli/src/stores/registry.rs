@@ -1,4 +1,4 @@
-//! The shell's object stores.
+//! The shell's registry of object stores.
 //!
 //! datafusion-cli wraps every store for profiling, even while that is off, and again at each
 //! `CREATE EXTERNAL TABLE`. A wrapped store must see every read, so a lookup could never read the

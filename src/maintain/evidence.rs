@@ -1,0 +1,84 @@
+//! Recording what later shows that a file still has the rows that were indexed. `runtime/same_rows.rs` reads it.
+
+use std::collections::HashMap;
+
+use datafusion::error::Result;
+use roaring::RoaringBitmap;
+
+use super::Maintainer;
+use super::adopt::{FooterFacts, Survey};
+use crate::runtime::Snapshot;
+use crate::store::{Evidence, RandomName, SourceFile};
+use crate::table::{DataFile, FileId, Listing};
+
+/// For a file that has just had its `footer` read.
+pub(super) fn evidence_of(file: &DataFile, footer: &FooterFacts, listing: &Listing) -> Evidence {
+    let renaming = listing.renaming.as_ref();
+    Evidence {
+        stamp: file.stamp,
+        hash: None,
+        partition_hash: renaming.and_then(|own| own.partition_hash(file)),
+        name_mapping: renaming.and_then(|own| own.name_mapping()),
+        mapped_fields: footer.mapped_fields,
+    }
+}
+
+/// Whether the record of `file` lacks evidence, or has some that is out of date. `name_mapping` is the table's.
+pub(super) fn is_behind(known: &Evidence, file: &DataFile, listing: &Listing, name_mapping: Option<u64>) -> bool {
+    let has_field_ids = known.name_mapping.is_some() && known.mapped_fields.is_none();
+    let lacks_partition = || listing.renaming.as_ref().is_some_and(|own| own.partition_hash(file).is_some());
+    (file.stamp.is_some() && known.stamp != file.stamp)
+        || (known.name_mapping != name_mapping && !has_field_ids)
+        || (known.partition_hash.is_none() && lacks_partition())
+}
+
+/// Waits until any further write to `files` would change their stamps. What is read after that is what those stand for.
+pub(super) async fn let_stamps_settle(files: impl Iterator<Item = &DataFile>) {
+    let longest = files.filter_map(|file| Some(file.stamp?.time_to_settle())).max();
+    if let Some(wait) = longest.filter(|wait| !wait.is_zero()) {
+        tokio::time::sleep(wait).await;
+    }
+}
+
+impl Maintainer {
+    /// The new record of each file at `positions`, whose evidence [is behind](is_behind). It is `None` for one that turns out to
+    /// have been overwritten, and absent for one that could not be read.
+    pub(super) async fn renewed_records(
+        &self,
+        snapshot: &Snapshot,
+        positions: &[usize],
+        survey: &mut Survey,
+    ) -> Result<HashMap<FileId, Option<SourceFile>>> {
+        if positions.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let hashes = snapshot.known_hashes();
+        let manifests = snapshot.indexes.iter().flat_map(|slot| &slot.manifest);
+        let covered: RoaringBitmap = manifests.flat_map(|manifest| &manifest.files).map(|file| file.id).collect();
+        let needs_hash = |position: usize| {
+            let has_entries = |id| covered.contains(id) || hashes.contains_key(&id);
+            snapshot.file(position).stamp.is_some() && snapshot.file_ids[position].is_some_and(has_entries)
+        };
+        let to_hash: Vec<_> = positions.iter().copied().filter(|position| needs_hash(*position)).collect();
+        self.hash_files(snapshot, &to_hash, &mut survey.hashes).await?;
+
+        let renewed = |&position: &usize| {
+            let (file, known) = (snapshot.file(position), snapshot.source(position)?);
+            let footer = survey.footers.get(&file.identity)?;
+            let mut record = SourceFile { evidence: evidence_of(file, footer, &snapshot.listing), ..known.clone() };
+            if needs_hash(position) {
+                let hash = *survey.hashes.get(&file.identity)?;
+                match hashes.get(&known.id) {
+                    Some(recorded) if *recorded != hash => return Some((known.id, None)),
+                    Some(_) => record.evidence.hash = known.evidence.hash,
+                    None => record.evidence.hash = Some(hash),
+                }
+            } else if known.evidence.stamp.is_some() {
+                // Only its footer is known to be the same, so a map that a dropped index has left may not fit.
+                record.seek_map = Some(RandomName::new());
+            }
+            Some((known.id, Some(record)))
+        };
+        Ok(positions.iter().filter_map(renewed).collect())
+    }
+}

@@ -1,0 +1,208 @@
+//! The index folders of other tables that have some of the same files: a glob or a file in the folder, one of its
+//! partitions, or a folder above it. A purge must not report success while one of them keeps a deleted value.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use chrono::DateTime;
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, future};
+use object_store::path::Path;
+use object_store::{Error, ObjectMeta};
+use roaring::RoaringBitmap;
+
+use super::Maintainer;
+use super::clean::unless_damaged;
+use super::traces::state_with_only;
+use crate::runtime::Snapshot;
+use crate::store::{FileKind, Head, IndexFolder, IndexRoot, Lineage, Log, SourceFile};
+use crate::table::{INDEX_FOLDER, Location, Store, store_name};
+
+struct Neighbour {
+    log: Log,
+    head: Head,
+    /// The folder that its files' paths start from.
+    base: Path,
+    /// Whether it has some of our files, whatever its lineage still shows.
+    overlaps: bool,
+}
+
+/// The table that is being purged.
+struct Table<'a> {
+    location: &'a Location,
+    snapshot: &'a Snapshot,
+    /// Every file under its folder.
+    stored: HashMap<Path, ObjectMeta>,
+}
+
+impl Maintainer {
+    /// For a commit's `table_folder`.
+    pub(super) async fn folder_under_a_root(&self) -> Result<Option<String>> {
+        if IndexRoot::of(self.session.as_ref())?.is_none() {
+            return Ok(None);
+        }
+        let folder = self.table.locate(self.session.as_ref()).await?.folder;
+        Ok(Some(format!("{}/{folder}", store_name(self.table.url().get_url()))))
+    }
+
+    pub(super) async fn neighbours_with_traces(&self, snapshot: &Snapshot) -> Result<Vec<IndexFolder>> {
+        let location = self.table.locate(self.session.as_ref()).await?;
+        let stored = match &location.file {
+            Some(file) => vec![file.clone()],
+            None => files_under(&location.store, &location.folder).await?,
+        };
+        let table = Table {
+            location: &location,
+            snapshot,
+            stored: stored.into_iter().map(|own| (own.location.clone(), own)).collect(),
+        };
+        let mut neighbours = self.beside_the_data(&table).await?;
+        neighbours.extend(self.under_the_root(&table).await?);
+        let mut with_traces = Vec::new();
+        for neighbour in neighbours {
+            if neighbour.log.folder.to_string() != snapshot.log.folder.to_string()
+                && neighbour.has_traces_of(&table).await?
+            {
+                with_traces.push(neighbour.log.folder);
+            }
+        }
+        Ok(with_traces)
+    }
+
+    async fn beside_the_data(&self, table: &Table<'_>) -> Result<Vec<Neighbour>> {
+        let Location { store, folder, file, .. } = table.location;
+        let mut paths: Vec<Path> = table.stored.keys().cloned().collect();
+        for above in std::iter::successors(Some(folder.clone()), Path::parent).skip(usize::from(file.is_none())) {
+            // The caller may have no access there, and could then not have made an index there either.
+            let files = files_under(store, &above.join(INDEX_FOLDER)).await.unwrap_or_default();
+            paths.extend(files.into_iter().map(|file| file.location));
+        }
+        let mut neighbours = Vec::new();
+        for (path, base) in paths.iter().filter_map(index_folder_of).collect::<BTreeMap<_, _>>() {
+            let is_of_a_whole_folder = path.filename() == Some(INDEX_FOLDER);
+            let overlaps = is_of_a_whole_folder || (file.is_none() && base.prefix_matches(folder));
+            let log = Log {
+                folder: IndexFolder::beside(self.table.url(), store, path),
+                cache: table.snapshot.log.cache.clone(),
+            };
+            neighbours.push(Neighbour { head: log.head().await?, log, base, overlaps });
+        }
+        Ok(neighbours)
+    }
+
+    async fn under_the_root(&self, table: &Table<'_>) -> Result<Vec<Neighbour>> {
+        let own = &table.snapshot.log;
+        let (Some(_), Some(root)) = (IndexRoot::of(self.session.as_ref())?, own.folder.path.parent()) else {
+            return Ok(Vec::new());
+        };
+        let store = format!("{}/", store_name(self.table.url().get_url()));
+        let recorded = table.snapshot.lineage.files.iter().map(|file| &file.identity);
+        let ours: HashSet<_> = recorded.chain(table.snapshot.listing.files.iter().map(|file| &file.identity)).collect();
+        let mut neighbours = Vec::new();
+        for path in own.folder.store.list_with_delimiter(Some(&root)).await?.common_prefixes {
+            let log = Log { folder: own.folder.at(path), cache: own.cache.clone() };
+            // A root can be shared with users whose indexes, like their tables, are closed to the caller.
+            let Ok(head) = log.head().await else { continue };
+            let base = match &head.commit.table_folder {
+                Some(url) => url.strip_prefix(&store).and_then(|folder| Path::parse(folder).ok()),
+                None => {
+                    let has_one_of_ours =
+                        files_known_to(&log, &head).await?.iter().any(|file| ours.contains(&file.identity));
+                    has_one_of_ours.then(|| table.location.folder.clone())
+                }
+            };
+            neighbours.extend(base.map(|base| {
+                let overlaps = table.location.file.is_none() && base.prefix_matches(&table.location.folder);
+                Neighbour { log, head, base, overlaps }
+            }));
+        }
+        Ok(neighbours)
+    }
+}
+
+impl Neighbour {
+    async fn has_traces_of(&self, table: &Table<'_>) -> Result<bool> {
+        let Self { log, head, base, overlaps } = self;
+        let path_of = |file: &SourceFile| Path::parse(format!("{base}/{}", file.identity.path)).unwrap_or_default();
+        if !overlaps && !files_known_to(log, head).await?.iter().any(|file| table.is_in_its_place(&path_of(file))) {
+            return Ok(false);
+        }
+        let lineage = match &head.commit.lineage {
+            Some(lineage) => unless_damaged(log.folder.read_afresh::<Lineage>(lineage).await)?.unwrap_or_default(),
+            None => Lineage::default(),
+        };
+        let is_live =
+            |file: &&SourceFile| !table.is_in_its_place(&path_of(file)) || table.still_has(&path_of(file), file);
+        let live: RoaringBitmap = lineage.files.iter().filter(is_live).map(|file| file.id).collect();
+        let mut named = HashSet::new();
+        for commit in &head.files {
+            match state_with_only(log, head, commit.id, &live).await? {
+                Some(state) => named.extend(state.files()),
+                None => return Ok(true),
+            }
+        }
+        // A build that was cut short can have left any entries.
+        let segments = log.folder.list(FileKind::Segment).await?;
+        let mut names = segments.iter().filter_map(|file| log.folder.name_of(FileKind::Segment, &file.location));
+        Ok(names.any(|name| !named.contains(&name)) || !log.folder.staged_files().is_empty())
+    }
+}
+
+impl Table<'_> {
+    fn is_in_its_place(&self, path: &Path) -> bool {
+        let Location { folder, file, .. } = self.location;
+        file.as_ref().map_or(path.prefix_matches(folder), |file| file.location == *path)
+    }
+
+    /// Whether the file at `path` has every row that it had as `recorded`.
+    fn still_has(&self, path: &Path, recorded: &SourceFile) -> bool {
+        let identity = &recorded.identity;
+        let listed = self.snapshot.listing.find(path);
+        if self.snapshot.listing.is_versioned() {
+            return listed.is_some_and(|file| file.meta.size == identity.size && recorded.has_erased_all_of(file));
+        }
+        let is_same = |now: &ObjectMeta| {
+            let has_same_tag = identity
+                .etag
+                .as_deref()
+                .is_none_or(|tag| now.e_tag.as_deref().map(|own| own.trim_matches('"')) == Some(tag));
+            // A table's log gives no time, and its files never change.
+            now.size == identity.size
+                && (identity.modified == DateTime::UNIX_EPOCH
+                    || (now.last_modified == identity.modified && has_same_tag))
+        };
+        let stamps = recorded.evidence.stamp.zip(listed.and_then(|file| file.stamp));
+        self.stored.get(path).is_some_and(is_same) && stamps.is_none_or(|(then, now)| then == now)
+    }
+}
+
+/// Those of every commit that can still be read.
+async fn files_known_to(log: &Log, head: &Head) -> Result<Vec<SourceFile>> {
+    let mut lineages = Vec::new();
+    for file in &head.files {
+        let lineage = unless_damaged(log.read(file).await)?.and_then(|commit| commit.lineage.clone());
+        lineages.extend(lineage.filter(|lineage| !lineages.contains(lineage)));
+    }
+    let mut files = Vec::new();
+    for lineage in &lineages {
+        files.extend(unless_damaged(log.folder.read_afresh::<Lineage>(lineage).await)?.unwrap_or_default().files);
+    }
+    Ok(files)
+}
+
+/// The index folder that `file` is in, and the folder of its table.
+fn index_folder_of(file: &Path) -> Option<(Path, Path)> {
+    let names: Vec<_> = file.parts().collect();
+    let start = names.iter().rposition(|name| name.as_ref() == INDEX_FOLDER)?;
+    let depth = match &names[start + 1..] {
+        [_, _] => 1,
+        [tables, _, _, _] if tables.as_ref() == "tables" => 3,
+        _ => return None,
+    };
+    Some((names[..start + depth].iter().cloned().collect(), names[..start].iter().cloned().collect()))
+}
+
+/// Passes over names that the store cannot represent, as none of ours is.
+async fn files_under(store: &Store, folder: &Path) -> Result<Vec<ObjectMeta>> {
+    let files = store.list(Some(folder)).filter(|file| future::ready(!matches!(file, Err(Error::InvalidPath { .. }))));
+    Ok(files.try_collect().await?)
+}

@@ -1,0 +1,164 @@
+//! From a statement that is DataFusion's to its logical plan.
+
+use std::ops::ControlFlow;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Select, SetExpr, VisitMut, VisitorMut,
+};
+
+use super::limits::{balance, on_a_large_stack};
+use super::nesting::MAX_NESTING;
+use crate::error::failure;
+use crate::plan::check_growth;
+
+/// A shorter statement has no chain that is worth rearranging, or too deep for an ordinary stack.
+const LONG_STATEMENT: usize = 2_000;
+// DataFusion's time or memory grows with the square of each of these, or faster. At the limit it plans for seconds.
+const MAX_CTES: usize = 500;
+const MAX_EXPRESSION_DEPTH: usize = 1_000;
+const MAX_SET_OPERANDS: usize = 2_000;
+const MAX_JOINED_TABLES: usize = 256;
+/// DataFusion's SQL planner copies the operands of `ANY` and `ALL` several times.
+const MAX_QUANTIFIER_DEPTH: usize = 6;
+
+/// Parses `sql`, which has passed the checks on its tokens. Its long chains of `AND` and `OR` are made shallow.
+pub(super) fn parse(sql: &str, session: &SessionState) -> Result<Statement> {
+    let parse = || session.sql_to_statement(sql, &session.config_options().sql_parser.dialect);
+    if sql.len() < LONG_STATEMENT {
+        return parse();
+    }
+    on_a_large_stack(|| {
+        let mut statement = parse()?;
+        if let Statement::Statement(inner) = explained(&mut statement) {
+            balance(inner.as_mut());
+        }
+        Ok(statement)
+    })
+}
+
+/// Refuses a statement that is past a limit, before any work is spent on it.
+pub(crate) async fn plan_statement(mut statement: Statement, session: &SessionState) -> Result<LogicalPlan> {
+    let mut checker = Checker::default();
+    let checked = match explained(&mut statement) {
+        Statement::Statement(inner) => inner.as_mut().visit(&mut checker),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => query.visit(&mut checker),
+        _ => ControlFlow::Continue(()),
+    };
+    if let ControlFlow::Break(refusal) = checked {
+        return Err(refusal);
+    }
+    let plan = session.statement_to_plan(statement).await?;
+    check_growth(&plan).map(|()| plan)
+}
+
+/// The statement inside any `EXPLAIN`.
+fn explained(mut statement: &mut Statement) -> &mut Statement {
+    while let Statement::Explain(explain) = statement {
+        statement = &mut explain.statement;
+    }
+    statement
+}
+
+#[derive(Default)]
+struct Checker {
+    ctes: usize,
+    expression_depth: usize,
+    quantifier_depth: usize,
+}
+
+fn refuse(problem: String) -> ControlFlow<DataFusionError> {
+    ControlFlow::Break(failure!(Invalid, "the statement {problem}"))
+}
+
+impl VisitorMut for Checker {
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        self.ctes += query.with.as_ref().map_or(0, |with| with.cte_tables.len());
+        if self.ctes > MAX_CTES {
+            return refuse(format!(
+                "has more than the limit of {MAX_CTES} CTEs: save some steps with CREATE TABLE … AS"
+            ));
+        }
+        let chain = std::iter::successors(Some(query.body.as_ref()), |body| match body {
+            SetExpr::SetOperation { left, .. } => Some(left),
+            _ => None,
+        });
+        if chain.count() > MAX_SET_OPERANDS {
+            return refuse(format!(
+                "chains UNION, EXCEPT or INTERSECT past the limit of {MAX_SET_OPERANDS} queries: use VALUES, or a table"
+            ));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        if select.from.iter().map(|table| 1 + table.joins.len()).sum::<usize>() > MAX_JOINED_TABLES {
+            return refuse(format!(
+                "joins more than the limit of {MAX_JOINED_TABLES} tables: save some joins with CREATE TABLE … AS"
+            ));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        self.expression_depth += 1;
+        if self.expression_depth > MAX_EXPRESSION_DEPTH {
+            return refuse(format!(
+                "has an expression past the limit of {MAX_EXPRESSION_DEPTH} levels, as a + b + … has one for each \
+                 operator: group its terms with parentheses"
+            ));
+        }
+        match expr {
+            Expr::AnyOp { .. } | Expr::AllOp { .. } => {
+                self.quantifier_depth += 1;
+                if self.quantifier_depth > MAX_QUANTIFIER_DEPTH {
+                    return refuse(format!(
+                        "nests ANY or ALL past the limit of {MAX_QUANTIFIER_DEPTH} levels: use joins"
+                    ));
+                }
+            }
+            Expr::Function(call) if type_nesting(call) > MAX_NESTING => {
+                return refuse(format!("names a type that nests past the limit of {MAX_NESTING} levels: simplify it"));
+            }
+            // DataFusion takes a row only if it begins with a name or a plain literal. Any other is the same as a struct.
+            Expr::Tuple(values) if values.first().is_some_and(|first| !is_plain(first)) => {
+                *expr = Expr::Struct { values: std::mem::take(values), fields: Vec::new() };
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        self.expression_depth -= 1;
+        self.quantifier_depth -= usize::from(matches!(expr, Expr::AnyOp { .. } | Expr::AllOp { .. }));
+        ControlFlow::Continue(())
+    }
+}
+
+fn is_plain(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_))
+}
+
+/// How deep the type of `arrow_cast(x, 'List(List(…))')` nests. Arrow parses that by recursion.
+fn type_nesting(call: &Function) -> usize {
+    let name = call.name.0.last().and_then(|part| part.as_ident());
+    let names_a_type = name
+        .is_some_and(|name| ["arrow_cast", "arrow_try_cast"].iter().any(|own| own.eq_ignore_ascii_case(&name.value)));
+    let (true, FunctionArguments::List(list)) = (names_a_type, &call.args) else {
+        return 0;
+    };
+    let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(data_type))) = list.args.get(1) else {
+        return 0;
+    };
+    let step = |depth: &mut usize, letter| {
+        *depth = (*depth + usize::from(letter == '(')).saturating_sub(usize::from(letter == ')'));
+        Some(*depth)
+    };
+    data_type.to_string().chars().scan(0, step).max().unwrap_or(0)
+}

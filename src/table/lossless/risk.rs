@@ -1,0 +1,83 @@
+//! What a cast from a file's type to the table's can do to a value.
+
+use datafusion::arrow::datatypes::DataType;
+
+use crate::key::logical_type;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Risk {
+    None,
+    /// A value that does not fit is an error.
+    Fails,
+    /// A value may be rounded or cut short.
+    ChangesValues,
+}
+
+impl Risk {
+    pub fn of(stored: &DataType, wanted: &DataType) -> Self {
+        Self::between(&logical_type(stored), &logical_type(wanted))
+    }
+
+    fn between(stored: &DataType, wanted: &DataType) -> Self {
+        use DataType::*;
+        let width = |data_type: &DataType| data_type.primitive_width();
+        match (stored, wanted) {
+            _ if stored == wanted => Self::None,
+            (Null, _) => Self::None,
+            (Struct(stored), Struct(wanted)) => {
+                let pairs = wanted.iter().filter_map(|own| Some((stored.find(own.name())?.1, own)));
+                pairs
+                    .map(|(stored, own)| Self::between(stored.data_type(), own.data_type()))
+                    .max()
+                    .unwrap_or(Self::None)
+            }
+            (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => {
+                Self::between(a.data_type(), b.data_type())
+            }
+            // A map's keys and values go by position, whatever their names.
+            (Map(a, _), Map(b, _)) if let (Struct(a), Struct(b)) = (a.data_type(), b.data_type()) => {
+                a.iter().zip(b).map(|(a, b)| Self::between(a.data_type(), b.data_type())).max().unwrap_or(Self::None)
+            }
+            (_, Utf8 | Binary) => Self::Fails,
+            (Utf8, _) if wanted.is_decimal() || *wanted == Date32 => Self::ChangesValues,
+            (Utf8 | Binary, _) => Self::Fails,
+            _ if stored.is_integer() && wanted.is_integer() => Self::Fails,
+            _ if wanted.is_floating()
+                && (stored.is_floating() || stored.is_integer())
+                && width(stored) < width(wanted) =>
+            {
+                Self::None
+            }
+            _ if let (Some(stored), Some(wanted)) = (scale(stored), scale(wanted))
+                && stored <= wanted =>
+            {
+                Self::Fails
+            }
+            (Timestamp(stored, _), Timestamp(wanted, _)) if stored <= wanted => Self::Fails,
+            (Date32, Timestamp(..) | Date64) => Self::Fails,
+            _ => Self::ChangesValues,
+        }
+    }
+}
+
+/// The digits after the point, of an exact number.
+fn scale(data_type: &DataType) -> Option<i8> {
+    use DataType::*;
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
+        _ => data_type.is_integer().then_some(0),
+    }
+}
+
+/// Whether some struct in `stored` has a member that the file marks as never NULL.
+pub(super) fn has_required_member(stored: &DataType) -> bool {
+    use DataType::*;
+    match stored {
+        Struct(members) => members.iter().any(|own| !own.is_nullable() || has_required_member(own.data_type())),
+        List(item) | LargeList(item) | FixedSizeList(item, _) => has_required_member(item.data_type()),
+        Map(entries, _) => {
+            matches!(entries.data_type(), Struct(parts) if parts.iter().any(|own| has_required_member(own.data_type())))
+        }
+        _ => false,
+    }
+}

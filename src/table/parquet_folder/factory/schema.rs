@@ -1,0 +1,104 @@
+//! The columns of a table that declares none, from the footers of all its files.
+
+use std::collections::HashMap;
+use std::slice;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::error::{DataFusionError, Result};
+use futures::{FutureExt, StreamExt, stream};
+use itertools::Itertools;
+
+use super::Surveyed;
+use crate::error::{ErrorKind, bail, cause, failure, find_source};
+use crate::key::logical_type;
+use crate::table::parquet_folder::scan::PinnedSession;
+use crate::table::{DataFile, Listing, permissive_schema};
+
+/// A column as the files so far have it, and the first of them that did.
+struct Known<'a> {
+    field: Field,
+    position: usize,
+    file: &'a DataFile,
+}
+
+/// An error names the file that is at fault.
+pub(super) async fn infer(
+    locations: &[Surveyed],
+    format: &Arc<dyn FileFormat>,
+    session: &dyn Session,
+) -> Result<Schema> {
+    if let Some(empty) = locations.iter().find(|location| location.files.is_empty()) {
+        bail!(
+            NotFound,
+            "there is no Parquet file at {}{}: check the location, or declare the table's columns if it is still empty",
+            empty.url,
+            empty.url.get_glob().as_ref().map_or("", |glob| glob.as_str())
+        );
+    }
+    let files =
+        locations.iter().flat_map(|own| own.files.iter().map(|file| file.clone().into_data_file(&own.location)));
+    let Some(Surveyed { url, location, .. }) = locations.first() else {
+        return Ok(Schema::empty());
+    };
+    let listing = Arc::new(Listing::of_files(files.collect_vec().into(), location.store.clone()));
+    let pinned = PinnedSession::showing(&listing, Vec::new(), session)?;
+    let store = pinned.runtime_env().object_store(url)?;
+    let reads = listing.files.iter().map(|file| {
+        format.infer_schema(&pinned, &store, slice::from_ref(&file.meta)).map(move |schema| (file, schema))
+    });
+    let at_once = session.config_options().execution.meta_fetch_concurrency.get();
+    let mut schemas = stream::iter(reads.collect_vec()).buffered(at_once);
+
+    let mut columns = HashMap::new();
+    let mut metadata = HashMap::new();
+    let mut last: Option<SchemaRef> = None;
+    while let Some((file, schema)) = schemas.next().await {
+        let schema = schema.map_err(|error| unreadable(file, error))?;
+        if last.replace(schema.clone()).is_none_or(|last| last != schema) {
+            add_columns(&mut columns, &permissive_schema(&schema), file)?;
+            metadata.extend(schema.metadata().clone());
+        }
+    }
+    let fields = columns.into_values().sorted_by_key(|known| known.position).map(|known| known.field);
+    Ok(Schema::new_with_metadata(fields.collect_vec(), metadata))
+}
+
+fn unreadable(file: &DataFile, error: DataFusionError) -> DataFusionError {
+    if ErrorKind::Retry.caused(&error) || find_source::<object_store::Error>(&error).is_some() {
+        return file.blame(error);
+    }
+    let (path, cause) = (file.name(), cause(&error));
+    failure!(Invalid, source: error, "cannot read the data file {path} ({cause}): mend or remove it, or leave it out with a glob")
+}
+
+fn add_columns<'a>(columns: &mut HashMap<String, Known<'a>>, schema: &Schema, file: &'a DataFile) -> Result<()> {
+    for field in schema.fields() {
+        let position = columns.len();
+        let known =
+            columns.entry(field.name().clone()).or_insert_with(|| Known { field: Field::clone(field), position, file });
+        let Some(both) = merged(&known.field, field) else {
+            bail!(
+                Invalid,
+                "the column {} has type {} in the data file {}, and {} in {}: \
+                 declare the table's columns, with a type that holds both",
+                field.name(),
+                field.data_type(),
+                file.name(),
+                known.field.data_type(),
+                known.file.name()
+            );
+        };
+        known.field = both;
+    }
+    Ok(())
+}
+
+/// One field that holds both. They may differ in encoding, as the strings of Polars and pyarrow do.
+fn merged(a: &Field, b: &Field) -> Option<Field> {
+    let merged = |mut own: Field, other: &Field| own.try_merge(other).is_ok().then_some(own);
+    let plain = |field: &Field| Field::new(field.name(), logical_type(field.data_type()), true);
+    merged(a.clone(), b).or_else(|| merged(plain(a), &plain(b)))
+}

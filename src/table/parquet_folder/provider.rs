@@ -1,0 +1,105 @@
+//! A provider that lists its files at each scan, and so needs no planner of ours.
+//!
+//! It serves globs that span folders, such as `lake/*/*.parquet`, for which a `ListingTable` finds no files, and
+//! tables that can have no index.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Constraints;
+use datafusion::error::Result;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use object_store::path::Path;
+
+use super::registration::Registration;
+use super::{ParquetFolder, spark_stream};
+use crate::error::bail;
+use crate::table::{FileScan, Listing, Store, Table};
+
+#[derive(Debug, Clone)]
+pub(super) struct FolderProvider(pub Arc<Registration>);
+
+#[async_trait]
+impl TableProvider for FolderProvider {
+    fn schema(&self) -> SchemaRef {
+        self.0.unfiltered.schema()
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.0.registered.constraints()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.0.registered.get_table_definition()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.0.registered.get_column_default(column)
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        self.0.registered.supports_filters_pushdown(filters)
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = ParquetFolder { provider: Arc::new(self.clone()), registration: self.0.clone(), listed: None };
+        table.scan_all(session, projection, filters, limit).await
+    }
+
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // The table must find a new file again. DataFusion names it with 16 random letters and digits.
+        let selection = &self.0.selections[0];
+        let partitions = self.0.partition_columns().iter().map(|(name, _)| format!("{name}=value"));
+        let folder = partitions.fold(selection.url.prefix().clone(), Path::join);
+        let is_found = |name| selection.matches(&folder.clone().join(name), session);
+        if selection.url.is_collection() && !["a_0.parquet", "Z_0.parquet"].into_iter().all(is_found) {
+            bail!(
+                Invalid,
+                "a new file in {} would not match the table's glob or extension: use COPY … TO",
+                selection.url
+            );
+        }
+        if spark_stream::writes_to(selection.url.prefix(), &Store::of(&selection.url, session)?).await {
+            bail!(
+                Invalid,
+                "{} has only the files that its Spark stream commits: write to another table",
+                selection.url
+            );
+        }
+        self.0.registered.insert_into(session, input, operation).await
+    }
+}
+
+impl ParquetFolder {
+    /// Lists the table, and plans a scan of what it finds.
+    pub async fn scan_all(
+        self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table: Arc<dyn Table> = Arc::new(self);
+        let listing = Arc::new(Listing::read(&table, &table.locate(session).await?, session).await?);
+        table.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
+    }
+}

@@ -1,0 +1,180 @@
+//! What is derived from a registered `ListingTable`, once, whichever way it was registered.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::error::Result;
+use datafusion::physical_expr_adapter::{DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory};
+use datafusion::prelude::SessionConfig;
+use parking_lot::RwLock;
+
+use super::ParquetFolder;
+use super::last_scan::LastScan;
+use super::membership::Selection;
+use super::provider::FolderProvider;
+use super::scan::session_with_only;
+use super::statistics::CheckedStatistics;
+use crate::cache::Identity;
+use crate::definition::TableColumns;
+use crate::table::{Listing, LosslessAdapters, PinnedStore, config_of, permissive_schema};
+
+/// Keeps the statistics that we cache apart from those that plain DataFusion caches for the same files.
+const STATISTICS_SCOPE: &str = "datafusion-index";
+
+#[derive(Debug)]
+pub(super) struct Registration {
+    /// As it was registered. It answers for `INSERT`, and may have an adapter of the app's own.
+    pub registered: ListingTable,
+    /// The same with permissive columns, taking every file that it is shown. It plans the scans.
+    pub unfiltered: ListingTable,
+    /// One for each location.
+    pub selections: Vec<Selection>,
+    pub columns: TableColumns,
+    pub format: ParquetFormat,
+    pub last_scan: LastScan,
+    adapter: OnceLock<Arc<dyn PhysicalExprAdapterFactory>>,
+}
+
+/// What a `ListingTable` was found to be.
+#[derive(Clone)]
+struct Opened {
+    registration: Arc<Registration>,
+    /// Its copy with permissive columns, if its own are not.
+    copy: Option<Arc<dyn TableProvider>>,
+}
+
+/// DataFusion's `register_parquet` and `read_parquet` have no hook, and a `ListingTable` has no room for our state.
+/// So that is kept here, until a later registration finds that the table has been dropped.
+static OPENED: LazyLock<RwLock<HashMap<Identity<dyn TableProvider>, Opened>>> = LazyLock::new(RwLock::default);
+
+impl ParquetFolder {
+    /// `None` unless `provider` is a table of files. Fails with the reason that they cannot be indexed.
+    pub fn open(provider: &Arc<dyn TableProvider>) -> Option<Result<Self, &'static str>> {
+        let opened = match provider.downcast_ref::<FolderProvider>() {
+            Some(FolderProvider(registration)) => Some(Opened { registration: registration.clone(), copy: None }),
+            None => Opened::of(provider, provider.downcast_ref()?),
+        };
+        let table = opened.map(|Opened { registration, copy }| Self {
+            provider: copy.unwrap_or_else(|| provider.clone()),
+            registration,
+            listed: None,
+        });
+        Some(table.ok_or("its files are not Parquet; convert them with COPY … STORED AS PARQUET and register that"))
+    }
+}
+
+impl Opened {
+    fn of(provider: &Arc<dyn TableProvider>, table: &ListingTable) -> Option<Self> {
+        table.options().format.downcast_ref::<ParquetFormat>()?;
+        if let Some(known) = OPENED.read().get(&Identity::of(provider)) {
+            return Some(known.clone());
+        }
+        let registration = Arc::new(Registration::of(table)?);
+        let copy = match registration.columns.schema == table.schema() {
+            true => None,
+            false => Some(Arc::new(permissive_copy(table, table.table_paths().clone(), table.options().clone())?) as _),
+        };
+        let mut all = OPENED.write();
+        // Before the map grows, so that the sweeps take constant time for each table.
+        if all.len() == all.capacity() {
+            all.retain(|provider, _| !provider.is_dropped());
+        }
+        if let Some(copy) = &copy {
+            all.insert(Identity::of(copy), Self { registration: registration.clone(), copy: None });
+        }
+        Some(all.entry(Identity::of(provider)).or_insert(Self { registration, copy }).clone())
+    }
+}
+
+impl Registration {
+    /// `None` unless `table` has some location, and its files are Parquet.
+    pub fn of(table: &ListingTable) -> Option<Self> {
+        let options = table.options();
+        let parquet = options.format.downcast_ref::<ParquetFormat>()?.options();
+        table.table_paths().first()?;
+        let without_glob = |url: &ListingTableUrl| {
+            Some(ListingTableUrl::try_new(url.get_url().clone(), None).ok()?.with_table_ref(STATISTICS_SCOPE.into()))
+        };
+        let format = Arc::new(CheckedStatistics { inner: options.format.clone(), url: table.table_paths()[0].clone() });
+        let unfiltered = permissive_copy(
+            table,
+            table.table_paths().iter().map(without_glob).collect::<Option<_>>()?,
+            ListingOptions { format, file_extension: String::new(), ..options.clone() },
+        )?;
+        let schema = unfiltered.schema();
+        let count = schema.fields().len();
+        let zone = parquet.global.coerce_int96_tz.as_ref().map(|zone| format!(" {zone}")).unwrap_or_default();
+        Some(Self {
+            registered: table.clone().with_cache(None),
+            unfiltered,
+            selections: table.table_paths().iter().map(|url| Selection::new(url, &options.file_extension)).collect(),
+            columns: TableColumns {
+                coerce_int96: parquet.global.coerce_int96.as_ref().map(|unit| unit.to_lowercase() + &zone),
+                partitions: (count - options.table_partition_cols.len()..count).collect(),
+                ids: None,
+                schema,
+            },
+            format: ParquetFormat::new().with_options(parquet.clone()),
+            last_scan: LastScan::default(),
+            adapter: OnceLock::new(),
+        })
+    }
+
+    pub fn partition_columns(&self) -> &[(String, DataType)] {
+        &self.registered.options().table_partition_cols
+    }
+
+    pub fn check_indexable(&self) -> Result<(), &'static str> {
+        let crypto = &self.format.options().crypto;
+        if self.selections.len() != 1 {
+            Err("it has several locations; register one folder, glob or file")
+        } else if crypto.file_decryption.is_some() || crypto.factory_id.is_some() {
+            Err("its files are encrypted, and an index would hold their values in the clear")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What makes the table's columns from a file's.
+    pub async fn adapter(&self, listing: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
+        if let Some(known) = self.adapter.get() {
+            return Ok(known.clone());
+        }
+        // A `ListingTable` shows its adapter only in a plan, and makes a plan only for a file that it accepts.
+        let accepts = |path| self.registered.table_paths().iter().any(|url| url.contains(path, false));
+        let extension = &self.registered.options().file_extension;
+        let mut paths = listing.files.iter().map(|file| &file.meta.location);
+        let accepted = paths.position(|path| accepts(path) && path.as_ref().ends_with(extension));
+        let mut own = None;
+        // An encryption factory is found in the session, so a scan with one cannot be planned apart from that.
+        if let Some(position) = accepted.filter(|_| self.format.options().crypto.factory_id.is_none()) {
+            let mut config = SessionConfig::new().with_collect_statistics(false);
+            config.options_mut().execution.listing_table_ignore_subdirectory = false;
+            let session = session_with_only(Arc::new(PinnedStore::showing(listing.clone(), vec![position])), config)?;
+            let plan = self.registered.scan(&session.build(), None, &[], None).await?;
+            own = config_of(&plan).and_then(|config| config.expr_adapter_factory.clone());
+        }
+        let adapter = LosslessAdapters::around(own.unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory)));
+        Ok(if accepted.is_some() { self.adapter.get_or_init(|| adapter).clone() } else { adapter })
+    }
+}
+
+fn permissive_copy(table: &ListingTable, urls: Vec<ListingTableUrl>, options: ListingOptions) -> Option<ListingTable> {
+    let schema = table.schema();
+    let in_files = &schema.fields()[..schema.fields().len() - options.table_partition_cols.len()];
+    let file_schema = permissive_schema(&Schema::new_with_metadata(in_files.to_vec(), schema.metadata().clone()));
+    let default_of = |name: &String| Some((name.clone(), table.get_column_default(name)?.clone()));
+    let defaults = schema.fields().iter().filter_map(|field| default_of(field.name())).collect();
+    let config =
+        ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(Arc::new(file_schema));
+    let copy = ListingTable::try_new(config).ok()?;
+    Some(
+        copy.with_definition(table.get_table_definition().map(String::from))
+            .with_constraints(table.constraints().cloned().unwrap_or_default())
+            .with_column_defaults(defaults),
+    )
+}
