@@ -47,8 +47,18 @@ fn copy_tree(from: &Path, to: &Path) {
 
 #[tokio::test]
 async fn format_1_opens_serves_and_can_be_maintained() {
+    opens_serves_and_can_be_maintained("format-1").await;
+}
+
+/// Its files have other inodes now, so their hashes have to vouch for them.
+#[tokio::test]
+async fn a_lineage_with_stamps_opens_serves_and_can_be_maintained() {
+    opens_serves_and_can_be_maintained("format-1-stamps").await;
+}
+
+async fn opens_serves_and_can_be_maintained(version: &str) {
     let mut t = Fixture::on_disk();
-    copy_tree(&golden("format-1"), t.url.as_ref());
+    copy_tree(&golden(version), t.url.as_ref());
     t.register(TABLE).await;
     for (_, definition, filter) in INDEXES {
         let name = definition.split(' ').next().unwrap();
