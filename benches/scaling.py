@@ -127,15 +127,23 @@ def no_index(bench: Bench) -> Figures:
     """Milliseconds for queries on a table with no index, in turn with and without the extension."""
     folder, figures = bench.table("events"), {}
     queries = {
-        "count(*)": ("SELECT count(*) FROM t", 2_000),
-        "pruned to one page": ("SELECT amount FROM t WHERE ts = '2026-01-02T00:00:00'", 300),
-        "full scan": ("SELECT ts, amount FROM t WHERE user_id = 7", 60),
+        "count(*)": ("SELECT count(*) FROM t", 400),
+        "pruned to one page": ("SELECT amount FROM t WHERE ts = '2026-01-02T00:00:00'", 40),
+        "limit": ("SELECT * FROM t LIMIT 5", 40),
+        "full scan": ("SELECT ts, amount FROM t WHERE user_id = 7", 10),
+        "open range of floats": ("SELECT count(*) FROM t WHERE amount > 1e9", 10),
     }
-    with Session(bench.timer, folder) as ours, Session(bench.timer, folder, stock=True) as stock:
-        for name, (query, repeats) in queries.items():
+
+    def in_new_processes(query: str, repeats: int) -> list[float]:
+        with Session(bench.timer, folder) as ours, Session(bench.timer, folder, stock=True) as stock:
             pairs = [(ours.run(query), stock.run(query)) for _ in range(repeats)]
-            with_extension, without = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
-            figures[name] = {"stock": without, "with_indexes": with_extension, "ratio": with_extension / without}
+        return [statistics.median(times) * 1000 for times in zip(*pairs, strict=True)]
+
+    for name, (query, repeats) in queries.items():
+        # Whether the system allocator keeps a freed buffer differs from process to process.
+        rounds = [in_new_processes(query, repeats) for _ in range(7)]
+        with_extension, without = (statistics.median(times) for times in zip(*rounds, strict=True))
+        figures[name] = {"stock": without, "with_indexes": with_extension, "ratio": with_extension / without}
     return figures
 
 
