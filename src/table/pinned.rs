@@ -17,7 +17,7 @@ use object_store::{
 };
 use tokio::sync::Semaphore;
 
-use super::storage::{LOOKUP_GAP, read_in_parallel};
+use super::storage::{Allocator, LOOKUP_GAP, read_in_parallel};
 use super::{ChangeStamp, DataFile, Listing};
 
 /// How a weak ETag begins.
@@ -32,6 +32,7 @@ pub(crate) struct PinnedStore {
     shown: Vec<usize>,
     /// Remote ranges this close together share a request.
     gap: u64,
+    allocator: Allocator,
     /// Bounds the requests in flight.
     requests: Option<Arc<Semaphore>>,
 }
@@ -39,7 +40,7 @@ pub(crate) struct PinnedStore {
 impl PinnedStore {
     /// For reading alone: it lists no file.
     pub fn new(listing: Arc<Listing>) -> Self {
-        Self { requests: None, listing, shown: Vec::new(), gap: LOOKUP_GAP }
+        Self { requests: None, listing, shown: Vec::new(), gap: LOOKUP_GAP, allocator: Allocator::Caller }
     }
 
     pub(super) fn within(self, requests: &Arc<Semaphore>) -> Self {
@@ -48,7 +49,13 @@ impl PinnedStore {
 
     /// For DataFusion's scan, which then makes the requests that it would make of the store itself.
     pub fn showing(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
-        Self { listing, shown, gap: object_store::OBJECT_STORE_COALESCE_DEFAULT, requests: None }
+        Self {
+            listing,
+            shown,
+            gap: object_store::OBJECT_STORE_COALESCE_DEFAULT,
+            allocator: Allocator::Reader,
+            requests: None,
+        }
     }
 
     fn file(&self, path: &Path) -> Result<&DataFile> {
@@ -113,7 +120,7 @@ impl PinnedStore {
     /// Checks after reading, since a local file can be overwritten while it is open.
     async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let store = &self.listing.store;
-        if let Some((bytes, opened)) = store.read_from_disk(&file.meta.location, ranges).await
+        if let Some((bytes, opened)) = store.read_from_disk(&file.meta.location, ranges, self.allocator).await
             && let Ok(now) = opened.metadata()
         {
             let is_same = now.len() == file.meta.size

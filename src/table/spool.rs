@@ -17,7 +17,7 @@ use object_store::Result;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::storage::read_file;
+use super::storage::{Allocator, read_file};
 use super::{DataFile, FileIdentity, Listing};
 use crate::batch::allowance;
 use crate::cache::StoreId;
@@ -157,7 +157,7 @@ impl Spool {
             }
             Piece::OnDisk { path, offset } => {
                 let stored = offset + within.start..offset + within.end;
-                read_file(path, &[stored]).await.and_then(|(mut bytes, _)| bytes.pop())
+                read_file(path, &[stored], Allocator::Caller).await.and_then(|(mut bytes, _)| bytes.pop())
             }
             Piece::Lost => None,
         };

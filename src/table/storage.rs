@@ -90,15 +90,20 @@ impl Store {
         if !self.is_plain_disk {
             return read_in_parallel(ranges, LOOKUP_GAP, |range| self.inner.get_range(path, range)).await;
         }
-        match self.read_from_disk(path, ranges).await {
+        match self.read_from_disk(path, ranges, Allocator::Caller).await {
             Some((bytes, _)) => Ok(bytes),
             None => self.inner.get_ranges(path, ranges).await,
         }
     }
 
     /// The bytes, and the file that they came from. After `None`, ask the store: it reads them, or explains why not.
-    pub(super) async fn read_from_disk(&self, path: &Path, ranges: &[Range<u64>]) -> Option<(Vec<Bytes>, File)> {
-        read_file(&self.on_disk(path)?, ranges).await
+    pub(super) async fn read_from_disk(
+        &self,
+        path: &Path,
+        ranges: &[Range<u64>],
+        allocator: Allocator,
+    ) -> Option<(Vec<Bytes>, File)> {
+        read_file(&self.on_disk(path)?, ranges, allocator).await
     }
 }
 
@@ -115,12 +120,19 @@ pub(crate) fn store_name(url: &Url) -> String {
 }
 
 /// The bytes, and the file that they came from.
-pub(super) async fn read_file(path: &std::path::Path, ranges: &[Range<u64>]) -> Option<(Vec<Bytes>, File)> {
-    let read = DiskRead::open(path, ranges)?;
+pub(super) async fn read_file(
+    path: &std::path::Path,
+    ranges: &[Range<u64>],
+    allocator: Allocator,
+) -> Option<(Vec<Bytes>, File)> {
+    let mut read = DiskRead::open(path, ranges)?;
     if read.is_small() {
         return read.run();
     }
     Handle::try_current().ok()?;
+    if allocator == Allocator::Caller {
+        read.buffers.iter_mut().for_each(|buffer| buffer.bytes = vec![0; buffer.length]);
+    }
     SpawnedTask::spawn_blocking(|| read.run()).await.ok()?
 }
 
@@ -153,8 +165,16 @@ pub(crate) fn read_directly(path: &std::path::Path) -> Option<Bytes> {
     (whole.end <= LARGEST_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.0.pop())?
 }
 
-/// The buffers are made by the thread that asks. Made by whichever blocking thread reads, they would
-/// stay in that thread's heap once freed, and a long fetch would seem to hold all that it has read.
+/// Which thread makes the buffers of a large read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Allocator {
+    /// Made by whichever blocking thread reads, they would stay in that thread's heap once freed, and a long fetch
+    /// would seem to hold all that it has read.
+    Caller,
+    /// As in DataFusion's own scan, whose thread then decodes without waiting for pages to be mapped and zeroed.
+    Reader,
+}
+
 struct DiskRead {
     file: File,
     buffers: Vec<Buffer>,
@@ -162,6 +182,7 @@ struct DiskRead {
 
 struct Buffer {
     start: u64,
+    length: usize,
     bytes: Vec<u8>,
 }
 
@@ -172,17 +193,20 @@ impl DiskRead {
             let length = range.end.saturating_sub(range.start);
             // A damaged footer can ask for any length.
             let is_possible = length <= LARGEST_DIRECT_READ || range.end <= file.metadata().ok()?.len();
-            is_possible.then(|| Buffer { start: range.start, bytes: vec![0; length as usize] })
+            is_possible.then(|| Buffer { start: range.start, length: length as usize, bytes: Vec::new() })
         };
         Some(Self { buffers: ranges.iter().map(buffer).collect::<Option<_>>()?, file })
     }
 
     fn is_small(&self) -> bool {
-        self.buffers.iter().map(|buffer| buffer.bytes.len() as u64).sum::<u64>() <= LARGEST_DIRECT_READ
+        self.buffers.iter().map(|buffer| buffer.length as u64).sum::<u64>() <= LARGEST_DIRECT_READ
     }
 
     fn run(self) -> Option<(Vec<Bytes>, File)> {
-        let fill = |Buffer { start, mut bytes }| read_at(&self.file, start, &mut bytes).ok().map(|()| bytes.into());
+        let fill = |Buffer { start, length, mut bytes }| {
+            bytes.resize(length, 0);
+            read_at(&self.file, start, &mut bytes).ok().map(|()| bytes.into())
+        };
         Some((self.buffers.into_iter().map(fill).collect::<Option<_>>()?, self.file))
     }
 }
