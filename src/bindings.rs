@@ -3,29 +3,34 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
 use datafusion::error::Result;
-use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::SessionConfig;
-use futures::future::BoxFuture;
+use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::stream::BoxStream;
 
+#[cfg(feature = "cloud")]
+pub use crate::cloud::from_environment;
+pub use crate::config::parse_size;
 pub use crate::dialect::functions;
-pub use crate::plan::replace_table;
-use crate::plan::{InTableOrder, in_turn, parts_of};
-pub use crate::session::{PathCatalog, Shortcut, open_path};
-pub use crate::sql::{Shape, Split};
-pub use crate::table::format_at;
+use crate::planner::{InFileOrder, follow_columns, in_turn, parts_of};
+pub use crate::session::{QueryResult, Rows, RunOptions, Statement, register_table};
+pub use crate::sql::{Offsets, Parameters, dialect_of, without_bom};
+use crate::table::open_table;
 
-/// Plans a statement that `IndexStatement::parse` has passed over, and runs nothing.
-pub fn plan<'a>(sql: &'a str, session: &'a SessionState) -> BoxFuture<'a, Result<LogicalPlan>> {
-    Box::pin(crate::sql::plan_with_current_columns(sql, session))
+/// The provider of the table `name`, with the columns that the table has now.
+pub async fn current_provider(context: &SessionContext, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
+    if let Ok(table) = open_table(&context.table_provider(name.clone()).await?) {
+        follow_columns(name, table.as_ref(), &context.state()).await;
+    }
+    context.table_provider(name.clone()).await
 }
 
 /// Has `config` plan for [`execute_in_table_order`].
 pub fn keep_table_order(config: &mut SessionConfig) {
-    config.set_extension(Arc::new(InTableOrder));
+    config.set_extension(Arc::new(InFileOrder));
     config.options_mut().optimizer.enable_round_robin_repartition = false;
     config.options_mut().execution.enable_file_stream_work_stealing = false;
 }

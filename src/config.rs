@@ -12,7 +12,8 @@ use crate::error::{bail, cause, failure};
 use crate::spelling::nearest;
 
 /// When the planner takes an index.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[non_exhaustive]
 pub enum IndexMode {
     /// When it is estimated to be cheaper than the scan.
@@ -53,26 +54,23 @@ impl IndexConfig {
     }
 }
 
-const MODES: [(&str, IndexMode); 3] = [("auto", IndexMode::Auto), ("force", IndexMode::Force), ("off", IndexMode::Off)];
+const SIZE_UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
 
-/// Unit suffixes with their sizes, smallest first.
-type Units = [(&'static str, u64)];
-const MILLISECONDS: &Units = &[("ms", 1), ("s", 1_000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
-const BYTES: &Units = &[("", 1), ("K", 1 << 10), ("M", 1 << 20), ("G", 1 << 30), ("T", 1 << 40)];
-
-fn parse_quantity(text: &str, units: &Units) -> Option<u64> {
+/// Reads a number of bytes, such as `512m`, `1.5G` or `2 GB`. Each unit is 1,024 times the last.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let number: f64 = number.trim().parse().ok()?;
-    if number == 0.0 && unit.is_empty() {
-        return Some(0);
-    }
-    let (_, size) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
-    (number >= 0.0).then_some((number * *size as f64) as u64)
+    let unit = unit.strip_suffix(['B', 'b']).unwrap_or(unit);
+    let power = SIZE_UNITS.iter().position(|known| known.eq_ignore_ascii_case(unit));
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024_f64.powi(power as i32));
+    let bytes = bytes.filter(|bytes| (0.0..u64::MAX as f64).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or("use a number with k, m, g or t, such as 512m")
 }
 
-fn format_quantity(amount: u64, units: &Units, zero: &str) -> String {
-    let largest = units.iter().rfind(|(_, size)| amount > 0 && amount.is_multiple_of(*size));
-    largest.map_or(zero.into(), |(name, size)| format!("{}{name}", amount / size))
+/// In the largest unit that divides it.
+fn format_size(bytes: u64) -> String {
+    let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() as usize / 10).min(SIZE_UNITS.len() - 1) };
+    format!("{}{}", bytes >> (10 * power), SIZE_UNITS[power])
 }
 
 impl ConfigExtension for IndexConfig {
@@ -97,19 +95,13 @@ impl ExtensionOptions for IndexConfig {
         let value = value.trim();
         let invalid = |expected| failure!(Invalid, "index.{key} cannot be '{value}': use {expected}");
         match key {
-            "mode" => {
-                let mode = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
-                self.mode = mode.ok_or_else(|| invalid("'auto', 'force' or 'off'"))?.1;
-            }
+            "mode" => self.mode = value.parse().map_err(|_| invalid("'auto', 'force' or 'off'"))?,
             "max_staleness" => {
-                self.max_staleness = parse_quantity(value, MILLISECONDS)
-                    .map(Duration::from_millis)
-                    .ok_or_else(|| invalid("a duration such as '0s', '500ms', '30s', '5m' or '1h'"))?;
+                // In capitals, `M` would be months.
+                self.max_staleness = humantime::parse_duration(&value.to_lowercase())
+                    .map_err(|_| invalid("a duration such as '0s', '500ms', '30s', '5m' or '1h'"))?;
             }
-            "cache_size" => {
-                self.cache_size = parse_quantity(value.trim_end_matches(['B', 'b']), BYTES)
-                    .ok_or_else(|| invalid("a size such as '64M' or '1G'"))?;
-            }
+            "cache_size" => self.cache_size = parse_size(value).map_err(|_| invalid("a size such as '64M' or '1G'"))?,
             "root" if value.is_empty() => self.root = None,
             "root" => {
                 root_url(value)?;
@@ -127,16 +119,15 @@ impl ExtensionOptions for IndexConfig {
 
     fn entries(&self) -> Vec<ConfigEntry> {
         let entry = |name, value, description| ConfigEntry { key: format!("index.{name}"), value, description };
-        let mode = MODES.iter().find(|(_, mode)| *mode == self.mode);
         vec![
             entry(
                 "mode",
-                mode.map(|(name, _)| name.to_string()),
+                Some(self.mode.to_string()),
                 "'auto' takes an index by cost, 'force' takes any usable index, 'off' takes none",
             ),
             entry(
                 "max_staleness",
-                Some(format_quantity(self.max_staleness.as_millis() as u64, MILLISECONDS, "0s")),
+                Some(humantime::format_duration(self.max_staleness).to_string()),
                 "How long a table's listing and log are reused",
             ),
             entry(
@@ -146,7 +137,7 @@ impl ExtensionOptions for IndexConfig {
             ),
             entry(
                 "cache_size",
-                Some(format_quantity(self.cache_size, BYTES, "0")),
+                Some(format_size(self.cache_size)),
                 "The bound on cached listings, logs, footers and decoded blocks",
             ),
         ]

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
@@ -65,10 +64,6 @@ impl Error for IndexError {
         Some(self.source.as_deref()?)
     }
 }
-
-// The source is only ever read. Programs may rely on these, which `dyn Error` would take away.
-impl UnwindSafe for IndexError {}
-impl RefUnwindSafe for IndexError {}
 
 impl ErrorKind {
     pub(crate) fn error(self, message: impl Into<String>) -> IndexError {

@@ -178,6 +178,8 @@
 //! [Apache DataFusion]: https://datafusion.apache.org
 
 #![warn(missing_docs, missing_debug_implementations)]
+// The layers below `distributed` have hooks that only it calls.
+#![cfg_attr(not(feature = "distributed"), allow(dead_code, unused_imports))]
 
 // Each imports only from those before it. `docs/architecture.md` has the order, and a test holds it.
 mod error;
@@ -188,8 +190,10 @@ mod config;
 
 mod batch;
 mod cache;
+mod cloud;
 mod dialect;
 mod key;
+mod parameter;
 
 mod predicate;
 
@@ -206,9 +210,12 @@ mod runtime;
 mod lookup;
 
 mod maintain;
-mod plan;
+mod scan;
+
+mod planner;
 
 mod advisor;
+#[cfg(feature = "distributed")]
 pub mod distributed;
 
 mod api;
@@ -232,17 +239,18 @@ pub use error::{ErrorKind, IndexError};
 pub use maintain::{
     Adoption, Advice, AdviceKind, CleanReport, IndexChange, Progress, PurgeReport, Stage, Status, Verification,
 };
-pub use plan::{IndexVerdict, IndexedTable};
+pub use planner::IndexedTable;
 pub use predicate::{Counterexample, Implication, prove_implication};
 pub use runtime::IndexRuntime;
-pub use session::{PreparedQuery, SessionContextIndexExt};
+pub use scan::IndexVerdict;
+pub use session::{PreparedQuery, SessionContextIndexExt, standalone_context};
 pub use sql::IndexStatement;
 pub use store::{CleanMode, CleanPolicy};
 
 /// The analyzer and optimizer rules that [`with_indexes`](SessionContextIndexExt::with_indexes) registers, for an app
 /// that lists a session's rules itself. Each says where it goes.
 pub mod rules {
-    pub use crate::plan::{
+    pub use crate::planner::{
         GuardFilters, IndexScans, KeepEveryRow, PermissiveColumns, ProbeJoins, RefuseBlowUps, SmallLookups,
     };
 }

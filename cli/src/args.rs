@@ -9,6 +9,7 @@ use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreMode;
 use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
+use datafusion_index::bindings::parse_size;
 
 const EXAMPLE: &str = "\
 With neither -c nor -f, statements are read from standard input.
@@ -36,8 +37,8 @@ pub struct Args {
     pub(crate) command: Vec<String>,
 
     /// The memory that queries and index builds may take, such as 10g [default: no limit]
-    #[arg(short, long, value_parser = byte_size)]
-    pub(crate) memory_limit: Option<usize>,
+    #[arg(short, long, value_parser = parse_size)]
+    pub(crate) memory_limit: Option<u64>,
 
     /// Run these files and exit, stopping at the first statement that fails
     #[arg(short, long, num_args = 0.., value_parser = existing_file)]
@@ -72,8 +73,8 @@ pub struct Args {
     pub(crate) color: bool,
 
     /// The disk space that spilling may take, such as 10g [default: 100g]
-    #[arg(short, long, value_parser = byte_size)]
-    pub(crate) disk_limit: Option<usize>,
+    #[arg(short, long, value_parser = parse_size)]
+    pub(crate) disk_limit: Option<u64>,
 
     /// Report object store requests after each query: disabled, summary or trace
     #[arg(long, default_value_t = InstrumentedObjectStoreMode::Disabled)]
@@ -87,7 +88,7 @@ impl Args {
 
     pub(crate) fn startup_files(&self) -> Vec<PathBuf> {
         let default = || {
-            dirs::home_dir()
+            std::env::home_dir()
                 .map(|home| home.join(".datafusionrc"))
                 .filter(|file| self.reads_statements_from_stdin() && file.exists())
         };
@@ -102,14 +103,4 @@ fn existing_folder(path: &str) -> Result<PathBuf, &'static str> {
 /// Made absolute, since `--data-path` changes the current folder. A pipe is a file too.
 fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
     std::path::absolute(path).ok().filter(|path| path.exists() && !path.is_dir()).ok_or("there is no such file")
-}
-
-/// Reads a size such as `512m` or `2GB`.
-pub fn byte_size(text: &str) -> Result<usize, &'static str> {
-    let text = text.to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|next: char| !next.is_ascii_digit()).unwrap_or(text.len()));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.strip_suffix('b').unwrap_or(unit));
-    let bytes =
-        power.and_then(|power| number.parse::<usize>().ok()?.checked_mul(1024_usize.checked_pow(power as u32)?));
-    bytes.ok_or("use a whole number with k, m, g or t, such as 512m")
 }

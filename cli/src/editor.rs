@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion_cli::helper::CliHelper;
+use datafusion_index::bindings::dialect_of;
 use rustyline::completion::{Completer, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
@@ -14,11 +15,11 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Editor, Helper};
 
 use crate::script::Script;
-use crate::shell::{Flow, OnError, Shell, dialect_of};
+use crate::shell::{Flow, OnError, Shell};
 
 pub async fn interact(shell: &mut Shell) -> Result<()> {
     let failed = |error: ReadlineError| DataFusionError::External(error.into());
-    let history = dirs::home_dir().unwrap_or_default().join(".dfindex_history");
+    let history = std::env::home_dir().unwrap_or_default().join(".dfindex_history");
     let mut editor = Editor::new().map_err(failed)?;
     // There is no history on the first run.
     let _ = editor.load_history(&history);
@@ -58,7 +59,7 @@ struct IndexHelper {
 impl Validator for IndexHelper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let mut script = Script::default();
-        let dialect = dialect_of(&self.options);
+        let dialect = dialect_of(&self.options.sql_parser);
         for line in context.input().lines() {
             script.push(line, dialect.as_ref());
         }

@@ -2,9 +2,7 @@
 #![warn(missing_docs)]
 
 mod args;
-mod catalog;
 mod editor;
-mod external;
 mod output;
 mod progress;
 mod script;
@@ -24,13 +22,10 @@ use datafusion_index::SessionContextIndexExt;
 pub use args::Args;
 use shell::{Flow, OnError, Shell, is_broken_pipe, report};
 
-/// What this project's Python package and cluster share with the shell. It is no public API, and can change in any release.
+/// What this project's Python package shares with the shell. It is no public API, and can change in any release.
 #[doc(hidden)]
 pub mod bindings {
-    pub use crate::args::byte_size;
-    pub use crate::external::{execute, register};
-    pub use crate::session::context_of;
-    pub use crate::stores::from_environment;
+    pub use crate::session::add_table_functions;
 }
 
 /// The Delta kernel logs a dump of its state with each error that it also returns.

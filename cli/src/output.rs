@@ -15,22 +15,15 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::EmissionType;
-use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
-use datafusion::prelude::DataFrame;
+use datafusion::prelude::SessionContext;
 use datafusion_cli::object_storage::instrumented::{InstrumentedObjectStoreMode, RequestSummaries};
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
+use datafusion_index::bindings::Rows;
 use futures::TryStreamExt;
 
 /// The rows that a table shows unless `--maxrows` is given.
 pub const TABLE_ROWS: MaxRows = MaxRows::Limited(40);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    Rows,
-    /// A plan, a list of settings, or what a statement did. It is never cut short.
-    Report,
-}
 
 pub struct Output {
     pub options: PrintOptions,
@@ -39,57 +32,30 @@ pub struct Output {
 }
 
 impl Output {
-    pub async fn print(&self, result: DataFrame, content: Content, started: Instant) -> Result<()> {
-        let (session, plan) = result.into_parts();
-        let plan = session.create_physical_plan(&plan).await?;
-        let is_endless = plan.boundedness().is_unbounded();
-        if is_endless && plan.pipeline_behavior() == EmissionType::Final {
+    pub async fn print(&self, rows: Rows, context: &SessionContext, started: Instant) -> Result<()> {
+        let is_endless = rows.properties.boundedness.is_unbounded();
+        if is_endless && rows.properties.emission_type == EmissionType::Final {
             return plan_err!("the query has no result until its source ends, and the source is unbounded");
         }
-        if is_endless && self.options.format == PrintFormat::Table {
-            return plan_err!("a table cannot show an unbounded source: use --format csv or nd-json");
-        }
-        let context = session.task_ctx();
-        let batches = execute_stream(plan, context.clone())?;
-        match self.options.format {
-            PrintFormat::Automatic if is_endless => self.export(batches, PrintFormat::Csv, content, started).await,
-            _ => self.print_batches(batches, || context, content, started).await,
-        }
-    }
-
-    /// Only a table needs the `context`, which takes as long to make as a lookup takes.
-    pub async fn print_batches(
-        &self,
-        batches: SendableRecordBatchStream,
-        context: impl FnOnce() -> Arc<TaskContext>,
-        content: Content,
-        started: Instant,
-    ) -> Result<()> {
-        if !matches!(self.options.format, PrintFormat::Table | PrintFormat::Automatic) {
-            return self.export(batches, self.options.format, content, started).await;
-        }
-        let cap = self.cap_for(content);
-        let rows = draw_table(batches, cap, &context()).await?;
-        self.summarize(&mut stdout(), rows, cap, started)
-    }
-
-    async fn export(
-        &self,
-        batches: SendableRecordBatchStream,
-        format: PrintFormat,
-        content: Content,
-        started: Instant,
-    ) -> Result<()> {
-        let cap = if self.caps_exports { self.cap_for(content) } else { usize::MAX };
-        let rows = export(batches, format, cap).await?;
-        self.summarize(&mut stderr(), rows, cap, started)
-    }
-
-    fn cap_for(&self, content: Content) -> usize {
-        match self.options.maxrows {
-            MaxRows::Limited(rows) if content == Content::Rows => rows,
+        // A plan, a list of settings, or what a statement did is never cut short.
+        let cap = match self.options.maxrows {
+            MaxRows::Limited(cap) if !rows.is_report => cap,
             _ => usize::MAX,
-        }
+        };
+        let format = match self.options.format {
+            PrintFormat::Table if is_endless => {
+                return plan_err!("a table cannot show an unbounded source: use --format csv or nd-json");
+            }
+            PrintFormat::Automatic if is_endless => PrintFormat::Csv,
+            PrintFormat::Table | PrintFormat::Automatic => {
+                let count = draw_table(rows.into_stream(), cap, &context.task_ctx()).await?;
+                return self.summarize(&mut stdout(), count, cap, started);
+            }
+            format => format,
+        };
+        let cap = if self.caps_exports { cap } else { usize::MAX };
+        let count = export(rows.into_stream(), format, cap).await?;
+        self.summarize(&mut stderr(), count, cap, started)
     }
 
     /// Says something that is not a result.

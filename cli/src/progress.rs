@@ -1,5 +1,6 @@
 //! The progress bar of an index build.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use datafusion_index::{Progress, Stage};
@@ -8,20 +9,23 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 const TEMPLATE: &str = "{msg} [{wide_bar}] {percent:>3}% {elapsed}";
 
 /// Draws on standard error if that is a terminal, from the first report until it is dropped.
-pub struct BuildBar(ProgressBar);
+#[derive(Default)]
+pub struct BuildBar(Arc<OnceLock<ProgressBar>>);
+
+/// Making one takes longer than a lookup, so it waits for a report.
+fn new_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid").progress_chars("=> ");
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style)
+}
 
 impl BuildBar {
-    pub fn new() -> Self {
-        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid").progress_chars("=> ");
-        Self(ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style))
-    }
-
     /// Reading fills the first half of the bar, and writing the second.
     pub fn listener(&self) -> impl Fn(Progress) + Send + Sync + 'static {
         const HALF: u64 = 1_000;
-        let bar = self.0.downgrade();
+        let bar = Arc::downgrade(&self.0);
         move |progress| {
-            let Some(bar) = bar.upgrade().filter(|bar| !bar.is_finished()) else {
+            let Some(bar) = bar.upgrade().map(|bar| bar.get_or_init(new_bar).clone()).filter(|bar| !bar.is_finished())
+            else {
                 return;
             };
             if bar.length().is_none() {
@@ -45,6 +49,8 @@ impl BuildBar {
 
 impl Drop for BuildBar {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        if let Some(bar) = self.0.get() {
+            bar.finish_and_clear();
+        }
     }
 }

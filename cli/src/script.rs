@@ -1,21 +1,14 @@
 //! Cutting lines of text into statements and backslash commands.
 
 use datafusion::sql::sqlparser::dialect::Dialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion_index::bindings::{Offsets, without_bom};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Item {
-    Sql(Sql),
+    Sql(String),
     /// Without its backslash.
     Command(String),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Sql {
-    pub text: String,
-    /// Its first word.
-    pub verb: Keyword,
 }
 
 /// Holds the part of a statement that has not yet ended.
@@ -27,7 +20,7 @@ pub struct Script {
 impl Script {
     /// The items that `line` completes.
     pub fn push(&mut self, line: &str, dialect: &dyn Dialect) -> Vec<Item> {
-        let line = if self.pending.is_empty() { line.trim_start_matches('\u{feff}') } else { line };
+        let line = if self.pending.is_empty() { without_bom(line) } else { line };
         if (line.trim_start().starts_with('\\') || line.starts_with("#!")) && self.is_between_statements(dialect) {
             self.pending.clear();
             let command = line.trim().strip_prefix('\\');
@@ -51,16 +44,15 @@ impl Script {
                 Token::Whitespace(_) => {}
                 Token::SemiColon => {
                     done = offsets.of(token.span.start) + 1;
-                    let sql = |(start, verb)| Item::Sql(Sql { text: self.pending[start..done].into(), verb });
-                    items.extend(start.take().map(sql));
+                    items.extend(start.take().map(|start| Item::Sql(self.pending[start..done].into())));
                 }
-                other => start = start.or_else(|| Some((offsets.of(token.span.start), keyword_of(&other)))),
+                _ => start = start.or_else(|| Some(offsets.of(token.span.start))),
             }
         }
         self.pending.drain(..done);
         // More text can end a string or comment, but not mend any other error: let the parser report it.
         if outcome.is_err_and(|error| !["Unterminated", "EOF"].iter().any(|sign| error.message.contains(sign))) {
-            items.push(Item::Sql(Sql { text: std::mem::take(&mut self.pending), verb: Keyword::NoKeyword }));
+            items.push(Item::Sql(std::mem::take(&mut self.pending)));
         }
         items
     }
@@ -74,38 +66,7 @@ impl Script {
 
     /// The last statement, if it lacks its semicolon.
     pub fn finish(self, dialect: &dyn Dialect) -> Option<Item> {
-        let verb = match Tokenizer::new(dialect, &self.pending).tokenize() {
-            Ok(tokens) => keyword_of(tokens.iter().find(|token| !matches!(token, Token::Whitespace(_)))?),
-            Err(_) => Keyword::NoKeyword,
-        };
-        Some(Item::Sql(Sql { text: self.pending, verb }))
-    }
-}
-
-fn keyword_of(token: &Token) -> Keyword {
-    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
-}
-
-/// Turns ascending lines and columns into byte offsets.
-struct Offsets<'a> {
-    rest: std::str::CharIndices<'a>,
-    at: Location,
-}
-
-impl<'a> Offsets<'a> {
-    fn new(text: &'a str) -> Self {
-        Self { rest: text.char_indices(), at: Location::new(1, 1) }
-    }
-
-    fn of(&mut self, wanted: Location) -> usize {
-        while self.at < wanted {
-            match self.rest.next() {
-                Some((_, '\n')) => self.at = Location::new(self.at.line + 1, 1),
-                Some(_) => self.at.column += 1,
-                None => break,
-            }
-        }
-        self.rest.offset()
+        (!self.is_between_statements(dialect)).then_some(Item::Sql(self.pending))
     }
 }
 
@@ -120,7 +81,7 @@ mod tests {
         let mut items: Vec<_> = text.split('\n').flat_map(|line| script.push(line, &GenericDialect)).collect();
         items.extend(script.finish(&GenericDialect));
         let text = |item| match item {
-            Item::Sql(sql) => sql.text.trim().to_owned(),
+            Item::Sql(sql) => sql.trim().to_owned(),
             Item::Command(command) => format!("\\{command}"),
         };
         items.into_iter().map(text).collect()

@@ -12,13 +12,13 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_cli::functions::{ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
-use datafusion_cli::object_storage::{StdinCarriesCommands, is_stdin_location};
+use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_cli::pool_type::PoolType;
-use datafusion_index::SessionContextIndexExt;
+use datafusion_index::standalone_context;
 
 use crate::args::Args;
-use crate::catalog;
-use crate::stores::{Buckets, Stores};
+use crate::stdin_table;
+use crate::stores::Stores;
 
 pub async fn create(
     args: &Args,
@@ -27,40 +27,38 @@ pub async fn create(
 ) -> Result<SessionContext> {
     let stores = Arc::new(Stores::try_new(profiled)?);
     let mut runtime = RuntimeEnvBuilder::new().with_object_store_registry(stores.clone());
-    if let Some(limit) = args.memory_limit {
+    if let Some(limit) = args.memory_limit.map(|bytes| bytes as usize) {
         runtime = runtime.with_memory_pool(match args.mem_pool_type {
             PoolType::Fair => tracked(FairSpillPool::new(limit), args),
             PoolType::Greedy => tracked(GreedyMemoryPool::new(limit), args),
         });
     }
     if let Some(limit) = args.disk_limit {
-        runtime =
-            runtime.with_disk_manager_builder(DiskManagerBuilder::default().with_max_temp_directory_size(limit as u64));
+        runtime = runtime.with_disk_manager_builder(DiskManagerBuilder::default().with_max_temp_directory_size(limit));
     }
 
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config(args)?)
         .with_runtime_env(runtime.build_arc()?)
         .build();
-    let context = context_of(prepare(state).await?).await?;
+    let context = standalone_context(prepare(state).await?).await?;
+    add_table_functions(&context);
+    let stdin_has_statements =
+        args.reads_statements_from_stdin() || args.file.iter().any(|file| is_stdin_location(&file.to_string_lossy()));
+    stdin_table::install(&context, stdin_has_statements);
     if let Some(indexes) = context.copied_config().get_extension() {
         stores.keep_cache_of(indexes);
     }
     Ok(context)
 }
 
-/// Adds indexes, datafusion-cli's table functions, and the tables that a path or URL names.
-pub async fn context_of(state: SessionState) -> Result<SessionContext> {
-    let context = SessionContext::from(Buckets::install(state)).with_indexes();
-    context.refresh_catalogs().await?;
-    catalog::install(&context)?;
-
+/// Adds datafusion-cli's table functions.
+pub fn add_table_functions(context: &SessionContext) {
     let caches = || context.runtime_env().cache_manager.clone();
     context.register_udtf("parquet_metadata", Arc::new(ParquetMetadataFunc {}));
     context.register_udtf("metadata_cache", Arc::new(MetadataCacheFunc::new(caches())));
     context.register_udtf("statistics_cache", Arc::new(StatisticsCacheFunc::new(caches())));
     context.register_udtf("list_files_cache", Arc::new(ListFilesCacheFunc::new(caches())));
-    Ok(context)
 }
 
 fn tracked(pool: impl MemoryPool, args: &Args) -> Arc<dyn MemoryPool> {
@@ -83,10 +81,6 @@ fn config(args: &Args) -> Result<SessionConfig> {
     let mut config = SessionConfig::from(options).with_information_schema(true);
     if let Some(rows) = args.batch_size {
         config = config.with_batch_size(rows.get());
-    }
-    // Standard input cannot be both the statements and a table's data.
-    if args.reads_statements_from_stdin() || args.file.iter().any(|file| is_stdin_location(&file.to_string_lossy())) {
-        config = config.with_extension(Arc::new(StdinCarriesCommands));
     }
     Ok(config)
 }

@@ -11,23 +11,20 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::memory::MemoryStream;
-use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::physical_plan::collect;
+use datafusion::prelude::SessionContext;
 use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::print_options::PrintOptions;
-use datafusion_index::bindings::{self, Shortcut};
-use datafusion_index::{IndexError, IndexStatement, SessionContextIndexExt};
+use datafusion_index::bindings::{Rows, RunOptions, Statement, dialect_of};
+use datafusion_index::{IndexError, SessionContextIndexExt};
 use futures::FutureExt;
 
 use crate::args::Args;
-use crate::output::{Content, Output, TABLE_ROWS};
+use crate::output::{Output, TABLE_ROWS};
 use crate::progress::BuildBar;
-use crate::script::{Item, Script, Sql};
-use crate::{external, session, stdin_table};
+use crate::script::{Item, Script};
+use crate::session;
 
 /// How deep `\i` may nest, so that a file that includes itself fails.
 const MAX_INCLUDES: usize = 16;
@@ -63,10 +60,6 @@ pub fn report(error: &DataFusionError) {
 /// Whether the reader of standard output has gone, as `head` does.
 pub fn is_broken_pipe(error: &DataFusionError) -> bool {
     matches!(error, DataFusionError::IoError(error) if error.kind() == ErrorKind::BrokenPipe)
-}
-
-pub fn dialect_of(options: &ConfigOptions) -> Box<dyn Dialect> {
-    dialect_from_str(options.sql_parser.dialect).unwrap_or(Box::new(GenericDialect))
 }
 
 impl Shell {
@@ -119,13 +112,13 @@ impl Shell {
             let line = line.strip_suffix('\r').unwrap_or(&line);
             // A script with only carriage returns for line ends arrives as one line, which a comment would swallow.
             let line = if number == 1 { line.replace('\r', "\n") } else { line.into() };
-            for item in script.push(&line, dialect_of(&self.options()).as_ref()) {
+            for item in script.push(&line, dialect_of(&self.options().sql_parser).as_ref()) {
                 if self.run(item, on_error).await? == Flow::Quit {
                     return Ok(Flow::Quit);
                 }
             }
         }
-        match script.finish(dialect_of(&self.options()).as_ref()) {
+        match script.finish(dialect_of(&self.options().sql_parser).as_ref()) {
             Some(item) => self.run(item, on_error).await,
             None => Ok(Flow::Continue),
         }
@@ -133,7 +126,7 @@ impl Shell {
 
     async fn run(&mut self, item: Item, on_error: OnError) -> Result<Flow> {
         let outcome = match item {
-            Item::Sql(sql) => match AssertUnwindSafe(self.run_sql(sql)).catch_unwind().await {
+            Item::Sql(sql) => match AssertUnwindSafe(self.run_sql(&sql)).catch_unwind().await {
                 Ok(outcome) => outcome.map(|()| Flow::Continue),
                 // DataFusion's own scan can panic on a file that shrinks under it. The panic has printed itself.
                 Err(_) => Err(exec_datafusion_err!("the statement panicked: retry it if a file changed meanwhile")),
@@ -150,34 +143,13 @@ impl Shell {
         }
     }
 
-    async fn run_sql(&mut self, sql: Sql) -> Result<()> {
+    async fn run_sql(&self, sql: &str) -> Result<()> {
         let started = Instant::now();
-        if sql.verb == Keyword::SELECT
-            && let Some(shortcut) = Shortcut::of_plain(&self.context, &sql.text).await
-            && let Some(rows) = shortcut.rows(&self.context).await
-        {
-            let rows = Box::pin(MemoryStream::try_new(rows, shortcut.schema().clone(), None)?);
-            return self.output.print_batches(rows, || self.context.task_ctx(), Content::Rows, started).await;
-        }
-        if let Some(statement) = IndexStatement::parse(&sql.text, &self.options())? {
-            let bar = BuildBar::new();
-            let result = statement.with_progress(bar.listener()).execute(&self.context).await;
-            drop(bar);
-            return self.output.print(result?, Content::Report, started).await;
-        }
-        let session = self.context.state();
-        let result = match bindings::plan(sql.text.trim_start_matches('\u{feff}'), &session).await? {
-            plan if stdin_table::is_created_by(&plan) => {
-                stdin_table::create(&self.context, sql.text).await?;
-                DataFrame::new(session, LogicalPlan::default())
-            }
-            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Copy(_)) => {
-                external::execute(&self.context, plan).await?
-            }
-            query => DataFrame::new(session, query),
-        };
-        let is_report = matches!(sql.verb, Keyword::SHOW | Keyword::EXPLAIN | Keyword::DESCRIBE | Keyword::DESC);
-        self.output.print(result, if is_report { Content::Report } else { Content::Rows }, started).await
+        let bar = BuildBar::default();
+        let options = RunOptions::default().with_progress(bar.listener());
+        let rows = Statement::new(sql, &self.context).stream(&self.context, &[], options).await;
+        drop(bar);
+        self.output.print(rows?, &self.context, started).await
     }
 
     async fn run_command(&mut self, text: &str, on_error: OnError) -> Result<Flow> {
@@ -185,14 +157,14 @@ impl Shell {
         let words: Vec<_> = text.split_whitespace().collect();
         if let ["di" | "di+", table @ ..] = &words[..] {
             let from = if table.is_empty() { String::new() } else { format!(" FROM {}", table.join(" ")) };
-            self.run_sql(Sql { text: format!("SHOW INDEXES{from}"), verb: Keyword::SHOW }).await?;
+            self.run_sql(&format!("SHOW INDEXES{from}")).await?;
             return Ok(Flow::Continue);
         }
         match words.join(" ").parse().map_err(unknown)? {
             Command::Quit => return Ok(Flow::Quit),
-            Command::ListTables => self.run_sql(Sql { text: "SHOW TABLES".into(), verb: Keyword::SHOW }).await?,
+            Command::ListTables => self.run_sql("SHOW TABLES").await?,
             Command::DescribeTableStmt(table) => {
-                self.run_sql(Sql { text: format!("SHOW COLUMNS FROM {table}"), verb: Keyword::SHOW }).await?;
+                self.run_sql(&format!("SHOW COLUMNS FROM {table}")).await?;
                 self.print_any_indexes(&table).await?
             }
             Command::Help => {
@@ -251,10 +223,13 @@ impl Shell {
                 return Ok(());
             }
         };
-        match indexes.clone().count().await? {
-            0 => Ok(()),
-            _ => self.output.print(indexes, Content::Report, started).await,
+        let plan = indexes.create_physical_plan().await?;
+        let ready = collect(plan.clone(), self.context.task_ctx()).await?;
+        if ready.iter().all(|batch| batch.num_rows() == 0) {
+            return Ok(());
         }
+        let rows = Rows { ready, rest: None, properties: plan.properties().clone(), is_report: true };
+        self.output.print(rows, &self.context, started).await
     }
 
     /// After Ctrl-C, which may have cut an `\i` short.

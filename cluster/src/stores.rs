@@ -25,7 +25,7 @@ impl ObjectStoreRegistry for FromEnvironment {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         self.0.get_store(url).or_else(|_| {
-            let store = dfindex::bindings::from_environment(url)?;
+            let store = datafusion_index::bindings::from_environment(url)?;
             self.0.register_store(url, store.clone());
             Ok(store)
         })

@@ -78,11 +78,11 @@ class Connection:
         """
         if parameters is None:
             return self._run(statement, ())
-        return self._run(self._native.template(statement, check=False), parameters)
+        return self._run(self._native.prepare(statement, check=False), parameters)
 
     def prepare(self, statement: str) -> "PreparedStatement":
         """Check a statement now, to `execute` it later with any parameters."""
-        return PreparedStatement(self, statement, self._native.template(statement, check=True))
+        return PreparedStatement(self, statement, self._native.prepare(statement, check=True))
 
     def table(self, name: str) -> Table:
         """The table or view of this name, for DuckDB, Polars or datafusion-python."""
@@ -106,14 +106,12 @@ class Connection:
     def __repr__(self) -> str:
         return f"<datafusion_index.Connection, {'closed' if self.closed else 'open'}>"
 
-    def _run(self, statement: str | _native.Template, parameters: Parameters) -> Result:
+    def _run(self, statement: str | _native.Prepared, parameters: Parameters) -> Result:
         if isinstance(parameters, _TEXT) or not hasattr(parameters, "__getitem__"):
             raise TypeError(f"parameters must be a list or a dict, as in [{parameters!r}]")
-        if (query := self._native.shortcut(statement, parameters)) is not None:
-            return Result(query)
         progress = Progress()
         try:
-            return Result(self._native.run(statement, parameters, progress.show))
+            return Result(self._native.execute(statement, parameters, progress.show))
         finally:
             progress.clear()
 
@@ -121,14 +119,14 @@ class Connection:
 class PreparedStatement:
     """A statement that `Connection.prepare` has checked. Each execution sees the tables and settings of its time."""
 
-    def __init__(self, connection: Connection, statement: str, template: _native.Template) -> None:
+    def __init__(self, connection: Connection, statement: str, prepared: _native.Prepared) -> None:
         self._connection = connection
         self._statement = statement
-        self._template = template
+        self._prepared = prepared
 
     def execute(self, parameters: Parameters = ()) -> Result:
         """As `Connection.sql`, with a list for `$1` or `?`, or a dict for `$name`."""
-        return self._connection._run(self._template, parameters)
+        return self._connection._run(self._prepared, parameters)
 
     def __repr__(self) -> str:
         return f"<datafusion_index.PreparedStatement {self._statement!r}>"

@@ -1,25 +1,24 @@
 //! The native half of `Connection`.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::{DFSchema, ScalarValue, TableReference};
-use datafusion::logical_expr::{CreateExternalTable, LogicalPlan, SetVariable, Statement};
-use datafusion::prelude::SessionContext;
-use datafusion_index::bindings::{Shape, Shortcut};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::logical_expr::{self, CreateExternalTable, LogicalPlan, SetVariable};
+use datafusion_index::bindings::{RunOptions, Statement, current_provider, parse_size, register_table};
 use datafusion_index::{IndexRuntime, Progress, SessionContextIndexExt, Stage};
-use dfindex::bindings::{byte_size, register};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::engine::{Engine, Session, Stack, Threads};
 use crate::errors::{InvalidError, NotFoundError, exception};
-use crate::parameters::Template;
-use crate::query::{Query, Source};
+use crate::parameters::values_of;
+use crate::query::Query;
 use crate::table::Table;
-use crate::{session, statement, warnings};
+use crate::{session, warnings};
 
 const MOST_THREADS: usize = 4_096;
 /// How long a cancelled build may take to delete its files. The rest are left to the cleaner.
@@ -37,19 +36,11 @@ struct Headway {
     fraction: f64,
 }
 
-enum Text<'a> {
-    Plain(&'a str),
-    Prepared(&'a Shape, Vec<ScalarValue>),
-}
-
-impl Text<'_> {
-    async fn shortcut(self, context: &SessionContext) -> Option<Shortcut> {
-        let shortcut = match self {
-            Self::Plain(sql) => Shortcut::of_plain(context, sql).await,
-            Self::Prepared(shape, values) => Shortcut::of(context, shape, values).await,
-        };
-        shortcut?.with_current_columns(context).await
-    }
+/// A statement whose placeholders have been found.
+#[pyclass(frozen, module = "datafusion_index._native")]
+pub struct Prepared {
+    statement: Statement,
+    stack: Stack,
 }
 
 #[pymethods]
@@ -57,7 +48,7 @@ impl Connection {
     #[new]
     fn new(py: Python<'_>, memory_limit: Option<&str>, threads: Option<i64>) -> PyResult<Self> {
         let unreadable = |advice| InvalidError::new_err(format!("memory_limit is not a size: {advice}"));
-        let memory_limit = memory_limit.map(byte_size).transpose().map_err(unreadable)?;
+        let memory_limit = memory_limit.map(parse_size).transpose().map_err(unreadable)?;
         let threads = match threads {
             None => std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
             Some(count) if (1..=MOST_THREADS as i64).contains(&count) => count as usize,
@@ -75,51 +66,36 @@ impl Connection {
     }
 
     fn set(&self, py: Python<'_>, variable: String, value: String) -> PyResult<()> {
-        let plan = LogicalPlan::Statement(Statement::SetVariable(SetVariable { variable, value }));
+        let plan = LogicalPlan::Statement(logical_expr::Statement::SetVariable(SetVariable { variable, value }));
         self.engine.wait(py, Stack::USUAL, async |session| session.context.execute_logical_plan(plan).await.map(drop))
     }
 
     /// Finds the placeholders of `sql`. With `check`, a statement that could never run is refused.
-    fn template(&self, py: Python<'_>, sql: &str, check: bool) -> PyResult<Template> {
-        let options = self.engine.session()?.context.state_ref().read().config_options().clone();
-        let template = Template::try_new(sql, &options).map_err(exception)?;
+    fn prepare(&self, py: Python<'_>, sql: &str, check: bool) -> PyResult<Prepared> {
+        let statement = Statement::with_parameters(sql, &self.engine.session()?.context).map_err(exception)?;
+        let stack = Stack::for_statement(sql);
         if check {
-            self.engine
-                .wait(py, Stack::for_statement(sql), async |session| statement::check(&template, session).await)?;
+            self.engine.wait(py, stack, async |session| statement.check(&session.context).await)?;
         }
-        Ok(template)
-    }
-
-    /// The query, if it has a shape that needs no planning.
-    fn shortcut(
-        &self,
-        py: Python<'_>,
-        statement: &Bound<'_, PyAny>,
-        parameters: &Bound<'_, PyAny>,
-    ) -> PyResult<Option<Query>> {
-        let (text, stack) = match statement.cast::<Template>().map(Bound::get) {
-            Ok(template @ Template { shape: Some(shape), .. }) => {
-                (Text::Prepared(shape, template.values(parameters)?), template.stack())
-            }
-            Ok(_) => return Ok(None),
-            Err(_) => statement.extract().map(|sql| (Text::Plain(sql), Stack::for_statement(sql)))?,
-        };
-        let shortcut = self.engine.wait(py, stack, async |session| Ok(text.shortcut(&session.context).await))?;
-        Ok(shortcut.map(|shortcut| Query::new(self.engine.clone(), Source::Shortcut(shortcut), stack)))
+        Ok(Prepared { statement, stack })
     }
 
     /// Plans a query, or runs anything else. While an index is worked on, `show` gets its name and the part done.
-    fn run(
+    fn execute(
         &self,
         py: Python<'_>,
         statement: &Bound<'_, PyAny>,
         parameters: &Bound<'_, PyAny>,
         show: Py<PyAny>,
     ) -> PyResult<Query> {
-        let statement = match statement.cast::<Template>() {
-            Ok(template) => template.get().with_values(template.get().values(parameters)?),
-            Err(_) => statement::Statement::plain(statement.extract()?),
+        let (statement, stack) = match statement.cast::<Prepared>().map(Bound::get) {
+            Ok(prepared) => (Cow::Borrowed(&prepared.statement), prepared.stack),
+            Err(_) => {
+                let sql = statement.extract()?;
+                (Cow::Owned(Statement::new(sql, &self.engine.session()?.context)), Stack::for_statement(sql))
+            }
         };
+        let values = values_of(statement.parameters(), parameters)?;
         let headway = Arc::new(Mutex::new(None::<Headway>));
         let listener = {
             let headway = headway.clone();
@@ -129,8 +105,8 @@ impl Connection {
             let latest = headway.lock().as_ref().map(|own| (own.index.to_string(), own.fraction));
             latest.map_or(Ok(()), |arguments| show.call1(py, arguments).map(drop))
         };
-        let stack = Stack::for_statement(&statement.sql);
-        let run = async |session: &Session| statement.run(session, listener).await;
+        let options = RunOptions::default().with_progress(listener);
+        let run = async |session: &Session| statement.execute(&session.context, &values, options).await;
         let outcome = self.engine.wait_ticking(py, stack, run, tick);
         if outcome.is_err()
             && headway.lock().is_some()
@@ -138,7 +114,7 @@ impl Connection {
         {
             py.detach(|| finish_writes(&session));
         }
-        Ok(Query::new(self.engine.clone(), Source::Planned(Box::new(outcome?)), stack))
+        Ok(Query::new(self.engine.clone(), outcome?, stack))
     }
 
     fn register(
@@ -153,7 +129,7 @@ impl Connection {
             let name = TableReference::bare(as_sql_reads_it(name, session));
             let table =
                 CreateExternalTable::builder(name, location, format.unwrap_or_default(), Arc::new(DFSchema::empty()));
-            register(&session.context, &table.with_options(options).build()).await
+            register_table(&session.context, &table.with_options(options).build()).await
         })
     }
 
@@ -166,13 +142,7 @@ impl Connection {
             else {
                 return Ok(None);
             };
-            // Planning a query of it brings its columns up to date.
-            let _ = datafusion_index::bindings::plan(
-                &format!("SELECT * FROM {}", name.to_quoted_string()),
-                &context.state(),
-            )
-            .await;
-            Ok(Some(Table::new(self.engine.clone(), context.table_provider(name.clone()).await?, name)))
+            Ok(Some(Table::new(self.engine.clone(), current_provider(context, &name).await?, name)))
         })?;
         found.ok_or_else(|| {
             NotFoundError::new_err(format!("there is no table {name}: register it, or see db.sql(\"SHOW TABLES\")"))
@@ -185,7 +155,7 @@ impl Connection {
         }
     }
 
-    /// How many queries have needed no planning.
+    /// How many queries have run a cached plan.
     #[getter]
     fn shortcuts_taken(&self) -> PyResult<u64> {
         let runtime = self.engine.session()?.context.copied_config().get_extension::<IndexRuntime>();

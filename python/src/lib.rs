@@ -10,16 +10,13 @@ mod host;
 mod parameters;
 mod query;
 mod session;
-mod statement;
 mod stream;
 mod table;
 mod tuples;
 mod warnings;
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 
-use clap::Parser;
 use pyo3::prelude::*;
 
 #[cfg(target_os = "linux")]
@@ -27,11 +24,19 @@ use pyo3::prelude::*;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs `dfindex`, and returns its exit status.
+#[cfg(feature = "shell")]
 #[pyfunction]
 fn shell(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    let run = || dfindex::run(dfindex::Args::parse_from(arguments), async |state| Ok(state));
+    let run = || dfindex::run(clap::Parser::parse_from(arguments), async |state| Ok(state));
     let status = py.detach(|| dfindex::block_on(run));
-    (0..=u8::MAX).find(|code| ExitCode::from(*code) == status).unwrap_or(1)
+    (0..=u8::MAX).find(|code| std::process::ExitCode::from(*code) == status).unwrap_or(1)
+}
+
+#[cfg(not(feature = "shell"))]
+#[pyfunction]
+fn shell(_arguments: Vec<OsString>) -> u8 {
+    eprintln!("Error: this package was built without dfindex: build it with the cargo feature shell");
+    1
 }
 
 #[pymodule]
@@ -39,7 +44,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("DATAFUSION_MAJOR", datafusion_ffi::version())?;
     module.add_class::<connection::Connection>()?;
-    module.add_class::<parameters::Template>()?;
+    module.add_class::<connection::Prepared>()?;
     module.add_class::<query::Preview>()?;
     module.add_class::<query::Query>()?;
     module.add_class::<stream::Stream>()?;

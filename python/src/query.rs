@@ -7,14 +7,11 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 use datafusion::error::Result;
-use datafusion::logical_expr::LogicalPlanBuilder;
-use datafusion::physical_plan::{collect, execute_stream};
-use datafusion_index::bindings::Shortcut;
+use datafusion_index::bindings::QueryResult;
 use itertools::Itertools;
 use pyo3::prelude::*;
 
-use crate::engine::{Engine, Session, Stack};
-use crate::statement::Outcome;
+use crate::engine::{Engine, Stack};
 use crate::stream::Stream;
 
 /// How much a preview shows of anything but a report.
@@ -25,14 +22,8 @@ const PREVIEW_LETTERS: usize = 100;
 pub struct Query {
     engine: Arc<Engine>,
     /// `None` only while it is dropped.
-    source: Option<Source>,
+    result: Option<QueryResult>,
     stack: Stack,
-}
-
-pub enum Source {
-    Planned(Box<Outcome>),
-    /// It is planned only if its lookup proves to need that.
-    Shortcut(Shortcut),
 }
 
 /// The first rows, as text.
@@ -46,19 +37,12 @@ pub struct Preview {
 }
 
 impl Query {
-    pub fn new(engine: Arc<Engine>, source: Source, stack: Stack) -> Self {
-        Self { engine, source: Some(source), stack }
+    pub fn new(engine: Arc<Engine>, result: QueryResult, stack: Stack) -> Self {
+        Self { engine, result: Some(result), stack }
     }
 
-    fn source(&self) -> &Source {
-        self.source.as_ref().expect("it has not been dropped")
-    }
-
-    async fn planned<T>(&self, session: &Session, work: impl AsyncFnOnce(&Outcome) -> Result<T>) -> Result<T> {
-        match self.source() {
-            Source::Planned(outcome) => work(outcome).await,
-            Source::Shortcut(shortcut) => work(&Outcome::of(shortcut.frame(&session.context)?, false)).await,
-        }
+    fn result(&self) -> &QueryResult {
+        self.result.as_ref().expect("it has not been dropped")
     }
 }
 
@@ -66,44 +50,29 @@ impl Query {
 impl Query {
     #[getter]
     fn columns(&self) -> Vec<String> {
-        let schema = match self.source() {
-            Source::Planned(outcome) => outcome.plan.schema().inner(),
-            Source::Shortcut(shortcut) => shortcut.schema(),
-        };
-        schema.fields().iter().map(|field| field.name().clone()).collect()
+        self.result().schema().fields().iter().map(|field| field.name().clone()).collect()
     }
 
     fn start(&self, py: Python<'_>) -> PyResult<Stream> {
         self.engine.wait(py, self.stack, async |session| {
-            if let Source::Shortcut(shortcut) = self.source()
-                && let Some(rows) = shortcut.rows(&session.context).await
-            {
-                return Ok(Stream::of_rows(self.engine.clone(), shortcut.schema().clone(), rows));
-            }
-            let start = async |Outcome { state, plan, .. }: &Outcome| {
-                execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())
-            };
-            Ok(Stream::new(self.engine.clone(), Box::pin(self.planned(session, start)).await?, self.stack))
+            Stream::of_rows(self.engine.clone(), self.result().stream(&session.context).await?, self.stack)
         })
     }
 
     fn preview(&self, py: Python<'_>) -> PyResult<Preview> {
-        let preview = async |Outcome { state, plan, is_report }: &Outcome| {
-            let plan = match is_report {
-                true => plan.clone(),
-                false => LogicalPlanBuilder::from(plan.clone()).limit(0, Some(PREVIEW_ROWS + 1))?.build()?,
-            };
-            let batches = collect(state.create_physical_plan(&plan).await?, state.task_ctx()).await?;
-            Preview::try_new(self.columns(), &batches, *is_report)
-        };
-        self.engine.wait(py, self.stack, async |session| self.planned(session, preview).await)
+        let is_whole = self.result().is_report();
+        self.engine.wait(py, self.stack, async |session| {
+            let frame = self.result().frame(&session.context)?;
+            let frame = if is_whole { frame } else { frame.limit(0, Some(PREVIEW_ROWS + 1))? };
+            Preview::try_new(self.columns(), &frame.collect().await?, is_whole)
+        })
     }
 }
 
 impl Drop for Query {
     fn drop(&mut self) {
-        let source = self.source.take();
-        if self.engine.is_forked() { std::mem::forget(source) } else { self.stack.run(|| drop(source)) }
+        let result = self.result.take();
+        if self.engine.is_forked() { std::mem::forget(result) } else { self.stack.run(|| drop(result)) }
     }
 }
 

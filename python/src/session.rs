@@ -5,11 +5,11 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
-pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<SessionContext> {
+pub async fn create(memory_limit: Option<u64>, threads: usize) -> Result<SessionContext> {
     // So that a table of CSV or JSON files sees new ones too.
     let mut runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
     if let Some(bytes) = memory_limit {
-        runtime = runtime.with_memory_limit(bytes, 1.0);
+        runtime = runtime.with_memory_limit(bytes as usize, 1.0);
     }
     let mut config = SessionConfig::new().with_information_schema(true).with_target_partitions(threads);
     // pyarrow cannot filter, sort or join string views, and DuckDB hands over no filter if a table has one.
@@ -18,5 +18,8 @@ pub async fn create(memory_limit: Option<usize>, threads: usize) -> Result<Sessi
 
     let state =
         SessionStateBuilder::new_with_default_features().with_config(config).with_runtime_env(runtime.build_arc()?);
-    dfindex::bindings::context_of(state.build()).await
+    let context = datafusion_index::standalone_context(state.build()).await?;
+    #[cfg(feature = "shell")]
+    dfindex::bindings::add_table_functions(&context);
+    Ok(context)
 }

@@ -8,6 +8,7 @@ use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion_index::bindings::Rows;
 use futures::TryStreamExt;
 use futures::future::poll_immediate;
 use itertools::Itertools;
@@ -25,7 +26,7 @@ const FEW_ROWS: usize = 1_024;
 pub struct Stream {
     engine: Arc<Engine>,
     schema: SchemaRef,
-    /// All of the rows, if they came at once.
+    /// The first rows, or all, if they have been read already.
     ready: Mutex<Vec<RecordBatch>>,
     /// `None` once it has ended, failed or been interrupted, and while it is read.
     batches: Mutex<Option<SendableRecordBatchStream>>,
@@ -37,15 +38,18 @@ impl Stream {
         Self { engine, schema: batches.schema(), ready: Mutex::default(), batches: Mutex::new(Some(batches)), stack }
     }
 
-    pub fn of_rows(engine: Arc<Engine>, schema: SchemaRef, rows: Vec<RecordBatch>) -> Self {
-        Self { engine, schema, ready: Mutex::new(rows), batches: Mutex::default(), stack: Stack::USUAL }
+    pub fn of_rows(engine: Arc<Engine>, rows: Rows, stack: Stack) -> Result<Self> {
+        let schema = rows.schema().clone();
+        let ready = rows.ready.into_iter().filter(|batch| batch.num_rows() > 0);
+        let ready = Mutex::new(ready.map(|batch| conformed(batch, &schema)).try_collect()?);
+        Ok(Self { engine, schema, ready, batches: Mutex::new(rows.rest), stack })
     }
 
     /// The next batches, or none at the end. A reader that is `patient` wants all rows, so more are waited for.
     fn next(&self, py: Python<'_>, patient: bool) -> PyResult<Vec<RecordBatch>> {
         self.engine.session()?;
-        if self.batches.lock().is_none() {
-            let ready = std::mem::take(&mut *self.ready.lock());
+        let ready = std::mem::take(&mut *self.ready.lock());
+        if !ready.is_empty() || self.batches.lock().is_none() {
             let rows = ready.iter().map(RecordBatch::num_rows).sum();
             return Ok(self.joined(ready, rows));
         }

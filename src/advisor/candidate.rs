@@ -23,8 +23,8 @@ use crate::definition::{BoundIndex, Clause, Definition, IndexLayout, IndexSpec, 
 use crate::key::partition_point;
 use crate::kind::{Demand, Granules, Reading, bind, entries_of_rows, kind_named};
 use crate::lookup::Lookup;
-use crate::plan::{Found, Request, Weighed};
 use crate::runtime::{OpenIndex, Snapshot};
+use crate::scan::{BoundRequest, Found, Weighed};
 use crate::store::encoded_bytes;
 
 /// A filter that leaves more of the rows is a scan's work.
@@ -179,7 +179,7 @@ impl Candidate {
     }
 
     /// A granule that has the tokens counts as a row, whether or not any of its rows passes.
-    fn rows_with_the_tokens(&self, request: &Request, sample: &Sample) -> Option<f64> {
+    fn rows_with_the_tokens(&self, request: &BoundRequest, sample: &Sample) -> Option<f64> {
         let tokenizer = self.index.kind.tokenizer()?;
         let key = &self.index.bound.keys()[0];
         let demands =

@@ -11,8 +11,8 @@ use super::sample::Sample;
 use super::terms::{Term, contains, subjects, terms};
 use crate::definition::Definition;
 use crate::kind::{Reading, kind_named, named_kinds};
-use crate::plan::Request;
 use crate::predicate::conjoin;
+use crate::scan::BoundRequest;
 
 const MOST_KEYS: usize = 3;
 const MOST_INCLUDED: usize = 4;
@@ -31,9 +31,9 @@ pub(super) struct Design {
 }
 
 /// Those that some design for `request` may store or test.
-pub(super) fn columns_to_sample(request: &Request) -> BTreeSet<usize> {
+pub(super) fn columns_to_sample(request: &BoundRequest) -> BTreeSet<usize> {
     let mut columns =
-        request.columns_in(request.row_filters.iter().chain(request.intent.order.iter().map(|sort| &sort.expr)));
+        request.columns_in(request.row_filters.iter().chain(request.hints.order.iter().map(|sort| &sort.expr)));
     if request.columns.len() <= MOST_KEYS + MOST_INCLUDED {
         columns.extend(&request.columns);
     }
@@ -60,7 +60,7 @@ pub(super) fn designs(need: &Need, sample: &mut Sample, props: &ExecutionProps) 
 }
 
 /// Whether `condition` picks out a small class of rows, as a status does. A date is no class: tomorrow's is another.
-fn suits_a_predicate(condition: &Expr, request: &Request, sample: &mut Sample) -> bool {
+fn suits_a_predicate(condition: &Expr, request: &BoundRequest, sample: &mut Sample) -> bool {
     let mut is_a_category = |column: Expr| {
         column.get_type(&request.schema).is_ok_and(|own| !own.is_temporal())
             && sample
@@ -76,7 +76,7 @@ fn suits_a_predicate(condition: &Expr, request: &Request, sample: &mut Sample) -
 }
 
 /// Keys with listed values come first, and then one with a range, or the one that gives the order.
-fn ordered(request: &Request, terms: &[&Term]) -> Vec<Design> {
+fn ordered(request: &BoundRequest, terms: &[&Term]) -> Vec<Design> {
     let (listed, ranged): (Vec<&Term>, Vec<&Term>) = terms.iter().partition(|term| term.values.is_some());
     let design = |leading: &[&Term], last: Option<&Expr>| Design {
         kind: Definition::ORDERED,
@@ -89,7 +89,7 @@ fn ordered(request: &Request, terms: &[&Term]) -> Vec<Design> {
     if let Some(range) = ranged.first() {
         designs.extend((0..=listed.len().min(MOST_KEYS - 1)).map(|count| design(&listed[..count], Some(&range.expr))));
     }
-    if let Some(sort) = request.intent.order.first() {
+    if let Some(sort) = request.hints.order.first() {
         let pinned = listed.into_iter().filter(|term| term.values == Some(1)).take(MOST_KEYS - 1).collect_vec();
         designs.push(design(&pinned, Some(&sort.expr)));
     }
@@ -97,7 +97,7 @@ fn ordered(request: &Request, terms: &[&Term]) -> Vec<Design> {
 }
 
 /// An index of tokens for each subject that no ordered index could search.
-fn searches(request: &Request, terms: &[Term]) -> Vec<Design> {
+fn searches(request: &BoundRequest, terms: &[Term]) -> Vec<Design> {
     let mut designs: Vec<Design> = Vec::new();
     for (subject, kind) in subjects(request).into_iter().cartesian_product(named_kinds().collect_vec()) {
         let Some(tokenizer) = kind_named(kind).ok().and_then(|kind| kind.tokenizer()) else {
@@ -123,7 +123,7 @@ fn searches(request: &Request, terms: &[Term]) -> Vec<Design> {
 
 impl Design {
     /// The same with the other columns that `request` needs, if they are few and not the whole table.
-    fn covering(&self, request: &Request) -> Option<Self> {
+    fn covering(&self, request: &BoundRequest) -> Option<Self> {
         let is_answered = |filter: &&Expr| {
             self.predicate.as_ref().is_some_and(|own| contains(own, filter))
                 || self.keys.iter().any(|key| contains(filter, key) && key.column_refs() == filter.column_refs())

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::Need;
 use super::candidate::{Candidate, Workbench};
 use super::design::designs;
-use crate::plan::Weighed;
+use crate::scan::Weighed;
 
 /// So much slower than the fastest, an index is as good. Then the smaller one is better, and one is better than two.
 const AS_GOOD: f64 = 2.0;

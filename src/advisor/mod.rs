@@ -22,8 +22,8 @@ use itertools::Itertools;
 
 use crate::config::{IndexConfig, IndexMode};
 use crate::definition::IndexSpec;
-use crate::plan::WhatIf;
 use crate::runtime::{IndexRuntime, SeenShape, Snapshot, WantedScan};
+use crate::scan::WhatIf;
 use crate::table::Table;
 use candidate::Workbench;
 use merge::{Proposal, proposals};

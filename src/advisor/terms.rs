@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use super::sample::Sample;
 use crate::key::{Value, ValueSet};
-use crate::plan::Request;
 use crate::predicate::{Premise, cannot_fail};
+use crate::scan::BoundRequest;
 
 const MOST_SUBJECTS: usize = 32;
 /// A longer list of values is taken for a range.
@@ -32,7 +32,7 @@ pub(super) fn count_values(set: &ValueSet) -> Option<usize> {
 }
 
 /// The columns of `request`'s row filters, and what those compute from them, inner parts first.
-pub(super) fn subjects(request: &Request) -> Vec<&Expr> {
+pub(super) fn subjects(request: &BoundRequest) -> Vec<&Expr> {
     let mut parts = Vec::new();
     for filter in &request.row_filters {
         let _ = filter.apply(|part| {
@@ -61,7 +61,7 @@ pub(super) fn contains(expr: &Expr, part: &Expr) -> bool {
 }
 
 /// The most selective first. Where the prover can narrow a column through a function, the column is the term.
-pub(super) fn terms(request: &Request, sample: &mut Sample, props: &ExecutionProps) -> Vec<Term> {
+pub(super) fn terms(request: &BoundRequest, sample: &mut Sample, props: &ExecutionProps) -> Vec<Term> {
     let mut premise = Premise::new(request.filters(), &request.schema, props);
     let mut terms: Vec<Term> = Vec::new();
     for expr in subjects(request) {

@@ -13,7 +13,7 @@ use super::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, commi
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, PurgeReport, Verification};
-use crate::plan::{IndexPlanner, Indexable, IndexedTable, register_successor};
+use crate::planner::{IndexPlanner, Indexable, IndexedTable, register_successor};
 use crate::runtime::{IndexRuntime, IndexSlot, Snapshot};
 use crate::store::{CleanMode, CleanPolicy};
 use crate::table::Table;

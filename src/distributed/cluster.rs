@@ -1,4 +1,4 @@
-//! The seam between this crate and a distributed engine.
+//! The interface between this crate and a distributed engine.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -10,10 +10,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::prelude::SessionConfig;
-
-use crate::maintain::RemoteProducer;
-use crate::plan::Distribution;
 
 /// Tasks whose results have one schema. Only a [`Worker`](crate::distributed::Worker) of the same
 /// release can run them.
@@ -42,9 +38,3 @@ pub trait Cluster: Debug + Send + Sync {
 
 /// A cluster, as the read path and the write path each see it.
 pub(super) struct Attached(pub Arc<dyn Cluster>);
-
-/// Makes a session with `config` build and read its indexes on `cluster`.
-pub fn attach(config: SessionConfig, cluster: Arc<dyn Cluster>) -> SessionConfig {
-    let attached = Arc::new(Attached(cluster));
-    config.with_extension(Arc::new(Distribution(attached.clone()))).with_extension(Arc::new(RemoteProducer(attached)))
-}

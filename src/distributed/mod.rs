@@ -6,13 +6,16 @@
 //! always the same content.
 
 mod adopted;
+mod attach;
 mod build;
 mod build_tasks;
 mod cluster;
 mod notes;
 mod scan;
+mod small_sides;
 mod task;
 mod worker;
 
-pub use cluster::{Cluster, Tasks, attach};
+pub use attach::attach;
+pub use cluster::{Cluster, Tasks};
 pub use worker::Worker;

@@ -16,45 +16,48 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, TableScan};
 use itertools::Itertools;
 
-use super::Tasks;
-use super::cluster::Attached;
+use super::cluster::{Cluster, Tasks};
 use super::task::{Message, Scan, SortKey, Task, Work};
 use crate::definition::Node;
-use crate::plan::{DecidedScan, Distributor, IndexedTable, ResolvedTable};
+use crate::planner::IndexedTable;
+use crate::scan::{FileSplit, ScanPlan};
 
-impl Distributor for Attached {
-    fn can_send(&self, condition: &Expr) -> bool {
-        Node::encode(condition).is_ok()
-    }
+/// Sends the planned scans of a query to a cluster.
+pub(super) struct ScanTasks<'a>(pub &'a dyn Cluster);
 
-    fn table_of(
+pub(super) fn can_send(condition: &Expr) -> bool {
+    Node::encode(condition).is_ok()
+}
+
+impl ScanTasks<'_> {
+    /// A table of `rows`, which the scans of `origin` gave, that can be sent with a plan.
+    pub fn table_of(
         &self,
         rows: &[RecordBatch],
         schema: SchemaRef,
-        origin: &[TableScan],
+        origin: &[Arc<ScanPlan>],
     ) -> Result<Arc<dyn TableProvider>> {
         let mut stream = StreamWriter::try_new(Vec::new(), &schema)?;
         rows.iter().try_for_each(|batch| stream.write(batch))?;
-        let lookups = origin.iter().filter_map(|scan| IndexedTable::of(scan)?.decided()).flat_map(lookups_of);
+        let lookups = origin.iter().flat_map(|scan| lookups_of(scan));
         let count = format!("rows_read_ahead={}", rows.iter().map(RecordBatch::num_rows).sum::<usize>());
         let summary = lookups.chain([count]).join(", ");
         let encoded = vec![Message::Rows(hex::encode(stream.into_inner()?)).encode()?];
         self.0.table(Tasks { schema, summary, encoded })
     }
 
-    fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    /// Replaces each planned scan of `plan` with a table of tasks.
+    pub fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         let mut count = 0;
         plan.transform_up_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = &node
-                && let Some(table) = IndexedTable::of(scan)
-                && let Some(resolved) = table.resolved()
-                && let Some(decided) = table.decided()
+                && let Some(planned) = IndexedTable::of(scan).and_then(IndexedTable::scan_plan)
                 // No executor can read a versioned table, so it is read here.
-                && resolved.table.versioned().is_none()
+                && planned.table.versioned().is_none()
                 // A registered `IndexedTable` may have taken on a filter that cannot travel. It is then read here.
-                && decided.request.row_filters.iter().all(|filter| self.can_send(filter))
+                && planned.request.row_filters.iter().all(can_send)
             {
-                let source = provider_as_source(self.0.table(tasks(scan, resolved, decided, session)?)?);
+                let source = provider_as_source(self.0.table(tasks(scan, planned, session)?)?);
                 // DataFusion takes scans of one name for the same rows, and the filters that told these apart are gone.
                 count += 1;
                 let name = TableReference::bare(format!("{} tasks {count}", scan.table_name));
@@ -68,41 +71,30 @@ impl Distributor for Attached {
 }
 
 /// As a plan shows them.
-fn lookups_of(scan: &DecidedScan) -> impl Iterator<Item = String> {
+fn lookups_of(scan: &ScanPlan) -> impl Iterator<Item = String> {
     let lookups = scan.choice.access.iter().flat_map(|access| access.source.lookups());
     lookups.map(|lookup| format!("IndexLookupExec index={}", lookup.index_name())).unique()
 }
 
-fn tasks(
-    scan: &TableScan,
-    table: &ResolvedTable,
-    decided @ DecidedScan { request, choice }: &DecidedScan,
-    session: &dyn Session,
-) -> Result<Tasks> {
+fn tasks(scan: &TableScan, plan: &ScanPlan, session: &dyn Session) -> Result<Tasks> {
+    let ScanPlan { table, snapshot, request, choice, .. } = plan;
     let encode_sort = |sort: &SortExpr| {
         Some(SortKey { expr: Node::encode(&sort.expr).ok()?, ascends: sort.asc, nulls_first: sort.nulls_first })
     };
-    let order: Option<Vec<_>> = request.intent.order.iter().map(encode_sort).collect();
+    let order: Option<Vec<_>> = request.hints.order.iter().map(encode_sort).collect();
     let work = Scan {
         columns: request.projection.clone(),
-        struct_fields: request.intent.struct_fields.iter().map(Node::encode).try_collect()?,
-        is_rechecked: request.intent.is_rechecked,
+        struct_fields: request.hints.struct_fields.iter().map(Node::encode).try_collect()?,
+        is_rechecked: request.hints.is_rechecked,
         filters: request.row_filters.iter().map(Node::encode).try_collect()?,
-        limit: request.intent.limit.filter(|_| order.is_some()),
+        limit: request.hints.limit.filter(|_| order.is_some()),
         order: order.unwrap_or_default(),
-        counted: request.intent.counted,
+        limit_kind: request.hints.limit_kind,
         uses_indexes: false,
     };
-    let is_served = |position: &usize| {
-        choice
-            .access
-            .as_ref()
-            .zip(table.snapshot.file_ids[*position])
-            .is_some_and(|(access, id)| access.files.contains(id))
-    };
-    let (served, rest): (Vec<_>, Vec<_>) = request.files.positions.iter().copied().partition(is_served);
-    let encode =
-        |work: Scan, files: &[usize]| Task::encode(Work::Scan(work), &table.table, &table.snapshot, files, session);
+    let FileSplit { indexed: served, unindexed: rest } =
+        plan.split_files(choice.access.as_ref(), &request.files.positions);
+    let encode = |work: Scan, files: &[usize]| Task::encode(Work::Scan(work), table, snapshot, files, session);
 
     let mut encoded = Vec::new();
     if !served.is_empty() || rest.is_empty() {
@@ -113,7 +105,7 @@ fn tasks(
     for share in rest.chunks(rest.len().div_ceil(session.config().target_partitions().max(1)).max(1)) {
         encoded.push(encode(work.clone(), share)?);
     }
-    let lookups = lookups_of(decided);
+    let lookups = lookups_of(plan);
     Ok(Tasks {
         schema: Arc::new(scan.projected_schema.as_arrow().clone()),
         summary: lookups.chain([format!("files_looked_up={}, files_scanned={}", served.len(), rest.len())]).join(", "),

@@ -13,8 +13,8 @@ use super::notes::JobName;
 use crate::config::{IndexConfig, IndexMode, root_url};
 use crate::definition::{Definition, Node};
 use crate::error::{bail, external};
-use crate::plan::Counted;
 use crate::runtime::Snapshot;
+use crate::scan::LimitKind;
 use crate::store::{Commit, Grouping, Numbers, RandomName};
 use crate::table::{PortableTable, Table};
 
@@ -86,7 +86,7 @@ pub(super) struct Scan {
     pub is_rechecked: bool,
     pub order: Vec<SortKey>,
     pub limit: Option<usize>,
-    pub counted: Counted,
+    pub limit_kind: LimitKind,
     pub uses_indexes: bool,
 }
 

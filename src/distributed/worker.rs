@@ -12,7 +12,7 @@ use datafusion::error::Result;
 use datafusion::execution::{
     FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
@@ -20,8 +20,9 @@ use super::task::{Message, Scan, Task, Work};
 use crate::dialect;
 use crate::error::{cause, external, failure};
 use crate::maintain::Maintainer;
-use crate::plan::{IndexedTable, Intent, ResolvedTable, TableNumber, with_guarded_filters};
+use crate::planner::{IndexedTable, ResolvedTable, plan_scans, with_guarded_filters};
 use crate::runtime::{IndexRuntime, Snapshot};
+use crate::scan::ScanHints;
 use crate::store::Lineage;
 use crate::table::{Table, naming_damaged_files};
 
@@ -114,24 +115,21 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
     let session = on.session.as_ref();
     let order =
         scan.order.iter().map(|key| key.expr.decode(session).map(|expr| expr.sort(key.ascends, key.nulls_first)));
-    let intent = Intent {
+    let hints = ScanHints {
         order: order.try_collect()?,
         limit: scan.limit,
-        counted: scan.counted,
+        limit_kind: scan.limit_kind,
         struct_fields: scan.struct_fields.iter().map(|node| node.decode(session)).try_collect()?,
         is_rechecked: scan.is_rechecked,
-        ..Intent::default()
+        ..ScanHints::default()
     };
     let listing = snapshot.listing.clone();
-    let resolved = ResolvedTable { number: TableNumber(0), name: on.table_name, table: on.table.clone(), snapshot };
-    let table = Arc::new(IndexedTable::new(on.table, on.runtime).resolved_to(Arc::new(resolved)).with_intent(intent)?);
+    let resolved = ResolvedTable { name: on.table_name, table: on.table.clone(), snapshot };
+    let table = Arc::new(IndexedTable::new(on.table, on.runtime).resolved_to(Arc::new(resolved)).with_hints(hints)?);
     let filters = scan.filters.iter().map(|node| node.decode(session)).try_collect()?;
-    let plan =
-        LogicalPlanBuilder::scan_with_filters("task", provider_as_source(table.clone()), Some(scan.columns), filters)?
-            .build()?;
-    if let LogicalPlan::TableScan(scan) = &plan {
-        table.decide(scan, session).await?;
-    }
+    let plan = LogicalPlanBuilder::scan_with_filters("task", provider_as_source(table), Some(scan.columns), filters)?
+        .build()?;
+    let plan = plan_scans(plan, session).await?;
     let physical = session.query_planner().create_physical_plan(&plan, session).await?;
     naming_damaged_files(with_guarded_filters(physical)?, &[listing])
 }

@@ -15,7 +15,8 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::passes::{Growth, passes};
-use super::{RowFetcher, Trial, Work};
+use super::row_fetcher::RowFetcher;
+use super::trial::{Trial, Work};
 use crate::batch::{Batches, map_in_parts};
 use crate::definition::BoundIndex;
 use crate::predicate::{compile, guarded};
@@ -54,7 +55,7 @@ impl Check {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         Ok(Self {
             residual: guarded(compile(residual, &schema, props)?)?,
-            fetcher: Arc::new(RowFetcher { outputs: (0..=fetcher.fetched.len()).collect(), schema, ..fetcher }),
+            fetcher: Arc::new(RowFetcher { outputs: (2..2 + schema.fields().len()).collect(), schema, ..fetcher }),
         })
     }
 }

@@ -1,61 +1,47 @@
-//! From a lookup to its entries, whatever has become of the index's files.
+//! From a lookup to its entries.
 
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion::physical_plan::{PhysicalExpr, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::check::Checker;
+use super::check::{Check, Checker};
 use super::entry_stream::{EntryReader, LookupMetrics};
 use super::first_entries::first_entries;
 use super::recovery::{checking_numbers, recovering};
-use super::{Check, Lookup, Trial};
+use super::search::Lookup;
+use super::selection::EntrySelection;
+use super::trial::Trial;
 use crate::batch::{BatchSize, Batches, allowance, flatten};
 use crate::kind::EntryScan;
-use crate::predicate::{compile, conjoin, guarded};
 use crate::runtime::Snapshot;
 use crate::table::DataReader;
 
+/// Finds the entries of a [`Lookup`] in one snapshot.
 #[derive(Debug, Clone)]
 pub(crate) struct EntryFinder {
-    pub filter: Option<Arc<dyn PhysicalExpr>>,
-    /// For a lookup whose first entries are checked.
+    pub selection: Arc<EntrySelection>,
+    pub snapshot: Arc<Snapshot>,
+    /// Set if only the entries whose rows pass a residual filter count toward the lookup's limit.
     pub check: Option<Arc<Check>>,
     pub trial: Option<Arc<Trial>>,
-    /// Whether rows will be fetched by numbers that release 1 made.
-    has_doubtful_numbers: bool,
-    snapshot: Arc<Snapshot>,
-    /// For recovery from damage, so it reads whatever the index stores.
-    data: Arc<DataReader>,
-    props: ExecutionProps,
+    /// Without this, a damaged index fails the lookup.
+    pub recovery: Option<Arc<Recovery>>,
+}
+
+/// What is needed to make an index's entries again from the data files.
+#[derive(Debug)]
+pub(crate) struct Recovery {
+    /// Reads whole structs, since the index may store any of their fields.
+    pub data: Arc<DataReader>,
+    pub props: ExecutionProps,
 }
 
 impl EntryFinder {
-    /// A finder for `lookup`, and for any that is [narrowed](Lookup::narrowed) from it.
-    pub fn try_new(
-        lookup: &Lookup,
-        uses_row_numbers: bool,
-        snapshot: &Arc<Snapshot>,
-        data: &Arc<DataReader>,
-        props: &ExecutionProps,
-    ) -> Result<Self> {
-        let index = &lookup.index;
-        let filter = conjoin(lookup.entry_filters.iter().cloned());
-        Ok(Self {
-            filter: filter.map(|filter| guarded(compile(&filter, &index.bound.entry_schema, props)?)).transpose()?,
-            check: None,
-            trial: None,
-            has_doubtful_numbers: uses_row_numbers && lookup.may_misnumber(),
-            snapshot: snapshot.clone(),
-            data: data.clone(),
-            props: props.clone(),
-        })
-    }
-
     /// The entries that `lookup` matches, of rows that the table still has.
     pub fn entries(
         &self,
@@ -64,23 +50,23 @@ impl EntryFinder {
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Batches> {
         let reader = Arc::new(EntryReader {
-            index: lookup.index.clone(),
+            lookup: lookup.clone(),
+            selection: self.selection.clone(),
             snapshot: self.snapshot.clone(),
-            files: lookup.leaves_out_entries().then(|| lookup.files.clone()),
-            filter: self.filter.clone(),
             batch_size: BatchSize::of(&context),
             allowance: allowance(&context),
             metrics: LookupMetrics::new(metrics),
             trial: self.trial.clone(),
         });
         if let Some(matches) = &lookup.matches {
-            return Ok(reader.of_matches(matches, &lookup.files));
+            return Ok(reader.of_matches(matches));
         }
-        let numbered = |entries| match self.has_doubtful_numbers {
+        let numbered = |entries| match self.selection.has_doubtful_numbers {
             true => checking_numbers(entries, reader.clone()),
             false => entries,
         };
         let entries = match lookup.first {
+            None if self.selection.is_small => reader.all_at_once(lookup.reads()),
             None => reader.unordered(lookup.reads(), context.session_config().target_partitions()),
             Some(first) => {
                 let checker = self.check.clone().map(|check| Checker {
@@ -100,17 +86,22 @@ impl EntryFinder {
             }
         };
         let entries = numbered(entries);
-        Ok(recovering(entries, reader, self.clone().rescan(lookup.clone(), context)))
+        Ok(match self.recovery.clone() {
+            Some(recovery) => recovering(entries, reader.clone(), recovery.rescan(reader, context)),
+            None => entries,
+        })
     }
+}
 
+impl Recovery {
     /// The entries of the lookup's files, made from the files themselves once the stream is polled.
-    fn rescan(self, lookup: Arc<Lookup>, context: Arc<TaskContext>) -> Batches {
+    fn rescan(self: Arc<Self>, reader: Arc<EntryReader>, context: Arc<TaskContext>) -> Batches {
         let start = async move {
             let scan = EntryScan {
                 reader: &self.data,
-                index: &lookup.index.bound,
-                files: self.snapshot.listed(&lookup.files),
-                lineage: &self.snapshot.lineage,
+                index: &reader.lookup.index.bound,
+                files: reader.snapshot.listed(&reader.lookup.files),
+                lineage: &reader.snapshot.lineage,
                 partitions: context.session_config().target_partitions().max(1),
                 changed: None,
             };

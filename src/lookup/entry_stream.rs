@@ -4,29 +4,32 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::error::Result;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use roaring::RoaringBitmap;
 
+use super::matches::Matches;
 use super::schedule::CONCURRENT_REQUESTS;
-use super::{Matches, Trial, Work, run};
+use super::search::Lookup;
+use super::selection::EntrySelection;
+use super::size::SMALL_LOOKUP_BLOCKS;
+use super::spawn::spawn_if;
+use super::trial::{Trial, Work};
 use crate::batch::{BatchSize, Batches, flatten, map_in_parts};
 use crate::kind::of_files;
-use crate::runtime::{OpenIndex, Snapshot};
+use crate::runtime::Snapshot;
 use crate::store::{BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, SegmentRead};
 
 pub(super) struct EntryReader {
-    pub index: Arc<OpenIndex>,
+    pub lookup: Arc<Lookup>,
+    pub selection: Arc<EntrySelection>,
     pub snapshot: Arc<Snapshot>,
-    /// The files whose entries count, unless all do.
-    pub files: Option<RoaringBitmap>,
-    pub filter: Option<Arc<dyn PhysicalExpr>>,
     pub batch_size: BatchSize,
     /// The bytes of decoded blocks that may be in flight.
     pub allowance: usize,
@@ -59,11 +62,21 @@ struct Task {
 }
 
 impl EntryReader {
+    /// Every match of a small lookup, in no order. Setting up a pipeline would take longer than its reads.
+    pub fn all_at_once(self: &Arc<Self>, reads: Vec<SegmentRead>) -> Batches {
+        let this = self.clone();
+        flatten(stream::once(async move {
+            let tasks = reads.into_iter().map(|read| this.clone().tasks(read, BLOCKS_PER_READ, usize::MAX, false));
+            let tasks = try_join_all(tasks).await?.into_iter().flatten();
+            Ok(try_join_all(tasks.map(|task| this.clone().perform(task, false))).await?.into_iter().concat())
+        }))
+    }
+
     /// Every match, in no order, read in parallel.
     pub fn unordered(self: &Arc<Self>, reads: Vec<SegmentRead>, cores: usize) -> Batches {
         let this = self.clone();
         let is_one_segment = reads.len() == 1;
-        let in_flight = if self.index.segments.folder.is_local() { 2 * cores } else { CONCURRENT_REQUESTS };
+        let in_flight = if self.lookup.index.segments.folder.is_local() { 2 * cores } else { CONCURRENT_REQUESTS };
         let bytes = self.allowance / in_flight.max(1);
         let lists = stream::iter(reads).map(move |read| this.clone().tasks(read, BLOCKS_PER_READ, bytes, false));
         let tasks = lists.buffer_unordered(CONCURRENT_REQUESTS).map_ok(move |tasks| {
@@ -71,18 +84,20 @@ impl EntryReader {
             stream::iter(tasks).map(move |task| Result::<_>::Ok((task, in_parallel)))
         });
         let this = self.clone();
-        let outcomes =
-            tasks.try_flatten().map_ok(move |(task, in_parallel)| run(in_parallel, this.clone().perform(task, false)));
+        let outcomes = tasks
+            .try_flatten()
+            .map_ok(move |(task, in_parallel)| spawn_if(in_parallel, this.clone().perform(task, false)));
         flatten(outcomes.try_buffer_unordered(in_flight))
     }
 
-    /// An entry for each row of `files` that a search has left.
-    pub fn of_matches(self: &Arc<Self>, matches: &Arc<Matches>, files: &RoaringBitmap) -> Batches {
+    /// An entry for each row that a token search has left.
+    pub fn of_matches(self: &Arc<Self>, matches: &Arc<Matches>) -> Batches {
         self.metrics.file_groups_read.add(matches.file_groups_read);
         self.metrics.blocks_read.add(matches.blocks_read);
-        let entries = matches.clone().entries(files, self.index.bound.entry_schema.clone(), self.batch_size.rows);
+        let Lookup { files, index, .. } = self.lookup.as_ref();
+        let entries = matches.clone().entries(files, index.bound.entry_schema.clone(), self.batch_size.rows);
         let this = self.clone();
-        flatten(stream::iter(entries).map(move |entries| this.filtered(entries?)))
+        flatten(stream::iter(entries).map(move |entries| this.filtered(this.selected(&entries?)?)))
     }
 
     /// The matches of one segment after another, in key order or its reverse. Reads start at
@@ -103,11 +118,11 @@ impl EntryReader {
         bytes: usize,
         reverse: bool,
     ) -> Result<Vec<Task>> {
-        let segment = &self.index.manifest.segments[read.segment];
+        let segment = &self.lookup.index.manifest.segments[read.segment];
         if self.metrics.groups.lock().insert(segment.group) {
             self.metrics.file_groups_read.add(1);
         }
-        let directory = self.index.segments.directory(segment).await?;
+        let directory = self.lookup.index.segments.directory(segment).await?;
         let blocks = directory.search(read.ranges());
         let mut rest = blocks.as_slice();
         let mut tasks = Vec::new();
@@ -128,29 +143,48 @@ impl EntryReader {
     }
 
     async fn perform(self: Arc<Self>, task: Task, reverse: bool) -> Result<Vec<RecordBatch>> {
-        let segment = &self.index.manifest.segments[task.read.segment];
         if let Some(trial) = &self.trial {
             trial.spend(Work { blocks: task.blocks.len(), ..Work::default() })?;
         }
         self.metrics.blocks_read.add(task.blocks.len());
-        let mut entries =
-            self.index.segments.entries(segment, &task.directory, &task.blocks, task.read.ranges()).await?;
+        let mut entries = self.read_blocks(&task).await?;
         if reverse {
             entries =
                 take_record_batch(&entries, &UInt32Array::from_iter_values((0..entries.num_rows() as u32).rev()))?;
         }
-        if let Some(files) = &self.files {
-            entries = of_files(&entries, &self.index.bound, files)?;
+        if self.selection.leaves_out_entries {
+            entries = of_files(&entries, &self.lookup.index.bound, &self.lookup.files)?;
         }
         self.filtered(entries)
+    }
+
+    /// Only a small lookup's blocks are cached. A large one would sweep the cache clean.
+    async fn read_blocks(&self, Task { read, directory, blocks }: &Task) -> Result<RecordBatch> {
+        let (index, columns) = (&self.lookup.index, &self.selection.columns);
+        let segment = &index.manifest.segments[read.segment];
+        let cached = |block| index.segments.few_entries(segment, directory, block, read.ranges(), columns);
+        match &blocks[..] {
+            [block] if self.selection.is_small => cached(block).await,
+            blocks if self.selection.is_small && blocks.len() <= SMALL_LOOKUP_BLOCKS => {
+                Ok(concat_batches(&columns.schema, &try_join_all(blocks.iter().map(cached)).await?)?)
+            }
+            blocks => {
+                self.selected(&Box::pin(index.segments.entries(segment, directory, blocks, read.ranges())).await?)
+            }
+        }
+    }
+
+    /// The selected columns of whole `entries`.
+    pub fn selected(&self, entries: &RecordBatch) -> Result<RecordBatch> {
+        Ok(entries.project(&self.selection.columns.positions)?)
     }
 
     /// The entries that pass the filter, in batches that are not empty or too large. Those of deleted
     /// rows go here, before any limit can count them.
     pub fn filtered(&self, entries: RecordBatch) -> Result<Vec<RecordBatch>> {
-        let entries = self.snapshot.without_deleted_rows(entries, self.index.bound.file_id_position())?;
+        let entries = self.snapshot.without_deleted_rows(entries, self.lookup.index.bound.file_id_position())?;
         let slices = self.batch_size.split(&entries);
-        let Some(filter) = &self.filter else {
+        let Some(filter) = &self.selection.filter else {
             return Ok(slices);
         };
         let passing = |slice| map_in_parts(slice, |part| batch_filter(part, filter));

@@ -17,8 +17,8 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::entry_stream::EntryReader;
+use super::search::{FirstEntries, KeyOrder, Lookup, Stop};
 use super::take::{Quota, Sequel, take};
-use super::{FirstEntries, KeyOrder, Lookup, Stop};
 use crate::batch::{Batches, compact, memory_limit};
 use crate::key::Value;
 use crate::store::{BLOCK_ENTRIES, Segment, SegmentRead};
@@ -36,7 +36,8 @@ pub(super) fn first_entries(
         return Ok(take(passing(reader.in_order(lookup.reads(), count, reader.allowance, false)), quota, None));
     };
     let descending = order.options.descending;
-    let parts = lookup.by_nullness(order).map(|part| disjoint_runs(part.reads(), &reader.index.manifest.segments));
+    let parts =
+        lookup.by_nullness(order).map(|part| disjoint_runs(part.reads(), &reader.lookup.index.manifest.segments));
     let most_runs = parts.iter().map(Vec::len).fold(1, usize::max);
     let read_run = |mut run: Vec<SegmentRead>| {
         if descending {
@@ -97,7 +98,7 @@ fn sequel(reader: &Arc<EntryReader>, lookup: &Arc<Lookup>, order: KeyOrder) -> O
 /// A guess, from the entries' types alone.
 fn widest_entry(reader: &EntryReader) -> usize {
     const OF_VARIABLE_WIDTH: usize = 4 << 10;
-    let fields = reader.index.bound.entry_schema.fields();
+    let fields = reader.selection.columns.schema.fields();
     fields.iter().map(|field| 2 * field.data_type().primitive_width().unwrap_or(OF_VARIABLE_WIDTH)).sum()
 }
 
@@ -108,7 +109,7 @@ fn merged(
     batch_rows: usize,
     context: &TaskContext,
 ) -> Result<Batches> {
-    let schema = &reader.index.bound.entry_schema;
+    let schema = &reader.selection.columns.schema;
     let as_read = SortOptions::new(order.options.descending, !order.options.descending);
     let by = |key: usize| PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), as_read);
     let Some(order) = LexOrdering::new(order.keys().map(by)).filter(|_| runs.len() > 1) else {

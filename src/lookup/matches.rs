@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::{Size, Sizes};
+use super::size::{Size, Sizes};
 use crate::kind::Granules;
 use crate::store::RowAddress;
 

@@ -1,54 +1,39 @@
-//! The lookup seam: from a search to entries, and from entries to rows.
+//! From a search of one index to its entries, and from entries to the rows of the data files.
 //!
 //! ```text
 //! Lookup --EntryFinder::entries--> (keys, file_id, row_number, included columns) --RowFetcher::rows--> rows
 //! ```
 //!
-//! Both steps are plain streams, which need no plan and no optimizer. The operators only wrap them.
-//! For a block or two, [`PointFinder`] does the first step with no stream either. An index of tokens has been
-//! [searched](Lookup::search) beforehand, and its first step only gives out the [`Matches`].
+//! Both steps are plain streams. A token index has been [searched](Lookup::search) during planning, so its first step
+//! only returns the [`Matches`].
 
 mod check;
 mod entry_finder;
 mod entry_stream;
+mod estimate;
+mod fetch;
 mod few_rows;
 mod first_entries;
 mod matches;
 mod passes;
 mod pieces;
-mod point;
 mod recovery;
 mod row_fetcher;
 mod schedule;
 mod search;
+mod selection;
 mod size;
+mod spawn;
 mod take;
 mod token_search;
 mod trial;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
-
 pub(crate) use check::Check;
-pub(crate) use entry_finder::EntryFinder;
+pub(crate) use entry_finder::{EntryFinder, Recovery};
 pub(crate) use matches::Matches;
 pub(crate) use passes::ENTRIES_PER_PASS;
-pub(crate) use point::PointFinder;
 pub(crate) use row_fetcher::RowFetcher;
 pub(crate) use search::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
-pub(crate) use size::{Size, Sizes, TINY_BLOCKS};
+pub(crate) use selection::EntrySelection;
+pub(crate) use size::{SMALL_LOOKUP_BLOCKS, Size, Sizes};
 pub(crate) use trial::{Trial, Work};
-
-/// Runs `work` on another thread if `in_parallel`. A small lookup is faster without the hop.
-async fn run<T: Send + 'static>(
-    in_parallel: bool,
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    match in_parallel {
-        true => SpawnedTask::spawn(work)
-            .join_unwind()
-            .await
-            .map_err(|error| DataFusionError::ExecutionJoin(error.into()))?,
-        false => work.await,
-    }
-}

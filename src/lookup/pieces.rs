@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::RowFetcher;
+use super::row_fetcher::RowFetcher;
 use super::schedule::CONCURRENT_REQUESTS;
 use crate::error::bail;
 use crate::store::RowAddress;

@@ -20,7 +20,7 @@ use crate::table::{FileId, ListedFile};
 
 /// `entries`, and after a failure to read them, those of `rescan` that have not yet been emitted.
 pub(super) fn recovering(entries: Batches, reader: Arc<EntryReader>, rescan: Batches) -> Batches {
-    let emitted = Emitted::new(reader.index.bound.file_id_position(), reader.allowance);
+    let emitted = Emitted::new(reader.lookup.index.bound.file_id_position(), reader.allowance);
     stream::try_unfold(Some(Recovering { entries, emitted, rescan, reader }), Recovering::next).try_flatten().boxed()
 }
 
@@ -40,11 +40,13 @@ impl Recovering {
         match this.entries.try_next().await {
             Ok(None) => Ok(None),
             Ok(Some(batch)) => {
-                this.emitted.add(&batch)?;
+                if this.reader.selection.has_addresses {
+                    this.emitted.add(&batch)?;
+                }
                 Ok(Some((stream::iter([Ok(batch)]).boxed(), Some(this))))
             }
             Err(error) if ErrorKind::Damaged.caused(&error) => {
-                let name = this.reader.index.bound.name();
+                let name = this.reader.lookup.index.bound.name();
                 log::warn!(
                     "scanning the data files in place of index {name}: {}: run REFRESH INDEX … FULL",
                     cause(&error)
@@ -58,21 +60,21 @@ impl Recovering {
     fn rest_from_the_files(self) -> Batches {
         let Self { mut emitted, rescan, reader, .. } = self;
         emitted.fold_recent();
-        flatten(rescan.map(move |batch| reader.filtered(emitted.without(&batch?)?)))
+        flatten(rescan.map(move |batch| reader.filtered(reader.selected(&emitted.without(&batch?)?)?)))
     }
 }
 
-/// `entries`, failing as damaged at any that release 1 has misnumbered. Only its file's footer shows
+/// `entries`, failing as damaged at any that an old writer misnumbered. Only its file's footer shows
 /// that, and the fetch is about to need it anyway.
 pub(super) fn checking_numbers(entries: Batches, reader: Arc<EntryReader>) -> Batches {
     let check = move |batch: RecordBatch| {
         let reader = reader.clone();
-        async move { check_numbers(&batch, &reader.index, &reader.snapshot).await.map(|()| batch) }
+        async move { check_numbers(&batch, &reader.lookup.index, &reader.snapshot).await.map(|()| batch) }
     };
     entries.and_then(check).boxed()
 }
 
-pub(super) async fn check_numbers(entries: &RecordBatch, index: &OpenIndex, snapshot: &Snapshot) -> Result<()> {
+async fn check_numbers(entries: &RecordBatch, index: &OpenIndex, snapshot: &Snapshot) -> Result<()> {
     let files = entries.column(index.bound.file_id_position()).as_primitive::<UInt32Type>().values();
     let suspects = files.iter().copied().filter(|file| index.manifest.may_misnumber(*file)).collect();
     let check_file = |ListedFile { position, .. }| async move {

@@ -7,8 +7,8 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::metrics::Count;
 use tokio::sync::Semaphore;
 
-use super::RowFetcher;
 use super::pieces::Piece;
+use super::row_fetcher::RowFetcher;
 use crate::batch::{BatchSize, allowance, memory_limit};
 use crate::table::FetchMetrics;
 

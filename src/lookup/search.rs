@@ -8,7 +8,7 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::Matches;
+use super::matches::Matches;
 use crate::key::{KeyRange, ValueSet};
 use crate::runtime::OpenIndex;
 use crate::store::{Grouping, SegmentRead};
@@ -134,7 +134,7 @@ impl Lookup {
         reads.array_windows().filter(|[a, b]| group_of(a) == group_of(b)).count()
     }
 
-    /// Whether release 1 made the row numbers of some of its files.
+    /// Whether an old writer, which could misnumber rows, indexed some of its files.
     pub(super) fn may_misnumber(&self) -> bool {
         self.files.min().is_some_and(|file| self.index.manifest.may_misnumber(file))
     }

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Stop;
+use super::search::Stop;
 use crate::batch::Batches;
 use crate::key::{Value, partition_point};
 

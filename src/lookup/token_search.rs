@@ -15,9 +15,9 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::Lookup;
 use super::matches::{Found, Matches};
 use super::schedule::CONCURRENT_REQUESTS;
+use super::search::Lookup;
 use crate::error::failure;
 use crate::key::{KeyRange, Value};
 use crate::kind::{Demand, Granules, Token};

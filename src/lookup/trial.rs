@@ -15,6 +15,10 @@ pub(crate) struct Work {
     pub fetched: usize,
 }
 
+impl Work {
+    pub const UNLIMITED: Self = Self { blocks: usize::MAX, checked: usize::MAX, fetched: usize::MAX };
+}
+
 /// Shared by the operators of the plan on trial, and the one that judges it.
 #[derive(Debug)]
 pub(crate) struct Trial {

@@ -85,7 +85,7 @@ impl IndexRuntime {
         self.cache.bytes()
     }
 
-    /// How many queries have gone straight to an index, with no planning.
+    /// How many queries have run a cached plan, and so needed no planning.
     pub fn shortcuts_taken(&self) -> u64 {
         self.shortcuts_taken.load(Ordering::Relaxed)
     }
@@ -118,7 +118,7 @@ impl IndexRuntime {
         session.config().get_extension().unwrap_or_else(|| self.clone())
     }
 
-    pub(crate) fn note_shortcut(&self) {
+    pub(crate) fn note_plan_cache_hit(&self) {
         self.shortcuts_taken.fetch_add(1, Ordering::Relaxed);
     }
 

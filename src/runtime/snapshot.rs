@@ -264,6 +264,12 @@ impl Snapshot {
         Self::assemble(self.log.clone(), head, self.listing.clone(), self.usage.clone(), columns, session).await
     }
 
+    /// A snapshot of `listing` in which no file has an id.
+    pub async fn without_indexes(&self, listing: Arc<Listing>, columns: &TableColumns, session: &dyn Session) -> Self {
+        let commit = StoredCommit::of_lineage(self.log.clone(), self.head.clone(), Lineage::default());
+        commit.against(listing, self.usage.clone(), columns, session).await
+    }
+
     /// The hash of each file for which one was recorded, unless two records disagree.
     pub fn known_hashes(&self) -> Hashes {
         recorded_hashes(&self.lineage, self.indexes.iter().flat_map(|slot| &slot.manifest))

@@ -17,16 +17,15 @@ use crate::config::IndexConfig;
 use crate::dialect;
 use crate::error::cause;
 use crate::maintain::Maintainer;
-use crate::plan::{
-    GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, PermissiveColumns, ProbeJoins, RefuseBlowUps,
-    SmallLookups,
+use crate::planner::{
+    AfterInsert, GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, PermissiveColumns, ProbeJoins,
+    RefuseBlowUps, SmallLookups,
 };
 use crate::runtime::IndexRuntime;
 use crate::sql::table_functions;
 use crate::table::{FORMATS, OnIndexFolder};
 
-/// Adds whatever `builder` lacks. Each copy of this code could give our rules other vtables to be known by.
-#[inline(never)]
+/// Adds whatever `builder` lacks.
 pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let runtime = add_to_config(builder.config().get_or_insert_default());
     add_logical_rules(&mut builder);
@@ -37,7 +36,7 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     dialect::add_to(&mut builder);
     add_formats(builder.table_factories().get_or_insert_default(), &runtime);
     builder.table_functions().get_or_insert_default().extend(table_functions(&runtime));
-    let planner = IndexPlanner::new(builder.query_planner().take(), runtime, refresh);
+    let planner = IndexPlanner::new(builder.query_planner().take(), runtime);
     builder.with_query_planner(Arc::new(planner))
 }
 
@@ -48,6 +47,7 @@ fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
     }
     let runtime = config.get_extension().unwrap_or_else(IndexRuntime::following_the_setting);
     config.set_extension(runtime.clone());
+    config.set_extension(Arc::new(AfterInsert(refresh)));
     runtime
 }
 

@@ -21,7 +21,7 @@ use crate::table::format_at;
 type Table = Arc<dyn TableProvider>;
 
 /// The Parquet, Delta or Iceberg table at `path`. `None` if there is none, as in a folder of CSV files.
-pub async fn open_path(path: &str, session: &SessionState) -> Result<Option<Table>> {
+pub(super) async fn open_path(path: &str, session: &SessionState) -> Result<Option<Table>> {
     if !ListingTableUrl::parse(path).is_ok_and(|url| session.runtime_env().object_store(url).is_ok()) {
         return Ok(None);
     }
@@ -62,7 +62,7 @@ impl UrlTableFactory for Paths {
 
 /// A list of catalogs, a catalog or a schema that gives each path to a factory first. DataFusion's own asks its factory last.
 #[derive(Debug)]
-pub struct PathCatalog<T: ?Sized> {
+pub(super) struct PathCatalog<T: ?Sized> {
     inner: Arc<T>,
     paths: Arc<dyn UrlTableFactory>,
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::api::TableIndexes;
 use crate::error::{bail, cause, failure};
-use crate::plan::{IndexPlanner, Indexable};
+use crate::planner::{IndexPlanner, Indexable};
 use crate::spelling::nearest;
 
 pub(super) struct TableWithIndexes {

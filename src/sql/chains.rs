@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::limits::MAX_TERMS;
+use super::tokens::keyword_of;
 use crate::error::bail;
 
 /// The chains that are open at one level of brackets, from the loosest binding to the tightest.
@@ -26,11 +27,11 @@ struct Level {
     tallest_inside: usize,
 }
 
-pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
+pub(super) fn check_chains<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
     let mut level = Level::default();
     let mut outer: Vec<Level> = Vec::new();
     for token in tokens {
-        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        let keyword = keyword_of(token);
         match (token, keyword) {
             (Token::EOF, _) => break,
             (Token::LParen | Token::LBracket | Token::LBrace, _) => {

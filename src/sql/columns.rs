@@ -7,18 +7,18 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 
 use super::limits::on_a_large_stack;
-use super::planning::{parse, plan_statement};
+use super::planning::{parse_statement, plan_statement};
 use crate::api::provider_of;
-use crate::plan::{follow_columns, follow_scanned_columns};
+use crate::planner::{follow_columns, follow_scanned_columns};
 use crate::table::open_table;
 
 /// Plans `sql`, and plans it again if another program has changed the columns of one of its tables.
 pub(crate) async fn plan_with_current_columns(sql: &str, session: &SessionState) -> Result<LogicalPlan> {
-    let plan = || async { plan_statement(parse(sql, session)?, session).await };
+    let plan = || async { plan_statement(parse_statement(sql, session)?, session).await };
     let planned = plan().await;
     let has_changed = match &planned {
         Ok(plan) if !describes_a_table(plan)? => follow_scanned_columns(plan, session).await?,
-        _ => match parse(sql, session) {
+        _ => match parse_statement(sql, session) {
             Ok(statement) => follow_columns_of(&statement, session).await,
             Err(_) => false,
         },

@@ -19,17 +19,19 @@ use itertools::Itertools;
 
 use super::catalog::{indexed_tables, table_with_index};
 use super::columns::follow_columns_of;
+use super::command::{Action, Command, Create, IndexName, Target};
 use super::permission::{check_reset, check_write};
 use super::planning::plan_statement;
+use super::procedures::{call_procedure, is_dry_run};
+use super::results;
 use super::results::Committed;
-use super::statement::{Action, Command, Create, IndexName, Target};
-use super::{procedures, results, suggest};
+use super::suggest::suggest;
 use crate::api::{TableIndexes, provider_of};
 use crate::config::IndexConfig;
 use crate::definition::{Clause, KeySpec};
 use crate::error::{ErrorKind, bail};
 use crate::maintain::{Listener, Status};
-use crate::plan::{IndexPlanner, Indexable};
+use crate::planner::{IndexPlanner, Indexable};
 
 pub(super) struct Runner<'a> {
     context: &'a SessionContext,
@@ -62,7 +64,7 @@ impl<'a> Runner<'a> {
                 results::suggestions(&suggest(self.session.clone(), query.await.transpose()?).await?)
             }
             Command::Call { procedure, arguments } => {
-                procedures::call(&self.session, &procedure, &arguments, self.listener.clone()).await
+                call_procedure(&self.session, &procedure, &arguments, self.listener.clone()).await
             }
         }
     }
@@ -210,6 +212,21 @@ impl<'a> Runner<'a> {
                 bail!(Invalid, "{words} takes a query, or the EXECUTE of a prepared one")
             }
             query => query,
+        })
+    }
+}
+
+impl Command {
+    /// Whether it may change anything under a table's index folder.
+    fn writes(&self) -> Result<bool> {
+        Ok(match self {
+            Self::Upkeep(_, Action::Verify { .. })
+            | Self::Show(_)
+            | Self::Reset(_)
+            | Self::Explain(_)
+            | Self::Suggest(_) => false,
+            Self::Create(_) | Self::Drop { .. } | Self::Alter(..) | Self::Upkeep(..) => true,
+            Self::Call { procedure, arguments } => !is_dry_run(procedure, arguments)?,
         })
     }
 }

@@ -14,7 +14,7 @@ use futures::FutureExt;
 use super::report_table::Report;
 use crate::api::{indexable, provider_of};
 use crate::error::{bail, failure};
-use crate::plan::{Indexable, TableAtCommit};
+use crate::planner::{Indexable, TableAtCommit};
 use crate::runtime::IndexRuntime;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

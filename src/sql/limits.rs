@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
+use super::tokens::keyword_of;
 use crate::error::bail;
 
 pub(super) const MAX_TERMS: usize = 10_000;
@@ -28,12 +29,12 @@ struct Level {
 }
 
 /// Checks the expression at the start of `tokens`. Terms are what `AND`, `OR`, `WHEN` and commas separate.
-pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, max_depth: usize) -> Result<()> {
+pub(super) fn check_index_expression<'a>(tokens: impl Iterator<Item = &'a Token>, max_depth: usize) -> Result<()> {
     let mut level = Level::default();
     let mut outer = Vec::new();
     let mut terms = 1;
     for token in tokens {
-        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        let keyword = keyword_of(token);
         let is_closing = matches!(token, Token::RParen | Token::RBracket | Token::RBrace)
             || (keyword == Keyword::END && level.is_case);
         match (token, keyword) {

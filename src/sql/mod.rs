@@ -1,25 +1,33 @@
-//! The SQL statements and table functions.
+//! SQL text: index statements, table functions, placeholders, and the limits on any statement.
 
 mod catalog;
 mod chains;
 mod columns;
+mod command;
 mod execute;
 mod functions;
+mod index_statement;
 mod limits;
 mod nesting;
+mod normalize;
 mod parser;
 mod permission;
+mod placeholders;
 mod planning;
 mod procedures;
 mod report_table;
 mod results;
-mod shape;
-mod statement;
 mod suggest;
+mod tokens;
 
 pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;
-pub(crate) use planning::plan_statement;
-pub use shape::{Shape, Split};
-pub use statement::IndexStatement;
+pub use index_statement::IndexStatement;
+pub(crate) use index_statement::{StatementKind, classify};
+pub(crate) use normalize::{LONGEST_CACHED_STATEMENT, Normalized, called_names, may_be_a_lookup, normalize};
+pub use placeholders::Parameters;
+pub(crate) use placeholders::replace_placeholders;
+pub(crate) use planning::{parse_statement, plan_statement};
 pub(crate) use suggest::suggest;
+pub(crate) use tokens::tokenize;
+pub use tokens::{Offsets, dialect_of, without_bom};

@@ -5,12 +5,13 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::tokens::keyword_of;
 use crate::error::bail;
 
 /// Of brackets of any kind, unless the parser's recursion limit is set higher.
 pub(super) const MAX_NESTING: usize = 100;
 
-pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, recursion_limit: usize) -> Result<()> {
+pub(super) fn check_nesting<'a>(tokens: impl Iterator<Item = &'a Token>, recursion_limit: usize) -> Result<()> {
     let limit = MAX_NESTING.max(recursion_limit);
     // For each open bracket, the subscripts that had come in a row before it, as in `INT[][]`.
     let mut brackets: Vec<usize> = Vec::new();
@@ -23,7 +24,7 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>, recursion_limit
     let mut before = Keyword::NoKeyword;
     for token in tokens.take_while(|token| **token != Token::EOF).filter(|token| !matches!(token, Token::Whitespace(_)))
     {
-        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        let keyword = keyword_of(token);
         subscripts = match token {
             Token::LParen | Token::LBracket | Token::LBrace => {
                 brackets.push(if *token == Token::LBracket { subscripts + 1 } else { 0 });

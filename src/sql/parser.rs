@@ -7,35 +7,41 @@ use datafusion::error::Result;
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::statement::{Action, Argument, Command, Create, IndexName, Target};
-use super::{chains, limits, nesting};
+use super::chains::check_chains;
+use super::command::{Action, Argument, Command, Create, IndexName, Target};
+use super::limits::{balanced, check_index_expression};
+use super::nesting::check_nesting;
+use super::tokens::{dialect_of, keyword_of};
 use crate::definition::{Definition, IndexLayout, IndexOptions, IndexSpec, KeySpec};
 use crate::error::bail;
 use crate::kind::named_kinds;
 
-/// `None` for any other SQL, valid or not: DataFusion will parse that, and report its errors.
-/// Only SQL that would overflow its stack is refused here.
-pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Option<Command>> {
-    let Some(dialect) = dialect_from_str(options.dialect) else {
-        return Ok(None);
-    };
-    let builder = DFParserBuilder::new(sql.trim_start_matches('\u{feff}')).with_dialect(dialect.as_ref());
+pub(super) enum Parsed {
+    Command(Command),
+    /// Any other SQL, valid or not, and its first word. DataFusion will parse that, and report its errors.
+    Other {
+        verb: Keyword,
+    },
+}
+
+/// Of other SQL, only what would overflow DataFusion's stack is refused here.
+pub(super) fn parse_command(sql: &str, options: &SqlParserOptions) -> Result<Parsed> {
+    let dialect = dialect_of(options);
+    let builder = DFParserBuilder::new(sql).with_dialect(dialect.as_ref());
     let Ok(inner) = builder.with_recursion_limit(options.recursion_limit.get()).build() else {
-        return Ok(None);
+        return Ok(Parsed::Other { verb: Keyword::NoKeyword });
     };
     let mut parser =
         Parser { inner, normalize: options.enable_ident_normalization, max_depth: options.recursion_limit.get() };
-    nesting::check(parser.tokens(), parser.max_depth)?;
-    let command = parser.command()?;
-    match command {
-        Some(_) => parser.end()?,
-        None => chains::check(parser.tokens())?,
+    check_nesting(parser.tokens(), parser.max_depth)?;
+    let verb = keyword_of(&parser.inner.parser.peek_token_ref().token);
+    match parser.command()? {
+        Some(command) => parser.end().map(|()| Parsed::Command(command)),
+        None => check_chains(parser.tokens()).map(|()| Parsed::Other { verb }),
     }
-    Ok(command)
 }
 
 struct Parser<'a> {
@@ -93,7 +99,7 @@ impl Parser<'_> {
     }
 
     fn query(&mut self) -> Result<Box<Statement>> {
-        chains::check(self.tokens())?;
+        check_chains(self.tokens())?;
         Ok(self.inner.parse_statement()?.into())
     }
 
@@ -153,8 +159,8 @@ impl Parser<'_> {
     }
 
     fn expression(&mut self) -> Result<Expr> {
-        limits::check(self.tokens(), self.max_depth)?;
-        limits::balanced(|| Ok(self.inner.parser.parse_expr()?))
+        check_index_expression(self.tokens(), self.max_depth)?;
+        balanced(|| Ok(self.inner.parser.parse_expr()?))
     }
 
     /// Those that are left, and then `EOF` without end.

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::limits::{balance, on_a_large_stack};
 use super::nesting::MAX_NESTING;
 use crate::error::failure;
-use crate::plan::check_growth;
+use crate::planner::check_growth;
 
 /// A shorter statement has no chain that is worth rearranging, or too deep for an ordinary stack.
 const LONG_STATEMENT: usize = 2_000;
@@ -26,7 +26,7 @@ const MAX_JOINED_TABLES: usize = 256;
 const MAX_QUANTIFIER_DEPTH: usize = 6;
 
 /// Parses `sql`, which has passed the checks on its tokens. Its long chains of `AND` and `OR` are made shallow.
-pub(super) fn parse(sql: &str, session: &SessionState) -> Result<Statement> {
+pub(crate) fn parse_statement(sql: &str, session: &SessionState) -> Result<Statement> {
     let parse = || session.sql_to_statement(sql, &session.config_options().sql_parser.dialect);
     if sql.len() < LONG_STATEMENT {
         return parse();

@@ -8,8 +8,9 @@ use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use super::results::{self, Committed};
-use super::statement::Argument;
+use super::command::Argument;
+use super::results;
+use super::results::Committed;
 use crate::api::TableIndexes;
 use crate::error::{bail, failure};
 use crate::maintain::{Listener, Status};
@@ -52,7 +53,7 @@ pub(super) fn is_dry_run(procedure: &str, arguments: &[Argument]) -> Result<bool
     Arguments::bind(procedure, arguments)?.dry_run()
 }
 
-pub(super) async fn call(
+pub(super) async fn call_procedure(
     session: &Arc<SessionState>,
     procedure: &str,
     arguments: &[Argument],

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use crate::advisor::Suggestion;
 use crate::api::{CommitInfo, FileInfo, IndexInfo, IndexStatus};
 use crate::maintain::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
-use crate::plan::IndexVerdict;
+use crate::scan::IndexVerdict;
 use crate::store::{CleanMode, CleanPolicy};
 
 /// Builds a batch a column at a time, from one item for each row.

@@ -14,7 +14,7 @@ use super::catalog::{Registered, registered_tables};
 use crate::advisor::{Advisor, Suggestion};
 use crate::api::{TableIndexes, provider_of};
 use crate::error::{bail, cause};
-use crate::plan::{IndexPlanner, Indexable, scans_wanted_by};
+use crate::planner::{IndexPlanner, Indexable, scans_wanted_by};
 use crate::runtime::SeenShape;
 
 /// For `query`, which is not yet optimized, or else for those that the session has planned. The greatest saving comes first.

@@ -1,12 +1,12 @@
 //! The order of the crate's modules, which `docs/architecture.md` gives.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// A module may import only from the rows above its own.
 const LAYERS: &[&[&str]] = &[
     &["error", "random", "spelling"],
-    &["config", "batch", "cache", "dialect", "key"],
+    &["config", "batch", "cache", "cloud", "dialect", "key", "parameter"],
     &["predicate"],
     &["definition"],
     &["table"],
@@ -14,7 +14,8 @@ const LAYERS: &[&[&str]] = &[
     &["kind"],
     &["runtime"],
     &["lookup"],
-    &["maintain", "plan"],
+    &["maintain", "scan"],
+    &["planner"],
     &["advisor", "distributed"],
     &["api"],
     &["sql"],
@@ -38,6 +39,9 @@ fn code_of(file: &Path) -> Vec<String> {
     let text = std::fs::read_to_string(file).unwrap();
     let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with("//"));
     let mut code = Vec::new();
+    if file.ends_with("tests.rs") {
+        return code;
+    }
     while let Some(line) = lines.next() {
         match line {
             // Only the next line is for tests, unless it opens a module of them.
@@ -85,4 +89,36 @@ fn only_the_registration_names_a_format_or_a_kind() {
         let naming: Vec<_> = lines.filter(|line| line.contains(&format!("{private}::"))).collect();
         assert_eq!(naming.len(), 1, "{naming:?}");
     }
+}
+
+/// The file that `path`, such as `choose::steps::Type`, names from `folder`.
+fn file_named(folder: &Path, path: &str) -> Option<PathBuf> {
+    let mut parts = path.split(|next: char| !next.is_alphanumeric() && next != '_').filter(|part| !part.is_empty());
+    let mut place = folder.join(parts.next()?);
+    while place.is_dir() {
+        place.push(parts.next()?);
+    }
+    Some(place.with_extension("rs")).filter(|file| file.exists())
+}
+
+#[test]
+fn no_files_of_the_read_path_import_each_other_in_a_circle() {
+    let mut imports = BTreeMap::new();
+    for module in ["lookup", "scan", "planner", "sql", "session"] {
+        let root = source_folder().join(module);
+        for file in files_of(&root) {
+            let imported = |line: String| {
+                let sibling = line.strip_prefix("use super::").map(|path| (file.parent().unwrap(), path));
+                let (folder, path) =
+                    sibling.or(line.strip_prefix(&format!("use crate::{module}::")).map(|path| (&*root, path)))?;
+                Some(file_named(folder, path).unwrap_or_else(|| panic!("{}: name the file in {line}", file.display())))
+            };
+            imports.insert(file.clone(), code_of(&file).into_iter().filter_map(imported).collect::<Vec<_>>());
+        }
+    }
+    // Files that import none of the others are taken away, until only circles are left.
+    while let Some(leaf) = imports.keys().find(|file| imports[*file].iter().all(|other| !imports.contains_key(other))) {
+        imports.remove(&leaf.clone());
+    }
+    assert!(imports.is_empty(), "these are in a circle, or import one: {:#?}", imports.keys());
 }

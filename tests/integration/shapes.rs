@@ -46,11 +46,10 @@ async fn ranges_and_prefixes_read_only_the_groups_that_overlap() {
 async fn an_or_across_indexes_gives_no_row_twice() {
     let t = indexed(&["by_k ON t (k)", "by_v ON t (v)"]).await;
     insta::assert_snapshot!(t.uses("by_k, by_v", "SELECT id FROM t WHERE k = 7 OR v = 'v107'").await.plan, @r"
-    FilterExec: k@1 = 7 OR v@2 = v107, projection=[id@0]
-      LineageJoinExec: fetch=[id, k, v]
-        RowSetExec: operation=union
-          IndexLookupExec: index=by_k, version=V2, file_groups=1/1
-          IndexLookupExec: index=by_v, version=V2, file_groups=1/1
+    LineageJoinExec: fetch=[id, k, v], filter=k@1 = 7 OR v@2 = v107
+      RowSetExec: operation=union
+        IndexLookupExec: index=by_k, version=V2, file_groups=1/1
+        IndexLookupExec: index=by_v, version=V2, file_groups=1/1
     ");
     t.write("2.parquet", &events(20_000, 21_000)).await;
     t.run("REFRESH INDEX by_k").await;

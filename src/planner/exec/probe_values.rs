@@ -1,0 +1,178 @@
+//! From a join's other side, or a subquery, to the sets of values that a probe looks up.
+//!
+//! Whatever goes wrong here gives `None`, and so the scan. The query's own operators then report it, if
+//! they ever need the value.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_plan::PhysicalExpr;
+use itertools::Itertools;
+
+use super::key_side::KeySide;
+use crate::key::{KeyType, Value, ValueSet, share_a_key_domain};
+use crate::scan::{Probe, ProbeValues};
+
+/// With more distinct keys than this, the table is scanned.
+const MAX_KEYS: usize = 1 << 18;
+/// About how many keys a sample has, if all are distinct.
+const SAMPLE: usize = 256;
+
+/// `compared op value` holds for some value of the source.
+#[derive(Debug, Clone)]
+pub(crate) struct Comparison {
+    pub op: Operator,
+    pub source: ValueSource,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum ValueSource {
+    /// `expr` on each row of a join's other side.
+    Join { side: Arc<KeySide>, expr: Arc<dyn PhysicalExpr> },
+    /// An expression of scalar subqueries, which run before their query.
+    Subquery(Arc<dyn PhysicalExpr>),
+}
+
+/// For each branch of a probe, an OR of ANDs of comparisons.
+#[derive(Debug, Clone)]
+pub(crate) struct Feed {
+    pub branches: Vec<Vec<Vec<Comparison>>>,
+}
+
+/// A [`Feed`], with the values of its sources.
+pub(super) struct Gathered {
+    branches: Vec<Vec<Vec<Values>>>,
+}
+
+struct Values {
+    op: Operator,
+    key_type: KeyType,
+    arrays: Vec<ArrayRef>,
+}
+
+impl Feed {
+    /// Tells each join's side what will be asked of it.
+    pub(super) fn keep_its_values(&self) {
+        for comparison in self.branches.iter().flatten().flatten() {
+            if let ValueSource::Join { side, expr } = &comparison.source {
+                side.keep(expr);
+            }
+        }
+    }
+
+    pub(super) async fn gather(&self, probe: &Probe) -> Option<Gathered> {
+        let mut branches = Vec::new();
+        for (alternatives, branch) in self.branches.iter().zip(&probe.branches) {
+            let mut gathered = Vec::new();
+            for (comparisons, key) in
+                alternatives.iter().filter_map(|own| Some((own, branch.probe_key.as_ref()?))).collect_vec()
+            {
+                let data_type = probe.type_of(key).ok()?;
+                let mut all = Vec::new();
+                for Comparison { op, source } in comparisons {
+                    let arrays = source.values().await;
+                    let arrays =
+                        arrays.filter(|own| own.iter().all(|array| share_a_key_domain(array.data_type(), &data_type)));
+                    all.extend(arrays.zip(KeyType::of(&data_type)).map(|(arrays, key_type)| Values {
+                        op: *op,
+                        key_type,
+                        arrays,
+                    }));
+                }
+                gathered.push(Some(all).filter(|all| !all.is_empty())?);
+            }
+            branches.push(gathered);
+        }
+        Some(Gathered { branches })
+    }
+}
+
+impl ValueSource {
+    async fn values(&self) -> Option<Vec<ArrayRef>> {
+        match self {
+            Self::Join { side, expr } => side.values_of(expr).await,
+            Self::Subquery(expr) => match expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty()))) {
+                Ok(ColumnarValue::Scalar(value)) => Some(vec![value.to_array().ok()?]),
+                _ => None,
+            },
+        }
+    }
+}
+
+impl Gathered {
+    pub fn rows(&self) -> usize {
+        self.branches.iter().flatten().flatten().map(Values::rows).sum()
+    }
+
+    /// `None` if the keys are few enough to be weighed as they are.
+    pub fn sample(&self) -> Option<Vec<ProbeValues>> {
+        let scale = Some(self.rows() / SAMPLE).filter(|scale| *scale >= 4)?;
+        self.sets(scale)
+    }
+
+    /// `None` if they are too many.
+    pub fn all(&self) -> Option<Vec<ProbeValues>> {
+        self.sets(1)
+    }
+
+    fn sets(&self, scale: usize) -> Option<Vec<ProbeValues>> {
+        let of_branch = |alternatives: &Vec<Vec<Values>>| {
+            let of_all = |all: &Vec<Values>| {
+                all.iter().map(|values| values.set(scale)).collect::<Option<Vec<_>>>().map(ValueSet::intersection_of)
+            };
+            let set = alternatives
+                .iter()
+                .map(of_all)
+                .reduce(|a, b| Some(a?.union(&b?)))
+                .unwrap_or(Some(ValueSet::empty()))?;
+            let is_sampled = alternatives.iter().flatten().any(Values::are_listed);
+            Some(ProbeValues { set, scale: if is_sampled { scale as f64 } else { 1.0 } })
+        };
+        self.branches.iter().map(of_branch).collect()
+    }
+}
+
+impl Values {
+    fn rows(&self) -> usize {
+        self.arrays.iter().map(|array| array.len()).sum()
+    }
+
+    fn are_listed(&self) -> bool {
+        matches!(self.op, Operator::Eq | Operator::IsNotDistinctFrom)
+    }
+
+    /// What compares as `op` with one of them. Of listed values, it has about one distinct value in `scale`.
+    fn set(&self, scale: usize) -> Option<ValueSet> {
+        let Self { op, key_type, arrays } = self;
+        let is_wanted = |value: &Value| *op == Operator::IsNotDistinctFrom || *value != Value::Null;
+        if !self.are_listed() {
+            let values =
+                arrays.iter().flat_map(|array| (0..array.len()).map(|row| Value::at(array, row))).filter(is_wanted);
+            let set = match op {
+                Operator::Lt | Operator::LtEq => values
+                    .max()
+                    .map(|most| ValueSet::range(key_type.lowest(), Some(key_type.equal_to(most.into_owned()).1))),
+                _ => values.min().map(|least| ValueSet::range(key_type.equal_to(least.into_owned()).0, None)),
+            };
+            return Some(set.unwrap_or_default());
+        }
+        let mut keys = BTreeSet::new();
+        for array in arrays {
+            // Going by the hash takes all of a key's rows or none, so the sample counts distinct keys.
+            let mut hashes = vec![0; array.len()];
+            if scale > 1 {
+                create_hashes([array], &RandomState::with_seed(0), &mut hashes).ok()?;
+            }
+            let rows = hashes.iter().positions(|hash| *hash <= u64::MAX / scale as u64);
+            keys.extend(rows.map(|row| Value::at(array, row)).filter(is_wanted));
+            if keys.len() * scale > MAX_KEYS {
+                return None;
+            }
+        }
+        Some(key_type.set_of(keys.into_iter().map(Value::into_owned)))
+    }
+}

@@ -1,0 +1,167 @@
+//! The wrapper around a session's `QueryPlanner`.
+//!
+//! Optimizer rules cannot do I/O, and other extensions expect to find a table's own provider in the plan. So only here,
+//! after every rule has run, does each table get its snapshot and an [`IndexedTable`] in its place. The steps:
+//!
+//! 1. [`QueryTables::resolve`] takes a snapshot of each table.
+//! 2. [`push_down_to_scans`] makes each scan's request, and [`plan_scans`] chooses its indexes.
+//! 3. The wrapped planner makes the physical plan, and asks each [`IndexedTable`] for its operators.
+
+use std::any::{Any, TypeId};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
+
+use super::exec::after_write::AfterWriteExec;
+use super::exec::common::Plan;
+use super::hooks::{Distribution, Distributor, refreshing_after};
+use super::partial_listing::tables_to_list_partially;
+use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
+use super::query_tables::{QueryTables, Swap, with_fresh_listings};
+use super::rules::index_scans::reader_function;
+use super::rules::keep_every_row::uses_an_index;
+use super::workload::note_query;
+use crate::config::{IndexConfig, IndexMode};
+use crate::error::failure;
+use crate::runtime::IndexRuntime;
+use crate::table::{naming_damaged_files, refusing_null_partitions, without_pruned_files};
+
+type Planner = Arc<dyn QueryPlanner + Send + Sync>;
+
+/// Its type is private, so this is the only way to get one.
+static DEFAULT_PLANNER: LazyLock<Planner> =
+    LazyLock::new(|| SessionStateBuilder::new().build().query_planner().clone());
+
+#[derive(Debug, Clone)]
+pub(crate) struct IndexPlanner {
+    pub(super) inner: Planner,
+    runtime: Arc<IndexRuntime>,
+}
+
+/// In the config of a session that asks whether its queries reach our planner, which then leaves itself here.
+#[derive(Default)]
+struct Reached(OnceLock<IndexPlanner>);
+
+impl IndexPlanner {
+    /// With no `inner`, it wraps DataFusion's default.
+    pub fn new(inner: Option<Planner>, runtime: Arc<IndexRuntime>) -> Self {
+        Self { inner: inner.unwrap_or_else(|| DEFAULT_PLANNER.clone()), runtime }
+    }
+
+    pub fn downcast(planner: &(dyn QueryPlanner + Send + Sync)) -> Option<&Self> {
+        (planner as &dyn Any).downcast_ref()
+    }
+
+    /// The session's index planner. Fails if its queries do not reach one, since an index would then be of no use.
+    pub async fn of(session: &SessionState) -> Result<Self> {
+        if let Some(planner) = Self::downcast(session.query_planner().as_ref()) {
+            return Ok(planner.clone());
+        }
+        let reached = Arc::<Reached>::default();
+        if session.config().get_extension::<IndexRuntime>().is_some() {
+            // A later planner may call ours or have displaced it. Only giving it an empty plan shows which.
+            let mut asking = session.clone();
+            asking.config_mut().set_extension(reached.clone());
+            let _ = session.query_planner().create_physical_plan(&LogicalPlan::default(), &asking).await;
+        }
+        reached.0.get().cloned().ok_or_else(|| {
+            failure!(
+                Invalid,
+                "this session's queries would not use indexes: call with_indexes() on it, after any with_query_planner()"
+            )
+        })
+    }
+
+    /// Any other planner may change a scan after ours has seen it.
+    pub fn wraps_the_default_planner(&self) -> bool {
+        let type_of = |planner: &Planner| -> TypeId { (planner.as_ref() as &dyn Any).type_id() };
+        type_of(&self.inner) == type_of(&DEFAULT_PLANNER)
+    }
+
+    pub fn runtime_in(&self, session: &dyn Session) -> Arc<IndexRuntime> {
+        self.runtime.for_session(session)
+    }
+
+    async fn plan_locally(&self, plan: &LogicalPlan, tables: &QueryTables, session: &dyn Session) -> Result<Plan> {
+        let plan = tables.swap(plan, Swap::ScansAndTargets)?;
+        let listings = tables.all.iter().map(|table| table.snapshot.listing.clone()).collect_vec();
+        let is_on = IndexConfig::of(session.config_options()).mode != IndexMode::Off;
+        if is_on && tables.all.iter().any(|table| !table.snapshot.indexes.is_empty()) {
+            let planned = plan_scans(push_down_to_scans(plan.clone(), session)?, session).await?;
+            if scan_plans_in(&planned)?.iter().any(|scan| scan.may_use_an_index()) {
+                let physical = self.inner.create_physical_plan(&planned, session).await?;
+                // A probe may have found no join to take it up. An `EXPLAIN` keeps its plan only as text.
+                if uses_an_index(&physical)? || matches!(plan, LogicalPlan::Explain(_)) {
+                    return naming_damaged_files(physical, &listings);
+                }
+            }
+        }
+        // With no index taking part, the plan is DataFusion's own, over our listings.
+        let physical = self.inner.create_physical_plan(&plan, session).await?;
+        naming_damaged_files(if is_on { without_pruned_files(physical)? } else { physical }, &listings)
+    }
+
+    async fn plan_on_cluster(
+        &self,
+        cluster: &dyn Distributor,
+        plan: &LogicalPlan,
+        tables: &QueryTables,
+        session: &dyn Session,
+    ) -> Result<Plan> {
+        let mut swapped = tables.swap(plan, Swap::Scans)?;
+        // No task can say which file a row is from, so a query that asks is read here.
+        if reader_function(plan)?.is_none() {
+            swapped = cluster.read_small_sides(swapped, self.inner.as_ref(), session).await?;
+            swapped = cluster.distribute(plan_scans(push_down_to_scans(swapped, session)?, session).await?, session)?;
+        }
+        let physical = self.inner.create_physical_plan(&swapped, session).await?;
+        // The cluster writes through the table's own provider, which knows of no index.
+        let target = if let LogicalPlan::Dml(write) = plan { tables.provider_for(&write.target)? } else { None };
+        Ok(match target {
+            Some(target) => refreshing_after(physical, &target, session),
+            None => physical,
+        })
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for IndexPlanner {
+    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        if let Some(reached) = session.config().get_extension::<Reached>() {
+            reached.0.get_or_init(|| self.clone());
+        }
+        let runtime = self.runtime_in(session);
+        note_query(plan, &runtime, session);
+        let fresh = with_fresh_listings(plan)?;
+        let plan = fresh.as_ref().unwrap_or(plan);
+        let cluster = Distribution::of(session);
+        let partial = match cluster.is_none() && self.wraps_the_default_planner() {
+            true => tables_to_list_partially(plan, &runtime, session)?,
+            false => Vec::new(),
+        };
+        let tables = QueryTables::resolve(plan, &partial, &runtime, session).await?;
+        let physical = match cluster {
+            _ if tables.all.is_empty() => self.inner.create_physical_plan(plan, session).await?,
+            Some(cluster) => self.plan_on_cluster(cluster.as_ref(), plan, &tables, session).await?,
+            None => self.plan_locally(plan, &tables, session).await?,
+        };
+        match plan {
+            // Any session of the runtime may be reusing a listing of the folder that this adds files to.
+            LogicalPlan::Copy(_) => {
+                let note_write = move || {
+                    runtime.note_write();
+                    std::future::ready(())
+                };
+                Ok(Arc::new(AfterWriteExec::new(refusing_null_partitions(physical)?, note_write)))
+            }
+            LogicalPlan::Dml(_) => refusing_null_partitions(physical),
+            _ => Ok(physical),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! From a [`ScanPlan`] to its operators.
+//!
+//! ```text
+//! IndexProbeExec                 absent unless a join or subquery could give keys
+//!   UnionExec                    absent when the index covers every file; a TableOrderExec in file order
+//!     IndexTrialExec             absent unless the estimate is in doubt
+//!       LineageJoinExec          absent when the index covers the query
+//!         IndexLookupExec        or a RowSetExec over several
+//!       FilterExec
+//!         DataSourceExec         the same files, if the lookup runs over its budget
+//!     FilterExec
+//!       DataSourceExec           the files that the index does not cover
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::filter::FilterExecBuilder;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::union::UnionExec;
+use itertools::Itertools;
+
+use super::exec::common::Plan;
+use super::exec::index_read::read_operators;
+use super::exec::probe::{IndexProbeExec, OfferedBranch, ProbeOption};
+use super::exec::table_order::{ScannedRun, TableOrderExec};
+use super::exec::trial::IndexTrialExec;
+use crate::lookup::Trial;
+use crate::predicate::{compile, conjoin};
+use crate::scan::{Access, ExplainLog, Probe, ProbeSlot, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};
+use crate::table::{FileScan, keeping_nan};
+
+/// `schema` is the provider's: the table's columns, and then the struct fields that it offers as columns.
+pub(super) async fn scan_operators(plan: &ScanPlan, schema: &Schema, session: &dyn Session) -> Result<Plan> {
+    let builder = OperatorBuilder { plan, reads: ReadBuilder::try_new(plan, session).await?, session };
+    let rows = match &plan.choice.access {
+        Some(access) if plan.in_file_order => builder.in_file_order(access).await?,
+        _ => builder.in_any_order().await?,
+    };
+    let request = &plan.request;
+    if request.hints.struct_fields.is_empty() {
+        return Ok(rows);
+    }
+    let output = |(expr, &position): (&Expr, &usize)| {
+        let expr = compile(expr, &rows.schema(), session.execution_props())?;
+        Result::<_>::Ok((expr, schema.field(position).name().clone()))
+    };
+    let outputs: Vec<_> = request.outputs().zip(&request.projection).map(output).try_collect()?;
+    Ok(Arc::new(ProjectionExec::try_new(outputs, rows)?))
+}
+
+/// Each of its methods returns the request's columns of the rows that pass its filters.
+struct OperatorBuilder<'a> {
+    plan: &'a ScanPlan,
+    reads: ReadBuilder<'a>,
+    session: &'a dyn Session,
+}
+
+impl OperatorBuilder<'_> {
+    async fn in_any_order(&self) -> Result<Plan> {
+        let ScanPlan { request, choice, .. } = self.plan;
+        let files = &request.files.positions;
+        let rows = match (&choice.access, &choice.trial) {
+            (Some(access), Some(trial)) => {
+                self.union_with_unindexed_files(self.on_trial(access, trial).await?, access, files).await?
+            }
+            (access, _) => self.index_and_scan(access.as_ref(), files).await?,
+        };
+        let mut options = Vec::new();
+        for probe in &choice.probes {
+            options.extend(self.probe_option(probe, &rows.schema()).await?);
+        }
+        Ok(if options.is_empty() { rows } else { Arc::new(IndexProbeExec::offering(options, rows)) })
+    }
+
+    async fn in_file_order(&self, access: &Access) -> Result<Plan> {
+        let ScanPlan { request, snapshot, .. } = self.plan;
+        let mut runs = Vec::new();
+        if !access.serves_all_of(request) {
+            let path = |position: usize| &snapshot.file(position).meta.location;
+            let by_path = request.files.positions.iter().copied().sorted_by_key(|file| path(*file)).collect_vec();
+            let is_indexed = |position: &usize| self.plan.is_indexed(access, *position);
+            for files in by_path.chunk_by(|a, b| is_indexed(a) == is_indexed(b)) {
+                if !is_indexed(&files[0]) {
+                    runs.push(ScannedRun {
+                        first: path(files[0]).clone(),
+                        plan: self.scan(files.into(), false).await?,
+                    });
+                }
+            }
+        }
+        let indexed = self.index_read(access, &ReadOptions::default())?;
+        Ok(Arc::new(TableOrderExec::try_new(indexed, runs, snapshot.clone())?))
+    }
+
+    /// `None` if the scan does not return what the probe compares, so that nothing above can be comparing it.
+    async fn probe_option(&self, probe: &Arc<Probe>, schema: &SchemaRef) -> Result<Option<ProbeOption>> {
+        let physical = |expr: &Expr| compile(expr, schema, self.session.execution_props());
+        let mut branches = Vec::new();
+        for branch in &probe.branches {
+            let compared = branch.probe_key.as_ref().map(|key| physical(&key.compared)).transpose();
+            let (Ok(known), Ok(compared)) = (branch.known.iter().map(physical).try_collect(), compared) else {
+                return Ok(None);
+            };
+            branches.push(OfferedBranch { known, compared, lookup: ProbeSlot::default() });
+        }
+        let slots = branches.iter().map(|branch| branch.compared.as_ref().map(|_| branch.lookup.clone())).collect_vec();
+        let indexed = self.index_read(&probe.access, &ReadOptions { probe_slots: &slots, ..ReadOptions::default() })?;
+        let plan = self.union_with_unindexed_files(indexed, &probe.access, &self.plan.request.files.positions).await?;
+        let explain = ExplainLog::of(self.session);
+        Ok(Some(ProbeOption { probe: probe.clone(), plan, branches, feeds: Vec::new(), explain }))
+    }
+
+    /// Reads only the files that `access` covers.
+    async fn on_trial(&self, access: &Access, TrialPlan { budget, otherwise }: &TrialPlan) -> Result<Plan> {
+        let files = self.plan.split_files(Some(access), &self.plan.request.files.positions).indexed;
+        let otherwise = otherwise.as_ref().map(|other| other.within(&access.files));
+        let otherwise = self.index_and_scan(otherwise.as_ref(), &files).await?;
+        let trial = Arc::new(Trial::new(*budget));
+        let tried = self.index_read(access, &ReadOptions { trial: Some(trial.clone()), ..ReadOptions::default() })?;
+        Ok(Arc::new(IndexTrialExec::new(trial, vec![tried], otherwise)))
+    }
+
+    /// Reads `files`, which include all that `access` covers.
+    async fn index_and_scan(&self, access: Option<&Access>, files: &[usize]) -> Result<Plan> {
+        let Some(access) = access else {
+            return self.scan(files.to_vec(), true).await;
+        };
+        self.union_with_unindexed_files(self.index_read(access, &ReadOptions::default())?, access, files).await
+    }
+
+    async fn union_with_unindexed_files(&self, indexed: Plan, access: &Access, files: &[usize]) -> Result<Plan> {
+        if access.files.len() as usize == files.len() {
+            return Ok(indexed);
+        }
+        let unindexed = self.plan.split_files(Some(access), files).unindexed;
+        UnionExec::try_new(vec![indexed, self.scan(unindexed, false).await?])
+    }
+
+    /// `min` and `max` together read the index from both ends.
+    fn index_read(&self, access: &Access, options: &ReadOptions) -> Result<Plan> {
+        let reversed = access.other_end();
+        let reads = [access].into_iter().chain(&reversed).map(|access| self.reads.build(access, options));
+        UnionExec::try_new(reads.map_ok(read_operators).try_collect()?)
+    }
+
+    /// Without `wants_statistics`, planning reads no footer.
+    async fn scan(&self, files: Vec<usize>, wants_statistics: bool) -> Result<Plan> {
+        let ScanPlan { table, snapshot, request, .. } = self.plan;
+        let options = self.session.config_options();
+        let filters = request.to_apply(&request.row_filters);
+        let columns = if filters.is_empty() { request.columns.clone() } else { request.columns_with(&filters) };
+        let scan = FileScan {
+            projection: Some(&columns),
+            applied_above: &filters,
+            adapter: self.reads.partial_struct_adapter(),
+            wants_statistics,
+            ..FileScan::of(&snapshot.listing, files)
+        };
+        let scan = keeping_nan(table.scan(scan, self.session).await?, options).data;
+        let Some(filter) = conjoin(filters) else {
+            return Ok(scan);
+        };
+        // A filter joins small batches, whose narrow dictionaries may not fit into one.
+        let is_narrow = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() == Some(1));
+        let has_narrow_dictionary = scan.schema().flattened_fields().iter().any(is_narrow);
+        let filter = FilterExecBuilder::new(compile(&filter, &scan.schema(), self.session.execution_props())?, scan)
+            .apply_projection(Some(positions_in(&columns, &request.columns)))?
+            .with_batch_size(if has_narrow_dictionary { 1 } else { self.session.config().batch_size() })
+            .with_default_selectivity(options.optimizer.default_filter_selectivity);
+        Ok(Arc::new(filter.build()?))
+    }
+}

@@ -1,0 +1,62 @@
+//! Keeping the catalog up to date with tables whose columns other programs change.
+//!
+//! DataFusion takes a provider's schema to be fixed, so a change of columns needs a new provider.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{SchemaProvider, Session, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::table_scans::{plain_table_of, scans_in};
+use crate::cache::Identity;
+use crate::table::Table;
+
+/// If `table` has been seen with other columns and is registered as `name`, puts a provider that has them in its
+/// place. Returns whether it did.
+pub(crate) async fn register_successor(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
+    let replace = async {
+        let successor = table.versioned()?.successor()?;
+        let tables = session.as_any().downcast_ref::<SessionState>()?.schema_for_ref(name.clone()).ok()?;
+        tables.table_exist(name.table()).then_some(())?;
+        let registered = tables.table(name.table()).await.ok()??;
+        (Identity::of(&registered) == Identity::of(table.provider())).then_some(())?;
+        replace_table(tables.as_ref(), name.table(), successor).ok()
+    };
+    replace.await.is_some()
+}
+
+/// The same, after a look for new commits.
+pub(crate) async fn follow_columns(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
+    let Some(versioned) = table.versioned() else {
+        return false;
+    };
+    versioned.catch_up(session).await;
+    register_successor(name, table, session).await
+}
+
+/// The same for each table that `plan` scans. If that returns true, the plan is out of date.
+pub(crate) async fn follow_scanned_columns(plan: &LogicalPlan, session: &dyn Session) -> Result<bool> {
+    let tables = scans_in(plan, |scan| {
+        plain_table_of(scan).filter(|table| table.versioned().is_some()).map(|table| (scan.table_name.clone(), table))
+    })?;
+    let mut has_changed = false;
+    for (position, (name, table)) in tables.iter().enumerate() {
+        if !tables[..position].iter().any(|(_, earlier)| earlier.is(table.as_ref())) {
+            has_changed |= follow_columns(name, table.as_ref(), session).await;
+        }
+    }
+    Ok(has_changed)
+}
+
+/// Registers `table` in place of any of that name. With a schema that allows it, that is one step, so that other threads
+/// find the old table or the new one.
+pub fn replace_table(schema: &dyn SchemaProvider, name: &str, table: Arc<dyn TableProvider>) -> Result<()> {
+    if schema.register_table(name.into(), table.clone()).is_err() {
+        schema.deregister_table(name)?;
+        schema.register_table(name.into(), table)?;
+    }
+    Ok(())
+}

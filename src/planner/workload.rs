@@ -1,0 +1,96 @@
+//! Noting what each query wants of its tables, whether or not they have indexes.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use itertools::Itertools;
+
+use super::indexed_table::table_of;
+use super::pushdown::{push_down_to_all_tables, requests_in};
+use crate::runtime::{Example, IndexRuntime, WantedScan};
+use crate::scan::{LimitKind, ScanRequest};
+use crate::table::Table;
+
+/// A query that cannot be understood is not noted.
+pub(super) fn note_query(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, session: &dyn Session) {
+    if !matches!(plan, LogicalPlan::Explain(_))
+        && let Ok(Some(shape)) = shape_of(plan)
+    {
+        runtime.workload.note(session.session_id(), shape, || scans_wanted_by(plan, runtime, session).ok());
+    }
+}
+
+/// A hash of all but the plan's values. `None` unless it filters or sorts, and reads a table that can have indexes.
+fn shape_of(plan: &LogicalPlan) -> Result<Option<u64>> {
+    let mut shape = DefaultHasher::new();
+    let mut is_indexable = false;
+    let mut selects = false;
+    plan.apply_with_subqueries(|node| {
+        discriminant(node).hash(&mut shape);
+        match node {
+            LogicalPlan::TableScan(scan) => {
+                let table = table_of(scan);
+                is_indexable |= table.is_some();
+                selects |= !scan.filters.is_empty();
+                (table.as_ref().map(|table| table.url()), &scan.projection).hash(&mut shape);
+            }
+            LogicalPlan::Filter(_) | LogicalPlan::Sort(_) => selects = true,
+            LogicalPlan::Projection(_) => {}
+            _ => return Ok(TreeNodeRecursion::Continue),
+        }
+        node.apply_expressions(|expr| {
+            expr.apply(|part| {
+                match part {
+                    Expr::Literal(..) => {}
+                    Expr::Column(column) => column.name.hash(&mut shape),
+                    Expr::BinaryExpr(binary) => binary.op.hash(&mut shape),
+                    Expr::ScalarFunction(call) => call.name().hash(&mut shape),
+                    other => discriminant(other).hash(&mut shape),
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok((is_indexable && selects).then(|| shape.finish()))
+}
+
+/// What the planner would ask of each table of `plan`, which is optimized, if they all had indexes. Nothing is read.
+pub(crate) fn scans_wanted_by(
+    plan: &LogicalPlan,
+    runtime: &Arc<IndexRuntime>,
+    session: &dyn Session,
+) -> Result<Example> {
+    let requests = requests_in(&push_down_to_all_tables(plan.clone(), runtime, session)?, session)?;
+    let indexable = requests.into_iter().filter(|(_, request)| request.hints.scan_only.is_none());
+    indexable.map(|(table, request)| wanted_by(request, table.table().as_ref(), runtime, session)).collect()
+}
+
+fn wanted_by(
+    ScanRequest { filters, projection, hints, .. }: ScanRequest,
+    table: &dyn Table,
+    runtime: &IndexRuntime,
+    session: &dyn Session,
+) -> Result<WantedScan> {
+    let schema = table.columns().schema;
+    let names_at = |position: usize| match schema.fields().get(position) {
+        Some(field) => vec![field.name().clone()],
+        None => hints.struct_fields[position - schema.fields().len()]
+            .column_refs()
+            .iter()
+            .map(|own| own.name.clone())
+            .collect(),
+    };
+    let limit = hints.limit.filter(|_| hints.limit_kind == LimitKind::Rows);
+    Ok(WantedScan {
+        table: runtime.place_of_table(table, session)?,
+        filters,
+        columns: projection.into_iter().flat_map(names_at).unique().collect(),
+        order: if limit.is_some() { hints.order.clone() } else { Vec::new() },
+        limit,
+    })
+}

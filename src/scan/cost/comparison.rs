@@ -1,0 +1,159 @@
+//! Weighing an access against the scan: roughly where that settles it, and otherwise by the footers.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+
+use super::model::{CostInputs, CostModel, FILE};
+use super::row_groups::{FileFooter, RowGroupProfile};
+use crate::batch::allowance_in;
+use crate::key::{KeyType, ValueSet};
+use crate::lookup::ENTRIES_PER_PASS;
+use crate::runtime::{FileSet, Snapshot};
+use crate::scan::access::{Access, EstimateKind};
+use crate::scan::bound_request::BoundRequest;
+use crate::scan::request::LimitKind;
+use crate::table::ColumnBound;
+
+/// An index must be estimated at no more than this share of the scan: the estimates are rough,
+/// and the scan is the safe choice.
+pub(crate) const MARGIN: f64 = 0.9;
+/// Under this share by the rough estimate, no codec or layout of the files could turn the result.
+const CLEAR_WIN: f64 = 0.1;
+/// So much is lost in what any query spends on parsing and planning.
+pub(crate) const NEGLIGIBLE_COST_MICROS: f64 = 300.0;
+/// What a pass reserves for an entry that carries no column.
+const PASS_BYTES_PER_ENTRY: usize = 40;
+
+/// It needs no session, so that a probe can use it at run time.
+#[derive(Debug)]
+pub(crate) struct CostComparison {
+    snapshot: Arc<Snapshot>,
+    files: FileSet,
+    table: SchemaRef,
+    bounds: Vec<ColumnBound>,
+    first_rows: Option<FirstRows>,
+    pub rough: CostModel,
+}
+
+/// A top-N, `min` or `max` by a plain column. The scan prunes by the best rows that it has seen.
+#[derive(Debug)]
+struct FirstRows {
+    column: usize,
+    key_type: KeyType,
+    wants_lowest: bool,
+    wants_highest: bool,
+    /// Whether exact statistics would be the answer.
+    needs_no_row: bool,
+}
+
+impl CostComparison {
+    pub fn new(
+        snapshot: &Arc<Snapshot>,
+        request: &BoundRequest,
+        bounds: Vec<ColumnBound>,
+        session: &dyn Session,
+    ) -> Self {
+        let filtered = request.columns_in(&request.row_filters);
+        let pass_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
+        let setting = CostInputs {
+            files: request.files.positions.len() as f64,
+            entries_per_pass: (pass_bytes / PASS_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_PASS) as f64,
+            other_columns: request.columns.iter().copied().filter(|column| !filtered.contains(column)).collect(),
+            limit: request.hints.unordered_limit().map(|limit| limit as f64),
+            filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),
+            filtered_columns: filtered.into_iter().collect(),
+            cores: session.config().target_partitions() as f64,
+            data_is_remote: !snapshot.listing.is_local,
+            index_is_remote: !snapshot.log.folder.is_local(),
+        };
+        let table = request.schema.inner().clone();
+        let footprints = vec![RowGroupProfile::rough(snapshot, &request.files, &table)];
+        Self {
+            rough: CostModel { setting: Arc::new(setting), footprints, bounds: Vec::new() },
+            first_rows: FirstRows::of(request, session),
+            snapshot: snapshot.clone(),
+            files: request.files.clone(),
+            table,
+            bounds,
+        }
+    }
+
+    /// Whether the scan cannot win, whatever the footers say.
+    pub fn clearly_wins(&self, access: &Access) -> bool {
+        let rough = &self.rough;
+        if !access.is_small() || self.first_rows.as_ref().is_some_and(|first| first.needs_no_row) {
+            return false;
+        }
+        // Another column may prune the scan to nothing. It prunes the fetch too, so only the lookup is at stake.
+        if self.bounds.iter().any(|bound| !access.searched.contains(&bound.column)) {
+            return access.is_point_lookup()
+                && rough.before_fetch(access, 0.0) <= FILE * rough.setting.files + NEGLIGIBLE_COST_MICROS;
+        }
+        let matches = access.source.matches(rough.rows());
+        access.is_point_lookup()
+            || rough.access(access, EstimateKind::Worst, matches) <= CLEAR_WIN * rough.scan(matches)
+    }
+
+    /// Reads the footers. `also` is what the scan will be told at run time.
+    pub async fn from_footers(&self, also: Option<ColumnBound>) -> Result<CostModel> {
+        let footers = FileFooter::all(&self.snapshot, &self.files).await?;
+        let threshold = self.first_rows.as_ref().and_then(|first| first.bound(&footers, &self.table));
+        let bounds: Vec<_> = self.bounds.iter().cloned().chain(also).chain(threshold).collect();
+        let footprints = footers.iter().flat_map(|footer| footer.footprints(&bounds, &self.table, &self.snapshot));
+        Ok(CostModel { setting: self.rough.setting.clone(), footprints: RowGroupProfile::merged(footprints), bounds })
+    }
+}
+
+impl CostModel {
+    /// The most that `access` may cost, to be taken in place of a scan that costs `scan`.
+    pub fn ceiling(&self, access: &Access, scan: f64) -> f64 {
+        match access.is_small() {
+            // To find a few rows, the scan too must open a row group and decode their pages.
+            true if access.is_point_lookup() && !self.prunes_everything() => f64::MAX,
+            true => MARGIN * scan + NEGLIGIBLE_COST_MICROS,
+            false => MARGIN * scan,
+        }
+    }
+}
+
+impl FirstRows {
+    fn of(request: &BoundRequest, session: &dyn Session) -> Option<Self> {
+        let hints = &request.hints;
+        let sort = hints.order.first().filter(|_| hints.limit.is_some() && hints.limit_kind != LimitKind::Groups)?;
+        let column = request.schema.index_of_column_by_name(None, &sort.expr.try_as_col()?.name)?;
+        let key_type = KeyType::of(request.schema.field(column).data_type())?;
+        let has_both = hints.limit_kind == LimitKind::BothExtremes;
+        // Statistics leave NaN out, so for a float their answer is no rival.
+        let has_statistics = session.config().collect_statistics() && !key_type.is_float();
+        Some(Self {
+            column,
+            key_type,
+            wants_lowest: sort.asc || has_both,
+            wants_highest: !sort.asc || has_both,
+            needs_no_row: (has_both || hints.limit_kind == LimitKind::Extreme)
+                && request.row_filters.is_empty()
+                && has_statistics,
+        })
+    }
+
+    /// The values up to the far end of the best row group.
+    fn bound(&self, footers: &[FileFooter], table: &SchemaRef) -> Option<ColumnBound> {
+        let mut set = ValueSet::empty();
+        if !self.needs_no_row || !footers.iter().all(|footer| footer.has_exact_limits(self.column, table)) {
+            let limits: Vec<_> =
+                footers.iter().flat_map(|footer| footer.limits(self.column, table)).flatten().collect();
+            if self.wants_lowest {
+                let end = limits.iter().map(|limits| &limits.max).min()?.successor();
+                set = ValueSet::range(self.key_type.lowest(), Some(end));
+            }
+            if self.wants_highest {
+                set = set.union(&ValueSet::range(limits.iter().map(|limits| &limits.min).max()?.clone(), None));
+            }
+        }
+        // It is a guess, so it must not seem to spare any fetch.
+        Some(ColumnBound { column: self.column, set, may_hold_nan: true })
+    }
+}

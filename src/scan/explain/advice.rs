@@ -1,0 +1,130 @@
+//! What would let a query use an index that it cannot, in words that a person can act on.
+
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::sql::unparser::expr_to_sql;
+use itertools::Itertools;
+
+use crate::key::KeyType;
+use crate::kind::Tokenizer;
+use crate::predicate::{Implication, Premise, operands};
+use crate::runtime::OpenIndex;
+use crate::scan::bound_request::BoundRequest;
+use crate::scan::request::Obstacle;
+use crate::table::ColumnBound;
+
+const FEW_VALUES: usize = 100;
+
+/// The prover has failed already. This asks it again, for a counterexample.
+pub(crate) fn not_implied(index: &OpenIndex, request: &BoundRequest, session: &dyn Session) -> String {
+    let mut premise = Premise::new(request.filters(), &request.schema, session.execution_props());
+    let finding = match index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
+        Some((Implication::Refuted(row), predicate)) => {
+            format!("the query can return rows with {}, which the index leaves out", row.about(predicate))
+        }
+        Some((Implication::NotProved(row), predicate)) => {
+            format!("not proved: the query may return rows with {}, which the index leaves out", row.about(predicate))
+        }
+        _ => "not proved: the conditions are too complex for the prover's work budget".into(),
+    };
+    let sql = index.bound.definition.predicate_sql().unwrap_or_default();
+    format!("{finding}; to use the index, add its predicate to the filter: {sql}")
+}
+
+pub(crate) fn not_narrowed(index: &OpenIndex, request: &BoundRequest) -> String {
+    if let Some(tokenizer) = index.kind.tokenizer() {
+        return not_searched(index, tokenizer, request);
+    }
+    let key = index.bound.definition.key_sql(0);
+    let columns = index.bound.keys()[0].column_refs();
+    let is_on_the_key = |expr: &&Expr| expr.column_refs() == columns;
+    let mut compared = request.hints.runtime_filters.iter().flat_map(|own| &own.branches).flat_map(|own| &own.compared);
+    let remedy = match request.row_filters.iter().find(is_on_the_key).or_else(|| compared.find(is_on_the_key)) {
+        Some(test) => format!("{} gives no range of it; compare {key} itself, or index what is compared", sql_of(test)),
+        None => "filter, join or order by it".into(),
+    };
+    format!("the query does not constrain the leading key, {key}: {remedy}")
+}
+
+fn not_searched(index: &OpenIndex, tokenizer: &dyn Tokenizer, request: &BoundRequest) -> String {
+    let (key, sql) = (&index.bound.keys()[0], index.bound.definition.key_sql(0));
+    let has_the_key = |test: &&Expr| test.exists(|part| Ok(part == key)).unwrap_or(false);
+    let read = |test: &Expr| tokenizer.read(key, test, &request.schema);
+    let tests = request.row_filters.iter().flat_map(|filter| operands(filter, Operator::Or));
+    let mut tests = tests.flat_map(|branch| operands(branch, Operator::And)).filter(has_the_key);
+    let advice = tokenizer.advice();
+    match tests.find(|test| read(test).is_none_or(|reading| reading.demand.is_nothing())) {
+        Some(test) if is_negation(test) => {
+            format!("{} is a negation, and the index finds only the rows that have something", sql_of(test))
+        }
+        Some(test) => {
+            format!("{} {}", sql_of(test), read(test).map_or(advice.on_another_form, |_| advice.on_no_demand))
+        }
+        None if request.row_filters.iter().any(|filter| has_the_key(&filter)) => {
+            format!("the search of {sql} is one branch of an OR, or has too many branches")
+        }
+        None if request.file_filters.iter().any(|filter| has_the_key(&filter)) => {
+            format!("the partition folders already answer the filter on {sql}")
+        }
+        None => format!("the query does not search {sql} for a constant"),
+    }
+}
+
+fn is_negation(test: &Expr) -> bool {
+    use Operator::*;
+    match test {
+        Expr::Like(like) => like.negated,
+        Expr::InList(list) => list.negated,
+        Expr::BinaryExpr(binary) => {
+            matches!(binary.op, NotEq | IsDistinctFrom | RegexNotMatch | RegexNotIMatch | NotLikeMatch | NotILikeMatch)
+        }
+        _ => matches!(test, Expr::Not(_) | Expr::IsNull(_) | Expr::IsFalse(_) | Expr::IsNotTrue(_)),
+    }
+}
+
+pub(crate) fn obstructed(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::UnmatchedRowsAreKept => {
+            "the join keeps this table's unmatched rows, so all are needed: filter this table, or use an inner join"
+        }
+        Obstacle::NotIn => "NOT IN needs every row, since any NULL changes its result: write NOT EXISTS",
+        Obstacle::RowsDependOnOthers => {
+            "a limit, a window or a recursive query lies between this table and the join, and needs the other rows too: join first"
+        }
+        Obstacle::Cluster => {
+            "on a cluster, only a join with up to 10,000 rows that are merely filtered drives a lookup: list the keys with IN"
+        }
+    }
+}
+
+pub(crate) fn unserved_branch(branch: &[Expr]) -> String {
+    let sql = branch.iter().map(sql_of).join(" AND ");
+    format!("it could serve one branch of an OR, but no index serves the branch on {sql}: create one for that too")
+}
+
+/// The columns that the query confines, and that no index of the table starts with.
+pub(crate) fn missing_index(indexes: &[&OpenIndex], request: &BoundRequest, session: &dyn Session) -> Option<String> {
+    let mut premise = Premise::new(request.filters(), &request.schema, session.execution_props());
+    let bounds = request.bounds(&mut premise);
+    // `<>` and `IS NOT NULL` leave nearly everything.
+    let is_selective = |bound: &&ColumnBound| {
+        let all = KeyType::of(request.schema.field(bound.column).data_type()).map(KeyType::domain);
+        all.is_some_and(|all| all.minus(&bound.set).members(FEW_VALUES).is_none())
+    };
+    let filtered = bounds.iter().filter(is_selective).map(|bound| &request.column_exprs[bound.column]);
+    let open = request.hints.runtime_filters.iter().filter(|own| own.obstacle.is_none());
+    let joined =
+        open.flat_map(|own| &own.branches).flat_map(|own| &own.compared).filter(|own| own.try_as_col().is_some());
+    let whole = indexes.iter().filter(|index| index.kind.is_ordered() && index.bound.predicate.is_none());
+    let is_indexed = |key: &&Expr| whole.clone().any(|index| index.bound.keys()[0] == **key);
+    let keys = filtered.chain(joined).filter(|key| !is_indexed(key)).unique();
+    let keys = keys.map(|key| format!("({})", sql_of(key))).join(" or ");
+    (!keys.is_empty()).then(|| format!("an index on {keys} could serve the query"))
+}
+
+fn sql_of(expr: &Expr) -> String {
+    // DataFusion would write `SIMILAR TO` as `LIKE`.
+    let sql = expr_to_sql(expr).ok().filter(|_| !matches!(expr, Expr::SimilarTo(_)));
+    sql.map_or_else(|| expr.human_display().to_string(), |sql| sql.to_string())
+}

@@ -1,0 +1,46 @@
+//! Which filters a scan can apply, and the form in which it takes them.
+
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::error::Result;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+use crate::error::bail;
+use crate::predicate::{coerced_filter, has_unsettled_zero, may_equate_two_zeros, needs_only_the_row, operands};
+
+/// `is_rechecked` is [`ScanHints::is_rechecked`](super::ScanHints::is_rechecked).
+pub(crate) fn pushdown_support(
+    filter: &Expr,
+    schema: &DFSchema,
+    is_rechecked: bool,
+) -> Result<TableProviderFilterPushDown> {
+    if !can_apply(filter, schema)? || has_unsettled_zero(filter)? {
+        return Ok(TableProviderFilterPushDown::Unsupported);
+    }
+    let is_repeated = |condition: &Expr| is_rechecked || may_equate_two_zeros(condition, schema);
+    Ok(match operands(&coerced_filter(filter, schema)?, Operator::And).into_iter().any(is_repeated) {
+        true => TableProviderFilterPushDown::Inexact,
+        false => TableProviderFilterPushDown::Exact,
+    })
+}
+
+/// Whether the scan could apply `filter`.
+fn can_apply(filter: &Expr, schema: &DFSchema) -> Result<bool> {
+    let is_on_the_table =
+        filter.column_refs().iter().all(|column| schema.has_column_with_unqualified_name(&column.name));
+    Ok(is_on_the_table && needs_only_the_row(filter)?)
+}
+
+/// `filter` as the optimizer would leave it. One that an app's provider has added has not been through that.
+pub(crate) fn simplify_filter(filter: &Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
+    if !can_apply(filter, schema)? {
+        bail!(Invalid, "an IndexedTable cannot apply the filter {filter}: pass it only those that it supports");
+    }
+    let context = SimplifyContext::builder()
+        .with_schema(schema.clone())
+        .with_config_options(session.config().options().clone())
+        .with_query_execution_start_time(session.execution_props().query_execution_start_time);
+    ExprSimplifier::new(context.build()).simplify(coerced_filter(filter, schema)?)
+}

@@ -1,0 +1,80 @@
+//! The statements that name a location, in a [standalone](super::standalone_context) session, which sets up its own stores.
+
+use std::sync::Arc;
+
+use datafusion::common::{exec_datafusion_err, plan_datafusion_err};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::CopyTo;
+use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
+use datafusion::prelude::{DataFrame, SessionContext};
+
+use crate::cloud::{StoreAlias, StorePurpose, is_store_option, with_store};
+use crate::planner::replace_table;
+use crate::table::format_at;
+
+/// In the config of a standalone session.
+pub(super) struct Standalone;
+
+pub(super) async fn create_external_table(
+    context: &SessionContext,
+    table: Box<CreateExternalTable>,
+) -> Result<DataFrame> {
+    let exists = context.table_exist(table.name.clone())?;
+    // DataFusion opens no table for these: it does nothing, or refuses.
+    if table.temporary || (exists && (table.if_not_exists || !table.or_replace)) {
+        return context.execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))).await;
+    }
+    register_table(context, &table).await?;
+    context.execute_logical_plan(LogicalPlan::default()).await
+}
+
+pub(super) async fn copy_to(context: &SessionContext, mut copy: CopyTo) -> Result<DataFrame> {
+    let alias =
+        with_store(context, &copy.output_url, &copy.options, StorePurpose::Statement, async |_, alias| Ok(alias));
+    if let Some(alias) = alias.await? {
+        copy.output_url = alias.apply(&copy.output_url);
+    }
+    copy.options.retain(|name, _| !is_store_option(name));
+    context.execute_logical_plan(LogicalPlan::Copy(copy)).await
+}
+
+/// Opens the table, and only then puts it in place of any of its name. If its `file_type` is empty, that is found out.
+pub async fn register_table(context: &SessionContext, statement: &CreateExternalTable) -> Result<()> {
+    let open = |session: SessionState, alias: Option<StoreAlias>| async move {
+        let mut statement = statement.clone();
+        statement.options.retain(|name, _| !is_store_option(name));
+        if let Some(alias) = alias {
+            statement.locations.iter_mut().for_each(|location| *location = alias.apply(location));
+        }
+        if statement.file_type.is_empty() {
+            statement.file_type = format_of(&statement, &session).await?.into();
+        }
+        let format = statement.file_type.to_uppercase();
+        let unknown =
+            || exec_datafusion_err!("{format} is no format: use PARQUET, DELTA, ICEBERG, CSV, JSON, AVRO or ARROW");
+        // DataFusion would give the new table the listing that it has cached for the old.
+        if let Some(listings) = session.runtime_env().cache_manager.get_list_files_cache() {
+            listings.drop_table_entries(&statement.name)?;
+        }
+        Arc::clone(session.table_factories().get(&format).ok_or_else(unknown)?).create(&session, &statement).await
+    };
+    let [location, others @ ..] = &statement.locations[..] else {
+        return Err(plan_datafusion_err!("a table needs a location"));
+    };
+    let bucket_of = |location: &str| location.contains("://").then(|| location.split('/').nth(2).map(String::from));
+    if others.iter().any(|other| bucket_of(other) != bucket_of(location)) {
+        return Err(plan_datafusion_err!("a table's locations must be in one object store: register a table for each"));
+    }
+    let schema = context.state_ref().read().schema_for_ref(statement.name.clone())?;
+    let table = with_store(context, location, &statement.options, StorePurpose::Table(&statement.name), open).await?;
+    replace_table(schema.as_ref(), statement.name.table(), table)
+}
+
+async fn format_of(statement: &CreateExternalTable, session: &SessionState) -> Result<&'static str> {
+    if statement.options.contains_key("catalog.uri") {
+        return Ok("ICEBERG");
+    }
+    // Opening it as Parquet then says that it has no such files.
+    Ok(format_at(&statement.locations[0], session).await?.unwrap_or("PARQUET"))
+}

@@ -1,0 +1,95 @@
+//! A result that can be read many times.
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::{DataFrame, SessionContext};
+use futures::future::BoxFuture;
+
+use super::plan_cache::CachedQuery;
+use super::rows::Rows;
+
+/// A query with its values, tables and settings fixed. It runs each time that it is read, on the files of that time.
+#[derive(Debug)]
+pub struct QueryResult(Source);
+
+#[derive(Debug)]
+enum Source {
+    Planned(Box<PlannedQuery>),
+    Cached(CachedQuery),
+}
+
+/// A logical plan, and the session that it was made in.
+#[derive(Debug, Clone)]
+pub(super) struct PlannedQuery {
+    pub session: SessionState,
+    pub plan: LogicalPlan,
+    pub is_report: bool,
+}
+
+impl PlannedQuery {
+    pub fn new(frame: DataFrame, is_report: bool) -> Box<Self> {
+        let (session, plan) = frame.into_parts();
+        Box::new(Self { session, plan, is_report })
+    }
+
+    pub fn into_frame(self) -> DataFrame {
+        DataFrame::new(self.session, self.plan)
+    }
+
+    pub fn start(&self) -> BoxFuture<'_, Result<Rows>> {
+        Box::pin(async move {
+            let plan = self.session.create_physical_plan(&self.plan).await?;
+            let properties = plan.properties().clone();
+            let rest = Some(execute_stream(plan, self.session.task_ctx())?);
+            Ok(Rows { ready: Vec::new(), rest, properties, is_report: self.is_report })
+        })
+    }
+}
+
+impl QueryResult {
+    pub(super) fn planned(query: Box<PlannedQuery>) -> Self {
+        Self(Source::Planned(query))
+    }
+
+    pub(super) fn cached(query: CachedQuery) -> Self {
+        Self(Source::Cached(query))
+    }
+
+    /// The columns.
+    pub fn schema(&self) -> &SchemaRef {
+        match &self.0 {
+            Source::Planned(query) => query.plan.schema().inner(),
+            Source::Cached(query) => query.schema(),
+        }
+    }
+
+    /// See [`Rows::is_report`].
+    pub fn is_report(&self) -> bool {
+        matches!(&self.0, Source::Planned(query) if query.is_report)
+    }
+
+    /// The query as a frame, which is always planned.
+    pub fn frame(&self, context: &SessionContext) -> Result<DataFrame> {
+        match &self.0 {
+            Source::Planned(query) => Ok(query.clone().into_frame()),
+            Source::Cached(query) => query.frame(context),
+        }
+    }
+
+    /// Runs the query.
+    pub fn stream<'a>(&'a self, context: &'a SessionContext) -> BoxFuture<'a, Result<Rows>> {
+        match &self.0 {
+            Source::Planned(query) => query.start(),
+            Source::Cached(query) => Box::pin(async move {
+                if let Some(rows) = query.start(context).await {
+                    return Ok(rows);
+                }
+                let planned = PlannedQuery::new(query.frame(context)?, false);
+                planned.start().await
+            }),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! A statement, from its text to its rows. The library, the shell and Python all run statements through this.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{ScalarValue, plan_err};
+use datafusion::config::ConfigOptions;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
+use futures::future::BoxFuture;
+
+use super::external::{Standalone, copy_to, create_external_table};
+use super::paths::take_over_paths;
+use super::plan_cache::CachedQuery;
+use super::query_result::{PlannedQuery, QueryResult};
+use super::rows::Rows;
+use crate::error::IndexError;
+use crate::maintain::{Listener, Progress};
+use crate::parameter::bind_plan;
+use crate::sql::{
+    IndexStatement, LONGEST_CACHED_STATEMENT, Normalized, Parameters, StatementKind, classify, may_be_a_lookup,
+    normalize, parse_statement, plan_with_current_columns, replace_placeholders, tokenize, without_bom,
+};
+
+/// One SQL statement of any kind. It can be run many times, and each run sees the session as it then is.
+#[derive(Debug, Clone)]
+pub struct Statement {
+    /// With a function call in place of each parameter.
+    sql: String,
+    parameters: Parameters,
+    /// What the plan cache knows it by, if it may be cached.
+    normalized: Option<Normalized>,
+}
+
+/// How one run of a [`Statement`] is limited and watched.
+#[derive(Default)]
+pub struct RunOptions {
+    permissions: SQLOptions,
+    listener: Option<Listener>,
+}
+
+impl Statement {
+    /// A statement with its values in its text. Any placeholder is left to DataFusion, as for `PREPARE`.
+    pub fn new(sql: &str, context: &SessionContext) -> Self {
+        let sql = without_bom(sql);
+        let tokens = (sql.len() < LONGEST_CACHED_STATEMENT).then(|| tokenize(sql, &options_of(context).sql_parser));
+        // The parser reports a statement that cannot be tokenized.
+        let tokens = tokens.and_then(Result::ok).filter(|tokens| may_be_a_lookup(tokens));
+        let normalized = tokens.and_then(|tokens| normalize(sql, &tokens));
+        Self { sql: sql.into(), parameters: Parameters::Numbered(0), normalized }
+    }
+
+    /// A statement that is given a value for each `$1`, `?` or `$name` when it runs.
+    pub fn with_parameters(sql: &str, context: &SessionContext) -> Result<Self> {
+        let sql = without_bom(sql);
+        let tokens = tokenize(sql, &options_of(context).sql_parser)?;
+        let (with_calls, parameters) = replace_placeholders(sql, &tokens)?;
+        let may_be_cached = sql.len() < LONGEST_CACHED_STATEMENT && may_be_a_lookup(&tokens);
+        let normalized = may_be_cached.then(|| Normalized { text: sql.into(), literals: Vec::new() });
+        Ok(Self { sql: with_calls, parameters, normalized })
+    }
+
+    /// The parameters that each run needs values for, in their order.
+    pub fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    /// Runs the statement, and returns its rows.
+    pub fn stream<'a>(
+        &'a self,
+        context: &'a SessionContext,
+        values: &'a [ScalarValue],
+        options: RunOptions,
+    ) -> BoxFuture<'a, Result<Rows>> {
+        Box::pin(async move {
+            if let Some(cached) = self.cached(context, values).await?
+                && let Some(rows) = cached.start(context).await
+            {
+                return Ok(rows);
+            }
+            Box::pin(self.dispatch_bound(context, values, options)).await?.start().await
+        })
+    }
+
+    /// Prepares a query to be run each time that its result is read. Any other statement runs once, now.
+    pub fn execute<'a>(
+        &'a self,
+        context: &'a SessionContext,
+        values: &'a [ScalarValue],
+        options: RunOptions,
+    ) -> BoxFuture<'a, Result<QueryResult>> {
+        Box::pin(async move {
+            if let Some(cached) = self.cached(context, values).await?
+                && cached.has_current_columns(context).await
+            {
+                return Ok(QueryResult::cached(cached));
+            }
+            let planned = async {
+                let mut query = self.dispatch_bound(context, values, options).await?;
+                if has_effects(&query.plan)? {
+                    query = PlannedQuery::new(context.read_batches(query.into_frame().collect().await?)?, true);
+                }
+                Ok(QueryResult::planned(query))
+            };
+            Box::pin(planned).await
+        })
+    }
+
+    /// As `SessionContext::sql`: DDL and index statements run now, and anything else when the frame is collected.
+    pub(super) fn to_frame<'a>(
+        &'a self,
+        context: &'a SessionContext,
+        options: RunOptions,
+    ) -> BoxFuture<'a, Result<DataFrame>> {
+        Box::pin(async move { Ok(self.dispatch(context, &[], options).await?.into_frame()) })
+    }
+
+    /// Fails if no values could make the statement run. An error that their types might cause has to wait for them.
+    /// Returns whether it is a query or a write of rows, as opposed to DDL, a setting or an index statement.
+    pub fn check<'a>(&'a self, context: &'a SessionContext) -> BoxFuture<'a, Result<bool>> {
+        Box::pin(async move {
+            // A number past the text's length leaves gaps, which it would take as long to fill.
+            let nulls = vec![ScalarValue::Null; self.parameters.count().min(self.sql.len())];
+            let session = self.session(context, &nulls)?;
+            if let StatementKind::Index(statement) = classify(&self.sql, session.config_options())? {
+                return self.check_parameters_of(&statement).map(|()| false);
+            }
+            let error = match plan_with_current_columns(&self.sql, &session).await {
+                Ok(plan) => return Ok(!matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_))),
+                Err(error) => error,
+            };
+            let is_certain = nulls.is_empty()
+                || matches!(error.find_root(), DataFusionError::SQL(..) | DataFusionError::SchemaError(..))
+                || IndexError::find(&error).is_some()
+                || names_a_missing_table(&self.sql, &session).await?;
+            if is_certain { Err(error) } else { Ok(true) }
+        })
+    }
+
+    async fn cached(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<Option<CachedQuery>> {
+        self.parameters.check_count(values.len())?;
+        let Some(Normalized { text, literals }) = &self.normalized else {
+            return Ok(None);
+        };
+        let values = if literals.is_empty() { values } else { literals };
+        Ok(CachedQuery::find(context, text, values).await)
+    }
+
+    /// As [`Self::dispatch`], for a statement that is about to run, and so must have no placeholder left.
+    async fn dispatch_bound(
+        &self,
+        context: &SessionContext,
+        values: &[ScalarValue],
+        options: RunOptions,
+    ) -> Result<Box<PlannedQuery>> {
+        let dispatched = self.dispatch(context, values, options).await?;
+        if self.sql.contains(['$', '?', ':'])
+            && let Some(name) = dispatched.plan.get_parameter_names()?.into_iter().min()
+        {
+            return plan_err!("the parameter {name} has no value: give it one, or write the value in the statement");
+        }
+        Ok(dispatched)
+    }
+
+    /// Parses the statement, checks its limits and permissions, binds `values`, and hands it to whatever runs it.
+    async fn dispatch(
+        &self,
+        context: &SessionContext,
+        values: &[ScalarValue],
+        options: RunOptions,
+    ) -> Result<Box<PlannedQuery>> {
+        let session = self.session(context, values)?;
+        let is_report = match classify(&self.sql, session.config_options())? {
+            StatementKind::Other { is_report } => is_report,
+            StatementKind::Index(statement) => {
+                self.check_parameters_of(&statement)?;
+                let context = if values.is_empty() { Cow::Borrowed(context) } else { Cow::Owned(session.into()) };
+                let frame = statement.with_listener(options.listener).start(&context, options.permissions).await?;
+                return Ok(PlannedQuery::new(frame, true));
+            }
+        };
+        let plan = bind_plan(plan_with_current_columns(&self.sql, &session).await?, values)?;
+        options.permissions.verify_plan(&plan)?;
+        let is_standalone = session.config().get_extension::<Standalone>().is_some();
+        let frame = match plan {
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) if is_standalone => {
+                create_external_table(context, table).await?
+            }
+            LogicalPlan::Copy(copy) if is_standalone => copy_to(context, copy).await?,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => context.execute_logical_plan(plan).await?,
+            // The context would copy its state again, which takes a thirtieth of a planned lookup.
+            query => DataFrame::new(session, query),
+        };
+        Ok(PlannedQuery::new(frame, is_report))
+    }
+
+    fn session(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<SessionState> {
+        take_over_paths(context);
+        let mut session = context.state();
+        self.parameters.register(values, &mut session)?;
+        Ok(session)
+    }
+
+    fn check_parameters_of(&self, statement: &IndexStatement) -> Result<()> {
+        if self.parameters.count() == 0 || statement.is_explain() {
+            return Ok(());
+        }
+        plan_err!("of the index statements, only EXPLAIN INDEXES takes parameters: write the values in the statement")
+    }
+}
+
+impl RunOptions {
+    /// Refuses what `permissions` do not allow.
+    pub fn with_permissions(self, permissions: SQLOptions) -> Self {
+        Self { permissions, ..self }
+    }
+
+    /// Calls `listener` often while an index is built, rewritten or verified.
+    pub fn with_progress(self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), ..self }
+    }
+}
+
+impl fmt::Debug for RunOptions {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("RunOptions").field("permissions", &self.permissions).finish_non_exhaustive()
+    }
+}
+
+fn options_of(context: &SessionContext) -> Arc<ConfigOptions> {
+    context.state_ref().read().config_options().clone()
+}
+
+/// Whether running `plan` again would write again, or measure again.
+fn has_effects(plan: &LogicalPlan) -> Result<bool> {
+    match plan {
+        LogicalPlan::Explain(_) => Ok(false),
+        LogicalPlan::Analyze(_) => Ok(true),
+        _ => plan.exists(|node| Ok(matches!(node, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)))),
+    }
+}
+
+async fn names_a_missing_table(sql: &str, session: &SessionState) -> Result<bool> {
+    for name in session.resolve_table_references(&parse_statement(sql, session)?)? {
+        let is_a_function = session.table_functions().contains_key(name.table());
+        if !is_a_function && session.schema_for_ref(name.clone())?.table(name.table()).await?.is_none() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,91 @@
+//! A parsed index statement.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use futures::future::BoxFuture;
+
+use super::command::{Action, Command};
+use super::execute::Runner;
+use super::parser::{Parsed, parse_command};
+use super::tokens::without_bom;
+use crate::maintain::{Listener, Progress};
+
+/// One of this crate's SQL statements, for a shell that must tell them from DataFusion's or show
+/// their progress. Others can simply call [`sql_with_indexes`](crate::SessionContextIndexExt::sql_with_indexes).
+pub struct IndexStatement {
+    command: Command,
+    listener: Option<Listener>,
+}
+
+pub(crate) enum StatementKind {
+    Index(IndexStatement),
+    /// DataFusion's. A report, such as `SHOW TABLES` or `EXPLAIN`, is of no use if cut short.
+    Other {
+        is_report: bool,
+    },
+}
+
+/// Tells an index statement from any other, and refuses either if its tokens are past a limit.
+pub(crate) fn classify(sql: &str, options: &ConfigOptions) -> Result<StatementKind> {
+    Ok(match parse_command(sql, &options.sql_parser)? {
+        Parsed::Command(command) => StatementKind::Index(IndexStatement { command, listener: None }),
+        Parsed::Other { verb } => StatementKind::Other {
+            is_report: matches!(verb, Keyword::SHOW | Keyword::EXPLAIN | Keyword::DESCRIBE | Keyword::DESC),
+        },
+    })
+}
+
+impl IndexStatement {
+    /// Parses a single statement. Returns `None` if it is not an index statement. Any
+    /// statement that chains more than 10,000 operators is an error.
+    pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Option<Self>> {
+        Ok(match classify(without_bom(sql), options)? {
+            StatementKind::Index(statement) => Some(statement),
+            StatementKind::Other { .. } => None,
+        })
+    }
+
+    /// Whether it is `EXPLAIN INDEXES`, the only one that can have parameters.
+    pub(crate) fn is_explain(&self) -> bool {
+        matches!(self.command, Command::Explain(_))
+    }
+
+    pub(crate) fn with_listener(self, listener: Option<Listener>) -> Self {
+        Self { listener, ..self }
+    }
+
+    /// Calls `listener` often while an index is built, rewritten or verified.
+    pub fn with_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Whether it is `VERIFY … STRICT`.
+    pub fn is_strict(&self) -> bool {
+        matches!(self.command, Command::Upkeep(_, Action::Verify { strict: true }))
+    }
+
+    /// Runs the statement at once. The frame holds its result.
+    pub async fn execute(self, context: &SessionContext) -> Result<DataFrame> {
+        self.start(context, SQLOptions::new()).await
+    }
+
+    /// An async function is compiled anew in each crate that awaits it, which for this one takes minutes.
+    #[inline(never)]
+    pub(crate) fn start(self, context: &SessionContext, options: SQLOptions) -> BoxFuture<'_, Result<DataFrame>> {
+        Box::pin(
+            async move { context.read_batch(Runner::new(context, self.listener, options).run(self.command).await?) },
+        )
+    }
+}
+
+impl fmt::Debug for IndexStatement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("IndexStatement").field(&self.command).finish()
+    }
+}
