@@ -129,8 +129,11 @@ def lookups(bench: Bench, both: Pair) -> dict[str, float]:
             # The folder has the deleted rows too, and a result with none is no line in the shell.
             queries = [query for query, rows in zip(queries, library.time(queries).rows, strict=True) if rows]
             library_on_folder.time(queries)
-            doors: list[Session | Shell] = [library, library_on_folder, shell, shell_on_folder]
-            medians = [timing.median(WARM_UP) for timing in time_in_turns([(door, queries) for door in doors])]
+            entry_points: list[Session | Shell] = [library, library_on_folder, shell, shell_on_folder]
+            medians = [
+                timing.median(WARM_UP)
+                for timing in time_in_turns([(entry_point, queries) for entry_point in entry_points])
+            ]
         ratios |= {
             f"{workload.name}, library": medians[0] / medians[1],
             f"{workload.name}, shell": medians[2] / medians[3],

@@ -11,7 +11,18 @@ import datafusion
 import duckdb
 import lance
 import pyarrow.dataset
-from systems import Door, Session, Timed, Timing, agreed_medians, bytes_in, connect, our_doors, seconds, time_calls
+from systems import (
+    EntryPoint,
+    Session,
+    Timed,
+    Timing,
+    agreed_medians,
+    bytes_in,
+    connect,
+    our_entry_points,
+    seconds,
+    time_calls,
+)
 from tables import TEN_ROWS, WARM_UP, WORKLOADS, Bench, Workload
 
 Figures = dict[str, dict[str, float]]
@@ -37,9 +48,9 @@ def lance_rows(dataset: lance.LanceDataset, workload: Workload, condition: str) 
     return dataset.to_table(columns=None if workload.columns == "*" else workload.columns.split(", "), filter=condition)
 
 
-def lance_door(dataset: lance.LanceDataset, workload: Workload) -> Door:
+def lance_entry_point(dataset: lance.LanceDataset, workload: Workload) -> EntryPoint:
     """It takes filters, and not queries."""
-    return Door(lambda condition: lance_rows(dataset, workload, condition).num_rows)
+    return EntryPoint(lambda condition: lance_rows(dataset, workload, condition).num_rows)
 
 
 def time_duckdb(setup: str, queries: list[str]) -> Timing:
@@ -84,14 +95,14 @@ def time_workload(bench: Bench, workload: Workload, copy: Path) -> dict[str, flo
     with (
         art_copy(folder, workload.key, copy.with_suffix(".duckdb")) as art,
         art_copy(folder, workload.key) as in_memory,
-        our_doors(bench.timer, bench.shell, folder) as ours,
+        our_entry_points(bench.timer, bench.shell, folder) as ours,
         Session(bench.timer, folder, frames=True) as frames,
     ):
         work: dict[str, tuple[Timed, Sequence[str]]] = {
-            "DuckDB ART": (Door(lambda query: len(art.execute(query).fetchall())), queries),
-            "ART in memory": (Door(lambda query: len(in_memory.execute(query).fetchall())), queries),
-            "Lance": (lance_door(dataset, workload), filters),
-            **{name: (door, queries) for name, door in (ours | {"DataFrame": frames}).items()},
+            "DuckDB ART": (EntryPoint(lambda query: len(art.execute(query).fetchall())), queries),
+            "ART in memory": (EntryPoint(lambda query: len(in_memory.execute(query).fetchall())), queries),
+            "Lance": (lance_entry_point(dataset, workload), filters),
+            **{name: (entry_point, queries) for name, entry_point in (ours | {"DataFrame": frames}).items()},
         }
         figures |= agreed_medians(work, WARM_UP)
         with connect(folder) as db:
@@ -115,9 +126,9 @@ def zstd(bench: Bench) -> Figures:
             filters = workload.filters(folder)
             with Session(bench.timer, folder) as session:
                 session.run(workload.create())
-            with our_doors(bench.timer, bench.shell, folder) as ours:
-                work = {name: (door, workload.queries(filters)) for name, door in ours.items()}
-                medians = agreed_medians({"Lance": (lance_door(dataset, workload), filters), **work}, WARM_UP)
+            with our_entry_points(bench.timer, bench.shell, folder) as ours:
+                work = {name: (entry_point, workload.queries(filters)) for name, entry_point in ours.items()}
+                medians = agreed_medians({"Lance": (lance_entry_point(dataset, workload), filters), **work}, WARM_UP)
             size = {"index MB": bytes_in(folder / "_indexes") / 1e6}
             figures[table + (", INCLUDE (*)" if workload.covers else "")] = medians | size
     return figures

@@ -13,7 +13,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 from peers import SCAN_WARM_UP, SCANS, Figures
-from systems import Door, connect
+from systems import EntryPoint, connect
 from tables import NEEDLE, WARM_UP, Bench
 
 #: Queries of `events` with no index.
@@ -26,41 +26,41 @@ UNSERVED = {
 ROUNDS = 9
 
 
-def duckdb_door(database: duckdb.DuckDBPyConnection) -> Door:
-    return Door(lambda query: database.sql(query).to_arrow_table().num_rows)
+def duckdb_entry_point(database: duckdb.DuckDBPyConnection) -> EntryPoint:
+    return EntryPoint(lambda query: database.sql(query).to_arrow_table().num_rows)
 
 
-def polars_door(frame: pl.LazyFrame) -> Door:
+def polars_entry_point(frame: pl.LazyFrame) -> EntryPoint:
     context = pl.SQLContext(t=frame)
-    return Door(lambda query: context.execute(query).collect().height)
+    return EntryPoint(lambda query: context.execute(query).collect().height)
 
 
-def datafusion_door(context: datafusion.SessionContext) -> Door:
-    return Door(lambda query: sum(batch.num_rows for batch in context.sql(query).collect()))
+def datafusion_entry_point(context: datafusion.SessionContext) -> EntryPoint:
+    return EntryPoint(lambda query: sum(batch.num_rows for batch in context.sql(query).collect()))
 
 
-def through_us(db: datafusion_index.Connection) -> dict[str, Door]:
+def through_us(db: datafusion_index.Connection) -> dict[str, EntryPoint]:
     table, context = db.table("t"), datafusion.SessionContext()
     context.register_table("t", table)
     return {
-        "DuckDB": duckdb_door(duckdb.connect().register("t", table.to_pyarrow_dataset())),
-        "Polars": polars_door(table.to_polars_lazy()),
-        "datafusion-python": datafusion_door(context),
+        "DuckDB": duckdb_entry_point(duckdb.connect().register("t", table.to_pyarrow_dataset())),
+        "Polars": polars_entry_point(table.to_polars_lazy()),
+        "datafusion-python": datafusion_entry_point(context),
     }
 
 
-def on_their_own(folder: Path) -> dict[str, Door]:
+def on_their_own(folder: Path) -> dict[str, EntryPoint]:
     context = datafusion.SessionContext()
     context.register_parquet("t", f"{folder}/")
     return {
-        "DuckDB": duckdb_door(duckdb.connect().execute(f"CREATE VIEW t AS FROM '{folder}/*.parquet'")),
-        "Polars": polars_door(pl.scan_parquet(folder / "*.parquet")),
-        "datafusion-python": datafusion_door(context),
+        "DuckDB": duckdb_entry_point(duckdb.connect().execute(f"CREATE VIEW t AS FROM '{folder}/*.parquet'")),
+        "Polars": polars_entry_point(pl.scan_parquet(folder / "*.parquet")),
+        "datafusion-python": datafusion_entry_point(context),
     }
 
 
-def sql_door(db: datafusion_index.Connection, convert: Callable[[datafusion_index.Result], int]) -> Door:
-    return Door(lambda query: convert(db.sql(query)))
+def sql_entry_point(db: datafusion_index.Connection, convert: Callable[[datafusion_index.Result], int]) -> EntryPoint:
+    return EntryPoint(lambda query: convert(db.sql(query)))
 
 
 def engines(bench: Bench) -> Figures:
@@ -85,23 +85,27 @@ def unserved(bench: Bench) -> Figures:
     trace_id = NEEDLE.filters(folder, 1)[0].split("'")[1]
     figures: Figures = {}
     with connect(folder) as db:
-        doors = {"db.sql ms": sql_door(db, lambda rows: rows.to_arrow().num_rows)} | through_us(db)
+        entry_points = {"db.sql ms": sql_entry_point(db, lambda rows: rows.to_arrow().num_rows)} | through_us(db)
         # What the engine takes however fast our scan is.
         rows = db.sql("SELECT * FROM t").to_arrow()
-        doors["DuckDB in memory"] = duckdb_door(duckdb.connect().register("t", rows))
-        doors["Polars in memory"] = polars_door(pl.DataFrame(rows).lazy())
+        entry_points["DuckDB in memory"] = duckdb_entry_point(duckdb.connect().register("t", rows))
+        entry_points["Polars in memory"] = polars_entry_point(pl.DataFrame(rows).lazy())
         for name, query in UNSERVED.items():
             queries = [query.format(trace_id=trace_id)]
-            rounds = [[door.time(queries) for door in doors.values()] for _ in range(ROUNDS)][SCAN_WARM_UP:]
+            rounds = [[entry_point.time(queries) for entry_point in entry_points.values()] for _ in range(ROUNDS)][
+                SCAN_WARM_UP:
+            ]
             assert len({timing.rows[0] for timings in rounds for timing in timings}) == 1
             medians = [statistics.median(timing.times[0] for timing in own) for own in zip(*rounds, strict=True)]
-            figures[name] = dict(zip(doors, [medians[0], *(own / medians[0] for own in medians[1:])], strict=True))
+            figures[name] = dict(
+                zip(entry_points, [medians[0], *(own / medians[0] for own in medians[1:])], strict=True)
+            )
     return figures
 
 
-def stream_rows(db: datafusion_index.Connection, door: str) -> Iterator[int]:
+def stream_rows(db: datafusion_index.Connection, entry_point: str) -> Iterator[int]:
     table, query = db.table("t"), "SELECT * FROM t"
-    match door:
+    match entry_point:
         case "db.sql":
             yield from (batch.num_rows for batch in pa.RecordBatchReader.from_stream(db.sql(query)))
         case "DuckDB":
@@ -116,14 +120,14 @@ def stream_rows(db: datafusion_index.Connection, door: str) -> Iterator[int]:
             yield from (batch.to_pyarrow().num_rows for batch in context.sql(query).execute_stream())
 
 
-def peaks_while_streaming(folder: Path, door: str) -> dict[str, float]:
+def peaks_while_streaming(folder: Path, entry_point: str) -> dict[str, float]:
     def peak() -> float:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
     with connect(folder) as db:
         ((total,),) = db.sql("SELECT count(*) FROM t")
         peaks, rows = {"before": peak()}, 0
-        for count in stream_rows(db, door):
+        for count in stream_rows(db, entry_point):
             rows += count
             peaks |= {name: peak() for name, part in [("a tenth", 10), ("half", 2), ("all", 1)] if rows <= total / part}
     assert rows == total
@@ -133,7 +137,9 @@ def peaks_while_streaming(folder: Path, door: str) -> dict[str, float]:
 def streaming(bench: Bench) -> Figures:
     """Peak resident MB of a new process, as it streams the 100 million rows of `events_10x`."""
     figures: Figures = {}
-    for door in ["db.sql", "DuckDB", "Polars", "datafusion-python"]:
+    for entry_point in ["db.sql", "DuckDB", "Polars", "datafusion-python"]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            figures[door] = process.submit(peaks_while_streaming, bench.table("events_10x"), door).result()
+            figures[entry_point] = process.submit(
+                peaks_while_streaming, bench.table("events_10x"), entry_point
+            ).result()
     return figures

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from multiprocessing.sharedctypes import Synchronized
 
 import lance
-from peers import Figures, indexed_lance, lance_copy, lance_door
+from peers import Figures, indexed_lance, lance_copy, lance_entry_point
 from s3 import ENDPOINT, PORT, serving
-from systems import Door, Shell, Timing, connect
+from systems import EntryPoint, Shell, Timing, connect
 from tables import TEN_ROWS, Bench
 
 DELAY_S = 0.02
@@ -70,11 +70,11 @@ def delayed() -> Iterator["Synchronized[int]"]:
 def opened(system: str, bench: Bench, url: str) -> Iterator[Callable[[Sequence[str]], Timing]]:
     """A new session, which times filters."""
     if system == "Lance":
-        yield lance_door(lance.dataset(f"{url}.lance"), TEN_ROWS).time
+        yield lance_entry_point(lance.dataset(f"{url}.lance"), TEN_ROWS).time
     elif system == "wheel":
         with connect(f"{url}/") as db:
-            door = Door(lambda query: db.sql(query).to_arrow().num_rows)
-            yield lambda filters: door.time(TEN_ROWS.queries(list(filters)))
+            entry_point = EntryPoint(lambda query: db.sql(query).to_arrow().num_rows)
+            yield lambda filters: entry_point.time(TEN_ROWS.queries(list(filters)))
     else:
         with Shell(bench.shell, url) as shell:
             if system == "scan":

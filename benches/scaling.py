@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from make_events import events
 from peers import Figures
-from systems import Session, Timed, bytes_in, our_doors, time_in_turns
+from systems import Session, Timed, bytes_in, our_entry_points, time_in_turns
 from tables import COVERED, NEEDLE, TEN_ROWS, WARM_UP, Bench
 
 
@@ -74,13 +74,16 @@ def many_files(bench: Bench) -> Figures:
             folder = bench.table(table)
             with Session(bench.timer, folder) as session:
                 session.run(COVERED.create())
-            doors = stack.enter_context(our_doors(bench.timer, bench.shell, folder))
-            doors["DataFrame"] = stack.enter_context(Session(bench.timer, folder, frames=True))
+            entry_points = stack.enter_context(our_entry_points(bench.timer, bench.shell, folder))
+            entry_points["DataFrame"] = stack.enter_context(Session(bench.timer, folder, frames=True))
             queries = COVERED.queries(COVERED.filters(folder))
-            work |= {(name, door): (session, queries) for door, session in doors.items()}
+            work |= {(name, entry_point): (session, queries) for entry_point, session in entry_points.items()}
         timings = dict(zip(work, time_in_turns(list(work.values())), strict=True))
     assert all(timing.rows == timings[name, "library"].rows for (name, _), timing in timings.items())
-    return {name: {door: timings[name, door].median(WARM_UP) for door in doors} for name in tables}
+    return {
+        name: {entry_point: timings[name, entry_point].median(WARM_UP) for entry_point in entry_points}
+        for name in tables
+    }
 
 
 def commit_size(bench: Bench) -> Figures:

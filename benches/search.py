@@ -12,7 +12,7 @@ import pyarrow as pa
 from make_logs import COMMON_WORD, RARE_WORD
 from memory import peak_megabytes
 from peers import SCAN_WARM_UP, SCANS, Figures, lance_copy
-from systems import Door, Session, Shell, agreed_medians, bytes_in, connect, our_doors, seconds
+from systems import EntryPoint, Session, Shell, agreed_medians, bytes_in, connect, our_entry_points, seconds
 from tables import QUERIES, WARM_UP, Bench
 
 
@@ -70,15 +70,17 @@ def time_searches(bench: Bench, folder: Path, copy: Path, searches: dict[str, li
 
     figures: Figures = {}
     with (
-        our_doors(bench.timer, bench.shell, folder) as ours,
+        our_entry_points(bench.timer, bench.shell, folder) as ours,
         Session(bench.timer, folder, frames=True) as frames,
         Session(bench.timer, folder, stock=True) as stock,
         connect(folder) as db,
     ):
         for name, filters in searches.items():
             queries = queries_of(filters)
-            work = {name: (door, queries) for name, door in (ours | {"DataFrame": frames}).items()}
-            medians = agreed_medians({"Lance": (Door(lambda own: in_lance(own).num_rows), filters), **work}, WARM_UP)
+            work = {name: (entry_point, queries) for name, entry_point in (ours | {"DataFrame": frames}).items()}
+            medians = agreed_medians(
+                {"Lance": (EntryPoint(lambda own: in_lance(own).num_rows), filters), **work}, WARM_UP
+            )
             figures[name] = {"scan": stock.time(queries[:SCANS]).median(SCAN_WARM_UP)} | medians
             for query, condition in zip(queries[:WARM_UP], filters, strict=False):
                 theirs = [tuple(row.values()) for row in in_lance(condition).to_pylist()]
@@ -134,7 +136,10 @@ def common_search(bench: Bench) -> Figures:
         indexed.run(TEXT.create(), TAGS.create())
         plain.run("SET index.mode = 'off'")
         for name, query in queries.items():
-            turns = [[door.time([query]).median() for door in (plain, indexed)] for _ in range(SCANS + SCAN_WARM_UP)]
+            turns = [
+                [entry_point.time([query]).median() for entry_point in (plain, indexed)]
+                for _ in range(SCANS + SCAN_WARM_UP)
+            ]
             scan, ours = (statistics.median(times[SCAN_WARM_UP:]) for times in zip(*turns, strict=True))
             figures[name] = {"scan": scan, "indexed": ours, "ratio": ours / scan}
     return figures

@@ -4,13 +4,13 @@ import time
 
 from peers import SCAN_WARM_UP, SCANS, Figures
 from search import NEEDLES, drawn, queries_of, substrings
-from systems import Door, connect
+from systems import EntryPoint, connect
 from tables import WARM_UP, WORKLOADS, Bench
 
 
 def follow_the_advice(bench: Bench, table: str, queries: list[str]) -> dict[str, float]:
     with connect(bench.table(table)) as db:
-        wheel = Door(lambda query: len(db.sql(query).fetchall()))
+        wheel = EntryPoint(lambda query: len(db.sql(query).fetchall()))
         scan = wheel.time(queries[:SCANS]).median(SCAN_WARM_UP)
         started = time.perf_counter()
         (suggestion,) = db.sql("SUGGEST INDEXES").to_arrow().to_pylist()

@@ -128,7 +128,7 @@ class Shell:
 
 
 @dataclass(frozen=True)
-class Door:
+class EntryPoint:
     """A system in this process."""
 
     #: From a query to the count of its collected rows.
@@ -160,10 +160,10 @@ def time_in_turns(work: Sequence[tuple[Timed, Sequence[str]]]) -> list[Timing]:
 
 
 @contextmanager
-def our_doors(timer: Path, shell: Path, folder: Path) -> Iterator[dict[str, Timed]]:
+def our_entry_points(timer: Path, shell: Path, folder: Path) -> Iterator[dict[str, Timed]]:
     """The three that users take, each with default settings."""
     with Session(timer, folder) as library, Shell(shell, folder) as piped, connect(folder) as db:
-        yield {"library": library, "shell": piped, "wheel": Door(lambda query: len(db.sql(query).fetchall()))}
+        yield {"library": library, "shell": piped, "wheel": EntryPoint(lambda query: len(db.sql(query).fetchall()))}
 
 
 def agreed_medians(work: Mapping[str, tuple[Timed, Sequence[str]]], warm_up: int) -> dict[str, float]:

@@ -12,17 +12,17 @@ use datafusion_index::SessionContextIndexExt;
 use futures::future::try_join_all;
 
 #[derive(Clone, Copy)]
-enum Door {
+enum EntryPoint {
     Collect,
     DataFrame,
 }
 
-async fn time_each(context: SessionContext, door: Door, statements: Vec<String>) -> Result<Vec<(f64, usize)>> {
+async fn time_each(context: SessionContext, entry_point: EntryPoint, statements: Vec<String>) -> Result<Vec<(f64, usize)>> {
     let mut timings = Vec::new();
     for sql in statements {
         let started = Instant::now();
-        let batches = match door {
-            Door::DataFrame if sql.starts_with("SELECT") => context.sql(&sql).await?.collect().await?,
+        let batches = match entry_point {
+            EntryPoint::DataFrame if sql.starts_with("SELECT") => context.sql(&sql).await?.collect().await?,
             _ => context.collect_with_indexes(&sql).await?,
         };
         let rows = batches.iter().map(|batch| batch.num_rows()).sum();
@@ -39,7 +39,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let has_flag = |flag: &str| std::env::args().any(|argument| argument == flag);
     let is_stock = has_flag("--stock");
-    let door = if is_stock || has_flag("--frames") { Door::DataFrame } else { Door::Collect };
+    let entry_point = if is_stock || has_flag("--frames") { EntryPoint::DataFrame } else { EntryPoint::Collect };
     let context = if is_stock { SessionContext::new() } else { SessionContext::new().with_indexes() };
     for line in std::io::stdin().lines() {
         let line = line?;
@@ -49,7 +49,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         let started = Instant::now();
         let shares = statements.chunks(statements.len().div_ceil(clients));
         let tasks =
-            try_join_all(shares.map(|share| tokio::spawn(time_each(context.clone(), door, share.to_vec())))).await?;
+            try_join_all(shares.map(|share| tokio::spawn(time_each(context.clone(), entry_point, share.to_vec())))).await?;
         let timings = tasks.into_iter().collect::<Result<Vec<_>>>()?.concat();
         println!("{}", serde_json::json!([started.elapsed().as_secs_f64() * 1000.0, timings]));
     }

@@ -133,7 +133,7 @@
 //! | analyzer or optimizer rules, such as row security | Add them before or after `with_indexes`. They apply to indexed plans too. |
 //! | a query planner | Call `with_indexes` after it, or have it call the planner that it replaces. |
 //! | a provider that wraps tables, or a planner that must be the only one | Use an [`IndexedTable`], with the [`rules`] if you can. |
-//! | a distributed engine | See [`distributed`]. |
+//! | a distributed engine | See the module `distributed`. |
 //!
 //! `docs/embedding.md` says what each of these keeps.
 //!
@@ -170,10 +170,14 @@
 //! [`IndexSpec::ngram`] finds substrings and patterns, and [`IndexSpec::inverted`] the items of lists and maps. The
 //! feature `json` adds the functions and operators of `datafusion-functions-json`. `docs/search.md` has examples.
 //!
+//! # Query paths and buckets
+//!
+//! In a [`standalone_context`], a path can stand for a table. With the feature `cloud`, so can a URL.
+//!
 //! # Compile less
 //!
-//! With `default-features = false`, the only DataFusion features that are asked for are `parquet`, `sql`,
-//! `nested_expressions` and `recursive_protection`.
+//! `default-features = false` leaves out the feature `distributed`, and asks only for the DataFusion features `parquet`,
+//! `sql`, `nested_expressions` and `recursive_protection`.
 //!
 //! [Apache DataFusion]: https://datafusion.apache.org
 

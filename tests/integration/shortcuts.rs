@@ -1,4 +1,4 @@
-//! Statements of a known shape, and prepared ones, which go straight to an index.
+//! Statements that come again, and prepared ones, which run a cached plan.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ async fn indexed(t: Fixture, definition: &str) -> Fixture {
     t
 }
 
-/// Runs `template` until its shape is known, and sees that it then goes straight.
+/// Runs `template` until it is cached, and checks that it then needs no planning.
 async fn warm(t: &Fixture, template: &str) {
     for key in 1..3 {
         t.goes_straight(&template.replace("{}", &key.to_string())).await;
@@ -41,7 +41,7 @@ async fn count(session: &Session, sql: &str) -> usize {
 }
 
 #[tokio::test]
-async fn a_shape_that_comes_again_goes_straight_to_its_index() {
+async fn a_statement_that_comes_again_runs_its_cached_plan() {
     for fixture in [Fixture::on_disk, Fixture::remote] {
         let t = indexed(fixture(), "(k) INCLUDE (id)").await;
         t.run("CREATE INDEX by_text ON t (upper(v))").await;
@@ -61,10 +61,56 @@ async fn a_shape_that_comes_again_goes_straight_to_its_index() {
             assert!(straight.iter().zip(&planned).all(|(own, other)| own.schema() == other.schema()), "{sql}");
             assert!(!sql.contains("ORDER") || rows_of(&straight) == rows_of(&planned), "{sql}");
         }
+        let taken = t.shortcuts_taken();
         for _ in 0..3 {
             assert_eq!(count(&t, "SELECT v FROM t WHERE k = 7 LIMIT 5").await, 5);
         }
+        assert_eq!(t.shortcuts_taken(), taken + 2);
     }
+}
+
+/// A top-N remembers the worst row that it has kept, and a later run must not start from that.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn runs_of_one_cached_plan_share_no_state() {
+    for definition in ["(k)", "(k, id)", "USING BTREE (k, id) INCLUDE (v)"] {
+        let t = indexed(Fixture::on_disk(), definition).await;
+        let template = "SELECT v, id FROM t WHERE k = {} ORDER BY id DESC LIMIT 2";
+        warm(&t, template).await;
+        let taken = t.shortcuts_taken();
+        let run = |key: usize| {
+            let (context, sql) = (t.context.clone(), template.replace("{}", &key.to_string()));
+            tokio::spawn(async move { (key, rows_of(&context.collect_with_indexes(&sql).await.unwrap())) })
+        };
+        for (key, rows) in futures::future::try_join_all((0..100).rev().map(run)).await.unwrap() {
+            assert_eq!(rows, [1100 + key, 1000 + key].map(|id| format!("v{id}|{id}")), "{definition}");
+        }
+        assert_eq!(t.shortcuts_taken(), taken + 100, "{definition}");
+    }
+}
+
+#[tokio::test]
+async fn a_cached_plan_streams_a_result_that_is_too_large_to_read_ahead() {
+    let rows = "SELECT value AS id, value % 10 AS k, repeat(md5('' || value), 8000) AS v FROM range(240)";
+    let t = Fixture::on_disk().with(&[rows]).await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    warm(&t, BY_KEY).await;
+}
+
+#[tokio::test]
+async fn a_parameter_keeps_its_own_type_and_may_be_written_in_any_way() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    let rows = async |sql: &str, values: Vec<ScalarValue>| {
+        rows_of(&t.context.prepare_query(sql).await.unwrap().collect(values).await.unwrap())
+    };
+    assert_eq!(rows("VALUES ($1), (2)", vec![1.5.into()]).await, ["1.5", "2.0"]);
+    let texts = ScalarValue::List(ScalarValue::new_list_nullable(&["v7".into(), "v8".into()], &DataType::Utf8));
+    assert_eq!(rows("SELECT id FROM t WHERE k = 7 AND [v] <@ $1", vec![texts]).await, ["7"]);
+    for (key, limit) in [("?", "?"), ("$1", "$2"), ("$key", "$most")] {
+        let sql = format!("SELECT id FROM t WHERE k = {key} ORDER BY id LIMIT {limit}");
+        assert_eq!(rows(&sql, vec![7.into(), 2.into()]).await, ["7", "107"]);
+    }
+    let grouped = "SELECT k, sum(id + $1), $1 FROM t WHERE k = $1 GROUP BY k";
+    assert_eq!(rows(grouped, vec![7.into()]).await, ["7|6768|7"]);
 }
 
 #[tokio::test]
@@ -178,7 +224,7 @@ async fn a_key_with_most_of_the_rows_is_left_to_the_scan() {
 }
 
 #[tokio::test]
-async fn a_lookup_stays_straight_while_refreshes_pile_up_deltas() {
+async fn a_lookup_stays_cached_while_refreshes_pile_up_deltas() {
     let t = indexed(Fixture::on_disk(), "(k) INCLUDE (id, v)").await;
     t.run("SET index.mode = 'auto'").await;
     for file in 2..8 {
@@ -199,7 +245,7 @@ async fn damage_is_left_to_the_plan_which_recovers() {
     assert_mentions(&take_warnings(), &["index i", "is missing", "FULL"]);
 }
 
-/// Row security, under the name of a stock rule.
+/// Row security, under the name of a built-in rule.
 #[derive(Debug)]
 struct FirstRowOnly;
 
@@ -253,9 +299,13 @@ impl PhysicalOptimizerRule for FirstRowOnly {
 async fn a_sessions_own_rules_are_obeyed_even_if_they_come_later() {
     let t = indexed(Fixture::on_disk(), "(k)").await;
     let sql = BY_KEY.replace("{}", "7");
-    let additions: [fn(&Session); 3] = [
+    let additions: [fn(&Session); 4] = [
         |session| session.context.add_analyzer_rule(Arc::new(FirstRowOnly)),
         |session| session.context.add_optimizer_rule(Arc::new(FirstRowOnly)),
+        |session| {
+            assert!(session.context.remove_optimizer_rule("push_down_filter"));
+            session.context.add_optimizer_rule(Arc::new(FirstRowOnly));
+        },
         |session| {
             let builder = SessionStateBuilder::new_from_existing(session.context.state());
             *session.context.state_ref().write() = builder.with_physical_optimizer_rule(Arc::new(FirstRowOnly)).build();

@@ -1,6 +1,6 @@
 //! What reaches standard output in each format.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use crate::basics::shell;
@@ -74,4 +74,22 @@ fn an_export_that_fails_midway_fails_the_shell() {
     let query = "SELECT 1 / (50000 - value) FROM range(100000)";
     let (success, output, errors) = finished(start(&["-q", "--format", "json", "-c", query]));
     assert!(!success && !output.ends_with("]\n") && errors.contains("Divide by zero"), "{errors}");
+}
+
+#[test]
+fn a_table_can_be_piped_in_unless_the_statements_are() {
+    let create = |name: &str| format!("CREATE EXTERNAL TABLE {name} STORED AS CSV LOCATION '/dev/stdin';");
+    let shell = shell();
+    let mut child = shell
+        .command()
+        .args(["-c", &create("a"), &create("b"), "SELECT sum(a.n * b.n) AS s FROM a, b"])
+        .spawn()
+        .unwrap();
+    child.stdin.as_mut().unwrap().write_all(b"n\n1\n2\n").unwrap();
+    assert_eq!(succeeded(child), "s\n9\n");
+
+    let mut child = shell.command().spawn().unwrap();
+    writeln!(child.stdin.as_mut().unwrap(), "{}", create("a")).unwrap();
+    let (success, _, errors) = finished(child);
+    assert!(!success && errors.contains("pass them with -c or -f"), "{errors}");
 }
