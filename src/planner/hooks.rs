@@ -23,7 +23,7 @@ pub(crate) trait Distributor: Send + Sync {
     /// Whether a scan that runs elsewhere can be given `condition`.
     fn can_send(&self, condition: &Expr) -> bool;
 
-    /// Runs each small side of a join that could drive a lookup through `planner`, and puts its rows in its place.
+    /// Executes each small join input that could drive a lookup, and replaces it with its rows.
     async fn read_small_sides(
         &self,
         plan: LogicalPlan,
@@ -35,7 +35,7 @@ pub(crate) trait Distributor: Send + Sync {
     fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan>;
 }
 
-/// In the config of a session that has a cluster.
+/// The config extension of a session that has a cluster.
 pub(crate) struct Distribution(pub Arc<dyn Distributor>);
 
 impl Distribution {
@@ -53,11 +53,11 @@ pub(crate) struct Inserted {
     pub name: String,
 }
 
-/// In the config of a session that refreshes a table's indexes after an `INSERT`.
+/// The config extension that refreshes a table's indexes after an `INSERT`.
 pub(crate) struct AfterInsert(pub fn(Inserted) -> BoxFuture<'static, ()>);
 
-/// `write`, which adds files to `table`, and then a refresh of its indexes if the session does that.
-pub(super) fn refreshing_after(
+/// Wraps `write`, which adds files to `table`, so that the session's [`AfterInsert`] hook runs after it.
+pub(super) fn with_refresh_hook(
     write: Arc<dyn ExecutionPlan>,
     table: &IndexedTable,
     session: &dyn Session,

@@ -50,7 +50,7 @@ pub struct IndexedTable {
     /// The table's columns, and then the struct fields of the hints.
     pub(super) schema: SchemaRef,
     pub(super) hints: ScanHints,
-    /// Whether it leaves filters above the scan, as the table's own provider would, until its scan is planned.
+    /// Whether filters stay above the scan until it is planned, as they would with the table's own provider.
     pub(super) keeps_filters_above: bool,
     /// Set by the query planner, so that all scans of one query see one snapshot.
     pub(super) resolved: Option<Arc<ResolvedTable>>,
@@ -73,14 +73,14 @@ pub(super) struct PlannedScan {
     pub plan: Arc<ScanPlan>,
 }
 
-/// In the config of a session whose scans must return their rows in file order, as Polars expects.
+/// The config extension that makes scans return their rows in file order, as Polars expects.
 #[derive(Debug)]
 pub(crate) struct InFileOrder;
 
-/// What a provider turns out to be.
+/// A table that can have indexes, recognised from its provider.
 pub(crate) struct Indexable {
     pub table: Arc<dyn Table>,
-    /// Only an [`IndexedTable`] brings one.
+    /// Set only if the provider is an [`IndexedTable`].
     pub runtime: Option<Arc<IndexRuntime>>,
 }
 
@@ -130,7 +130,7 @@ impl IndexedTable {
         scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
     }
 
-    /// The same, unless the planner is done with it. Another planner may optimize the plan again.
+    /// As [`Self::of`], but `None` once the scan is planned. Another planner may optimize the plan again.
     pub(crate) fn unplanned(scan: &TableScan) -> Option<&Self> {
         Self::of(scan).filter(|table| table.planned.is_none())
     }
@@ -198,10 +198,10 @@ impl IndexedTable {
     pub(crate) fn with_hints(&self, hints: ScanHints) -> Result<Self> {
         let mut table = Self::new(self.table.clone(), self.runtime.clone());
         if !hints.struct_fields.is_empty() {
-            let own = DFSchema::try_from(table.schema.clone())?;
+            let columns = DFSchema::try_from(table.schema.clone())?;
             let mut schema = SchemaBuilder::from(table.schema.as_ref());
             for (position, expr) in hints.struct_fields.iter().enumerate() {
-                let (_, field) = expr.to_field(&own)?;
+                let (_, field) = expr.to_field(&columns)?;
                 schema.push(Field::clone(&field).with_name(ScanHints::name_of_field(position)));
             }
             table.schema = Arc::new(schema.finish());

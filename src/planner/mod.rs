@@ -20,7 +20,7 @@ mod table_scans;
 mod time_travel;
 mod workload;
 
-pub(crate) use exec::in_pieces::{in_turn, parts_of};
+pub(crate) use exec::ordered_scan::{read_in_order, split_into_chunks};
 pub(crate) use hooks::{AfterInsert, Distribution, Distributor, Inserted};
 pub use indexed_table::IndexedTable;
 pub(crate) use indexed_table::{InFileOrder, Indexable, ResolvedTable};

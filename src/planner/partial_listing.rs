@@ -1,7 +1,7 @@
-//! Listing only some files of a large table, if no index can serve the query and it needs only those.
+//! Listing only the files that a query needs of a large table, if no index matches the query.
 //!
-//! The indexes are judged by the table's last snapshot. The log is listed beside the files, and if it has changed the
-//! table is resolved in full.
+//! The indexes are taken from the table's last snapshot. The log is listed concurrently with the files, and if it has
+//! changed the table is resolved in full.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::runtime::{IndexRuntime, Snapshot};
 use crate::scan::has_candidates;
 use crate::table::{FileScan, Listing, Table, WantedFiles, config_of};
 
-/// Fewer files are listed in about the time that it takes to judge the indexes twice.
+/// Listing fewer files takes about as long as matching the indexes a second time.
 const MANY_FILES: usize = 64;
 
 /// The only scan of a table in some query.
@@ -30,8 +30,8 @@ pub(super) struct PartialListing {
     limit: Option<usize>,
 }
 
-/// The large tables that `plan` reads once, with a limit or a filter on partitions, and with no index. Two scans of a
-/// table must see one listing. Nothing is read.
+/// Finds the large tables that `plan` scans with a limit or a partition filter, and with no index. A table that is
+/// scanned twice is left out, since both scans must see one listing. Does no I/O.
 pub(super) fn tables_to_list_partially(
     plan: &LogicalPlan,
     runtime: &Arc<IndexRuntime>,
@@ -90,7 +90,7 @@ impl PartialListing {
     }
 }
 
-/// The rows that the footers of the files that `scan` reads are known to declare.
+/// The number of rows that the statistics of the files of `scan` guarantee.
 fn exact_rows(scan: &Plan) -> usize {
     let files = config_of(scan).into_iter().flat_map(|config| &config.file_groups).flat_map(|group| group.files());
     let rows = files.filter_map(|file| Some(file.statistics.as_ref()?.num_rows));

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-use super::hooks::refreshing_after;
+use super::hooks::with_refresh_hook;
 use super::indexed_table::{IndexedTable, PlannedScan};
 use super::rules::guard_filters::with_guarded_filters;
 use super::scan_operators::scan_operators;
@@ -20,8 +20,8 @@ use crate::scan::{ExplainLog, LimitKind, RuntimeFilter, ScanRequest, pushdown_su
 use crate::table::FileScan;
 
 impl IndexedTable {
-    /// The request of a scan that no query planner of ours has seen. The rule that left the hints may have been followed
-    /// by others, and the filters may come from an app's own provider.
+    /// Revalidates the request of a scan that our query planner has not seen. Other rules may have run after the one
+    /// that set the hints, and the filters may come from an application's provider.
     fn checked_request(
         &self,
         mut request: ScanRequest,
@@ -33,16 +33,17 @@ impl IndexedTable {
         if limit.is_some() {
             (hints.limit, hints.order, hints.limit_kind) = (limit, Vec::new(), LimitKind::Rows);
         }
-        // A limit counts the rows that pass every filter, so it holds only if the scan settles them all.
+        // A limit counts the rows that pass every filter, so it holds only if the scan applies them all exactly.
         let support = self.supports_filters_pushdown(&filters.iter().collect_vec())?;
         if support.iter().any(|support| *support != TableProviderFilterPushDown::Exact) {
             hints.limit = None;
         }
-        // A later rule may have done away with the join.
+        // A later rule may have removed the join.
         let returned = self.schema.project(projection)?;
         let is_returned = |expr: &Expr| expr.column_refs().iter().all(|column| returned.index_of(&column.name).is_ok());
-        let still_there = |filter: &RuntimeFilter| filter.translated(|expr| is_returned(expr).then(|| expr.clone()));
-        hints.runtime_filters = hints.runtime_filters.iter().filter_map(still_there).collect();
+        let on_returned_columns =
+            |filter: &RuntimeFilter| filter.translated(|expr| is_returned(expr).then(|| expr.clone()));
+        hints.runtime_filters = hints.runtime_filters.iter().filter_map(on_returned_columns).collect();
 
         let schema = Arc::new(DFSchema::try_from(self.schema.clone())?);
         *filters = filters.iter().map(|filter| simplify_filter(filter, &schema, session)).try_collect()?;
@@ -124,6 +125,6 @@ impl TableProvider for IndexedTable {
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let write = self.table.insert_into(session, input, operation).await?;
-        Ok(refreshing_after(write, self, session))
+        Ok(with_refresh_hook(write, self, session))
     }
 }

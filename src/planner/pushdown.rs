@@ -30,7 +30,7 @@ pub(crate) fn push_down_to_scans(plan: LogicalPlan, session: &dyn Session) -> Re
     with_struct_fields_as_columns(OptimizeProjections::new().rewrite(plan, &context)?.data)
 }
 
-/// As [`push_down_to_scans`], for every table that can have indexes. Nothing is read.
+/// As [`push_down_to_scans`], for every table that can have indexes. Does no I/O.
 pub(super) fn push_down_to_all_tables(
     plan: LogicalPlan,
     runtime: &Arc<IndexRuntime>,

@@ -20,13 +20,13 @@ use itertools::Itertools;
 
 use super::exec::after_write::AfterWriteExec;
 use super::exec::common::Plan;
-use super::hooks::{Distribution, Distributor, refreshing_after};
+use super::hooks::{Distribution, Distributor, with_refresh_hook};
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
-use super::query_tables::{QueryTables, Swap, with_fresh_listings};
+use super::query_tables::{QueryTables, ReplaceScope, with_fresh_listings};
 use super::rules::index_scans::reader_function;
 use super::rules::keep_every_row::uses_an_index;
-use super::workload::note_query;
+use super::workload::record_query;
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;
@@ -34,7 +34,7 @@ use crate::table::{naming_damaged_files, refusing_null_partitions, without_prune
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 
-/// Its type is private, so this is the only way to get one.
+/// DataFusion's default planner. Its type is private, so this is the only way to get one.
 static DEFAULT_PLANNER: LazyLock<Planner> =
     LazyLock::new(|| SessionStateBuilder::new().build().query_planner().clone());
 
@@ -44,9 +44,9 @@ pub(crate) struct IndexPlanner {
     runtime: Arc<IndexRuntime>,
 }
 
-/// In the config of a session that asks whether its queries reach our planner, which then leaves itself here.
+/// A config extension in which an [`IndexPlanner`] records itself, to show that a session's queries reach it.
 #[derive(Default)]
-struct Reached(OnceLock<IndexPlanner>);
+struct PlannerDetector(OnceLock<IndexPlanner>);
 
 impl IndexPlanner {
     /// With no `inner`, it wraps DataFusion's default.
@@ -63,14 +63,14 @@ impl IndexPlanner {
         if let Some(planner) = Self::downcast(session.query_planner().as_ref()) {
             return Ok(planner.clone());
         }
-        let reached = Arc::<Reached>::default();
+        let detector = Arc::<PlannerDetector>::default();
         if session.config().get_extension::<IndexRuntime>().is_some() {
             // A later planner may call ours or have displaced it. Only giving it an empty plan shows which.
-            let mut asking = session.clone();
-            asking.config_mut().set_extension(reached.clone());
-            let _ = session.query_planner().create_physical_plan(&LogicalPlan::default(), &asking).await;
+            let mut test_session = session.clone();
+            test_session.config_mut().set_extension(detector.clone());
+            let _ = session.query_planner().create_physical_plan(&LogicalPlan::default(), &test_session).await;
         }
-        reached.0.get().cloned().ok_or_else(|| {
+        detector.0.get().cloned().ok_or_else(|| {
             failure!(
                 Invalid,
                 "this session's queries would not use indexes: call with_indexes() on it, after any with_query_planner()"
@@ -78,7 +78,7 @@ impl IndexPlanner {
         })
     }
 
-    /// Any other planner may change a scan after ours has seen it.
+    /// Whether the inner planner is DataFusion's default. Any other may change a scan after we have planned it.
     pub fn wraps_the_default_planner(&self) -> bool {
         let type_of = |planner: &Planner| -> TypeId { (planner.as_ref() as &dyn Any).type_id() };
         type_of(&self.inner) == type_of(&DEFAULT_PLANNER)
@@ -89,14 +89,14 @@ impl IndexPlanner {
     }
 
     async fn plan_locally(&self, plan: &LogicalPlan, tables: &QueryTables, session: &dyn Session) -> Result<Plan> {
-        let plan = tables.swap(plan, Swap::ScansAndTargets)?;
+        let plan = tables.replace_providers(plan, ReplaceScope::ScansAndTargets)?;
         let listings = tables.all.iter().map(|table| table.snapshot.listing.clone()).collect_vec();
-        let is_on = IndexConfig::of(session.config_options()).mode != IndexMode::Off;
-        if is_on && tables.all.iter().any(|table| !table.snapshot.indexes.is_empty()) {
+        let is_enabled = IndexConfig::of(session.config_options()).mode != IndexMode::Off;
+        if is_enabled && tables.all.iter().any(|table| !table.snapshot.indexes.is_empty()) {
             let planned = plan_scans(push_down_to_scans(plan.clone(), session)?, session).await?;
             if scan_plans_in(&planned)?.iter().any(|scan| scan.may_use_an_index()) {
                 let physical = self.inner.create_physical_plan(&planned, session).await?;
-                // A probe may have found no join to take it up. An `EXPLAIN` keeps its plan only as text.
+                // A probe may have found no join to drive it. An `EXPLAIN` keeps its plan only as text.
                 if uses_an_index(&physical)? || matches!(plan, LogicalPlan::Explain(_)) {
                     return naming_damaged_files(physical, &listings);
                 }
@@ -104,7 +104,7 @@ impl IndexPlanner {
         }
         // With no index taking part, the plan is DataFusion's own, over our listings.
         let physical = self.inner.create_physical_plan(&plan, session).await?;
-        naming_damaged_files(if is_on { without_pruned_files(physical)? } else { physical }, &listings)
+        naming_damaged_files(if is_enabled { without_pruned_files(physical)? } else { physical }, &listings)
     }
 
     async fn plan_on_cluster(
@@ -114,17 +114,18 @@ impl IndexPlanner {
         tables: &QueryTables,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let mut swapped = tables.swap(plan, Swap::Scans)?;
-        // No task can say which file a row is from, so a query that asks is read here.
+        let mut rewritten = tables.replace_providers(plan, ReplaceScope::Scans)?;
+        // Cluster tasks cannot report a row's file, so a query that needs it is read locally.
         if reader_function(plan)?.is_none() {
-            swapped = cluster.read_small_sides(swapped, self.inner.as_ref(), session).await?;
-            swapped = cluster.distribute(plan_scans(push_down_to_scans(swapped, session)?, session).await?, session)?;
+            rewritten = cluster.read_small_sides(rewritten, self.inner.as_ref(), session).await?;
+            rewritten =
+                cluster.distribute(plan_scans(push_down_to_scans(rewritten, session)?, session).await?, session)?;
         }
-        let physical = self.inner.create_physical_plan(&swapped, session).await?;
+        let physical = self.inner.create_physical_plan(&rewritten, session).await?;
         // The cluster writes through the table's own provider, which knows of no index.
         let target = if let LogicalPlan::Dml(write) = plan { tables.provider_for(&write.target)? } else { None };
         Ok(match target {
-            Some(target) => refreshing_after(physical, &target, session),
+            Some(target) => with_refresh_hook(physical, &target, session),
             None => physical,
         })
     }
@@ -133,11 +134,11 @@ impl IndexPlanner {
 #[async_trait]
 impl QueryPlanner for IndexPlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
-        if let Some(reached) = session.config().get_extension::<Reached>() {
-            reached.0.get_or_init(|| self.clone());
+        if let Some(detector) = session.config().get_extension::<PlannerDetector>() {
+            detector.0.get_or_init(|| self.clone());
         }
         let runtime = self.runtime_in(session);
-        note_query(plan, &runtime, session);
+        record_query(plan, &runtime, session);
         let fresh = with_fresh_listings(plan)?;
         let plan = fresh.as_ref().unwrap_or(plan);
         let cluster = Distribution::of(session);

@@ -25,20 +25,20 @@ pub(super) struct QueryTables {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Swap {
+pub(super) enum ReplaceScope {
     Scans,
     /// Also the table of an `INSERT`.
     ScansAndTargets,
 }
 
 /// A table that a plan reads or inserts into.
-struct Named {
+struct NamedTable {
     name: TableReference,
     table: Indexable,
 }
 
 impl QueryTables {
-    /// Gives each table of `plan` its snapshot. Those of `partial` get one of only the files that their scan needs.
+    /// Takes a snapshot of each table of `plan`. For a table in `partial`, it has only the files that the scan needs.
     pub async fn resolve(
         plan: &LogicalPlan,
         partial: &[PartialListing],
@@ -48,11 +48,11 @@ impl QueryTables {
         let named = tables_in(plan)?;
         let snapshots = named.iter().map(|named| snapshot_of(&named.table.table, partial, runtime, session));
         let snapshots = try_join_all(snapshots.collect_vec()).await;
-        // Even after a failure, which may be for the very reason that the columns have changed.
-        for Named { name, table } in &named {
+        // Done even after a failure, which a change of columns may have caused.
+        for NamedTable { name, table } in &named {
             register_successor(name, table.table.as_ref(), session).await;
         }
-        let resolved = |(Named { name, table }, snapshot)| {
+        let resolved = |(NamedTable { name, table }, snapshot)| {
             Arc::new(ResolvedTable { name: name.to_string(), table: table.table, snapshot })
         };
         Ok(Self { all: named.into_iter().zip(snapshots?).map(resolved).collect(), runtime: runtime.clone() })
@@ -70,18 +70,20 @@ impl QueryTables {
             return Ok(None);
         };
         let indexed = match provider.downcast_ref::<IndexedTable>() {
-            // DataFusion has pushed filters into it as it said, so it must go on applying them.
+            // DataFusion has relied on its exact filter pushdown, so it must go on applying the filters.
             Some(indexed) => indexed.with_hints(indexed.hints().clone())?,
             None => IndexedTable::new(table, self.runtime.clone()).keeping_filters_above(),
         };
         Ok(Some(indexed.resolved_to(resolved.clone())))
     }
 
-    pub fn swap(&self, plan: &LogicalPlan, swap: Swap) -> Result<LogicalPlan> {
-        let swapped = plan.clone().transform_up_with_subqueries(|mut node| {
+    pub fn replace_providers(&self, plan: &LogicalPlan, scope: ReplaceScope) -> Result<LogicalPlan> {
+        let rewritten = plan.clone().transform_up_with_subqueries(|mut node| {
             let source = match &mut node {
                 LogicalPlan::TableScan(scan) => &mut scan.source,
-                LogicalPlan::Dml(write) if swap == Swap::ScansAndTargets && matches!(write.op, WriteOp::Insert(_)) => {
+                LogicalPlan::Dml(write)
+                    if scope == ReplaceScope::ScansAndTargets && matches!(write.op, WriteOp::Insert(_)) =>
+                {
                     &mut write.target
                 }
                 _ => return Ok(Transformed::no(node)),
@@ -92,7 +94,7 @@ impl QueryTables {
             *source = provider_as_source(Arc::new(indexed));
             Ok(Transformed::yes(node))
         });
-        swapped.data()
+        rewritten.data()
     }
 }
 
@@ -110,7 +112,7 @@ async fn snapshot_of(
     runtime.for_query(table, session).await
 }
 
-/// `plan`, in which each Parquet table that can have no snapshot lists its files for itself. `None` if it has no such table.
+/// Makes each Parquet table that can have no snapshot list its files afresh. `None` if `plan` has no such table.
 pub(super) fn with_fresh_listings(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let fresh = |scan: &TableScan| {
         let provider = source_as_provider(&scan.source).ok()?;
@@ -122,25 +124,25 @@ pub(super) fn with_fresh_listings(plan: &LogicalPlan) -> Result<Option<LogicalPl
     with_providers(plan.clone(), fresh).data().map(Some)
 }
 
-/// The provider of `source`, unless another planner of ours, further out, has resolved it.
+/// The provider of `source`, unless an outer `IndexPlanner` has already resolved it.
 fn unresolved(source: &Arc<dyn TableSource>) -> Option<Arc<dyn TableProvider>> {
     let provider = source_as_provider(source).ok()?;
     provider.downcast_ref::<IndexedTable>().is_none_or(|table| table.resolved().is_none()).then_some(provider)
 }
 
-fn tables_in(plan: &LogicalPlan) -> Result<Vec<Named>> {
-    let mut tables: Vec<Named> = Vec::new();
-    let mut note = |name: &TableReference, source: &Arc<dyn TableSource>| {
+fn tables_in(plan: &LogicalPlan) -> Result<Vec<NamedTable>> {
+    let mut tables: Vec<NamedTable> = Vec::new();
+    let mut add = |name: &TableReference, source: &Arc<dyn TableSource>| {
         if let Some(Ok(table)) = unresolved(source).as_ref().map(Indexable::try_new)
             && !tables.iter().any(|known| known.table.table.is(table.table.as_ref()))
         {
-            tables.push(Named { name: name.clone(), table });
+            tables.push(NamedTable { name: name.clone(), table });
         }
     };
     plan.apply_with_subqueries(|node| {
         match node {
-            LogicalPlan::TableScan(scan) => note(&scan.table_name, &scan.source),
-            LogicalPlan::Dml(write) => note(&write.table_name, &write.target),
+            LogicalPlan::TableScan(scan) => add(&scan.table_name, &scan.source),
+            LogicalPlan::Dml(write) => add(&write.table_name, &write.target),
             LogicalPlan::Ddl(DdlStatement::CreateIndex(_)) => bail!(
                 Invalid,
                 "no index was created: run CREATE INDEX through sql_with_indexes(), because sql() loses its WHERE, INCLUDE and WITH"

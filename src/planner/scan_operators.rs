@@ -25,7 +25,7 @@ use itertools::Itertools;
 
 use super::exec::common::Plan;
 use super::exec::index_read::read_operators;
-use super::exec::probe::{IndexProbeExec, OfferedBranch, ProbeOption};
+use super::exec::probe::{IndexProbeExec, PhysicalBranch, ProbeOption};
 use super::exec::table_order::{ScannedRun, TableOrderExec};
 use super::exec::trial::IndexTrialExec;
 use crate::lookup::Trial;
@@ -33,7 +33,7 @@ use crate::predicate::{compile, conjoin};
 use crate::scan::{Access, ExplainLog, Probe, ProbeSlot, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};
 use crate::table::{FileScan, keeping_nan};
 
-/// `schema` is the provider's: the table's columns, and then the struct fields that it offers as columns.
+/// Builds the operators of `plan`. `schema` is the provider's: the table's columns, and then the struct fields.
 pub(super) async fn scan_operators(plan: &ScanPlan, schema: &Schema, session: &dyn Session) -> Result<Plan> {
     let builder = OperatorBuilder { plan, reads: ReadBuilder::try_new(plan, session).await?, session };
     let rows = match &plan.choice.access {
@@ -52,7 +52,7 @@ pub(super) async fn scan_operators(plan: &ScanPlan, schema: &Schema, session: &d
     Ok(Arc::new(ProjectionExec::try_new(outputs, rows)?))
 }
 
-/// Each of its methods returns the request's columns of the rows that pass its filters.
+/// Builds subplans that return the request's columns, for the rows that pass its filters.
 struct OperatorBuilder<'a> {
     plan: &'a ScanPlan,
     reads: ReadBuilder<'a>,
@@ -65,7 +65,7 @@ impl OperatorBuilder<'_> {
         let files = &request.files.positions;
         let rows = match (&choice.access, &choice.trial) {
             (Some(access), Some(trial)) => {
-                self.union_with_unindexed_files(self.on_trial(access, trial).await?, access, files).await?
+                self.union_with_unindexed_files(self.trial(access, trial).await?, access, files).await?
             }
             (access, _) => self.index_and_scan(access.as_ref(), files).await?,
         };
@@ -73,13 +73,13 @@ impl OperatorBuilder<'_> {
         for probe in &choice.probes {
             options.extend(self.probe_option(probe, &rows.schema()).await?);
         }
-        Ok(if options.is_empty() { rows } else { Arc::new(IndexProbeExec::offering(options, rows)) })
+        Ok(if options.is_empty() { rows } else { Arc::new(IndexProbeExec::pending(options, rows)) })
     }
 
     async fn in_file_order(&self, access: &Access) -> Result<Plan> {
         let ScanPlan { request, snapshot, .. } = self.plan;
         let mut runs = Vec::new();
-        if !access.serves_all_of(request) {
+        if !access.covers_all_files(request) {
             let path = |position: usize| &snapshot.file(position).meta.location;
             let by_path = request.files.positions.iter().copied().sorted_by_key(|file| path(*file)).collect_vec();
             let is_indexed = |position: &usize| self.plan.is_indexed(access, *position);
@@ -96,7 +96,7 @@ impl OperatorBuilder<'_> {
         Ok(Arc::new(TableOrderExec::try_new(indexed, runs, snapshot.clone())?))
     }
 
-    /// `None` if the scan does not return what the probe compares, so that nothing above can be comparing it.
+    /// Plans `probe`. `None` if the scan does not return its key, since no operator above can then be comparing that.
     async fn probe_option(&self, probe: &Arc<Probe>, schema: &SchemaRef) -> Result<Option<ProbeOption>> {
         let physical = |expr: &Expr| compile(expr, schema, self.session.execution_props());
         let mut branches = Vec::new();
@@ -105,23 +105,23 @@ impl OperatorBuilder<'_> {
             let (Ok(known), Ok(compared)) = (branch.known.iter().map(physical).try_collect(), compared) else {
                 return Ok(None);
             };
-            branches.push(OfferedBranch { known, compared, lookup: ProbeSlot::default() });
+            branches.push(PhysicalBranch { known, compared, slot: ProbeSlot::default() });
         }
-        let slots = branches.iter().map(|branch| branch.compared.as_ref().map(|_| branch.lookup.clone())).collect_vec();
+        let slots = branches.iter().map(|branch| branch.compared.as_ref().map(|_| branch.slot.clone())).collect_vec();
         let indexed = self.index_read(&probe.access, &ReadOptions { probe_slots: &slots, ..ReadOptions::default() })?;
         let plan = self.union_with_unindexed_files(indexed, &probe.access, &self.plan.request.files.positions).await?;
         let explain = ExplainLog::of(self.session);
-        Ok(Some(ProbeOption { probe: probe.clone(), plan, branches, feeds: Vec::new(), explain }))
+        Ok(Some(ProbeOption { probe: probe.clone(), plan, branches, conditions: Vec::new(), explain }))
     }
 
-    /// Reads only the files that `access` covers.
-    async fn on_trial(&self, access: &Access, TrialPlan { budget, otherwise }: &TrialPlan) -> Result<Plan> {
+    /// Plans a trial of `access`, over only the files that it covers.
+    async fn trial(&self, access: &Access, TrialPlan { budget, fallback }: &TrialPlan) -> Result<Plan> {
         let files = self.plan.split_files(Some(access), &self.plan.request.files.positions).indexed;
-        let otherwise = otherwise.as_ref().map(|other| other.within(&access.files));
-        let otherwise = self.index_and_scan(otherwise.as_ref(), &files).await?;
+        let fallback = fallback.as_ref().map(|other| other.within(&access.files));
+        let fallback = self.index_and_scan(fallback.as_ref(), &files).await?;
         let trial = Arc::new(Trial::new(*budget));
         let tried = self.index_read(access, &ReadOptions { trial: Some(trial.clone()), ..ReadOptions::default() })?;
-        Ok(Arc::new(IndexTrialExec::new(trial, vec![tried], otherwise)))
+        Ok(Arc::new(IndexTrialExec::new(trial, vec![tried], fallback)))
     }
 
     /// Reads `files`, which include all that `access` covers.
@@ -140,18 +140,18 @@ impl OperatorBuilder<'_> {
         UnionExec::try_new(vec![indexed, self.scan(unindexed, false).await?])
     }
 
-    /// `min` and `max` together read the index from both ends.
+    /// Plans the read of `access`. A query for both `min` and `max` reads the index from both ends.
     fn index_read(&self, access: &Access, options: &ReadOptions) -> Result<Plan> {
-        let reversed = access.other_end();
+        let reversed = access.reverse_direction();
         let reads = [access].into_iter().chain(&reversed).map(|access| self.reads.build(access, options));
         UnionExec::try_new(reads.map_ok(read_operators).try_collect()?)
     }
 
-    /// Without `wants_statistics`, planning reads no footer.
+    /// Plans a filtered scan of `files`. Without `wants_statistics`, planning reads no footer.
     async fn scan(&self, files: Vec<usize>, wants_statistics: bool) -> Result<Plan> {
         let ScanPlan { table, snapshot, request, .. } = self.plan;
         let options = self.session.config_options();
-        let filters = request.to_apply(&request.row_filters);
+        let filters = request.filters_to_apply(&request.row_filters);
         let columns = if filters.is_empty() { request.columns.clone() } else { request.columns_with(&filters) };
         let scan = FileScan {
             projection: Some(&columns),
@@ -164,7 +164,7 @@ impl OperatorBuilder<'_> {
         let Some(filter) = conjoin(filters) else {
             return Ok(scan);
         };
-        // A filter joins small batches, whose narrow dictionaries may not fit into one.
+        // `FilterExec` coalesces small batches, whose merged dictionary could overflow 8-bit keys.
         let is_narrow = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() == Some(1));
         let has_narrow_dictionary = scan.schema().flattened_fields().iter().any(is_narrow);
         let filter = FilterExecBuilder::new(compile(&filter, &scan.schema(), self.session.execution_props())?, scan)

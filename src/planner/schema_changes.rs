@@ -14,8 +14,8 @@ use super::table_scans::{plain_table_of, scans_in};
 use crate::cache::Identity;
 use crate::table::Table;
 
-/// If `table` has been seen with other columns and is registered as `name`, puts a provider that has them in its
-/// place. Returns whether it did.
+/// If `table` is registered as `name` and its columns have changed, registers a provider with the new columns. Returns
+/// whether it did.
 pub(crate) async fn register_successor(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
     let replace = async {
         let successor = table.versioned()?.successor()?;
@@ -28,7 +28,7 @@ pub(crate) async fn register_successor(name: &TableReference, table: &dyn Table,
     replace.await.is_some()
 }
 
-/// The same, after a look for new commits.
+/// Checks for new commits, and then calls [`register_successor`].
 pub(crate) async fn follow_columns(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
     let Some(versioned) = table.versioned() else {
         return false;
@@ -37,7 +37,7 @@ pub(crate) async fn follow_columns(name: &TableReference, table: &dyn Table, ses
     register_successor(name, table, session).await
 }
 
-/// The same for each table that `plan` scans. If that returns true, the plan is out of date.
+/// Calls [`follow_columns`] for each table that `plan` scans. Returns whether the plan is now out of date.
 pub(crate) async fn follow_scanned_columns(plan: &LogicalPlan, session: &dyn Session) -> Result<bool> {
     let tables = scans_in(plan, |scan| {
         plain_table_of(scan).filter(|table| table.versioned().is_some()).map(|table| (scan.table_name.clone(), table))
@@ -51,8 +51,8 @@ pub(crate) async fn follow_scanned_columns(plan: &LogicalPlan, session: &dyn Ses
     Ok(has_changed)
 }
 
-/// Registers `table` in place of any of that name. With a schema that allows it, that is one step, so that other threads
-/// find the old table or the new one.
+/// Registers `table` in place of any of that name. If the schema allows it, that is one step, so that other threads
+/// find either the old table or the new one.
 pub fn replace_table(schema: &dyn SchemaProvider, name: &str, table: Arc<dyn TableProvider>) -> Result<()> {
     if schema.register_table(name.into(), table.clone()).is_err() {
         schema.deregister_table(name)?;

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 use crate::table::{Table, open_table};
 
-/// What `pick` makes of each scan.
+/// Collects the results of `pick` for each scan.
 pub(crate) fn scans_in<T>(plan: &LogicalPlan, pick: impl Fn(&TableScan) -> Option<T>) -> Result<Vec<T>> {
     let mut picked = Vec::new();
     plan.apply_with_subqueries(|node| {
@@ -22,8 +22,8 @@ pub(crate) fn scans_in<T>(plan: &LogicalPlan, pick: impl Fn(&TableScan) -> Optio
     Ok(picked)
 }
 
-/// `plan`, in which each scan has the provider that `replacement` gives for it, if any. That must have the same columns.
-/// It visits the scans in the order of [`scans_in`].
+/// Gives each scan the provider that `replacement` returns for it, if any, which must have the same columns. Scans are
+/// visited in the order of [`scans_in`].
 pub(super) fn with_providers(
     plan: LogicalPlan,
     mut replacement: impl FnMut(&TableScan) -> Option<Arc<dyn TableProvider>>,

@@ -47,8 +47,8 @@ impl TableAtCommit {
         runtime: Arc<IndexRuntime>,
         commit_id: Option<u64>,
     ) -> Result<Self> {
-        let own = table.columns().schema;
-        if let Some(taken) = [ROW_ID, FILE_ID].into_iter().find(|added| own.index_of(added).is_ok()) {
+        let base = table.columns().schema;
+        if let Some(taken) = [ROW_ID, FILE_ID].into_iter().find(|added| base.index_of(added).is_ok()) {
             bail!(
                 Invalid,
                 "table_snapshot adds a column {taken}, and {name} has one already: register the table without it"
@@ -56,7 +56,7 @@ impl TableAtCommit {
         }
         let added = [ROW_ID, FILE_ID].map(|name| Arc::new(Field::new(name, DataType::Int64, false)));
         Ok(Self {
-            schema: Arc::new(Schema::new_with_metadata([&own.fields()[..], &added].concat(), own.metadata().clone())),
+            schema: Arc::new(Schema::new_with_metadata([&base.fields()[..], &added].concat(), base.metadata().clone())),
             name,
             table,
             runtime,
@@ -135,13 +135,13 @@ impl TableProvider for TableAtCommit {
         }
 
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let own_columns = self.schema.fields().len() - ids.len();
-        let read = columns.iter().copied().filter(|column| *column < own_columns).collect_vec();
+        let width = self.schema.fields().len() - ids.len();
+        let read = columns.iter().copied().filter(|column| *column < width).collect_vec();
         // Both plans have the two ids first, and then the columns that are read.
-        let place = |column: &usize| {
-            column.checked_sub(own_columns).or_else(|| Some(ids.len() + read.iter().position(|own| own == column)?))
+        let position_of = |column: &usize| {
+            column.checked_sub(width).or_else(|| Some(ids.len() + read.iter().position(|other| other == column)?))
         };
-        let outputs = columns.iter().filter_map(place).collect_vec();
+        let outputs = columns.iter().filter_map(position_of).collect_vec();
         let schema = Arc::new(self.schema.project(&columns)?);
         let data = snapshot.data_reader(&self.table, session).await?;
 
@@ -198,7 +198,7 @@ struct WantedFile<'a> {
     row_ids: ValueSet,
 }
 
-/// `(file_id, row_number, _row_id, _file_id)` of the wanted rows, unless they are too many.
+/// Builds `(file_id, row_number, _row_id, _file_id)` for the wanted rows. `None` if they are too many.
 fn entries_of(files: &[WantedFile]) -> Option<RecordBatch> {
     let mut file_ids = Vec::new();
     let mut row_numbers = Vec::new();

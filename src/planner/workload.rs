@@ -1,4 +1,4 @@
-//! Noting what each query wants of its tables, whether or not they have indexes.
+//! Recording what each query needs of its tables, for `SUGGEST INDEXES`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::discriminant;
@@ -16,30 +16,30 @@ use crate::runtime::{Example, IndexRuntime, WantedScan};
 use crate::scan::{LimitKind, ScanRequest};
 use crate::table::Table;
 
-/// A query that cannot be understood is not noted.
-pub(super) fn note_query(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, session: &dyn Session) {
+/// Adds `plan` to the workload, unless it cannot be analyzed.
+pub(super) fn record_query(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, session: &dyn Session) {
     if !matches!(plan, LogicalPlan::Explain(_))
-        && let Ok(Some(shape)) = shape_of(plan)
+        && let Ok(Some(fingerprint)) = fingerprint_of(plan)
     {
-        runtime.workload.note(session.session_id(), shape, || scans_wanted_by(plan, runtime, session).ok());
+        runtime.workload.note(session.session_id(), fingerprint, || scans_wanted_by(plan, runtime, session).ok());
     }
 }
 
-/// A hash of all but the plan's values. `None` unless it filters or sorts, and reads a table that can have indexes.
-fn shape_of(plan: &LogicalPlan) -> Result<Option<u64>> {
-    let mut shape = DefaultHasher::new();
+/// Hashes `plan` without its literals. `None` unless it filters or sorts, and reads a table that can have indexes.
+fn fingerprint_of(plan: &LogicalPlan) -> Result<Option<u64>> {
+    let mut fingerprint = DefaultHasher::new();
     let mut is_indexable = false;
-    let mut selects = false;
+    let mut filters_or_sorts = false;
     plan.apply_with_subqueries(|node| {
-        discriminant(node).hash(&mut shape);
+        discriminant(node).hash(&mut fingerprint);
         match node {
             LogicalPlan::TableScan(scan) => {
                 let table = table_of(scan);
                 is_indexable |= table.is_some();
-                selects |= !scan.filters.is_empty();
-                (table.as_ref().map(|table| table.url()), &scan.projection).hash(&mut shape);
+                filters_or_sorts |= !scan.filters.is_empty();
+                (table.as_ref().map(|table| table.url()), &scan.projection).hash(&mut fingerprint);
             }
-            LogicalPlan::Filter(_) | LogicalPlan::Sort(_) => selects = true,
+            LogicalPlan::Filter(_) | LogicalPlan::Sort(_) => filters_or_sorts = true,
             LogicalPlan::Projection(_) => {}
             _ => return Ok(TreeNodeRecursion::Continue),
         }
@@ -47,19 +47,19 @@ fn shape_of(plan: &LogicalPlan) -> Result<Option<u64>> {
             expr.apply(|part| {
                 match part {
                     Expr::Literal(..) => {}
-                    Expr::Column(column) => column.name.hash(&mut shape),
-                    Expr::BinaryExpr(binary) => binary.op.hash(&mut shape),
-                    Expr::ScalarFunction(call) => call.name().hash(&mut shape),
-                    other => discriminant(other).hash(&mut shape),
+                    Expr::Column(column) => column.name.hash(&mut fingerprint),
+                    Expr::BinaryExpr(binary) => binary.op.hash(&mut fingerprint),
+                    Expr::ScalarFunction(call) => call.name().hash(&mut fingerprint),
+                    other => discriminant(other).hash(&mut fingerprint),
                 }
                 Ok(TreeNodeRecursion::Continue)
             })
         })
     })?;
-    Ok((is_indexable && selects).then(|| shape.finish()))
+    Ok((is_indexable && filters_or_sorts).then(|| fingerprint.finish()))
 }
 
-/// What the planner would ask of each table of `plan`, which is optimized, if they all had indexes. Nothing is read.
+/// The scan requests that the optimized `plan` would make if all its tables had indexes. Does no I/O.
 pub(crate) fn scans_wanted_by(
     plan: &LogicalPlan,
     runtime: &Arc<IndexRuntime>,
@@ -67,10 +67,10 @@ pub(crate) fn scans_wanted_by(
 ) -> Result<Example> {
     let requests = requests_in(&push_down_to_all_tables(plan.clone(), runtime, session)?, session)?;
     let indexable = requests.into_iter().filter(|(_, request)| request.hints.scan_only.is_none());
-    indexable.map(|(table, request)| wanted_by(request, table.table().as_ref(), runtime, session)).collect()
+    indexable.map(|(table, request)| wanted_scan(request, table.table().as_ref(), runtime, session)).collect()
 }
 
-fn wanted_by(
+fn wanted_scan(
     ScanRequest { filters, projection, hints, .. }: ScanRequest,
     table: &dyn Table,
     runtime: &IndexRuntime,
@@ -82,7 +82,7 @@ fn wanted_by(
         None => hints.struct_fields[position - schema.fields().len()]
             .column_refs()
             .iter()
-            .map(|own| own.name.clone())
+            .map(|column| column.name.clone())
             .collect(),
     };
     let limit = hints.limit.filter(|_| hints.limit_kind == LimitKind::Rows);

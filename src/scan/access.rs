@@ -1,8 +1,9 @@
-//! A way to get a request's rows through indexes.
+//! Access paths: ways to get a request's rows through one index, or a union or intersection of several.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::logical_expr::{Expr, ident};
+use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::bound_request::BoundRequest;
@@ -11,12 +12,12 @@ use crate::definition::BoundIndex;
 use crate::lookup::{Lookup, SMALL_LOOKUP_BLOCKS, Size, Sizes, WIDEST_KEY_RUN};
 use crate::store::BLOCK_ENTRIES;
 
-/// So few rows are fetched sooner than any scan ends.
+/// A lookup of at most this many rows is a point lookup, which is faster than any scan.
 pub(crate) const POINT_LOOKUP_ROWS: usize = 16;
-/// So many rows in granules are fetched as soon as the scattered ones of a block.
-const ROWS_LIKE_A_BLOCK: f64 = 4_096.0;
+/// Fetching this many rows in granules costs as much as fetching the scattered rows of one block.
+const GRANULE_ROWS_PER_BLOCK: f64 = 4_096.0;
 
-/// How what the directories do not show turns out.
+/// What to assume about the sizes that segment directories do not show.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum EstimateKind {
     Expected,
@@ -58,16 +59,16 @@ impl RowSource {
     pub fn lookups(&self) -> Vec<&SizedLookup> {
         match self {
             Self::Lookup(lookup) => vec![lookup],
-            Self::Union(parts) | Self::Intersection(parts) => parts.iter().flat_map(Self::lookups).collect(),
+            Self::Union(inputs) | Self::Intersection(inputs) => inputs.iter().flat_map(Self::lookups).collect(),
         }
     }
 
-    /// About how many rows that follow each other it gives at a time.
+    /// The typical length of the runs of consecutive rows that the source returns.
     pub fn granule_rows(&self) -> usize {
-        self.lookups().iter().map(|own| own.lookup.granule_rows()).min().unwrap_or(1)
+        self.lookups().iter().map(|sized| sized.lookup.granule_rows()).min().unwrap_or(1)
     }
 
-    /// About how many rows it would give with no limit.
+    /// The estimated number of matching rows, ignoring any limit.
     pub(super) fn matches(&self, rows: f64) -> f64 {
         match self {
             Self::Lookup(lookup) => lookup.sizes.expected.matches,
@@ -75,17 +76,18 @@ impl RowSource {
         }
     }
 
-    /// About how many rows it gives, of a table of `rows`. Conditions are expected to be independent.
+    /// The estimated number of rows returned from a table of `rows`. Conditions are assumed to be independent.
     pub fn entries(&self, rows: f64, estimate_kind: EstimateKind) -> f64 {
-        let of =
-            |parts: &[Self]| parts.iter().map(|part| part.entries(rows, estimate_kind)).collect::<Vec<_>>().into_iter();
+        let entries_of = |inputs: &[Self]| {
+            inputs.iter().map(|input| input.entries(rows, estimate_kind)).collect::<Vec<_>>().into_iter()
+        };
         match (self, estimate_kind) {
             (Self::Lookup(lookup), _) => lookup.size(estimate_kind).entries,
-            (Self::Union(parts), _) => of(parts).sum::<f64>().min(rows),
-            (Self::Intersection(parts), EstimateKind::Expected) => {
-                of(parts).map(|own| own / rows.max(1.0)).product::<f64>() * rows
+            (Self::Union(inputs), _) => entries_of(inputs).sum::<f64>().min(rows),
+            (Self::Intersection(inputs), EstimateKind::Expected) => {
+                entries_of(inputs).map(|entries| entries / rows.max(1.0)).product::<f64>() * rows
             }
-            (Self::Intersection(parts), EstimateKind::Worst) => of(parts).fold(rows, f64::min),
+            (Self::Intersection(inputs), EstimateKind::Worst) => entries_of(inputs).fold(rows, f64::min),
         }
     }
 }
@@ -93,7 +95,7 @@ impl RowSource {
 #[derive(Debug, Clone)]
 pub(crate) struct Access {
     pub source: RowSource,
-    /// The files that it serves. The request's other files are scanned.
+    /// The files that its indexes cover. The request's other files are scanned.
     pub files: RoaringBitmap,
     /// The conditions to apply to the rows.
     pub residual: Vec<Expr>,
@@ -103,16 +105,17 @@ pub(crate) struct Access {
     pub fetched: Vec<usize>,
     /// The residual's columns, if the lookup tests it to know when to stop.
     pub checked: Vec<usize>,
-    /// The columns that its indexes narrow, or go by.
+    /// The columns that its indexes restrict or are ordered by.
     pub(super) searched: BTreeSet<usize>,
     /// Two if the lookup runs in both directions, and otherwise one.
-    pub ends: f64,
+    pub directions: f64,
 }
 
 impl Access {
-    /// Through a set of rows. That carries no values, and is only known to hold the wanted rows among others.
-    pub(super) fn to_rows(source: RowSource, request: &BoundRequest) -> Self {
-        Self::new(source, request.to_apply(&request.row_filters), BTreeMap::new(), request)
+    /// An access through a set of row addresses. The set has no column values and may hold extra rows, so every filter
+    /// is rechecked.
+    pub(super) fn from_row_set(source: RowSource, request: &BoundRequest) -> Self {
+        Self::new(source, request.filters_to_apply(&request.row_filters), BTreeMap::new(), request)
     }
 
     pub(super) fn new(
@@ -121,17 +124,17 @@ impl Access {
         mut supplied: BTreeMap<usize, Expr>,
         request: &BoundRequest,
     ) -> Self {
-        let files = source.lookups().into_iter().map(|own| own.lookup.files.clone()).reduce(|a, b| a & b);
+        let files = source.lookups().into_iter().map(|sized| sized.lookup.files.clone()).reduce(|a, b| a & b);
         let needed = request.columns_with(&residual);
         supplied.retain(|column, _| needed.contains(column));
         let lookups = source.lookups();
-        let first = lookups.first().and_then(|own| own.lookup.first);
+        let first = lookups.first().and_then(|sized| sized.lookup.first);
         let has_both_ends = request.hints.limit_kind == LimitKind::BothExtremes && first.is_some();
         let checked = residual.iter().filter(|_| first.is_some_and(|first| first.is_checked));
         Self {
             checked: request.columns_in(checked).into_iter().collect(),
-            searched: request.columns_in(lookups.iter().flat_map(|own| searched(&own.lookup))),
-            ends: if has_both_ends { 2.0 } else { 1.0 },
+            searched: request.columns_in(lookups.iter().flat_map(|sized| searched_exprs(&sized.lookup))),
+            directions: if has_both_ends { 2.0 } else { 1.0 },
             fetched: needed.into_iter().filter(|column| !supplied.contains_key(column)).collect(),
             files: files.unwrap_or_default(),
             source,
@@ -140,60 +143,64 @@ impl Access {
         }
     }
 
-    /// The same, serving only those of its files that are among `files`.
+    /// Restricts the access to `files`.
     pub fn within(&self, files: &RoaringBitmap) -> Self {
         Self { files: &self.files & files, ..self.clone() }
     }
 
-    /// The same lookup read from the other end, if the query needs the first rows in both directions.
-    pub fn other_end(&self) -> Option<Self> {
+    /// The lookup in reverse order, if the query needs the first rows in both directions.
+    pub fn reverse_direction(&self) -> Option<Self> {
         match &self.source {
-            RowSource::Lookup(sized) if self.ends > 1.0 => {
+            RowSource::Lookup(sized) if self.directions > 1.0 => {
                 Some(Self { source: RowSource::lookup(sized.lookup.reversed(), sized.sizes), ..self.clone() })
             }
             _ => None,
         }
     }
 
-    /// What its fetch needs of each entry: the row's address, and the supplied columns. The fetch encodes
-    /// dictionaries itself, a row group at a time.
-    pub fn to_carry(&self) -> Vec<Expr> {
+    /// The entry columns that the fetch needs: the row's address and the supplied columns. Casts are dropped, since the
+    /// fetch encodes dictionaries itself, a row group at a time.
+    pub fn carried_exprs(&self) -> Vec<Expr> {
         let carried = self.supplied.values().map(|expr| if let Expr::Cast(cast) = expr { &cast.expr } else { expr });
         [BoundIndex::FILE_ID, BoundIndex::ROW_NUMBER].map(ident).into_iter().chain(carried.cloned()).collect()
     }
 
-    pub fn serves_all_of(&self, request: &BoundRequest) -> bool {
+    pub fn covers_all_files(&self, request: &BoundRequest) -> bool {
         self.files.len() as usize == request.files.positions.len()
     }
 
     pub fn stops_early(&self) -> bool {
-        self.source.lookups().iter().any(|own| own.lookup.first.is_some())
+        self.source.lookups().iter().any(|sized| sized.lookup.first.is_some())
     }
 
-    /// Whether it is sure to read no more than a block or two, and one more for each refresh that is not yet merged.
+    /// Whether the access is certain to read at most a block or two, plus one for each unmerged refresh.
     pub(super) fn is_small(&self) -> bool {
-        let blocks = |own: &&SizedLookup| match &own.lookup.matches {
+        let blocks = |sized: &&SizedLookup| match &sized.lookup.matches {
             Some(matches) => {
-                (matches.granules as f64 / BLOCK_ENTRIES as f64).max(matches.rows as f64 / ROWS_LIKE_A_BLOCK)
+                (matches.granules as f64 / BLOCK_ENTRIES as f64).max(matches.rows as f64 / GRANULE_ROWS_PER_BLOCK)
             }
-            None => (own.sizes.worst.blocks - own.sizes.deltas as f64).max(0.0),
+            None => (sized.sizes.worst.blocks - sized.sizes.deltas as f64).max(0.0),
         };
         self.source.lookups().iter().map(blocks).sum::<f64>() <= SMALL_LOOKUP_BLOCKS as f64
     }
 
-    /// Whether it is also sure to find only a few rows, or granules of them.
+    /// Whether the access is small, and certain to find only a few rows or granules.
     pub(super) fn is_point_lookup(&self) -> bool {
-        let rows = |own: &&SizedLookup| {
-            own.sizes.worst.entries.max(own.sizes.worst.checked) / own.lookup.granule_rows() as f64
+        let rows = |sized: &&SizedLookup| {
+            sized.sizes.worst.entries.max(sized.sizes.worst.checked) / sized.lookup.granule_rows() as f64
         };
         self.is_small() && self.source.lookups().iter().map(rows).sum::<f64>() <= POINT_LOOKUP_ROWS as f64
     }
 
-    /// Whether it reads next to nothing, and the filter gives the scan nothing else to prune by.
-    pub(super) fn is_beyond_doubt(&self, request: &BoundRequest) -> bool {
+    /// Whether the access needs no costing: it reads almost nothing, and the scan has no other column to prune by.
+    pub(super) fn is_obviously_best(&self, request: &BoundRequest) -> bool {
         (self.is_point_lookup() || (self.is_small() && self.fetched.is_empty()))
             && request.hints.limit_kind == LimitKind::Rows
             && request.columns_in(&request.row_filters).is_subset(&self.searched)
+    }
+
+    pub fn index_names(&self, separator: &str) -> String {
+        self.source.lookups().iter().map(|sized| sized.index_name()).unique().join(separator)
     }
 
     pub(super) fn uses(&self, index: &str) -> bool {
@@ -201,9 +208,18 @@ impl Access {
     }
 }
 
-/// The index's predicate, the keys that `lookup` narrows, and the next one, by which it may go or be probed.
-fn searched(lookup: &Lookup) -> impl Iterator<Item = &Expr> {
-    let narrowed = lookup.key_sets.iter().take_while(|set| set.members(WIDEST_KEY_RUN).is_some()).count();
+/// The index's predicate, the keys that `lookup` restricts, and the next key, which can give order or be probed.
+fn searched_exprs(lookup: &Lookup) -> impl Iterator<Item = &Expr> {
     let index = &lookup.index.bound;
-    index.keys().iter().take(narrowed + 1).chain(&index.predicate)
+    index.keys().iter().take(enumerated_keys(lookup) + 1).chain(&index.predicate)
+}
+
+/// How many leading keys `lookup` restricts to lists of values.
+pub(super) fn enumerated_keys(lookup: &Lookup) -> usize {
+    lookup.key_sets.iter().take_while(|set| set.members(WIDEST_KEY_RUN).is_some()).count()
+}
+
+/// Sizes whose worst case is the expected one.
+pub(super) fn exact_sizes(size: Size) -> Sizes {
+    Sizes { expected: size, worst: size, deltas: 0 }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use datafusion::catalog::Session;
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
@@ -15,20 +16,20 @@ use crate::runtime::{FileSet, Snapshot};
 use crate::table::{ColumnBound, in_passing_partitions};
 
 /// The most ORs of one filter that are tried.
-const MAX_DIVISIONS: usize = 8;
+const MAX_OR_SPLITS: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct BoundRequest {
     pub schema: DFSchema,
     /// Each column of the table as an expression, for the prover to borrow.
     pub(super) column_exprs: Vec<Expr>,
-    /// Conditions that partition values decide for whole files.
+    /// Conditions on partition columns alone, which accept or reject whole files.
     pub(super) file_filters: Vec<Expr>,
     /// The other conditions.
     pub row_filters: Vec<Expr>,
-    /// The branches of each OR among those.
-    pub(super) divisions: Vec<Vec<Expr>>,
-    /// Positions among the table's columns, and then the hints's struct fields.
+    /// The branches of each OR among the row filters.
+    pub(super) or_splits: Vec<Vec<Expr>>,
+    /// Positions among the table's columns, followed by [`ScanHints::struct_fields`].
     pub projection: Vec<usize>,
     /// The table's columns that the projection reads.
     pub columns: Vec<usize>,
@@ -56,7 +57,7 @@ impl BoundRequest {
                 .iter()
                 .map(|field| Expr::Column(Column::from_name(field.name())))
                 .collect(),
-            divisions: row_filters.iter().flat_map(divisions).take(MAX_DIVISIONS).collect(),
+            or_splits: row_filters.iter().flat_map(divisions).take(MAX_OR_SPLITS).collect(),
             file_filters,
             row_filters,
             columns: projection.clone(),
@@ -69,13 +70,8 @@ impl BoundRequest {
         Ok(request)
     }
 
-    /// The same, without the files that fail its `file_filters`.
-    pub fn in_wanted_partitions(
-        self,
-        table: &TableColumns,
-        snapshot: &Snapshot,
-        session: &dyn Session,
-    ) -> Result<Self> {
+    /// Drops the files that fail `file_filters`.
+    pub fn prune_partitions(self, table: &TableColumns, snapshot: &Snapshot, session: &dyn Session) -> Result<Self> {
         let Some(filter) = conjoin(self.file_filters.iter().cloned()) else {
             return Ok(self);
         };
@@ -87,7 +83,12 @@ impl BoundRequest {
         self.row_filters.iter().chain(&self.file_filters)
     }
 
-    /// What `premise` leaves of each column that the row filters read.
+    /// What the prover knows of the rows that pass the filters.
+    pub(super) fn premise<'a>(&'a self, props: &'a ExecutionProps) -> Premise<'a> {
+        Premise::new(self.filters(), &self.schema, props)
+    }
+
+    /// The values that `premise` allows for each column of the row filters.
     pub(super) fn bounds<'a>(&'a self, premise: &mut Premise<'a>) -> Vec<ColumnBound> {
         let bound = |column| {
             ColumnBound::try_new(column, self.schema.field(column), premise.values_of(&self.column_exprs[column]))
@@ -95,10 +96,10 @@ impl BoundRequest {
         self.columns_in(&self.row_filters).into_iter().filter_map(bound).collect()
     }
 
-    /// Those of `filters` that the scan must apply to its rows.
-    pub fn to_apply(&self, filters: &[Expr]) -> Vec<Expr> {
-        let is_ours = |filter: &&Expr| !self.hints.is_rechecked || cannot_fail(filter, &self.schema, |_| false);
-        filters.iter().filter(is_ours).cloned().collect()
+    /// The `filters` that the scan must evaluate itself.
+    pub fn filters_to_apply(&self, filters: &[Expr]) -> Vec<Expr> {
+        let is_needed = |filter: &&Expr| !self.hints.is_rechecked || cannot_fail(filter, &self.schema, |_| false);
+        filters.iter().filter(is_needed).cloned().collect()
     }
 
     /// What the scan returns for each position of its projection.

@@ -10,7 +10,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use crate::error::bail;
 use crate::predicate::{coerced_filter, has_unsettled_zero, may_equate_two_zeros, needs_only_the_row, operands};
 
-/// `is_rechecked` is [`ScanHints::is_rechecked`](super::ScanHints::is_rechecked).
+/// How a scan can apply `filter`. See [`ScanHints::is_rechecked`](super::ScanHints::is_rechecked).
 pub(crate) fn pushdown_support(
     filter: &Expr,
     schema: &DFSchema,
@@ -19,8 +19,8 @@ pub(crate) fn pushdown_support(
     if !can_apply(filter, schema)? || has_unsettled_zero(filter)? {
         return Ok(TableProviderFilterPushDown::Unsupported);
     }
-    let is_repeated = |condition: &Expr| is_rechecked || may_equate_two_zeros(condition, schema);
-    Ok(match operands(&coerced_filter(filter, schema)?, Operator::And).into_iter().any(is_repeated) {
+    let needs_recheck = |condition: &Expr| is_rechecked || may_equate_two_zeros(condition, schema);
+    Ok(match operands(&coerced_filter(filter, schema)?, Operator::And).into_iter().any(needs_recheck) {
         true => TableProviderFilterPushDown::Inexact,
         false => TableProviderFilterPushDown::Exact,
     })
@@ -33,7 +33,7 @@ fn can_apply(filter: &Expr, schema: &DFSchema) -> Result<bool> {
     Ok(is_on_the_table && needs_only_the_row(filter)?)
 }
 
-/// `filter` as the optimizer would leave it. One that an app's provider has added has not been through that.
+/// Coerces and simplifies `filter`. A filter added by an application's provider has not been through the optimizer.
 pub(crate) fn simplify_filter(filter: &Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
     if !can_apply(filter, schema)? {
         bail!(Invalid, "an IndexedTable cannot apply the filter {filter}: pass it only those that it supports");

@@ -24,7 +24,7 @@ pub(super) struct KeyParameter {
 }
 
 impl KeyParameter {
-    /// `lookup` serves `filters` with `values` for their parameters, and leaves `residual` to be applied.
+    /// Finds the key parameters of `lookup`, which was planned for `filters` with `values` and leaves `residual`.
     pub fn find_all(
         lookup: &Lookup,
         residual: &[Expr],
@@ -46,16 +46,16 @@ impl KeyParameter {
             let others = all_but(filters, position).chain(all_but(index.keys(), key));
             let read_elsewhere: HashSet<_> =
                 others.chain(&index.predicate).chain(residual).flat_map(Expr::column_refs).collect();
-            let is_alone = read_elsewhere.is_disjoint(&compared.column_refs())
+            let is_independent = read_elsewhere.is_disjoint(&compared.column_refs())
                 && !all_but(filters, position).any(|other| has_parameter(other, |at| at == parameter))
                 && !columns.decides_by_file(&compared);
             let found = Self { parameter, key, key_type: index.entry_schema.field(key).data_type().clone() };
-            (is_alone && found.key_value(values) == lookup.key_sets[key].single()).then_some(found)
+            (is_independent && found.key_value(values) == lookup.key_sets[key].single()).then_some(found)
         };
         filters.iter().enumerate().filter_map(key_parameter).collect()
     }
 
-    /// `None` unless SQL compares the two types with no rounding or change of unit, and parses nothing but a UUID.
+    /// The parameter's value as a key. `None` if comparing the two types rounds, changes units or parses a non-UUID.
     pub fn key_value(&self, values: &[ScalarValue]) -> Option<Value<'static>> {
         let value = &values[self.parameter];
         if let Some(text) = value.try_as_str().filter(|_| self.key_type == UUID) {

@@ -1,4 +1,4 @@
-//! One scan of one table: what is asked, which indexes serve it, and how their rows are read.
+//! Planning one scan of one table: what the query needs, which indexes to use, and how their rows are read.
 //!
 //! ```text
 //! ScanRequest --ScanPlan::choose--> ScanPlan --ReadBuilder::build--> IndexRead
@@ -33,8 +33,8 @@ pub(crate) use explain::verdicts::verdicts;
 pub(crate) use filters::{pushdown_support, simplify_filter};
 pub(crate) use parameterized::ParameterizedScan;
 pub(crate) use plan::{FileSplit, ScanPlan, TrialPlan};
-pub(crate) use probe::{Accepted, Probe, ProbeValues};
+pub(crate) use probe::{AcceptedProbe, Probe, ProbeValues};
 pub(crate) use read::{EntrySource, FetchStep, IndexRead, LookupStep, ProbeSlot, SetOperation};
 pub(crate) use read_builder::{ReadBuilder, ReadOptions, positions_in};
 pub(crate) use request::{LimitKind, Obstacle, RuntimeBranch, RuntimeFilter, ScanHints, ScanRequest};
-pub(crate) use what_if::{Found, Weighed, WhatIf};
+pub(crate) use what_if::{SampledLookup, WhatIf, WhatIfEstimate};

@@ -13,14 +13,14 @@ use crate::lookup::Work;
 use crate::runtime::Snapshot;
 use crate::table::{ColumnBound, Table};
 
-/// How one snapshot of a table serves a request. It never changes once it is [chosen](Self::choose).
+/// How a request is answered from one snapshot of a table. Immutable once [chosen](Self::choose).
 #[derive(Debug)]
 pub(crate) struct ScanPlan {
     pub table: Arc<dyn Table>,
     pub snapshot: Arc<Snapshot>,
     pub request: BoundRequest,
     pub choice: Choice,
-    /// Whether the rows that an index finds are sorted in among those of the scanned files.
+    /// Whether the rows that an index finds are merged in file order with those of the scanned files.
     pub in_file_order: bool,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct FileSplit {
 }
 
 impl ScanPlan {
-    /// Whether it has an index, or could have one at run time.
+    /// Whether the plan uses an index, or may do so at run time.
     pub fn may_use_an_index(&self) -> bool {
         self.choice.access.is_some() || !self.choice.probes.is_empty()
     }
@@ -55,19 +55,19 @@ impl ScanPlan {
 pub(crate) struct Choice {
     /// `None` for the scan.
     pub access: Option<Access>,
-    /// Set if the access may prove far dearer than its estimate.
+    /// Set if the access may cost far more than its estimate.
     pub trial: Option<TrialPlan>,
-    /// Lookups that a join or a subquery could drive in its place, best first.
+    /// Lookups that a join or a subquery could drive instead of `access`, best first.
     pub probes: Vec<Arc<Probe>>,
-    /// What the filter leaves of each column.
+    /// The values that the filter allows for each column.
     pub bounds: Vec<ColumnBound>,
-    /// Every access that was weighed.
+    /// Every access that was costed.
     pub(super) estimates: Vec<Estimate>,
-    /// Of the access, or else the scan.
+    /// The estimated time of `access`, or else of the scan.
     pub(super) milliseconds: f64,
-    pub(super) findings: Findings,
+    pub(super) diagnostics: Diagnostics,
     /// Set if no index was allowed.
-    pub(super) veto: Option<Veto>,
+    pub(super) disabled_by: Option<DisabledBy>,
 }
 
 #[derive(Debug)]
@@ -78,31 +78,31 @@ pub(super) struct Estimate {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Veto {
-    ModeIsOff,
-    OnlyAScanEvaluates(&'static str),
+pub(super) enum DisabledBy {
+    ModeOff,
+    ScanOnlyFunction(&'static str),
 }
 
-/// How far an access may go, and what takes over its files if it goes further.
+/// The work budget of an access, and the plan that reads its files if the budget is exceeded.
 #[derive(Debug)]
 pub(crate) struct TrialPlan {
     pub budget: Work,
     /// `None` for the scan.
-    pub otherwise: Option<Access>,
+    pub fallback: Option<Access>,
 }
 
-/// What became of the indexes before any was weighed, by name.
+/// What was learned about each index before costing, by index name, for `EXPLAIN INDEXES`.
 #[derive(Debug, Default)]
-pub(super) struct Findings {
-    /// Those whose predicate follows from the whole filter.
-    pub proved: HashMap<String, IndexOutcome>,
-    /// Those whose directory could not be read, with the problem.
+pub(super) struct Diagnostics {
+    /// The indexes whose predicate follows from the whole filter.
+    pub outcomes: HashMap<String, IndexOutcome>,
+    /// The indexes whose directory could not be read, with the error.
     pub damaged: HashMap<String, String>,
-    /// Those that could serve a branch of an OR, with what another branch tests that none can serve.
-    pub lacking_a_partner: HashMap<String, Vec<Expr>>,
+    /// The indexes that match a branch of an OR, with the conditions of another branch that no index matches.
+    pub unindexed_branches: HashMap<String, Vec<Expr>>,
 }
 
-/// How far an index got by itself.
+/// Whether an index is a candidate by itself, or why not.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum IndexOutcome {
     NotNarrowed,
@@ -110,5 +110,5 @@ pub(super) enum IndexOutcome {
     Obstructed(Obstacle),
     CoversNoFile,
     TooManyPostings,
-    Offered,
+    Candidate,
 }

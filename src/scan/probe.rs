@@ -7,30 +7,30 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::access::{Access, EstimateKind, RowSource, SizedLookup};
+use super::access::{Access, EstimateKind, RowSource, SizedLookup, exact_sizes};
 use super::cost::comparison::CostComparison;
 use super::path::ProbeKey;
 use crate::key::ValueSet;
-use crate::lookup::{Lookup, Size, Sizes};
+use crate::lookup::{Lookup, Size};
 use crate::predicate::key_values;
 use crate::table::ColumnBound;
 
-/// Collecting one key, and finding its group and its block. The other cores wait meanwhile.
-const KEY: f64 = 2.0;
+/// The cost of collecting one key and finding its file group and block. The other cores wait meanwhile.
+const KEY_COST: f64 = 2.0;
 
 #[derive(Debug)]
 pub(crate) struct Probe {
-    /// With several branches, it is the union of a source for each.
+    /// With several branches, the access is a union with one source for each.
     pub access: Access,
     pub branches: Vec<ProbeBranch>,
     pub(super) schema: DFSchema,
-    /// `None` to take the index at any cost.
+    /// The plans that the probe must beat. `None` to use the index at any cost.
     pub(super) alternatives: Option<Alternatives>,
-    /// About how many rows the table gives without it.
-    pub rows_otherwise: f64,
+    /// The estimated number of rows that the table returns without the probe.
+    pub fallback_rows: f64,
 }
 
-/// One branch of the OR that a probe serves. A plain join has just one.
+/// One branch of a probe's OR. A plain join has just one.
 #[derive(Debug, Clone)]
 pub(crate) struct ProbeBranch {
     /// The conditions that its lookup relies on.
@@ -41,7 +41,7 @@ pub(crate) struct ProbeBranch {
 #[derive(Debug, Clone)]
 pub(super) struct Alternatives {
     pub comparison: Arc<CostComparison>,
-    /// What runs in its place, if not the scan.
+    /// The access that runs instead of the probe. `None` for the scan.
     pub access: Option<Access>,
 }
 
@@ -49,13 +49,13 @@ pub(super) struct Alternatives {
 #[derive(Debug, Clone)]
 pub(crate) struct ProbeValues {
     pub set: ValueSet,
-    /// How many each value of the set stands for.
+    /// The inverse of the sampling rate.
     pub scale: f64,
 }
 
 /// A probe that is worth running.
-pub(crate) struct Accepted {
-    /// For each branch that has a late key.
+pub(crate) struct AcceptedProbe {
+    /// A lookup for each branch that has a probe key.
     pub lookups: Vec<Option<Lookup>>,
     /// Zero if nothing could be much cheaper.
     pub cost: f64,
@@ -77,48 +77,52 @@ impl Probe {
         self.alternatives.is_none()
     }
 
-    /// The lookups of `values`, one for each branch, unless the other plan is cheaper.
-    pub async fn weigh(&self, values: Vec<ProbeValues>) -> Result<Option<Accepted>> {
+    /// Builds the lookups for `values`, one for each branch. `None` if an alternative is cheaper.
+    pub async fn accept_if_cheapest(&self, values: Vec<ProbeValues>) -> Result<Option<AcceptedProbe>> {
         let mut sources = Vec::new();
         let mut lookups = Vec::new();
-        let mut keys_to_come = 0.0;
+        let mut unsampled_keys = 0.0;
         for ((branch, source), ProbeValues { set, scale }) in self.branches.iter().zip(self.sources()).zip(values) {
-            let (Some(key), RowSource::Lookup(whole)) = (&branch.probe_key, source) else {
+            let (Some(key), RowSource::Lookup(unrestricted)) = (&branch.probe_key, source) else {
                 sources.push(source.clone());
                 lookups.push(None);
                 continue;
             };
             let sampled = set.size() as f64 / 2.0;
             let Some(set) =
-                key_values(&whole.lookup.index.bound.keys()[key.position], &key.compared, set, &self.schema)
+                key_values(&unrestricted.lookup.index.bound.keys()[key.position], &key.compared, set, &self.schema)
             else {
                 return Ok(None);
             };
             // A file that another index of the union lacks is scanned, so its entries must not count.
-            let lookup = Lookup { files: self.access.files.clone(), ..whole.lookup.narrowed(key.position, &set) };
-            let size = scaled(lookup.sizes(1.0).await?.expected, &lookup, sampled, scale);
-            keys_to_come += if scale > 1.0 { sampled * scale } else { 0.0 };
-            sources.push(RowSource::lookup(lookup.clone(), Sizes { expected: size, worst: size, deltas: 0 }));
+            let lookup =
+                Lookup { files: self.access.files.clone(), ..unrestricted.lookup.narrowed(key.position, &set) };
+            let size = extrapolate(lookup.sizes(1.0).await?.expected, &lookup, sampled, scale);
+            unsampled_keys += if scale > 1.0 { sampled * scale } else { 0.0 };
+            sources.push(RowSource::lookup(lookup.clone(), exact_sizes(size)));
             lookups.push(Some(lookup));
         }
         let source = if self.branches.len() == 1 { sources.remove(0) } else { RowSource::Union(sources) };
         let access = Access { source, ..self.access.clone() };
-        let Some(Alternatives { comparison, access: rival }) =
-            self.alternatives.as_ref().filter(|own| !own.comparison.clearly_wins(&access))
+        let Some(Alternatives { comparison, access: fallback }) =
+            self.alternatives.as_ref().filter(|alternatives| !alternatives.comparison.clearly_wins(&access))
         else {
-            let entries: f64 = access.source.lookups().iter().map(|own| own.sizes.expected.entries).sum();
-            return Ok(Some(Accepted { lookups, cost: if self.is_forced() { entries } else { 0.0 } }));
+            let entries: f64 = access.source.lookups().iter().map(|sized| sized.sizes.expected.entries).sum();
+            return Ok(Some(AcceptedProbe { lookups, cost: if self.is_forced() { entries } else { 0.0 } }));
         };
 
-        let model = comparison.from_footers(self.bound_of(&access)).await?;
+        let model = comparison.from_footers(self.dynamic_filter_bound(&access)).await?;
         let matches = access.source.matches(model.rows());
-        let cost = model.access(&access, EstimateKind::Expected, matches) + keys_to_come * KEY * model.setting.cores;
-        let rival = rival.as_ref().map_or(f64::MAX, |rival| model.access(rival, EstimateKind::Expected, matches));
-        Ok((cost <= model.ceiling(&access, model.scan(matches)).min(rival)).then_some(Accepted { lookups, cost }))
+        let cost = model.access_cost(&access, EstimateKind::Expected, matches)
+            + unsampled_keys * KEY_COST * model.inputs.cores;
+        let fallback =
+            fallback.as_ref().map_or(f64::MAX, |fallback| model.access_cost(fallback, EstimateKind::Expected, matches));
+        Ok((cost <= model.max_cost(&access, model.scan_cost(matches)).min(fallback))
+            .then_some(AcceptedProbe { lookups, cost }))
     }
 
-    /// A join tells its scan the range of its keys, and a subquery its value.
-    fn bound_of(&self, access: &Access) -> Option<ColumnBound> {
+    /// The bound by which the fallback scan would prune: a join passes down its key range, and a subquery its value.
+    fn dynamic_filter_bound(&self, access: &Access) -> Option<ColumnBound> {
         let (RowSource::Lookup(sized), Some(key)) = (&access.source, &self.branches[0].probe_key) else {
             return None;
         };
@@ -130,7 +134,7 @@ impl Probe {
 }
 
 /// The size of a lookup of `scale` times as many keys as the `sampled` ones of `lookup`.
-fn scaled(size: Size, lookup: &Lookup, sampled: f64, scale: f64) -> Size {
+fn extrapolate(size: Size, lookup: &Lookup, sampled: f64, scale: f64) -> Size {
     if scale <= 1.0 {
         return size;
     }

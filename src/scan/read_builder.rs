@@ -19,7 +19,7 @@ use crate::lookup::{Check, EntryFinder, EntrySelection, Lookup, Recovery, RowFet
 use crate::predicate::{compile, conjoin, guarded};
 use crate::table::{DataReader, LineageScan};
 
-/// Stand for `file_id` and `row_number` in a list of the table's columns.
+/// Pseudo-positions for `file_id` and `row_number` in a list of the table's columns.
 const ADDRESS: [usize; 2] = [usize::MAX - 1, usize::MAX];
 
 pub(crate) struct ReadBuilder<'a> {
@@ -33,7 +33,7 @@ pub(crate) struct ReadBuilder<'a> {
 #[derive(Default)]
 pub(crate) struct ReadOptions<'a> {
     pub trial: Option<Arc<Trial>>,
-    /// For each branch of a probe, the slot in which it gets its keys, if those come at run time.
+    /// A slot for each branch of a probe whose keys come at run time.
     pub probe_slots: &'a [Option<ProbeSlot>],
     /// Gives the request's columns other names.
     pub schema: Option<SchemaRef>,
@@ -47,7 +47,7 @@ impl<'a> ReadBuilder<'a> {
         Ok(Self { plan, props, data, recovery: Arc::new(Recovery { data: whole, props: props.clone() }) })
     }
 
-    /// What converts the files' columns, if only some fields of a struct are read.
+    /// The schema adapter for data files, if only some fields of a struct are read.
     pub fn partial_struct_adapter(&self) -> Option<Arc<dyn PhysicalExprAdapterFactory>> {
         (!Arc::ptr_eq(&self.data, &self.recovery.data)).then(|| self.data.adapter.clone())
     }
@@ -86,7 +86,7 @@ impl<'a> ReadBuilder<'a> {
         Ok(IndexRead { entries: self.entries(&access.source, slot, access, options)?, fetch: Some(fetch) })
     }
 
-    /// `(file_id, row_number)`, and the columns that entries supply.
+    /// Builds the source of `(file_id, row_number)` and of the columns that entries supply.
     fn entries(
         &self,
         source: &RowSource,
@@ -99,7 +99,7 @@ impl<'a> ReadBuilder<'a> {
             RowSource::Intersection(sources) => (SetOperation::Intersection, sources),
             RowSource::Lookup(sized) => {
                 let entry = DFSchema::try_from(sized.lookup.index.bound.entry_schema.clone())?;
-                let exprs = access.to_carry();
+                let exprs = access.carried_exprs();
                 let mut fields = BoundIndex::lineage_fields().to_vec();
                 for (&column, expr) in access.supplied.keys().zip(&exprs[2..]) {
                     fields.push(Field::new(
@@ -121,7 +121,7 @@ impl<'a> ReadBuilder<'a> {
         Ok(EntrySource::Combined { operation, inputs: inputs.try_collect()?, estimated_rows })
     }
 
-    /// `exprs` are on an entry's columns, one for each field of `schema`.
+    /// Builds a lookup step that returns `exprs`, which read an entry's columns, one for each field of `schema`.
     fn lookup(
         &self,
         SizedLookup { lookup, sizes }: &SizedLookup,

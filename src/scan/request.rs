@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{Expr, SortExpr};
 use serde::{Deserialize, Serialize};
 
-/// Plain data, which depends on no snapshot. All of its expressions are on the table's own columns.
+/// The filters, columns and hints of a scan. It depends on no snapshot, and its expressions use the table's columns.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ScanRequest {
     /// A row must pass all of these.
@@ -22,15 +22,15 @@ pub(crate) struct ScanHints {
     /// Only this many of the rows that pass the filters are needed: the first in `order`, if there is one.
     pub limit: Option<usize>,
     pub limit_kind: LimitKind,
-    /// A limit above a join or another filter. It ends the scan early, but nobody knows when.
+    /// A limit above a join or another filter. It ends the scan early, after an unknown number of rows.
     pub soft_limit: Option<usize>,
     pub runtime_filters: Vec<RuntimeFilter>,
     /// A function of the query that only a scan can evaluate.
     pub scan_only: Option<&'static str>,
-    /// Fields of structs, which the scan offers as columns after the table's own.
+    /// Struct fields that the scan exposes as extra columns, after the table's.
     pub struct_fields: Vec<Expr>,
-    /// Whether a filter above repeats each condition that can fail, beside one that may be its guard.
-    /// The scan then reasons with such conditions, and evaluates none.
+    /// Whether a filter above repeats each condition that can fail, together with conditions that may guard it. The
+    /// scan then uses such conditions in proofs, but does not evaluate them.
     pub is_rechecked: bool,
 }
 
@@ -39,9 +39,9 @@ pub(crate) struct ScanHints {
 pub(crate) enum LimitKind {
     #[default]
     Rows,
-    /// The query goes on to sort by what the table does not have, so it needs those that tie with the last.
+    /// The sort continues with expressions from outside the table, so rows that tie with the last are needed too.
     RowsAndTies,
-    /// The distinct values of the order's first expression that varies, each with all its rows.
+    /// The distinct values of the first non-constant sort expression, each with all its rows.
     Groups,
     /// The first row, for `min` or `max`.
     Extreme,
@@ -51,19 +51,19 @@ pub(crate) enum LimitKind {
 
 /// An OR that a join or a filter above applies, with values that are known only at run time.
 ///
-/// It is only a hint of which probes are worth offering. The physical rule proves each that it takes up.
+/// This is only a hint of which probes to plan. The `ProbeJoins` rule proves each one before it is used.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct RuntimeFilter {
     pub branches: Vec<RuntimeBranch>,
-    /// Why the scan must give even the rows that fail it.
+    /// Why the scan must return even the rows that fail the filter.
     pub obstacle: Option<Obstacle>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct RuntimeBranch {
-    /// Its conditions whose values are known.
+    /// The conditions whose values are known at planning time.
     pub known: Vec<Expr>,
-    /// What it compares with a join's other input, or with a subquery.
+    /// The expressions that are compared with a join's other input, or with a subquery.
     pub compared: Vec<Expr>,
 }
 
@@ -83,21 +83,26 @@ impl ScanHints {
 
     /// The fewest rows after which a scan or a fetch could end early.
     pub fn unordered_limit(&self) -> Option<usize> {
-        /// A limit that may never be reached is not worth a pass of fewer rows.
-        const SMALLEST_DISTANT_PASS: usize = 16;
-        let distant = self.soft_limit.map(|limit| limit.max(SMALLEST_DISTANT_PASS));
-        self.limit.filter(|_| self.order.is_empty()).or(distant)
+        /// A soft limit may never be reached, so it does not justify a smaller fetch batch than this.
+        const MIN_SOFT_LIMIT: usize = 16;
+        let soft_limit = self.soft_limit.map(|limit| limit.max(MIN_SOFT_LIMIT));
+        self.limit.filter(|_| self.order.is_empty()).or(soft_limit)
     }
 }
 
 impl RuntimeFilter {
-    /// The same on other columns, without the parts that `translate` cannot put there. `None` if a branch
-    /// is left with nothing.
+    /// Sets `obstacle`, unless the filter has one already.
+    pub fn or_obstacle(self, obstacle: Option<Obstacle>) -> Self {
+        Self { obstacle: self.obstacle.or(obstacle), ..self }
+    }
+
+    /// Rewrites the filter with `translate`, dropping the expressions that it rejects. `None` if a branch becomes
+    /// empty.
     pub fn translated(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Option<Self> {
-        let of_branch = |RuntimeBranch { known, compared }: &RuntimeBranch| {
+        let translate_branch = |RuntimeBranch { known, compared }: &RuntimeBranch| {
             let [known, compared] = [known, compared].map(|exprs| exprs.iter().filter_map(&translate).collect());
             Some(RuntimeBranch { known, compared }).filter(|branch| *branch != RuntimeBranch::default())
         };
-        Some(Self { branches: self.branches.iter().map(of_branch).collect::<Option<_>>()?, ..*self })
+        Some(Self { branches: self.branches.iter().map(translate_branch).collect::<Option<_>>()?, ..*self })
     }
 }

@@ -1,4 +1,4 @@
-//! Weighing an index that does not exist, by the paths and costs that the planner would use.
+//! Costing a hypothetical index with the planner's own paths and cost model.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use itertools::Itertools;
 
-use super::access::{Access, EstimateKind};
+use super::access::{Access, EstimateKind, exact_sizes};
 use super::bound_request::BoundRequest;
 use super::choose::steps::{FooterPolicy, choose_access};
 use super::cost::comparison::CostComparison;
@@ -16,34 +16,34 @@ use super::path::{Guards, IndexPath};
 use super::request::{ScanHints, ScanRequest};
 use crate::definition::TableColumns;
 use crate::lookup::{Lookup, Matches, Size, Sizes, WIDEST_KEY_RUN};
-use crate::predicate::Premise;
+
 use crate::runtime::{OpenIndex, Snapshot, WantedScan};
 use crate::store::{BLOCK_ENTRIES, is_worth_mapping};
 
-/// What any planned query takes, and what a shortcut does, in milliseconds.
-const PLANNING: f64 = 0.6;
-const SHORTCUT: f64 = 0.03;
-/// The planner's costs are those of a first read. A tiny lookup that is run often finds its dictionaries decoded.
-const WARM: f64 = 0.5;
-/// How many lookups such a run has. Those that meet a block again find it in the cache.
-const WARM_RUN: f64 = 1_000.0;
+/// The fixed overhead of a planned query, and of one from the plan cache.
+const PLANNING_MILLIS: f64 = 0.6;
+const CACHED_PLAN_MILLIS: f64 = 0.03;
+/// The planner's costs assume a first read. A small lookup that runs often finds its dictionaries already decoded.
+const WARM_COST_FACTOR: f64 = 0.5;
+/// The assumed number of repeated lookups. A block that is read again comes from the cache.
+const REPEATED_LOOKUPS: f64 = 1_000.0;
 /// A search reads the postings of its rarest tokens, and stops.
-const MOST_TOKENS_READ: usize = 6;
+const MAX_TOKENS_READ: usize = 6;
 
-/// One scan of a query, ready to be weighed with any index.
+/// One scan of a query, ready to be costed with any hypothetical index.
 pub(crate) struct WhatIf {
-    /// On the imagined snapshot.
+    /// The request, bound to the hypothetical snapshot.
     pub request: BoundRequest,
     model: CostModel,
     /// The time of the access that the planner takes today. `None` for the scan.
-    present_milliseconds: Option<f64>,
-    /// The table's own indexes that fit the request, taken or not.
-    fitting: Vec<Arc<OpenIndex>>,
+    current_milliseconds: Option<f64>,
+    /// The existing indexes that match the request, whether chosen or not.
+    matching_indexes: Vec<Arc<OpenIndex>>,
 }
 
-/// What a sample says that a lookup would find, in the whole table.
+/// The size of a lookup over the whole table, extrapolated from a sample.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Found {
+pub(crate) struct SampledLookup {
     pub rows: f64,
     pub table_rows: f64,
     pub index_entries: f64,
@@ -52,21 +52,21 @@ pub(crate) struct Found {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Weighed {
+pub(crate) struct WhatIfEstimate {
     pub milliseconds_before: f64,
     pub milliseconds: f64,
-    /// That it finds, or at which its limit stops it.
+    /// The rows that the lookup returns, after any limit.
     pub rows: f64,
     pub reads_data_files: bool,
 }
 
 impl WhatIf {
-    /// `None` if an index of `real` leaves little to gain, or the table no longer has the scan's columns.
+    /// Prepares `wanted` for costing. `None` if an existing index leaves little to gain, or a column is gone.
     pub async fn try_new(
         wanted: &WantedScan,
         table: &TableColumns,
         real: &Arc<Snapshot>,
-        imagined: &Arc<Snapshot>,
+        hypothetical: &Arc<Snapshot>,
         session: &dyn Session,
     ) -> Result<Option<Self>> {
         let exprs = wanted.filters.iter().chain(wanted.order.iter().map(|sort| &sort.expr));
@@ -78,75 +78,82 @@ impl WhatIf {
             let projection = wanted.columns.iter().flat_map(|name| table.schema.index_of(name)).collect();
             let hints = ScanHints { order: wanted.order.clone(), limit: wanted.limit, ..ScanHints::default() };
             let request = ScanRequest { filters: wanted.filters.clone(), projection, hints, in_file_order: false };
-            BoundRequest::try_new(table, snapshot, request)?.in_wanted_partitions(table, snapshot, session)
+            BoundRequest::try_new(table, snapshot, request)?.prune_partitions(table, snapshot, session)
         };
         let props = session.execution_props();
-        let today = request_on(real)?;
-        let choice = choose_access(real, &today, FooterPolicy::ReadIfNeeded, session).await?;
+        let current = request_on(real)?;
+        let choice = choose_access(real, &current, FooterPolicy::ReadIfNeeded, session).await?;
         if choice.access.as_ref().is_some_and(Access::is_small) {
             return Ok(None);
         }
-        let mut fitting = Vec::new();
+        let mut matching_indexes = Vec::new();
         for index in real.indexes.iter().flat_map(|slot| &slot.open) {
-            fitting.extend(path_through(index, &today, props)?.map(|_| index.clone()));
+            matching_indexes.extend(useful_path(index, &current, props)?.map(|_| index.clone()));
         }
 
-        let request = request_on(imagined)?;
-        let bounds = request.bounds(&mut Premise::new(request.filters(), &request.schema, props));
-        let mut model = CostComparison::new(imagined, &request, bounds, session).from_footers(None).await?;
-        for footprint in &mut model.footprints {
-            footprint.has_seek_map =
-                footprint.ids.iter().filter_map(|id| imagined.lineage.get(id)).any(is_worth_mapping);
+        let request = request_on(hypothetical)?;
+        let bounds = request.bounds(&mut request.premise(props));
+        let mut model = CostComparison::new(hypothetical, &request, bounds, session).from_footers(None).await?;
+        for profile in &mut model.profiles {
+            profile.has_seek_map =
+                profile.ids.iter().filter_map(|id| hypothetical.lineage.get(id)).any(is_worth_mapping);
         }
-        Ok(Some(Self { request, model, present_milliseconds: choice.access.map(|_| choice.milliseconds), fitting }))
+        Ok(Some(Self {
+            request,
+            model,
+            current_milliseconds: choice.access.map(|_| choice.milliseconds),
+            matching_indexes,
+        }))
     }
 
-    /// `None` if `index` does not fit, if the table has one like it that does, or if the planner would not take it.
-    /// `count` is asked what its lookup finds.
-    pub fn weigh(
+    /// Estimates the scan's time with `index`, whose lookup `count` sizes. `None` if the index does not match, a
+    /// similar existing one does, or the planner would not choose it.
+    pub fn estimate(
         &self,
         index: &Arc<OpenIndex>,
         props: &ExecutionProps,
-        count: impl FnOnce(&Lookup) -> Option<Found>,
-    ) -> Result<Option<Weighed>> {
-        let is_alike = |own: &Arc<OpenIndex>| {
-            own.bound.definition.kind() == index.bound.definition.kind() && own.bound.keys()[0] == index.bound.keys()[0]
+        count: impl FnOnce(&Lookup) -> Option<SampledLookup>,
+    ) -> Result<Option<WhatIfEstimate>> {
+        let is_similar = |existing: &Arc<OpenIndex>| {
+            existing.bound.definition.kind() == index.bound.definition.kind()
+                && existing.bound.keys()[0] == index.bound.keys()[0]
         };
-        let Some(mut path) = path_through(index, &self.request, props)?.filter(|_| !self.fitting.iter().any(is_alike))
+        let Some(mut path) =
+            useful_path(index, &self.request, props)?.filter(|_| !self.matching_indexes.iter().any(is_similar))
         else {
             return Ok(None);
         };
-        let Some(found) = count(&path.lookup) else {
+        let Some(sampled) = count(&path.lookup) else {
             return Ok(None);
         };
         let model = &self.model;
-        // Only those in the wanted partitions are fetched.
-        let matches = found.rows * model.rows() / found.table_rows.max(1.0);
-        let mut searching = 0.0;
+        // Only rows in partitions that pass the filter are fetched.
+        let matches = sampled.rows * model.rows() / sampled.table_rows.max(1.0);
+        let mut search_cost = 0.0;
         let limit = path.lookup.first.map_or(f64::MAX, |first| first.count as f64);
         let access = if let Some(search) = path.search.take() {
             let tokens = path.lookup.key_sets[0].ranges().count();
-            searching = tokens.min(MOST_TOKENS_READ) as f64 * model.block_of_postings();
-            let all = model.rows() / found.granule_rows;
+            search_cost = tokens.min(MAX_TOKENS_READ) as f64 * model.postings_block_cost();
+            let all = model.rows() / sampled.granule_rows;
             let granules = (all * (1.0 - (-matches / all.max(1.0)).exp())).ceil();
-            let imagined = Matches::imagined(granules as u64, found.granule_rows as u64);
-            path.with_matches(imagined, search.residual_if_exact, &self.request)
+            let granule_matches = Matches::imagined(granules as u64, sampled.granule_rows as u64);
+            path.with_matches(granule_matches, search.residual_if_exact, &self.request)
         } else {
-            let sizes = sizes_of(&path.lookup, found, matches, limit);
+            let sizes = estimate_sizes(&path.lookup, sampled, matches, limit);
             path.into_access(sizes, &self.request)
         };
-        let scan = model.scan(matches);
-        let cost = model.access(&access, EstimateKind::Expected, matches);
+        let scan = model.scan_cost(matches);
+        let cost = model.access_cost(&access, EstimateKind::Expected, matches);
         let milliseconds = match access.is_small() {
-            // It runs on one core.
+            // A small lookup runs on one core.
             true => {
-                let spared = share_cached(found) * model.before_fetch(&access, matches);
-                (searching + WARM * (cost - spared)) / 1_000.0 + SHORTCUT
+                let saved = cache_hit_rate(sampled) * model.cost_before_fetch(&access, matches);
+                (search_cost + WARM_COST_FACTOR * (cost - saved)) / 1_000.0 + CACHED_PLAN_MILLIS
             }
-            false => searching / 1_000.0 + model.milliseconds(cost) + PLANNING,
+            false => search_cost / 1_000.0 + model.milliseconds(cost) + PLANNING_MILLIS,
         };
-        Ok((cost <= model.ceiling(&access, scan)).then_some(Weighed {
-            milliseconds_before: self.present_milliseconds.unwrap_or(model.milliseconds(scan)) + PLANNING,
+        Ok((cost <= model.max_cost(&access, scan)).then_some(WhatIfEstimate {
+            milliseconds_before: self.current_milliseconds.unwrap_or(model.milliseconds(scan)) + PLANNING_MILLIS,
             milliseconds,
             rows: matches.min(limit),
             reads_data_files: !access.fetched.is_empty(),
@@ -154,27 +161,27 @@ impl WhatIf {
     }
 }
 
-/// `None` unless `index` holds the request's rows, and narrows them or gives their order.
-fn path_through(index: &Arc<OpenIndex>, request: &BoundRequest, props: &ExecutionProps) -> Result<Option<IndexPath>> {
-    let mut premise = Premise::new(request.filters(), &request.schema, props);
+/// The path through `index`, if it holds the request's rows, and restricts them or gives their order.
+fn useful_path(index: &Arc<OpenIndex>, request: &BoundRequest, props: &ExecutionProps) -> Result<Option<IndexPath>> {
+    let mut premise = request.premise(props);
     let filters = request.row_filters.iter().collect_vec();
     let path = IndexPath::try_new(index, &mut premise, &filters, Guards::AmongTheFilters, request, props)?;
-    let path = path.filter(|path| path.narrows_the_table() || path.ordering_key(request).is_some());
-    Ok(path.map(|path| path.with_limit_of(request)))
+    let path = path.filter(|path| path.restricts_rows() || path.ordering_key(request).is_some());
+    Ok(path.map(|path| path.apply_limit(request)))
 }
 
-/// Of the blocks that a warm run reads, with keys from all over the index.
-fn share_cached(found: Found) -> f64 {
-    let reads_per_block = WARM_RUN / (found.index_entries / BLOCK_ENTRIES as f64).max(1.0);
+/// The cache hit rate of repeated lookups whose keys are spread over the whole index.
+fn cache_hit_rate(sampled: SampledLookup) -> f64 {
+    let reads_per_block = REPEATED_LOOKUPS / (sampled.index_entries / BLOCK_ENTRIES as f64).max(1.0);
     1.0 - (1.0 - (-reads_per_block).exp()) / reads_per_block
 }
 
-/// What the directories would tell.
-fn sizes_of(lookup: &Lookup, found: Found, matches: f64, limit: f64) -> Sizes {
+/// The sizes that the index's directories would give.
+fn estimate_sizes(lookup: &Lookup, sampled: SampledLookup, matches: f64, limit: f64) -> Sizes {
     let leading = &lookup.key_sets[0];
     let requests = leading.members(WIDEST_KEY_RUN).map_or_else(|| leading.ranges().count(), |keys| keys.len()) as f64;
-    let blocks = requests + (found.rows.min(limit) / BLOCK_ENTRIES as f64).floor();
-    let block_bytes = blocks * BLOCK_ENTRIES as f64 * found.entry_bytes;
+    let blocks = requests + (sampled.rows.min(limit) / BLOCK_ENTRIES as f64).floor();
+    let block_bytes = blocks * BLOCK_ENTRIES as f64 * sampled.entry_bytes;
     let size = Size { requests, blocks, block_bytes, entries: matches.min(limit), checked: 0.0, matches };
-    Sizes { expected: size, worst: size, deltas: 0 }
+    exact_sizes(size)
 }

@@ -73,7 +73,7 @@ impl ExecutionPlan for AfterWriteExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let write = self.write.execute(partition, context)?;
         let step = self.step.clone();
-        // The row count is held back, so that a caller who has it can count on the step.
+        // The row count is held back, so that a caller who has it knows that the step has run.
         let outcome = async move {
             let counts: Vec<_> = write.collect().await;
             step().await;

@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
-/// Of an operator that promises no order, and whose streams yield to the runtime by themselves.
+/// The properties of an operator that has no output order, and whose streams yield cooperatively.
 pub(crate) fn unordered_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
     let partitioning = Partitioning::UnknownPartitioning(partitions);
     let properties = PlanProperties::new(
@@ -26,7 +26,7 @@ pub(crate) fn unordered_properties(schema: SchemaRef, partitions: usize) -> Arc<
     Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
 }
 
-/// Never exact, or DataFusion would answer `count(*)` from the estimate.
+/// Statistics with an inexact row count. DataFusion would answer `count(*)` from an exact one.
 pub(crate) fn estimated_statistics(rows: Option<usize>, schema: &SchemaRef) -> Arc<Statistics> {
     Arc::new(Statistics::new_unknown(schema).with_num_rows(rows.map_or(Precision::Absent, Precision::Inexact)))
 }

@@ -20,29 +20,29 @@ use itertools::Itertools;
 use super::common::{Plan, display_operator, only_child};
 use super::key_side::KeySide;
 
-pub(crate) type JoinKeysExec = PassingExec<Arc<KeySide>>;
-pub(crate) type KeyExchangeExec = PassingExec<Exchange>;
+pub(crate) type JoinKeysExec = PassThroughExec<Arc<KeySide>>;
+pub(crate) type KeyExchangeExec = PassThroughExec<Exchange>;
 
-/// An operator that differs from its input only in how it is started.
+/// A pass-through operator, which differs from its input only in how it is started.
 #[derive(Debug)]
-pub(crate) struct PassingExec<S> {
+pub(crate) struct PassThroughExec<S> {
     pub input: Plan,
-    pub start: S,
+    pub hook: S,
 }
 
-pub(crate) trait Start: fmt::Debug + Send + Sync + 'static {
+pub(crate) trait ExecuteHook: fmt::Debug + Send + Sync + 'static {
     const NAME: &'static str;
 
-    /// The same, for a plan that has not run yet.
-    fn afresh(&self) -> Self;
+    /// A copy for a plan that has not run yet.
+    fn reset(&self) -> Self;
 
     fn execute(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream>;
 }
 
-impl Start for Arc<KeySide> {
+impl ExecuteHook for Arc<KeySide> {
     const NAME: &'static str = "JoinKeysExec";
 
-    fn afresh(&self) -> Self {
+    fn reset(&self) -> Self {
         self.clone()
     }
 
@@ -62,10 +62,10 @@ impl Start for Arc<KeySide> {
 #[derive(Debug, Default)]
 pub(crate) struct Exchange(OnceLock<()>);
 
-impl Start for Exchange {
+impl ExecuteHook for Exchange {
     const NAME: &'static str = "KeyExchangeExec";
 
-    fn afresh(&self) -> Self {
+    fn reset(&self) -> Self {
         Self::default()
     }
 
@@ -73,7 +73,7 @@ impl Start for Exchange {
         self.0.get_or_init(|| {
             let _infallible = input.apply(|node| {
                 if let Some(side) = node.downcast_ref::<JoinKeysExec>() {
-                    side.start.bind(side.input.clone(), context.clone());
+                    side.hook.bind(side.input.clone(), context.clone());
                 }
                 // Another exchange binds its own, each time that it runs.
                 Ok(if node.is::<KeyExchangeExec>() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
@@ -83,13 +83,13 @@ impl Start for Exchange {
     }
 }
 
-impl<S: Start> DisplayAs for PassingExec<S> {
+impl<S: ExecuteHook> DisplayAs for PassThroughExec<S> {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         display_operator(S::NAME, Vec::new(), format, f)
     }
 }
 
-impl<S: Start> ExecutionPlan for PassingExec<S> {
+impl<S: ExecuteHook> ExecutionPlan for PassThroughExec<S> {
     fn name(&self) -> &str {
         S::NAME
     }
@@ -115,7 +115,7 @@ impl<S: Start> ExecutionPlan for PassingExec<S> {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self { input: only_child(children)?, start: self.start.afresh() }))
+        Ok(Arc::new(Self { input: only_child(children)?, hook: self.hook.reset() }))
     }
 
     fn apply_expressions(
@@ -147,6 +147,6 @@ impl<S: Start> ExecutionPlan for PassingExec<S> {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.start.execute(&self.input, partition, context)
+        self.hook.execute(&self.input, partition, context)
     }
 }

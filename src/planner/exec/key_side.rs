@@ -21,7 +21,7 @@ use crate::batch::{Batches, allowance};
 
 #[derive(Default)]
 pub(crate) struct KeySide {
-    /// What the probes want of each row.
+    /// The expressions that probes need evaluated on each row.
     exprs: Mutex<Vec<Arc<dyn PhysicalExpr>>>,
     /// Set each time that a plan starts to run.
     reading: Mutex<Option<Shared<BoxFuture<'static, Arc<ReadAhead>>>>>,
@@ -34,18 +34,18 @@ struct ReadAhead {
     partitions: Mutex<Vec<Option<Batches>>>,
 }
 
-/// What the readers of a side's partitions share.
-struct Room {
+/// The read-ahead limits, shared by the readers of all partitions.
+struct ReadAheadBudget {
     rows: AtomicUsize,
     bytes: AtomicUsize,
     allowance: usize,
     is_full: watch::Sender<bool>,
 }
 
-/// As much of a partition as there was room for.
-struct Head {
+/// The part of a partition that fitted in the read-ahead budget.
+struct BufferedPartition {
     batches: Vec<RecordBatch>,
-    /// `None` if that is all of it.
+    /// The unread rows. `None` if the whole partition was buffered.
     rest: Option<Batches>,
     memory: MemoryReservation,
 }
@@ -54,27 +54,27 @@ impl KeySide {
     /// A side with more rows than this drives no lookup.
     pub const MAX_ROWS: usize = 1 << 20;
 
-    /// Has `expr` kept for [`Self::values_of`].
-    pub(super) fn keep(&self, expr: &Arc<dyn PhysicalExpr>) {
+    /// Requests the values of `expr`, for [`Self::values_of`].
+    pub(super) fn request_values(&self, expr: &Arc<dyn PhysicalExpr>) {
         let mut exprs = self.exprs.lock();
         if !exprs.contains(expr) {
             exprs.push(expr.clone());
         }
     }
 
-    /// Only now, when it is about to run, is `plan` known in its final form.
+    /// Sets the plan to read. Its final form is known only when it is about to run.
     pub(super) fn bind(&self, plan: Plan, context: Arc<TaskContext>) {
         let exprs = self.exprs.lock().clone();
         *self.reading.lock() = Some(read_ahead(plan, exprs, context).map(Arc::new).boxed().shared());
     }
 
     pub(super) async fn values_of(&self, expr: &Arc<dyn PhysicalExpr>) -> Option<Vec<ArrayRef>> {
-        let position = self.exprs.lock().iter().position(|own| own == expr)?;
+        let position = self.exprs.lock().iter().position(|requested| requested == expr)?;
         let reading = self.reading.lock().clone()?;
         reading.await.values.get(position)?.clone()
     }
 
-    /// `None` if the side is not bound, or the partition has been taken before.
+    /// Takes a partition's rows for the join. `None` if the side is not bound, or they have already been taken.
     pub(super) async fn take(&self, partition: usize) -> Option<Batches> {
         let reading = self.reading.lock().clone()?;
         reading.await.partitions.lock().get_mut(partition)?.take()
@@ -88,48 +88,51 @@ impl fmt::Debug for KeySide {
 }
 
 async fn read_ahead(plan: Plan, exprs: Vec<Arc<dyn PhysicalExpr>>, context: Arc<TaskContext>) -> ReadAhead {
-    let room = Arc::new(Room {
+    let budget = Arc::new(ReadAheadBudget {
         rows: 0.into(),
         bytes: 0.into(),
         allowance: allowance(&context),
         is_full: watch::Sender::new(false),
     });
     let count = plan.output_partitioning().partition_count();
-    let head_of = |partition| {
+    let buffer_partition = |partition| {
         let memory = MemoryConsumer::new("JoinKeysExec").register(context.memory_pool());
-        let failed = Head { batches: Vec::new(), rest: None, memory: memory.new_empty() };
-        let rows = plan.execute(partition, context.clone()).map_or_else(failing, StreamExt::boxed);
-        let head = Head::read(rows, memory, room.clone());
+        let failed = BufferedPartition { batches: Vec::new(), rest: None, memory: memory.new_empty() };
+        let rows = plan.execute(partition, context.clone()).map_or_else(error_stream, StreamExt::boxed);
+        let buffered = BufferedPartition::read(rows, memory, budget.clone());
         async move {
             if count == 1 {
-                return head.await;
+                return buffered.await;
             }
-            let joined = SpawnedTask::spawn(head).join_unwind().await;
-            joined.unwrap_or_else(|error| Head {
-                rest: Some(failing(DataFusionError::ExecutionJoin(error.into()))),
+            let joined = SpawnedTask::spawn(buffered).join_unwind().await;
+            joined.unwrap_or_else(|error| BufferedPartition {
+                rest: Some(error_stream(DataFusionError::ExecutionJoin(error.into()))),
                 ..failed
             })
         }
     };
-    let heads = join_all((0..count).map(head_of).collect::<Vec<_>>()).await;
-    let is_complete = heads.iter().all(|head| head.rest.is_none());
+    let partitions = join_all((0..count).map(buffer_partition).collect::<Vec<_>>()).await;
+    let is_complete = partitions.iter().all(|buffered| buffered.rest.is_none());
     let values_of = |expr: &Arc<dyn PhysicalExpr>| {
-        let batches = is_complete.then(|| heads.iter().flat_map(|head| &head.batches))?;
+        let batches = is_complete.then(|| partitions.iter().flat_map(|buffered| &buffered.batches))?;
         batches.map(|batch| expr.evaluate(batch).ok()?.into_array(batch.num_rows()).ok()).collect()
     };
     let values = exprs.iter().map(values_of).collect();
-    ReadAhead { values, partitions: Mutex::new(heads.into_iter().map(|head| Some(head.replay())).collect()) }
+    ReadAhead {
+        values,
+        partitions: Mutex::new(partitions.into_iter().map(|buffered| Some(buffered.replay())).collect()),
+    }
 }
 
-fn failing(error: DataFusionError) -> Batches {
+fn error_stream(error: DataFusionError) -> Batches {
     stream::iter([Err(error)]).boxed()
 }
 
-impl Head {
-    /// An error is kept for the join, which may never read that far.
-    async fn read(mut rows: Batches, memory: MemoryReservation, room: Arc<Room>) -> Self {
+impl BufferedPartition {
+    /// Buffers `rows` until the budget is spent. An error is deferred to the join, which may never read that far.
+    async fn read(mut rows: Batches, memory: MemoryReservation, budget: Arc<ReadAheadBudget>) -> Self {
         let mut batches = Vec::new();
-        let mut watcher = room.is_full.subscribe();
+        let mut watcher = budget.is_full.subscribe();
         let mut is_full = pin!(watcher.wait_for(|is_full| *is_full).map(drop));
         let rest = loop {
             let next: Option<Result<RecordBatch>> = match select(is_full.as_mut(), rows.next()).await {
@@ -138,10 +141,10 @@ impl Head {
             };
             match next {
                 None => break None,
-                Some(Err(error)) => break Some(failing(error)),
+                Some(Err(error)) => break Some(error_stream(error)),
                 Some(Ok(batch)) => {
-                    if !room.takes(&batch, &memory) {
-                        room.is_full.send_replace(true);
+                    if !budget.try_reserve(&batch, &memory) {
+                        budget.is_full.send_replace(true);
                     }
                     batches.push(batch);
                 }
@@ -161,8 +164,8 @@ impl Head {
     }
 }
 
-impl Room {
-    fn takes(&self, batch: &RecordBatch, memory: &MemoryReservation) -> bool {
+impl ReadAheadBudget {
+    fn try_reserve(&self, batch: &RecordBatch, memory: &MemoryReservation) -> bool {
         let bytes = batch.get_array_memory_size();
         self.rows.fetch_add(batch.num_rows(), Ordering::Relaxed) + batch.num_rows() <= KeySide::MAX_ROWS
             && self.bytes.fetch_add(bytes, Ordering::Relaxed) <= self.allowance

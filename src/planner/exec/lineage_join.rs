@@ -60,7 +60,7 @@ impl ExecutionPlan for LineageJoinExec {
         vec![&self.input]
     }
 
-    /// Partitions would each read the same row groups.
+    /// Several partitions would each read the same row groups.
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false]
     }

@@ -2,12 +2,12 @@
 
 pub(super) mod after_write;
 pub(super) mod common;
-pub(super) mod in_pieces;
 pub(super) mod index_read;
 pub(super) mod join_keys;
 pub(super) mod key_side;
 pub(super) mod lineage_join;
 pub(super) mod lookup;
+pub(super) mod ordered_scan;
 pub(super) mod placeholder;
 pub(super) mod probe;
 pub(super) mod probe_values;

@@ -46,7 +46,7 @@ impl TableProvider for PlaceholderTable {
 
 #[derive(Debug, Clone)]
 pub(crate) struct ParameterizedScanExec {
-    /// The table's column for each of its own.
+    /// The table column behind each output column.
     pub projection: Vec<usize>,
     properties: Arc<PlanProperties>,
 }

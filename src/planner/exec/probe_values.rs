@@ -1,7 +1,7 @@
 //! From a join's other side, or a subquery, to the sets of values that a probe looks up.
 //!
-//! Whatever goes wrong here gives `None`, and so the scan. The query's own operators then report it, if
-//! they ever need the value.
+//! Any failure here gives `None`, so the scan runs instead. The query's own operators then report the error, if they
+//! need the value.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::scan::{Probe, ProbeValues};
 /// With more distinct keys than this, the table is scanned.
 const MAX_KEYS: usize = 1 << 18;
 /// About how many keys a sample has, if all are distinct.
-const SAMPLE: usize = 256;
+const SAMPLE_KEYS: usize = 256;
 
 /// `compared op value` holds for some value of the source.
 #[derive(Debug, Clone)]
@@ -37,14 +37,14 @@ pub(crate) enum ValueSource {
     Subquery(Arc<dyn PhysicalExpr>),
 }
 
-/// For each branch of a probe, an OR of ANDs of comparisons.
+/// The source of a probe's keys: for each branch, an OR of ANDs of comparisons.
 #[derive(Debug, Clone)]
-pub(crate) struct Feed {
+pub(crate) struct ProbeCondition {
     pub branches: Vec<Vec<Vec<Comparison>>>,
 }
 
-/// A [`Feed`], with the values of its sources.
-pub(super) struct Gathered {
+/// A [`ProbeCondition`], with the values of its sources.
+pub(super) struct ProbeInput {
     branches: Vec<Vec<Vec<Values>>>,
 }
 
@@ -54,29 +54,31 @@ struct Values {
     arrays: Vec<ArrayRef>,
 }
 
-impl Feed {
-    /// Tells each join's side what will be asked of it.
-    pub(super) fn keep_its_values(&self) {
+impl ProbeCondition {
+    /// Tells each join's side which expressions to evaluate.
+    pub(super) fn request_values(&self) {
         for comparison in self.branches.iter().flatten().flatten() {
             if let ValueSource::Join { side, expr } = &comparison.source {
-                side.keep(expr);
+                side.request_values(expr);
             }
         }
     }
 
-    pub(super) async fn gather(&self, probe: &Probe) -> Option<Gathered> {
+    pub(super) async fn gather(&self, probe: &Probe) -> Option<ProbeInput> {
         let mut branches = Vec::new();
         for (alternatives, branch) in self.branches.iter().zip(&probe.branches) {
             let mut gathered = Vec::new();
-            for (comparisons, key) in
-                alternatives.iter().filter_map(|own| Some((own, branch.probe_key.as_ref()?))).collect_vec()
+            for (comparisons, key) in alternatives
+                .iter()
+                .filter_map(|comparisons| Some((comparisons, branch.probe_key.as_ref()?)))
+                .collect_vec()
             {
                 let data_type = probe.type_of(key).ok()?;
                 let mut all = Vec::new();
                 for Comparison { op, source } in comparisons {
                     let arrays = source.values().await;
-                    let arrays =
-                        arrays.filter(|own| own.iter().all(|array| share_a_key_domain(array.data_type(), &data_type)));
+                    let arrays = arrays
+                        .filter(|arrays| arrays.iter().all(|array| share_a_key_domain(array.data_type(), &data_type)));
                     all.extend(arrays.zip(KeyType::of(&data_type)).map(|(arrays, key_type)| Values {
                         op: *op,
                         key_type,
@@ -87,7 +89,7 @@ impl Feed {
             }
             branches.push(gathered);
         }
-        Some(Gathered { branches })
+        Some(ProbeInput { branches })
     }
 }
 
@@ -103,36 +105,36 @@ impl ValueSource {
     }
 }
 
-impl Gathered {
+impl ProbeInput {
     pub fn rows(&self) -> usize {
         self.branches.iter().flatten().flatten().map(Values::rows).sum()
     }
 
-    /// `None` if the keys are few enough to be weighed as they are.
+    /// A sample of the keys. `None` if they are few enough to be costed in full.
     pub fn sample(&self) -> Option<Vec<ProbeValues>> {
-        let scale = Some(self.rows() / SAMPLE).filter(|scale| *scale >= 4)?;
+        let scale = Some(self.rows() / SAMPLE_KEYS).filter(|scale| *scale >= 4)?;
         self.sets(scale)
     }
 
-    /// `None` if they are too many.
+    /// All the keys. `None` if they are too many.
     pub fn all(&self) -> Option<Vec<ProbeValues>> {
         self.sets(1)
     }
 
     fn sets(&self, scale: usize) -> Option<Vec<ProbeValues>> {
-        let of_branch = |alternatives: &Vec<Vec<Values>>| {
-            let of_all = |all: &Vec<Values>| {
+        let branch_values = |alternatives: &Vec<Vec<Values>>| {
+            let intersect = |all: &Vec<Values>| {
                 all.iter().map(|values| values.set(scale)).collect::<Option<Vec<_>>>().map(ValueSet::intersection_of)
             };
             let set = alternatives
                 .iter()
-                .map(of_all)
+                .map(intersect)
                 .reduce(|a, b| Some(a?.union(&b?)))
                 .unwrap_or(Some(ValueSet::empty()))?;
-            let is_sampled = alternatives.iter().flatten().any(Values::are_listed);
+            let is_sampled = alternatives.iter().flatten().any(Values::is_equality);
             Some(ProbeValues { set, scale: if is_sampled { scale as f64 } else { 1.0 } })
         };
-        self.branches.iter().map(of_branch).collect()
+        self.branches.iter().map(branch_values).collect()
     }
 }
 
@@ -141,15 +143,15 @@ impl Values {
         self.arrays.iter().map(|array| array.len()).sum()
     }
 
-    fn are_listed(&self) -> bool {
+    fn is_equality(&self) -> bool {
         matches!(self.op, Operator::Eq | Operator::IsNotDistinctFrom)
     }
 
-    /// What compares as `op` with one of them. Of listed values, it has about one distinct value in `scale`.
+    /// The keys for which `op` holds with some value. For an equality, about one distinct value in `scale` is kept.
     fn set(&self, scale: usize) -> Option<ValueSet> {
         let Self { op, key_type, arrays } = self;
         let is_wanted = |value: &Value| *op == Operator::IsNotDistinctFrom || *value != Value::Null;
-        if !self.are_listed() {
+        if !self.is_equality() {
             let values =
                 arrays.iter().flat_map(|array| (0..array.len()).map(|row| Value::at(array, row))).filter(is_wanted);
             let set = match op {
@@ -162,7 +164,7 @@ impl Values {
         }
         let mut keys = BTreeSet::new();
         for array in arrays {
-            // Going by the hash takes all of a key's rows or none, so the sample counts distinct keys.
+            // Sampling by hash takes all of a key's rows or none, so the sample counts distinct keys.
             let mut hashes = vec![0; array.len()];
             if scale > 1 {
                 create_hashes([array], &RandomState::with_seed(0), &mut hashes).ok()?;

@@ -26,10 +26,10 @@ use crate::scan::SetOperation;
 use crate::store::RowAddress;
 use crate::table::FileId;
 
-/// At most about a bit for each row of the table.
+/// A set of row addresses. It takes at most about one bit for each row of the table.
 type RowSet = BTreeMap<FileId, RoaringTreemap>;
 
-/// Its inputs and its output are `(file_id, row_number)`.
+/// Combines inputs of `(file_id, row_number)` into one output of the same columns.
 #[derive(Debug)]
 pub(crate) struct RowSetExec {
     operation: SetOperation,

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use super::common::{Plan, display_operator, estimated_statistics, unordered_properties};
 use crate::batch::Batches;
 
-/// What makes the choice.
+/// Chooses the plan that a [`SwitchExec`] runs.
 pub(crate) trait Selector: Clone + Debug + Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether the first lookup is likelier to run than the fallback.
@@ -34,8 +34,8 @@ pub(crate) trait Selector: Clone + Debug + Send + Sync + 'static {
 
     fn attributes(&self) -> Vec<(&'static str, String)>;
 
-    /// `None` for the fallback.
-    fn decide(
+    /// Chooses one of `lookups`, or `None` for the fallback.
+    fn select(
         self,
         lookups: Vec<Plan>,
         context: Arc<TaskContext>,
@@ -48,21 +48,21 @@ pub(crate) struct Chosen {
     pub started: Mutex<Vec<Option<Batches>>>,
 }
 
-/// It goes on if the partition that began it is dropped.
+/// The pending choice. It is shared, so it completes even if the partition that started it is dropped.
 type Decision = Shared<BoxFuture<'static, Result<Arc<Option<Chosen>>, Arc<DataFusionError>>>>;
 
-pub(crate) struct SwitchExec<J> {
-    pub selector: J,
+pub(crate) struct SwitchExec<S> {
+    pub selector: S,
     lookups: Vec<Plan>,
-    /// The plan that the table would have had without them.
+    /// The plan that the table would have had without the lookups.
     pub fallback: Plan,
     decision: OnceLock<Decision>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl<J: Selector> SwitchExec<J> {
-    pub fn new(selector: J, lookups: Vec<Plan>, fallback: Plan) -> Self {
+impl<S: Selector> SwitchExec<S> {
+    pub fn new(selector: S, lookups: Vec<Plan>, fallback: Plan) -> Self {
         let partitions =
             lookups.iter().chain([&fallback]).map(|plan| plan.output_partitioning().partition_count()).max();
         Self {
@@ -83,35 +83,35 @@ impl<J: Selector> SwitchExec<J> {
         let start = || {
             let fell_back =
                 MetricBuilder::new(&self.metrics).with_type(MetricType::Summary).global_counter("fell_back");
-            let decision = self.selector.clone().decide(self.lookups.clone(), context.clone());
-            let noted = move |chosen: Option<Chosen>| {
+            let decision = self.selector.clone().select(self.lookups.clone(), context.clone());
+            let record = move |chosen: Option<Chosen>| {
                 fell_back.add(chosen.is_none().into());
                 Arc::new(chosen)
             };
-            decision.map(|decision| decision.map(noted).map_err(Arc::new)).boxed().shared()
+            decision.map(|decision| decision.map(record).map_err(Arc::new)).boxed().shared()
         };
         self.decision.get_or_init(start).clone()
     }
 }
 
-impl<J: Selector> Debug for SwitchExec<J> {
+impl<S: Selector> Debug for SwitchExec<S> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct(J::NAME)
+        f.debug_struct(S::NAME)
             .field("lookups", &self.lookups)
             .field("fallback", &self.fallback)
             .finish_non_exhaustive()
     }
 }
 
-impl<J: Selector> DisplayAs for SwitchExec<J> {
+impl<S: Selector> DisplayAs for SwitchExec<S> {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        display_operator(J::NAME, self.selector.attributes(), format, f)
+        display_operator(S::NAME, self.selector.attributes(), format, f)
     }
 }
 
-impl<J: Selector> ExecutionPlan for SwitchExec<J> {
+impl<S: Selector> ExecutionPlan for SwitchExec<S> {
     fn name(&self) -> &str {
-        J::NAME
+        S::NAME
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -128,7 +128,7 @@ impl<J: Selector> ExecutionPlan for SwitchExec<J> {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         let Some(fallback) = children.pop() else {
-            return internal_err!("{} needs an input", J::NAME);
+            return internal_err!("{} needs an input", S::NAME);
         };
         Ok(Arc::new(Self::new(self.selector.clone(), children, fallback)))
     }
@@ -161,7 +161,7 @@ impl<J: Selector> ExecutionPlan for SwitchExec<J> {
         Ok(FilterPushdownPropagation::all_unsupported(result))
     }
 
-    /// So does the order in which a top-N would have it read its files.
+    /// A top-N's preferred file order also goes on to the fallback scan.
     fn try_pushdown_sort(&self, order: &[PhysicalSortExpr]) -> Result<SortOrderPushdownResult<Plan>> {
         let with_fallback =
             |fallback| Ok(Arc::new(Self::new(self.selector.clone(), self.lookups.clone(), fallback)) as Plan);
@@ -169,14 +169,14 @@ impl<J: Selector> ExecutionPlan for SwitchExec<J> {
     }
 
     fn child_stats_requests(&self, _: Option<usize>) -> Vec<ChildStats> {
-        let expected = if J::EXPECTS_A_LOOKUP { 0 } else { self.lookups.len() };
+        let expected = if S::EXPECTS_A_LOOKUP { 0 } else { self.lookups.len() };
         (0..=self.lookups.len())
             .map(|at| if at == expected { ChildStats::At(None) } else { ChildStats::Skip })
             .collect()
     }
 
     fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let expected = if J::EXPECTS_A_LOOKUP { inputs.first() } else { inputs.last() };
+        let expected = if S::EXPECTS_A_LOOKUP { inputs.first() } else { inputs.last() };
         Ok(match expected.filter(|_| args.partition().is_none()) {
             Some(only) if self.lookups.is_empty() => only.clone(),
             Some(expected) => Arc::new(Statistics::clone(expected).to_inexact()),

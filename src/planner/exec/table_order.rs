@@ -1,7 +1,7 @@
-//! `TableOrderExec`: a lookup's rows, and those of the files that it does not serve, in the order of a scan.
+//! `TableOrderExec`: merges a lookup's rows with those of the files that it does not cover, in file order.
 //!
-//! That is the order of the files' paths, and of the rows in each. The lookup's rows are held and sorted. The other
-//! files are streamed, each run of them in its place among those rows.
+//! File order is by path, and then by row number. The lookup's rows are buffered and sorted. Each run of other files is
+//! streamed at its position among those rows.
 
 use std::fmt;
 use std::ops::Range;
@@ -23,29 +23,29 @@ use itertools::Itertools;
 use object_store::path::Path;
 
 use super::common::{Plan, display_operator, unordered_properties};
-use super::in_pieces::{Part, in_turn, parts_of};
+use super::ordered_scan::{Chunk, read_in_order, split_into_chunks};
 use crate::batch::{batch_of, flatten, in_parts_that_fit};
 use crate::runtime::Snapshot;
 use crate::store::RowAddress;
 
 #[derive(Debug, Clone)]
 pub(crate) struct TableOrderExec {
-    /// Its columns are followed by a file id and a row number.
+    /// Returns the output columns, followed by a file id and a row number.
     lookup: Plan,
     runs: Vec<ScannedRun>,
     snapshot: Arc<Snapshot>,
     properties: Arc<PlanProperties>,
 }
 
-/// Files with none between them that the lookup serves.
+/// Consecutive files that the lookup does not cover.
 #[derive(Debug, Clone)]
 pub(crate) struct ScannedRun {
     pub first: Path,
     pub plan: Plan,
 }
 
-/// The lookup's rows.
-struct Found {
+/// The lookup's rows, buffered and sorted.
+struct SortedRows {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     /// Each row's batch and place in it, in order, as `interleave` takes them.
@@ -62,11 +62,11 @@ impl TableOrderExec {
         Ok(Self { lookup, runs, snapshot, properties })
     }
 
-    async fn find(&self, context: &Arc<TaskContext>) -> Result<Found> {
+    async fn sort_lookup_rows(&self, context: &Arc<TaskContext>) -> Result<SortedRows> {
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
         let mut batches = Vec::new();
-        let mut found = execute_stream(self.lookup.clone(), context.clone())?;
-        while let Some(batch) = found.try_next().await? {
+        let mut input = execute_stream(self.lookup.clone(), context.clone())?;
+        while let Some(batch) = input.try_next().await? {
             memory.try_grow(batch.get_array_memory_size())?;
             batches.push(batch);
         }
@@ -86,7 +86,7 @@ impl TableOrderExec {
             *rows += earlier.map(|file| file.len()).sum::<usize>();
             Some(*rows)
         });
-        Ok(Found {
+        Ok(SortedRows {
             schema: self.schema(),
             rows_before: rows_before.collect(),
             order: files.iter().flat_map(|file| file.iter().map(|(_, place)| *place)).collect(),
@@ -95,34 +95,34 @@ impl TableOrderExec {
         })
     }
 
-    fn parts(&self, found: Found, context: &Arc<TaskContext>) -> Result<Vec<Part>> {
-        let found = Arc::new(found);
+    fn chunks(&self, sorted: SortedRows, context: &Arc<TaskContext>) -> Result<Vec<Chunk>> {
+        let sorted = Arc::new(sorted);
         let batch_size = context.session_config().batch_size();
-        let of_lookup = |rows: Range<usize>| {
-            let found = found.clone();
+        let lookup_chunk = |rows: Range<usize>| {
+            let sorted = sorted.clone();
             let starts = rows.clone().step_by(batch_size);
             let batches = starts.map(move |start| {
-                in_parts_that_fit(start..rows.end.min(start + batch_size), &|rows| found.gather(rows))
+                in_parts_that_fit(start..rows.end.min(start + batch_size), &|rows| sorted.gather(rows))
             });
-            Box::new(move || Ok(flatten(stream::iter(batches)).boxed())) as Part
+            Box::new(move || Ok(flatten(stream::iter(batches)).boxed())) as Chunk
         };
-        let mut parts = Vec::new();
+        let mut chunks = Vec::new();
         let mut start = 0;
-        for (run, &end) in self.runs.iter().zip(&found.rows_before) {
-            parts.extend((start < end).then(|| of_lookup(start..end)));
-            parts.extend(parts_of(&run.plan, context)?);
+        for (run, &end) in self.runs.iter().zip(&sorted.rows_before) {
+            chunks.extend((start < end).then(|| lookup_chunk(start..end)));
+            chunks.extend(split_into_chunks(&run.plan, context)?);
             start = end;
         }
-        parts.push(of_lookup(start..found.order.len()));
-        Ok(parts)
+        chunks.push(lookup_chunk(start..sorted.order.len()));
+        Ok(chunks)
     }
 }
 
-impl Found {
+impl SortedRows {
     fn gather(&self, rows: Range<usize>) -> Result<RecordBatch> {
         let column = |position| {
-            let parts: Vec<&dyn Array> = self.batches.iter().map(|batch| batch.column(position).as_ref()).collect();
-            interleave(&parts, &self.order[rows.clone()])
+            let arrays: Vec<&dyn Array> = self.batches.iter().map(|batch| batch.column(position).as_ref()).collect();
+            interleave(&arrays, &self.order[rows.clone()])
         };
         batch_of(self.schema.clone(), (0..self.schema.fields().len()).map(column).try_collect()?, rows.len())
     }
@@ -167,7 +167,8 @@ impl ExecutionPlan for TableOrderExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let this = self.clone();
-        let rows = async move { in_turn(this.parts(this.find(&context).await?, &context)?, &context) };
+        let rows =
+            async move { read_in_order(this.chunks(this.sort_lookup_rows(&context).await?, &context)?, &context) };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.try_flatten_stream())))
     }
 }

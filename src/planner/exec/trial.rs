@@ -24,10 +24,10 @@ impl Selector for Arc<Trial> {
     fn attributes(&self) -> Vec<(&'static str, String)> {
         let budget =
             [("blocks", self.budget.blocks), ("checked", self.budget.checked), ("fetched", self.budget.fetched)];
-        budget.into_iter().filter(|(_, most)| *most < usize::MAX).map(|(name, most)| (name, most.to_string())).collect()
+        budget.into_iter().filter(|(_, max)| *max < usize::MAX).map(|(name, max)| (name, max.to_string())).collect()
     }
 
-    async fn decide(self, mut lookups: Vec<Plan>, context: Arc<TaskContext>) -> Result<Option<Chosen>> {
+    async fn select(self, mut lookups: Vec<Plan>, context: Arc<TaskContext>) -> Result<Option<Chosen>> {
         let plan = lookups.remove(0);
         self.open();
         let partitions = 0..plan.output_partitioning().partition_count();

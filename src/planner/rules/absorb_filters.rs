@@ -1,5 +1,4 @@
-//! Moving filters into the scans of stand-ins. DataFusion has left them above, since a Parquet table
-//! applies none exactly.
+//! Moving filters into indexed scans. DataFusion leaves them above a Parquet table's scan, which applies none exactly.
 //!
 //! ```text
 //! Filter: user_id = 7 AND status = 'x'      TableScan: filters=[user_id = 7, status = 'x']
@@ -26,11 +25,11 @@ use crate::planner::hooks::Distributor;
 use crate::planner::indexed_table::IndexedTable;
 use crate::predicate::{cannot_fail, conjoin, may_equate_two_zeros, operands};
 
-/// On a cluster, a scan gets only the conditions that `distributor` can send.
+/// Moves each `Filter` into the scan below. On a cluster, only conditions that `distributor` can send are moved.
 pub(crate) fn absorb_filters(plan: LogicalPlan, distributor: Option<&dyn Distributor>) -> Result<LogicalPlan> {
     let on_the_way_down = |plan: LogicalPlan| {
-        let noted = if let LogicalPlan::Filter(filter) = &plan { note_recheck(filter, distributor)? } else { None };
-        Ok(noted.map_or(Transformed::no(plan), Transformed::yes))
+        let marked = if let LogicalPlan::Filter(filter) = &plan { mark_rechecked(filter, distributor)? } else { None };
+        Ok(marked.map_or(Transformed::no(plan), Transformed::yes))
     };
     let on_the_way_up = |plan: LogicalPlan| {
         let rewritten = match &plan {
@@ -49,30 +48,30 @@ pub(crate) fn absorb_filters(plan: LogicalPlan, distributor: Option<&dyn Distrib
 /// in some earlier pass, and come back from there in their final form.
 fn without_repeated_filters(scan: &TableScan, table: &IndexedTable) -> Result<LogicalPlan> {
     let mut support = table.supports_filters_pushdown(&scan.filters.iter().collect_vec())?.into_iter();
-    // A provider of its own, since each scan is decided apart.
+    // Each scan gets its own provider, since each is planned separately.
     let mut scan = scan_with_hints(scan, table, |_| {})?;
     scan.filters.retain(|_| !table.keeps_filters_above() || support.next() == Some(TableProviderFilterPushDown::Exact));
     Ok(LogicalPlan::TableScan(scan))
 }
 
-/// A table that is no stand-in has been given its filters already, and must go on applying them all.
+/// The scan that can absorb `filter`. A table that does not keep filters above has been given its filters already.
 fn chain_under(filter: &Filter) -> Option<ScanChain<'_>> {
     ScanChain::under(&filter.input).filter(|chain| chain.table.keeps_filters_above())
 }
 
 /// `conjunct` as the scan would evaluate it, if it can.
-fn for_the_scan(conjunct: &Expr, chain: &ScanChain, distributor: Option<&dyn Distributor>) -> Result<Option<Expr>> {
+fn pushable_form(conjunct: &Expr, chain: &ScanChain, distributor: Option<&dyn Distributor>) -> Result<Option<Expr>> {
     Ok(chain.on_table(conjunct)?.filter(|on_table| distributor.is_none_or(|cluster| cluster.can_send(on_table))))
 }
 
-/// DataFusion may have split one `WHERE` over several filters. The lower ones are absorbed first,
-/// and must know if a condition will stay up here.
-fn note_recheck(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Option<LogicalPlan>> {
+/// Sets `is_rechecked` if a condition of `filter` must stay above the scan. DataFusion may have split one `WHERE` over
+/// several filters, and the lower ones are absorbed first.
+fn mark_rechecked(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Option<LogicalPlan>> {
     let Some(chain) = chain_under(filter).filter(ScanChain::drops_rows) else {
         return Ok(None);
     };
     for conjunct in operands(&filter.predicate, Operator::And) {
-        if for_the_scan(conjunct, &chain, distributor)?.is_none() {
+        if pushable_form(conjunct, &chain, distributor)?.is_none() {
             let mut filter = filter.clone();
             filter.input = chain.with_hints(|hints| hints.is_rechecked = true)?;
             return Ok(Some(LogicalPlan::Filter(filter)));
@@ -87,7 +86,7 @@ fn absorb(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Opti
     };
     let conjuncts = operands(&filter.predicate, Operator::And);
     let on_table: Vec<_> =
-        conjuncts.iter().map(|conjunct| for_the_scan(conjunct, &chain, distributor)).try_collect()?;
+        conjuncts.iter().map(|conjunct| pushable_form(conjunct, &chain, distributor)).try_collect()?;
     // A condition that stays above may be the guard of one that the scan gets, which must then stay too.
     let is_rechecked = chain.table.hints().is_rechecked || on_table.contains(&None);
     let table_schema = is_rechecked.then(|| DFSchema::try_from(chain.table.schema())).transpose()?;
@@ -95,15 +94,15 @@ fn absorb(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Opti
         |on_table: &Expr| table_schema.as_ref().is_some_and(|schema| !cannot_fail(on_table, schema, |_| false));
 
     let mut scan = scan_with_hints(chain.scan, chain.table, |hints| hints.is_rechecked = is_rechecked)?;
-    let mut left = Vec::new();
+    let mut remaining = Vec::new();
     for (conjunct, on_table) in conjuncts.into_iter().zip(on_table) {
         if on_table.as_ref().is_none_or(may_fail) || may_equate_two_zeros(conjunct, filter.input.schema()) {
-            left.push(conjunct.clone());
+            remaining.push(conjunct.clone());
         }
         scan.filters.extend(on_table);
     }
     let input = chain.over(scan)?;
-    Ok(Some(match conjoin(left) {
+    Ok(Some(match conjoin(remaining) {
         Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?),
         None => input,
     }))

@@ -1,8 +1,8 @@
 //! Refusing a short statement that DataFusion's optimizer would make enormous.
 //!
-//! It rewrites `x BETWEEN a AND b` as `x >= a AND x <= b`, copies a CTE into each place that reads it, and puts a column's
-//! expression into each filter that it pushes past. Nested, each of these doubles the plan at every level. The size that
-//! would result is worked out here, in one pass over the plan as it was written.
+//! The optimizer rewrites `x BETWEEN a AND b` as `x >= a AND x <= b`, copies a CTE into each place that reads it, and
+//! inlines a column's expression into each filter that it pushes past. When nested, each of these doubles the plan at
+//! every level. The resulting size is computed here, in one pass over the plan as written.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -23,7 +23,7 @@ const MAX_NODES: u64 = 10_000;
 const MAX_GROWTH: u64 = 50;
 /// How often a column can be computed from its last value. DataFusion takes seconds to plan 200 such steps.
 const MAX_STEPS: u32 = 128;
-/// These test each argument but the last for NULL, and then return it.
+/// Functions that are rewritten to test each argument but the last for NULL, and then return it.
 const FIRST_NOT_NULL: [&str; 3] = ["coalesce", "ifnull", "nvl"];
 
 /// An analyzer rule that refuses a plan which would double in size with each level of its nesting. It goes before
@@ -43,9 +43,9 @@ impl AnalyzerRule for RefuseBlowUps {
 }
 
 pub(crate) fn check_growth(plan: &LogicalPlan) -> Result<()> {
-    let mut sizer = Sizer::default();
-    let nodes = sizer.plan(plan)?.nodes;
-    if nodes > MAX_NODES.max(MAX_GROWTH * sizer.written) {
+    let mut estimator = GrowthEstimator::default();
+    let nodes = estimator.plan(plan)?.nodes;
+    if nodes > MAX_NODES.max(MAX_GROWTH * estimator.written) {
         bail!(
             Invalid,
             "planning would expand the statement past the limit of {MAX_NODES} nodes and {MAX_GROWTH} times its size. \
@@ -66,25 +66,25 @@ struct Expanded {
 }
 
 #[derive(Default)]
-struct Sizer {
+struct GrowthEstimator {
     /// The nodes seen, with those of a CTE counted once.
     written: u64,
-    /// The readers of a CTE share its nodes.
+    /// Sizes by node address, since all readers of a CTE share its nodes.
     known: HashMap<*const LogicalPlan, Expanded>,
 }
 
-/// An expression's size where it stands, and with the expression of each computed column in that column's place.
+/// An expression's size as written, and with computed columns inlined.
 #[derive(Clone, Copy)]
 struct Size {
     alone: u64,
     inlined: u64,
-    /// The most projections that have computed one of its columns, each from the last.
+    /// The longest chain of projections that computes one of its columns.
     steps: u32,
 }
 
 impl Size {
     fn plus(self, other: Self, times: u64) -> Self {
-        let add = |own: u64, other: u64| own.saturating_add(other.saturating_mul(times));
+        let add = |base: u64, other: u64| base.saturating_add(other.saturating_mul(times));
         Self {
             alone: add(self.alone, other.alone),
             inlined: add(self.inlined, other.inlined),
@@ -97,7 +97,7 @@ impl Size {
     }
 }
 
-impl Sizer {
+impl GrowthEstimator {
     #[recursive::recursive]
     fn plan(&mut self, plan: &LogicalPlan) -> Result<Expanded> {
         if let Some(known) = self.known.get(&std::ptr::from_ref(plan)) {
@@ -114,7 +114,7 @@ impl Sizer {
             } else if !columns.is_empty() {
                 let merged = Rc::make_mut(&mut expanded.columns);
                 for (name, size) in columns.iter() {
-                    merged.entry(name.clone()).and_modify(|own| *own = own.max(*size)).or_insert(*size);
+                    merged.entry(name.clone()).and_modify(|known| *known = known.max(*size)).or_insert(*size);
                 }
             }
         }
@@ -139,7 +139,7 @@ impl Sizer {
                 let computed = projection.schema.fields().iter().zip(sizes).filter(|(_, size)| size.inlined > 1);
                 expanded.columns = Rc::new(computed.map(|(field, size)| (field.name().clone(), size)).collect());
             }
-            // No filter is pushed past these, but for one on a plain grouping column.
+            // No filter is pushed past these, except on a plain grouping column.
             LogicalPlan::Limit(_) | LogicalPlan::Window(_) => expanded.columns = Rc::default(),
             _ => {}
         }
@@ -158,7 +158,7 @@ impl Sizer {
             | Expr::Exists(Exists { subquery: Subquery { subquery, .. }, .. })
             | Expr::InSubquery(InSubquery { subquery: Subquery { subquery, .. }, .. })
             | Expr::SetComparison(SetComparison { subquery: Subquery { subquery, .. }, .. }) => {
-                // It is not copied, but the optimizer goes through it twice at each level.
+                // A subquery is not copied, but the optimizer visits it twice at each level.
                 let nodes = self.plan(subquery)?.nodes;
                 size = size.plus(Size { alone: nodes, inlined: nodes, steps: 0 }, 2);
             }
@@ -166,15 +166,15 @@ impl Sizer {
         }
         let becomes_logic = matches!(expr, Expr::Case(case) if becomes_logic(case, schema));
         expr.apply_children(|child| {
-            let is = |own: &Expr| std::ptr::eq(own, child);
+            let is_child = |operand: &Expr| std::ptr::eq(operand, child);
             let copies = match expr {
-                Expr::Between(between) if is(&between.expr) => 2,
+                Expr::Between(between) if is_child(&between.expr) => 2,
                 Expr::ScalarFunction(call)
-                    if FIRST_NOT_NULL.contains(&call.name()) && !call.args.last().is_some_and(is) =>
+                    if FIRST_NOT_NULL.contains(&call.name()) && !call.args.last().is_some_and(is_child) =>
                 {
                     2
                 }
-                Expr::Case(case) if becomes_logic && case.when_then_expr.iter().any(|(when, _)| is(when)) => 3,
+                Expr::Case(case) if becomes_logic && case.when_then_expr.iter().any(|(when, _)| is_child(when)) => 3,
                 _ => 1,
             };
             size = size.plus(self.expr(child, columns, schema)?, copies);
@@ -184,8 +184,8 @@ impl Sizer {
     }
 }
 
-/// A short `CASE` with boolean results is rewritten with `AND`, `OR` and `NOT`.
+/// Whether the optimizer rewrites `case` with `AND`, `OR` and `NOT`, as it does a short one with boolean results.
 fn becomes_logic(case: &Case, schema: &DFSchema) -> bool {
-    let is_boolean = |result: &Expr| result.get_type(schema).is_ok_and(|own| own == DataType::Boolean);
+    let is_boolean = |result: &Expr| result.get_type(schema).is_ok_and(|data_type| data_type == DataType::Boolean);
     case.expr.is_none() && case.when_then_expr.len() < 3 && case.when_then_expr.iter().any(|(_, then)| is_boolean(then))
 }

@@ -46,7 +46,7 @@ pub(crate) fn with_guarded_filters(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<d
         if !needs_guarding(filter.predicate())? {
             return Ok(Transformed::no(node));
         }
-        // Equalities stay in sight, since a sort above may count on the constants that they give.
+        // Equalities stay visible, since a sort above may rely on the constants that they give.
         let is_equality = |condition: &&Arc<dyn PhysicalExpr>| {
             condition.downcast_ref::<BinaryExpr>().is_some_and(|binary| *binary.op() == Operator::Eq)
                 && only_compares(condition)

@@ -1,4 +1,4 @@
-//! The logical rule: it tells each indexed scan what its rows are for.
+//! The logical rule that gives each indexed scan its [`ScanHints`].
 //!
 //! ```text
 //! Sort: ts, fetch=10                        Sort: ts, fetch=10
@@ -6,7 +6,7 @@
 //!                                                        (only the first 10 by ts are needed)
 //! ```
 //!
-//! It moves nothing, and starts afresh in each pass, since other rules may have changed the plan.
+//! The rule moves no node. It recomputes the hints in each pass, since other rules may have changed the plan.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::requirements::Requirements;
 use crate::planner::indexed_table::IndexedTable;
+use crate::planner::table_scans::scans_in;
 use crate::predicate::{has_unsettled_zero, needs_only_the_row};
 use crate::scan::{Obstacle, ScanHints};
 
@@ -36,21 +37,17 @@ impl OptimizerRule for IndexScans {
     }
 
     fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let mut has_indexed_scan = false;
-        plan.apply_with_subqueries(|node| {
-            has_indexed_scan |= matches!(node, LogicalPlan::TableScan(scan) if IndexedTable::unplanned(scan).is_some());
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+        let has_indexed_scan = !scans_in(&plan, |scan| IndexedTable::unplanned(scan).map(drop))?.is_empty();
         if has_indexed_scan { push_down_hints(plan, true).map(Transformed::yes) } else { Ok(Transformed::no(plan)) }
     }
 }
 
-/// `can_probe` says whether the keys of a join or subquery can reach a lookup, which on a cluster they cannot.
+/// Sets the hints of each indexed scan. `can_probe` is false on a cluster, where join keys cannot reach a lookup.
 pub(crate) fn push_down_hints(plan: LogicalPlan, can_probe: bool) -> Result<LogicalPlan> {
     let scan_only = reader_function(&plan)?;
-    let keeps_filters_above = scan_only.is_some() || holds_back_a_condition(&plan)?;
-    let query = Query { scan_only, keeps_filters_above, obstacle: (!can_probe).then_some(Obstacle::Cluster) };
-    query.note(plan, Requirements::default()).data()
+    let keeps_filters_above = scan_only.is_some() || has_unpushable_condition(&plan)?;
+    let pushdown = HintPushdown { scan_only, keeps_filters_above, obstacle: (!can_probe).then_some(Obstacle::Cluster) };
+    pushdown.visit(plan, Requirements::default()).data()
 }
 
 /// A function in `plan` that only DataFusion's file reader can evaluate, with no filter of ours between them.
@@ -72,7 +69,7 @@ pub(crate) fn reader_function(plan: &LogicalPlan) -> Result<Option<&'static str>
 
 /// Whether some condition cannot be pushed into a scan. It may be the guard of one that can, as in
 /// `kind = (SELECT 0) AND CAST(text AS INT) > 0`.
-fn holds_back_a_condition(plan: &LogicalPlan) -> Result<bool> {
+fn has_unpushable_condition(plan: &LogicalPlan) -> Result<bool> {
     let mut found = false;
     plan.apply_with_subqueries(|node| {
         let condition = match node {
@@ -88,33 +85,35 @@ fn holds_back_a_condition(plan: &LogicalPlan) -> Result<bool> {
     Ok(found)
 }
 
-/// What holds for every scan of a query.
-struct Query {
+/// Pushes hints down a plan. Its fields apply to every scan of the query.
+struct HintPushdown {
     scan_only: Option<&'static str>,
     keeps_filters_above: bool,
     obstacle: Option<Obstacle>,
 }
 
-impl Query {
+impl HintPushdown {
     #[recursive::recursive]
-    fn note(&self, plan: LogicalPlan, wanted: Requirements) -> Result<Transformed<LogicalPlan>> {
+    fn visit(&self, plan: LogicalPlan, required: Requirements) -> Result<Transformed<LogicalPlan>> {
         if let LogicalPlan::TableScan(scan) = &plan
             && let Some(table) = IndexedTable::unplanned(scan)
         {
-            return self.note_on(scan, table, wanted).map(Transformed::yes);
+            return self.rewrite_scan(scan, table, required).map(Transformed::yes);
         }
-        let mut of_inputs = wanted.of_inputs(&plan).into_iter();
-        let noted = plan.map_subqueries(|subquery| self.note(subquery, Requirements::default()))?;
-        noted.transform_data(|plan| plan.map_children(|input| self.note(input, of_inputs.next().unwrap_or_default())))
+        let mut input_requirements = required.for_inputs(&plan).into_iter();
+        let visited = plan.map_subqueries(|subquery| self.visit(subquery, Requirements::default()))?;
+        visited.transform_data(|plan| {
+            plan.map_children(|input| self.visit(input, input_requirements.next().unwrap_or_default()))
+        })
     }
 
-    /// Forgets what an earlier pass noted, since another rule may have changed the plan above.
-    fn note_on(&self, scan: &TableScan, table: &IndexedTable, wanted: Requirements) -> Result<LogicalPlan> {
+    /// Replaces the hints of any earlier pass, since another rule may have changed the plan above.
+    fn rewrite_scan(&self, scan: &TableScan, table: &IndexedTable, required: Requirements) -> Result<LogicalPlan> {
         let mut hints =
             ScanHints { scan_only: self.scan_only, is_rechecked: table.hints().is_rechecked, ..ScanHints::default() };
-        wanted.note_on(&mut hints, scan, self.obstacle);
+        required.write_hints(&mut hints, scan, self.obstacle);
         let mut table = table.with_hints(hints)?;
-        // Once it has taken on a filter, it is too late.
+        // A scan that has already accepted a filter must go on applying it.
         if self.keeps_filters_above && scan.filters.is_empty() {
             table = table.keeping_filters_above();
         }

@@ -8,12 +8,11 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::join_shape::JoinShape;
+use super::physical_join::PhysicalJoin;
 use super::side::Side;
 use crate::lookup::Stop;
 use crate::planner::exec::common::Plan;
@@ -43,7 +42,7 @@ impl PhysicalOptimizerRule for KeepEveryRow {
         if !uses_an_index(&plan)? {
             return Ok(plan);
         }
-        lift_unsafe_limits(plan, Above::Unlimited).data()
+        lift_unsafe_limits(plan, LimitAbove::Unlimited).data()
     }
 }
 
@@ -53,8 +52,8 @@ pub(crate) fn uses_an_index(plan: &Plan) -> Result<bool> {
 
 /// What lies between a node and the limit above it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Above {
-    /// There is no limit, or something that drops rows.
+enum LimitAbove {
+    /// There is no limit, or an operator in between drops rows.
     Unlimited,
     Limit,
     /// A limit on groups of the node's rows.
@@ -63,32 +62,33 @@ enum Above {
 
 /// A lookup may stop early only while nothing drops rows between it and its limit. A planner that
 /// runs after ours, as for row security, can put a filter or a join there.
-fn lift_unsafe_limits(plan: Plan, above: Above) -> Result<Transformed<Plan>> {
+fn lift_unsafe_limits(plan: Plan, above: LimitAbove) -> Result<Transformed<Plan>> {
     if let Some(lookup) = plan.downcast_ref::<IndexLookupExec>() {
         let counts_groups =
             lookup.step.lookup.first.and_then(|first| first.order).is_some_and(|order| order.stop == Stop::AfterKeys);
-        let is_safe = above == Above::Limit || (above == Above::LimitOnGroups && counts_groups);
+        let is_safe = above == LimitAbove::Limit || (above == LimitAbove::LimitOnGroups && counts_groups);
         let unlimited = if is_safe { None } else { lookup.step.without_limit().map(IndexLookupExec::new) };
         return Ok(unlimited.map_or(Transformed::no(plan), |lookup| Transformed::yes(Arc::new(lookup))));
     }
-    let mut of_inputs = match JoinShape::of(&plan) {
+    let mut input_limits = match PhysicalJoin::of(&plan) {
         Some(join) => [Side::Left, Side::Right]
-            .map(|side| if side.keeps_every_row(join.join_type) { above } else { Above::Unlimited })
+            .map(|side| if side.keeps_every_row(join.join_type) { above } else { LimitAbove::Unlimited })
             .into(),
-        None => vec![above_inputs(&plan, above); plan.children().len()],
+        None => vec![limit_above_inputs(&plan, above); plan.children().len()],
     }
     .into_iter();
-    plan.map_children(|child| lift_unsafe_limits(child, of_inputs.next().unwrap_or(Above::Unlimited)))
+    plan.map_children(|child| lift_unsafe_limits(child, input_limits.next().unwrap_or(LimitAbove::Unlimited)))
 }
 
-fn above_inputs(plan: &Plan, above: Above) -> Above {
+fn limit_above_inputs(plan: &Plan, above: LimitAbove) -> LimitAbove {
     if let Some(groups) = plan.downcast_ref::<AggregateExec>() {
-        let is_extreme =
-            |own: &Arc<AggregateFunctionExpr>| [min_udaf(), max_udaf()].iter().any(|known| **known == *own.fun());
+        let is_extreme = |aggregate: &Arc<AggregateFunctionExpr>| {
+            [min_udaf(), max_udaf()].iter().any(|known| **known == *aggregate.fun())
+        };
         return match groups.group_expr().is_empty() {
-            true if groups.aggr_expr().iter().all(is_extreme) => Above::Limit,
-            false if above != Above::Unlimited => Above::LimitOnGroups,
-            _ => Above::Unlimited,
+            true if groups.aggr_expr().iter().all(is_extreme) => LimitAbove::Limit,
+            false if above != LimitAbove::Unlimited => LimitAbove::LimitOnGroups,
+            _ => LimitAbove::Unlimited,
         };
     }
     // A lookup that stops early has already counted by the residual filter of its own fetch.
@@ -98,8 +98,8 @@ fn above_inputs(plan: &Plan, above: Above) -> Above {
         || plan.is::<UnionExec>()
         || matches!(plan.cardinality_effect(), CardinalityEffect::Equal);
     match plan.fetch() {
-        Some(_) => Above::Limit,
+        Some(_) => LimitAbove::Limit,
         None if keeps_rows => above,
-        None => Above::Unlimited,
+        None => LimitAbove::Unlimited,
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping the optimizer from taking one file's columns for the table's.
+//! Keeping the optimizer from assuming that the column types of the files seen so far hold for all files.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;

@@ -1,4 +1,4 @@
-//! What each node of a logical plan wants of its inputs, given what is wanted of it.
+//! The order, limit and runtime filters that each node of a logical plan requires of its inputs.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -7,7 +7,8 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, SkipType, SortExpr, TableScan, Window,
+    Aggregate, Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, Projection, SkipType, SortExpr, TableScan,
+    Window,
 };
 use itertools::Itertools;
 
@@ -17,7 +18,7 @@ use crate::key::share_a_key_domain;
 use crate::predicate::{needs_only_the_row, unqualified};
 use crate::scan::{LimitKind, Obstacle, RuntimeBranch, RuntimeFilter, ScanHints};
 
-/// An [`ScanHints`], on the columns of any node.
+/// The counterpart of [`ScanHints`] for any node, in terms of that node's columns.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Requirements {
     first: FirstRows,
@@ -33,40 +34,41 @@ struct FirstRows {
 }
 
 impl Requirements {
-    /// What `node` wants of each of its inputs.
-    pub fn of_inputs(self, node: &LogicalPlan) -> Vec<Self> {
+    /// Derives the requirements on each input of `node` from those on its output.
+    pub fn for_inputs(self, node: &LogicalPlan) -> Vec<Self> {
         let only = match node {
-            LogicalPlan::Projection(own) => {
-                self.translated(|expr| inline_columns(expr, &own.schema, |at| own.expr.get(at).cloned()))
+            LogicalPlan::Projection(projection) => self.translated(|expr| below_projection(expr, projection)),
+            LogicalPlan::SubqueryAlias(alias) => {
+                self.translated(|expr| below_rename(expr, &alias.schema, &alias.input))
             }
-            LogicalPlan::SubqueryAlias(alias) => self.by_position(&alias.schema, &alias.input),
             LogicalPlan::Union(union) => {
-                return union.inputs.iter().map(|input| self.by_position(&union.schema, input)).collect();
+                let inputs = union.inputs.iter();
+                return inputs.map(|input| self.translated(|expr| below_rename(expr, &union.schema, input))).collect();
             }
             LogicalPlan::Filter(filter) => {
-                let is_late = |side: &Expr| !side.any_column_refs() && side.contains_scalar_subquery();
-                let mut wanted = self.through_a_sieve();
-                wanted.runtime_filters.extend(runtime_filters(&filter.predicate, &|_| true, &is_late));
-                wanted
+                let is_runtime = |side: &Expr| !side.any_column_refs() && side.contains_scalar_subquery();
+                let mut required = self.through_filter();
+                required.runtime_filters.extend(runtime_filters(&filter.predicate, &|_| true, &is_runtime));
+                required
             }
             LogicalPlan::Sort(sort) => {
                 let first = FirstRows { order: sort.expr.clone(), limit: sort.fetch, limit_kind: LimitKind::Rows };
-                Self { first, ..self.only_late(sort.fetch.map(|_| Obstacle::RowsDependOnOthers)) }
+                Self { first, ..self.only_runtime_filters(sort.fetch.map(|_| Obstacle::RowsDependOnOthers)) }
             }
             LogicalPlan::Limit(limit) => {
-                let first = FirstRows { limit: rows_up_to(limit), ..FirstRows::default() };
-                Self { first, ..self.only_late(Some(Obstacle::RowsDependOnOthers)) }
+                let first = FirstRows { limit: skip_plus_fetch(limit), ..FirstRows::default() };
+                Self { first, ..self.only_runtime_filters(Some(Obstacle::RowsDependOnOthers)) }
             }
-            LogicalPlan::Aggregate(groups) => self.through_groups(groups),
+            LogicalPlan::Aggregate(groups) => self.through_aggregate(groups),
             LogicalPlan::Window(window) => self.through_windows(window),
             LogicalPlan::Unnest(unnest) => {
                 let input = unnest.input.schema();
                 let is_kept = |at: &usize| {
                     !unnest.struct_type_columns.contains(at)
-                        && unnest.list_type_columns.iter().all(|(own, _)| own != at)
+                        && unnest.list_type_columns.iter().all(|(list, _)| list != at)
                 };
                 let kept = |at: usize| unnest.dependency_indices.get(at).copied().filter(is_kept);
-                self.only_late(None).translated(|expr| {
+                self.only_runtime_filters(None).translated(|expr| {
                     inline_columns(expr, &unnest.schema, |at| Some(input.qualified_field(kept(at)?).into()))
                 })
             }
@@ -78,26 +80,26 @@ impl Requirements {
         vec![only]
     }
 
-    /// Gives `hints` what is wanted of `scan`. `obstacle` is one that every late condition meets.
-    pub fn note_on(self, hints: &mut ScanHints, scan: &TableScan, obstacle: Option<Obstacle>) {
+    /// Writes the requirements on `scan` into `hints`. `obstacle` applies to every runtime filter.
+    pub fn write_hints(self, hints: &mut ScanHints, scan: &TableScan, obstacle: Option<Obstacle>) {
         let on_table = |expr: &Expr| needs_only_the_row(expr).ok()?.then(|| unqualified(expr.clone()).ok())?;
-        let mut wanted = self;
-        for sort in &mut wanted.first.order {
+        let mut required = self;
+        for sort in &mut required.first.order {
             sort.expr = without_widening(&sort.expr, &scan.projected_schema).clone();
         }
-        // A date has many times, so its first rows are those of the time only if any of the ties will do.
-        if let [sort] = &mut wanted.first.order[..]
-            && !matches!(wanted.first.limit_kind, LimitKind::RowsAndTies | LimitKind::Groups)
-            && let Some(time) = time_of_date(&sort.expr, &scan.projected_schema)
+        // Many timestamps share a date, so ordering by the timestamp works only if ties may be broken freely.
+        if let [sort] = &mut required.first.order[..]
+            && !matches!(required.first.limit_kind, LimitKind::RowsAndTies | LimitKind::Groups)
+            && let Some(time) = timestamp_under_date_cast(&sort.expr, &scan.projected_schema)
         {
             sort.expr = time.clone();
         }
         let Self { first: FirstRows { order, limit, limit_kind }, soft_limit, runtime_filters } =
-            wanted.translated(on_table);
-        let is_late = |condition: &RuntimeFilter| condition.branches.iter().any(|branch| !branch.compared.is_empty());
-        let runtime_filters = runtime_filters.into_iter().filter(is_late);
-        let runtime_filters =
-            runtime_filters.map(|own| RuntimeFilter { obstacle: own.obstacle.or(obstacle), ..own }).collect();
+            required.translated(on_table);
+        let is_runtime =
+            |condition: &RuntimeFilter| condition.branches.iter().any(|branch| !branch.compared.is_empty());
+        let runtime_filters = runtime_filters.into_iter().filter(is_runtime);
+        let runtime_filters = runtime_filters.map(|filter| filter.or_obstacle(obstacle)).collect();
         *hints = ScanHints { order, limit, limit_kind, soft_limit, runtime_filters, ..hints.clone() };
     }
 
@@ -105,29 +107,25 @@ impl Requirements {
         Self {
             first: self.first.translated(&translate),
             soft_limit: self.soft_limit,
-            runtime_filters: self.runtime_filters.iter().filter_map(|own| own.translated(&translate)).collect(),
+            runtime_filters: self.runtime_filters.iter().filter_map(|filter| filter.translated(&translate)).collect(),
         }
     }
 
-    fn by_position(&self, schema: &DFSchema, input: &LogicalPlan) -> Self {
-        self.translated(|expr| inline_columns(expr, schema, |at| Some(input.schema().qualified_field(at).into())))
-    }
-
-    fn only_late(self, obstacle: Option<Obstacle>) -> Self {
-        let hindered = |own: RuntimeFilter| RuntimeFilter { obstacle: own.obstacle.or(obstacle), ..own };
-        Self { runtime_filters: self.runtime_filters.into_iter().map(hindered).collect(), ..Self::default() }
+    fn only_runtime_filters(self, obstacle: Option<Obstacle>) -> Self {
+        let runtime_filters = self.runtime_filters.into_iter().map(|filter| filter.or_obstacle(obstacle)).collect();
+        Self { runtime_filters, ..Self::default() }
     }
 
     /// Below something that drops rows, a limit no longer says how many are needed.
-    fn through_a_sieve(self) -> Self {
+    fn through_filter(self) -> Self {
         let soft_limit = self.first.limit.filter(|_| self.first.order.is_empty()).or(self.soft_limit);
         Self { first: FirstRows { order: self.first.order, ..FirstRows::default() }, soft_limit, ..self }
     }
 
     /// A test of the groups' keys keeps or drops whole groups, and so does an order by them.
-    fn through_groups(self, groups: &Aggregate) -> Self {
+    fn through_aggregate(self, groups: &Aggregate) -> Self {
         if groups.group_expr.is_empty() {
-            return Self { first: extremes(&groups.aggr_expr).unwrap_or_default(), ..Self::default() };
+            return Self { first: min_max_rows(&groups.aggr_expr).unwrap_or_default(), ..Self::default() };
         }
         if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) {
             return Self::default();
@@ -150,13 +148,13 @@ impl Requirements {
             true => FirstRows { order: order.clone(), limit: *limit, limit_kind: LimitKind::Groups },
             false => FirstRows::default(),
         };
-        Self { first, ..below.only_late(None) }
+        Self { first, ..below.only_runtime_filters(None) }
     }
 
     /// A test of what every window is partitioned by keeps or drops whole partitions.
     fn through_windows(self, window: &Window) -> Self {
         let is_partition = |column: &Expr| {
-            window.window_expr.iter().all(|own| match own.clone().unalias() {
+            window.window_expr.iter().all(|expr| match expr.clone().unalias() {
                 Expr::WindowFunction(function) => function.params.partition_by.contains(column),
                 _ => false,
             })
@@ -165,57 +163,57 @@ impl Requirements {
             |expr: &Expr| expr.column_refs().into_iter().all(|column| is_partition(&column.clone().into()));
         let below = |condition: &RuntimeFilter| {
             condition.translated(|expr| is_on_partitions(expr).then(|| expr.clone())).or_else(|| {
-                let hindered = condition.translated(|expr| is_on(expr, window.input.schema()).then(|| expr.clone()))?;
-                Some(RuntimeFilter { obstacle: Some(Obstacle::RowsDependOnOthers), ..hindered })
+                let blocked = condition.translated(|expr| is_on(expr, window.input.schema()).then(|| expr.clone()))?;
+                Some(RuntimeFilter { obstacle: Some(Obstacle::RowsDependOnOthers), ..blocked })
             })
         };
         Self { runtime_filters: self.runtime_filters.iter().filter_map(below).collect(), ..Self::default() }
     }
 
     fn through_join(&self, join: &Join, side: Side) -> Self {
-        let (own, other) = side.and_other(join.left.schema(), join.right.schema());
+        let (input_schema, other) = side.and_other(join.left.schema(), join.right.schema());
         let pairs = join.on.iter().map(|(left, right)| side.and_other(left, right)).collect_vec();
-        let as_it_is = |expr: &Expr| is_on(expr, own).then(|| expr.clone());
-        let or_its_equal = |expr: &Expr| {
-            as_it_is(expr).or_else(|| pairs.iter().find(|(_, other)| *other == expr).map(|(own, _)| Expr::clone(own)))
+        let unchanged = |expr: &Expr| is_on(expr, input_schema).then(|| expr.clone());
+        let via_equality = |expr: &Expr| {
+            unchanged(expr).or_else(|| pairs.iter().find(|(_, other)| *other == expr).map(|(key, _)| Expr::clone(key)))
         };
 
         // Each row of a side that is kept gives at least one row, so its first rows give the join's.
-        let mut wanted = match side.keeps_every_row(join.join_type) {
-            true => Self { first: self.first.translated(as_it_is), ..self.clone() },
-            false => Self { first: FirstRows::default(), ..self.clone().through_a_sieve() },
+        let mut required = match side.keeps_every_row(join.join_type) {
+            true => Self { first: self.first.translated(unchanged), ..self.clone() },
+            false => Self { first: FirstRows::default(), ..self.clone().through_filter() },
         };
         let obstacle = match join.null_aware {
             true => Some(Obstacle::NotIn),
             false => (!side.needs_only_its_matches(join.join_type)).then_some(Obstacle::UnmatchedRowsAreKept),
         };
-        let keys = pairs.iter().map(|(own, _)| RuntimeBranch { compared: vec![Expr::clone(own)], known: Vec::new() });
+        let keys = pairs.iter().map(|(key, _)| RuntimeBranch { compared: vec![Expr::clone(key)], known: Vec::new() });
         let mut conditions = keys.map(|key| RuntimeFilter { branches: vec![key], obstacle }).collect_vec();
         if let Some(filter) = &join.filter {
-            let is_late = |expr: &Expr| expr.any_column_refs() && is_on(expr, other);
-            let of_filter = runtime_filters(filter, &|expr| is_on(expr, own), &is_late);
-            conditions.extend(of_filter.into_iter().map(|own| RuntimeFilter { obstacle, ..own }));
+            let is_runtime = |expr: &Expr| expr.any_column_refs() && is_on(expr, other);
+            let from_filter = runtime_filters(filter, &|expr| is_on(expr, input_schema), &is_runtime);
+            conditions.extend(from_filter.into_iter().map(|filter| RuntimeFilter { obstacle, ..filter }));
         }
 
-        wanted.runtime_filters.clear();
+        required.runtime_filters.clear();
         for mut condition in self.runtime_filters.iter().cloned() {
             // `a = 7 OR b IN (SELECT …)` has become a join that marks the matches, and a test of the mark.
             if join.join_type == JoinType::LeftMark && side == Side::Left {
-                let mark = Expr::from(join.schema.qualified_field(own.fields().len()));
-                let of_a_match = conditions.iter().filter_map(|own| own.branches.iter().exactly_one().ok());
+                let mark = Expr::from(join.schema.qualified_field(input_schema.fields().len()));
+                let match_conditions = conditions.iter().filter_map(|filter| filter.branches.iter().exactly_one().ok());
                 for branch in condition.branches.iter_mut().filter(|branch| branch.known.contains(&mark)) {
-                    branch.compared.extend(of_a_match.clone().flat_map(|own| own.compared.clone()));
+                    branch.compared.extend(match_conditions.clone().flat_map(|equality| equality.compared.clone()));
                 }
             }
-            wanted.runtime_filters.extend(condition.translated(or_its_equal));
+            required.runtime_filters.extend(condition.translated(via_equality));
         }
-        wanted.runtime_filters.extend(conditions);
-        wanted
+        required.runtime_filters.extend(conditions);
+        required
     }
 }
 
 impl FirstRows {
-    /// Where the order goes on to what cannot be translated, the ties are needed.
+    /// Translates the order. If only a prefix of it can be translated, the ties are needed too.
     fn translated(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Self {
         let order = self.order.iter().map_while(|sort| Some(sort.with_expr(translate(&sort.expr)?))).collect_vec();
         match order.len() {
@@ -228,7 +226,7 @@ impl FirstRows {
 }
 
 /// The first rows that `aggregates` need, if they are the `min` or `max` of one expression, or both.
-fn extremes(aggregates: &[Expr]) -> Option<FirstRows> {
+fn min_max_rows(aggregates: &[Expr]) -> Option<FirstRows> {
     let order_of = |aggregate: &Expr| {
         let Expr::AggregateFunction(call) = aggregate.clone().unalias() else {
             return None;
@@ -244,7 +242,7 @@ fn extremes(aggregates: &[Expr]) -> Option<FirstRows> {
 }
 
 /// Before type coercion, as in `PREPARE`, the counts need not be of the type that DataFusion expects.
-fn rows_up_to(limit: &Limit) -> Option<usize> {
+fn skip_plus_fetch(limit: &Limit) -> Option<usize> {
     match (limit.get_skip_type(), limit.get_fetch_type()) {
         (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) => Some(skip.saturating_add(fetch)),
         _ => None,
@@ -255,29 +253,35 @@ fn is_on(expr: &Expr, schema: &DFSchema) -> bool {
     expr.column_refs().into_iter().all(|column| schema.has_column(column))
 }
 
-/// `expr` with the `definition` of each column of `schema` in its place, if each has one.
-pub(super) fn inline_columns(
-    expr: &Expr,
-    schema: &DFSchema,
-    definition: impl Fn(usize) -> Option<Expr>,
-) -> Option<Expr> {
+/// Rewrites `expr` in terms of the input of `projection`.
+pub(super) fn below_projection(expr: &Expr, projection: &Projection) -> Option<Expr> {
+    inline_columns(expr, &projection.schema, |at| projection.expr.get(at).cloned())
+}
+
+/// Rewrites `expr` from the columns of `schema` to those of `input` at the same positions.
+pub(super) fn below_rename(expr: &Expr, schema: &DFSchema, input: &LogicalPlan) -> Option<Expr> {
+    inline_columns(expr, schema, |at| Some(input.schema().qualified_field(at).into()))
+}
+
+/// Replaces each column of `schema` in `expr` with its `definition`. `None` if a column has none.
+fn inline_columns(expr: &Expr, schema: &DFSchema, definition: impl Fn(usize) -> Option<Expr>) -> Option<Expr> {
     let mut is_defined = true;
     let substituted: Result<_> = expr.clone().transform_up(|part| {
         let Expr::Column(column) = &part else {
             return Ok(Transformed::no(part));
         };
-        let own = schema.maybe_index_of_column(column).and_then(&definition);
-        is_defined &= own.is_some();
-        Ok(Transformed::yes(own.map_or(part, Expr::unalias)))
+        let inlined = schema.maybe_index_of_column(column).and_then(&definition);
+        is_defined &= inlined.is_some();
+        Ok(Transformed::yes(inlined.map_or(part, Expr::unalias)))
     });
     substituted.ok().filter(|_| is_defined).map(|substituted| substituted.data)
 }
 
-/// `min` of a dictionary casts it, and leaves its values as they are.
+/// Strips a cast that changes no value, such as the one that `min` puts on a dictionary.
 fn without_widening<'a>(expr: &'a Expr, schema: &DFSchema) -> &'a Expr {
     match expr {
         Expr::Cast(cast)
-            if cast.expr.get_type(schema).is_ok_and(|own| share_a_key_domain(&own, cast.field.data_type())) =>
+            if cast.expr.get_type(schema).is_ok_and(|from| share_a_key_domain(&from, cast.field.data_type())) =>
         {
             &cast.expr
         }
@@ -286,7 +290,7 @@ fn without_widening<'a>(expr: &'a Expr, schema: &DFSchema) -> &'a Expr {
 }
 
 /// `ts`, for `CAST(ts AS DATE)`. In a time zone the date can go back, when the clocks do.
-fn time_of_date<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
+fn timestamp_under_date_cast<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
     let Expr::Cast(cast) = expr else {
         return None;
     };

@@ -1,4 +1,4 @@
-//! What a join or a filter demands of the rows below it, as the physical rule proves it.
+//! Restrictions: conditions that a join or filter is proved to impose on the rows below it.
 
 use std::sync::Arc;
 
@@ -20,19 +20,20 @@ use crate::predicate::MAX_BRANCHES;
 
 pub(super) type Expr = Arc<dyn PhysicalExpr>;
 
-/// A row that passes none of the branches has no effect on the query's result.
+/// An OR of branches. A row that passes none has no effect on the query's result.
 #[derive(Debug, Clone)]
 pub(super) struct Restriction {
     pub branches: Vec<Branch>,
-    /// Whether something that can fail is evaluated on such a row first. Fewer of them then do no harm, but new ones may.
-    pub meets_a_risk: bool,
+    /// Whether an expression that can fail is evaluated on a row before it is rejected. Removing rows is then still
+    /// safe, but creating new ones is not.
+    pub follows_fallible_expr: bool,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Branch {
     /// Conditions on the row alone.
     pub known: Vec<Expr>,
-    pub late: Vec<RuntimeComparison>,
+    pub runtime: Vec<RuntimeComparison>,
 }
 
 #[derive(Debug, Clone)]
@@ -43,51 +44,53 @@ pub(super) struct RuntimeComparison {
 
 /// How to tell the two sides of a comparison apart.
 pub(super) struct Operands<'a> {
-    /// The expression on the restricted rows, if it reads nothing else.
-    pub own: &'a dyn Fn(&Expr) -> Option<Expr>,
-    pub late: &'a dyn Fn(&Expr) -> Option<ValueSource>,
+    /// Returns the expression in terms of the restricted rows, if it reads nothing else.
+    pub on_row: &'a dyn Fn(&Expr) -> Option<Expr>,
+    pub value_source: &'a dyn Fn(&Expr) -> Option<ValueSource>,
 }
 
 impl Restriction {
-    /// One for each OR of `predicate`, and one for all its other comparisons together with `more`.
+    /// Extracts a restriction for each OR of `predicate`, and one for all its other comparisons together with `more`.
     pub fn all_in(predicate: Option<&Expr>, more: Vec<RuntimeComparison>, operands: &Operands) -> Vec<Self> {
-        let meets_a_risk = predicate.into_iter().chain(more.iter().map(|test| &test.compared)).any(may_fail);
-        let mut together = Branch { known: Vec::new(), late: more };
+        let follows_fallible_expr = predicate.into_iter().chain(more.iter().map(|test| &test.compared)).any(may_fail);
+        let mut together = Branch { known: Vec::new(), runtime: more };
         let mut restrictions = Vec::new();
-        for conjunct in predicate.into_iter().flat_map(split_conjunction).filter(|own| !is_volatile(own)) {
+        for conjunct in predicate.into_iter().flat_map(split_conjunction).filter(|conjunct| !is_volatile(conjunct)) {
             match &alternatives(conjunct)[..] {
                 // A bare column that is left of an OR may be a join's mark.
                 [only] if only == conjunct || !only.is::<Column>() => {
-                    together.late.extend(Branch::of(only, operands).late)
+                    together.runtime.extend(Branch::of(only, operands).runtime)
                 }
                 several if (1..=MAX_BRANCHES).contains(&several.len()) => {
-                    let branches = several.iter().map(|own| Branch::of(own, operands)).collect();
-                    restrictions.push(Self { branches, meets_a_risk });
+                    let branches = several.iter().map(|branch| Branch::of(branch, operands)).collect();
+                    restrictions.push(Self { branches, follows_fallible_expr });
                 }
                 _ => {}
             }
         }
-        restrictions.push(Self { branches: vec![together], meets_a_risk });
-        restrictions.retain(|own| !own.branches.iter().any(Branch::is_empty));
+        restrictions.push(Self { branches: vec![together], follows_fallible_expr });
+        restrictions.retain(|restriction| !restriction.branches.iter().any(Branch::is_empty));
         restrictions
     }
 
-    /// `restrictions` on the rows of `plan`, which has evaluated its own expressions by then.
+    /// Updates `restrictions` for the expressions that `plan` evaluates before they are applied.
     pub fn after_evaluating(plan: &Arc<dyn ExecutionPlan>, restrictions: &[Self]) -> Result<Vec<Self>> {
-        let mut is_risky = false;
+        let mut is_fallible = false;
         plan.apply_expressions(&mut |expr| {
-            is_risky |= may_fail(expr);
+            is_fallible |= may_fail(expr);
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(restrictions.iter().map(|own| Self { meets_a_risk: own.meets_a_risk || is_risky, ..own.clone() }).collect())
+        let update =
+            |old: &Self| Self { follows_fallible_expr: old.follows_fallible_expr || is_fallible, ..old.clone() };
+        Ok(restrictions.iter().map(update).collect())
     }
 
-    pub fn draws_on(&self, keys: &Arc<KeySide>) -> bool {
-        let mut sources = self.branches.iter().flat_map(|branch| &branch.late).map(|test| &test.comparison.source);
+    pub fn uses_keys_of(&self, keys: &Arc<KeySide>) -> bool {
+        let mut sources = self.branches.iter().flat_map(|branch| &branch.runtime).map(|test| &test.comparison.source);
         sources.any(|source| matches!(source, ValueSource::Join { side, .. } if Arc::ptr_eq(side, keys)))
     }
 
-    /// What `weaken` leaves of each branch. `None` if one is left with nothing.
+    /// Applies `weaken` to each branch. `None` if a branch becomes empty.
     pub fn weakened(&self, weaken: impl Fn(&Branch) -> Branch) -> Option<Self> {
         let branches: Vec<_> = self.branches.iter().map(weaken).collect();
         (!branches.iter().any(Branch::is_empty)).then_some(Self { branches, ..*self })
@@ -96,42 +99,42 @@ impl Restriction {
 
 impl Branch {
     fn of(condition: &Expr, operands: &Operands) -> Self {
-        let late_test = |compared: &Expr, op: Operator, value: &Expr| {
-            let comparison = Comparison { op, source: (operands.late)(value)? };
-            Some(RuntimeComparison { compared: (operands.own)(compared)?, comparison })
+        let runtime_test = |compared: &Expr, op: Operator, value: &Expr| {
+            let comparison = Comparison { op, source: (operands.value_source)(value)? };
+            Some(RuntimeComparison { compared: (operands.on_row)(compared)?, comparison })
         };
         let mut branch = Self::default();
         for test in split_conjunction(condition) {
-            let late =
-                without_is_true(test).downcast_ref::<BinaryExpr>().filter(|own| compares(*own.op())).and_then(|own| {
-                    late_test(own.left(), *own.op(), own.right())
-                        .or_else(|| late_test(own.right(), own.op().swap()?, own.left()))
-                });
-            match late {
-                Some(late) => branch.late.push(late),
-                None => branch.known.extend((operands.own)(test)),
+            let binary = without_is_true(test).downcast_ref::<BinaryExpr>().filter(|binary| compares(*binary.op()));
+            let runtime = binary.and_then(|binary| {
+                runtime_test(binary.left(), *binary.op(), binary.right())
+                    .or_else(|| runtime_test(binary.right(), binary.op().swap()?, binary.left()))
+            });
+            match runtime {
+                Some(runtime) => branch.runtime.push(runtime),
+                None => branch.known.extend((operands.on_row)(test)),
             }
         }
         branch
     }
 
     fn is_empty(&self) -> bool {
-        self.known.is_empty() && self.late.is_empty()
+        self.known.is_empty() && self.runtime.is_empty()
     }
 
-    /// The same on other columns, without the tests that `translate` cannot put there.
+    /// Rewrites the branch with `translate`, dropping the tests that it rejects.
     pub fn translated(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Self {
-        let late =
+        let runtime =
             |test: &RuntimeComparison| Some(RuntimeComparison { compared: translate(&test.compared)?, ..test.clone() });
         Self {
             known: self.known.iter().filter_map(&translate).collect(),
-            late: self.late.iter().filter_map(late).collect(),
+            runtime: self.runtime.iter().filter_map(runtime).collect(),
         }
     }
 }
 
 fn may_fail(expr: &Expr) -> bool {
-    let is_total = |part: &Expr| match part.downcast_ref::<BinaryExpr>() {
+    let cannot_fail = |part: &Expr| match part.downcast_ref::<BinaryExpr>() {
         Some(binary) => binary.op().is_logic_operator() || *binary.op() == Operator::NotEq || compares(*binary.op()),
         None => {
             part.is::<Column>()
@@ -143,7 +146,7 @@ fn may_fail(expr: &Expr) -> bool {
                 || part.is::<CaseExpr>()
         }
     };
-    expr.exists(|part| Ok(!is_total(part))).unwrap_or(true)
+    expr.exists(|part| Ok(!cannot_fail(part))).unwrap_or(true)
 }
 
 fn literal(expr: &Expr) -> Option<&ScalarValue> {
@@ -152,16 +155,14 @@ fn literal(expr: &Expr) -> Option<&ScalarValue> {
 
 fn without_is_true(test: &Expr) -> &Expr {
     match test.downcast_ref::<BinaryExpr>() {
-        Some(own) if *own.op() == Operator::IsNotDistinctFrom && literal(own.right()) == Some(&true.into()) => {
-            own.left()
-        }
+        Some(is) if *is.op() == Operator::IsNotDistinctFrom && literal(is.right()) == Some(&true.into()) => is.left(),
         _ => test,
     }
 }
 
 /// The branches of an OR, and of `x IN (a, b)`, that can be TRUE.
 fn alternatives(condition: &Expr) -> Vec<Expr> {
-    let of_branch = |branch: &Expr| match branch.downcast_ref::<InListExpr>() {
+    let expand_in_list = |branch: &Expr| match branch.downcast_ref::<InListExpr>() {
         Some(list) if !list.negated() && list.list().iter().any(|item| !item.is::<Literal>()) => {
             let equal_to =
                 |item: &Expr| Arc::new(BinaryExpr::new(list.expr().clone(), Operator::Eq, item.clone())) as Expr;
@@ -171,7 +172,7 @@ fn alternatives(condition: &Expr) -> Vec<Expr> {
     };
     let is_null = |test: &Expr| literal(test).is_some_and(ScalarValue::is_null);
     let can_be_true = |branch: &&Expr| !split_conjunction(branch).into_iter().any(is_null);
-    split_disjunction(condition).into_iter().filter(can_be_true).flat_map(of_branch).collect()
+    split_disjunction(condition).into_iter().filter(can_be_true).flat_map(expand_in_list).collect()
 }
 
 /// Whether a lookup can be given the values for which `op` holds.

@@ -9,49 +9,50 @@ use super::restriction::compares;
 use crate::predicate::{MAX_BRANCHES, branches, operands};
 use crate::scan::{RuntimeBranch, RuntimeFilter};
 
-/// The conjuncts of `predicate` that compare something `is_own` with something `is_late`, or may yet.
+/// Finds the conjuncts of `predicate` that compare an `is_on_input` expression with an `is_runtime` one, or that may do
+/// so once a join's mark is resolved.
 pub(super) fn runtime_filters(
     predicate: &Expr,
-    is_own: &dyn Fn(&Expr) -> bool,
-    is_late: &dyn Fn(&Expr) -> bool,
+    is_on_input: &dyn Fn(&Expr) -> bool,
+    is_runtime: &dyn Fn(&Expr) -> bool,
 ) -> Vec<RuntimeFilter> {
-    let of_branch = |branch: &Expr| {
+    let to_branch = |branch: &Expr| {
         let mut parts = RuntimeBranch::default();
         for test in operands(branch, Operator::And) {
             match if let Expr::IsTrue(inner) = test { inner.as_ref() } else { test } {
                 Expr::BinaryExpr(BinaryExpr { left, op, right })
-                    if compares(*op) && (is_late(left) || is_late(right)) =>
+                    if compares(*op) && (is_runtime(left) || is_runtime(right)) =>
                 {
                     parts.compared.extend(
                         [left, right]
                             .into_iter()
-                            .filter(|side| !is_late(side) && is_own(side))
+                            .filter(|side| !is_runtime(side) && is_on_input(side))
                             .map(|side| Expr::clone(side)),
                     );
                 }
-                _ if is_own(test) => parts.known.push(test.clone()),
+                _ if is_on_input(test) => parts.known.push(test.clone()),
                 _ => {}
             }
         }
         parts
     };
     // A bare column may be a join's mark.
-    let may_be_late = |conjunct: &&Expr| {
+    let may_be_runtime = |conjunct: &&Expr| {
         let is_or = matches!(conjunct, Expr::BinaryExpr(or) if or.op == Operator::Or);
         (is_or
             && operands(conjunct, Operator::Or)
                 .iter()
-                .flat_map(|own| operands(own, Operator::And))
-                .any(|own| own.try_as_col().is_some()))
+                .flat_map(|branch| operands(branch, Operator::And))
+                .any(|test| test.try_as_col().is_some()))
             || conjunct
-                .exists(|part| Ok(matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) && is_late(part)))
+                .exists(|part| Ok(matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) && is_runtime(part)))
                 .unwrap_or(false)
     };
-    let conjuncts = operands(predicate, Operator::And).into_iter().filter(may_be_late);
+    let conjuncts = operands(predicate, Operator::And).into_iter().filter(may_be_runtime);
     // `= ANY (SELECT …)` has become `mark OR NULL`.
     let is_null = |test: &Expr| test.as_literal().is_some_and(ScalarValue::is_null);
     let can_be_true = |branch: &Expr| !operands(branch, Operator::And).into_iter().any(is_null);
     let ors = conjuncts.map(|conjunct| branches(conjunct).into_iter().filter(can_be_true).collect_vec());
     let ors = ors.filter(|branches| (1..=MAX_BRANCHES).contains(&branches.len()));
-    ors.map(|branches| RuntimeFilter { branches: branches.iter().map(of_branch).collect(), obstacle: None }).collect()
+    ors.map(|branches| RuntimeFilter { branches: branches.iter().map(to_branch).collect(), obstacle: None }).collect()
 }

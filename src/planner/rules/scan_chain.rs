@@ -7,14 +7,14 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
-use super::requirements::inline_columns;
+use super::requirements::{below_projection, below_rename};
 use crate::planner::indexed_table::IndexedTable;
 use crate::predicate::{needs_only_the_row, unqualified};
 use crate::scan::ScanHints;
 
 /// An indexed scan under a chain of projections, aliases and filters.
 pub(super) struct ScanChain<'a> {
-    /// From the top down.
+    /// The nodes above the scan, from the top down.
     links: Vec<&'a LogicalPlan>,
     pub scan: &'a TableScan,
     pub table: &'a IndexedTable,
@@ -47,12 +47,8 @@ impl<'a> ScanChain<'a> {
     /// hides `tag['a']` or a repeated `lower(s)`.
     pub fn on_table(&self, expr: &Expr) -> Result<Option<Expr>> {
         let on_input = |expr: Expr, link: &&LogicalPlan| match link {
-            LogicalPlan::Projection(projection) => {
-                inline_columns(&expr, &projection.schema, |at| projection.expr.get(at).cloned())
-            }
-            LogicalPlan::SubqueryAlias(alias) => {
-                inline_columns(&expr, &alias.schema, |at| Some(alias.input.schema().qualified_field(at).into()))
-            }
+            LogicalPlan::Projection(projection) => below_projection(&expr, projection),
+            LogicalPlan::SubqueryAlias(alias) => below_rename(&expr, &alias.schema, &alias.input),
             _ => Some(expr),
         };
         let Some(expr) = self.links.iter().try_fold(expr.clone(), on_input) else {
@@ -65,7 +61,7 @@ impl<'a> ScanChain<'a> {
         self.over(scan_with_hints(self.scan, self.table, change)?).map(Arc::new)
     }
 
-    /// The same chain over another scan of the same columns.
+    /// Rebuilds the chain over another scan of the same columns.
     pub fn over(&self, scan: TableScan) -> Result<LogicalPlan> {
         self.links.iter().rev().try_fold(LogicalPlan::TableScan(scan), |input, &link| {
             let mut link = link.clone();
@@ -80,7 +76,7 @@ impl<'a> ScanChain<'a> {
     }
 }
 
-/// `scan`, with a new provider of its `table` whose hints has had a `change`.
+/// Gives `scan` a new provider of `table`, with `change` applied to its hints.
 pub(super) fn scan_with_hints(
     scan: &TableScan,
     table: &IndexedTable,

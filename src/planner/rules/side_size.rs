@@ -18,25 +18,26 @@ const FEW_ROWS: usize = 1_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum SideSize {
-    /// By its statistics, or because an index narrows it.
+    /// Few rows, by its statistics or because an index restricts it.
     Few,
-    /// It has no statistics, as for a CSV file or `unnest`.
+    /// No statistics, as for a CSV file or `unnest`.
     Unknown,
-    /// DataFusion takes any filter to pass a fifth, and it may pass one row.
+    /// Filtered. DataFusion assumes that any filter passes a fifth of the rows, but it may pass just one.
     Filtered,
-    Whole,
-    /// It is sure to have more rows than are read ahead.
+    Unfiltered,
+    /// Certain to have more rows than can be read ahead.
     Huge,
 }
 
 impl SideSize {
     pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Result<Self> {
         let rows_of = |plan: &Arc<dyn ExecutionPlan>| {
-            StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).map(|own| own.num_rows)
+            StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).map(|stats| stats.num_rows)
         };
         let is_narrowed = |node: &Arc<dyn ExecutionPlan>| {
-            let is_fed = |probe: &IndexProbeExec| probe.selector.options.iter().any(|option| !option.feeds.is_empty());
-            node.is::<IndexLookupExec>() || node.downcast_ref().is_some_and(is_fed)
+            let is_driven =
+                |probe: &IndexProbeExec| probe.selector.options.iter().any(|option| !option.conditions.is_empty());
+            node.is::<IndexLookupExec>() || node.downcast_ref().is_some_and(is_driven)
         };
         let rows = rows_of(plan)?;
         Ok(if rows.get_value().is_some_and(|rows| *rows <= FEW_ROWS) || plan.exists(|node| Ok(is_narrowed(node)))? {
@@ -48,16 +49,16 @@ impl SideSize {
         } else if matches!(rows, Precision::Exact(rows) if rows > KeySide::MAX_ROWS) {
             Self::Huge
         } else {
-            Self::Whole
+            Self::Unfiltered
         })
     }
 
-    /// `left` is the size of the join's left side, which is this one if it `is_left`.
+    /// Whether to buffer this input for its keys. `left` is the size of the join's left input, which this may be.
     pub fn is_worth_reading_ahead(self, is_left: bool, left: Self) -> bool {
         match self {
             Self::Few | Self::Unknown => true,
-            Self::Filtered => is_left || matches!(left, Self::Whole | Self::Huge | Self::Unknown),
-            Self::Whole => is_left,
+            Self::Filtered => is_left || matches!(left, Self::Unfiltered | Self::Huge | Self::Unknown),
+            Self::Unfiltered => is_left,
             Self::Huge => false,
         }
     }
@@ -66,7 +67,7 @@ impl SideSize {
         match self {
             Self::Few => 1.0,
             Self::Unknown | Self::Filtered => 0.3,
-            Self::Whole | Self::Huge => 0.01,
+            Self::Unfiltered | Self::Huge => 0.01,
         }
     }
 }

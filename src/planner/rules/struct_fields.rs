@@ -46,8 +46,8 @@ fn rewrite(projection: &Projection) -> Result<Option<LogicalPlan>> {
 
     let mut struct_fields = Vec::new();
     let mut as_column = |expr: Expr| {
-        let is_of_a_partial_struct = |path: Vec<&str>| matches!(used.field(path[0]), Some(UsedFields::Only(_)));
-        if !field_path(&expr, &schema).is_some_and(is_of_a_partial_struct) {
+        let is_in_partial_struct = |path: Vec<&str>| matches!(used.field(path[0]), Some(UsedFields::Only(_)));
+        if !field_path(&expr, &schema).is_some_and(is_in_partial_struct) {
             return Ok(Transformed::no(expr));
         }
         let column = Column::new(Some(scan.table_name.clone()), ScanHints::name_of_field(struct_fields.len()));

@@ -1,4 +1,4 @@
-//! What the indexes whose predicates are proved could do for a request.
+//! The index paths that could answer a request, before any is sized or costed.
 
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
@@ -12,54 +12,54 @@ use crate::scan::plan::IndexOutcome;
 
 #[derive(Default)]
 pub(crate) struct Candidates {
-    /// Those that the filter narrows, or that give the wanted order.
+    /// Paths that the filter restricts, or that give the wanted order.
     pub direct: Vec<IndexPath>,
-    /// Those that give the wanted order, and must test a residual to know when to stop.
+    /// Paths that give the wanted order, and must test a residual to know when to stop.
     pub checked: Vec<IndexPath>,
-    /// Those of indexes of tokens.
+    /// Paths of token indexes.
     pub searches: Vec<IndexPath>,
     pub disjunctions: Vec<Disjunction>,
-    /// Those that need values from a join or a subquery.
-    pub late: Vec<Disjunction>,
+    /// Paths that need values from a join or a subquery.
+    pub runtime: Vec<Disjunction>,
 }
 
 impl Candidates {
-    /// Tells `finder` why each other index has nothing to offer.
+    /// Finds the candidates, and records in `finder` why each other index is not one.
     pub fn find<'a>(finder: &mut PathFinder<'a>, premise: &mut Premise<'a>, request: &'a BoundRequest) -> Result<Self> {
         let guards = if request.hints.is_rechecked { Guards::Elsewhere } else { Guards::AmongTheFilters };
         let paths = finder.paths(premise, &request.row_filters.iter().collect_vec(), guards)?;
-        let mut offers = Self::default();
+        let mut candidates = Self::default();
         for path in &paths {
-            let passed = offers.add(path, request);
-            finder.findings.proved.insert(path.index_name().into(), passed);
+            let outcome = candidates.add(path, request);
+            finder.diagnostics.outcomes.insert(path.index_name().into(), outcome);
         }
-        for division in &request.divisions {
-            offers.disjunctions.extend(finder.disjunction(division, &paths)?);
+        for branches_of_or in &request.or_splits {
+            candidates.disjunctions.extend(finder.disjunction(branches_of_or, &paths)?);
         }
         for condition in &request.hints.runtime_filters {
             if condition.branches.len() > 1 && condition.obstacle.is_none() {
-                offers.late.extend(finder.late_disjunction(condition, &paths)?);
+                candidates.runtime.extend(finder.runtime_disjunction(condition, &paths)?);
             }
         }
-        Ok(offers)
+        Ok(candidates)
     }
 
     pub fn is_empty(&self) -> bool {
         [&self.direct, &self.checked, &self.searches].into_iter().all(Vec::is_empty)
             && self.disjunctions.is_empty()
-            && self.late.is_empty()
+            && self.runtime.is_empty()
     }
 
     /// The keys of the indexes whose postings would be read.
     pub fn searched_keys(&self) -> Vec<&Expr> {
-        let branches = self.disjunctions.iter().chain(&self.late).flat_map(|own| &own.branches);
+        let branches = self.disjunctions.iter().chain(&self.runtime).flat_map(|disjunction| &disjunction.branches);
         let paths = self.searches.iter().chain(branches.flat_map(Branch::paths));
         paths.filter(|path| path.search.is_some()).map(|path| &path.lookup.index.bound.keys()[0]).collect()
     }
 
-    /// Adds what `path` can do by itself.
+    /// Adds the candidates that use `path` alone.
     fn add(&mut self, path: &IndexPath, request: &BoundRequest) -> IndexOutcome {
-        let is_direct = path.narrows_the_table() || path.ordering_key(request).is_some();
+        let is_direct = path.restricts_rows() || path.ordering_key(request).is_some();
         let mut probe_keys = Vec::new();
         let mut obstacle = None;
         for condition in &request.hints.runtime_filters {
@@ -67,7 +67,7 @@ impl Candidates {
                 let keys = path.probe_keys(&branch.compared, request);
                 match condition.obstacle {
                     None => probe_keys.extend(keys),
-                    Some(own) => obstacle = obstacle.or(keys.first().map(|_| own)),
+                    Some(cause) => obstacle = obstacle.or(keys.first().map(|_| cause)),
                 }
             }
         }
@@ -81,12 +81,12 @@ impl Candidates {
             self.searches.push(path.clone());
         } else if is_direct {
             self.checked.extend(path.checked(request));
-            self.direct.push(path.clone().with_limit_of(request));
+            self.direct.push(path.clone().apply_limit(request));
         }
         let keys = probe_keys.into_iter().unique_by(|key| key.compared.clone());
-        self.late.extend(keys.map(|key| Disjunction {
-            branches: vec![Branch::Late { path: Box::new(path.clone()), key, known: Vec::new() }],
+        self.runtime.extend(keys.map(|key| Disjunction {
+            branches: vec![Branch::Runtime { path: Box::new(path.clone()), key, known: Vec::new() }],
         }));
-        IndexOutcome::Offered
+        IndexOutcome::Candidate
     }
 }

@@ -1,4 +1,4 @@
-//! Finding the accesses that indexes offer, alone and together.
+//! Finding index paths, and their unions and intersections.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::scan::access::{Access, EstimateKind, RowSource, SizedLookup};
 use crate::scan::bound_request::BoundRequest;
 use crate::scan::cost::model::CostModel;
 use crate::scan::path::{Guards, IndexPath, ProbeKey};
-use crate::scan::plan::{Findings, IndexOutcome};
+use crate::scan::plan::{Diagnostics, IndexOutcome};
 use crate::scan::probe::ProbeBranch;
 use crate::scan::request::{RuntimeBranch, RuntimeFilter};
 
@@ -24,27 +24,27 @@ pub(crate) struct PathFinder<'a> {
     indexes: Vec<&'a Arc<OpenIndex>>,
     request: &'a BoundRequest,
     props: &'a ExecutionProps,
-    pub findings: Findings,
+    pub diagnostics: Diagnostics,
     /// How many blocks of postings one search may read.
     pub postings_budget: usize,
 }
 
-/// An OR, each of whose branches some index could serve.
+/// An OR with an index path for every branch.
 pub(crate) struct Disjunction {
     pub branches: Vec<Branch>,
 }
 
-/// `known` is what the paths rely on, besides the request's filters.
+/// One branch of a [`Disjunction`]. `known` has the conditions that its paths rely on, besides the request's filters.
 pub(crate) enum Branch {
     Known { paths: Vec<IndexPath>, known: Vec<Expr> },
-    Late { path: Box<IndexPath>, key: ProbeKey, known: Vec<Expr> },
+    Runtime { path: Box<IndexPath>, key: ProbeKey, known: Vec<Expr> },
 }
 
 impl Branch {
     pub fn paths(&self) -> &[IndexPath] {
         match self {
             Self::Known { paths, .. } => paths,
-            Self::Late { path, .. } => std::slice::from_ref(path),
+            Self::Runtime { path, .. } => std::slice::from_ref(path),
         }
     }
 }
@@ -57,7 +57,7 @@ pub(crate) struct ProbedAccess {
 impl<'a> PathFinder<'a> {
     pub fn new(snapshot: &'a Snapshot, request: &'a BoundRequest, props: &'a ExecutionProps) -> Self {
         let indexes = snapshot.indexes.iter().filter_map(|slot| slot.open.as_ref().ok()).collect();
-        Self { indexes, request, props, findings: Findings::default(), postings_budget: usize::MAX }
+        Self { indexes, request, props, diagnostics: Diagnostics::default(), postings_budget: usize::MAX }
     }
 
     /// What is known of the rows that pass the filter, and the conditions of one `branch` of an OR.
@@ -74,43 +74,45 @@ impl<'a> PathFinder<'a> {
         Ok(paths)
     }
 
-    /// Leaves out, with a warning, those whose directories are damaged.
-    pub async fn sized(&mut self, paths: Vec<IndexPath>, passing: f64) -> Result<Vec<Access>> {
+    /// Sizes each of `paths`. An index with a damaged directory is skipped, with a warning.
+    pub async fn sized(&mut self, paths: Vec<IndexPath>, selectivity: f64) -> Result<Vec<Access>> {
         let indexes = paths.iter().map(|path| path.lookup.index.clone()).collect_vec();
-        let sized = paths.into_iter().map(|path| path.sized(self.request, passing, self.postings_budget));
+        let sized = paths.into_iter().map(|path| path.sized(self.request, selectivity, self.postings_budget));
         let sized = join_all(sized.collect_vec()).await;
         let mut accesses = Vec::new();
         for (index, access) in indexes.into_iter().zip(sized) {
             match access {
                 Ok(Some(access)) => accesses.push(access),
-                Ok(None) => _ = self.findings.proved.insert(index.bound.name().into(), IndexOutcome::TooManyPostings),
-                Err(error) if ErrorKind::Damaged.caused(&error) => self.note_damage(index.bound.name(), &error),
+                Ok(None) => {
+                    _ = self.diagnostics.outcomes.insert(index.bound.name().into(), IndexOutcome::TooManyPostings)
+                }
+                Err(error) if ErrorKind::Damaged.caused(&error) => self.record_damage(index.bound.name(), &error),
                 Err(error) => return Err(error),
             }
         }
         Ok(accesses)
     }
 
-    fn note_damage(&mut self, index: &str, error: &DataFusionError) {
+    fn record_damage(&mut self, index: &str, error: &DataFusionError) {
         let problem = format!("{}: run REFRESH INDEX … FULL", cause(error));
-        if self.findings.damaged.insert(index.into(), problem.clone()).is_none() {
+        if self.diagnostics.damaged.insert(index.into(), problem.clone()).is_none() {
             log::warn!("not using index {index}: {problem}");
         }
     }
 
-    /// The OR of `conditions`, if each narrows some index beyond `whole`, the paths of the whole filter.
+    /// Paths for the OR of `conditions`, if each restricts some index more than `whole`, the whole filter's paths, do.
     pub fn disjunction(&mut self, conditions: &'a [Expr], whole: &[IndexPath]) -> Result<Option<Disjunction>> {
         let branch = |condition| self.branch(operands(condition, Operator::And), &[], whole);
         let branches = conditions.iter().map(branch).try_collect()?;
-        Ok(self.if_all_are_served(branches, |at| vec![conditions[at].clone()]))
+        Ok(self.require_all_branches(branches, |at| vec![conditions[at].clone()]))
     }
 
-    /// The same for an OR that is applied above, in which a branch may get its values at run time.
-    pub fn late_disjunction(&mut self, or: &'a RuntimeFilter, whole: &[IndexPath]) -> Result<Option<Disjunction>> {
+    /// As [`Self::disjunction`], for an OR above the scan whose branches may get their values at run time.
+    pub fn runtime_disjunction(&mut self, or: &'a RuntimeFilter, whole: &[IndexPath]) -> Result<Option<Disjunction>> {
         let branch =
             |RuntimeBranch { known, compared }: &'a RuntimeBranch| self.branch(known.iter().collect(), compared, whole);
         let branches = or.branches.iter().map(branch).try_collect()?;
-        Ok(self.if_all_are_served(branches, |at| [&or.branches[at].known[..], &or.branches[at].compared].concat()))
+        Ok(self.require_all_branches(branches, |at| [&or.branches[at].known[..], &or.branches[at].compared].concat()))
     }
 
     fn branch(&self, known: Vec<&'a Expr>, compared: &[Expr], whole: &[IndexPath]) -> Result<Option<Branch>> {
@@ -118,29 +120,30 @@ impl<'a> PathFinder<'a> {
         let mut paths = self.paths(&mut self.premise(known.iter().copied()), &filters, Guards::Elsewhere)?;
         paths.retain(|path| !path.lookup.files.is_empty());
         let known = known.into_iter().cloned().collect();
-        let late =
+        let runtime =
             paths.iter().filter_map(|path| Some((path, path.probe_keys(compared, self.request).into_iter().next()?)));
-        if let Some((path, key)) = late.max_by_key(|(path, _)| path.lookup.files.len()) {
-            return Ok(Some(Branch::Late { path: Box::new(path.clone()), key, known }));
+        if let Some((path, key)) = runtime.max_by_key(|(path, _)| path.lookup.files.len()) {
+            return Ok(Some(Branch::Runtime { path: Box::new(path.clone()), key, known }));
         }
         let is_known = |path: &IndexPath| {
-            whole.iter().any(|known| known.index_name() == path.index_name() && known.searches_as(path))
+            whole.iter().any(|known| known.index_name() == path.index_name() && known.has_same_search(path))
         };
-        paths.retain(|path| path.narrows_the_table() && !is_known(path));
+        paths.retain(|path| path.restricts_rows() && !is_known(path));
         Ok((!paths.is_empty()).then_some(Branch::Known { paths, known }))
     }
 
-    /// `tested` gives what a branch tests.
-    fn if_all_are_served(
+    /// Combines `branches` if all have a path. Otherwise records the `conditions_of` the first that has none.
+    fn require_all_branches(
         &mut self,
         branches: Vec<Option<Branch>>,
-        tested: impl Fn(usize) -> Vec<Expr>,
+        conditions_of: impl Fn(usize) -> Vec<Expr>,
     ) -> Option<Disjunction> {
-        let Some(unserved) = branches.iter().position(Option::is_none) else {
+        let Some(unindexed) = branches.iter().position(Option::is_none) else {
             return Some(Disjunction { branches: branches.into_iter().flatten().collect() });
         };
         let paths = branches.iter().flatten().flat_map(Branch::paths);
-        self.findings.lacking_a_partner.extend(paths.map(|path| (path.index_name().into(), tested(unserved))));
+        let names = paths.map(|path| path.index_name().into());
+        self.diagnostics.unindexed_branches.extend(names.map(|name| (name, conditions_of(unindexed))));
         None
     }
 
@@ -150,11 +153,11 @@ impl<'a> PathFinder<'a> {
         let mut branches = Vec::new();
         for branch in disjunction.branches {
             let (access, branch) = match branch {
-                Branch::Late { path, key, known } => {
+                Branch::Runtime { path, key, known } => {
                     (path.into_access(Sizes::default(), self.request), ProbeBranch { known, probe_key: Some(key) })
                 }
                 Branch::Known { paths, known } => {
-                    let cost = |access: &Access| model.access(access, EstimateKind::Expected, model.rows());
+                    let cost = |access: &Access| model.access_cost(access, EstimateKind::Expected, model.rows());
                     let sized = self.sized(paths, 1.0).await?.into_iter();
                     let Some(cheapest) = sized.min_by(|a, b| cost(a).total_cmp(&cost(b))) else {
                         return Ok(None);
@@ -168,7 +171,7 @@ impl<'a> PathFinder<'a> {
         // Only a branch that adds no condition has an access that answers just the request.
         let access = match &branches[..] {
             [only] if only.known.is_empty() => accesses.remove(0),
-            _ => Access::to_rows(RowSource::Union(accesses.into_iter().map(|own| own.source).collect()), self.request),
+            _ => Access::from_row_set(RowSource::Union(accesses.into_iter().map(|a| a.source).collect()), self.request),
         };
         Ok((!access.files.is_empty()).then_some(ProbedAccess { access, branches }))
     }
@@ -191,12 +194,12 @@ pub(crate) fn intersections(accesses: &[Access], request: &BoundRequest, model: 
     // Two indexes on one key would give the same rows, not independent ones.
     let mut used = Vec::new();
     let has_new_keys = |source: &&RowSource| {
-        let keys = source.lookups().iter().map(|own| own.lookup.index.bound.keys()[0].clone()).collect_vec();
+        let keys = source.lookups().iter().map(|sized| sized.lookup.index.bound.keys()[0].clone()).collect_vec();
         let are_new = !keys.iter().any(|key| used.contains(key));
         used.extend(keys.into_iter().filter(|_| are_new));
         are_new
     };
-    let parts = by_size.filter(has_new_keys).take(4).cloned().collect_vec();
-    let of_first = |count| Access::to_rows(RowSource::Intersection(parts[..count].to_vec()), request);
-    (2..=parts.len()).map(of_first).filter(|access| !access.files.is_empty()).collect()
+    let inputs = by_size.filter(has_new_keys).take(4).cloned().collect_vec();
+    let intersect_first = |count| Access::from_row_set(RowSource::Intersection(inputs[..count].to_vec()), request);
+    (2..=inputs.len()).map(intersect_first).filter(|access| !access.files.is_empty()).collect()
 }

@@ -1,4 +1,4 @@
-//! Weighing an access against the scan: roughly where that settles it, and otherwise by the footers.
+//! Comparing an access with the scan: by a rough estimate if that is decisive, and otherwise from the footers.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 
-use super::model::{CostInputs, CostModel, FILE};
+use super::model::{CostInputs, CostModel, FILE_COST};
 use super::row_groups::{FileFooter, RowGroupProfile};
 use crate::batch::allowance_in;
 use crate::key::{KeyType, ValueSet};
@@ -19,34 +19,34 @@ use crate::table::ColumnBound;
 
 /// An index must be estimated at no more than this share of the scan: the estimates are rough,
 /// and the scan is the safe choice.
-pub(crate) const MARGIN: f64 = 0.9;
-/// Under this share by the rough estimate, no codec or layout of the files could turn the result.
-const CLEAR_WIN: f64 = 0.1;
-/// So much is lost in what any query spends on parsing and planning.
+pub(crate) const MAX_COST_RATIO: f64 = 0.9;
+/// If the rough estimate is under this share of the scan, no codec or file layout could change the result.
+const CLEAR_WIN_RATIO: f64 = 0.1;
+/// A cost this small disappears in the time that any query spends on parsing and planning.
 pub(crate) const NEGLIGIBLE_COST_MICROS: f64 = 300.0;
-/// What a pass reserves for an entry that carries no column.
-const PASS_BYTES_PER_ENTRY: usize = 40;
+/// What a fetch batch reserves for an entry that carries no column.
+const BATCH_BYTES_PER_ENTRY: usize = 40;
 
-/// It needs no session, so that a probe can use it at run time.
+/// Compares accesses with the scan of one request. It holds no session, so that a probe can use it at run time.
 #[derive(Debug)]
 pub(crate) struct CostComparison {
     snapshot: Arc<Snapshot>,
     files: FileSet,
     table: SchemaRef,
     bounds: Vec<ColumnBound>,
-    first_rows: Option<FirstRows>,
+    top_n: Option<TopN>,
     pub rough: CostModel,
 }
 
 /// A top-N, `min` or `max` by a plain column. The scan prunes by the best rows that it has seen.
 #[derive(Debug)]
-struct FirstRows {
+struct TopN {
     column: usize,
     key_type: KeyType,
     wants_lowest: bool,
     wants_highest: bool,
-    /// Whether exact statistics would be the answer.
-    needs_no_row: bool,
+    /// Whether exact statistics alone would answer the query.
+    statistics_suffice: bool,
 }
 
 impl CostComparison {
@@ -57,10 +57,10 @@ impl CostComparison {
         session: &dyn Session,
     ) -> Self {
         let filtered = request.columns_in(&request.row_filters);
-        let pass_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
-        let setting = CostInputs {
+        let batch_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
+        let inputs = CostInputs {
             files: request.files.positions.len() as f64,
-            entries_per_pass: (pass_bytes / PASS_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_PASS) as f64,
+            entries_per_batch: (batch_bytes / BATCH_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_PASS) as f64,
             other_columns: request.columns.iter().copied().filter(|column| !filtered.contains(column)).collect(),
             limit: request.hints.unordered_limit().map(|limit| limit as f64),
             filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),
@@ -70,10 +70,10 @@ impl CostComparison {
             index_is_remote: !snapshot.log.folder.is_local(),
         };
         let table = request.schema.inner().clone();
-        let footprints = vec![RowGroupProfile::rough(snapshot, &request.files, &table)];
+        let profiles = vec![RowGroupProfile::rough(snapshot, &request.files, &table)];
         Self {
-            rough: CostModel { setting: Arc::new(setting), footprints, bounds: Vec::new() },
-            first_rows: FirstRows::of(request, session),
+            rough: CostModel { inputs: Arc::new(inputs), profiles, bounds: Vec::new() },
+            top_n: TopN::of(request, session),
             snapshot: snapshot.clone(),
             files: request.files.clone(),
             table,
@@ -84,65 +84,66 @@ impl CostComparison {
     /// Whether the scan cannot win, whatever the footers say.
     pub fn clearly_wins(&self, access: &Access) -> bool {
         let rough = &self.rough;
-        if !access.is_small() || self.first_rows.as_ref().is_some_and(|first| first.needs_no_row) {
+        if !access.is_small() || self.top_n.as_ref().is_some_and(|top_n| top_n.statistics_suffice) {
             return false;
         }
-        // Another column may prune the scan to nothing. It prunes the fetch too, so only the lookup is at stake.
+        // Another column may prune the scan to nothing. It prunes the fetch too, so only the lookup can be wasted.
         if self.bounds.iter().any(|bound| !access.searched.contains(&bound.column)) {
             return access.is_point_lookup()
-                && rough.before_fetch(access, 0.0) <= FILE * rough.setting.files + NEGLIGIBLE_COST_MICROS;
+                && rough.cost_before_fetch(access, 0.0) <= FILE_COST * rough.inputs.files + NEGLIGIBLE_COST_MICROS;
         }
         let matches = access.source.matches(rough.rows());
         access.is_point_lookup()
-            || rough.access(access, EstimateKind::Worst, matches) <= CLEAR_WIN * rough.scan(matches)
+            || rough.access_cost(access, EstimateKind::Worst, matches) <= CLEAR_WIN_RATIO * rough.scan_cost(matches)
     }
 
-    /// Reads the footers. `also` is what the scan will be told at run time.
-    pub async fn from_footers(&self, also: Option<ColumnBound>) -> Result<CostModel> {
+    /// Builds a cost model from the footers. `runtime_bound` is the dynamic filter that the scan will get.
+    pub async fn from_footers(&self, runtime_bound: Option<ColumnBound>) -> Result<CostModel> {
         let footers = FileFooter::all(&self.snapshot, &self.files).await?;
-        let threshold = self.first_rows.as_ref().and_then(|first| first.bound(&footers, &self.table));
-        let bounds: Vec<_> = self.bounds.iter().cloned().chain(also).chain(threshold).collect();
-        let footprints = footers.iter().flat_map(|footer| footer.footprints(&bounds, &self.table, &self.snapshot));
-        Ok(CostModel { setting: self.rough.setting.clone(), footprints: RowGroupProfile::merged(footprints), bounds })
+        let threshold = self.top_n.as_ref().and_then(|top_n| top_n.bound(&footers, &self.table));
+        let bounds: Vec<_> = self.bounds.iter().cloned().chain(runtime_bound).chain(threshold).collect();
+        let profiles =
+            footers.iter().flat_map(|footer| footer.row_group_profiles(&bounds, &self.table, &self.snapshot));
+        Ok(CostModel { inputs: self.rough.inputs.clone(), profiles: RowGroupProfile::merged(profiles), bounds })
     }
 }
 
 impl CostModel {
-    /// The most that `access` may cost, to be taken in place of a scan that costs `scan`.
-    pub fn ceiling(&self, access: &Access, scan: f64) -> f64 {
+    /// The highest cost at which `access` is preferred to a scan that costs `scan`.
+    pub fn max_cost(&self, access: &Access, scan: f64) -> f64 {
         match access.is_small() {
             // To find a few rows, the scan too must open a row group and decode their pages.
             true if access.is_point_lookup() && !self.prunes_everything() => f64::MAX,
-            true => MARGIN * scan + NEGLIGIBLE_COST_MICROS,
-            false => MARGIN * scan,
+            true => MAX_COST_RATIO * scan + NEGLIGIBLE_COST_MICROS,
+            false => MAX_COST_RATIO * scan,
         }
     }
 }
 
-impl FirstRows {
+impl TopN {
     fn of(request: &BoundRequest, session: &dyn Session) -> Option<Self> {
         let hints = &request.hints;
         let sort = hints.order.first().filter(|_| hints.limit.is_some() && hints.limit_kind != LimitKind::Groups)?;
         let column = request.schema.index_of_column_by_name(None, &sort.expr.try_as_col()?.name)?;
         let key_type = KeyType::of(request.schema.field(column).data_type())?;
         let has_both = hints.limit_kind == LimitKind::BothExtremes;
-        // Statistics leave NaN out, so for a float their answer is no rival.
+        // Statistics leave NaN out, so they cannot answer for a float.
         let has_statistics = session.config().collect_statistics() && !key_type.is_float();
         Some(Self {
             column,
             key_type,
             wants_lowest: sort.asc || has_both,
             wants_highest: !sort.asc || has_both,
-            needs_no_row: (has_both || hints.limit_kind == LimitKind::Extreme)
+            statistics_suffice: (has_both || hints.limit_kind == LimitKind::Extreme)
                 && request.row_filters.is_empty()
                 && has_statistics,
         })
     }
 
-    /// The values up to the far end of the best row group.
+    /// The bound by which the scan is expected to prune: the values up to the far end of the best row group.
     fn bound(&self, footers: &[FileFooter], table: &SchemaRef) -> Option<ColumnBound> {
         let mut set = ValueSet::empty();
-        if !self.needs_no_row || !footers.iter().all(|footer| footer.has_exact_limits(self.column, table)) {
+        if !self.statistics_suffice || !footers.iter().all(|footer| footer.has_exact_limits(self.column, table)) {
             let limits: Vec<_> =
                 footers.iter().flat_map(|footer| footer.limits(self.column, table)).flatten().collect();
             if self.wants_lowest {
@@ -153,7 +154,7 @@ impl FirstRows {
                 set = set.union(&ValueSet::range(limits.iter().map(|limits| &limits.min).max()?.clone(), None));
             }
         }
-        // It is a guess, so it must not seem to spare any fetch.
+        // The bound is a guess, so it must not be counted as pruning any fetch.
         Some(ColumnBound { column: self.column, set, may_hold_nan: true })
     }
 }

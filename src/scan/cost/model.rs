@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::read_cost::{ReadCost, Spread, first_pages};
+use super::read_cost::{ReadCost, RowDistribution, min_scanned_share};
 use super::row_groups::{BoundSet, RowGroupProfile};
 use crate::lookup::Size;
 use crate::scan::access::{Access, EstimateKind, RowSource, SizedLookup};
 use crate::store::POSTINGS_BLOCK_BYTES;
 use crate::table::ColumnBound;
 
-/// Planning to scan a file, whether or not it is then pruned.
-pub(crate) const FILE: f64 = 20.0;
-/// Sorting one entry, or adding it to a row set. The other cores wait meanwhile.
-const ORDERED_ENTRY: f64 = 0.06;
-const DISK: Prices = Prices { request: 5.0, byte: 0.000_15, latency: 0.0 };
-/// A remote store may be next door or far away. Lookups read fewer bytes than a scan. They make more round
-/// trips one after another than a scan of a few files does, and far fewer than a scan of many.
-const NEAR: Prices = Prices { request: 1_000.0, byte: 0.001, latency: 500.0 };
-const FAR: Prices = Prices { request: 1_000.0, byte: 0.005, latency: 30_000.0 };
+/// The cost of planning to scan a file, whether or not it is then pruned.
+pub(crate) const FILE_COST: f64 = 20.0;
+/// The cost of sorting one entry, or adding it to a row set. The other cores wait meanwhile.
+const SORT_ENTRY_COST: f64 = 0.06;
+const DISK: StoreCosts = StoreCosts { request: 5.0, byte: 0.000_15, latency: 0.0 };
+/// A remote store's latency is unknown, so both extremes are costed. Lookups read fewer bytes than a scan. They make
+/// more sequential round trips than a scan of a few files, and far fewer than a scan of many.
+const NEAR: StoreCosts = StoreCosts { request: 1_000.0, byte: 0.001, latency: 500.0 };
+const FAR: StoreCosts = StoreCosts { request: 1_000.0, byte: 0.005, latency: 30_000.0 };
 /// How many reads of row groups, or of runs of blocks, a lookup has in flight on a remote store.
 const IN_FLIGHT: f64 = 32.0;
 
@@ -28,201 +28,219 @@ const IN_FLIGHT: f64 = 32.0;
 pub(crate) struct CostInputs {
     pub files: f64,
     pub filtered_columns: Vec<usize>,
-    /// Returned, and not also filtered.
+    /// The columns that are returned but not filtered on.
     pub other_columns: Vec<usize>,
     /// An unordered limit, at which a scan stops too.
     pub limit: Option<f64>,
     /// Whether the scan decodes `other_columns` only where rows pass.
     pub filters_first: bool,
     pub cores: f64,
-    /// Fewer than the most, under a small memory limit.
-    pub entries_per_pass: f64,
+    /// The entries in a fetch batch, which a small memory limit reduces.
+    pub entries_per_batch: f64,
     pub data_is_remote: bool,
     pub index_is_remote: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct CostModel {
-    pub setting: Arc<CostInputs>,
-    pub footprints: Vec<RowGroupProfile>,
+    pub inputs: Arc<CostInputs>,
+    pub profiles: Vec<RowGroupProfile>,
     pub bounds: Vec<ColumnBound>,
 }
 
-/// What a store makes of an [`ReadCost`].
+/// The unit costs of an object store, by which a [`ReadCost`] is converted to microseconds.
 #[derive(Clone, Copy)]
-struct Prices {
+struct StoreCosts {
     request: f64,
     byte: f64,
     latency: f64,
 }
 
-/// One way in which what is not known may turn out.
+/// One combination of the unknowns: the stores' latency, and how early a limit is reached.
 #[derive(Clone, Copy)]
 struct Scenario {
-    data: Prices,
-    index: Prices,
+    data: StoreCosts,
+    index: StoreCosts,
     /// Set if the limit is reached as early as it can be.
     limit: Option<f64>,
 }
 
-/// So many row groups with one footprint.
+/// A number of row groups with the same profile.
 #[derive(Clone, Copy)]
-struct Part<'a> {
+struct RowGroups<'a> {
     group: &'a RowGroupProfile,
     count: f64,
 }
 
-/// The row groups of the files that an access serves, and those of the others.
-struct Division<'a> {
-    served: Vec<Part<'a>>,
-    rest: Vec<Part<'a>>,
+/// The row groups of the files that an access covers, and those of the other files.
+struct Coverage<'a> {
+    covered: Vec<RowGroups<'a>>,
+    uncovered: Vec<RowGroups<'a>>,
 }
 
 impl CostModel {
     pub fn rows(&self) -> f64 {
-        rows_of(&self.parts())
+        total_rows(&self.row_groups())
     }
 
-    /// The time that passes while `cost` is spent.
+    /// Converts `cost` to elapsed time.
     pub fn milliseconds(&self, cost: f64) -> f64 {
-        cost / self.setting.cores / 1_000.0
+        cost / self.inputs.cores / 1_000.0
     }
 
     pub fn prunes_everything(&self) -> bool {
-        self.footprints.iter().all(|group| group.ruled_out_by != 0)
+        self.profiles.iter().all(|group| group.pruned_by != 0)
     }
 
-    /// Scanning the whole request, of whose rows about `matches` pass.
-    pub fn scan(&self, matches: f64) -> f64 {
-        self.setting.files * FILE + self.scan_of(&self.parts(), matches, self.scenario(NEAR, None))
+    /// The cost of scanning all the request's files, in which about `matches` rows pass.
+    pub fn scan_cost(&self, matches: f64) -> f64 {
+        self.inputs.files * FILE_COST + self.scan_cost_of(&self.row_groups(), matches, self.scenario(NEAR, None))
     }
 
-    /// The lookups, the join-back, and the scan of the files that `access` does not serve. It stands to
-    /// [`Self::scan`] as it would in the scenario that favours the scan most.
-    pub fn access(&self, access: &Access, estimate_kind: EstimateKind, matches: f64) -> f64 {
-        let Division { served, rest } = self.divide(access);
-        let unserved = (self.setting.files - access.files.len() as f64) * FILE;
-        let matches_in_rest = matches * rows_of(&rest) / self.rows().max(1.0);
-        self.beside_the_scan(access, matches, |scenario| {
-            let enough = scenario.limit.map_or(f64::MAX, |limit| limit * access.source.granule_rows() as f64);
-            let entries = access.source.entries(self.rows(), estimate_kind).min(enough);
-            let fetch = self.fetch(&served, access, &access.fetched, entries, scenario);
-            let indexed = self.lookups(&served, access, estimate_kind, scenario) + fetch;
-            access.ends * indexed + unserved + self.scan_of(&rest, matches_in_rest, scenario)
+    /// The cost of the lookups, the fetch, and the scan of the files that `access` does not cover. Its ratio to
+    /// [`Self::scan_cost`] is that of the scenario that most favours the scan.
+    pub fn access_cost(&self, access: &Access, estimate_kind: EstimateKind, matches: f64) -> f64 {
+        let Coverage { covered, uncovered } = self.split_by_coverage(access);
+        let planning = (self.inputs.files - access.files.len() as f64) * FILE_COST;
+        let uncovered_matches = matches * total_rows(&uncovered) / self.rows().max(1.0);
+        self.worst_scenario_cost(access, matches, |scenario| {
+            let max_entries = scenario.limit.map_or(f64::MAX, |limit| limit * access.source.granule_rows() as f64);
+            let entries = access.source.entries(self.rows(), estimate_kind).min(max_entries);
+            let fetch = self.fetch_cost(&covered, access, &access.fetched, entries, scenario);
+            let indexed = self.lookup_cost(&covered, access, estimate_kind, scenario) + fetch;
+            access.directions * indexed + planning + self.scan_cost_of(&uncovered, uncovered_matches, scenario)
         })
     }
 
-    /// The part of [`Self::access`] that comes before the join-back.
-    pub fn before_fetch(&self, access: &Access, matches: f64) -> f64 {
-        let served = self.divide(access).served;
-        self.beside_the_scan(access, matches, |scenario| {
-            access.ends * self.lookups(&served, access, EstimateKind::Expected, scenario)
+    /// The part of [`Self::access_cost`] that comes before the fetch.
+    pub fn cost_before_fetch(&self, access: &Access, matches: f64) -> f64 {
+        let covered = self.split_by_coverage(access).covered;
+        self.worst_scenario_cost(access, matches, |scenario| {
+            access.directions * self.lookup_cost(&covered, access, EstimateKind::Expected, scenario)
         })
     }
 
-    pub fn block_of_postings(&self) -> f64 {
+    pub fn postings_block_cost(&self) -> f64 {
         let size =
             Size { requests: 1.0, blocks: 1.0, block_bytes: POSTINGS_BLOCK_BYTES as f64 / 2.0, ..Size::default() };
-        self.scenario(NEAR, None).index.of(ReadCost::of_lookup(&size))
+        self.scenario(NEAR, None).index.total(ReadCost::of_lookup(&size))
     }
 
-    fn beside_the_scan(&self, access: &Access, matches: f64, cost: impl Fn(Scenario) -> f64) -> f64 {
-        let CostInputs { files, limit, data_is_remote, index_is_remote, .. } = *self.setting;
+    fn worst_scenario_cost(&self, access: &Access, matches: f64, cost: impl Fn(Scenario) -> f64) -> f64 {
+        let CostInputs { files, limit, data_is_remote, index_is_remote, .. } = *self.inputs;
         let remotes = &[NEAR, FAR][..if data_is_remote || index_is_remote { 2 } else { 1 }];
         // An access that counts its own rows reaches the limit whenever the scan does.
         let is_sure_to_stop = access.stops_early() && limit.is_some();
         let limits = [None, limit].into_iter().skip(is_sure_to_stop.into()).dedup();
-        let parts = self.parts();
+        let groups = self.row_groups();
         let share = |(limit, &remote)| {
             let scenario = self.scenario(remote, limit);
-            cost(scenario) / (files * FILE + self.scan_of(&parts, matches, scenario)).max(1.0)
+            cost(scenario) / (files * FILE_COST + self.scan_cost_of(&groups, matches, scenario)).max(1.0)
         };
-        limits.cartesian_product(remotes).map(share).fold(0.0, f64::max) * self.scan(matches)
+        limits.cartesian_product(remotes).map(share).fold(0.0, f64::max) * self.scan_cost(matches)
     }
 
-    fn scenario(&self, remote: Prices, limit: Option<f64>) -> Scenario {
-        let prices = |is_remote| if is_remote { remote } else { DISK };
-        Scenario { data: prices(self.setting.data_is_remote), index: prices(self.setting.index_is_remote), limit }
+    fn scenario(&self, remote: StoreCosts, limit: Option<f64>) -> Scenario {
+        let costs = |is_remote| if is_remote { remote } else { DISK };
+        Scenario { data: costs(self.inputs.data_is_remote), index: costs(self.inputs.index_is_remote), limit }
     }
 
-    fn parts(&self) -> Vec<Part<'_>> {
-        self.footprints.iter().map(|group| Part { group, count: group.files * group.row_groups }).collect()
+    fn row_groups(&self) -> Vec<RowGroups<'_>> {
+        self.profiles.iter().map(|group| RowGroups { group, count: group.files * group.row_groups }).collect()
     }
 
-    fn divide(&self, access: &Access) -> Division<'_> {
-        let mut division = Division { served: Vec::new(), rest: Vec::new() };
-        for Part { group, count } in self.parts() {
-            let own = group.ids.intersection_len(&access.files) as f64 * group.row_groups;
-            division.served.extend((own > 0.0).then_some(Part { group, count: own }));
-            division.rest.extend((own < count).then_some(Part { group, count: count - own }));
+    fn split_by_coverage(&self, access: &Access) -> Coverage<'_> {
+        let mut coverage = Coverage { covered: Vec::new(), uncovered: Vec::new() };
+        for RowGroups { group, count } in self.row_groups() {
+            let covered = group.ids.intersection_len(&access.files) as f64 * group.row_groups;
+            coverage.covered.extend((covered > 0.0).then_some(RowGroups { group, count: covered }));
+            coverage.uncovered.extend((covered < count).then_some(RowGroups { group, count: count - covered }));
         }
-        division
+        coverage
     }
 
-    fn lookups(&self, served: &[Part], access: &Access, estimate_kind: EstimateKind, scenario: Scenario) -> f64 {
+    fn lookup_cost(
+        &self,
+        covered: &[RowGroups],
+        access: &Access,
+        estimate_kind: EstimateKind,
+        scenario: Scenario,
+    ) -> f64 {
         let is_combined = !matches!(access.source, RowSource::Lookup(..));
         let mut cost = 0.0;
         let mut reads = 0.0;
         for sized @ SizedLookup { lookup, .. } in access.source.lookups() {
             let size = sized.size(estimate_kind);
-            // Under a limit, the reads that are in flight are all there is.
-            let most_blocks = scenario.limit.filter(|_| !is_combined && !access.stops_early()).map(|_| 4.0 * IN_FLIGHT);
-            let size = size.with_blocks(size.blocks.min(most_blocks.unwrap_or(f64::MAX)));
-            let check = |entries| self.fetch(served, access, &access.checked, entries, scenario);
-            cost += scenario.index.of(ReadCost::of_lookup(&size)) + lookup.rounds(size.checked).map(check).sum::<f64>();
-            cost += if is_combined { size.entries * ORDERED_ENTRY * self.setting.cores } else { 0.0 };
+            // Under a limit, only the reads already in flight are made.
+            let max_blocks = scenario.limit.filter(|_| !is_combined && !access.stops_early()).map(|_| 4.0 * IN_FLIGHT);
+            let size = size.with_blocks(size.blocks.min(max_blocks.unwrap_or(f64::MAX)));
+            let check = |entries| self.fetch_cost(covered, access, &access.checked, entries, scenario);
+            cost +=
+                scenario.index.total(ReadCost::of_lookup(&size)) + lookup.rounds(size.checked).map(check).sum::<f64>();
+            cost += if is_combined { size.entries * SORT_ENTRY_COST * self.inputs.cores } else { 0.0 };
             reads += size.blocks / IN_FLIGHT;
         }
-        cost + self.waiting((reads / IN_FLIGHT).ceil(), scenario.index)
+        cost + self.latency_cost((reads / IN_FLIGHT).ceil(), scenario.index)
     }
 
-    fn fetch(&self, served: &[Part], access: &Access, columns: &[usize], entries: f64, scenario: Scenario) -> f64 {
+    fn fetch_cost(
+        &self,
+        covered: &[RowGroups],
+        access: &Access,
+        columns: &[usize],
+        entries: f64,
+        scenario: Scenario,
+    ) -> f64 {
         if columns.is_empty() || entries == 0.0 {
             return 0.0;
         }
-        let CostInputs { entries_per_pass, cores, data_is_remote, .. } = *self.setting;
-        // Entries lie only where the searched columns allow. Any other bound that is sound spares their fetch.
+        let CostInputs { entries_per_batch, cores, data_is_remote, .. } = *self.inputs;
+        // Entries lie only where the searched columns allow. Any other sound bound prunes their fetch.
         let searched = self.bounds_where(|bound| access.searched.contains(&bound.column));
-        let spared = searched | self.bounds_where(|bound| !bound.may_hold_nan);
-        let passes = (entries / entries_per_pass).ceil().max(1.0);
-        let spread = Spread { run: access.source.granule_rows() as f64, ..spread(served, searched, entries / passes) };
-        let read = left_by(served, spared);
-        let effort =
-            read.iter().map(|part| ReadCost::of_fetch(part.group, columns, spread, data_is_remote) * part.count);
-        let row_groups: f64 = read.iter().map(|part| spread.share_of(1.0, part.group) * part.count).sum();
+        let pruning = searched | self.bounds_where(|bound| !bound.may_hold_nan);
+        let batches = (entries / entries_per_batch).ceil().max(1.0);
+        let spread = RowDistribution {
+            run: access.source.granule_rows() as f64,
+            ..distribution_of(covered, searched, entries / batches)
+        };
+        let read = unpruned(covered, pruning);
+        let read_cost =
+            read.iter().map(|set| ReadCost::of_fetch(set.group, columns, spread, data_is_remote) * set.count);
+        let row_groups: f64 = read.iter().map(|set| spread.share_of(1.0, set.group) * set.count).sum();
         // Pages, and then dictionaries.
         let round_trips = 2.0 * (row_groups / IN_FLIGHT).ceil();
-        passes * (scenario.data.of(effort.sum()) + self.waiting(round_trips, scenario.data))
-            + entries * ORDERED_ENTRY * cores
+        batches * (scenario.data.total(read_cost.sum()) + self.latency_cost(round_trips, scenario.data))
+            + entries * SORT_ENTRY_COST * cores
     }
 
-    fn scan_of(&self, parts: &[Part], matches: f64, scenario: Scenario) -> f64 {
-        let CostInputs { filtered_columns, other_columns, filters_first, cores, .. } = self.setting.as_ref();
-        let spread = spread(parts, BoundSet::MAX, matches);
-        let read = left_by(parts, BoundSet::MAX);
-        let of_group = |group: &RowGroupProfile, share: f64| {
+    fn scan_cost_of(&self, groups: &[RowGroups], matches: f64, scenario: Scenario) -> f64 {
+        let CostInputs { filtered_columns, other_columns, filters_first, cores, .. } = self.inputs.as_ref();
+        let spread = distribution_of(groups, BoundSet::MAX, matches);
+        let read = unpruned(groups, BoundSet::MAX);
+        let group_cost = |group: &RowGroupProfile, share: f64| {
             let pages = other_columns.iter().map(|&column| group.chunks[column].pages).fold(1.0, f64::max);
-            let of_others = if *filters_first { share.min(spread.share_of(pages, group)) } else { share };
+            let other_share = if *filters_first { share.min(spread.share_of(pages, group)) } else { share };
             ReadCost::of_opening()
                 + ReadCost::of_scan(group, filtered_columns, share)
-                + ReadCost::of_scan(group, other_columns, of_others)
+                + ReadCost::of_scan(group, other_columns, other_share)
         };
-        let whole_of = |part: &Part| of_group(part.group, spread.share_scanned(part.group));
-        let row_groups: f64 = read.iter().map(|part| part.count).sum();
+        let full_cost = |set: &RowGroups| group_cost(set.group, spread.share_scanned(set.group));
+        let row_groups: f64 = read.iter().map(|set| set.count).sum();
         // Each core waits for one row group after another.
-        let whole = scenario.data.of(read.iter().map(|part| whole_of(part) * part.count).sum())
-            + self.waiting((row_groups / cores).ceil(), scenario.data);
+        let whole = scenario.data.total(read.iter().map(|set| full_cost(set) * set.count).sum())
+            + self.latency_cost((row_groups / cores).ceil(), scenario.data);
         let (Some(limit), Some(first)) = (scenario.limit, read.first()) else {
             return whole;
         };
         // Each core fetches a whole row group before it decodes any.
-        let start = ReadCost { bytes: whole_of(first).bytes, ..of_group(first.group, first_pages(first.group)) };
-        let start = scenario.data.of(start) * cores + self.waiting(1.0, scenario.data);
+        let start =
+            ReadCost { bytes: full_cost(first).bytes, ..group_cost(first.group, min_scanned_share(first.group)) };
+        let start = scenario.data.total(start) * cores + self.latency_cost(1.0, scenario.data);
         whole.min(start + whole * limit / matches.max(1.0))
     }
 
-    fn waiting(&self, round_trips: f64, store: Prices) -> f64 {
-        round_trips * store.latency * self.setting.cores
+    fn latency_cost(&self, round_trips: f64, store: StoreCosts) -> f64 {
+        round_trips * store.latency * self.inputs.cores
     }
 
     fn bounds_where(&self, test: impl Fn(&ColumnBound) -> bool) -> BoundSet {
@@ -230,22 +248,26 @@ impl CostModel {
     }
 }
 
-impl Prices {
-    fn of(self, effort: ReadCost) -> f64 {
-        effort.computing + effort.requests * self.request + effort.bytes * self.byte
+impl StoreCosts {
+    fn total(self, read_cost: ReadCost) -> f64 {
+        read_cost.cpu + read_cost.requests * self.request + read_cost.bytes * self.byte
     }
 }
 
-/// How `matches` lie in the row groups that `bounds` leave. If they leave few, the data is ordered by them.
-fn spread(parts: &[Part], bounds: BoundSet, matches: f64) -> Spread {
-    let left = rows_of(&left_by(parts, bounds));
-    Spread { density: (matches / left.max(1.0)).min(1.0), run: 1.0, is_clustered: 2.0 * left <= rows_of(parts) }
+/// How `matches` rows are distributed over the row groups that `bounds` keep. If few are kept, the data is clustered.
+fn distribution_of(groups: &[RowGroups], bounds: BoundSet, matches: f64) -> RowDistribution {
+    let kept_rows = total_rows(&unpruned(groups, bounds));
+    RowDistribution {
+        density: (matches / kept_rows.max(1.0)).min(1.0),
+        run: 1.0,
+        is_clustered: 2.0 * kept_rows <= total_rows(groups),
+    }
 }
 
-fn left_by<'a>(parts: &[Part<'a>], bounds: BoundSet) -> Vec<Part<'a>> {
-    parts.iter().filter(|part| part.group.ruled_out_by & bounds == 0).copied().collect()
+fn unpruned<'a>(groups: &[RowGroups<'a>], bounds: BoundSet) -> Vec<RowGroups<'a>> {
+    groups.iter().filter(|set| set.group.pruned_by & bounds == 0).copied().collect()
 }
 
-fn rows_of(parts: &[Part]) -> f64 {
-    parts.iter().map(|part| part.count * part.group.rows).sum()
+fn total_rows(groups: &[RowGroups]) -> f64 {
+    groups.iter().map(|set| set.count * set.group.rows).sum()
 }

@@ -14,19 +14,19 @@ use crate::table::{ColumnBound, Footer, Limits, limits_of};
 /// What most writers allow a page, before compression.
 const PAGE_BYTES: f64 = 1_048_576.0;
 
-/// Some row groups of some files, which are taken to be alike.
+/// The average sizes of a set of similar row groups.
 #[derive(Debug)]
 pub(crate) struct RowGroupProfile {
     pub files: f64,
-    /// Of those files that have one.
+    /// The ids of the files that have one.
     pub ids: RoaringBitmap,
-    /// In each file.
+    /// Row groups per file.
     pub row_groups: f64,
-    /// In each row group.
+    /// Rows per row group.
     pub rows: f64,
-    /// For each column of the table, in each row group.
+    /// The average chunk of each column of the table.
     pub chunks: Vec<Chunk>,
-    pub ruled_out_by: BoundSet,
+    pub pruned_by: BoundSet,
     /// Whether the scan can also prune pages, and a fetch request single ones.
     pub has_page_index: bool,
     pub has_seek_map: bool,
@@ -38,17 +38,17 @@ pub(crate) type BoundSet = u64;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Chunk {
-    pub plain_bytes: f64,
-    pub stored_bytes: f64,
+    pub uncompressed_bytes: f64,
+    pub compressed_bytes: f64,
     pub pages: f64,
-    /// Whether it has a list or a map, which no seek map covers.
+    /// Whether the column has a list or a map, which seek maps do not cover.
     pub repeats: bool,
 }
 
 /// Codecs, by how little of a page can be decoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Codec {
-    /// Or none: from a restart point to the value.
+    /// Snappy or no compression: from a restart point to the value.
     Snappy,
     /// From the page's start to the value.
     Zstd,
@@ -60,20 +60,20 @@ pub(crate) enum Codec {
 pub(crate) struct FileFooter {
     position: usize,
     footer: Arc<Footer>,
-    /// The scan of a versioned table plans without footers, from bounds that need not be tight.
-    informs_the_scan: bool,
+    /// False for a versioned table, whose scan is planned from its log's bounds, which need not be tight.
+    is_used_by_scan: bool,
 }
 
 impl FileFooter {
-    /// A scan would need them all anyway.
+    /// Reads the footers of `files`. A scan would need them all anyway.
     pub async fn all(snapshot: &Snapshot, files: &FileSet) -> Result<Vec<Self>> {
-        let informs_the_scan = !snapshot.listing.is_versioned();
+        let is_used_by_scan = !snapshot.listing.is_versioned();
         let footers = snapshot.footers(files.positions.to_vec()).await?;
         let placed = files.positions.iter().zip(footers);
-        Ok(placed.map(|(&position, footer)| Self { position, footer, informs_the_scan }).collect())
+        Ok(placed.map(|(&position, footer)| Self { position, footer, is_used_by_scan }).collect())
     }
 
-    /// For each row group.
+    /// The column's minimum and maximum in each row group.
     pub fn limits(&self, column: usize, table: &Schema) -> Vec<Option<Limits>> {
         let Footer { metadata, schema, .. } = self.footer.as_ref();
         let groups = metadata.row_groups().iter().collect_vec();
@@ -86,16 +86,22 @@ impl FileFooter {
         let leaves = metadata.file_metadata().schema_descr().columns();
         let leaf = leaves.iter().position(|leaf| leaf.path().parts() == [table.field(column).name().as_str()]);
         let mut statistics = metadata.row_groups().iter().map(|group| group.column(leaf?).statistics());
-        self.informs_the_scan
-            && statistics.all(|statistics| statistics.is_some_and(|own| own.min_is_exact() && own.max_is_exact()))
+        self.is_used_by_scan
+            && statistics
+                .all(|statistics| statistics.is_some_and(|column| column.min_is_exact() && column.max_is_exact()))
     }
 
-    /// One for each set of `bounds` that rules out some row groups.
-    pub fn footprints(&self, bounds: &[ColumnBound], table: &Schema, snapshot: &Snapshot) -> Vec<RowGroupProfile> {
+    /// A profile for each combination of `bounds` that prunes some row groups.
+    pub fn row_group_profiles(
+        &self,
+        bounds: &[ColumnBound],
+        table: &Schema,
+        snapshot: &Snapshot,
+    ) -> Vec<RowGroupProfile> {
         let metadata = &self.footer.metadata;
-        let mut ruled_out_by: Vec<BoundSet> = vec![0; metadata.num_row_groups()];
+        let mut pruned_by: Vec<BoundSet> = vec![0; metadata.num_row_groups()];
         for (bit, bound) in bounds.iter().enumerate().take(BoundSet::BITS as usize) {
-            for (set, limits) in ruled_out_by.iter_mut().zip(self.limits(bound.column, table)) {
+            for (set, limits) in pruned_by.iter_mut().zip(self.limits(bound.column, table)) {
                 *set |= BoundSet::from(bound.rules_out(limits.as_ref())) << bit;
             }
         }
@@ -103,17 +109,18 @@ impl FileFooter {
         let column_of =
             |leaf| table.fields().iter().position(|field| field.name() == leaves.get_column_root(leaf).name());
         let columns = (0..leaves.num_columns()).map(column_of).collect_vec();
-        let of_groups = |(ruled_out_by, groups): (BoundSet, Vec<usize>)| {
+        let profile_of = |(pruned_by, groups): (BoundSet, Vec<usize>)| {
             let count = groups.len() as f64;
             let mut chunks = vec![Chunk::default(); table.fields().len()];
             for &group in &groups {
                 for (leaf, column) in columns.iter().enumerate().filter_map(|(leaf, column)| Some((leaf, (*column)?))) {
                     let chunk = metadata.row_group(group).column(leaf);
-                    let plain_bytes = chunk.uncompressed_size() as f64;
+                    let uncompressed_bytes = chunk.uncompressed_size() as f64;
                     let pages = metadata.offset_index().and_then(|index| index.get(group)?.get(leaf));
-                    let pages = pages.map_or(plain_bytes / PAGE_BYTES, |pages| pages.page_locations().len() as f64);
-                    chunks[column].plain_bytes += plain_bytes / count;
-                    chunks[column].stored_bytes += chunk.compressed_size() as f64 / count;
+                    let pages =
+                        pages.map_or(uncompressed_bytes / PAGE_BYTES, |pages| pages.page_locations().len() as f64);
+                    chunks[column].uncompressed_bytes += uncompressed_bytes / count;
+                    chunks[column].compressed_bytes += chunk.compressed_size() as f64 / count;
                     chunks[column].pages += pages.max(1.0) / count;
                     chunks[column].repeats |= chunk.column_descr().max_rep_level() > 0;
                 }
@@ -124,7 +131,7 @@ impl FileFooter {
                 row_groups: count,
                 rows: groups.iter().map(|&group| metadata.row_group(group).num_rows() as f64).sum::<f64>() / count,
                 chunks,
-                ruled_out_by,
+                pruned_by,
                 has_page_index: metadata.offset_index().is_some(),
                 has_seek_map: snapshot.expects_seek_map(self.position),
                 codec: match metadata.row_group(groups[0]).columns().first().map(|chunk| chunk.compression()) {
@@ -134,33 +141,39 @@ impl FileFooter {
                 },
             }
         };
-        let sets = ruled_out_by.iter().copied().sorted_unstable().dedup();
-        sets.map(|set| (set, ruled_out_by.iter().positions(|own| *own == set).collect())).map(of_groups).collect()
+        let sets = pruned_by.iter().copied().sorted_unstable().dedup();
+        sets.map(|set| (set, pruned_by.iter().positions(|other| *other == set).collect())).map(profile_of).collect()
     }
 }
 
 impl RowGroupProfile {
-    /// Joins those that are alike, so that weighing takes no longer for more files.
+    /// Merges similar profiles, so that costing takes no longer for more files.
     pub fn merged(all: impl Iterator<Item = Self>) -> Vec<Self> {
-        let likeness = |own: &Self| {
-            (own.ruled_out_by, own.codec, own.has_page_index, own.has_seek_map, (own.rows as u64).checked_ilog2())
+        let similarity_key = |group: &Self| {
+            (
+                group.pruned_by,
+                group.codec,
+                group.has_page_index,
+                group.has_seek_map,
+                (group.rows as u64).checked_ilog2(),
+            )
         };
-        let alike = all.sorted_by_key(likeness).chunk_by(likeness);
-        alike.into_iter().filter_map(|(_, alike)| alike.reduce(Self::and)).collect()
+        let similar = all.sorted_by_key(similarity_key).chunk_by(similarity_key);
+        similar.into_iter().filter_map(|(_, similar)| similar.reduce(Self::merge)).collect()
     }
 
-    fn and(mut self, other: Self) -> Self {
-        let (own_groups, other_groups) = (self.files * self.row_groups, other.files * other.row_groups);
-        let mean = |own: f64, others: f64| (own * own_groups + others * other_groups) / (own_groups + other_groups);
-        for (own, other) in self.chunks.iter_mut().zip(other.chunks) {
-            own.plain_bytes = mean(own.plain_bytes, other.plain_bytes);
-            own.stored_bytes = mean(own.stored_bytes, other.stored_bytes);
-            own.pages = mean(own.pages, other.pages);
+    fn merge(mut self, other: Self) -> Self {
+        let (groups_here, other_groups) = (self.files * self.row_groups, other.files * other.row_groups);
+        let mean = |a: f64, b: f64| (a * groups_here + b * other_groups) / (groups_here + other_groups);
+        for (chunk, other) in self.chunks.iter_mut().zip(other.chunks) {
+            chunk.uncompressed_bytes = mean(chunk.uncompressed_bytes, other.uncompressed_bytes);
+            chunk.compressed_bytes = mean(chunk.compressed_bytes, other.compressed_bytes);
+            chunk.pages = mean(chunk.pages, other.pages);
         }
         self.rows = mean(self.rows, other.rows);
         self.ids |= other.ids;
         self.files += other.files;
-        self.row_groups = (own_groups + other_groups) / self.files;
+        self.row_groups = (groups_here + other_groups) / self.files;
         self
     }
 
@@ -171,8 +184,8 @@ impl RowGroupProfile {
         let row_groups = (rows / f64::from(1 << 20)).ceil().max(1.0);
         let bytes = bytes / columns as f64 / row_groups;
         let chunk = |field: &FieldRef| Chunk {
-            plain_bytes: bytes,
-            stored_bytes: bytes,
+            uncompressed_bytes: bytes,
+            compressed_bytes: bytes,
             pages: (bytes / PAGE_BYTES).max(1.0),
             repeats: field.data_type().is_list() || matches!(field.data_type(), DataType::Map(..)),
         };
@@ -182,7 +195,7 @@ impl RowGroupProfile {
             row_groups,
             rows: rows / row_groups,
             chunks: table.fields().iter().map(chunk).collect(),
-            ruled_out_by: 0,
+            pruned_by: 0,
             has_page_index: false,
             has_seek_map: files.positions.first().is_some_and(|&first| snapshot.expects_seek_map(first)),
             codec: Codec::Snappy,

@@ -1,4 +1,4 @@
-//! What would let a query use an index that it cannot, in words that a person can act on.
+//! Advice on how to make a query use an index that it cannot use now.
 
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::key::KeyType;
 use crate::kind::Tokenizer;
-use crate::predicate::{Implication, Premise, operands};
+use crate::predicate::{Implication, operands};
 use crate::runtime::OpenIndex;
 use crate::scan::bound_request::BoundRequest;
 use crate::scan::request::Obstacle;
@@ -16,10 +16,10 @@ use crate::table::ColumnBound;
 
 const FEW_VALUES: usize = 100;
 
-/// The prover has failed already. This asks it again, for a counterexample.
+/// Explains why the filter does not imply the index's predicate, by asking the prover for a counterexample.
 pub(crate) fn not_implied(index: &OpenIndex, request: &BoundRequest, session: &dyn Session) -> String {
-    let mut premise = Premise::new(request.filters(), &request.schema, session.execution_props());
-    let finding = match index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
+    let mut premise = request.premise(session.execution_props());
+    let reason = match index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
         Some((Implication::Refuted(row), predicate)) => {
             format!("the query can return rows with {}, which the index leaves out", row.about(predicate))
         }
@@ -29,7 +29,7 @@ pub(crate) fn not_implied(index: &OpenIndex, request: &BoundRequest, session: &d
         _ => "not proved: the conditions are too complex for the prover's work budget".into(),
     };
     let sql = index.bound.definition.predicate_sql().unwrap_or_default();
-    format!("{finding}; to use the index, add its predicate to the filter: {sql}")
+    format!("{reason}; to use the index, add its predicate to the filter: {sql}")
 }
 
 pub(crate) fn not_narrowed(index: &OpenIndex, request: &BoundRequest) -> String {
@@ -39,7 +39,8 @@ pub(crate) fn not_narrowed(index: &OpenIndex, request: &BoundRequest) -> String 
     let key = index.bound.definition.key_sql(0);
     let columns = index.bound.keys()[0].column_refs();
     let is_on_the_key = |expr: &&Expr| expr.column_refs() == columns;
-    let mut compared = request.hints.runtime_filters.iter().flat_map(|own| &own.branches).flat_map(|own| &own.compared);
+    let mut compared =
+        request.hints.runtime_filters.iter().flat_map(|filter| &filter.branches).flat_map(|branch| &branch.compared);
     let remedy = match request.row_filters.iter().find(is_on_the_key).or_else(|| compared.find(is_on_the_key)) {
         Some(test) => format!("{} gives no range of it; compare {key} itself, or index what is compared", sql_of(test)),
         None => "filter, join or order by it".into(),
@@ -54,7 +55,7 @@ fn not_searched(index: &OpenIndex, tokenizer: &dyn Tokenizer, request: &BoundReq
     let tests = request.row_filters.iter().flat_map(|filter| operands(filter, Operator::Or));
     let mut tests = tests.flat_map(|branch| operands(branch, Operator::And)).filter(has_the_key);
     let advice = tokenizer.advice();
-    match tests.find(|test| read(test).is_none_or(|reading| reading.demand.is_nothing())) {
+    match tests.find(|test| read(test).is_none_or(|filter| filter.demand.is_nothing())) {
         Some(test) if is_negation(test) => {
             format!("{} is a negation, and the index finds only the rows that have something", sql_of(test))
         }
@@ -98,14 +99,14 @@ pub(crate) fn obstructed(obstacle: Obstacle) -> &'static str {
     }
 }
 
-pub(crate) fn unserved_branch(branch: &[Expr]) -> String {
+pub(crate) fn unindexed_branch(branch: &[Expr]) -> String {
     let sql = branch.iter().map(sql_of).join(" AND ");
     format!("it could serve one branch of an OR, but no index serves the branch on {sql}: create one for that too")
 }
 
-/// The columns that the query confines, and that no index of the table starts with.
+/// Suggests indexes on the columns that the query restricts and that no index starts with.
 pub(crate) fn missing_index(indexes: &[&OpenIndex], request: &BoundRequest, session: &dyn Session) -> Option<String> {
-    let mut premise = Premise::new(request.filters(), &request.schema, session.execution_props());
+    let mut premise = request.premise(session.execution_props());
     let bounds = request.bounds(&mut premise);
     // `<>` and `IS NOT NULL` leave nearly everything.
     let is_selective = |bound: &&ColumnBound| {
@@ -113,11 +114,13 @@ pub(crate) fn missing_index(indexes: &[&OpenIndex], request: &BoundRequest, sess
         all.is_some_and(|all| all.minus(&bound.set).members(FEW_VALUES).is_none())
     };
     let filtered = bounds.iter().filter(is_selective).map(|bound| &request.column_exprs[bound.column]);
-    let open = request.hints.runtime_filters.iter().filter(|own| own.obstacle.is_none());
-    let joined =
-        open.flat_map(|own| &own.branches).flat_map(|own| &own.compared).filter(|own| own.try_as_col().is_some());
-    let whole = indexes.iter().filter(|index| index.kind.is_ordered() && index.bound.predicate.is_none());
-    let is_indexed = |key: &&Expr| whole.clone().any(|index| index.bound.keys()[0] == **key);
+    let usable = request.hints.runtime_filters.iter().filter(|filter| filter.obstacle.is_none());
+    let joined = usable
+        .flat_map(|filter| &filter.branches)
+        .flat_map(|branch| &branch.compared)
+        .filter(|expr| expr.try_as_col().is_some());
+    let full_indexes = indexes.iter().filter(|index| index.kind.is_ordered() && index.bound.predicate.is_none());
+    let is_indexed = |key: &&Expr| full_indexes.clone().any(|index| index.bound.keys()[0] == **key);
     let keys = filtered.chain(joined).filter(|key| !is_indexed(key)).unique();
     let keys = keys.map(|key| format!("({})", sql_of(key))).join(" or ");
     (!keys.is_empty()).then(|| format!("an index on {keys} could serve the query"))

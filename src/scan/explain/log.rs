@@ -9,7 +9,7 @@ use crate::scan::plan::ScanPlan;
 use crate::scan::probe::Probe;
 use crate::table::Table;
 
-/// `EXPLAIN INDEXES` puts one in the session's config, and then plans its query as usual.
+/// The scan plans and probe outcomes of one query. `EXPLAIN INDEXES` puts it in the session's config before planning.
 #[derive(Debug, Default)]
 pub(crate) struct ExplainLog {
     scans: Mutex<Vec<Arc<ScanPlan>>>,

@@ -1,4 +1,4 @@
-//! Why each index was or was not used. It only puts into words what the planner has recorded.
+//! Why each index was or was not used, worded from what the planner recorded.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use itertools::Itertools;
 
-use super::advice::{missing_index, not_implied, not_narrowed, obstructed, unserved_branch};
+use super::advice::{missing_index, not_implied, not_narrowed, obstructed, unindexed_branch};
 use super::log::{ExplainLog, ProbeOutcome};
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::scan::access::{Access, RowSource};
 use crate::scan::bound_request::BoundRequest;
-use crate::scan::plan::{Choice, Estimate, IndexOutcome, ScanPlan, Veto};
+use crate::scan::plan::{Choice, DisabledBy, Estimate, IndexOutcome, ScanPlan};
 use crate::scan::probe::Probe;
 use crate::table::Table;
 
@@ -43,29 +43,30 @@ pub(crate) fn verdicts(
     let open = snapshot.indexes.iter().filter_map(|slot| slot.open.as_deref().ok()).collect_vec();
     let mut verdicts = Vec::new();
     for slot in &snapshot.indexes {
-        let Finding { standing, reason } = match &slot.open {
-            Err(problem) => Standing::Unusable.because(problem.to_string()),
+        let Assessment { status, reason } = match &slot.open {
+            Err(problem) => Status::Unusable.because(problem.to_string()),
             Ok(index) => {
-                let judge = |plan: &Arc<ScanPlan>| {
+                let assess = |plan: &Arc<ScanPlan>| {
                     let ScanPlan { request, choice, .. } = plan.as_ref();
-                    let mut finding = Case { index, snapshot, request, choice, log, session }.judge();
-                    if finding.standing == Standing::Unusable && !plan.may_use_an_index() {
-                        finding.reason.extend(missing_index(&open, request, session).map(|own| format!("; {own}")));
+                    let mut assessment = Explainer { index, snapshot, request, choice, log, session }.assess();
+                    if assessment.status == Status::Unusable && !plan.may_use_an_index() {
+                        let advice = missing_index(&open, request, session);
+                        assessment.reason.extend(advice.map(|advice| format!("; {advice}")));
                     }
-                    finding
+                    assessment
                 };
-                // A table that is read twice gets the first of the findings that go furthest.
-                let furthest = scans.iter().map(judge).min_by_key(|finding| Reverse(finding.standing));
-                furthest.unwrap_or_else(|| {
-                    Standing::Usable.because("the query needs no row of this table, so nothing is read")
+                // A table that is scanned twice gets the first assessment with the best status.
+                let best = scans.iter().map(assess).min_by_key(|assessment| Reverse(assessment.status));
+                best.unwrap_or_else(|| {
+                    Status::Usable.because("the query needs no row of this table, so nothing is read")
                 })
             }
         };
         verdicts.push(IndexVerdict {
             table: name.into(),
             index: slot.name.clone(),
-            usable: standing >= Standing::Usable,
-            chosen: standing == Standing::Chosen,
+            usable: status >= Status::Usable,
+            chosen: status == Status::Chosen,
             reason,
         });
     }
@@ -73,25 +74,25 @@ pub(crate) fn verdicts(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Status {
     Unusable,
     Usable,
     Chosen,
 }
 
-impl Standing {
-    fn because(self, reason: impl Into<String>) -> Finding {
-        Finding { standing: self, reason: reason.into() }
+impl Status {
+    fn because(self, reason: impl Into<String>) -> Assessment {
+        Assessment { status: self, reason: reason.into() }
     }
 }
 
-struct Finding {
-    standing: Standing,
+struct Assessment {
+    status: Status,
     reason: String,
 }
 
-/// One index, for one scan.
-struct Case<'a> {
+/// Explains the planner's decision about one index, for one scan.
+struct Explainer<'a> {
     index: &'a OpenIndex,
     snapshot: &'a Snapshot,
     request: &'a BoundRequest,
@@ -100,37 +101,37 @@ struct Case<'a> {
     session: &'a dyn Session,
 }
 
-impl Case<'_> {
-    fn judge(&self) -> Finding {
+impl Explainer<'_> {
+    fn assess(&self) -> Assessment {
         let name = self.index.bound.name();
         let choice = self.choice;
-        if let Some(problem) = choice.findings.damaged.get(name) {
-            return Standing::Unusable.because(problem);
+        if let Some(problem) = choice.diagnostics.damaged.get(name) {
+            return Status::Unusable.because(problem);
         }
         let probes = choice.probes.iter().filter(|probe| probe.access.uses(name)).collect_vec();
         let probe_with = |outcome| probes.iter().find(|probe| self.log.outcome_of(probe) == Some(outcome));
         if let Some(probe) = probe_with(ProbeOutcome::Taken) {
-            return Standing::Chosen.because(self.probed(probe));
+            return Status::Chosen.because(self.describe_probe(probe));
         }
         if let Some(access) = choice.access.as_ref().filter(|access| access.uses(name)) {
-            return Standing::Chosen.because(format!(
+            return Status::Chosen.because(format!(
                 "{}{}{}",
-                self.reads(access),
-                self.on_trial(),
-                self.details(access)
+                self.describe_reads(access),
+                self.describe_trial(),
+                self.describe_coverage(access)
             ));
         }
         if probe_with(ProbeOutcome::OtherSideIsLarger).is_some() {
-            return Standing::Usable.because(
+            return Status::Usable.because(
                 "the join's other side is expected to be too large for its keys to be looked up: filter that side",
             );
         }
-        let weighed = choice.estimates.iter().filter(|estimate| estimate.access.uses(name));
-        if let Some(estimate) = weighed.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)) {
-            return Standing::Usable.because(self.outweighed(estimate));
+        let estimates = choice.estimates.iter().filter(|estimate| estimate.access.uses(name));
+        if let Some(estimate) = estimates.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)) {
+            return Status::Usable.because(self.describe_rejected(estimate));
         }
         if !probes.is_empty() {
-            return Standing::Usable.because(
+            return Status::Usable.because(
                 match choice.probes.iter().find(|probe| self.log.outcome_of(probe) == Some(ProbeOutcome::Taken)) {
                     Some(taken) => format!("the keys of the join or subquery go to index {}", names(&taken.access)),
                     None => {
@@ -140,27 +141,27 @@ impl Case<'_> {
                 },
             );
         }
-        self.not_weighed()
+        self.assess_uncosted()
     }
 
-    fn probed(&self, probe: &Probe) -> String {
+    fn describe_probe(&self, probe: &Probe) -> String {
         let unless =
             if probe.is_forced() { "they are too many to hold" } else { "a scan or another index is then cheaper" };
         let together =
             if probe.branches.len() > 1 { format!(", in a union of {}", names(&probe.access)) } else { String::new() };
         format!(
             "left to run time: the keys of the join or subquery are looked up{together}, unless {unless}{}",
-            self.details(&probe.access)
+            self.describe_coverage(&probe.access)
         )
     }
 
-    fn on_trial(&self) -> String {
+    fn describe_trial(&self) -> String {
         self.choice.trial.as_ref().map_or(String::new(), |trial| {
-            format!("; if at run time it proves much larger, {} takes over", plan_of(trial.otherwise.as_ref()))
+            format!("; if at run time it proves much larger, {} takes over", describe_plan(trial.fallback.as_ref()))
         })
     }
 
-    fn outweighed(&self, Estimate { access, milliseconds, worst_milliseconds }: &Estimate) -> String {
+    fn describe_rejected(&self, Estimate { access, milliseconds, worst_milliseconds }: &Estimate) -> String {
         let best = self.choice.milliseconds;
         let (comparison, at_worst) = match best <= *milliseconds {
             true => ("is cheaper", String::new()),
@@ -169,39 +170,39 @@ impl Case<'_> {
         };
         format!(
             "{} {comparison}: an estimated {best:.2} ms, against {milliseconds:.2} ms{at_worst} with this index, which {}{}",
-            plan_of(self.choice.access.as_ref()),
-            self.reads(access),
-            self.details(access)
+            describe_plan(self.choice.access.as_ref()),
+            self.describe_reads(access),
+            self.describe_coverage(access)
         )
     }
 
-    fn not_weighed(&self) -> Finding {
+    fn assess_uncosted(&self) -> Assessment {
         let Self { index, request, choice, .. } = self;
         let name = index.bound.name();
-        let passed = choice.findings.proved.get(name);
-        let unserved_branch = choice.findings.lacking_a_partner.get(name).map(|own| unserved_branch(own));
-        Standing::Usable.because(match (passed, choice.veto) {
+        let outcome = choice.diagnostics.outcomes.get(name);
+        let unindexed_branch = choice.diagnostics.unindexed_branches.get(name).map(|branch| unindexed_branch(branch));
+        Status::Usable.because(match (outcome, choice.disabled_by) {
             (None, _) => {
                 let not_implied = not_implied(index, request, self.session);
-                return Standing::Unusable.because([not_implied].into_iter().chain(unserved_branch).join("; "));
+                return Status::Unusable.because([not_implied].into_iter().chain(unindexed_branch).join("; "));
             }
             (Some(IndexOutcome::NotNarrowed), _) => {
-                return Standing::Unusable.because(unserved_branch.unwrap_or_else(|| not_narrowed(index, request)));
+                return Status::Unusable.because(unindexed_branch.unwrap_or_else(|| not_narrowed(index, request)));
             }
             (Some(IndexOutcome::Obstructed(obstacle)), _) => {
-                return Standing::Unusable.because(obstructed(*obstacle));
+                return Status::Unusable.because(obstructed(*obstacle));
             }
-            (_, Some(Veto::OnlyAScanEvaluates(function))) => {
+            (_, Some(DisabledBy::ScanOnlyFunction(function))) => {
                 format!("the query calls {function}(), which only a scan can evaluate")
             }
-            (_, Some(Veto::ModeIsOff)) => "index.mode is 'off'".into(),
+            (_, Some(DisabledBy::ModeOff)) => "index.mode is 'off'".into(),
             (Some(IndexOutcome::CoversNoFile), _) => self.covers_no_file().into(),
             (Some(IndexOutcome::TooManyPostings), _) => {
                 "its postings would take too long to read, beside the scan: search for fewer or rarer things".into()
             }
-            (Some(IndexOutcome::Offered), _) => {
-                let spared = if index.kind.is_ordered() { "no join is consulted" } else { "no postings are read" };
-                format!("{} reads so little that {spared}", plan_of(choice.access.as_ref()))
+            (Some(IndexOutcome::Candidate), _) => {
+                let skipped = if index.kind.is_ordered() { "no join is consulted" } else { "no postings are read" };
+                format!("{} reads so little that {skipped}", describe_plan(choice.access.as_ref()))
             }
         })
     }
@@ -216,25 +217,25 @@ impl Case<'_> {
         }
     }
 
-    fn reads(&self, access: &Access) -> String {
-        let mut own = access.source.lookups();
-        own.retain(|lookup| lookup.index_name() == self.index.bound.name());
-        let entries = own.iter().map(|lookup| lookup.sizes.expected.entries).sum::<f64>().ceil() as usize;
-        let blocks = own.iter().map(|lookup| lookup.sizes.expected.blocks).sum::<f64>().ceil() as usize;
+    fn describe_reads(&self, access: &Access) -> String {
+        let mut lookups = access.source.lookups();
+        lookups.retain(|lookup| lookup.index_name() == self.index.bound.name());
+        let entries = lookups.iter().map(|lookup| lookup.sizes.expected.entries).sum::<f64>().ceil() as usize;
+        let blocks = lookups.iter().map(|lookup| lookup.sizes.expected.blocks).sum::<f64>().ceil() as usize;
         let together = match access.source {
             RowSource::Lookup(..) if access.stops_early() => ", and stops once it has enough rows".into(),
             RowSource::Lookup(..) => String::new(),
             RowSource::Union(_) => format!(", in a union of {}", names(access)),
             RowSource::Intersection(_) => format!(", in an intersection of {}", names(access)),
         };
-        let matches = own.iter().filter_map(|sized| sized.lookup.matches.as_deref()).collect_vec();
+        let matches = lookups.iter().filter_map(|sized| sized.lookup.matches.as_deref()).collect_vec();
         if !matches.is_empty() {
-            let kind = if matches.iter().all(|own| own.is_exact) { "row" } else { "candidate row" };
+            let kind = if matches.iter().all(|matches| matches.is_exact) { "row" } else { "candidate row" };
             let rows = self.snapshot.average_file.rows * access.files.len() as f64;
             return format!(
                 "finds {} from {} of postings{}{together}",
                 counted(entries, kind, &format!("{kind}s")),
-                counted(matches.iter().map(|own| own.blocks_read).sum(), "block", "blocks"),
+                counted(matches.iter().map(|matches| matches.blocks_read).sum(), "block", "blocks"),
                 if entries as f64 > rows / 2.0 { ", since what is searched for is nearly everywhere" } else { "" },
             );
         }
@@ -245,10 +246,10 @@ impl Case<'_> {
         )
     }
 
-    /// What keeps the access from being the whole answer.
-    fn details(&self, access: &Access) -> String {
+    /// Describes the columns and files that the access does not cover.
+    fn describe_coverage(&self, access: &Access) -> String {
         let missing = access.fetched.iter().map(|&column| self.request.schema.field(column).name()).join(", ");
-        let mut details = match &access.source {
+        let mut describe_coverage = match &access.source {
             RowSource::Lookup(..) if missing.is_empty() => "; it covers the query".into(),
             RowSource::Lookup(..) if self.index.kind.is_ordered() => {
                 format!("; it is not covering, since it lacks {missing}: add to INCLUDE to read no data file")
@@ -257,12 +258,12 @@ impl Case<'_> {
         };
         let uncovered = self.uncovered(&access.files);
         if uncovered > 0 {
-            details += &format!(
+            describe_coverage += &format!(
                 "; {} to be scanned: run REFRESH INDEX",
                 counted(uncovered, "newer file has", "newer files have")
             );
         }
-        details
+        describe_coverage
     }
 
     fn uncovered(&self, covered: &roaring::RoaringBitmap) -> usize {
@@ -270,12 +271,12 @@ impl Case<'_> {
     }
 }
 
-fn plan_of(access: Option<&Access>) -> String {
+fn describe_plan(access: Option<&Access>) -> String {
     access.map_or("the scan".into(), |access| format!("index {}", names(access)))
 }
 
 fn names(access: &Access) -> String {
-    access.source.lookups().iter().map(|lookup| lookup.index_name()).unique().join(" and ")
+    access.index_names(" and ")
 }
 
 fn counted(count: usize, one: &str, many: &str) -> String {

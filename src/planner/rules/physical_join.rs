@@ -1,4 +1,4 @@
-//! DataFusion's join operators as one shape: what each demands of its inputs, and what it lets through to them.
+//! One view of DataFusion's join operators: the restrictions that each puts on its inputs, or passes down to them.
 
 use std::sync::Arc;
 
@@ -11,14 +11,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 
-use super::passage::{column_of, substitute};
 use super::restriction::{Branch, Expr, Operands, Restriction, RuntimeComparison};
+use super::restriction_pushdown::{column_of, substitute};
 use super::side::Side;
 use crate::planner::exec::common::Plan;
 use crate::planner::exec::key_side::KeySide;
 use crate::planner::exec::probe_values::{Comparison, ValueSource};
 
-pub(super) struct JoinShape<'a> {
+pub(super) struct PhysicalJoin<'a> {
     left: &'a Plan,
     right: &'a Plan,
     pub join_type: JoinType,
@@ -28,8 +28,8 @@ pub(super) struct JoinShape<'a> {
     projection: Option<&'a [usize]>,
 }
 
-impl<'a> JoinShape<'a> {
-    /// `None` also for the join of `NOT IN`, whose every row depends on all of the other side.
+impl<'a> PhysicalJoin<'a> {
+    /// Recognises a join. `None` for the join of `NOT IN`, whose every row depends on all of the other side.
     pub fn of(plan: &'a Plan) -> Option<Self> {
         let [left, right] = plan.children()[..] else {
             return None;
@@ -68,15 +68,15 @@ impl<'a> JoinShape<'a> {
         side.and_other(self.left, self.right).0
     }
 
-    /// What the join's own conditions demand of a row of `side` that is to match one of `other`.
+    /// The restrictions that a row of `side` must satisfy to match a row of `other`.
     pub fn restrictions_on(&self, side: Side, other: &Arc<KeySide>) -> Vec<Restriction> {
         let columns = self.filter.map_or(&[][..], JoinFilter::column_indices);
-        let of_side = |expr: &Expr, side| self.on_input(expr, columns, side);
-        let late = |value: &Expr| {
-            let expr = of_side(value, side.other()).filter(|expr| !collect_columns(expr).is_empty())?;
+        let on_side = |expr: &Expr, side| self.on_input(expr, columns, side);
+        let value_source = |value: &Expr| {
+            let expr = on_side(value, side.other()).filter(|expr| !collect_columns(expr).is_empty())?;
             Some(ValueSource::Join { side: other.clone(), expr })
         };
-        let operands = Operands { own: &|expr| of_side(expr, side), late: &late };
+        let operands = Operands { on_row: &|expr| on_side(expr, side), value_source: &value_source };
         Restriction::all_in(self.filter.map(JoinFilter::expression), self.equalities(side, other), &operands)
     }
 
@@ -85,8 +85,8 @@ impl<'a> JoinShape<'a> {
             NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
             NullEquality::NullEqualsNothing => Operator::Eq,
         };
-        let test = |(own, value): (&Expr, &Expr)| RuntimeComparison {
-            compared: own.clone(),
+        let test = |(key, value): (&Expr, &Expr)| RuntimeComparison {
+            compared: key.clone(),
             comparison: Comparison { op, source: ValueSource::Join { side: other.clone(), expr: value.clone() } },
         };
         self.pairs(side).map(test).collect()
@@ -98,9 +98,9 @@ impl<'a> JoinShape<'a> {
         pairs.map(move |(left, right)| side.and_other(left, right))
     }
 
-    /// What `restrictions` on the join's rows demand of those of `side`. If the join marks the rows of `side`
-    /// that match, a test of the mark takes its values from `marking`.
-    pub fn passed_to(
+    /// Translates `restrictions` on the join's output to `side`. For a mark join, a test of the mark takes its values
+    /// from `marking`.
+    pub fn push_to_input(
         &self,
         side: Side,
         restrictions: &[Restriction],
@@ -110,37 +110,45 @@ impl<'a> JoinShape<'a> {
         if let Some(projection) = self.projection {
             columns = projection.iter().map(|&at| columns[at].clone()).collect();
         }
-        let is_mark =
-            |test: &Expr| test.downcast_ref::<Column>().is_some_and(|own| columns[own.index()].side == JoinSide::None);
-        let of_side = |branch: &Branch, side: Side| {
-            let mut own = branch.translated(|expr| self.on_input(expr, &columns, side));
-            // Dropping a row here can make a row of NULLs, which must fail as that one did.
+        let is_mark = |test: &Expr| {
+            test.downcast_ref::<Column>().is_some_and(|column| columns[column.index()].side == JoinSide::None)
+        };
+        let on_side = |branch: &Branch, side: Side| {
+            let mut translated = branch.translated(|expr| self.on_input(expr, &columns, side));
+            // Dropping a row here can produce a NULL-padded row, which must fail the restriction too.
             if side.is_padded(self.join_type) {
-                own.known.clear();
-                own.late.retain(rejects_null);
+                translated.known.clear();
+                translated.runtime.retain(rejects_null);
             }
-            own
+            translated
         };
         let weaken = |branch: &Branch| {
-            let mut own = of_side(branch, side);
+            let mut translated = on_side(branch, side);
             // A row whose key fails can match only rows that fail.
-            let equal = |expr: &Expr| self.pairs(side).find(|(_, other)| *other == expr).map(|(own, _)| own.clone());
-            own.late.extend(of_side(branch, side.other()).translated(equal).late);
+            let equal = |expr: &Expr| self.pairs(side).find(|(_, other)| *other == expr).map(|(key, _)| key.clone());
+            translated.runtime.extend(on_side(branch, side.other()).translated(equal).runtime);
             if let Some(other) = marking.filter(|_| branch.known.iter().any(is_mark)) {
-                let of_a_match = self.restrictions_on(side, other).into_iter().filter(|own| own.branches.len() == 1);
-                own.late.extend(of_a_match.flat_map(|own| own.branches).flat_map(|branch| branch.late));
+                let match_conditions =
+                    self.restrictions_on(side, other).into_iter().filter(|restriction| restriction.branches.len() == 1);
+                translated.runtime.extend(
+                    match_conditions.flat_map(|restriction| restriction.branches).flat_map(|branch| branch.runtime),
+                );
             }
-            own
+            translated
         };
-        let is_harmless = |own: &&Restriction| !(own.meets_a_risk && side.shapes_the_others_rows(self.join_type));
-        restrictions.iter().filter(is_harmless).filter_map(|restriction| restriction.weakened(weaken)).collect()
+        let is_safe =
+            |restriction: &&Restriction| !(restriction.follows_fallible_expr && side.can_create_rows(self.join_type));
+        restrictions.iter().filter(is_safe).filter_map(|restriction| restriction.weakened(weaken)).collect()
     }
 
-    /// `expr`, whose columns are `columns`, on the input at `side`, if it reads no other.
+    /// Rewrites `expr` from `columns` to the input at `side`. `None` if it reads the other input.
     fn on_input(&self, expr: &Expr, columns: &[ColumnIndex], side: Side) -> Option<Expr> {
         let wanted = if side == Side::Left { JoinSide::Left } else { JoinSide::Right };
         substitute(expr, |at| {
-            columns.get(at).filter(|own| own.side == wanted).map(|own| column_of(self.input(side), own.index))
+            columns
+                .get(at)
+                .filter(|column| column.side == wanted)
+                .map(|column| column_of(self.input(side), column.index))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The operators with one input, or a union's several, that let a restriction through.
+//! Pushing restrictions down through operators other than joins.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -16,22 +17,22 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
 use itertools::Itertools;
 
 use super::restriction::{Expr, Restriction};
 use crate::planner::exec::common::Plan;
 
-/// What `restrictions` on the rows of `plan` demand of those of its `input`.
-pub(super) fn passed_to(input: &Plan, plan: &Plan, restrictions: &[Restriction]) -> Vec<Restriction> {
+/// Translates `restrictions` on the output of `plan` to its `input`.
+pub(super) fn push_to_input(input: &Plan, plan: &Plan, restrictions: &[Restriction]) -> Vec<Restriction> {
     let Some(columns) = columns_of(plan, input).filter(|_| plan.fetch().is_none()) else {
         return Vec::new();
     };
-    let translate = |expr: &Expr| substitute(expr, |at| columns.get(at)?.clone()).filter(|own| !is_volatile(own));
+    let translate =
+        |expr: &Expr| substitute(expr, |at| columns.get(at)?.clone()).filter(|inlined| !is_volatile(inlined));
     restrictions.iter().filter_map(|restriction| restriction.weakened(|branch| branch.translated(translate))).collect()
 }
 
-/// The first columns of `plan` in terms of `input`, for those by which its input may be narrowed.
+/// The leading output columns of `plan` in terms of `input`. `None` for a column that cannot restrict the input.
 fn columns_of(plan: &Plan, input: &Plan) -> Option<Vec<Option<Expr>>> {
     let all = || (0..input.schema().fields().len()).map(|at| column_of(input, at));
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
@@ -49,17 +50,19 @@ fn columns_of(plan: &Plan, input: &Plan) -> Option<Vec<Option<Expr>>> {
                 && unnest.list_column_indices().iter().all(|list| list.index_in_input_schema != *at)
         };
         let (before, after) = (input.schema(), plan.schema());
-        let only = |schema: &Schema, name: &String| {
-            schema.fields().iter().positions(|own| own.name() == name).exactly_one().ok()
+        let unique_position = |schema: &Schema, name: &String| {
+            schema.fields().iter().positions(|field| field.name() == name).exactly_one().ok()
         };
-        let kept = |field: &FieldRef| only(&after, field.name()).and(only(&before, field.name())).filter(is_kept);
+        let kept = |field: &FieldRef| {
+            unique_position(&after, field.name()).and(unique_position(&before, field.name())).filter(is_kept)
+        };
         return Some(after.fields().iter().map(|field| Some(column_of(input, kept(field)?))).collect());
     }
     let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
     if let Some(windows) = bounded.or_else(|| plan.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr)) {
         let partitions_by = |window: &Arc<dyn WindowExpr>, column: &Expr| window.partition_by().contains(column);
         return Some(
-            all().map(|column| windows.iter().all(|own| partitions_by(own, &column)).then_some(column)).collect(),
+            all().map(|column| windows.iter().all(|window| partitions_by(window, &column)).then_some(column)).collect(),
         );
     }
     let keeps_columns = plan.is::<FilterExec>()
@@ -70,7 +73,7 @@ fn columns_of(plan: &Plan, input: &Plan) -> Option<Vec<Option<Expr>>> {
     keeps_columns.then(|| all().map(Some).collect())
 }
 
-/// For each column of `groups`, the key that it is. `DISTINCT ON (key)` gives its key as `first_value(key)`.
+/// The grouping key behind each column of `groups`. `DISTINCT ON (key)` gives its key as `first_value(key)`.
 fn keys_of(groups: &AggregateExec) -> Option<Vec<Option<Expr>>> {
     let keys = groups.group_expr().is_single().then(|| groups.group_expr().input_exprs())?;
     // An aggregate's arguments are on the rows that its first stage reads.
@@ -85,24 +88,24 @@ fn keys_of(groups: &AggregateExec) -> Option<Vec<Option<Expr>>> {
             aggregate.expressions().pop().filter(|_| *aggregate.fun() == *first_value_udaf() && filter.is_none())?;
         keys.get(stage.group_expr().input_exprs().iter().position(|key| key == &argument)?).cloned()
     };
-    let of_aggregates = (0..groups.aggr_expr().len()).map(|at| key_of(first_stage?, at));
-    Some(keys.iter().cloned().map(Some).chain(of_aggregates).collect())
+    let aggregate_keys = (0..groups.aggr_expr().len()).map(|at| key_of(first_stage?, at));
+    Some(keys.iter().cloned().map(Some).chain(aggregate_keys).collect())
 }
 
 pub(super) fn column_of(plan: &Plan, at: usize) -> Expr {
     Arc::new(Column::new(plan.schema().field(at).name(), at))
 }
 
-/// `expr` with the `definition` of each column in its place, if each has one.
+/// Replaces each column of `expr` with its `definition`. `None` if a column has none.
 pub(super) fn substitute(expr: &Expr, definition: impl Fn(usize) -> Option<Expr>) -> Option<Expr> {
     let mut is_defined = true;
     let substituted = expr.clone().transform_up(|part| {
         let Some(column) = part.downcast_ref::<Column>() else {
             return Ok(Transformed::no(part));
         };
-        let own = definition(column.index());
-        is_defined &= own.is_some();
-        Ok(own.map_or(Transformed::no(part), Transformed::yes))
+        let replacement = definition(column.index());
+        is_defined &= replacement.is_some();
+        Ok(replacement.map_or(Transformed::no(part), Transformed::yes))
     });
     substituted.ok().filter(|_| is_defined).map(|substituted| substituted.data)
 }

@@ -1,7 +1,7 @@
 //! A parallel scan whose rows come in the order of the files' paths, and of the rows in each file.
 //!
-//! The files are cut into pieces. A few pieces are read at a time, each into a bounded buffer, and the buffers are
-//! emptied one after another.
+//! The files are split into chunks. A few chunks are read at a time, each into a bounded buffer, and the buffers are
+//! drained in order.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,35 +27,35 @@ use super::common::Plan;
 use crate::batch::Batches;
 use crate::table::{config_of, naming_damaged_files};
 
-/// Of the files. A row group goes whole to the piece in which it begins.
-const PIECE_BYTES: u64 = 16 << 20;
-/// Of decoded rows, for each piece: about a row group's, so that its thread need not wait.
+/// The file bytes in one chunk. A row group belongs to the chunk in which it begins.
+const CHUNK_BYTES: u64 = 16 << 20;
+/// The decoded bytes buffered for each chunk: about one row group, so that its task need not wait.
 const BUFFER_BYTES: usize = 64 << 20;
 
-/// Starts some rows that have an order.
-pub(crate) type Part = Box<dyn FnOnce() -> Result<Batches> + Send>;
+/// One consecutive part of the output, as a function that starts its stream.
+pub(crate) type Chunk = Box<dyn FnOnce() -> Result<Batches> + Send>;
 
-/// The rows of `plan`: in order if it is such a scan, and `context` has work stealing off.
-pub(crate) fn parts_of(plan: &Plan, context: &Arc<TaskContext>) -> Result<Vec<Part>> {
-    let Some(pieces) = in_pieces(plan)? else {
+/// Splits `plan` into chunks. They are in file order if it is a plain scan and `context` has work stealing off.
+pub(crate) fn split_into_chunks(plan: &Plan, context: &Arc<TaskContext>) -> Result<Vec<Chunk>> {
+    let Some(partitioned) = partition_by_chunk(plan)? else {
         let (plan, context) = (plan.clone(), context.clone());
         return Ok(vec![Box::new(move || Ok(execute_stream(plan, context)?.boxed()))]);
     };
-    let part = |partition| -> Part {
-        let (pieces, context) = (pieces.clone(), context.clone());
-        Box::new(move || Ok(pieces.execute(partition, context)?.boxed()))
+    let chunk = |partition| -> Chunk {
+        let (partitioned, context) = (partitioned.clone(), context.clone());
+        Box::new(move || Ok(partitioned.execute(partition, context)?.boxed()))
     };
-    Ok((0..pieces.output_partitioning().partition_count()).map(part).collect())
+    Ok((0..partitioned.output_partitioning().partition_count()).map(chunk).collect())
 }
 
-/// `plan` with a partition for each piece, if it does no more than scan, filter and project.
-fn in_pieces(plan: &Plan) -> Result<Option<Plan>> {
+/// Rewrites `plan` to have a partition for each chunk, if it only scans, filters and projects.
+fn partition_by_chunk(plan: &Plan) -> Result<Option<Plan>> {
     if plan.fetch().is_some() {
         return Ok(None);
     }
     if let Some(config) = config_of(plan) {
         let config = FileScanConfigBuilder::from(config.clone())
-            .with_file_groups(pieces(config))
+            .with_file_groups(chunk_file_groups(config))
             .with_output_ordering(Vec::new())
             .with_output_partitioning(None);
         return naming_damaged_files(DataSourceExec::from_data_source(config.build()), &[]).map(Some);
@@ -64,50 +64,52 @@ fn in_pieces(plan: &Plan) -> Result<Option<Plan>> {
         return Ok(None);
     }
     let recompute = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
-    in_pieces(plan.children()[0])?.map(|input| plan.clone().replace_children(vec![input], recompute)).transpose()
+    partition_by_chunk(plan.children()[0])?
+        .map(|input| plan.clone().replace_children(vec![input], recompute))
+        .transpose()
 }
 
-fn pieces(config: &FileScanConfig) -> Vec<FileGroup> {
-    let place = |file: &&PartitionedFile| (file.object_meta.location.clone(), file.range());
-    let mut pieces = vec![FileGroup::default()];
+fn chunk_file_groups(config: &FileScanConfig) -> Vec<FileGroup> {
+    let sort_key = |file: &&PartitionedFile| (file.object_meta.location.clone(), file.range());
+    let mut groups = vec![FileGroup::default()];
     let mut bytes = 0;
-    for file in config.file_groups.iter().flat_map(FileGroup::iter).sorted_by_cached_key(place) {
+    for file in config.file_groups.iter().flat_map(FileGroup::iter).sorted_by_cached_key(sort_key) {
         let (first, end) = file.range();
-        for start in (first..end).step_by(PIECE_BYTES as usize) {
-            if bytes >= PIECE_BYTES {
-                pieces.push(FileGroup::default());
+        for start in (first..end).step_by(CHUNK_BYTES as usize) {
+            if bytes >= CHUNK_BYTES {
+                groups.push(FileGroup::default());
                 bytes = 0;
             }
-            let end = end.min(start + PIECE_BYTES);
-            pieces.last_mut().expect("there is one").push(file.clone().with_range(start as i64, end as i64));
+            let end = end.min(start + CHUNK_BYTES);
+            groups.last_mut().expect("there is one").push(file.clone().with_range(start as i64, end as i64));
             bytes += end - start;
         }
     }
-    pieces
+    groups
 }
 
-/// A batch, and its room in the buffer.
+/// A batch, and the permit for its bytes in the buffer.
 struct Buffered {
     batch: RecordBatch,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-/// A piece that is being read, until this is dropped.
-struct Reading {
+/// Reads a chunk in the background, until it is dropped.
+struct ChunkReader {
     buffer: mpsc::UnboundedReceiver<Buffered>,
     task: SpawnedTask<Result<()>>,
 }
 
-impl Reading {
-    fn start(part: Part) -> Self {
+impl ChunkReader {
+    fn start(chunk: Chunk) -> Self {
         let (sender, buffer) = mpsc::unbounded_channel();
         let task = SpawnedTask::spawn(async move {
-            let room = Arc::new(Semaphore::new(BUFFER_BYTES));
-            let mut batches = part()?;
+            let capacity = Arc::new(Semaphore::new(BUFFER_BYTES));
+            let mut batches = chunk()?;
             while let Some(batch) = batches.try_next().await? {
                 let bytes = batch.get_array_memory_size().min(BUFFER_BYTES) as u32;
-                let room = room.clone().acquire_many_owned(bytes).await.expect("it is never closed");
-                if sender.send(Buffered { batch, _room: room }).is_err() {
+                let permit = capacity.clone().acquire_many_owned(bytes).await.expect("it is never closed");
+                if sender.send(Buffered { batch, _permit: permit }).is_err() {
                     break;
                 }
             }
@@ -117,18 +119,18 @@ impl Reading {
     }
 }
 
-/// The rows of each of `parts` in turn.
-pub(crate) fn in_turn(parts: Vec<Part>, context: &TaskContext) -> Result<Batches> {
-    let parts = match <[Part; 1]>::try_from(parts) {
+/// Concatenates the rows of `chunks`, reading several ahead in parallel.
+pub(crate) fn read_in_order(chunks: Vec<Chunk>, context: &TaskContext) -> Result<Batches> {
+    let chunks = match <[Chunk; 1]>::try_from(chunks) {
         Ok([only]) => return only(),
-        Err(parts) => parts,
+        Err(chunks) => chunks,
     };
     // One more than the threads, since the first may be waiting for its reader.
-    let at_once = context.session_config().target_partitions() + 1;
-    let unstarted = parts.into_iter().map(Reading::start);
+    let concurrency = context.session_config().target_partitions() + 1;
+    let unstarted = chunks.into_iter().map(ChunkReader::start);
     let batches = stream::try_unfold((unstarted, VecDeque::new()), move |(mut unstarted, mut started)| async move {
         loop {
-            started.extend(unstarted.by_ref().take(at_once - started.len()));
+            started.extend(unstarted.by_ref().take(concurrency - started.len()));
             let Some(mut first) = started.pop_front() else {
                 return Ok(None);
             };
