@@ -5,30 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .errors import InvalidError, NotFoundError
-
-#: The prefix of each scheme's options.
-_STORES = {"s3": "aws", "oss": "aws", "cos": "aws", "gs": "gcp", "gcs": "gcp"}
-_OPTIONS = {
-    "aws": [
-        "region",
-        "endpoint",
-        "access_key_id",
-        "secret_access_key",
-        "session_token",
-        "allow_http",
-        "skip_signature",
-    ],
-    "gcp": ["service_account_path", "service_account_key", "application_credentials_path"],
-}
-#: Other names that Polars and deltalake take.
-_ALIASES = {
-    "endpoint_url": "endpoint",
-    "default_region": "region",
-    "token": "session_token",
-    "service_account": "service_account_path",
-    "application_credentials": "application_credentials_path",
-}
+from .errors import NotFoundError
 
 
 def location(source: str | os.PathLike[str]) -> str:
@@ -54,20 +31,13 @@ def table_options(options: Mapping[str, object]) -> dict[str, str]:
 
 
 def store_options(url: str, options: Mapping[str, object]) -> dict[str, str]:
-    given = {name: value for name, value in options.items() if value is not None}
-    if not given:
-        return {}
-    prefix = _STORES.get(_scheme(url) or "")
-    if prefix is None:
-        raise InvalidError(f"storage_options are for s3://, gs://, oss:// and cos://: leave them out for {url}")
-    own = {}
-    for name, value in given.items():
-        bare = re.sub(r"^(aws|gcp|google|oss|cos)[._]", "", name.lower())
-        bare = _ALIASES.get(bare, bare)
-        if bare not in _OPTIONS[prefix]:
-            raise InvalidError(f"{name!r} is no storage option of {url}: use {', '.join(_OPTIONS[prefix])}")
-        own[bare] = text_of(value)
-    return {f"{prefix}.{name}": value for name, value in own.items()}
+    """Prefix the names, which may be spelled as Polars or deltalake take them. The native module validates them."""
+    prefix = "gcp." if _scheme(url) in ("gs", "gcs") else "aws."
+    return {
+        prefix + re.sub(r"^(aws|gcp|google|oss|cos)[._]", "", name.lower()): text_of(value)
+        for name, value in options.items()
+        if value is not None
+    }
 
 
 def _scheme(text: str) -> str | None:
