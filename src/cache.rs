@@ -14,13 +14,14 @@ pub(crate) trait Cached: Any + Send + Sync {
     fn bytes(&self) -> usize;
 }
 
-/// What decoded data is counted as. It comes and goes in many sizes, which leaves the allocator with holes.
-pub(crate) fn with_holes(bytes: usize) -> usize {
+/// Adds the allocator's overhead to the size of decoded data, which comes and goes in many sizes and so
+/// fragments memory.
+pub(crate) fn with_fragmentation(bytes: usize) -> usize {
     bytes + bytes / 4
 }
 
-/// Stands for one store or table provider. These have no equality, and two of one URL may hold other
-/// credentials or other files. No later object can take the identity of one that is gone.
+/// The pointer identity of a store or table provider. These have no equality, and two with one URL may hold different
+/// credentials or files. The weak reference keeps the address from being reused by a later object.
 #[derive(Debug)]
 pub(crate) struct Identity<T: ?Sized>(Weak<T>);
 
@@ -66,7 +67,7 @@ pub(crate) fn is_same_type<T: ?Sized>(a: &Arc<T>, b: &Arc<T>) -> bool {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum StoreId {
-    /// Every session has a store of its own for this, and all see the same files.
+    /// The local file system. Every session has its own store for it, and all see the same files.
     PlainDisk,
     Other(Identity<dyn ObjectStore>),
 }
@@ -84,7 +85,7 @@ pub(crate) struct Scope {
     pub indexes: StoreId,
 }
 
-/// What a value goes by. Most have a name alone, and a block or a page has its offset in the named file.
+/// The name of a cached value. A block or a page has its file's name, and its offset as `part`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Name<'a> {
     pub of: &'a str,
@@ -105,7 +106,7 @@ struct Key {
     part: u64,
 }
 
-/// It hashes as its [`Key`] does, and takes no allocation.
+/// A [`Key`] for lookups, which hashes the same and needs no allocation.
 #[derive(Hash)]
 struct BorrowedKey<'a> {
     value_type: TypeId,
@@ -177,8 +178,8 @@ impl fmt::Debug for SharedCache {
     }
 }
 
-/// The values of one scope. They go by random file names or the identities of data files, never by
-/// file ids or commit numbers, which repeat when a log is lost.
+/// The cached values of one scope. Key them by random file names or the identities of data files, never by file ids
+/// or commit numbers, which repeat when a log is lost.
 #[derive(Debug, Clone)]
 pub(crate) struct Cache {
     shared: SharedCache,

@@ -67,7 +67,7 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     bytes.map(|bytes| bytes as u64).ok_or("use a number with k, m, g or t, such as 512m")
 }
 
-/// In the largest unit that divides it.
+/// Formats `bytes` in the largest unit that divides it.
 fn format_size(bytes: u64) -> String {
     let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() as usize / 10).min(SIZE_UNITS.len() - 1) };
     format!("{}{}", bytes >> (10 * power), SIZE_UNITS[power])

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
+use tokio::task::JoinError;
 
 /// What went wrong, at the level that a caller can act on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,12 +82,17 @@ impl From<IndexError> for DataFusionError {
     }
 }
 
-/// Another crate's error, as DataFusion's.
+/// Wraps another crate's error as DataFusion's.
 pub(crate) fn external(error: impl Into<BoxedError>) -> DataFusionError {
     DataFusionError::External(error.into())
 }
 
-/// The first error of type `E` among `error` and its causes.
+/// Wraps the failure of a spawned task as DataFusion's error.
+pub(crate) fn join_error(error: JoinError) -> DataFusionError {
+    DataFusionError::ExecutionJoin(error.into())
+}
+
+/// Finds the first error of type `E` among `error` and its causes.
 pub(crate) fn find_source<E: Error + 'static>(error: &DataFusionError) -> Option<&E> {
     let first: &(dyn Error + 'static) = error;
     std::iter::successors(Some(first), |&error| error.source()).find_map(|error| {

@@ -100,7 +100,7 @@ fn existing_folder(path: &str) -> Result<PathBuf, &'static str> {
     Some(PathBuf::from(path)).filter(|path| path.is_dir()).ok_or("there is no such folder")
 }
 
-/// Made absolute, since `--data-path` changes the current folder. A pipe is a file too.
+/// Returns the absolute path, since `--data-path` changes the current folder. A pipe counts as a file.
 fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
     std::path::absolute(path).ok().filter(|path| path.exists() && !path.is_dir()).ok_or("there is no such file")
 }

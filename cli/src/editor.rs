@@ -39,7 +39,7 @@ pub async fn interact(shell: &mut Shell) -> Result<()> {
             log::debug!("cannot save the history in {}: {error}", history.display());
         }
         tokio::select! {
-            flow = shell.run_text(&text, OnError::GoOn) => if flow? == Flow::Quit {
+            flow = shell.run_text(&text, OnError::Continue) => if flow? == Flow::Quit {
                 return Ok(());
             },
             _ = tokio::signal::ctrl_c() => {
@@ -50,7 +50,7 @@ pub async fn interact(shell: &mut Shell) -> Result<()> {
     }
 }
 
-/// datafusion-cli's helper, but for its validator, which would reject index statements.
+/// datafusion-cli's helper, except for its validator, which would reject index statements.
 struct IndexHelper {
     inner: CliHelper,
     options: Arc<ConfigOptions>,

@@ -51,10 +51,11 @@ pub fn block_on<F: Future<Output = ExitCode>>(main: impl FnOnce() -> F + Send) -
     });
     let advice =
         "cannot start the shell's threads: check the limits on processes and address space, as `ulimit -a` shows";
-    outcome.unwrap_or_else(|error| failed(&DataFusionError::from(error).context(advice)))
+    outcome.unwrap_or_else(|error| report_failure(&DataFusionError::from(error).context(advice)))
 }
 
-fn failed(error: &DataFusionError) -> ExitCode {
+/// Reports `error`, and returns the exit status for it.
+fn report_failure(error: &DataFusionError) -> ExitCode {
     if is_broken_pipe(error) {
         return ExitCode::from(BROKEN_PIPE);
     }
@@ -75,7 +76,7 @@ pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<S
     }
     let mut shell = match Shell::start(&args, prepare).await {
         Ok(shell) => shell,
-        Err(error) => return failed(&error),
+        Err(error) => return report_failure(&error),
     };
     let is_interactive = args.reads_statements_from_stdin() && stdin().is_terminal();
     let outcome = tokio::select! {
@@ -84,7 +85,7 @@ pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<S
     };
     let status = match outcome {
         None => ExitCode::from(INTERRUPTED),
-        Some(Err(error)) => failed(&error),
+        Some(Err(error)) => report_failure(&error),
         Some(Ok(())) if shell.has_failed && !is_interactive => ExitCode::FAILURE,
         Some(Ok(())) => ExitCode::SUCCESS,
     };
@@ -96,14 +97,14 @@ pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<S
 }
 
 async fn run_statements(shell: &mut Shell, args: &Args, is_interactive: bool) -> Result<()> {
-    let on_error = if args.reads_statements_from_stdin() { OnError::GoOn } else { OnError::Stop };
+    let on_error = if args.reads_statements_from_stdin() { OnError::Continue } else { OnError::Stop };
     for file in args.startup_files() {
         shell.run_file(&file, on_error).await?;
     }
     if args.reads_statements_from_stdin() {
         return match is_interactive {
             true => editor::interact(shell).await,
-            false => shell.run_lines(stdin(), OnError::GoOn).await.map(drop),
+            false => shell.run_lines(stdin(), OnError::Continue).await.map(drop),
         };
     }
     for file in &args.file {

@@ -27,14 +27,14 @@ pub const TABLE_ROWS: MaxRows = MaxRows::Limited(40);
 
 pub struct Output {
     pub options: PrintOptions,
-    /// Whether the user gave `options.maxrows`, so that it holds for exports too.
+    /// Whether the user gave `options.maxrows`, so that it applies to exports too.
     pub caps_exports: bool,
 }
 
 impl Output {
     pub async fn print(&self, rows: Rows, context: &SessionContext, started: Instant) -> Result<()> {
-        let is_endless = rows.properties.boundedness.is_unbounded();
-        if is_endless && rows.properties.emission_type == EmissionType::Final {
+        let is_unbounded = rows.properties.boundedness.is_unbounded();
+        if is_unbounded && rows.properties.emission_type == EmissionType::Final {
             return plan_err!("the query has no result until its source ends, and the source is unbounded");
         }
         // A plan, a list of settings, or what a statement did is never cut short.
@@ -43,10 +43,10 @@ impl Output {
             _ => usize::MAX,
         };
         let format = match self.options.format {
-            PrintFormat::Table if is_endless => {
+            PrintFormat::Table if is_unbounded => {
                 return plan_err!("a table cannot show an unbounded source: use --format csv or nd-json");
             }
-            PrintFormat::Automatic if is_endless => PrintFormat::Csv,
+            PrintFormat::Automatic if is_unbounded => PrintFormat::Csv,
             PrintFormat::Table | PrintFormat::Automatic => {
                 let count = draw_table(rows.into_stream(), cap, &context.task_ctx()).await?;
                 return self.summarize(&mut stdout(), count, cap, started);
@@ -58,7 +58,7 @@ impl Output {
         self.summarize(&mut stderr(), count, cap, started)
     }
 
-    /// Says something that is not a result.
+    /// Prints a message that is not a result.
     pub fn notice(&self, text: impl Display) -> Result<()> {
         match self.options.format {
             PrintFormat::Table | PrintFormat::Automatic => writeln!(stdout(), "{text}")?,
@@ -67,7 +67,7 @@ impl Output {
         Ok(())
     }
 
-    /// In datafusion-cli's words, which scripts may look for.
+    /// Prints the row count and any profile, in datafusion-cli's words, which scripts may look for.
     fn summarize(&self, out: &mut impl Write, rows: usize, cap: usize, started: Instant) -> Result<()> {
         if self.options.quiet {
             return Ok(());
@@ -96,7 +96,7 @@ impl Output {
     }
 }
 
-/// Returns how many rows there were.
+/// Draws up to `cap` rows as a table, and returns how many rows there were.
 async fn draw_table(mut batches: SendableRecordBatchStream, cap: usize, context: &TaskContext) -> Result<usize> {
     let memory = MemoryConsumer::new("dfindex").register(context.memory_pool());
     let mut shown = Vec::new();
@@ -119,7 +119,7 @@ async fn draw_table(mut batches: SendableRecordBatchStream, cap: usize, context:
     Ok(rows)
 }
 
-/// Returns how many rows there were.
+/// Streams up to `cap` rows in `format`, and returns how many rows there were.
 async fn export(mut batches: SendableRecordBatchStream, format: PrintFormat, cap: usize) -> Result<usize> {
     let mut encoder = Encoder::new(format);
     let mut rows = 0_usize;
@@ -141,7 +141,7 @@ async fn export(mut batches: SendableRecordBatchStream, format: PrintFormat, cap
     Ok(rows)
 }
 
-/// Turns batches into text. Arrow's writers get no pipe of their own, since they would hide why a write failed.
+/// Turns batches into text. Arrow's writers write to a buffer, since on a pipe they would hide why a write failed.
 enum Encoder {
     Separated { delimiter: u8, needs_header: bool },
     Array(json::ArrayWriter<Vec<u8>>),

@@ -12,14 +12,14 @@ const TEMPLATE: &str = "{msg} [{wide_bar}] {percent:>3}% {elapsed}";
 #[derive(Default)]
 pub struct BuildBar(Arc<OnceLock<ProgressBar>>);
 
-/// Making one takes longer than a lookup, so it waits for a report.
+/// Creates the bar. That takes longer than a lookup, so it waits for the first report.
 fn new_bar() -> ProgressBar {
     let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid").progress_chars("=> ");
     ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style)
 }
 
 impl BuildBar {
-    /// Reading fills the first half of the bar, and writing the second.
+    /// Returns a progress callback. Reading fills the first half of the bar, and writing the second.
     pub fn listener(&self) -> impl Fn(Progress) + Send + Sync + 'static {
         const HALF: u64 = 1_000;
         let bar = Arc::downgrade(&self.0);

@@ -1,4 +1,4 @@
-//! Cutting lines of text into statements and backslash commands.
+//! Splitting lines of text into statements and backslash commands.
 
 use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -7,7 +7,7 @@ use datafusion_index::bindings::{Offsets, without_bom};
 #[derive(Debug, PartialEq, Eq)]
 pub enum Item {
     Sql(String),
-    /// Without its backslash.
+    /// A backslash command, without its backslash.
     Command(String),
 }
 
@@ -18,7 +18,7 @@ pub struct Script {
 }
 
 impl Script {
-    /// The items that `line` completes.
+    /// Adds `line`, and returns the items that it completes.
     pub fn push(&mut self, line: &str, dialect: &dyn Dialect) -> Vec<Item> {
         let line = if self.pending.is_empty() { without_bom(line) } else { line };
         if (line.trim_start().starts_with('\\') || line.starts_with("#!")) && self.is_between_statements(dialect) {
@@ -64,7 +64,7 @@ impl Script {
             .is_ok_and(|tokens| tokens.iter().all(|token| matches!(token, Token::Whitespace(_))))
     }
 
-    /// The last statement, if it lacks its semicolon.
+    /// Returns the last statement, if it lacks its semicolon.
     pub fn finish(self, dialect: &dyn Dialect) -> Option<Item> {
         (!self.is_between_statements(dialect)).then_some(Item::Sql(self.pending))
     }

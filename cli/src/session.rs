@@ -47,7 +47,7 @@ pub async fn create(
         args.reads_statements_from_stdin() || args.file.iter().any(|file| is_stdin_location(&file.to_string_lossy()));
     stdin_table::install(&context, stdin_has_statements);
     if let Some(indexes) = context.copied_config().get_extension() {
-        stores.keep_cache_of(indexes);
+        stores.share_cache_of(indexes);
     }
     Ok(context)
 }

@@ -32,7 +32,7 @@ const MAX_INCLUDES: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnError {
     Stop,
-    GoOn,
+    Continue,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub enum Flow {
 pub struct Shell {
     pub context: SessionContext,
     pub output: Output,
-    /// Set once it has gone on past a failure, which the exit status must show.
+    /// Set once the shell has continued past a failure, which the exit status must show.
     pub has_failed: bool,
     includes: usize,
 }
@@ -100,7 +100,7 @@ impl Shell {
 
     /// Runs each statement as soon as its last line arrives.
     pub async fn run_lines(&mut self, input: impl Read + Send + 'static, on_error: OnError) -> Result<Flow> {
-        // On a thread of its own, so that Ctrl-C is heard while a pipe is silent.
+        // On a thread of its own, so that Ctrl-C works while a pipe is silent.
         let (sender, mut lines) = tokio::sync::mpsc::channel(64);
         std::thread::spawn(move || BufReader::new(input).split(b'\n').try_for_each(|line| sender.blocking_send(line)));
         let mut script = Script::default();
@@ -134,7 +134,7 @@ impl Shell {
             Item::Command(command) => self.run_command(&command, on_error).await,
         };
         match outcome {
-            Err(error) if on_error == OnError::GoOn && !is_broken_pipe(&error) => {
+            Err(error) if on_error == OnError::Continue && !is_broken_pipe(&error) => {
                 report(&error);
                 self.has_failed = true;
                 Ok(Flow::Continue)
@@ -171,7 +171,7 @@ impl Shell {
                 Command::Help.execute(&self.context, &mut self.output.options).await?;
                 self.output.notice("\\di [table] lists indexes.")?
             }
-            // datafusion-cli would confirm these three in the midst of an export.
+            // datafusion-cli would print its confirmation of these three into an export.
             Command::OutputFormat(option) => {
                 if let Some(option) = &option {
                     let OutputFormat::ChangeFormat(name) = option.parse().map_err(unknown)?;
@@ -232,7 +232,7 @@ impl Shell {
         self.output.print(rows, &self.context, started).await
     }
 
-    /// After Ctrl-C, which may have cut an `\i` short.
+    /// Resets the nesting of `\i`, which Ctrl-C may have interrupted.
     pub fn reset(&mut self) {
         self.includes = 0;
     }

@@ -15,21 +15,21 @@ use url::Url;
 
 #[derive(Debug)]
 pub struct Stores {
-    bare: DefaultObjectStoreRegistry,
+    unwrapped: DefaultObjectStoreRegistry,
     profiled: Arc<InstrumentedObjectStoreRegistry>,
     indexes: OnceLock<Arc<IndexRuntime>>,
 }
 
 impl Stores {
     pub fn try_new(profiled: Arc<InstrumentedObjectStoreRegistry>) -> Result<Self> {
-        let bare = DefaultObjectStoreRegistry::new();
+        let unwrapped = DefaultObjectStoreRegistry::new();
         let disk = ObjectStoreUrl::local_filesystem();
-        profiled.register_store(disk.as_ref(), bare.get_store(disk.as_ref())?);
-        Ok(Self { bare, profiled, indexes: OnceLock::new() })
+        profiled.register_store(disk.as_ref(), unwrapped.get_store(disk.as_ref())?);
+        Ok(Self { unwrapped, profiled, indexes: OnceLock::new() })
     }
 
-    /// Keeps what `indexes` has cached when profiling is turned on, so that it shows a query's usual reads.
-    pub fn keep_cache_of(&self, indexes: Arc<IndexRuntime>) {
+    /// Keeps the cache of `indexes` when profiling is turned on, so that a profile shows a query's usual reads.
+    pub fn share_cache_of(&self, indexes: Arc<IndexRuntime>) {
         self.indexes.get_or_init(|| indexes);
     }
 }
@@ -40,22 +40,22 @@ impl ObjectStoreRegistry for Stores {
             return Some(store);
         }
         self.profiled.register_store(url, store.clone());
-        self.bare.register_store(url, store)
+        self.unwrapped.register_store(url, store)
     }
 
     fn deregister_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         self.profiled.deregister_store(url)?;
-        self.bare.deregister_store(url)
+        self.unwrapped.deregister_store(url)
     }
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        let bare = self.bare.get_store(url)?;
+        let unwrapped = self.unwrapped.get_store(url)?;
         if self.profiled.instrument_mode() == InstrumentedObjectStoreMode::Disabled {
-            return Ok(bare);
+            return Ok(unwrapped);
         }
         let profiled = self.profiled.get_store(url)?;
         if let Some(indexes) = self.indexes.get() {
-            indexes.share_cache(&profiled, &bare);
+            indexes.share_cache(&profiled, &unwrapped);
         }
         Ok(profiled)
     }

@@ -79,7 +79,7 @@ impl Ballista {
         format!("http://{}", self.address)
     }
 
-    /// Ballista's own error for this does not name the address.
+    /// Checks that the scheduler can be reached. Ballista's own error does not name the address.
     async fn check_address(&self) -> Result<()> {
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await;
         connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map(drop).map_err(|error| {
@@ -100,7 +100,7 @@ impl Cluster for Ballista {
     async fn run(&self, sources: Tasks, sink: Option<Tasks>, session: &SessionState) -> Result<Vec<RecordBatch>> {
         self.check_address().await?;
         let config = session.config().clone();
-        let mut plan = IndexTaskExec::running(&sources.encoded, sources.schema.clone(), sources.summary)?;
+        let mut plan = IndexTaskExec::from_tasks(&sources.encoded, sources.schema.clone(), sources.summary)?;
         if let Some(mut sink) = sink {
             let last = sources.schema.fields().len() - 1;
             let by_last = Partitioning::Hash(
@@ -123,7 +123,7 @@ impl Cluster for Ballista {
 #[async_trait]
 impl QueryPlanner for Ballista {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
-        if !can_travel(plan)? {
+        if !can_run_remotely(plan)? {
             return DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await;
         }
         self.check_address().await?;
@@ -136,8 +136,8 @@ impl QueryPlanner for Ballista {
     }
 }
 
-/// Whether `plan` reads files, and no table that exists only in this process.
-fn can_travel(plan: &LogicalPlan) -> Result<bool> {
+/// Whether the cluster can run `plan`: it reads files, and no table that exists only in this process.
+fn can_run_remotely(plan: &LogicalPlan) -> Result<bool> {
     let mut reads_files = false;
     let mut needs_this_process = false;
     plan.apply_with_subqueries(|node| {

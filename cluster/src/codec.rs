@@ -21,20 +21,20 @@ use crate::exec::{IndexTaskExec, Plan};
 use crate::table::TaskTable;
 
 /// No protobuf message begins with a zero byte, so ours cannot be taken for Ballista's.
-const MARK: &[u8] = b"\0dfindex";
+const MAGIC: &[u8] = b"\0dfindex";
 
 fn encode(schema: &SchemaRef, summary: &str, tasks: &[Bytes], buffer: &mut Vec<u8>) -> Result<()> {
     let schema = StreamWriter::try_new(Vec::new(), schema)?.into_inner()?;
     let tasks: Vec<&[u8]> = tasks.iter().map(AsRef::as_ref).collect();
     let bytes = postcard::to_allocvec(&(schema, summary, tasks))
         .map_err(|error| internal_datafusion_err!("cannot encode index tasks: {error}"))?;
-    buffer.extend([MARK, &bytes].concat());
+    buffer.extend([MAGIC, &bytes].concat());
     Ok(())
 }
 
-/// `None` if the bytes are another codec's.
+/// Decodes what [`encode`] wrote. `None` if the bytes are another codec's.
 fn decode(bytes: &[u8]) -> Result<Option<TaskTable>> {
-    let Some(bytes) = bytes.strip_prefix(MARK) else {
+    let Some(bytes) = bytes.strip_prefix(MAGIC) else {
         return Ok(None);
     };
     let (schema, summary, tasks): (&[u8], String, Vec<&[u8]>) =

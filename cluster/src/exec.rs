@@ -57,8 +57,8 @@ impl IndexTaskExec {
         Self { input, summary, sink, properties: Arc::new(properties), metrics: ExecutionPlanMetricsSet::new() }
     }
 
-    /// A partition for each of `tasks`.
-    pub fn running(tasks: &[Bytes], schema: SchemaRef, summary: String) -> Result<Plan> {
+    /// Plans `tasks`, with a partition for each.
+    pub fn from_tasks(tasks: &[Bytes], schema: SchemaRef, summary: String) -> Result<Plan> {
         let row = |task| {
             RecordBatch::try_from_iter([("task", Arc::new(BinaryArray::from_iter_values([task])) as ArrayRef)])
                 .map(|row| vec![row])

@@ -26,12 +26,10 @@
 //! [Apache Ballista]: https://datafusion.apache.org/ballista/
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod client;
+mod codec;
 mod exec;
 mod table;
-
-mod codec;
-
-mod client;
 
 pub use client::{LARGEST_MESSAGE, connect};
 pub use codec::{LogicalCodec, PhysicalCodec};

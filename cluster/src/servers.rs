@@ -49,7 +49,7 @@ impl Scheduler {
         let config = SchedulerConfig {
             bind_host: address.ip().to_string(),
             bind_port: address.port(),
-            external_host: advertised(self.external_host, address.ip())?,
+            external_host: advertised_host(self.external_host, address.ip())?,
             executor_timeout_seconds: self.executor_timeout,
             no_executors_grace_period_seconds: self.executor_timeout,
             expire_dead_executor_interval_seconds: EXPIRY_CHECK_SECONDS,
@@ -110,7 +110,7 @@ impl Executor {
         registry.scalar_functions.extend(functions().map(|function| (function.name().into(), function)));
         let config = ExecutorProcessConfig {
             bind_host: self.bind.to_string(),
-            external_host: Some(advertised(self.external_host, self.bind)?),
+            external_host: Some(advertised_host(self.external_host, self.bind)?),
             port: data_port,
             grpc_port: control_port,
             scheduler_host: host.into(),
@@ -133,14 +133,14 @@ impl Executor {
     }
 }
 
-fn advertised(external_host: Option<String>, bound: IpAddr) -> Result<String, String> {
+fn advertised_host(external_host: Option<String>, bound: IpAddr) -> Result<String, String> {
     match external_host {
         None if bound.is_unspecified() => Err(format!("other machines cannot connect to {bound}: add --external-host")),
         host => Ok(host.unwrap_or_else(|| bound.to_string())),
     }
 }
 
-/// Ballista registers an executor's ports before it binds them, so it cannot be given port 0.
+/// Finds two free ports. Ballista registers an executor's ports before it binds them, so it cannot be given port 0.
 fn free_ports(host: IpAddr) -> std::io::Result<[u16; 2]> {
     let first = TcpListener::bind((host, 0))?;
     let second = TcpListener::bind((host, 0))?;

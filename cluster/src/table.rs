@@ -1,4 +1,4 @@
-//! The table that stands in for an indexed scan in the plan that the scheduler gets.
+//! The placeholder table that replaces an indexed scan in the plan that the scheduler gets.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl TableProvider for TaskTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let plan = IndexTaskExec::running(&self.tasks, self.schema.clone(), self.summary.clone())?;
+        let plan = IndexTaskExec::from_tasks(&self.tasks, self.schema.clone(), self.summary.clone())?;
         let Some(columns) = projection.filter(|columns| !columns.iter().copied().eq(0..self.schema.fields().len()))
         else {
             return Ok(plan);

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any, Protocol
 
-#: A statement that is over by then shows nothing.
+#: A statement that finishes within this time shows nothing.
 QUIET_SECONDS = 0.5
 
 
@@ -53,7 +53,7 @@ def _open_bar() -> _Bar | None:
 
 
 class Progress:
-    """That of one statement."""
+    """The progress bar of one statement."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 Row = tuple[Any, ...]
 
 
-def batches_of(stream: _native.Stream, patient: bool = False) -> Iterator[pa.RecordBatch]:
-    while batches := stream.next_batches(patient):
+def batches_of(stream: _native.Stream, wait_for_more: bool = False) -> Iterator[pa.RecordBatch]:
+    while batches := stream.next_batches(wait_for_more):
         yield from batches
 
 
-def _rows_of(query: _native.Query, patient: bool) -> Iterator[Row]:
+def _rows_of(query: _native.Query, wait_for_more: bool) -> Iterator[Row]:
     stream = query.start()
-    while rows := stream.next_tuples(patient):
+    while rows := stream.next_tuples(wait_for_more):
         yield from rows
 
 
@@ -45,7 +45,7 @@ class Result:
 
     def __iter__(self) -> Iterator[Row]:
         """Stream the rows as tuples."""
-        return _rows_of(self._query, patient=False)
+        return _rows_of(self._query, wait_for_more=False)
 
     def fetchone(self) -> Row | None:
         """The first row, on the next call the second, and after the last `None`."""
@@ -54,7 +54,7 @@ class Result:
 
     def fetchall(self) -> list[Row]:
         """All rows as tuples, less any that `fetchone` has returned."""
-        return list(self._cursor or _rows_of(self._query, patient=True))
+        return list(self._cursor or _rows_of(self._query, wait_for_more=True))
 
     def to_reader(self) -> pa.RecordBatchReader:
         """Stream the rows as Arrow batches, with no copy."""
@@ -68,7 +68,7 @@ class Result:
     def to_arrow(self) -> pa.Table:
         """All rows as a pyarrow table, with no copy."""
         stream = self._query.start()
-        batches = list(batches_of(stream, patient=True))
+        batches = list(batches_of(stream, wait_for_more=True))
         return pa.Table.from_batches(batches, None if batches else stream.schema)
 
     def to_pandas(self) -> "pandas.DataFrame":

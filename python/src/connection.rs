@@ -15,22 +15,22 @@ use pyo3::prelude::*;
 
 use crate::engine::{Engine, Session, Stack, Threads};
 use crate::errors::{InvalidError, NotFoundError, exception};
-use crate::parameters::values_of;
+use crate::parameters::convert_parameters;
 use crate::query::Query;
 use crate::table::Table;
 use crate::{session, warnings};
 
-const MOST_THREADS: usize = 4_096;
+const MAX_THREADS: usize = 4_096;
 /// How long a cancelled build may take to delete its files. The rest are left to the cleaner.
-const TIDYING: Duration = Duration::from_secs(2);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[pyclass(frozen, module = "datafusion_index._native")]
 pub struct Connection {
     engine: Arc<Engine>,
 }
 
-/// How far a statement has come with one index.
-struct Headway {
+/// A statement's latest progress on one index.
+struct IndexProgress {
     index: Arc<str>,
     /// Reading is the first half, and writing the second.
     fraction: f64,
@@ -51,9 +51,9 @@ impl Connection {
         let memory_limit = memory_limit.map(parse_size).transpose().map_err(unreadable)?;
         let threads = match threads {
             None => std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
-            Some(count) if (1..=MOST_THREADS as i64).contains(&count) => count as usize,
+            Some(count) if (1..=MAX_THREADS as i64).contains(&count) => count as usize,
             Some(count) => {
-                return Err(InvalidError::new_err(format!("threads is {count}: give from 1 to {MOST_THREADS}")));
+                return Err(InvalidError::new_err(format!("threads is {count}: give from 1 to {MAX_THREADS}")));
             }
         };
         warnings::collect();
@@ -62,12 +62,12 @@ impl Connection {
             let threads = Threads::start(threads)?;
             Ok(Session { context: threads.handle.block_on(context)?, threads })
         };
-        Ok(Self { engine: Engine::new(py.detach(|| Stack::USUAL.run(start)).map_err(exception)?) })
+        Ok(Self { engine: Engine::new(py.detach(|| Stack::DEFAULT.run(start)).map_err(exception)?) })
     }
 
     fn set(&self, py: Python<'_>, variable: String, value: String) -> PyResult<()> {
         let plan = LogicalPlan::Statement(logical_expr::Statement::SetVariable(SetVariable { variable, value }));
-        self.engine.wait(py, Stack::USUAL, async |session| session.context.execute_logical_plan(plan).await.map(drop))
+        self.engine.wait(py, Stack::DEFAULT, async |session| session.context.execute_logical_plan(plan).await.map(drop))
     }
 
     /// Finds the placeholders of `sql`. With `check`, a statement that could never run is refused.
@@ -80,7 +80,7 @@ impl Connection {
         Ok(Prepared { statement, stack })
     }
 
-    /// Plans a query, or runs anything else. While an index is worked on, `show` gets its name and the part done.
+    /// Plans a query, or runs anything else. During index work, `show` gets the index's name and the fraction done.
     fn execute(
         &self,
         py: Python<'_>,
@@ -95,21 +95,21 @@ impl Connection {
                 (Cow::Owned(Statement::new(sql, &self.engine.session()?.context)), Stack::for_statement(sql))
             }
         };
-        let values = values_of(statement.parameters(), parameters)?;
-        let headway = Arc::new(Mutex::new(None::<Headway>));
+        let values = convert_parameters(statement.parameters(), parameters)?;
+        let latest_progress = Arc::new(Mutex::new(None::<IndexProgress>));
         let listener = {
-            let headway = headway.clone();
-            move |progress| Headway::note(&mut headway.lock(), progress)
+            let latest_progress = latest_progress.clone();
+            move |progress| IndexProgress::update(&mut latest_progress.lock(), progress)
         };
         let tick = |py: Python<'_>| {
-            let latest = headway.lock().as_ref().map(|own| (own.index.to_string(), own.fraction));
+            let latest = latest_progress.lock().as_ref().map(|latest| (latest.index.to_string(), latest.fraction));
             latest.map_or(Ok(()), |arguments| show.call1(py, arguments).map(drop))
         };
         let options = RunOptions::default().with_progress(listener);
         let run = async |session: &Session| statement.execute(&session.context, &values, options).await;
         let outcome = self.engine.wait_ticking(py, stack, run, tick);
         if outcome.is_err()
-            && headway.lock().is_some()
+            && latest_progress.lock().is_some()
             && let Ok(session) = self.engine.session()
         {
             py.detach(|| finish_writes(&session));
@@ -125,20 +125,20 @@ impl Connection {
         format: Option<String>,
         options: HashMap<String, String>,
     ) -> PyResult<()> {
-        self.engine.wait(py, Stack::USUAL, async |session| {
-            let name = TableReference::bare(as_sql_reads_it(name, session));
+        self.engine.wait(py, Stack::DEFAULT, async |session| {
+            let name = TableReference::bare(normalize_table_name(name, session));
             let table =
                 CreateExternalTable::builder(name, location, format.unwrap_or_default(), Arc::new(DFSchema::empty()));
             register_table(&session.context, &table.with_options(options).build()).await
         })
     }
 
-    /// The table of this very name, or else the one that SQL would take it to mean.
+    /// Finds the table of exactly this name, or else the one that SQL would take it to mean.
     fn table(&self, py: Python<'_>, name: &str) -> PyResult<Table> {
-        let found = self.engine.wait(py, Stack::USUAL, async |session| {
+        let found = self.engine.wait(py, Stack::DEFAULT, async |session| {
             let context = &session.context;
-            let readings = [TableReference::bare(name), TableReference::parse_str(name)];
-            let Some(name) = readings.into_iter().find(|name| context.table_exist(name.clone()).unwrap_or(false))
+            let candidates = [TableReference::bare(name), TableReference::parse_str(name)];
+            let Some(name) = candidates.into_iter().find(|name| context.table_exist(name.clone()).unwrap_or(false))
             else {
                 return Ok(None);
             };
@@ -168,8 +168,8 @@ impl Connection {
     }
 }
 
-/// A plain word is folded to lower case, so that SQL finds it without quotes.
-fn as_sql_reads_it(name: &str, session: &Session) -> String {
+/// Folds a plain word to lower case, so that SQL finds it without quotes.
+fn normalize_table_name(name: &str, session: &Session) -> String {
     let folds = session.context.state_ref().read().config_options().sql_parser.enable_ident_normalization;
     let is_a_word = !name.starts_with(|first: char| first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
@@ -177,12 +177,12 @@ fn as_sql_reads_it(name: &str, session: &Session) -> String {
 }
 
 fn finish_writes(session: &Session) {
-    session.threads.run_for(TIDYING, session.context.index_writes_finished());
+    session.threads.run_for(CLEANUP_TIMEOUT, session.context.index_writes_finished());
 }
 
-impl Headway {
-    /// Reports can arrive out of order.
-    fn note(latest: &mut Option<Self>, progress: Progress) {
+impl IndexProgress {
+    /// Keeps the furthest progress, since reports can arrive out of order.
+    fn update(latest: &mut Option<Self>, progress: Progress) {
         let start = if progress.stage == Stage::Reading { 0.0 } else { 0.5 };
         let fraction = start + (progress.done as f64 / progress.total.max(1) as f64).min(1.0) / 2.0;
         if latest.as_ref().is_none_or(|known| known.index != progress.index || known.fraction < fraction) {

@@ -1,4 +1,4 @@
-//! A connection's threads, and waiting for them as Python expects: without the GIL, and with an ear for Ctrl-C.
+//! A connection's threads, and waiting for them as Python expects: without the GIL, and interruptible by Ctrl-C.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -27,7 +27,7 @@ pub struct Engine {
     session: RwLock<Option<Arc<Session>>>,
 }
 
-/// It outlives `close` for as long as a call is under way.
+/// A connection's context and threads. Running calls keep it alive after `close`.
 pub struct Session {
     pub context: SessionContext,
     pub threads: Threads,
@@ -35,7 +35,7 @@ pub struct Session {
 
 pub struct Threads {
     pub handle: Handle,
-    /// The workers' own timers stand still while all of them are busy.
+    /// A separate runtime for timeouts, since the workers' own timers stall while all of them are busy.
     clock: Handle,
     runtimes: Vec<Runtime>,
 }
@@ -51,12 +51,13 @@ pub enum Unusable {
 pub struct Stack(usize);
 
 impl Stack {
-    pub const USUAL: Self = Self(2 << 20);
+    pub const DEFAULT: Self = Self(2 << 20);
 
-    /// A chain of `UNION`s takes about 1 KiB for each byte of its text, and more if we are not optimized.
+    /// Sizes the stack for `sql`.
+    /// A chain of `UNION`s takes about 1 KiB for each byte of text, and more in a debug build.
     pub fn for_statement(sql: &str) -> Self {
         const PER_BYTE: usize = if cfg!(debug_assertions) { 8 << 10 } else { 2 << 10 };
-        Self(Self::USUAL.0.saturating_add(sql.len().saturating_mul(PER_BYTE)).min(1 << 30))
+        Self(Self::DEFAULT.0.saturating_add(sql.len().saturating_mul(PER_BYTE)).min(1 << 30))
     }
 
     pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
@@ -76,7 +77,7 @@ impl Threads {
     /// Runs `work` on this thread. `None` if it is not done by `limit`.
     pub fn run_for<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         let limited = {
-            let _on_the_clock = self.clock.enter();
+            let _clock_guard = self.clock.enter();
             tokio::time::timeout(limit, work)
         };
         self.handle.block_on(limited).ok()
@@ -95,7 +96,8 @@ impl Engine {
         Arc::new(Self { process: std::process::id(), session: RwLock::new(Some(Arc::new(session))) })
     }
 
-    /// A forked child has none of our threads, and any lock may be held for good. It must not even drop what they use.
+    /// Whether this is a forked child. It has none of our threads and any lock may be held forever, so it must not
+    /// even drop what they use.
     pub fn is_forked(&self) -> bool {
         self.process != std::process::id()
     }
@@ -107,7 +109,7 @@ impl Engine {
         self.session.read().clone().ok_or(Unusable::Closed)
     }
 
-    /// Calls that are under way fail at their next tick.
+    /// Closes the connection. Calls that are running fail at their next tick.
     pub fn close(&self) -> Option<Arc<Session>> {
         if self.is_forked() { None } else { self.session.write().take() }
     }
@@ -122,7 +124,7 @@ impl Engine {
         self.wait_ticking(py, stack, work, |_| Ok(()))
     }
 
-    /// The same, calling `tick` meanwhile. If that fails, or a signal handler does, the work is dropped.
+    /// Like [`Self::wait`], but calls `tick` meanwhile. If that or a signal handler fails, the work is dropped.
     pub fn wait_ticking<T: Send>(
         &self,
         py: Python<'_>,
@@ -132,14 +134,14 @@ impl Engine {
     ) -> PyResult<T> {
         let session = self.session()?;
         let outcome = py.detach(move || {
-            let _in_the_runtime = session.threads.handle.enter();
+            let _runtime_guard = session.threads.handle.enter();
             let mut work = stack.run(|| Box::pin(AssertUnwindSafe(work(&session)).catch_unwind()));
             let interruption = loop {
                 if let Some(outcome) = stack.run(|| session.threads.run_for(TICK, &mut work)) {
                     return outcome.unwrap_or_else(|_| Err(panicked())).map_err(exception);
                 }
-                let heard = Python::attach(|py| py.check_signals().and_then(|()| tick(py)));
-                if let Err(interruption) = heard.and_then(|()| Ok(self.session().map(drop)?)) {
+                let checked = Python::attach(|py| py.check_signals().and_then(|()| tick(py)));
+                if let Err(interruption) = checked.and_then(|()| Ok(self.session().map(drop)?)) {
                     break interruption;
                 }
             };

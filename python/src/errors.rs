@@ -40,7 +40,7 @@ pub fn exception(error: DataFusionError) -> PyErr {
     }
 }
 
-/// DataFusion's own scan can panic on a file that shrinks under it. The panic has printed itself.
+/// The error for a caught panic, which has printed itself. DataFusion's scan can panic on a file that shrinks under it.
 pub fn panicked() -> DataFusionError {
     DataFusionError::Execution("the statement panicked: retry it if a file changed meanwhile".into())
 }

@@ -10,8 +10,8 @@ use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyMapping, PyString, 
 
 use crate::errors::{InvalidError, exception};
 
-/// The value of each of `parameters`. `given` is a mapping, or a list.
-pub fn values_of(parameters: &Parameters, given: &Bound<'_, PyAny>) -> PyResult<Vec<ScalarValue>> {
+/// Converts the value of each of `parameters`. `given` is a mapping, or a list.
+pub fn convert_parameters(parameters: &Parameters, given: &Bound<'_, PyAny>) -> PyResult<Vec<ScalarValue>> {
     // Asking whether it is a mapping takes a call into Python.
     let is_a_list = given.is_exact_instance_of::<PyList>() || given.is_exact_instance_of::<PyTuple>();
     let mapping = if is_a_list { None } else { given.cast::<PyMapping>().ok() };
@@ -33,7 +33,7 @@ pub fn values_of(parameters: &Parameters, given: &Bound<'_, PyAny>) -> PyResult<
     }
 }
 
-/// The commonest values are spared the way through pyarrow.
+/// Converts one value. The commonest types skip pyarrow, which is slower.
 fn scalar(value: &Bound<'_, PyAny>, label: impl Fn() -> String) -> PyResult<ScalarValue> {
     if value.is_none() {
         Ok(ScalarValue::Null)

@@ -16,7 +16,7 @@ use crate::stream::Stream;
 
 /// How much a preview shows of anything but a report.
 const PREVIEW_ROWS: usize = 20;
-const PREVIEW_LETTERS: usize = 100;
+const PREVIEW_CHARS: usize = 100;
 
 #[pyclass(frozen, module = "datafusion_index._native")]
 pub struct Query {
@@ -31,7 +31,7 @@ pub struct Query {
 pub struct Preview {
     names: Vec<String>,
     rows: Vec<Vec<String>>,
-    /// The same, drawn as a table.
+    /// The rows, drawn as a table.
     text: String,
     has_more: bool,
 }
@@ -55,7 +55,7 @@ impl Query {
 
     fn start(&self, py: Python<'_>) -> PyResult<Stream> {
         self.engine.wait(py, self.stack, async |session| {
-            Stream::of_rows(self.engine.clone(), self.result().stream(&session.context).await?, self.stack)
+            Stream::from_rows(self.engine.clone(), self.result().stream(&session.context).await?, self.stack)
         })
     }
 
@@ -79,7 +79,7 @@ impl Drop for Query {
 impl Preview {
     fn try_new(names: Vec<String>, batches: &[RecordBatch], is_whole: bool) -> Result<Self> {
         let options = FormatOptions::new().with_null("NULL");
-        let shortened = |cell: String| match cell.char_indices().nth(PREVIEW_LETTERS) {
+        let shortened = |cell: String| match cell.char_indices().nth(PREVIEW_CHARS) {
             Some((end, _)) if !is_whole => format!("{}…", &cell[..end]),
             _ => cell,
         };

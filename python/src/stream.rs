@@ -19,8 +19,8 @@ use pyo3::types::PyTuple;
 use crate::engine::{Engine, Stack};
 use crate::tuples::tuples;
 
-/// A lookup gives a batch for each row group, and handing one to Python takes longer than joining it to the next.
-const FEW_ROWS: usize = 1_024;
+/// Batches are joined up to this size. A lookup gives one for each row group, and each costs a call into Python.
+const MIN_BATCH_ROWS: usize = 1_024;
 
 #[pyclass(frozen, module = "datafusion_index._native")]
 pub struct Stream {
@@ -38,20 +38,21 @@ impl Stream {
         Self { engine, schema: batches.schema(), ready: Mutex::default(), batches: Mutex::new(Some(batches)), stack }
     }
 
-    pub fn of_rows(engine: Arc<Engine>, rows: Rows, stack: Stack) -> Result<Self> {
+    pub fn from_rows(engine: Arc<Engine>, rows: Rows, stack: Stack) -> Result<Self> {
         let schema = rows.schema().clone();
         let ready = rows.ready.into_iter().filter(|batch| batch.num_rows() > 0);
-        let ready = Mutex::new(ready.map(|batch| conformed(batch, &schema)).try_collect()?);
+        let ready = Mutex::new(ready.map(|batch| conform_to_schema(batch, &schema)).try_collect()?);
         Ok(Self { engine, schema, ready, batches: Mutex::new(rows.rest), stack })
     }
 
-    /// The next batches, or none at the end. A reader that is `patient` wants all rows, so more are waited for.
-    fn next(&self, py: Python<'_>, patient: bool) -> PyResult<Vec<RecordBatch>> {
+    /// Returns the next batches, or none at the end. `wait_for_more` suits a reader of all rows: small batches are then
+    /// held back until more arrive.
+    fn next(&self, py: Python<'_>, wait_for_more: bool) -> PyResult<Vec<RecordBatch>> {
         self.engine.session()?;
         let ready = std::mem::take(&mut *self.ready.lock());
         if !ready.is_empty() || self.batches.lock().is_none() {
             let rows = ready.iter().map(RecordBatch::num_rows).sum();
-            return Ok(self.joined(ready, rows));
+            return Ok(self.coalesce(ready, rows));
         }
         self.engine.wait(py, self.stack, async |_| {
             let Some(mut batches) = self.batches.lock().take() else {
@@ -59,26 +60,26 @@ impl Stream {
             };
             let mut taken = Vec::new();
             let mut rows = 0;
-            while rows < FEW_ROWS {
+            while rows < MIN_BATCH_ROWS {
                 let next = batches.try_next();
-                let next = if patient || rows == 0 { Some(next.await) } else { poll_immediate(next).await };
+                let next = if wait_for_more || rows == 0 { Some(next.await) } else { poll_immediate(next).await };
                 let Some(next) = next else { break };
                 let Some(batch) = next? else {
-                    return Ok(self.joined(taken, rows));
+                    return Ok(self.coalesce(taken, rows));
                 };
                 if batch.num_rows() > 0 {
                     rows += batch.num_rows();
-                    taken.push(conformed(batch, &self.schema)?);
+                    taken.push(conform_to_schema(batch, &self.schema)?);
                 }
             }
             *self.batches.lock() = Some(batches);
-            Ok(self.joined(taken, rows))
+            Ok(self.coalesce(taken, rows))
         })
     }
 
-    /// They stay apart if their values would overflow a narrow dictionary.
-    fn joined(&self, batches: Vec<RecordBatch>, rows: usize) -> Vec<RecordBatch> {
-        let is_worth_a_copy = batches.len() > 1 && rows < 2 * FEW_ROWS;
+    /// Concatenates small batches, unless their values would overflow a narrow dictionary.
+    fn coalesce(&self, batches: Vec<RecordBatch>, rows: usize) -> Vec<RecordBatch> {
+        let is_worth_a_copy = batches.len() > 1 && rows < 2 * MIN_BATCH_ROWS;
         let joined = is_worth_a_copy.then(|| concat_batches(&self.schema, &batches).ok()).flatten();
         joined.map_or(batches, |batch| vec![batch])
     }
@@ -91,13 +92,13 @@ impl Stream {
         self.schema.to_pyarrow(py)
     }
 
-    /// Batches for pyarrow, which shares their buffers.
-    fn next_batches<'py>(&self, py: Python<'py>, patient: bool) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.next(py, patient)?.iter().map(|batch| batch.to_pyarrow(py)).collect()
+    /// Returns the next batches for pyarrow, which shares their buffers.
+    fn next_batches<'py>(&self, py: Python<'py>, wait_for_more: bool) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.next(py, wait_for_more)?.iter().map(|batch| batch.to_pyarrow(py)).collect()
     }
 
-    fn next_tuples<'py>(&self, py: Python<'py>, patient: bool) -> PyResult<Vec<Bound<'py, PyTuple>>> {
-        self.next(py, patient)?.iter().map(|batch| tuples(py, batch)).flatten_ok().collect()
+    fn next_tuples<'py>(&self, py: Python<'py>, wait_for_more: bool) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        self.next(py, wait_for_more)?.iter().map(|batch| tuples(py, batch)).flatten_ok().collect()
     }
 }
 
@@ -108,13 +109,14 @@ impl Drop for Stream {
             return std::mem::forget(batches);
         }
         let session = self.engine.session();
-        let _in_the_runtime = session.as_ref().map(|session| session.threads.handle.enter());
+        let _runtime_guard = session.as_ref().map(|session| session.threads.handle.enter());
         self.stack.run(|| drop(batches));
     }
 }
 
-/// An operator's batches can differ from its schema in what may be NULL, or in metadata. Other engines refuse that.
-pub fn conformed(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+/// Gives `batch` exactly `schema`.
+/// An operator's batches can differ in nullability or metadata, which other engines refuse.
+pub fn conform_to_schema(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     if batch.schema_ref() == schema {
         return Ok(batch);
     }

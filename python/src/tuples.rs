@@ -22,7 +22,7 @@ pub fn tuples<'py>(py: Python<'py>, batch: &RecordBatch) -> PyResult<Vec<Bound<'
 fn values<'py>(py: Python<'py>, batch: &RecordBatch, position: usize) -> PyResult<Values<'py>> {
     let column = batch.column(position);
     let is_plain = batch.schema_ref().field(position).extension_type_name().is_none();
-    let own = match column.data_type() {
+    let converted = match column.data_type() {
         _ if !is_plain => None,
         DataType::Boolean => Some(each(py, column.as_boolean())?),
         DataType::Int32 => Some(each(py, column.as_primitive::<Int32Type>())?),
@@ -35,7 +35,7 @@ fn values<'py>(py: Python<'py>, batch: &RecordBatch, position: usize) -> PyResul
         DataType::Timestamp(TimeUnit::Microsecond, None) => times::<TimestampMicrosecondType>(py, column),
         _ => None,
     };
-    match own {
+    match converted {
         Some(values) => Ok(values),
         None => {
             let alone = batch.project(&[position]).expect("it is one of the batch's columns");
@@ -48,7 +48,7 @@ fn each<'py>(py: Python<'py>, values: impl IntoIterator<Item: IntoPyObject<'py>>
     values.into_iter().map(|value| value.into_bound_py_any(py)).collect()
 }
 
-/// `None` if one lies outside the years that Python has.
+/// Converts timestamps. `None` if one lies outside the years that Python has.
 fn times<'py, T: ArrowTemporalType<Native = i64>>(py: Python<'py>, column: &dyn Array) -> Option<Values<'py>> {
     let column = column.as_primitive::<T>();
     let time = |row| match column.is_null(row) {

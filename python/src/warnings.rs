@@ -4,8 +4,8 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
-/// Later ones are dropped until these have been handed over.
-const MOST_PENDING: usize = 1_000;
+/// The most warnings that wait to be emitted. Any more are dropped.
+const MAX_PENDING: usize = 1_000;
 
 static PENDING: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
@@ -13,8 +13,9 @@ struct Collector;
 
 impl Log for Collector {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        // Other crates log errors that they also return, or that they have got round.
-        let is_for_users = ["datafusion_index", "datafusion_cli"].iter().any(|own| metadata.target().starts_with(own));
+        // Other crates log errors that they also return, or that they have recovered from.
+        let is_for_users =
+            ["datafusion_index", "datafusion_cli"].iter().any(|target| metadata.target().starts_with(target));
         metadata.level() <= Level::Warn && is_for_users
     }
 
@@ -22,7 +23,7 @@ impl Log for Collector {
         if self.enabled(record.metadata()) {
             let message = record.args().to_string();
             let mut pending = PENDING.lock();
-            if pending.len() < MOST_PENDING {
+            if pending.len() < MAX_PENDING {
                 pending.push(message);
             }
         }
@@ -31,14 +32,14 @@ impl Log for Collector {
     fn flush(&self) {}
 }
 
-/// Not done on import, since the shell has a logger of its own.
+/// Starts collecting warnings. This is not done on import, since the shell has a logger of its own.
 pub fn collect() {
     if log::set_logger(&Collector).is_ok() {
         log::set_max_level(LevelFilter::Warn);
     }
 }
 
-/// Fails if a warnings filter makes an error of one.
+/// Emits the pending warnings. Fails if a warnings filter makes an error of one.
 pub fn emit(py: Python<'_>) -> PyResult<()> {
     let pending = std::mem::take(&mut *PENDING.lock());
     for message in pending {
@@ -47,7 +48,7 @@ pub fn emit(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-/// For a thread of another engine, whose caller may hold the GIL while it waits.
+/// Emits the pending warnings from a new thread, since another engine's caller may hold the GIL while it waits.
 pub fn emit_soon() {
     if !PENDING.lock().is_empty() {
         // Without a thread, they wait for the next call.

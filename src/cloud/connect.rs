@@ -17,7 +17,7 @@ use super::settings::{Service, Settings};
 
 pub(super) type Store = Arc<dyn ObjectStore>;
 
-/// The store of `url`, with no options and no request. It finds its credentials once it needs them.
+/// Builds the store of `url` from the environment, without any request. It finds its credentials once it needs them.
 pub fn from_environment(url: &Url) -> Result<Store> {
     match Service::of(url) {
         Some(service) if service.is_s3() => Ok(Arc::new(s3(url, &Settings::new(service, &HashMap::new())?)?.build()?)),
@@ -33,11 +33,11 @@ pub fn from_environment(url: &Url) -> Result<Store> {
 }
 
 /// Whether the bucket is Amazon's own, and so Amazon can be asked for its region.
-pub(super) fn is_at_amazon(url: &Url, settings: &Settings) -> bool {
+pub(super) fn is_on_aws(url: &Url, settings: &Settings) -> bool {
     url.scheme().starts_with("s3") && settings.get("endpoint").is_none()
 }
 
-/// The store of the bucket that `url` is in. With `finds_region`, the region that is set is not believed.
+/// Builds the store of the bucket that `url` is in. With `finds_region`, any configured region is ignored.
 pub(super) async fn connect(url: &Url, service: &Service, settings: &Settings, finds_region: bool) -> Result<Store> {
     if !service.is_s3() {
         return gcs(url, settings);
@@ -45,9 +45,9 @@ pub(super) async fn connect(url: &Url, service: &Service, settings: &Settings, f
     let mut builder = s3(url, settings)?;
     let mut has_region = settings.get("region").is_some();
     let has_credentials =
-        settings.has_own_credentials || settings.is_unsigned() || settings.get("access_key_id").is_some();
+        settings.has_explicit_credentials || settings.is_unsigned() || settings.get("access_key_id").is_some();
     if url.scheme().starts_with("s3")
-        && (!has_credentials || (!has_region && !settings.has_own_credentials && is_at_amazon(url, settings)))
+        && (!has_credentials || (!has_region && !settings.has_explicit_credentials && is_on_aws(url, settings)))
     {
         let mut loader = aws_config::defaults(BehaviorVersion::latest());
         if let Some(region) = settings.get("region") {
@@ -65,7 +65,7 @@ pub(super) async fn connect(url: &Url, service: &Service, settings: &Settings, f
             };
         }
     }
-    if is_at_amazon(url, settings) && (finds_region || !has_region) {
+    if is_on_aws(url, settings) && (finds_region || !has_region) {
         builder = builder.with_region(resolve_bucket_region(bucket_of(url)?, &ClientOptions::new()).await?);
     }
     Ok(Arc::new(builder.build()?))

@@ -14,11 +14,11 @@ use object_store::{CredentialProvider, Result};
 use tokio::sync::Mutex;
 
 /// Credentials are fetched again this long before they expire, or halfway there if that is later.
-const MARGIN: Duration = Duration::from_secs(300);
-/// Those that give no expiry, as a profile's file does, are read again this often.
-const LIFETIME: Duration = Duration::from_secs(900);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
+/// Credentials with no expiry, such as those in a profile's file, are read again this often.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(900);
 
-/// `None` if no source has any.
+/// Returns a provider of the SDK's credentials, or `None` if no source has any.
 pub(super) async fn from_sdk(config: &SdkConfig) -> Result<Option<AwsCredentialProvider>> {
     let Some(source) = config.credentials_provider() else {
         return Ok(None);
@@ -30,7 +30,7 @@ pub(super) async fn from_sdk(config: &SdkConfig) -> Result<Option<AwsCredentialP
     }
 }
 
-/// The SDK caches only inside its own clients, so its sources would be asked before every request.
+/// Caches credentials. The SDK caches only inside its own clients, so its sources would be asked before every request.
 #[derive(Debug)]
 struct Cached {
     source: SharedCredentialsProvider,
@@ -46,14 +46,15 @@ struct Fetched {
 impl Fetched {
     fn of(credentials: &Credentials) -> Self {
         let now = SystemTime::now();
-        let left =
-            credentials.expiry().map_or(LIFETIME + MARGIN, |expiry| expiry.duration_since(now).unwrap_or_default());
+        let left = credentials
+            .expiry()
+            .map_or(DEFAULT_LIFETIME + RENEWAL_MARGIN, |expiry| expiry.duration_since(now).unwrap_or_default());
         let credential = AwsCredential {
             key_id: credentials.access_key_id().into(),
             secret_key: credentials.secret_access_key().into(),
             token: credentials.session_token().map(String::from),
         };
-        Self { credential: Arc::new(credential), renew_at: now + left.saturating_sub(MARGIN).max(left / 2) }
+        Self { credential: Arc::new(credential), renew_at: now + left.saturating_sub(RENEWAL_MARGIN).max(left / 2) }
     }
 }
 

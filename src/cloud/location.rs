@@ -5,7 +5,7 @@ use datafusion::common::TableReference;
 /// What a location is for.
 #[derive(Clone, Copy)]
 pub(crate) enum StorePurpose<'a> {
-    /// With no options, it gets the environment's settings, and never those of another table.
+    /// A table's location. With no options, it gets the environment's settings, and never those of another table.
     Table(&'a TableReference),
     /// A path in `FROM`, or the target of `COPY`. With no options, it gets the store that its bucket has.
     Statement,
@@ -16,12 +16,12 @@ pub(crate) fn is_store_option(name: &str) -> bool {
     ["aws.", "cos.", "gcp.", "oss."].iter().any(|prefix| name.to_lowercase().starts_with(prefix))
 }
 
-/// The URL of a further store for a bucket.
+/// The URL of an additional store for a bucket.
 #[derive(Clone)]
 pub(crate) struct StoreAlias(pub(super) String);
 
 impl StoreAlias {
-    /// `location`, in this store.
+    /// Rewrites `location` to use this store.
     pub fn apply(&self, location: &str) -> String {
         let after_scheme = location.split_once("://").map_or(location, |(_, rest)| rest);
         format!("{}{}", self.0, after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]))

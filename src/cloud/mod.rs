@@ -1,4 +1,5 @@
-//! Setting up object stores from a statement's options and the environment: S3 and its kin, Google Cloud Storage and HTTP.
+//! Setting up object stores from a statement's options and the environment: S3-compatible, Google Cloud Storage
+//! and HTTP.
 
 #[cfg(feature = "cloud")]
 mod buckets;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use datafusion::common::{config_datafusion_err, config_err};
 use datafusion::error::Result;
+use itertools::Itertools;
 use url::Url;
 
 use super::location::is_store_option;
@@ -13,12 +14,12 @@ const KEYS: [&str; 2] = ["access_key_id", "secret_access_key"];
 
 /// A cloud's object store.
 pub(super) struct Service {
-    /// Of its options, as in `aws.region`.
+    /// The prefix of option names, as in `aws.region`.
     option_prefix: &'static str,
     variable_prefix: &'static str,
     /// Each option, and other names for it, in options or variables.
     options: &'static [(&'static str, &'static [&'static str])],
-    /// If a statement gives one of these, the environment has no say in any.
+    /// The credential options. If a statement gives any, all of them are ignored in the environment.
     credentials: &'static [&'static str],
 }
 
@@ -29,7 +30,7 @@ const S3: Service = Service {
         ("access_key_id", &[]),
         ("secret_access_key", &[]),
         ("session_token", &["token"]),
-        // Of several variables, the last one here counts.
+        // If several of these variables are set, the last in the list wins.
         ("region", &["default_region", "region"]),
         ("endpoint", &["oss.endpoint", "cos.endpoint", "endpoint", "endpoint_url", "endpoint_url_s3"]),
         ("allow_http", &[]),
@@ -50,7 +51,7 @@ const GCS: Service = Service {
 };
 
 impl Service {
-    /// `None` unless `url` is in a bucket.
+    /// The service of `url`, or `None` if it is not in a bucket.
     pub fn of(url: &Url) -> Option<&'static Self> {
         match url.scheme() {
             "s3" | "s3a" | "oss" | "cos" => Some(&S3),
@@ -72,15 +73,15 @@ impl Service {
     }
 }
 
-/// By the names that `object_store` has for them, without the service's prefix.
+/// A store's settings, by the names that `object_store` has for them, without the service's prefix.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Settings {
     values: BTreeMap<String, String>,
     /// Whether the statement, and not the environment, says how to sign requests.
-    pub has_own_credentials: bool,
+    pub has_explicit_credentials: bool,
 }
 
-/// They hold secrets.
+/// Shows only the names, since the values can be secrets.
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_list().entries(self.values.keys()).finish()
@@ -88,16 +89,17 @@ impl fmt::Debug for Settings {
 }
 
 /// A value, and the option or variable that gave it.
-struct Given {
+struct SourcedValue {
     value: String,
     source: String,
 }
 
 impl Settings {
-    /// `options` are a statement's. Those that are not for a store are passed over.
+    /// Merges a statement's `options` with the environment. Options that are not for a store are ignored.
     pub fn new(service: &Service, options: &HashMap<String, String>) -> Result<Self> {
-        let mut own = BTreeMap::new();
-        for (source, value) in options.iter().filter(|(name, _)| is_store_option(name)) {
+        let mut explicit = BTreeMap::new();
+        // Sorted, so that of two names for one option the same one always wins.
+        for (source, value) in options.iter().filter(|(name, _)| is_store_option(name)).sorted() {
             let lower = source.to_lowercase();
             let name = lower.split_once('.').filter(|(prefix, _)| (*prefix == "gcp") != service.is_s3());
             let Some((name, _)) = name.and_then(|(_, name)| service.option_named(name)) else {
@@ -105,13 +107,15 @@ impl Settings {
                     service.options.iter().map(|(name, _)| format!("{}.{name}", service.option_prefix)).collect();
                 return config_err!("{source} is no option of this store: use {}", known.join(", "));
             };
-            own.insert(name.to_owned(), Given { value: value.clone(), source: format!("the option {source}") });
+            explicit
+                .insert(name.to_owned(), SourcedValue { value: value.clone(), source: format!("the option {source}") });
         }
-        let has_own =
-            |name: &str| own.get(name).is_some_and(|given| !(name == "skip_signature" && is_false(&given.value)));
-        let has_own_credentials = service.credentials.iter().any(|name| has_own(name));
-        let has_keys = KEYS.iter().all(|key| own.contains_key(*key));
-        if let Some(given) = KEYS.iter().chain(&["session_token"]).find_map(|name| own.get(*name)).filter(|_| !has_keys)
+        let is_explicit =
+            |name: &str| explicit.get(name).is_some_and(|given| !(name == "skip_signature" && is_false(&given.value)));
+        let has_explicit_credentials = service.credentials.iter().any(|name| is_explicit(name));
+        let has_keys = KEYS.iter().all(|key| explicit.contains_key(*key));
+        if let Some(given) =
+            KEYS.iter().chain(&["session_token"]).find_map(|name| explicit.get(*name)).filter(|_| !has_keys)
         {
             return config_err!(
                 "{} needs both aws.access_key_id and aws.secret_access_key: give both, or none of them",
@@ -120,11 +124,14 @@ impl Settings {
         }
 
         let mut all = from_variables(service);
-        all.retain(|name, _| !(has_own_credentials && service.credentials.contains(&name.as_str())));
-        all.extend(own);
+        all.retain(|name, _| !(has_explicit_credentials && service.credentials.contains(&name.as_str())));
+        all.extend(explicit);
         let allows_http = all.get("allow_http").is_some_and(|given| !is_false(&given.value));
         all.iter().try_for_each(|(name, given)| check(name, given, allows_http))?;
-        Ok(Self { values: all.into_iter().map(|(name, given)| (name, given.value)).collect(), has_own_credentials })
+        Ok(Self {
+            values: all.into_iter().map(|(name, given)| (name, given.value)).collect(),
+            has_explicit_credentials,
+        })
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -140,14 +147,14 @@ impl Settings {
     }
 }
 
-/// An empty variable counts as unset.
-fn from_variables(service: &Service) -> BTreeMap<String, Given> {
+/// Reads the service's environment variables. An empty variable counts as unset.
+fn from_variables(service: &Service) -> BTreeMap<String, SourcedValue> {
     let variable = |(source, value): (std::ffi::OsString, std::ffi::OsString)| {
-        let (source, value) = (source.into_string().ok()?, value.into_string().ok().filter(|own| !own.is_empty())?);
+        let (source, value) = (source.into_string().ok()?, value.into_string().ok().filter(|value| !value.is_empty())?);
         let is_unprefixed = !service.is_s3() && source == "SERVICE_ACCOUNT";
         let name = if is_unprefixed { &source } else { source.strip_prefix(service.variable_prefix)? }.to_lowercase();
         let (name, rank) = service.option_named(&name).map_or((name, 0), |(option, rank)| (option.into(), rank));
-        Some((rank, name, Given { value, source: format!("the variable {source}") }))
+        Some((rank, name, SourcedValue { value, source: format!("the variable {source}") }))
     };
     let mut variables: Vec<_> = std::env::vars_os().filter_map(variable).collect();
     variables.sort_by_key(|(rank, ..)| *rank);
@@ -158,8 +165,9 @@ fn is_false(text: &str) -> bool {
     ["0", "false", "off", "no", "n"].iter().any(|no| no.eq_ignore_ascii_case(text))
 }
 
-/// `object_store` panics on a value that it cannot put into a URL or a header. No message quotes a value, which may be a secret.
-fn check(name: &str, Given { value, source }: &Given, allows_http: bool) -> Result<()> {
+/// Validates a value, since `object_store` panics on one that it cannot put into a URL or a header. No message quotes
+/// the value, which may be a secret.
+fn check(name: &str, SourcedValue { value, source }: &SourcedValue, allows_http: bool) -> Result<()> {
     let is_in_requests = KEYS.contains(&name) || ["session_token", "region", "endpoint"].contains(&name);
     if is_in_requests
         && (value.is_empty() || !value.bytes().all(|byte| byte.is_ascii_graphic() || (byte == b' ' && name == KEYS[1])))

@@ -33,7 +33,7 @@ impl Distributor for Attached {
         planner: &(dyn QueryPlanner + Send + Sync),
         session: &dyn Session,
     ) -> Result<LogicalPlan> {
-        SmallSides::new(planner, ScanTasks(self.0.as_ref()), session).read_in(plan).await
+        SmallSides::new(planner, ScanTasks(self.0.as_ref()), session).inline_small_sides(plan).await
     }
 
     fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {

@@ -18,16 +18,16 @@ use datafusion::execution::SessionState;
 pub struct Tasks {
     /// The schema of each task's result.
     pub schema: SchemaRef,
-    /// What they do, on one line, for `EXPLAIN`.
+    /// What the tasks do, on one line, for `EXPLAIN`.
     pub summary: String,
-    /// Each task. There is at least one.
+    /// The encoded tasks. There is at least one.
     pub encoded: Vec<Bytes>,
 }
 
 /// A distributed engine, which gets tasks to [`Worker`](crate::distributed::Worker)s.
 #[async_trait]
 pub trait Cluster: Debug + Send + Sync {
-    /// A table of the results of all of `tasks`, which the session's own query planner can plan.
+    /// Returns a table of the results of all of `tasks`, which the session's own query planner can plan.
     fn table(&self, tasks: Tasks) -> Result<Arc<dyn TableProvider>>;
 
     /// Runs each of `sources`. With a `sink`, which is one task, their rows are then divided by a
@@ -36,5 +36,5 @@ pub trait Cluster: Debug + Send + Sync {
     async fn run(&self, sources: Tasks, sink: Option<Tasks>, session: &SessionState) -> Result<Vec<RecordBatch>>;
 }
 
-/// A cluster, as the read path and the write path each see it.
+/// Adapts a [`Cluster`] to the interfaces of the read path and the write path.
 pub(super) struct Attached(pub Arc<dyn Cluster>);

@@ -1,7 +1,7 @@
 //! Planning for a cluster: each indexed scan becomes a table of tasks.
 //!
 //! One task looks up the files that an index covers, and the others each scan a share of the rest.
-//! They divide the listing between them, so no row comes twice.
+//! The tasks divide the listing between them, so no row comes twice.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub(super) fn can_send(condition: &Expr) -> bool {
 }
 
 impl ScanTasks<'_> {
-    /// A table of `rows`, which the scans of `origin` gave, that can be sent with a plan.
+    /// Makes a table of `rows` that can be sent with a plan. `origin` has the scans that produced them, for `EXPLAIN`.
     pub fn table_of(
         &self,
         rows: &[RecordBatch],
@@ -39,7 +39,7 @@ impl ScanTasks<'_> {
     ) -> Result<Arc<dyn TableProvider>> {
         let mut stream = StreamWriter::try_new(Vec::new(), &schema)?;
         rows.iter().try_for_each(|batch| stream.write(batch))?;
-        let lookups = origin.iter().flat_map(|scan| lookups_of(scan));
+        let lookups = origin.iter().flat_map(|scan| describe_lookups(scan));
         let count = format!("rows_read_ahead={}", rows.iter().map(RecordBatch::num_rows).sum::<usize>());
         let summary = lookups.chain([count]).join(", ");
         let encoded = vec![Message::Rows(hex::encode(stream.into_inner()?)).encode()?];
@@ -54,11 +54,12 @@ impl ScanTasks<'_> {
                 && let Some(planned) = IndexedTable::of(scan).and_then(IndexedTable::scan_plan)
                 // No executor can read a versioned table, so it is read here.
                 && planned.table.versioned().is_none()
-                // A registered `IndexedTable` may have taken on a filter that cannot travel. It is then read here.
+                // A registered `IndexedTable` may have absorbed a filter that cannot be serialized.
+                // It is then read here.
                 && planned.request.row_filters.iter().all(can_send)
             {
                 let source = provider_as_source(self.0.table(tasks(scan, planned, session)?)?);
-                // DataFusion takes scans of one name for the same rows, and the filters that told these apart are gone.
+                // DataFusion assumes that scans of one name have the same rows, and their differing filters are gone.
                 count += 1;
                 let name = TableReference::bare(format!("{} tasks {count}", scan.table_name));
                 let tasks = LogicalPlanBuilder::scan(name, source, None)?.alias(scan.table_name.clone())?;
@@ -70,8 +71,8 @@ impl ScanTasks<'_> {
     }
 }
 
-/// As a plan shows them.
-fn lookups_of(scan: &ScanPlan) -> impl Iterator<Item = String> {
+/// Describes the lookups of `scan`, as `EXPLAIN` shows them.
+fn describe_lookups(scan: &ScanPlan) -> impl Iterator<Item = String> {
     let lookups = scan.choice.access.iter().flat_map(|access| access.source.lookups());
     lookups.map(|lookup| format!("IndexLookupExec index={}", lookup.index_name())).unique()
 }
@@ -79,7 +80,7 @@ fn lookups_of(scan: &ScanPlan) -> impl Iterator<Item = String> {
 fn tasks(scan: &TableScan, plan: &ScanPlan, session: &dyn Session) -> Result<Tasks> {
     let ScanPlan { table, snapshot, request, choice, .. } = plan;
     let encode_sort = |sort: &SortExpr| {
-        Some(SortKey { expr: Node::encode(&sort.expr).ok()?, ascends: sort.asc, nulls_first: sort.nulls_first })
+        Some(SortKey { expr: Node::encode(&sort.expr).ok()?, ascending: sort.asc, nulls_first: sort.nulls_first })
     };
     let order: Option<Vec<_>> = request.hints.order.iter().map(encode_sort).collect();
     let work = Scan {
@@ -92,23 +93,24 @@ fn tasks(scan: &TableScan, plan: &ScanPlan, session: &dyn Session) -> Result<Tas
         limit_kind: request.hints.limit_kind,
         uses_indexes: false,
     };
-    let FileSplit { indexed: served, unindexed: rest } =
-        plan.split_files(choice.access.as_ref(), &request.files.positions);
+    let FileSplit { indexed, unindexed } = plan.split_files(choice.access.as_ref(), &request.files.positions);
     let encode = |work: Scan, files: &[usize]| Task::encode(Work::Scan(work), table, snapshot, files, session);
 
     let mut encoded = Vec::new();
-    if !served.is_empty() || rest.is_empty() {
-        // The proof may rest on a condition that the partition folders have already settled.
+    if !indexed.is_empty() || unindexed.is_empty() {
+        // The index's predicate may follow from a partition filter that has already been applied, so send those too.
         let filters = request.filters().map(Node::encode).filter_map(Result::ok).collect();
-        encoded.push(encode(Scan { uses_indexes: true, filters, ..work.clone() }, &served)?);
+        encoded.push(encode(Scan { uses_indexes: true, filters, ..work.clone() }, &indexed)?);
     }
-    for share in rest.chunks(rest.len().div_ceil(session.config().target_partitions().max(1)).max(1)) {
+    for share in unindexed.chunks(unindexed.len().div_ceil(session.config().target_partitions().max(1)).max(1)) {
         encoded.push(encode(work.clone(), share)?);
     }
-    let lookups = lookups_of(plan);
+    let lookups = describe_lookups(plan);
     Ok(Tasks {
         schema: Arc::new(scan.projected_schema.as_arrow().clone()),
-        summary: lookups.chain([format!("files_looked_up={}, files_scanned={}", served.len(), rest.len())]).join(", "),
+        summary: lookups
+            .chain([format!("files_looked_up={}, files_scanned={}", indexed.len(), unindexed.len())])
+            .join(", "),
         encoded,
     })
 }

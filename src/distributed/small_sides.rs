@@ -37,15 +37,15 @@ use crate::planner::{
 };
 use crate::predicate::{Premise, cannot_fail, needs_only_the_row, unqualified};
 
-/// The most that a side may have, to be sent with the plan.
-const MOST_ROWS: usize = 10_000;
-const MOST_BYTES: usize = 4 << 20;
+/// The most rows and bytes that a side may have, to be sent with the plan.
+const MAX_ROWS: usize = 10_000;
+const MAX_BYTES: usize = 4 << 20;
 
 pub(super) struct SmallSides<'a> {
     planner: &'a (dyn QueryPlanner + Send + Sync),
     cluster: ScanTasks<'a>,
     session: &'a dyn Session,
-    /// How many have been read.
+    /// How many sides have been read.
     count: AtomicUsize,
 }
 
@@ -64,24 +64,24 @@ impl<'a> SmallSides<'a> {
         Self { planner, cluster, session, count: AtomicUsize::new(0) }
     }
 
-    /// `plan`, whose indexed scans are resolved, with each small side read that could drive a lookup.
-    pub fn read_in(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+    /// Reads each small join side of `plan` that could drive a lookup. The indexed scans must be resolved.
+    pub fn inline_small_sides(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
         async move {
             let is_off = IndexConfig::of(self.session.config_options()).mode == IndexMode::Off;
-            // Its inputs are run again and again, with other rows.
-            let recurs = matches!(plan, LogicalPlan::RecursiveQuery(_));
-            if is_off || recurs || !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
+            // A recursive query's inputs run repeatedly, with different rows.
+            let is_recursive = matches!(plan, LogicalPlan::RecursiveQuery(_));
+            if is_off || is_recursive || !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
                 return Ok(plan);
             }
             let mut inputs = Vec::new();
             for input in plan.inputs() {
-                inputs.push(self.read_in(input.clone()).await?);
+                inputs.push(self.inline_small_sides(input.clone()).await?);
             }
             let mut inputs = inputs.into_iter();
-            let plan = plan.map_children(|own| Ok(Transformed::yes(inputs.next().unwrap_or(own))))?.data;
+            let plan = plan.map_children(|input| Ok(Transformed::yes(inputs.next().unwrap_or(input))))?.data;
             if let LogicalPlan::Join(join) = &plan {
                 for side in [Side::Left, Side::Right] {
-                    if let Some(driven) = self.with_lookup_on(side, join).await? {
+                    if let Some(driven) = self.rewrite_as_lookup(side, join).await? {
                         return Ok(LogicalPlan::Join(driven));
                     }
                 }
@@ -91,32 +91,32 @@ impl<'a> SmallSides<'a> {
         .boxed()
     }
 
-    /// `None` unless `side` has an index for the keys, and the other side proves small.
-    async fn with_lookup_on(&self, side: Side, join: &Join) -> Result<Option<Join>> {
-        let (own, other) = side.and_other(&join.left, &join.right);
+    /// Rewrites `join` to look up `side`. `None` unless it has an index for the keys, and the other side proves small.
+    async fn rewrite_as_lookup(&self, side: Side, join: &Join) -> Result<Option<Join>> {
+        let (lookup_side, other) = side.and_other(&join.left, &join.right);
         let pairs = key_pairs(side, join);
-        if pairs.is_empty() || !is_cheap_to_try(other)? || !has_an_index_for_the_keys(side, join, self.session)? {
+        if pairs.is_empty() || !is_cheap_to_try(other)? || !has_index_on_join_keys(side, join, self.session)? {
             return Ok(None);
         }
-        // Its columns, and then its keys.
+        // The small side's columns, followed by its join keys.
         let columns = other.schema().columns();
         let outputs = columns.iter().cloned().map(Expr::from).chain(pairs.iter().map(|pair| pair.driving.clone()));
         let name_of = |position: usize| format!("column_{position}");
         let query = LogicalPlanBuilder::from(other.clone())
             .project(outputs.enumerate().map(|(position, output)| output.alias(name_of(position))))?
-            .limit(0, Some(MOST_ROWS + 1))?
+            .limit(0, Some(MAX_ROWS + 1))?
             .build()?;
         let schema = query.schema().inner().clone();
         let query = plan_scans(push_down_to_scans(query, self.session)?, self.session).await?;
         let origin = scan_plans_in(&query)?;
-        // A failure is for the statement itself to meet.
-        let Ok(Some(rows)) = self.few_rows_of(query).await else {
+        // A failure is left for the statement itself to report.
+        let Ok(Some(rows)) = self.collect_if_small(query).await else {
             return Ok(None);
         };
 
-        let mut narrowed = LogicalPlanBuilder::from(own.clone());
+        let mut narrowed = LogicalPlanBuilder::from(lookup_side.clone());
         for (position, pair) in (columns.len()..).zip(&pairs) {
-            narrowed = narrowed.filter(is_among(pair.looked_up, &rows, position)?)?;
+            narrowed = narrowed.filter(in_list_filter(pair.looked_up, &rows, position)?)?;
         }
         let context = OptimizerContext::new_with_config_options(self.session.config().options().clone());
         let push_down = Optimizer::with_rules(vec![Arc::new(PushDownFilter::new())]);
@@ -135,7 +135,7 @@ impl<'a> SmallSides<'a> {
         Ok(Some(Join { left, right, ..join.clone() }))
     }
 
-    async fn few_rows_of(&self, query: LogicalPlan) -> Result<Option<Vec<RecordBatch>>> {
+    async fn collect_if_small(&self, query: LogicalPlan) -> Result<Option<Vec<RecordBatch>>> {
         let physical =
             self.planner.create_physical_plan(&self.cluster.distribute(query, self.session)?, self.session).await?;
         let mut batches = execute_stream(physical, self.session.task_ctx())?;
@@ -145,7 +145,7 @@ impl<'a> SmallSides<'a> {
             let batch = compact(batch)?;
             rows += batch.num_rows();
             bytes += row_widths(&batch).iter().sum::<usize>();
-            if rows > MOST_ROWS || bytes > MOST_BYTES {
+            if rows > MAX_ROWS || bytes > MAX_BYTES {
                 return Ok(None);
             }
             kept.push(batch);
@@ -154,7 +154,7 @@ impl<'a> SmallSides<'a> {
     }
 }
 
-/// The equalities that a filter on `side` may repeat. `IN` takes NULL, and a float's two zeros, otherwise than a join.
+/// The equalities that can become a filter on `side`. `IN` treats NULL and signed zeros differently from a join.
 fn key_pairs(side: Side, join: &Join) -> Vec<KeyPair<'_>> {
     if !side.needs_only_its_matches(join.join_type)
         || join.null_aware
@@ -162,19 +162,19 @@ fn key_pairs(side: Side, join: &Join) -> Vec<KeyPair<'_>> {
     {
         return Vec::new();
     }
-    let (own, other) = side.and_other(join.left.schema(), join.right.schema());
+    let (schema, other) = side.and_other(join.left.schema(), join.right.schema());
     let is_plain = |KeyPair { driving, looked_up }: &KeyPair| {
-        let key_type =
-            looked_up.get_type(own).ok().filter(|own| driving.get_type(other).is_ok_and(|theirs| theirs == *own));
+        let has_same_type = |key_type: &_| driving.get_type(other).is_ok_and(|driving_type| driving_type == *key_type);
+        let key_type = looked_up.get_type(schema).ok().filter(has_same_type);
         key_type.as_ref().and_then(KeyType::of).is_some_and(|key_type| !key_type.is_float())
             && [driving, looked_up].iter().all(|key| needs_only_the_row(key).unwrap_or(false))
-            && cannot_fail(looked_up, own, |_| false)
+            && cannot_fail(looked_up, schema, |_| false)
     };
     let pairs = join.on.iter().map(|(left, right)| side.and_other(left, right));
     pairs.map(|(looked_up, driving)| KeyPair { driving, looked_up }).filter(is_plain).collect()
 }
 
-/// Whether reading it stops soon if it is large, and is not known to be.
+/// Whether `plan` is not known to be large, and can be stopped early if it proves so.
 fn is_cheap_to_try(plan: &LogicalPlan) -> Result<bool> {
     let reads_all_first = |node: &LogicalPlan| match node {
         LogicalPlan::Sort(sort) => sort.fetch.is_none(),
@@ -189,13 +189,13 @@ fn is_cheap_to_try(plan: &LogicalPlan) -> Result<bool> {
     let whole =
         scans.iter().filter(|scan| scan.filters.is_empty()).filter_map(|scan| IndexedTable::of(scan)?.resolved());
     let rows: u64 = whole.flat_map(|table| &table.snapshot.lineage.files).map(|file| file.rows).sum();
-    Ok(!plan.exists(|node| Ok(reads_all_first(node)))? && (drops_rows || rows <= MOST_ROWS as u64))
+    Ok(!plan.exists(|node| Ok(reads_all_first(node)))? && (drops_rows || rows <= MAX_ROWS as u64))
 }
 
 /// Whether a scan under `side` has an index that holds its rows, with a key that the join compares.
-fn has_an_index_for_the_keys(side: Side, join: &Join, session: &dyn Session) -> Result<bool> {
-    let noted = push_down_hints(absorb_filters(LogicalPlan::Join(join.clone()), None)?, true)?;
-    let [left, right] = noted.inputs()[..] else {
+fn has_index_on_join_keys(side: Side, join: &Join, session: &dyn Session) -> Result<bool> {
+    let hinted = push_down_hints(absorb_filters(LogicalPlan::Join(join.clone()), None)?, true)?;
+    let [left, right] = hinted.inputs()[..] else {
         return Ok(false);
     };
     for scan in indexed_scans(side.and_other(left, right).0)? {
@@ -224,8 +224,8 @@ fn indexed_scans(plan: &LogicalPlan) -> Result<Vec<TableScan>> {
     scans_in(plan, |scan| IndexedTable::of(scan).map(|_| scan.clone()))
 }
 
-/// `key IN (…)`, with the values of the column at `position`.
-fn is_among(key: &Expr, rows: &[RecordBatch], position: usize) -> Result<Expr> {
+/// Builds `key IN (…)` from the values of the column at `position`.
+fn in_list_filter(key: &Expr, rows: &[RecordBatch], position: usize) -> Result<Expr> {
     let mut values = Vec::new();
     for column in rows.iter().map(|batch| batch.column(position)) {
         for row in 0..column.len() {

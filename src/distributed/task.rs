@@ -1,4 +1,4 @@
-//! What a task holds, and its bytes.
+//! The tasks that a worker runs, and their encoding.
 
 use std::sync::Arc;
 
@@ -22,13 +22,13 @@ const RELEASE: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSI
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Work {
-    /// The rows of the task's files.
+    /// Returns the rows of the task's files.
     Scan(Scan),
-    /// Entries, each followed by its file group.
+    /// Returns entries, each followed by its file group.
     Entries(Entries),
-    /// The leading keys of about one entry in `one_in`.
+    /// Returns the leading keys of about one entry in `one_in`.
     Sample { definition: Definition, share: Share, one_in: u64 },
-    /// Writes the entries that it is fed, and gives rows that describe the segments.
+    /// Writes its input entries, and returns rows that describe the segments.
     Write { definition: Definition, grouping: Grouping, progress: Option<JobName> },
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Entries {
     pub grouping: Grouping,
     pub to_map: Numbers,
     pub to_hash: Numbers,
-    /// Where it leaves the hashes, and its progress.
+    /// The name of the file in which the task leaves its hashes and its progress.
     pub note: RandomName,
     pub reports_progress: bool,
 }
@@ -93,13 +93,13 @@ pub(super) struct Scan {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct SortKey {
     pub expr: Node,
-    pub ascends: bool,
+    pub ascending: bool,
     pub nulls_first: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Task {
-    /// With those of the task's files that are not `adopted`.
+    /// The table, listing only those of the task's files that are not `adopted`.
     pub table: PortableTable,
     pub adopted: AdoptedFiles,
     root: Option<String>,
@@ -110,7 +110,7 @@ pub(super) struct Task {
 }
 
 impl Task {
-    /// A task on the files at `positions` in the snapshot's listing.
+    /// Encodes a task on the files at `positions` in the snapshot's listing.
     pub fn encode(
         work: Work,
         table: &Arc<dyn Table>,
@@ -124,7 +124,7 @@ impl Task {
         let task = Self {
             table: table.encode(&files)?,
             adopted,
-            // As a URL, since a relative path would mean another folder there.
+            // As a URL, since a relative path would mean another folder on the executor.
             root: config.root.as_deref().map(root_url).transpose()?.map(|root| root.to_string()),
             cache_size: config.cache_size,
             ignores_subdirectories: options.execution.listing_table_ignore_subdirectory,
@@ -134,7 +134,7 @@ impl Task {
         Message::Task(Box::new(task)).encode()
     }
 
-    /// `config` with the settings of the session that made the task.
+    /// Applies to `config` the settings of the session that made the task.
     pub fn configure(&self, mut config: SessionConfig) -> SessionConfig {
         let uses_indexes = matches!(self.work, Work::Scan(Scan { uses_indexes: true, .. }));
         let mode = if uses_indexes { IndexMode::Force } else { IndexMode::Off };

@@ -35,7 +35,7 @@ pub struct Worker {
 
 impl Default for Worker {
     fn default() -> Self {
-        Self { runtime: IndexRuntime::following_the_setting() }
+        Self { runtime: IndexRuntime::sized_by_config() }
     }
 }
 
@@ -53,7 +53,7 @@ impl Worker {
             Message::Rows(rows) => return plan_rows(&rows),
         };
         let session = Arc::new(session_for(&task, context)?);
-        let table = self.table_of(&task, &session).await?;
+        let table = self.open_table(&task, &session).await?;
         let snapshot = self.runtime.at_commit(&table, task.commit, session.as_ref()).await?;
         let name = table.url().to_string();
         let maintainer = Maintainer::new(session, self.runtime.clone(), table, name);
@@ -70,7 +70,7 @@ impl Worker {
         }
     }
 
-    async fn table_of(&self, task: &Task, session: &SessionState) -> Result<Arc<dyn Table>> {
+    async fn open_table(&self, task: &Task, session: &SessionState) -> Result<Arc<dyn Table>> {
         let named = task.table.open(Vec::new())?;
         let Some(lineage) = task.commit.lineage.as_ref().filter(|_| !task.adopted.is_empty()) else {
             return Ok(named);
@@ -111,10 +111,10 @@ fn session_for(task: &Task, context: &TaskContext) -> Result<SessionState> {
     Ok(session)
 }
 
-async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Result<Arc<dyn ExecutionPlan>> {
-    let session = on.session.as_ref();
+async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, maintainer: Maintainer) -> Result<Arc<dyn ExecutionPlan>> {
+    let session = maintainer.session.as_ref();
     let order =
-        scan.order.iter().map(|key| key.expr.decode(session).map(|expr| expr.sort(key.ascends, key.nulls_first)));
+        scan.order.iter().map(|key| key.expr.decode(session).map(|expr| expr.sort(key.ascending, key.nulls_first)));
     let hints = ScanHints {
         order: order.try_collect()?,
         limit: scan.limit,
@@ -124,8 +124,9 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, on: Maintainer) -> Resul
         ..ScanHints::default()
     };
     let listing = snapshot.listing.clone();
-    let resolved = ResolvedTable { name: on.table_name, table: on.table.clone(), snapshot };
-    let table = Arc::new(IndexedTable::new(on.table, on.runtime).resolved_to(Arc::new(resolved)).with_hints(hints)?);
+    let resolved = ResolvedTable { name: maintainer.table_name, table: maintainer.table.clone(), snapshot };
+    let table = IndexedTable::new(maintainer.table, maintainer.runtime).resolved_to(Arc::new(resolved));
+    let table = Arc::new(table.with_hints(hints)?);
     let filters = scan.filters.iter().map(|node| node.decode(session)).try_collect()?;
     let plan = LogicalPlanBuilder::scan_with_filters("task", provider_as_source(table), Some(scan.columns), filters)?
         .build()?;

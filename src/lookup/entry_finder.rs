@@ -9,10 +9,10 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::check::{Check, Checker};
 use super::entry_stream::{EntryReader, LookupMetrics};
 use super::first_entries::first_entries;
-use super::recovery::{checking_numbers, recovering};
+use super::recovery::{with_recovery, with_row_number_check};
+use super::residual_check::{Checker, ResidualCheck};
 use super::search::Lookup;
 use super::selection::EntrySelection;
 use super::trial::Trial;
@@ -27,13 +27,13 @@ pub(crate) struct EntryFinder {
     pub selection: Arc<EntrySelection>,
     pub snapshot: Arc<Snapshot>,
     /// Set if only the entries whose rows pass a residual filter count toward the lookup's limit.
-    pub check: Option<Arc<Check>>,
+    pub check: Option<Arc<ResidualCheck>>,
     pub trial: Option<Arc<Trial>>,
-    /// Without this, a damaged index fails the lookup.
+    /// `None` makes a damaged index fail the lookup.
     pub recovery: Option<Arc<Recovery>>,
 }
 
-/// What is needed to make an index's entries again from the data files.
+/// What is needed to recompute an index's entries from the data files.
 #[derive(Debug)]
 pub(crate) struct Recovery {
     /// Reads whole structs, since the index may store any of their fields.
@@ -42,7 +42,7 @@ pub(crate) struct Recovery {
 }
 
 impl EntryFinder {
-    /// The entries that `lookup` matches, of rows that the table still has.
+    /// Streams the entries that `lookup` matches, except those of deleted rows.
     pub fn entries(
         &self,
         lookup: &Arc<Lookup>,
@@ -59,10 +59,10 @@ impl EntryFinder {
             trial: self.trial.clone(),
         });
         if let Some(matches) = &lookup.matches {
-            return Ok(reader.of_matches(matches));
+            return Ok(reader.token_matches(matches));
         }
-        let numbered = |entries| match self.selection.has_doubtful_numbers {
-            true => checking_numbers(entries, reader.clone()),
+        let checked = |entries| match self.selection.checks_row_numbers {
+            true => with_row_number_check(entries, reader.clone()),
             false => entries,
         };
         let entries = match lookup.first {
@@ -77,24 +77,24 @@ impl EntryFinder {
                     metrics: metrics.clone(),
                 });
                 let passing = |entries| match checker.clone() {
-                    Some(checker) => checker.passing(numbered(entries), first.count),
+                    Some(checker) => checker.passing(checked(entries), first.count),
                     None => entries,
                 };
                 let entries = first_entries(&reader, lookup, first, passing, &context)?;
-                // The first row that comes out ends a trial, and the last entry may be far harder to find.
+                // A trial is confirmed by its first output row, so find the last entry first: it may cost far more.
                 if self.trial.is_some() { flatten(stream::once(entries.try_collect())) } else { entries }
             }
         };
-        let entries = numbered(entries);
+        let entries = checked(entries);
         Ok(match self.recovery.clone() {
-            Some(recovery) => recovering(entries, reader.clone(), recovery.rescan(reader, context)),
+            Some(recovery) => with_recovery(entries, reader.clone(), recovery.rescan(reader, context)),
             None => entries,
         })
     }
 }
 
 impl Recovery {
-    /// The entries of the lookup's files, made from the files themselves once the stream is polled.
+    /// Recomputes the entries of the lookup's files from the files themselves, once the stream is polled.
     fn rescan(self: Arc<Self>, reader: Arc<EntryReader>, context: Arc<TaskContext>) -> Batches {
         let start = async move {
             let scan = EntryScan {

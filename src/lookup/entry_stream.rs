@@ -6,7 +6,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::error::Result;
-use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType};
 use futures::future::try_join_all;
@@ -15,17 +14,17 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::matches::Matches;
-use super::schedule::CONCURRENT_REQUESTS;
 use super::search::Lookup;
 use super::selection::EntrySelection;
 use super::size::SMALL_LOOKUP_BLOCKS;
-use super::spawn::spawn_if;
+use super::spawn::{CONCURRENT_REQUESTS, spawn_if};
 use super::trial::{Trial, Work};
 use crate::batch::{BatchSize, Batches, flatten, map_in_parts};
 use crate::kind::of_files;
 use crate::runtime::Snapshot;
 use crate::store::{BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, SegmentRead};
 
+/// Reads and filters the blocks of one lookup.
 pub(super) struct EntryReader {
     pub lookup: Arc<Lookup>,
     pub selection: Arc<EntrySelection>,
@@ -54,25 +53,25 @@ impl LookupMetrics {
     }
 }
 
-/// Some ascending blocks of one segment.
-struct Task {
+/// A read of some ascending blocks of one segment.
+struct ReadTask {
     read: SegmentRead,
     directory: Arc<Directory>,
     blocks: Vec<BlockRead>,
 }
 
 impl EntryReader {
-    /// Every match of a small lookup, in no order. Setting up a pipeline would take longer than its reads.
+    /// Reads every match of a small lookup, in no order. Setting up a pipeline would take longer than its reads.
     pub fn all_at_once(self: &Arc<Self>, reads: Vec<SegmentRead>) -> Batches {
         let this = self.clone();
         flatten(stream::once(async move {
             let tasks = reads.into_iter().map(|read| this.clone().tasks(read, BLOCKS_PER_READ, usize::MAX, false));
             let tasks = try_join_all(tasks).await?.into_iter().flatten();
-            Ok(try_join_all(tasks.map(|task| this.clone().perform(task, false))).await?.into_iter().concat())
+            Ok(try_join_all(tasks.map(|task| this.clone().run_task(task, false))).await?.into_iter().concat())
         }))
     }
 
-    /// Every match, in no order, read in parallel.
+    /// Reads every match in parallel, in no order.
     pub fn unordered(self: &Arc<Self>, reads: Vec<SegmentRead>, cores: usize) -> Batches {
         let this = self.clone();
         let is_one_segment = reads.len() == 1;
@@ -86,12 +85,12 @@ impl EntryReader {
         let this = self.clone();
         let outcomes = tasks
             .try_flatten()
-            .map_ok(move |(task, in_parallel)| spawn_if(in_parallel, this.clone().perform(task, false)));
+            .map_ok(move |(task, in_parallel)| spawn_if(in_parallel, this.clone().run_task(task, false)));
         flatten(outcomes.try_buffer_unordered(in_flight))
     }
 
-    /// An entry for each row that a token search has left.
-    pub fn of_matches(self: &Arc<Self>, matches: &Arc<Matches>) -> Batches {
+    /// Streams an entry for each row that a token search found.
+    pub fn token_matches(self: &Arc<Self>, matches: &Arc<Matches>) -> Batches {
         self.metrics.file_groups_read.add(matches.file_groups_read);
         self.metrics.blocks_read.add(matches.blocks_read);
         let Lookup { files, index, .. } = self.lookup.as_ref();
@@ -100,15 +99,15 @@ impl EntryReader {
         flatten(stream::iter(entries).map(move |entries| this.filtered(this.selected(&entries?)?)))
     }
 
-    /// The matches of one segment after another, in key order or its reverse. Reads start at
-    /// `wanted` entries and grow to about `bytes`, and nothing is read ahead of the consumer.
+    /// Reads one segment after another, in key order or its reverse. Reads start at `wanted` entries and grow to
+    /// about `bytes`, and nothing is read ahead of the consumer.
     pub fn in_order(self: &Arc<Self>, reads: Vec<SegmentRead>, wanted: usize, bytes: usize, reverse: bool) -> Batches {
         let this = self.clone();
         let first_blocks = wanted.div_ceil(BLOCK_ENTRIES).clamp(1, BLOCKS_PER_READ);
         let lists = stream::iter(reads).then(move |read| this.clone().tasks(read, first_blocks, bytes, reverse));
         let this = self.clone();
         let tasks = lists.map_ok(|tasks| stream::iter(tasks).map(Result::<_>::Ok)).try_flatten();
-        flatten(tasks.and_then(move |task| this.clone().perform(task, reverse)))
+        flatten(tasks.and_then(move |task| this.clone().run_task(task, reverse)))
     }
 
     async fn tasks(
@@ -117,7 +116,7 @@ impl EntryReader {
         mut size: usize,
         bytes: usize,
         reverse: bool,
-    ) -> Result<Vec<Task>> {
+    ) -> Result<Vec<ReadTask>> {
         let segment = &self.lookup.index.manifest.segments[read.segment];
         if self.metrics.groups.lock().insert(segment.group) {
             self.metrics.file_groups_read.add(1);
@@ -131,18 +130,18 @@ impl EntryReader {
                 true => directory.count_within(rest.iter().rev().take(size), bytes),
                 false => directory.count_within(rest.iter().take(size), bytes),
             };
-            let own = if reverse { rest.split_off(rest.len() - count..) } else { rest.split_off(..count) };
-            tasks.push(Task {
+            let taken = if reverse { rest.split_off(rest.len() - count..) } else { rest.split_off(..count) };
+            tasks.push(ReadTask {
                 read: read.clone(),
                 directory: directory.clone(),
-                blocks: own.unwrap_or_default().to_vec(),
+                blocks: taken.unwrap_or_default().to_vec(),
             });
             size = BLOCKS_PER_READ.min(2 * size);
         }
         Ok(tasks)
     }
 
-    async fn perform(self: Arc<Self>, task: Task, reverse: bool) -> Result<Vec<RecordBatch>> {
+    async fn run_task(self: Arc<Self>, task: ReadTask, reverse: bool) -> Result<Vec<RecordBatch>> {
         if let Some(trial) = &self.trial {
             trial.spend(Work { blocks: task.blocks.len(), ..Work::default() })?;
         }
@@ -152,14 +151,14 @@ impl EntryReader {
             entries =
                 take_record_batch(&entries, &UInt32Array::from_iter_values((0..entries.num_rows() as u32).rev()))?;
         }
-        if self.selection.leaves_out_entries {
+        if self.selection.has_unwanted_files {
             entries = of_files(&entries, &self.lookup.index.bound, &self.lookup.files)?;
         }
         self.filtered(entries)
     }
 
-    /// Only a small lookup's blocks are cached. A large one would sweep the cache clean.
-    async fn read_blocks(&self, Task { read, directory, blocks }: &Task) -> Result<RecordBatch> {
+    /// Reads a task's blocks. Only a small lookup's are cached, since a large one would evict everything else.
+    async fn read_blocks(&self, ReadTask { read, directory, blocks }: &ReadTask) -> Result<RecordBatch> {
         let (index, columns) = (&self.lookup.index, &self.selection.columns);
         let segment = &index.manifest.segments[read.segment];
         let cached = |block| index.segments.few_entries(segment, directory, block, read.ranges(), columns);
@@ -174,13 +173,13 @@ impl EntryReader {
         }
     }
 
-    /// The selected columns of whole `entries`.
+    /// Projects whole `entries` to the selected columns.
     pub fn selected(&self, entries: &RecordBatch) -> Result<RecordBatch> {
         Ok(entries.project(&self.selection.columns.positions)?)
     }
 
-    /// The entries that pass the filter, in batches that are not empty or too large. Those of deleted
-    /// rows go here, before any limit can count them.
+    /// Applies the filter, and returns batches that are neither empty nor too large. Entries of deleted rows are
+    /// dropped here, before any limit can count them.
     pub fn filtered(&self, entries: RecordBatch) -> Result<Vec<RecordBatch>> {
         let entries = self.snapshot.without_deleted_rows(entries, self.lookup.index.bound.file_id_position())?;
         let slices = self.batch_size.split(&entries);

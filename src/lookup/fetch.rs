@@ -1,4 +1,4 @@
-//! Turning entries into their rows, with each row group read once and many in parallel.
+//! Fetching the rows of entries. Each row group is read once in a fetch batch, and many are read in parallel.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,20 +14,20 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::few_rows::cut_out;
-use super::passes::{Growth, passes};
-use super::pieces::{Piece, Place};
+use super::fetch_batches::{Growth, fetch_batches};
+use super::few_rows::extract_values;
 use super::row_fetcher::RowFetcher;
-use super::schedule::{FetchContext, Schedule, Workload};
+use super::row_groups::{RowGroupRows, RowRef};
+use super::schedule::{FetchContext, FetchSize, Schedule};
 use super::spawn::spawn_if;
 use crate::batch::{BatchSize, Batches, batch_of, compact, flatten, map_in_parts, row_widths};
 use crate::table::{FetchMetrics, RowReader, WantedRows};
 
-/// What the tasks of one buffer of entries share.
-struct Pass {
+/// The state that the tasks of one fetch batch share.
+struct FetchBatch {
     fetcher: Arc<RowFetcher>,
     entries: RecordBatch,
-    places: Vec<Place>,
+    row_refs: Vec<RowRef>,
     /// The widest entry's bytes.
     entry_width: usize,
     schedule: Schedule,
@@ -35,8 +35,8 @@ struct Pass {
 }
 
 impl RowFetcher {
-    /// The rows of `entries`. Within a pass they come in the order of their files' ids, and then as
-    /// they are stored. `limit` is how many are likely to be needed, if not all.
+    /// Streams the rows of `entries`. Within a fetch batch they come by file id, and then in their stored order.
+    /// `limit` is how many are likely to be needed, if not all.
     pub fn rows(
         self: Arc<Self>,
         entries: Batches,
@@ -46,7 +46,7 @@ impl RowFetcher {
         partition: usize,
     ) -> Batches {
         let counter = |name| MetricBuilder::new(metrics).with_type(MetricType::Summary).counter(name, partition);
-        let fetch = Arc::new(FetchContext {
+        let shared = Arc::new(FetchContext {
             task: context.clone(),
             batch_size: BatchSize::of(&context),
             row_groups_read: counter("row_groups_read"),
@@ -55,58 +55,60 @@ impl RowFetcher {
                 mapped_chunks_read: counter("chunks_sought"),
             },
         });
-        passes(entries, limit.map(|first| Growth { first, factor: 16 }), context)
-            .and_then(move |entries| self.clone().pass(entries, fetch.clone()))
+        fetch_batches(entries, limit.map(|first| Growth { first, factor: 16 }), context)
+            .and_then(move |entries| self.clone().fetch_batch(entries, shared.clone()))
             .try_flatten()
             .boxed()
     }
 
-    async fn pass(self: Arc<Self>, entries: Vec<RecordBatch>, context: Arc<FetchContext>) -> Result<Batches> {
+    async fn fetch_batch(self: Arc<Self>, entries: Vec<RecordBatch>, context: Arc<FetchContext>) -> Result<Batches> {
         let Some(first) = entries.first() else {
             return Ok(stream::empty().boxed());
         };
         let entries = concat_batches(&first.schema(), &entries)?;
-        let places = Place::sorted(&entries);
-        let pieces = Piece::all_of(&places, &self).await?;
+        let row_refs = RowRef::sorted(&entries);
+        let row_groups = RowGroupRows::split_all(&row_refs, &self).await?;
 
-        let schedule = Schedule::new(&Workload::of(&pieces, &self), &context);
-        let Schedule { pieces_per_task, tasks_in_flight, .. } = schedule;
+        let schedule = Schedule::new(&FetchSize::of(&row_groups, &self), &context);
+        let Schedule { row_groups_per_task, tasks_in_flight, .. } = schedule;
         let entry_width = row_widths(&entries).into_iter().max().unwrap_or(0);
-        let pass = Arc::new(Pass { fetcher: self, entries, places, entry_width, schedule, context });
-        if pass.schedule.decodes_once
-            && let Some(batches) = pass.decode_once(&pieces).await?
+        let fetch = Arc::new(FetchBatch { fetcher: self, entries, row_refs, entry_width, schedule, context });
+        if fetch.schedule.decodes_once
+            && let Some(batches) = fetch.decode_once(&row_groups).await?
         {
             return Ok(stream::iter(batches).map(Ok).boxed());
         }
-        let start = move |pieces: Vec<Piece>| Task { pass: pass.clone(), waiting: pieces.into(), open: None }.step();
-        let first_steps = stream::iter(pieces).chunks(pieces_per_task).map(start).buffered(tasks_in_flight);
-        Ok(first_steps.map_ok(Step::and_the_rest).try_flatten().boxed())
+        let start = move |row_groups: Vec<RowGroupRows>| {
+            Task { fetch: fetch.clone(), waiting: row_groups.into(), open: None }.step()
+        };
+        let first_steps = stream::iter(row_groups).chunks(row_groups_per_task).map(start).buffered(tasks_in_flight);
+        Ok(first_steps.map_ok(Step::into_stream).try_flatten().boxed())
     }
 }
 
-/// Reads some pieces, one after another.
+/// Reads some row groups, one after another.
 struct Task {
-    pass: Arc<Pass>,
-    waiting: VecDeque<Piece>,
-    open: Option<OpenPiece>,
+    fetch: Arc<FetchBatch>,
+    waiting: VecDeque<RowGroupRows>,
+    open: Option<OpenRowGroup>,
 }
 
-struct OpenPiece {
+struct OpenRowGroup {
     wanted: Arc<WantedRows>,
-    /// Each reads some of the columns.
+    /// One reader for each subset of the columns.
     readers: Vec<RowReader>,
-    /// Those that are still to be read.
-    places: Range<usize>,
+    /// The positions in the sorted row references that are still to be read.
+    row_refs: Range<usize>,
 }
 
-/// As many rows as a task may hold before they are taken from it.
+/// The rows that a task read before reaching its memory bound, and the task if it has more to read.
 struct Step {
     batches: Vec<RecordBatch>,
     rest: Option<Task>,
 }
 
 impl Step {
-    fn and_the_rest(self) -> Batches {
+    fn into_stream(self) -> Batches {
         let next = |task: Option<Task>| async {
             let Some(task) = task else { return Ok(None) };
             task.step().await.map(|step| Some((step.batches, step.rest)))
@@ -117,16 +119,16 @@ impl Step {
 
 impl Task {
     async fn step(mut self) -> Result<Step> {
-        spawn_if(self.pass.schedule.is_parallel, async move {
+        spawn_if(self.fetch.schedule.is_parallel, async move {
             let mut batches = Vec::new();
             let mut bytes = 0;
-            while let Some(mut piece) = self.open.take().or_else(|| Some(self.pass.open(&self.waiting.pop_front()?))) {
-                for batch in self.pass.read(&mut piece).await? {
+            while let Some(mut group) = self.open.take().or_else(|| Some(self.fetch.open(&self.waiting.pop_front()?))) {
+                for batch in self.fetch.read(&mut group).await? {
                     bytes += batch.get_array_memory_size();
                     batches.push(batch);
                 }
-                self.open = Some(piece).filter(|piece| !piece.places.is_empty());
-                if bytes >= self.pass.schedule.bytes_per_step {
+                self.open = Some(group).filter(|group| !group.row_refs.is_empty());
+                if bytes >= self.fetch.schedule.bytes_per_step {
                     return Ok(Step { batches, rest: Some(self) });
                 }
             }
@@ -136,12 +138,12 @@ impl Task {
     }
 }
 
-impl Pass {
-    fn wanted(&self, Piece { file, row_group, first_row, places }: &Piece) -> WantedRows {
+impl FetchBatch {
+    fn wanted(&self, RowGroupRows { file, row_group, first_row, row_refs }: &RowGroupRows) -> WantedRows {
         let size = self.context.batch_size;
         let width = file.columns.row_width(*row_group).saturating_add(self.entry_width);
         WantedRows {
-            rows: self.places[places.clone()].iter().map(|place| (place.row - first_row) as usize).collect(),
+            rows: self.row_refs[row_refs.clone()].iter().map(|row_ref| (row_ref.row - first_row) as usize).collect(),
             batch: BatchSize { rows: size.rows_of_width(width), ..size },
             are_few: self.schedule.has_few_rows,
             requests: self.schedule.requests.clone(),
@@ -151,64 +153,65 @@ impl Pass {
         }
     }
 
-    /// The rows of all `pieces`. `None` if some need the chunk reader.
-    async fn decode_once(&self, pieces: &[Piece]) -> Result<Option<Vec<RecordBatch>>> {
-        let wanted = pieces.iter().map(|piece| self.wanted(piece)).collect_vec();
+    /// Reads all `row_groups` through their seek maps, and decodes them together. `None` if any needs the chunk reader.
+    async fn decode_once(&self, row_groups: &[RowGroupRows]) -> Result<Option<Vec<RecordBatch>>> {
+        let wanted = row_groups.iter().map(|group| self.wanted(group)).collect_vec();
         if !wanted.iter().all(WantedRows::are_all_mapped) {
             return Ok(None);
         }
         let chunks = wanted.iter().map(WantedRows::chunks).sum();
-        let Some(parts) = cut_out(wanted, self.context.task.session_config().target_partitions()).await? else {
+        let Some(parts) = extract_values(wanted, self.context.task.session_config().target_partitions()).await? else {
             return Ok(None);
         };
-        let mut places = pieces.iter().flat_map(|piece| &self.places[piece.places.clone()]);
+        let mut row_refs = row_groups.iter().flat_map(|group| &self.row_refs[group.row_refs.clone()]);
         let mut batches = Vec::new();
         for part in parts {
-            let own = places.by_ref().take(part.count);
+            let part_refs = row_refs.by_ref().take(part.count);
             let Some(fetched) = part.into_columns() else {
                 return Ok(None);
             };
-            batches.extend(self.with_carried(own, fetched)?);
+            batches.extend(self.build_rows(part_refs, fetched)?);
         }
-        self.context.row_groups_read.add(pieces.len());
+        self.context.row_groups_read.add(row_groups.len());
         self.context.metrics.mapped_chunks_read.add(chunks);
         Ok(Some(batches))
     }
 
-    fn open(&self, piece: &Piece) -> OpenPiece {
+    fn open(&self, group: &RowGroupRows) -> OpenRowGroup {
         self.context.row_groups_read.add(1);
-        let column_sets = piece.file.columns.partition(piece.row_group, self.schedule.readers_per_piece);
-        let wanted = Arc::new(self.wanted(piece));
+        let column_sets = group.file.columns.partition(group.row_group, self.schedule.readers_per_row_group);
+        let wanted = Arc::new(self.wanted(group));
         let readers = column_sets.into_iter().map(|positions| RowReader::new(wanted.clone(), positions)).collect();
-        OpenPiece { wanted, readers, places: piece.places.clone() }
+        OpenRowGroup { wanted, readers, row_refs: group.row_refs.clone() }
     }
 
-    /// The next batch of `piece`, in several parts if it would overflow a dictionary.
-    async fn read(&self, piece: &mut OpenPiece) -> Result<Vec<RecordBatch>> {
-        let in_parallel = piece.readers.len() > 1;
-        let next =
-            |mut reader: RowReader| spawn_if(in_parallel, async move { reader.next().await.map(|own| (reader, own)) });
-        let reads = try_join_all(piece.readers.drain(..).map(next).collect_vec()).await;
+    /// Reads the next batch of a row group, in several parts if it would overflow a dictionary.
+    async fn read(&self, group: &mut OpenRowGroup) -> Result<Vec<RecordBatch>> {
+        let in_parallel = group.readers.len() > 1;
+        let next = |mut reader: RowReader| {
+            spawn_if(in_parallel, async move { reader.next().await.map(|columns| (reader, columns)) })
+        };
+        let reads = try_join_all(group.readers.drain(..).map(next).collect_vec()).await;
         let mut fetched = Vec::new();
-        for (reader, columns) in reads.map_err(|error| piece.wanted.file.data_file().blame(error))? {
+        for (reader, columns) in reads.map_err(|error| group.wanted.file.data_file().blame(error))? {
             fetched.extend(reader.positions.iter().copied().zip(columns));
-            piece.readers.push(reader);
+            group.readers.push(reader);
         }
         fetched.sort_unstable_by_key(|(position, _)| *position);
 
-        let rows = piece.wanted.batch.rows.min(piece.places.len());
-        let places = &self.places[piece.places.start..][..rows];
-        piece.places.start += rows;
-        self.with_carried(places.iter(), fetched.into_iter().map(|(_, column)| column).collect())
+        let rows = group.wanted.batch.rows.min(group.row_refs.len());
+        let row_refs = &self.row_refs[group.row_refs.start..][..rows];
+        group.row_refs.start += rows;
+        self.build_rows(row_refs.iter(), fetched.into_iter().map(|(_, column)| column).collect())
     }
 
-    /// The rows at `places`, from their `fetched` columns and those that their entries carry.
-    fn with_carried<'a>(
+    /// Builds output rows from their `fetched` columns and the columns carried by the entries at `row_refs`.
+    fn build_rows<'a>(
         &self,
-        places: impl Iterator<Item = &'a Place>,
+        row_refs: impl Iterator<Item = &'a RowRef>,
         fetched: Vec<ArrayRef>,
     ) -> Result<Vec<RecordBatch>> {
-        let order = UInt32Array::from_iter_values(places.map(|place| place.entry));
+        let order = UInt32Array::from_iter_values(row_refs.map(|row_ref| row_ref.entry));
         let rows = order.len();
         let RowFetcher { outputs, schema, .. } = self.fetcher.as_ref();
         let column = |&at: &usize| match self.entries.columns().get(at) {

@@ -17,13 +17,14 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::entry_stream::EntryReader;
+use super::limit::{Limit, TrailingEntries, take_until};
 use super::search::{FirstEntries, KeyOrder, Lookup, Stop};
-use super::take::{Quota, Sequel, take};
 use crate::batch::{Batches, compact, memory_limit};
 use crate::key::Value;
 use crate::store::{BLOCK_ENTRIES, Segment, SegmentRead};
 
-/// `passing` drops the entries that do not count, if the lookup is [checked](FirstEntries::is_checked).
+/// Streams the entries up to the lookup's limit. `passing` drops those that fail the residual filter, if the lookup is
+/// [checked](FirstEntries::is_checked).
 pub(super) fn first_entries(
     reader: &Arc<EntryReader>,
     lookup: &Arc<Lookup>,
@@ -32,12 +33,12 @@ pub(super) fn first_entries(
     context: &TaskContext,
 ) -> Result<Batches> {
     let Some(order) = order else {
-        let quota = Quota { count, stop: Stop::AtCount, keys: 0..0, uncounted_if_null: None };
-        return Ok(take(passing(reader.in_order(lookup.reads(), count, reader.allowance, false)), quota, None));
+        let limit = Limit { count, stop: Stop::AtCount, keys: 0..0, uncounted_if_null: None };
+        return Ok(take_until(passing(reader.in_order(lookup.reads(), count, reader.allowance, false)), limit, None));
     };
     let descending = order.options.descending;
     let parts =
-        lookup.by_nullness(order).map(|part| disjoint_runs(part.reads(), &reader.lookup.index.manifest.segments));
+        lookup.split_by_nullness(order).map(|part| disjoint_runs(part.reads(), &reader.lookup.index.manifest.segments));
     let most_runs = parts.iter().map(Vec::len).fold(1, usize::max);
     let read_run = |mut run: Vec<SegmentRead>| {
         if descending {
@@ -46,31 +47,31 @@ pub(super) fn first_entries(
         reader.in_order(run, count, reader.allowance / most_runs, descending)
     };
     let parts = parts.map(|runs| runs.into_iter().map(read_run).collect_vec());
-    let first_of = |entries| take(entries, quota(count, order), sequel(reader, lookup, order));
+    let first_of = |entries| take_until(entries, limit_for(count, order), trailing_nulls(reader, lookup, order));
     let compacted = |entries: Batches| entries.map(|batch| compact(batch?)).boxed();
 
-    // A merge holds a batch of every run. With no room for that, each run gives its own first entries.
+    // A merge holds a batch of every run. Without memory for that, each run returns its own first entries.
     let held = if is_checked || order.stop == Stop::AfterKeys { BLOCK_ENTRIES } else { count.min(BLOCK_ENTRIES) };
-    let bytes_per_run = held.saturating_mul(widest_entry(reader));
+    let bytes_per_run = held.saturating_mul(guess_entry_bytes(reader));
     if memory_limit(context).is_some() && most_runs > 1 && most_runs.saturating_mul(bytes_per_run) > reader.allowance {
-        let quota = quota(count, order.by_one_key());
-        let runs = parts.into_iter().flatten().map(|run| compacted(take(passing(run), quota.clone(), None)));
+        let limit = limit_for(count, order.by_one_key());
+        let runs = parts.into_iter().flatten().map(|run| compacted(take_until(passing(run), limit.clone(), None)));
         return Ok(stream::iter(runs.collect_vec()).flatten().boxed());
     }
-    let cut_short = |run| compacted(if is_checked { run } else { take(run, quota(count, order), None) });
+    let limit_run = |run| compacted(if is_checked { run } else { take_until(run, limit_for(count, order), None) });
     // One more than is wanted shows whether the last has ties.
     let batch_rows = held.max(count).saturating_add(1).max(64);
     let merge =
-        |runs: Vec<Batches>| merged(reader, runs.into_iter().map(cut_short).collect(), order, batch_rows, context);
+        |runs: Vec<Batches>| merge_runs(reader, runs.into_iter().map(limit_run).collect(), order, batch_rows, context);
     let parts: Vec<Batches> = parts.into_iter().map(merge).try_collect()?;
     Ok(first_of(passing(stream::iter(parts).flatten().boxed())))
 }
 
-/// Among entries with one first key, those whose second key is NULL are stored first. The query may want them
-/// at the other end.
-fn quota(count: usize, order: KeyOrder) -> Quota {
+/// The limit to apply in `order`. Among entries with the same first key, those with a NULL second key are stored
+/// first, and the query may want them at the other end.
+fn limit_for(count: usize, order: KeyOrder) -> Limit {
     let reads_nulls_early = order.second == Some(SortOptions::new(false, false));
-    Quota {
+    Limit {
         count,
         stop: if reads_nulls_late(order) { Stop::AfterTies } else { order.stop },
         keys: order.keys(),
@@ -82,8 +83,8 @@ fn reads_nulls_late(order: KeyOrder) -> bool {
     order.second == Some(SortOptions::new(true, true))
 }
 
-/// The entries with the last one's first key and a NULL second key, if they sort before it and are not yet read.
-fn sequel(reader: &Arc<EntryReader>, lookup: &Arc<Lookup>, order: KeyOrder) -> Option<Sequel> {
+/// Reads the entries that have the last entry's first key and a NULL second key, if they sort before it and are unread.
+fn trailing_nulls(reader: &Arc<EntryReader>, lookup: &Arc<Lookup>, order: KeyOrder) -> Option<TrailingEntries> {
     let (reader, lookup) = reads_nulls_late(order).then(|| (reader.clone(), lookup.clone()))?;
     Some(Box::new(move |last| {
         if last[1] == Value::Null {
@@ -95,14 +96,14 @@ fn sequel(reader: &Arc<EntryReader>, lookup: &Arc<Lookup>, order: KeyOrder) -> O
     }))
 }
 
-/// A guess, from the entries' types alone.
-fn widest_entry(reader: &EntryReader) -> usize {
+/// Guesses the bytes of an entry from its types alone.
+fn guess_entry_bytes(reader: &EntryReader) -> usize {
     const OF_VARIABLE_WIDTH: usize = 4 << 10;
     let fields = reader.selection.columns.schema.fields();
     fields.iter().map(|field| 2 * field.data_type().primitive_width().unwrap_or(OF_VARIABLE_WIDTH)).sum()
 }
 
-fn merged(
+fn merge_runs(
     reader: &EntryReader,
     mut runs: Vec<Batches>,
     order: KeyOrder,

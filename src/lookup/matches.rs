@@ -1,4 +1,4 @@
-//! The rows that a search of postings has left.
+//! The rows that a token search found.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,51 +13,58 @@ use super::size::{Size, Sizes};
 use crate::kind::Granules;
 use crate::store::RowAddress;
 
-/// By the first row of each stretch. It takes at most about a bit for each granule of the table.
-pub(super) type Found = BTreeMap<RowAddress, Granules>;
+/// The matching granules, keyed by the first row of each row span. At most about a bit for each granule of the table.
+pub(super) type MatchedGranules = BTreeMap<RowAddress, Granules>;
 
 #[derive(Debug)]
 pub(crate) struct Matches {
-    pub(super) found: Found,
-    /// Whether each of the rows meets the whole demand.
+    pub(super) found: MatchedGranules,
+    /// Whether every row is known to match the whole token query.
     pub is_exact: bool,
     pub granules: u64,
-    /// At most.
+    /// An upper bound on the number of rows.
     pub rows: u64,
     pub file_groups_read: usize,
     pub blocks_read: usize,
 }
 
 impl Matches {
-    /// Those of an index that does not exist.
-    pub fn imagined(granules: u64, granule_rows: u64) -> Self {
+    /// The estimated matches of a hypothetical index.
+    pub fn hypothetical(granules: u64, granule_rows: u64) -> Self {
         let rows = granules * granule_rows;
-        Self { found: Found::new(), is_exact: granule_rows == 1, granules, rows, file_groups_read: 0, blocks_read: 0 }
+        Self {
+            found: MatchedGranules::new(),
+            is_exact: granule_rows == 1,
+            granules,
+            rows,
+            file_groups_read: 0,
+            blocks_read: 0,
+        }
     }
 
-    /// Its blocks have been read, so only the rows are still to be paid for.
+    /// The size of the lookup. Its blocks have been read, so only the rows still have a cost.
     pub fn sizes(&self) -> Sizes {
         let size = Size { entries: self.rows as f64, matches: self.granules as f64, ..Size::default() };
         Sizes { expected: size, worst: size, deltas: 0 }
     }
 
-    /// An entry for each row in `files`, with no token and no postings.
+    /// Makes an entry for each matching row in `files`, with NULL for the token and the postings.
     pub(super) fn entries(
         self: Arc<Self>,
         files: &RoaringBitmap,
         schema: SchemaRef,
         batch_rows: usize,
     ) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
-        let stretches = self.found.keys().copied().filter(|first| files.contains(first.file)).collect_vec();
+        let row_spans = self.found.keys().copied().filter(|first| files.contains(first.file)).collect_vec();
         let rows_of = move |first: RowAddress| {
             self.found[&first].rows().flatten().map(|row| RowAddress { row: first.row + row, ..first }).collect_vec()
         };
-        let mut addresses = stretches.into_iter().flat_map(rows_of);
+        let mut addresses = row_spans.into_iter().flat_map(rows_of);
         std::iter::from_fn(move || {
-            let batch = Some(addresses.by_ref().take(batch_rows).collect_vec()).filter(|own| !own.is_empty())?;
+            let batch = Some(addresses.by_ref().take(batch_rows).collect_vec()).filter(|batch| !batch.is_empty())?;
             let nulls = new_null_array(&DataType::Binary, batch.len());
-            let files: ArrayRef = Arc::new(UInt32Array::from_iter_values(batch.iter().map(|own| own.file)));
-            let rows: ArrayRef = Arc::new(Int64Array::from_iter_values(batch.iter().map(|own| own.row as i64)));
+            let files: ArrayRef = Arc::new(UInt32Array::from_iter_values(batch.iter().map(|address| address.file)));
+            let rows: ArrayRef = Arc::new(Int64Array::from_iter_values(batch.iter().map(|address| address.row as i64)));
             Some(RecordBatch::try_new(schema.clone(), vec![nulls.clone(), files, rows, nulls]).map_err(Into::into))
         })
     }

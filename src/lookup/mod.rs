@@ -7,31 +7,31 @@
 //! Both steps are plain streams. A token index has been [searched](Lookup::search) during planning, so its first step
 //! only returns the [`Matches`].
 
-mod check;
 mod entry_finder;
 mod entry_stream;
 mod estimate;
 mod fetch;
+mod fetch_batches;
 mod few_rows;
 mod first_entries;
+mod limit;
 mod matches;
-mod passes;
-mod pieces;
 mod recovery;
+mod residual_check;
 mod row_fetcher;
+mod row_groups;
 mod schedule;
 mod search;
 mod selection;
 mod size;
 mod spawn;
-mod take;
 mod token_search;
 mod trial;
 
-pub(crate) use check::Check;
 pub(crate) use entry_finder::{EntryFinder, Recovery};
+pub(crate) use fetch_batches::ENTRIES_PER_FETCH_BATCH;
 pub(crate) use matches::Matches;
-pub(crate) use passes::ENTRIES_PER_PASS;
+pub(crate) use residual_check::ResidualCheck;
 pub(crate) use row_fetcher::RowFetcher;
 pub(crate) use search::{FirstEntries, KeyOrder, Lookup, Stop, WIDEST_KEY_RUN};
 pub(crate) use selection::EntrySelection;

@@ -1,4 +1,4 @@
-//! Finishing a lookup from the data files, when a block turns out to be damaged or gone (rule 7).
+//! Finishing a lookup from the data files, when a block turns out to be damaged or gone (rule 7 of the log).
 
 use std::sync::Arc;
 
@@ -11,15 +11,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::entry_stream::EntryReader;
-use super::schedule::CONCURRENT_REQUESTS;
+use super::spawn::CONCURRENT_REQUESTS;
 use crate::batch::{Batches, flatten};
 use crate::error::{ErrorKind, bail, cause};
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::store::{BLOCK_ENTRIES, RowAddress};
 use crate::table::{FileId, ListedFile};
 
-/// `entries`, and after a failure to read them, those of `rescan` that have not yet been emitted.
-pub(super) fn recovering(entries: Batches, reader: Arc<EntryReader>, rescan: Batches) -> Batches {
+/// Streams `entries`. If the index proves damaged, continues with the entries of `rescan` that were not yet emitted.
+pub(super) fn with_recovery(entries: Batches, reader: Arc<EntryReader>, rescan: Batches) -> Batches {
     let emitted = Emitted::new(reader.lookup.index.bound.file_id_position(), reader.allowance);
     stream::try_unfold(Some(Recovering { entries, emitted, rescan, reader }), Recovering::next).try_flatten().boxed()
 }
@@ -51,30 +51,30 @@ impl Recovering {
                     "scanning the data files in place of index {name}: {}: run REFRESH INDEX … FULL",
                     cause(&error)
                 );
-                Ok(Some((this.rest_from_the_files(), None)))
+                Ok(Some((this.continue_from_data_files(), None)))
             }
             Err(error) => Err(error),
         }
     }
 
-    fn rest_from_the_files(self) -> Batches {
+    fn continue_from_data_files(self) -> Batches {
         let Self { mut emitted, rescan, reader, .. } = self;
         emitted.fold_recent();
         flatten(rescan.map(move |batch| reader.filtered(reader.selected(&emitted.without(&batch?)?)?)))
     }
 }
 
-/// `entries`, failing as damaged at any that an old writer misnumbered. Only its file's footer shows
-/// that, and the fetch is about to need it anyway.
-pub(super) fn checking_numbers(entries: Batches, reader: Arc<EntryReader>) -> Batches {
+/// Streams `entries`, and fails as damaged at any whose row number an older writer got wrong. Only the file's footer
+/// shows that, and the fetch is about to need it anyway.
+pub(super) fn with_row_number_check(entries: Batches, reader: Arc<EntryReader>) -> Batches {
     let check = move |batch: RecordBatch| {
         let reader = reader.clone();
-        async move { check_numbers(&batch, &reader.lookup.index, &reader.snapshot).await.map(|()| batch) }
+        async move { check_row_numbers(&batch, &reader.lookup.index, &reader.snapshot).await.map(|()| batch) }
     };
     entries.and_then(check).boxed()
 }
 
-async fn check_numbers(entries: &RecordBatch, index: &OpenIndex, snapshot: &Snapshot) -> Result<()> {
+async fn check_row_numbers(entries: &RecordBatch, index: &OpenIndex, snapshot: &Snapshot) -> Result<()> {
     let files = entries.column(index.bound.file_id_position()).as_primitive::<UInt32Type>().values();
     let suspects = files.iter().copied().filter(|file| index.manifest.may_misnumber(*file)).collect();
     let check_file = |ListedFile { position, .. }| async move {
@@ -88,10 +88,11 @@ async fn check_numbers(entries: &RecordBatch, index: &OpenIndex, snapshot: &Snap
     stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
-/// The rows that a lookup has emitted. It takes at most about a bit for each row of the table.
+/// The set of rows that a lookup has emitted. It takes at most about a bit for each row of the table.
 struct Emitted {
     file_id_position: usize,
-    /// The `file_id` and `row_number` columns, kept as they came until there are many, so that most lookups pay nothing.
+    /// The `file_id` and `row_number` columns, kept as they came until there are many, so that most lookups pay
+    /// nothing.
     recent: Vec<RecordBatch>,
     recent_rows: usize,
     max_recent_rows: usize,

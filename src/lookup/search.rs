@@ -16,24 +16,25 @@ use crate::store::{Grouping, SegmentRead};
 /// Up to this many consecutive keys are looked up one by one, even if that reads every group.
 pub(crate) const WIDEST_KEY_RUN: usize = 16;
 
+/// The keys to search for in one index, and the files whose entries are wanted.
 #[derive(Debug, Clone)]
 pub(crate) struct Lookup {
     pub index: Arc<OpenIndex>,
-    /// The files whose entries count: covered, present, and in a wanted partition.
+    /// The files whose entries are wanted: covered, present, and in a wanted partition.
     pub files: RoaringBitmap,
-    /// For each key, a set that holds every wanted value. Floats and `LIKE` give loose sets, so
-    /// the query's own conditions are applied all the same.
+    /// For each key, a set that holds every wanted value. Floats and `LIKE` give supersets, so the query's own
+    /// conditions are still applied.
     pub key_sets: Vec<ValueSet>,
     /// If not empty, every wanted entry also lies in one of these, which ascend and have a set for each key.
     pub parts: Vec<Vec<ValueSet>>,
     /// The conditions that entries can answer, on the entry's columns.
     pub entry_filters: Vec<Expr>,
     pub first: Option<FirstEntries>,
-    /// For an index of tokens, once it has been searched. The key's set then has those tokens.
+    /// The result of searching a token index. The key's set then holds the tokens that were searched for.
     pub matches: Option<Arc<Matches>>,
 }
 
-/// The lookup may stop after this many entries.
+/// A limit: the lookup may stop after `count` entries.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct FirstEntries {
     pub count: usize,
@@ -45,7 +46,7 @@ pub(crate) struct FirstEntries {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct KeyOrder {
-    /// The position of the key to go by.
+    /// The position of the key to sort by.
     pub key: usize,
     pub options: SortOptions,
     /// Set if the query goes on to sort by the next key, in the same direction.
@@ -75,14 +76,14 @@ impl KeyOrder {
 }
 
 impl Lookup {
-    /// The same lookup, with one key confined to `values`.
+    /// Returns this lookup with one key restricted to `values`.
     pub fn narrowed(&self, key: usize, values: &ValueSet) -> Self {
         let mut narrowed = self.clone();
         narrowed.key_sets[key] = self.key_sets[key].intersect(values);
         narrowed
     }
 
-    /// The same lookup, taking its first entries from the other end.
+    /// Returns this lookup with its sort direction reversed.
     pub fn reversed(&self) -> Self {
         let mut reversed = self.clone();
         if let Some(order) = reversed.first.as_mut().and_then(|first| first.order.as_mut()) {
@@ -91,9 +92,9 @@ impl Lookup {
         reversed
     }
 
-    /// The lookups of the entries with and without a NULL key, in `order`. Segments hold NULLs first,
-    /// whichever end the query wants them at.
-    pub(super) fn by_nullness(&self, order: KeyOrder) -> [Self; 2] {
+    /// Splits the lookup into NULL and non-NULL keys, in `order`. Segments store NULLs first, whichever end the query
+    /// wants them at.
+    pub(super) fn split_by_nullness(&self, order: KeyOrder) -> [Self; 2] {
         let key_type = self.index.bound.key_types[order.key];
         let mut parts = [key_type.null(), key_type.not_null()];
         if !order.options.nulls_first {
@@ -109,7 +110,7 @@ impl Lookup {
             _ => WIDEST_KEY_RUN,
         };
         let of_part = |part: &Vec<ValueSet>| {
-            let sets = part.iter().zip(&self.key_sets).map(|(own, whole)| own.intersect(whole)).collect_vec();
+            let sets = part.iter().zip(&self.key_sets).map(|(set, whole)| set.intersect(whole)).collect_vec();
             KeyRange::covering(&sets, widest)
         };
         let ranges = match self.parts.is_empty() {
@@ -123,24 +124,24 @@ impl Lookup {
         reads
     }
 
-    /// About how many rows that follow each other it finds at a time.
+    /// About how many adjacent rows the lookup finds at a time.
     pub fn granule_rows(&self) -> usize {
-        self.matches.as_ref().map_or(1, |own| own.rows.div_ceil(own.granules.max(1)).max(1) as usize)
+        self.matches.as_ref().map_or(1, |matches| matches.rows.div_ceil(matches.granules.max(1)).max(1) as usize)
     }
 
     /// How many of `reads` follow another in the same group.
-    pub(super) fn deltas_among(&self, reads: &[SegmentRead]) -> usize {
+    pub(super) fn count_deltas(&self, reads: &[SegmentRead]) -> usize {
         let group_of = |read: &SegmentRead| self.index.manifest.segments[read.segment].group;
         reads.array_windows().filter(|[a, b]| group_of(a) == group_of(b)).count()
     }
 
-    /// Whether an old writer, which could misnumber rows, indexed some of its files.
+    /// Whether an older writer, which could misnumber rows, indexed some of the lookup's files.
     pub(super) fn may_misnumber(&self) -> bool {
         self.files.min().is_some_and(|file| self.index.manifest.may_misnumber(file))
     }
 
-    /// Whether the index stores entries of files that do not count.
-    pub(super) fn leaves_out_entries(&self) -> bool {
+    /// Whether the index stores entries of files that are gone or not wanted.
+    pub(super) fn has_unwanted_files(&self) -> bool {
         self.index.has_dead_entries() || self.files != self.index.live_files
     }
 }

@@ -14,8 +14,8 @@ use crate::predicate::{compile, conjoin, guarded};
 use crate::runtime::Snapshot;
 use crate::store::EntryColumns;
 
-/// Compiled once for all lookups of one index and snapshot that differ only in their keys. It does not keep the
-/// snapshot alive.
+/// The projection and filter of entries, compiled once for all lookups of one index and snapshot that differ only in
+/// their keys. It does not keep the snapshot alive.
 #[derive(Debug, Clone)]
 pub(crate) struct EntrySelection {
     /// The keys, then the row's address unless nothing needs it, then the included columns that are used.
@@ -25,9 +25,9 @@ pub(crate) struct EntrySelection {
     pub is_small: bool,
     pub(super) has_addresses: bool,
     /// Whether the index stores entries of files that are gone or not wanted.
-    pub(super) leaves_out_entries: bool,
-    /// Whether rows will be fetched by numbers that may be wrong: see `Manifest::first_counted_file`.
-    pub(super) has_doubtful_numbers: bool,
+    pub(super) has_unwanted_files: bool,
+    /// Whether rows will be fetched by row numbers that may be wrong: see `Manifest::first_counted_file`.
+    pub(super) checks_row_numbers: bool,
 }
 
 impl EntrySelection {
@@ -43,10 +43,10 @@ impl EntrySelection {
         let read = outputs.iter().chain(&lookup.entry_filters).flat_map(Expr::column_refs).collect_vec();
         let is_read = |name: &str| read.iter().any(|column| column.name == name);
         let fetches = is_read(BoundIndex::ROW_NUMBER);
-        let leaves_out_entries = lookup.leaves_out_entries();
+        let has_unwanted_files = lookup.has_unwanted_files();
         // To recover from damage halfway through, a lookup must know which rows it has returned.
         let can_fail_halfway = !is_small || lookup.first.is_some();
-        let has_addresses = fetches || leaves_out_entries || snapshot.has_deleted_rows || can_fail_halfway;
+        let has_addresses = fetches || has_unwanted_files || snapshot.has_deleted_rows || can_fail_halfway;
 
         let leading = index.file_id_position() + if has_addresses { 2 } else { 0 };
         let fields = index.entry_schema.fields();
@@ -58,8 +58,8 @@ impl EntrySelection {
             columns: Arc::new(EntryColumns { positions, schema }),
             is_small,
             has_addresses,
-            leaves_out_entries,
-            has_doubtful_numbers: fetches && lookup.may_misnumber(),
+            has_unwanted_files,
+            checks_row_numbers: fetches && lookup.may_misnumber(),
         })
     }
 }

@@ -9,18 +9,18 @@ pub(crate) struct Size {
     pub blocks: f64,
     pub block_bytes: f64,
     pub entries: f64,
-    /// The entries whose rows it reads itself, to test a residual.
+    /// The entries whose rows the lookup itself reads, to test a residual filter.
     pub checked: f64,
-    /// The entries that it would give with no limit.
+    /// The entries that the lookup would return with no limit.
     pub matches: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Sizes {
     pub expected: Size,
-    /// If all that the directories do not show turns out badly.
+    /// The size if everything that the directories do not show turns out badly.
     pub worst: Size,
-    /// How many of its segments are not the first of their group that it reads.
+    /// How many segments the lookup reads beyond the first in each file group.
     pub deltas: usize,
 }
 
@@ -35,7 +35,7 @@ impl Size {
         }
     }
 
-    /// The same, reading so many blocks like its own.
+    /// Scales the requests and bytes to a read of `blocks` blocks.
     pub fn with_blocks(self, blocks: f64) -> Self {
         let requests = if blocks < self.blocks { self.requests } else { self.requests * blocks / self.blocks.max(1.0) };
         Self {

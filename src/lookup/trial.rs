@@ -1,4 +1,4 @@
-//! A limit on the work that a plan may do before the query gives it up for another.
+//! A trial run of a plan: once it exceeds a budget of work, the query abandons it for a fallback plan.
 
 use datafusion::error::Result;
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ pub(crate) struct Work {
     pub blocks: usize,
     /// Entries whose rows are read to test the residual, before a limit counts them.
     pub checked: usize,
-    /// Entries that are joined back to their rows.
+    /// Entries whose rows are fetched for the result.
     pub fetched: usize,
 }
 
@@ -19,7 +19,7 @@ impl Work {
     pub const UNLIMITED: Self = Self { blocks: usize::MAX, checked: usize::MAX, fetched: usize::MAX };
 }
 
-/// Shared by the operators of the plan on trial, and the one that judges it.
+/// A budget, shared by the operators of the plan on trial and the operator that can switch to the fallback.
 #[derive(Debug)]
 pub(crate) struct Trial {
     pub budget: Work,
@@ -35,7 +35,7 @@ enum State {
 
 impl Trial {
     pub fn new(budget: Work) -> Self {
-        // Until its judge opens it, nobody is there to change plans.
+        // Nothing is limited until `open`, since nothing could switch plans yet.
         Self { budget, state: Mutex::new(State::Confirmed) }
     }
 
@@ -43,7 +43,7 @@ impl Trial {
         *self.state.lock() = State::Open { spent: Work::default() };
     }
 
-    /// Fails, which ends the plan, once `work` is more than is left. Nothing is limited after [`Self::confirm`].
+    /// Counts `work`, and fails the plan once the budget is exceeded. Nothing is limited after [`Self::confirm`].
     pub fn spend(&self, work: Work) -> Result<()> {
         let mut state = self.state.lock();
         if let State::Open { spent } = &mut *state {

@@ -7,13 +7,14 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Snapshot;
+use super::file_check::file_version;
+use super::snapshot::Snapshot;
 use crate::cache::{Cached, Identity, Name};
 use crate::error::{ErrorKind, cause};
 use crate::store::{is_worth_mapping, read_seek_map};
 use crate::table::{DataReader, FileColumns, Footer, OpenFile, SeekMap, Table};
 
-/// Remembers that a file had no map that could be read.
+/// A cache marker for a file whose seek map could not be read.
 struct NoSeekMap;
 
 impl Cached for NoSeekMap {
@@ -23,7 +24,7 @@ impl Cached for NoSeekMap {
 }
 
 impl Snapshot {
-    /// The reader of this listing's files, as `table` types them.
+    /// Returns the reader of this listing's files, with the column types of `table`.
     pub async fn data_reader(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<DataReader>> {
         // Sessions that share a runtime share its snapshots, and each has registered the table itself.
         const MAX_READERS: usize = 16;
@@ -37,19 +38,15 @@ impl Snapshot {
         Ok(reader)
     }
 
-    /// The file's identity (rule 4), and the token that tells apart two files of one size and time
-    /// once a full refresh has seen the second.
+    /// A file's cache key: its identity (rule 4 of the log), and the token that tells apart two files of one size and
+    /// time once a full refresh has seen the second.
     fn cache_key(&self, position: usize) -> String {
-        let meta = &self.file(position).meta;
         format!(
-            "{} {} {:?} {} {} {:?} {:?}",
+            "{} {} {:?} {}",
             self.head.commit.content_token.as_str(),
             self.listing.trusts_page_index,
             self.listing.renaming.as_ref().map(|renaming| renaming.fingerprint()),
-            meta.location,
-            meta.size,
-            meta.last_modified.timestamp_nanos_opt(),
-            meta.e_tag
+            file_version(self.file(position))
         )
     }
 
@@ -57,14 +54,14 @@ impl Snapshot {
         self.log.cache.get_or_load(&self.cache_key(position), Footer::load(&self.listing, self.file(position))).await
     }
 
-    /// In the order of `positions`.
+    /// Loads the footers of the files at `positions`, in that order.
     pub async fn footers(&self, positions: impl IntoIterator<Item = usize>) -> Result<Vec<Arc<Footer>>> {
         const CONCURRENT_READS: usize = 32;
         let reads: Vec<_> = positions.into_iter().map(|position| self.footer(position)).collect();
         stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await
     }
 
-    /// Whether some index has written a map of the file.
+    /// Whether some index has written a seek map for the file.
     pub fn expects_seek_map(&self, position: usize) -> bool {
         let mut indexes = self.indexes.iter().filter_map(|slot| slot.open.as_ref().ok());
         self.source(position).is_some_and(|source| {
@@ -74,7 +71,7 @@ impl Snapshot {
         })
     }
 
-    /// A map that cannot be read leaves the file to the chunk reader (rule 7).
+    /// Loads the file's seek map. Without one, the chunk reader reads the file (rule 7 of the log).
     async fn seek_map(&self, position: usize, key: &str) -> Option<Arc<SeekMap>> {
         let source = self.source(position).filter(|source| is_worth_mapping(source))?;
         let cache = &self.log.cache;
@@ -101,7 +98,7 @@ impl Snapshot {
         None
     }
 
-    /// Readies the listed file at `position` for reads of the table's `columns`.
+    /// Opens the listed file at `position` for reads of the table's `columns`.
     pub async fn open_file(&self, position: usize, reader: &DataReader, columns: &[usize]) -> Result<OpenFile> {
         let file = self.file(position);
         let cache = &self.log.cache;
@@ -109,7 +106,7 @@ impl Snapshot {
         let footer = cache.get_or_load(&cache_key, Footer::load(&self.listing, file));
         let (footer, seek_map) = futures::join!(footer, self.seek_map(position, &cache_key));
         let footer = footer?;
-        // Each snapshot has new readers, whose conversions take the place of the last one's.
+        // Each snapshot has new readers, whose conversions replace the last snapshot's in the cache.
         let mut purpose = DefaultHasher::new();
         (Identity::of(reader.table.provider()), reader.fields, columns).hash(&mut purpose);
         let name = Name { of: &cache_key, part: purpose.finish() };

@@ -1,4 +1,4 @@
-//! Gets each table its snapshot, and reuses it for as long as that is allowed.
+//! Resolving a table to its snapshot, which is reused for as long as it is fresh.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -9,22 +9,22 @@ use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 
-use super::look::Look;
-use super::seen::{Seen, Watches};
-use super::snapshot::StoredCommit;
-use super::{IndexRuntime, Snapshot};
+use super::cached_snapshot::{CachedSnapshot, Watches};
+use super::index_runtime::IndexRuntime;
+use super::loader::SnapshotLoader;
+use super::snapshot::{Snapshot, StoredCommit};
 use crate::config::IndexConfig;
 use crate::store::{Commit, Head, IndexFolder, Log};
 use crate::table::{Listing, Location, Store, Table};
 
-/// What the last look at a table found.
+/// A table's most recently loaded snapshot.
 pub(crate) struct LastSnapshot {
     pub snapshot: Arc<Snapshot>,
-    /// Whether a query may use it with no new look.
-    pub stands: bool,
+    /// Whether a query may use the snapshot without listing anything.
+    pub is_fresh: bool,
 }
 
-/// A table's place and log.
+/// A table's location and log.
 struct Opened {
     location: Location,
     log: Log,
@@ -41,7 +41,7 @@ impl IndexRuntime {
         Ok(self.open(table, session).await?.log)
     }
 
-    /// Brings the newest commit of a remote folder into the cache. A failure is left for a query to meet.
+    /// Prefetches the newest commit of a remote folder into the cache. A failure is left for a query to report.
     pub(crate) fn read_ahead(&self, url: &ListingTableUrl, session: &dyn Session) -> impl Future<Output = ()> + use<> {
         let log = IndexFolder::of_folder(url, session)
             .filter(|folder| !folder.is_local())
@@ -59,8 +59,8 @@ impl IndexRuntime {
         }
     }
 
-    /// The table as it is now, for a writer. The listing is taken after the head, so a file that
-    /// the commit knows and the listing lacks is really gone.
+    /// Loads a new snapshot, for a writer. The listing is taken after the head, so a file that the commit knows and
+    /// the listing lacks is really gone.
     pub(crate) async fn current(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<Snapshot>> {
         loop {
             let Opened { location, log } = self.open(table, session).await?;
@@ -80,7 +80,7 @@ impl IndexRuntime {
         }
     }
 
-    /// The table, set against a commit that another process has read.
+    /// Loads the table's snapshot at a commit that another process has read.
     pub(crate) async fn at_commit(
         &self,
         table: &Arc<dyn Table>,
@@ -93,86 +93,87 @@ impl IndexRuntime {
         Ok(Arc::new(Snapshot::assemble(log, Head::detached(commit), listing, usage, &table.columns(), session).await))
     }
 
-    /// The last snapshot of a table, if its log was sound. Nothing is listed.
+    /// Returns the table's cached snapshot, if it loaded without problems. Nothing is listed.
     pub(crate) fn last_snapshot(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Option<LastSnapshot>> {
-        let last =
-            |seen: Arc<Seen>| LastSnapshot { stands: self.stands(&seen, session), snapshot: seen.snapshot.clone() };
-        Ok(self.sound_look(table, session)?.map(last))
+        let last = |cached: Arc<CachedSnapshot>| LastSnapshot {
+            is_fresh: self.is_fresh(&cached, session),
+            snapshot: cached.snapshot.clone(),
+        };
+        Ok(self.cached_valid_snapshot(table, session)?.map(last))
     }
 
-    /// The same, if a query would have to list the table: `index.max_staleness` does not allow it, and no watch can vouch for it.
-    pub(crate) fn due_to_be_listed(
+    /// Returns the table's cached snapshot only if a query would have to list the table: it is older than
+    /// `index.max_staleness`, and its files cannot be watched.
+    pub(crate) fn last_snapshot_if_stale(
         &self,
         table: &Arc<dyn Table>,
         session: &dyn Session,
     ) -> Result<Option<Arc<Snapshot>>> {
-        let is_due = |seen: &Arc<Seen>| !self.is_recent(seen, session) && !seen.can_be_watched(table.as_ref());
-        Ok(self.sound_look(table, session)?.filter(is_due).map(|seen| seen.snapshot.clone()))
+        let is_stale =
+            |cached: &Arc<CachedSnapshot>| !self.is_recent(cached, session) && !cached.can_be_watched(table.as_ref());
+        Ok(self.cached_valid_snapshot(table, session)?.filter(is_stale).map(|cached| cached.snapshot.clone()))
     }
 
-    fn sound_look(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Option<Arc<Seen>>> {
-        let cache = self.snapshots_for(&Store::of(table.url(), session)?, session)?;
-        let is_sound = |own: &Arc<Snapshot>| own.is_sound() && own.has_functions_of(session);
-        Ok(cache.get::<Seen>(&cache_key(table, session)).filter(|seen| is_sound(&seen.snapshot)))
+    fn cached_valid_snapshot(
+        &self,
+        table: &Arc<dyn Table>,
+        session: &dyn Session,
+    ) -> Result<Option<Arc<CachedSnapshot>>> {
+        let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
+        let is_valid = |snapshot: &Arc<Snapshot>| snapshot.is_fully_loaded() && snapshot.has_functions_of(session);
+        Ok(cache.get::<CachedSnapshot>(&cache_key(table, session)).filter(|cached| is_valid(&cached.snapshot)))
     }
 
-    fn is_recent(&self, seen: &Seen, session: &dyn Session) -> bool {
-        seen.is_recent(self.writes.load(Ordering::SeqCst), IndexConfig::of(session.config_options()))
+    fn is_recent(&self, cached: &CachedSnapshot, session: &dyn Session) -> bool {
+        cached.is_recent(self.writes.load(Ordering::SeqCst), IndexConfig::of(session.config_options()))
     }
 
-    fn stands(&self, seen: &Seen, session: &dyn Session) -> bool {
-        self.is_recent(seen, session) || seen.is_unchanged(self.writes.load(Ordering::SeqCst))
+    fn is_fresh(&self, cached: &CachedSnapshot, session: &dyn Session) -> bool {
+        self.is_recent(cached, session) || cached.is_unchanged(self.writes.load(Ordering::SeqCst))
     }
 
-    /// The snapshot for a query. For a table with no log, it has only the listing.
+    /// Returns the snapshot for a query. For a table with no log, it has only the listing.
     pub(crate) async fn for_query(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<Snapshot>> {
-        let cache = self.snapshots_for(&Store::of(table.url(), session)?, session)?;
+        let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
         let key = cache_key(table, session);
-        let at = Instant::now();
+        let loaded_at = Instant::now();
         let writes = self.writes.load(Ordering::SeqCst);
-        let seen = cache.get::<Seen>(&key).filter(|seen| seen.snapshot.has_functions_of(session));
-        if let Some(seen) = seen.as_ref().filter(|seen| self.stands(seen, session)) {
-            return Ok(seen.snapshot.clone());
+        let cached = cache.get::<CachedSnapshot>(&key).filter(|cached| cached.snapshot.has_functions_of(session));
+        if let Some(cached) = cached.as_ref().filter(|cached| self.is_fresh(cached, session)) {
+            return Ok(cached.snapshot.clone());
         }
 
-        // Before the table is located, since that is the listing of a single file.
-        let unchanged = seen.as_ref().map(|seen| seen.unchanged(writes)).unwrap_or_default();
-        let watches = match &seen {
-            Some(seen) => seen.next_watches(unchanged, table.as_ref()).await,
+        // Watches start before the table is located, since for a single file that is its listing.
+        let unchanged = cached.as_ref().map(|cached| cached.unchanged(writes)).unwrap_or_default();
+        let watches = match &cached {
+            Some(cached) => cached.next_watches(unchanged, table.as_ref()).await,
             None => Watches::default(),
         };
         let Opened { location, log } = self.open(table, session).await?;
-        let look = Look { table, location, usage: self.usage_of(&log.folder), log, round_trip: at.elapsed(), session };
-        let snapshot = match &seen {
-            Some(seen) => Box::pin(look.again(&seen.snapshot, unchanged)).await?,
-            None => Box::pin(look.first()).await?,
+        let loader = SnapshotLoader {
+            table,
+            location,
+            usage: self.usage_of(&log.folder),
+            log,
+            round_trip: loaded_at.elapsed(),
+            session,
         };
-        let log_listed_at = seen.filter(|_| unchanged.log).map_or(at, |seen| seen.log_listed_at);
-        cache.insert(&key, Seen { snapshot: snapshot.clone(), at, writes, log_listed_at, watches });
+        let snapshot = match &cached {
+            Some(cached) => Box::pin(loader.reload(&cached.snapshot, unchanged)).await?,
+            None => Box::pin(loader.load()).await?,
+        };
+        let log_listed_at = cached.filter(|_| unchanged.log).map_or(loaded_at, |cached| cached.log_listed_at);
+        cache.insert(&key, CachedSnapshot { snapshot: snapshot.clone(), loaded_at, writes, log_listed_at, watches });
         Ok(snapshot)
     }
 }
 
-impl Snapshot {
-    /// Lists the log again.
-    pub async fn has_the_newest_commit(&self) -> bool {
-        self.log.list().await.is_ok_and(|commits| commits == self.head.listed)
-    }
-
-    /// Whether nothing failed that another try might mend.
-    pub(super) fn is_sound(&self) -> bool {
-        self.head.problems.is_empty()
-            && self.lineage_problem.is_none()
-            && self.indexes.iter().all(|slot| slot.open.is_ok())
-    }
-}
-
-/// Everything that decides which files a table has, and how their columns are typed.
+/// Hashes everything that decides which files a table has, and how their columns are typed.
 fn cache_key(table: &Arc<dyn Table>, session: &dyn Session) -> String {
-    let mut shape = DefaultHasher::new();
-    table.columns().hash(&mut shape);
-    table.hash_selection(session, &mut shape);
-    table.trusts_page_index(session).hash(&mut shape);
-    IndexConfig::of(session.config_options()).root.hash(&mut shape);
-    format!("{} {:x}", table.url(), shape.finish())
+    let mut hasher = DefaultHasher::new();
+    table.columns().hash(&mut hasher);
+    table.hash_selection(session, &mut hasher);
+    table.trusts_page_index(session).hash(&mut hasher);
+    IndexConfig::of(session.config_options()).root.hash(&mut hasher);
+    format!("{} {:x}", table.url(), hasher.finish())
 }

@@ -1,4 +1,4 @@
-//! One commit, set against one listing. Any commit, however old, is safe to read this way.
+//! A snapshot: one commit, matched against one listing. Any commit, however old, is safe to read this way.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::same_rows::{ConfirmedIds, Hashes, confirmed_ids, recorded_hashes};
-use super::{TableUsage, Usage};
+use super::file_check::{ConfirmedIds, Hashes, confirm_ids, recorded_hashes};
+use super::usage::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
 use crate::kind::{IndexKind, bind, kind_named};
@@ -38,11 +38,11 @@ pub(crate) struct Snapshot {
     pub has_deleted_rows: bool,
     pub indexes: Vec<IndexSlot>,
     pub usage: TableUsage,
-    /// The latest first.
+    /// The readers of recently used table providers, newest first.
     pub(super) readers: Mutex<VecDeque<Arc<DataReader>>>,
 }
 
-/// Files with no id are taken to have as many rows as the others.
+/// The mean size of a file. Files with no id are assumed to have as many rows as the others.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct AverageFile {
     pub rows: f64,
@@ -53,24 +53,24 @@ pub(crate) struct AverageFile {
 #[derive(Debug, Clone)]
 pub(crate) struct FileSet {
     pub positions: Arc<[usize]>,
-    /// Of those that have one.
+    /// The ids of the files that have one.
     pub ids: RoaringBitmap,
 }
 
 impl FileSet {
     pub fn new(positions: Arc<[usize]>, file_ids: &[Option<FileId>]) -> Self {
-        Self { ids: compact(positions.iter().filter_map(|&position| file_ids[position])), positions }
+        Self { ids: to_bitmap(positions.iter().filter_map(|&position| file_ids[position])), positions }
     }
 }
 
-/// Ids mostly come in runs, and a set of runs takes no longer to handle for holding more files.
-fn compact(ids: impl Iterator<Item = FileId>) -> RoaringBitmap {
+/// Builds a run-length encoded set. Ids mostly come in runs, so operations do not slow down with more files.
+fn to_bitmap(ids: impl Iterator<Item = FileId>) -> RoaringBitmap {
     let mut set: RoaringBitmap = ids.collect();
     set.optimize();
     set
 }
 
-/// An index of the commit, as far as it could be read.
+/// An index of the commit, with as much of it as could be read.
 #[derive(Debug)]
 pub(crate) struct IndexSlot {
     pub name: String,
@@ -86,12 +86,12 @@ pub(crate) struct OpenIndex {
     pub bound: Arc<BoundIndex>,
     pub manifest: Arc<Manifest>,
     pub segments: SegmentReader,
-    /// The files that it covers and that are still there.
+    /// The covered files that are still listed.
     pub live_files: RoaringBitmap,
     pub live_entries: u64,
     pub stored_entries: u64,
-    /// The files that it covers and that still have their ids. One that is merely absent can come
-    /// back, so it must stay covered while any of its entries is stored, or be indexed twice.
+    /// The covered files that still have their ids. A file that is merely absent can come back, so it must stay
+    /// covered while any of its entries is stored, or it would be indexed twice.
     pub unretired_files: RoaringBitmap,
     pub usage: Arc<Usage>,
 }
@@ -106,7 +106,7 @@ impl OpenIndex {
     }
 }
 
-/// An index of a commit, before it is set against the table.
+/// An index of a commit, before it is bound to the table.
 struct StoredIndex {
     name: String,
     state: Result<StoredState, IndexError>,
@@ -121,7 +121,7 @@ impl StoredIndex {
     async fn read(name: &str, commit: &Commit, log: &Log) -> Option<Self> {
         let state = match commit.index(name)? {
             Ok(record) => {
-                let manifest = log.folder.read(&record.manifest, &log.cache).await.map_err(repairable);
+                let manifest = log.folder.read(&record.manifest, &log.cache).await.map_err(classify_read_error);
                 Ok(StoredState { record, manifest })
             }
             Err(error) => Err(as_index_error(error)),
@@ -130,7 +130,7 @@ impl StoredIndex {
     }
 }
 
-/// A commit and its documents, before they are set against the table.
+/// A commit with its lineage and manifests, before they are matched against a listing.
 pub(super) struct StoredCommit {
     log: Log,
     head: Head,
@@ -143,16 +143,16 @@ impl StoredCommit {
         let indexes = head.commit.index_names().map(|name| StoredIndex::read(name, &head.commit, &log)).collect_vec();
         let lineage = head.commit.lineage.as_ref().map(|lineage| log.folder.read::<Lineage>(lineage, &log.cache));
         let (lineage, indexes) = futures::join!(OptionFuture::from(lineage), join_all(indexes));
-        let lineage = lineage.transpose().map(Option::unwrap_or_default).map_err(repairable);
+        let lineage = lineage.transpose().map(Option::unwrap_or_default).map_err(classify_read_error);
         Self { log, head, lineage, indexes: indexes.into_iter().flatten().collect() }
     }
 
-    /// One with no index.
-    pub fn of_lineage(log: Log, head: Head, lineage: Lineage) -> Self {
+    /// A commit that has `lineage` and no index.
+    pub fn from_lineage(log: Log, head: Head, lineage: Lineage) -> Self {
         Self { log, head, lineage: Ok(Arc::new(lineage)), indexes: Vec::new() }
     }
 
-    pub async fn against(
+    pub async fn into_snapshot(
         self,
         listing: Arc<Listing>,
         usage: TableUsage,
@@ -163,8 +163,8 @@ impl StoredCommit {
         let lineage_problem = lineage.as_ref().err().cloned();
         let lineage = lineage.unwrap_or_default();
         let manifests = indexes.iter().flat_map(|index| &index.state).flat_map(|state| &state.manifest).collect_vec();
-        let ConfirmedIds { ids: file_ids, problem } = confirmed_ids(&lineage, &manifests, &listing, &log.cache).await;
-        let lineage_problem = lineage_problem.or(problem.map(repairable));
+        let ConfirmedIds { ids: file_ids, problem } = confirm_ids(&lineage, &manifests, &listing, &log.cache).await;
+        let lineage_problem = lineage_problem.or(problem.map(classify_read_error));
         let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
         let mut snapshot = Snapshot {
             all_files: FileSet::new((0..file_ids.len()).collect(), &file_ids),
@@ -209,7 +209,7 @@ impl Snapshot {
         columns: &TableColumns,
         session: &dyn Session,
     ) -> Self {
-        StoredCommit::read(log, head).await.against(listing, usage, columns, session).await
+        StoredCommit::read(log, head).await.into_snapshot(listing, usage, columns, session).await
     }
 
     fn open(
@@ -237,15 +237,11 @@ impl Snapshot {
         let live = || manifest.files.iter().filter(|file| self.positions.contains_key(&file.id));
         Ok(Arc::new(OpenIndex {
             usage: self.usage.of(bound.name()),
-            segments: SegmentReader {
-                index: bound.clone(),
-                folder: self.log.folder.clone(),
-                cache: self.log.cache.clone(),
-            },
+            segments: self.segment_reader(&bound),
             kind,
             bound,
             manifest: manifest.clone(),
-            live_files: compact(live().map(|file| file.id)),
+            live_files: to_bitmap(live().map(|file| file.id)),
             unretired_files: manifest
                 .files
                 .iter()
@@ -257,7 +253,11 @@ impl Snapshot {
         }))
     }
 
-    /// The same listing, set against an earlier commit.
+    pub(super) fn segment_reader(&self, index: &Arc<BoundIndex>) -> SegmentReader {
+        SegmentReader { index: index.clone(), folder: self.log.folder.clone(), cache: self.log.cache.clone() }
+    }
+
+    /// Returns a snapshot of the same listing at an earlier commit.
     pub async fn at(&self, commit: Arc<Commit>, columns: &TableColumns, session: &dyn Session) -> Self {
         let mut head = self.head.clone();
         head.commit = commit;
@@ -266,11 +266,11 @@ impl Snapshot {
 
     /// A snapshot of `listing` in which no file has an id.
     pub async fn without_indexes(&self, listing: Arc<Listing>, columns: &TableColumns, session: &dyn Session) -> Self {
-        let commit = StoredCommit::of_lineage(self.log.clone(), self.head.clone(), Lineage::default());
-        commit.against(listing, self.usage.clone(), columns, session).await
+        let commit = StoredCommit::from_lineage(self.log.clone(), self.head.clone(), Lineage::default());
+        commit.into_snapshot(listing, self.usage.clone(), columns, session).await
     }
 
-    /// The hash of each file for which one was recorded, unless two records disagree.
+    /// The recorded hash of each file, except where two records disagree.
     pub fn known_hashes(&self) -> Hashes {
         recorded_hashes(&self.lineage, self.indexes.iter().flat_map(|slot| &slot.manifest))
     }
@@ -288,12 +288,12 @@ impl Snapshot {
         self.positions.get(&id).copied()
     }
 
-    /// Those of `ids` that are still there.
+    /// The files among `ids` that are still listed.
     pub fn listed(&self, ids: &RoaringBitmap) -> Vec<ListedFile> {
         ids.iter().filter_map(|id| Some(ListedFile { position: self.position(id)?, id })).collect()
     }
 
-    /// `batch` without the rows that the table has deleted. Its column `file_id` is followed by the row numbers.
+    /// Drops the table's deleted rows from `batch`, whose column at `file_id` is followed by the row numbers.
     pub fn without_deleted_rows(&self, batch: RecordBatch, file_id: usize) -> Result<RecordBatch> {
         if !self.has_deleted_rows {
             return Ok(batch);
@@ -306,7 +306,7 @@ impl Snapshot {
         Ok(filter_record_batch(&batch, &kept.into())?)
     }
 
-    /// What the lineage knows of the listed file at `position`.
+    /// The lineage's record of the listed file at `position`.
     pub fn source(&self, position: usize) -> Option<&SourceFile> {
         self.lineage.get(self.file_ids[position]?)
     }
@@ -315,7 +315,19 @@ impl Snapshot {
         &self.listing.files[position]
     }
 
-    /// Whether no function that an index uses has been replaced since.
+    /// Lists the log again, to see whether this snapshot's commit is still the newest.
+    pub async fn has_latest_commit(&self) -> bool {
+        self.log.list().await.is_ok_and(|commits| commits == self.head.listed)
+    }
+
+    /// Whether everything loaded. If not, loading again might succeed.
+    pub(super) fn is_fully_loaded(&self) -> bool {
+        self.head.problems.is_empty()
+            && self.lineage_problem.is_none()
+            && self.indexes.iter().all(|slot| slot.open.is_ok())
+    }
+
+    /// Whether `session` still has the functions that the indexes were bound with.
     pub(super) fn has_functions_of(&self, session: &dyn Session) -> bool {
         self.indexes.iter().flat_map(|slot| &slot.open).all(|index| index.bound.has_functions_of(session))
     }
@@ -326,7 +338,7 @@ impl Snapshot {
         unopened.chain(&self.lineage_problem).any(|problem| problem.kind() == ErrorKind::Damaged)
     }
 
-    /// What keeps commits or indexes from being used, one line each.
+    /// A line for each problem that keeps a commit or an index from being used.
     pub(super) fn warnings(&self) -> Vec<String> {
         let commits = self.head.problems.iter().map(|problem| format!("reading around a fault in the log: {problem}"));
         let skipped = |slot: &IndexSlot| {
@@ -340,8 +352,8 @@ fn as_index_error(error: DataFusionError) -> IndexError {
     IndexError::find(&error).cloned().unwrap_or_else(|| ErrorKind::Invalid.error(cause(&error)).with_source(error))
 }
 
-/// A failure of the store is no damage: acting on it as such would throw good files away.
-fn repairable(error: DataFusionError) -> IndexError {
+/// Classifies a read error as damage or as worth a retry. Treating a store failure as damage would discard good files.
+fn classify_read_error(error: DataFusionError) -> IndexError {
     let problem = match ErrorKind::Damaged.caused(&error) {
         true => ErrorKind::Damaged.error(format!("{}: run REFRESH INDEX … FULL", cause(&error))),
         false => ErrorKind::Retry.error(cause(&error)),

@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
-use super::TablePlace;
+use super::table_key::TableKey;
 use crate::store::Head;
 
-/// The count of one index. Each open state of the index holds it, so that counting takes no lock.
+/// The usage count of one index. Each open state of the index shares it, so that counting takes no lock.
 #[derive(Debug, Default)]
 pub(crate) struct Usage {
     lookups: AtomicU64,
-    /// Since the epoch.
+    /// Microseconds since the Unix epoch.
     last_used_micros: AtomicU64,
 }
 
@@ -36,19 +36,19 @@ impl Usage {
 
 type UsageByName = HashMap<String, Arc<Usage>>;
 
-/// By index folder. It is apart from the cache, where an evicted count would pass for an unused index.
+/// The usage counts of every index folder. They are not in the cache, where eviction would make an index look unused.
 #[derive(Debug, Clone, Default)]
-pub(super) struct AllUsage(Arc<Mutex<HashMap<Arc<TablePlace>, UsageByName>>>);
+pub(super) struct AllUsage(Arc<Mutex<HashMap<Arc<TableKey>, UsageByName>>>);
 
 /// The counts of one index folder.
 #[derive(Debug, Clone)]
 pub(crate) struct TableUsage {
     all: AllUsage,
-    folder: Arc<TablePlace>,
+    folder: Arc<TableKey>,
 }
 
 impl AllUsage {
-    pub fn of(&self, folder: TablePlace) -> TableUsage {
+    pub fn of(&self, folder: TableKey) -> TableUsage {
         TableUsage { all: self.clone(), folder: Arc::new(folder) }
     }
 }
@@ -62,7 +62,7 @@ impl TableUsage {
         tables.entry(self.folder.clone()).or_default().entry(index.into()).or_default().clone()
     }
 
-    /// So that a new index does not inherit the count of a dropped one's name.
+    /// Removes the counts of dropped indexes, so that a new index of the same name starts at zero.
     pub(super) fn forget_dropped(&self, head: &Head) {
         if let Some(table) = self.all.0.lock().get_mut(&self.folder).filter(|_| head.problems.is_empty()) {
             table.retain(|index, _| head.commit.index_state(index).is_some());

@@ -25,9 +25,9 @@ const MAX_PARAMETERS: usize = 1_000;
 /// The metadata key under which a marked value has its parameter's position.
 const MARK: &str = "datafusion_index.parameter";
 
-/// `new`, with the prepared statements of `old`.
-pub(super) fn with_prepared_statements_of(old: &SessionState, new: SessionState) -> SessionState {
-    let names = likely_names(old);
+/// Copies the prepared statements of `old` into `new`.
+pub(super) fn copy_prepared_statements(old: &SessionState, new: SessionState) -> SessionState {
+    let names = guess_statement_names(old);
     if names.is_empty() {
         return new;
     }
@@ -44,8 +44,9 @@ pub(super) fn with_prepared_statements_of(old: &SessionState, new: SessionState)
     SessionState::clone(&new.state_ref().read())
 }
 
-/// Only a state's `Debug` output shows them. A string in some plan could pass for one, so each must be confirmed.
-fn likely_names(state: &SessionState) -> Vec<String> {
+/// Finds statement names in the state's `Debug` output, the only place that shows them. A string in some plan could
+/// look like one, so each must be confirmed.
+fn guess_statement_names(state: &SessionState) -> Vec<String> {
     let mut state = state.clone();
     // Its tables could print all of their rows.
     state.register_catalog_list(Arc::new(MemoryCatalogProviderList::new()));
@@ -63,7 +64,7 @@ fn unescaped(name: &str) -> String {
     serde_json::from_str(&format!("\"{name}\"")).unwrap_or_else(|_| name.into())
 }
 
-/// Statements on prepared plans do no I/O, so they are done at once.
+/// Runs a statement on prepared plans. These do no I/O, so they finish at once.
 fn run(context: &SessionContext, statement: Statement) -> Result<LogicalPlan> {
     let outcome = context.execute_logical_plan(LogicalPlan::Statement(statement)).now_or_never();
     Ok(outcome
@@ -91,7 +92,7 @@ fn read(old: &SessionContext, name: &str) -> Result<Prepare> {
     })?;
     let (fields, input) = match types.into_iter().collect() {
         Some(fields) => (fields, input),
-        // Either it declares no types, or the optimizer has done away with a parameter. `PREPARE` then takes none.
+        // Either it declares no types, or the optimizer has removed a parameter. `PREPARE` then declares none.
         None => (Vec::new(), with_parameters(plan, cast_parameter)?),
     };
     Ok(Prepare { name: name.into(), fields, input: Arc::new(input) })
@@ -111,7 +112,7 @@ fn cast_parameter(position: usize, data_type: &DataType) -> Expr {
     if data_type.is_null() { untyped } else { cast(untyped, data_type.clone()) }
 }
 
-/// `plan`, with each marked value replaced by the `parameter` of its position and type.
+/// Replaces each marked value in `plan` with the `parameter` of its position and type.
 fn with_parameters(plan: LogicalPlan, mut parameter: impl FnMut(usize, &DataType) -> Expr) -> Result<LogicalPlan> {
     let mut unmark = |expr: Expr| {
         let Expr::Literal(value, Some(metadata)) = &expr else {

@@ -1,4 +1,5 @@
-//! The statements that name a location, in a [standalone](super::standalone_context) session, which sets up its own stores.
+//! The statements that name a location, in a [standalone](super::standalone_context) session, which sets up its
+//! own stores.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::cloud::{StoreAlias, StorePurpose, is_store_option, with_store};
 use crate::planner::replace_table;
 use crate::table::format_at;
 
-/// In the config of a standalone session.
+/// Marks the config of a standalone session.
 pub(super) struct Standalone;
 
 pub(super) async fn create_external_table(
@@ -39,7 +40,7 @@ pub(super) async fn copy_to(context: &SessionContext, mut copy: CopyTo) -> Resul
     context.execute_logical_plan(LogicalPlan::Copy(copy)).await
 }
 
-/// Opens the table, and only then puts it in place of any of its name. If its `file_type` is empty, that is found out.
+/// Opens the table, and only then replaces any table of its name. An empty `file_type` is detected from the location.
 pub async fn register_table(context: &SessionContext, statement: &CreateExternalTable) -> Result<()> {
     let open = |session: SessionState, alias: Option<StoreAlias>| async move {
         let mut statement = statement.clone();
@@ -48,7 +49,7 @@ pub async fn register_table(context: &SessionContext, statement: &CreateExternal
             statement.locations.iter_mut().for_each(|location| *location = alias.apply(location));
         }
         if statement.file_type.is_empty() {
-            statement.file_type = format_of(&statement, &session).await?.into();
+            statement.file_type = detect_format(&statement, &session).await?.into();
         }
         let format = statement.file_type.to_uppercase();
         let unknown =
@@ -71,7 +72,7 @@ pub async fn register_table(context: &SessionContext, statement: &CreateExternal
     replace_table(schema.as_ref(), statement.name.table(), table)
 }
 
-async fn format_of(statement: &CreateExternalTable, session: &SessionState) -> Result<&'static str> {
+async fn detect_format(statement: &CreateExternalTable, session: &SessionState) -> Result<&'static str> {
     if statement.options.contains_key("catalog.uri") {
         return Ok("ICEBERG");
     }

@@ -25,7 +25,7 @@ use crate::runtime::IndexRuntime;
 use crate::sql::table_functions;
 use crate::table::{FORMATS, OnIndexFolder};
 
-/// Adds whatever `builder` lacks.
+/// Adds to `builder` whichever of these it lacks.
 pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let runtime = add_to_config(builder.config().get_or_insert_default());
     add_logical_rules(&mut builder);
@@ -45,7 +45,7 @@ fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
     if extensions.get::<IndexConfig>().is_none() {
         extensions.insert(IndexConfig::default());
     }
-    let runtime = config.get_extension().unwrap_or_else(IndexRuntime::following_the_setting);
+    let runtime = config.get_extension().unwrap_or_else(IndexRuntime::sized_by_config);
     config.set_extension(runtime.clone());
     config.set_extension(Arc::new(AfterInsert(refresh)));
     runtime
@@ -65,7 +65,7 @@ fn add_logical_rules(builder: &mut SessionStateBuilder) {
 }
 
 fn add_physical_rules(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
-    // A rule's name is all that DataFusion lets it be known by.
+    // DataFusion identifies a rule only by its name.
     let position_of = |rules: &[Arc<dyn PhysicalOptimizerRule + Send + Sync>], wanted: &dyn PhysicalOptimizerRule| {
         rules.iter().position(|rule| rule.name() == wanted.name())
     };
@@ -97,7 +97,7 @@ fn add_formats(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>, r
     }
 }
 
-/// The rows are written whatever becomes of the refresh, so its failure only warns.
+/// Refreshes a table's indexes after an `INSERT`. The rows are already written, so a failure only warns.
 fn refresh(Inserted { session, runtime, table, name }: Inserted) -> BoxFuture<'static, ()> {
     async move {
         for error in

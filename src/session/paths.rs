@@ -20,7 +20,7 @@ use crate::table::format_at;
 
 type Table = Arc<dyn TableProvider>;
 
-/// The Parquet, Delta or Iceberg table at `path`. `None` if there is none, as in a folder of CSV files.
+/// Opens the Parquet, Delta or Iceberg table at `path`. `None` if there is none, as in a folder of CSV files.
 pub(super) async fn open_path(path: &str, session: &SessionState) -> Result<Option<Table>> {
     if !ListingTableUrl::parse(path).is_ok_and(|url| session.runtime_env().object_store(url).is_ok()) {
         return Ok(None);
@@ -38,9 +38,9 @@ pub(super) async fn open_path(path: &str, session: &SessionState) -> Result<Opti
     }
 }
 
-/// If the app has called `enable_url_table`, has the paths of our formats open here. A session that has not stays
+/// Routes paths of our formats through [`open_path`], if the app has called `enable_url_table`. Any other session stays
 /// without access to files by path.
-pub(super) fn take_over_paths(context: &SessionContext) {
+pub(super) fn intercept_url_tables(context: &SessionContext) {
     let catalogs = context.state_ref().read().catalog_list().clone();
     if (catalogs.as_ref() as &dyn Any).is::<DynamicFileCatalog>() {
         context.register_catalog_list(Arc::new(PathCatalog::new(catalogs, Arc::new(Paths(context.state_weak_ref())))));
@@ -60,7 +60,8 @@ impl UrlTableFactory for Paths {
     }
 }
 
-/// A list of catalogs, a catalog or a schema that gives each path to a factory first. DataFusion's own asks its factory last.
+/// Wraps a catalog list, a catalog or a schema, to offer each path to a factory first.
+/// DataFusion's asks its factory last.
 #[derive(Debug)]
 pub(super) struct PathCatalog<T: ?Sized> {
     inner: Arc<T>,
@@ -118,7 +119,8 @@ impl SchemaProvider for PathCatalog<dyn SchemaProvider> {
                 table => Ok(table),
             };
         }
-        // DataFusion also asks for the name that a statement is about to create, which must not fail for a folder's sake.
+        // DataFusion also asks for the name that a statement is about to create, which must not fail for a
+        // folder's sake.
         if let Some(table) = self.inner.table(name).await? {
             return Ok(Some(table));
         }

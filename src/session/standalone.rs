@@ -20,8 +20,9 @@ type Table = Arc<dyn TableProvider>;
 
 /// A session with indexes, in which a path or URL can stand for a table, as in `FROM 'events/'`.
 ///
-/// With the feature `cloud`, a statement that goes through [`sql_with_indexes`](SessionContextIndexExt::sql_with_indexes)
-/// and names a bucket or a web server also gets its object store, from its `OPTIONS` and the environment.
+/// With the feature `cloud`, a statement that goes through
+/// [`sql_with_indexes`](SessionContextIndexExt::sql_with_indexes) and names a bucket or a web server also gets
+/// its object store, from its `OPTIONS` and the environment.
 ///
 /// Its statements can read any file that the process can, so do not give it untrusted SQL.
 pub async fn standalone_context(mut state: SessionState) -> Result<SessionContext> {
@@ -41,20 +42,21 @@ fn install_catalog(context: &SessionContext) -> Result<()> {
     if let Some(catalog) = context.catalog(&defaults.default_catalog)
         && catalog.schema(&defaults.default_schema).is_some_and(is_unused)
     {
-        catalog.register_schema(&defaults.default_schema, Arc::new(Tables::default()))?;
+        catalog.register_schema(&defaults.default_schema, Arc::new(AtomicSchema::default()))?;
     }
-    let paths = Paths { session: context.state_weak_ref(), other_formats: DynamicListTableFactory::default() };
+    let paths =
+        StandalonePaths { session: context.state_weak_ref(), other_formats: DynamicListTableFactory::default() };
     paths.other_formats.session_store().with_state(context.state_weak_ref());
     context.register_catalog_list(Arc::new(PathCatalog::new(state.catalog_list().clone(), Arc::new(paths))));
     Ok(())
 }
 
-/// Unlike DataFusion's schema, it lets a table take another's place in one step, so that no query finds neither.
+/// A schema that, unlike DataFusion's, replaces a table atomically, so that a concurrent query always finds one.
 #[derive(Debug, Default)]
-struct Tables(RwLock<HashMap<String, Table>>);
+struct AtomicSchema(RwLock<HashMap<String, Table>>);
 
 #[async_trait]
-impl SchemaProvider for Tables {
+impl SchemaProvider for AtomicSchema {
     fn table_names(&self) -> Vec<String> {
         self.0.read().keys().cloned().collect()
     }
@@ -77,13 +79,13 @@ impl SchemaProvider for Tables {
 }
 
 #[derive(Debug)]
-struct Paths {
+struct StandalonePaths {
     session: Weak<RwLock<SessionState>>,
     other_formats: DynamicListTableFactory,
 }
 
 #[async_trait]
-impl UrlTableFactory for Paths {
+impl UrlTableFactory for StandalonePaths {
     async fn try_new(&self, path: &str) -> Result<Option<Table>> {
         let Some(session) = self.session.upgrade().map(|session| session.read().clone()) else {
             return Ok(None);

@@ -1,8 +1,9 @@
-//! Finding indexes when a statement names no table.
+//! Finding tables and indexes in the session's catalog.
 
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use itertools::Itertools;
@@ -17,7 +18,12 @@ pub(super) struct TableWithIndexes {
     index_names: Vec<String>,
 }
 
-/// Each registered table that has indexes. One that cannot be reached is passed over.
+/// Parses a table name that was given as a string, folding its case as the session's SQL parser would.
+pub(super) fn parse_table_name(name: &str, options: &ConfigOptions) -> TableReference {
+    TableReference::parse_str_normalized(name, !options.sql_parser.enable_ident_normalization)
+}
+
+/// Lists the registered tables that have indexes. A table that cannot be reached is skipped.
 pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<TableWithIndexes>> {
     let mut registered = registered_tables(session).await?;
     // Without our planner, only an `IndexedTable` uses its indexes.
@@ -28,7 +34,7 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<Ta
         }
     }
     let mut tables = Vec::new();
-    for Registered { name, table } in registered {
+    for RegisteredTable { name, table } in registered {
         let table = TableIndexes::try_new(session.clone(), &name, table).await?;
         match table.0.index_names().await {
             Ok(index_names) if index_names.is_empty() => {}
@@ -39,13 +45,13 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<Ta
     Ok(tables)
 }
 
-pub(super) struct Registered {
-    /// No longer than it need be.
+pub(super) struct RegisteredTable {
+    /// Qualified only as far as needed.
     pub name: TableReference,
     pub table: Indexable,
 }
 
-pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<Registered>> {
+pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<RegisteredTable>> {
     let catalogs = session.catalog_list();
     let defaults = &session.config_options().catalog;
     let mut tables = Vec::new();
@@ -60,7 +66,7 @@ pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<Regi
                     (false, _) => TableReference::full(catalog_name.as_str(), schema_name.as_str(), table_name),
                 };
                 if let Some(Ok(table)) = schema.table(name.table()).await?.as_ref().map(Indexable::try_new) {
-                    tables.push(Registered { name, table });
+                    tables.push(RegisteredTable { name, table });
                 }
             }
         }
@@ -68,7 +74,7 @@ pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<Regi
     Ok(tables)
 }
 
-/// The table that has an index of this name. Two names for one location are one table.
+/// Finds the table that has an index of this name. Two names for one location are one table.
 pub(super) async fn table_with_index(session: &Arc<SessionState>, index: &str) -> Result<TableIndexes> {
     let mut found = indexed_tables(session).await?;
     let hint = nearest(index, found.iter().flat_map(|table| &table.index_names));

@@ -1,4 +1,4 @@
-//! Bounding the chains of operators in any other statement.
+//! Limiting the length of operator chains in statements other than `CREATE INDEX`.
 //!
 //! The parser limits how deep brackets nest, but `a OR b OR …` makes a tree as deep as it is long.
 //! That overflows the stack even when it is only dropped, so the check is on tokens.

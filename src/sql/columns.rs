@@ -6,7 +6,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 
-use super::limits::on_a_large_stack;
+use super::limits::with_large_stack;
 use super::planning::{parse_statement, plan_statement};
 use crate::api::provider_of;
 use crate::planner::{follow_columns, follow_scanned_columns};
@@ -19,17 +19,17 @@ pub(crate) async fn plan_with_current_columns(sql: &str, session: &SessionState)
     let has_changed = match &planned {
         Ok(plan) if !describes_a_table(plan)? => follow_scanned_columns(plan, session).await?,
         _ => match parse_statement(sql, session) {
-            Ok(statement) => follow_columns_of(&statement, session).await,
+            Ok(statement) => update_table_columns(&statement, session).await,
             Err(_) => false,
         },
     };
     if has_changed { plan().await } else { planned }
 }
 
-/// Follows each table that `statement` names. Returns whether the columns of any have changed.
-pub(super) async fn follow_columns_of(statement: &Statement, session: &SessionState) -> bool {
+/// Updates the columns of each table that `statement` names. Returns whether any have changed.
+pub(super) async fn update_table_columns(statement: &Statement, session: &SessionState) -> bool {
     let mut has_changed = false;
-    for name in on_a_large_stack(|| session.resolve_table_references(statement)).unwrap_or_default() {
+    for name in with_large_stack(|| session.resolve_table_references(statement)).unwrap_or_default() {
         let is_registered = session.schema_for_ref(name.clone()).is_ok_and(|tables| tables.table_exist(name.table()));
         if is_registered && let Ok(Ok(table)) = provider_of(session, &name).await.as_ref().map(open_table) {
             has_changed |= follow_columns(&name, table.as_ref(), session).await;
@@ -38,7 +38,7 @@ pub(super) async fn follow_columns_of(statement: &Statement, session: &SessionSt
     has_changed
 }
 
-/// As `DESCRIBE` and `SHOW COLUMNS` do, without scanning it.
+/// Whether `plan` reads a table's columns without scanning it, as `DESCRIBE` and `SHOW COLUMNS` do.
 fn describes_a_table(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|node| {
         Ok(match node {

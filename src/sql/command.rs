@@ -14,9 +14,9 @@ pub(super) enum Command {
         if_exists: bool,
     },
     Alter(IndexName, IndexOptions),
-    Upkeep(Target, Action),
+    Maintain(Target, Action),
     Show(Option<TableReference>),
-    /// DataFusion resets only its own settings.
+    /// `RESET index.<setting>`. DataFusion resets only its own settings.
     Reset(String),
     Explain(Box<datafusion::sql::parser::Statement>),
     Suggest(Option<Box<datafusion::sql::parser::Statement>>),
@@ -29,7 +29,7 @@ pub(super) enum Command {
 #[derive(Debug)]
 pub(super) struct Create {
     pub table: TableReference,
-    /// Lacks its keys and predicate, which can be planned only against the table.
+    /// The spec without its keys and predicate, which can be planned only against the table.
     pub spec: IndexSpec,
     pub keys: Vec<KeySpec<ast::Expr>>,
     pub predicate: Option<ast::Expr>,
@@ -38,7 +38,7 @@ pub(super) struct Create {
 #[derive(Debug)]
 pub(super) struct IndexName {
     pub name: String,
-    /// Without it, the index is looked for in every table.
+    /// `None` searches every table for the index.
     pub table: Option<TableReference>,
 }
 

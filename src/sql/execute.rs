@@ -18,7 +18,7 @@ use futures::future::OptionFuture;
 use itertools::Itertools;
 
 use super::catalog::{indexed_tables, table_with_index};
-use super::columns::follow_columns_of;
+use super::columns::update_table_columns;
 use super::command::{Action, Command, Create, IndexName, Target};
 use super::permission::{check_reset, check_write};
 use super::planning::plan_statement;
@@ -55,7 +55,7 @@ impl<'a> Runner<'a> {
             Command::Alter(index, options) => {
                 results::changes(&[self.table_of(&index).await?.alter(&index.name, options).await?])
             }
-            Command::Upkeep(target, action) => Box::pin(self.keep_up(target, action)).await,
+            Command::Maintain(target, action) => Box::pin(self.maintain(target, action)).await,
             Command::Show(table) => self.show(table).await,
             Command::Reset(setting) => self.reset(&setting),
             Command::Explain(query) => self.explain(*query).await,
@@ -69,13 +69,13 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn listened_to(&self, mut table: TableIndexes) -> TableIndexes {
+    fn attach_listener(&self, mut table: TableIndexes) -> TableIndexes {
         table.0.listener = self.listener.clone();
         table
     }
 
     async fn create(&self, Create { table: name, mut spec, keys, predicate }: Create) -> Result<RecordBatch> {
-        let table = self.listened_to(TableIndexes::open(self.session.clone(), &name).await?);
+        let table = self.attach_listener(TableIndexes::open(self.session.clone(), &name).await?);
         let schema = DFSchema::try_from_qualified_schema(name, &table.0.table.columns().schema)?;
         spec.keys = keys
             .into_iter()
@@ -110,10 +110,10 @@ impl<'a> Runner<'a> {
             Some(table) => TableIndexes::open(self.session.clone(), table).await?,
             None => table_with_index(&self.session, name).await?,
         };
-        Ok(self.listened_to(table))
+        Ok(self.attach_listener(table))
     }
 
-    async fn keep_up(&self, target: Target, action: Action) -> Result<RecordBatch> {
+    async fn maintain(&self, target: Target, action: Action) -> Result<RecordBatch> {
         match target {
             Target::Index(index) => {
                 let (table, name) = (self.table_of(&index).await?, &index.name);
@@ -126,7 +126,7 @@ impl<'a> Runner<'a> {
                 }
             }
             Target::AllOf(table) => {
-                let table = self.listened_to(TableIndexes::open(self.session.clone(), &table).await?);
+                let table = self.attach_listener(TableIndexes::open(self.session.clone(), &table).await?);
                 match action {
                     Action::Refresh { full: false } => results::changes(&table.refresh_all().await?),
                     Action::Refresh { full: true } => results::changes(&table.rebuild_all().await?),
@@ -138,13 +138,13 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Every index is found before any is dropped. Those of one table go in one commit.
+    /// Finds every index before dropping any. The indexes of one table are dropped in one commit.
     async fn drop(&self, names: Vec<String>, table: Option<TableReference>, if_exists: bool) -> Result<RecordBatch> {
-        struct Doomed<'a> {
+        struct ToDrop<'a> {
             table: TableIndexes,
             names: Vec<&'a str>,
         }
-        let mut by_table: BTreeMap<String, Doomed> = BTreeMap::new();
+        let mut by_table: BTreeMap<String, ToDrop> = BTreeMap::new();
         for name in names.iter().unique() {
             let table = match self.table_of(&IndexName { name: name.clone(), table: table.clone() }).await {
                 Err(error) if if_exists && table.is_none() && ErrorKind::NotFound.caused(&error) => continue,
@@ -153,13 +153,13 @@ impl<'a> Runner<'a> {
             if !if_exists || table.0.index_names().await?.contains(name) {
                 by_table
                     .entry(table.0.table_name.clone())
-                    .or_insert(Doomed { table, names: Vec::new() })
+                    .or_insert(ToDrop { table, names: Vec::new() })
                     .names
                     .push(name);
             }
         }
         let mut commit_ids = HashMap::new();
-        for Doomed { table, names } in by_table.into_values() {
+        for ToDrop { table, names } in by_table.into_values() {
             let commit_id = table.0.drop_indexes(&names, if_exists).await?;
             commit_ids.extend(names.into_iter().filter_map(|name| Some((name, commit_id?))));
         }
@@ -198,9 +198,9 @@ impl<'a> Runner<'a> {
         results::verdicts(&planner.explain(&plan, &self.session).await?)
     }
 
-    /// The plan of the `query` that follows `words`, not yet optimized.
+    /// Plans the `query` that follows `words`, without optimizing it.
     async fn plan_of(&self, query: parser::Statement, words: &str) -> Result<LogicalPlan> {
-        follow_columns_of(&query, &self.session).await;
+        update_table_columns(&query, &self.session).await;
         let plan = plan_statement(query, &self.session).await?;
         self.options.verify_plan(&plan)?;
         Ok(match plan {
@@ -217,15 +217,15 @@ impl<'a> Runner<'a> {
 }
 
 impl Command {
-    /// Whether it may change anything under a table's index folder.
+    /// Whether the command may change anything under a table's index folder.
     fn writes(&self) -> Result<bool> {
         Ok(match self {
-            Self::Upkeep(_, Action::Verify { .. })
+            Self::Maintain(_, Action::Verify { .. })
             | Self::Show(_)
             | Self::Reset(_)
             | Self::Explain(_)
             | Self::Suggest(_) => false,
-            Self::Create(_) | Self::Drop { .. } | Self::Alter(..) | Self::Upkeep(..) => true,
+            Self::Create(_) | Self::Drop { .. } | Self::Alter(..) | Self::Maintain(..) => true,
             Self::Call { procedure, arguments } => !is_dry_run(procedure, arguments)?,
         })
     }

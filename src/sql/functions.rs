@@ -11,35 +11,29 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use futures::FutureExt;
 
+use super::catalog::parse_table_name;
 use super::report_table::Report;
 use crate::api::{indexable, provider_of};
 use crate::error::{bail, failure};
 use crate::planner::{Indexable, TableAtCommit};
 use crate::runtime::IndexRuntime;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 enum Kind {
+    #[strum(to_string = "index_status")]
     Status,
+    #[strum(to_string = "index_commits")]
     Commits,
+    #[strum(to_string = "index_lineage")]
     Lineage,
+    #[strum(to_string = "table_snapshot")]
     Snapshot,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Status => "index_status",
-            Self::Commits => "index_commits",
-            Self::Lineage => "index_lineage",
-            Self::Snapshot => "table_snapshot",
-        }
-    }
 }
 
 pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> [(String, Arc<TableFunction>); 4] {
     [Kind::Status, Kind::Commits, Kind::Lineage, Kind::Snapshot].map(|kind| {
         let function = Function { kind, runtime: runtime.clone() };
-        (kind.name().into(), Arc::new(TableFunction::new(kind.name().into(), Arc::new(function))))
+        (kind.to_string(), Arc::new(TableFunction::new(kind.to_string(), Arc::new(function))))
     })
 }
 
@@ -51,12 +45,12 @@ struct Function {
 
 impl TableFunctionImpl for Function {
     fn call_with_args(&self, arguments: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
-        let function = self.kind.name();
+        let function = self.kind;
         let optional = if self.kind == Kind::Snapshot { " [, commit_id]" } else { "" };
         let usage = || failure!(Invalid, "{function} takes constants: write {function}('table'{optional})");
         let (name, commit_id) = match arguments.exprs() {
             [] if self.kind == Kind::Status => {
-                return scan_of(format!("{function}()"), Report::Status(None).into_table()?);
+                return named_scan(format!("{function}()"), Report::Status(None).into_table()?);
             }
             [Expr::Literal(name, _)] => (name, None),
             [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::Snapshot => {
@@ -64,8 +58,8 @@ impl TableFunctionImpl for Function {
             }
             _ => return Err(usage()),
         };
-        let ignore_case = !arguments.session().config_options().sql_parser.enable_ident_normalization;
-        let name = TableReference::parse_str_normalized(name.try_as_str().flatten().ok_or_else(usage)?, ignore_case);
+        let name =
+            parse_table_name(name.try_as_str().flatten().ok_or_else(usage)?, arguments.session().config_options());
 
         // Table functions are synchronous, and the columns are needed now.
         let session = arguments.session().as_any().downcast_ref::<SessionState>();
@@ -84,12 +78,13 @@ impl TableFunctionImpl for Function {
             Kind::Lineage => Report::Lineage(table, runtime).into_table()?,
         };
         let commit = commit_id.map(|id| format!(", {id}")).unwrap_or_default();
-        scan_of(format!("{function}({}{commit})", name.to_quoted_string()), provider)
+        named_scan(format!("{function}({}{commit})", name.to_quoted_string()), provider)
     }
 }
 
-/// DataFusion names every call's scan alike, and takes scans of one name for the same rows.
-fn scan_of(call: String, provider: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
+/// Wraps `provider` in a scan named `call`. DataFusion names every call's scan alike, and assumes that scans of one
+/// name have the same rows.
+fn named_scan(call: String, provider: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
     let scan = LogicalPlanBuilder::scan(TableReference::bare(call), provider_as_source(provider), None)?;
     Ok(Arc::new(ViewTable::new(scan.build()?, None)))
 }

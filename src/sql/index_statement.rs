@@ -24,7 +24,7 @@ pub struct IndexStatement {
 
 pub(crate) enum StatementKind {
     Index(IndexStatement),
-    /// DataFusion's. A report, such as `SHOW TABLES` or `EXPLAIN`, is of no use if cut short.
+    /// A statement for DataFusion. A report, such as `SHOW TABLES` or `EXPLAIN`, must not be truncated when shown.
     Other {
         is_report: bool,
     },
@@ -50,7 +50,7 @@ impl IndexStatement {
         })
     }
 
-    /// Whether it is `EXPLAIN INDEXES`, the only one that can have parameters.
+    /// Whether this is `EXPLAIN INDEXES`, the only index statement that can have parameters.
     pub(crate) fn is_explain(&self) -> bool {
         matches!(self.command, Command::Explain(_))
     }
@@ -65,9 +65,9 @@ impl IndexStatement {
         self
     }
 
-    /// Whether it is `VERIFY … STRICT`.
+    /// Whether this is `VERIFY … STRICT`.
     pub fn is_strict(&self) -> bool {
-        matches!(self.command, Command::Upkeep(_, Action::Verify { strict: true }))
+        matches!(self.command, Command::Maintain(_, Action::Verify { strict: true }))
     }
 
     /// Runs the statement at once. The frame holds its result.
@@ -75,7 +75,8 @@ impl IndexStatement {
         self.start(context, SQLOptions::new()).await
     }
 
-    /// An async function is compiled anew in each crate that awaits it, which for this one takes minutes.
+    /// Boxes the future, since an async function is compiled again in each crate that awaits it, which here
+    /// takes minutes.
     #[inline(never)]
     pub(crate) fn start(self, context: &SessionContext, options: SQLOptions) -> BoxFuture<'_, Result<DataFrame>> {
         Box::pin(

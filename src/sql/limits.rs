@@ -1,5 +1,5 @@
-//! Bounding the expressions of `CREATE INDEX`. The checks are on tokens, because a tree that is too
-//! deep overflows the stack even when it is only dropped.
+//! Limiting the expressions of `CREATE INDEX`, and balancing long chains of `AND` and `OR`. The checks are on tokens,
+//! because a tree that is too deep overflows the stack even when it is only dropped.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
@@ -90,15 +90,15 @@ pub(super) fn check_index_expression<'a>(tokens: impl Iterator<Item = &'a Token>
 
 /// Runs `parse`, which may leave a chain of [`MAX_TERMS`] terms as a tree of that depth, and makes
 /// each chain shallow. The expression still prints as it was written.
-pub(super) fn balanced(parse: impl FnOnce() -> Result<Expr>) -> Result<Expr> {
-    on_a_large_stack(|| {
+pub(super) fn parse_balanced(parse: impl FnOnce() -> Result<Expr>) -> Result<Expr> {
+    with_large_stack(|| {
         let mut expr = parse()?;
         let ControlFlow::Continue(()) = expr.visit(&mut Balancer { longest_kept: 0 });
         Ok(expr)
     })
 }
 
-pub(super) fn on_a_large_stack<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn with_large_stack<T>(work: impl FnOnce() -> T) -> T {
     const STACK_BYTES: usize = 32 << 20;
     stacker::grow(STACK_BYTES, work)
 }

@@ -1,4 +1,4 @@
-//! Bounding the nesting that the parser's own recursion limit does not count. It would overflow the stack while the
+//! Limiting the nesting that the parser's own recursion limit does not count. It would overflow the stack while the
 //! statement is parsed, so the check is on tokens.
 
 use datafusion::error::Result;
@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::tokens::keyword_of;
 use crate::error::bail;
 
-/// Of brackets of any kind, unless the parser's recursion limit is set higher.
+/// How deep brackets of any kind may nest, unless the parser's recursion limit is set higher.
 pub(super) const MAX_NESTING: usize = 100;
 
 pub(super) fn check_nesting<'a>(tokens: impl Iterator<Item = &'a Token>, recursion_limit: usize) -> Result<()> {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::tokens::{keyword_of, replace_spans};
 
-/// A longer statement is no point lookup.
+/// A longer statement is assumed not to be a point lookup.
 pub(crate) const LONGEST_CACHED_STATEMENT: usize = 2_000;
 
 /// The functions whose arguments may become parameters. The SQL planner does not look at their values.
@@ -30,7 +30,7 @@ pub(crate) fn may_be_a_lookup(tokens: &[TokenWithSpan]) -> bool {
     keywords().next() == Some(Keyword::SELECT) && has_one(Keyword::SELECT) && has_one(Keyword::WHERE)
 }
 
-/// `None` if `sql` has placeholders of its own.
+/// Replaces the literals of `sql` with placeholders. `None` if it already has placeholders.
 pub(crate) fn normalize(sql: &str, tokens: &[TokenWithSpan]) -> Option<Normalized> {
     let (mut spans, mut literals) = (Vec::new(), Vec::new());
     let mut is_in_a_list = false;
@@ -76,13 +76,14 @@ fn is_search_function(token: &Token) -> bool {
     matches!(token, Token::Word(word) if SEARCH_FUNCTIONS.iter().any(|name| word.value.eq_ignore_ascii_case(name)))
 }
 
-/// Anything else could bind to the value more tightly than its comparison does, as `::` and a second string do.
+/// Whether `token` ends an operand. Anything else could bind more tightly than the comparison, as `::` does.
 fn ends_an_operand(token: &Token) -> bool {
     matches!(token, Token::RParen | Token::Comma | Token::SemiColon)
         || matches!(keyword_of(token), Keyword::AND | Keyword::OR | Keyword::ORDER | Keyword::LIMIT)
 }
 
-/// The type of any other number depends on its digits and the settings, so it stays in the text.
+/// Converts a string or an integer.
+/// Any other number's type depends on its digits and the settings, so it stays as text.
 fn literal_of(token: &Token, is_negative: bool) -> Option<ScalarValue> {
     match token {
         Token::Number(digits, false) => Some((digits.parse::<i64>().ok()? * if is_negative { -1 } else { 1 }).into()),

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::chains::check_chains;
 use super::command::{Action, Argument, Command, Create, IndexName, Target};
-use super::limits::{balanced, check_index_expression};
+use super::limits::{check_index_expression, parse_balanced};
 use super::nesting::check_nesting;
 use super::tokens::{dialect_of, keyword_of};
 use crate::definition::{Definition, IndexLayout, IndexOptions, IndexSpec, KeySpec};
@@ -21,13 +21,13 @@ use crate::kind::named_kinds;
 
 pub(super) enum Parsed {
     Command(Command),
-    /// Any other SQL, valid or not, and its first word. DataFusion will parse that, and report its errors.
+    /// Any other SQL, valid or not, and its first word. DataFusion will parse it, and report its errors.
     Other {
         verb: Keyword,
     },
 }
 
-/// Of other SQL, only what would overflow DataFusion's stack is refused here.
+/// Parses an index statement. Other SQL is refused here only if it would overflow DataFusion's stack.
 pub(super) fn parse_command(sql: &str, options: &SqlParserOptions) -> Result<Parsed> {
     let dialect = dialect_of(options);
     let builder = DFParserBuilder::new(sql).with_dialect(dialect.as_ref());
@@ -53,45 +53,45 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn command(&mut self) -> Result<Option<Command>> {
         while self.token(Token::SemiColon) {}
-        Ok(Some(if self.words("CREATE INDEX") {
+        Ok(Some(if self.parse_words("CREATE INDEX") {
             self.create(false)?
-        } else if self.words("CREATE LOCAL INDEX") {
+        } else if self.parse_words("CREATE LOCAL INDEX") {
             self.create(true)?
-        } else if self.words("CREATE UNIQUE INDEX")
-            || self.words("CREATE UNIQUE LOCAL INDEX")
-            || self.words("CREATE LOCAL UNIQUE INDEX")
+        } else if self.parse_words("CREATE UNIQUE INDEX")
+            || self.parse_words("CREATE UNIQUE LOCAL INDEX")
+            || self.parse_words("CREATE LOCAL UNIQUE INDEX")
         {
             bail!(Invalid, "UNIQUE cannot be enforced, because any program can add files to the table: leave it out");
-        } else if self.words("DROP INDEX") {
+        } else if self.parse_words("DROP INDEX") {
             self.drop()?
         } else if let Some(target) = self.target("REFRESH")? {
-            Command::Upkeep(target, Action::Refresh { full: self.words("FULL") })
+            Command::Maintain(target, Action::Refresh { full: self.parse_words("FULL") })
         } else if let Some(target) = self.target("OPTIMIZE")? {
-            Command::Upkeep(target, Action::Optimize)
+            Command::Maintain(target, Action::Optimize)
         } else if let Some(target) = self.target("VERIFY")? {
-            Command::Upkeep(target, Action::Verify { strict: self.words("STRICT") })
-        } else if self.words("REINDEX") {
-            Command::Upkeep(self.reindexed()?, Action::Refresh { full: true })
-        } else if self.words("ALTER INDEX") {
+            Command::Maintain(target, Action::Verify { strict: self.parse_words("STRICT") })
+        } else if self.parse_words("REINDEX") {
+            Command::Maintain(self.reindex_target()?, Action::Refresh { full: true })
+        } else if self.parse_words("ALTER INDEX") {
             let index = self.index()?;
             self.expect("SET")?;
             Command::Alter(index, self.options()?)
-        } else if self.words("SHOW INDEXES") || self.show_index() {
-            let has_table = self.words("FROM") || self.words("ON") || self.words("IN");
+        } else if self.parse_words("SHOW INDEXES") || self.show_index() {
+            let has_table = self.parse_words("FROM") || self.parse_words("ON") || self.parse_words("IN");
             Command::Show(has_table.then(|| self.table()).transpose()?)
-        } else if self.words("EXPLAIN INDEXES") {
+        } else if self.parse_words("EXPLAIN INDEXES") {
             Command::Explain(self.query()?)
-        } else if self.words("SUGGEST") {
-            if !self.words("INDEX") {
+        } else if self.parse_words("SUGGEST") {
+            if !self.parse_words("INDEX") {
                 self.expect("INDEXES")?;
             }
-            Command::Suggest(self.words("FOR").then(|| self.query()).transpose()?)
-        } else if self.words("EXPLAIN CREATE INDEX") || self.words("EXPLAIN ANALYZE CREATE INDEX") {
+            Command::Suggest(self.parse_words("FOR").then(|| self.query()).transpose()?)
+        } else if self.parse_words("EXPLAIN CREATE INDEX") || self.parse_words("EXPLAIN ANALYZE CREATE INDEX") {
             bail!(Invalid, "CREATE INDEX has no plan to explain: leave out EXPLAIN");
-        } else if self.words("RESET INDEX") {
+        } else if self.parse_words("RESET INDEX") {
             self.inner.parser.expect_token(&Token::Period)?;
             Command::Reset(self.name()?)
-        } else if self.words("CALL") {
+        } else if self.parse_words("CALL") {
             self.call()?
         } else {
             return Ok(None);
@@ -103,21 +103,21 @@ impl Parser<'_> {
         Ok(self.inner.parse_statement()?.into())
     }
 
-    /// `SHOW index.mode` is DataFusion's.
+    /// Consumes `SHOW INDEX`, but not DataFusion's `SHOW index.mode`.
     fn show_index(&mut self) -> bool {
-        self.inner.parser.peek_nth_token_ref(2).token != Token::Period && self.words("SHOW INDEX")
+        self.inner.parser.peek_nth_token_ref(2).token != Token::Period && self.parse_words("SHOW INDEX")
     }
 
     fn create(&mut self, is_local: bool) -> Result<Command> {
-        self.words("CONCURRENTLY");
-        let if_not_exists = self.words("IF NOT EXISTS");
+        self.parse_words("CONCURRENTLY");
+        let if_not_exists = self.parse_words("IF NOT EXISTS");
         let mut spec = IndexSpec::unnamed();
-        if !self.words("ON") {
+        if !self.parse_words("ON") {
             spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
             self.expect("ON")?;
         }
         let table = self.table()?;
-        if self.words("USING") {
+        if self.parse_words("USING") {
             self.method(&mut spec)?;
             if is_local && spec.kind == Definition::ORDERED {
                 bail!(Invalid, "a LOCAL index is grouped by data file, and sorted within each: leave out USING")
@@ -128,30 +128,30 @@ impl Parser<'_> {
         }
         let keys = self.list(|parser| {
             let key = parser.expression()?;
-            let descending = !parser.words("ASC") && parser.words("DESC");
+            let descending = !parser.parse_words("ASC") && parser.parse_words("DESC");
             // An index serves both.
-            let _ = parser.words("NULLS FIRST") || parser.words("NULLS LAST");
+            let _ = parser.parse_words("NULLS FIRST") || parser.parse_words("NULLS LAST");
             Ok(KeySpec { key, descending })
         })?;
-        if self.words("INCLUDE") {
+        if self.parse_words("INCLUDE") {
             let columns = self.list(|parser| (!parser.token(Token::Mul)).then(|| parser.name()).transpose())?;
             spec.includes_all = columns.contains(&None);
             spec.include = columns.into_iter().flatten().collect();
         }
-        if self.words("WITH") {
+        if self.parse_words("WITH") {
             spec.options = self.options()?;
         }
-        let predicate = self.words("WHERE").then(|| self.expression()).transpose()?;
+        let predicate = self.parse_words("WHERE").then(|| self.expression()).transpose()?;
         Ok(Command::Create(Box::new(Create { table, spec, keys, predicate })))
     }
 
-    /// What follows `USING`: a layout of ordered keys, or another kind.
+    /// Parses what follows `USING`: a layout of ordered keys, or another index kind.
     fn method(&mut self, spec: &mut IndexSpec) -> Result<()> {
-        if self.words("BTREE") {
+        if self.parse_words("BTREE") {
             spec.layout = IndexLayout::BTree;
-        } else if let Some(kind) = named_kinds().find(|kind| self.words(kind)) {
+        } else if let Some(kind) = named_kinds().find(|kind| self.parse_words(kind)) {
             spec.kind = kind;
-        } else if !self.words("HASH") {
+        } else if !self.parse_words("HASH") {
             let others: String = named_kinds().map(|kind| format!(" or {}", kind.to_uppercase())).collect();
             return self.expected(&format!("HASH or BTREE{others}"));
         }
@@ -160,46 +160,47 @@ impl Parser<'_> {
 
     fn expression(&mut self) -> Result<Expr> {
         check_index_expression(self.tokens(), self.max_depth)?;
-        balanced(|| Ok(self.inner.parser.parse_expr()?))
+        parse_balanced(|| Ok(self.inner.parser.parse_expr()?))
     }
 
-    /// Those that are left, and then `EOF` without end.
+    /// The remaining tokens, followed by `EOF` without end.
     fn tokens(&self) -> impl Iterator<Item = &Token> {
         (self.inner.parser.index()..).map(|position| &self.inner.parser.token_at(position).token)
     }
 
-    /// Nothing here ever blocks a reader or a writer, so the word changes nothing. Where no name follows, it is the name.
-    fn pass_over_concurrently(&mut self) {
+    /// Skips `CONCURRENTLY`, since nothing blocks readers or writers anyway.
+    /// If no name follows, it is the index's name.
+    fn skip_concurrently(&mut self) {
         let is_a_name =
             matches!(&self.inner.parser.peek_nth_token_ref(1).token, Token::Word(next) if next.keyword != Keyword::ON);
-        let _ = is_a_name && self.words("CONCURRENTLY");
+        let _ = is_a_name && self.parse_words("CONCURRENTLY");
     }
 
     fn drop(&mut self) -> Result<Command> {
-        self.pass_over_concurrently();
-        let if_exists = self.words("IF EXISTS");
-        let names = self.separated(Self::name)?;
+        self.skip_concurrently();
+        let if_exists = self.parse_words("IF EXISTS");
+        let names = self.comma_separated(Self::name)?;
         let table = self.on_table()?;
         // Nothing depends on an index.
-        let _ = self.words("CASCADE") || self.words("RESTRICT");
+        let _ = self.parse_words("CASCADE") || self.parse_words("RESTRICT");
         Ok(Command::Drop { names, table, if_exists })
     }
 
-    /// `verb INDEX name [ON t]` or `verb INDEXES ON t`, if either comes next.
+    /// Parses `verb INDEX name [ON t]` or `verb INDEXES ON t`, if either comes next.
     fn target(&mut self, verb: &str) -> Result<Option<Target>> {
-        if self.words(&format!("{verb} INDEXES")) {
+        if self.parse_words(&format!("{verb} INDEXES")) {
             self.expect("ON")?;
             return self.table().map(Target::AllOf).map(Some);
         }
-        self.words(&format!("{verb} INDEX")).then(|| self.index().map(Target::Index)).transpose()
+        self.parse_words(&format!("{verb} INDEX")).then(|| self.index().map(Target::Index)).transpose()
     }
 
-    fn reindexed(&mut self) -> Result<Target> {
-        let is_table = self.words("TABLE");
-        if !is_table && !self.words("INDEX") {
+    fn reindex_target(&mut self) -> Result<Target> {
+        let is_table = self.parse_words("TABLE");
+        if !is_table && !self.parse_words("INDEX") {
             return self.expected("INDEX or TABLE");
         }
-        self.pass_over_concurrently();
+        self.skip_concurrently();
         if is_table { self.table().map(Target::AllOf) } else { self.index().map(Target::Index) }
     }
 
@@ -208,7 +209,7 @@ impl Parser<'_> {
     }
 
     fn on_table(&mut self) -> Result<Option<TableReference>> {
-        self.words("ON").then(|| self.table()).transpose()
+        self.parse_words("ON").then(|| self.table()).transpose()
     }
 
     fn options(&mut self) -> Result<IndexOptions> {
@@ -233,7 +234,7 @@ impl Parser<'_> {
         Ok(Command::Call { procedure, arguments })
     }
 
-    /// A word, string or number, as text.
+    /// Parses a word, string or number as text.
     fn literal(&mut self) -> Result<String> {
         let sign = if self.token(Token::Minus) { "-" } else { "" };
         let text = match &self.inner.parser.peek_token_ref().token {
@@ -247,12 +248,12 @@ impl Parser<'_> {
 
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.inner.parser.expect_token(&Token::LParen)?;
-        let items = self.separated(item)?;
+        let items = self.comma_separated(item)?;
         self.inner.parser.expect_token(&Token::RParen)?;
         Ok(items)
     }
 
-    fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn comma_separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.token(Token::Comma) {
             items.push(item(self)?);
@@ -268,8 +269,8 @@ impl Parser<'_> {
         object_name_to_table_reference(self.inner.parser.parse_object_name(false)?, self.normalize)
     }
 
-    /// Takes the given words, in any case, if all of them come next.
-    fn words(&mut self, words: &str) -> bool {
+    /// Consumes the given words, in upper or lower case, if all of them come next.
+    fn parse_words(&mut self, words: &str) -> bool {
         let is_next = |(ahead, wanted): (usize, &str)| matches!(&self.inner.parser.peek_nth_token_ref(ahead).token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
         let found = words.split(' ').enumerate().all(is_next);
         if found {
@@ -283,7 +284,7 @@ impl Parser<'_> {
     }
 
     fn expect(&mut self, words: &str) -> Result<()> {
-        if self.words(words) { Ok(()) } else { self.expected(words) }
+        if self.parse_words(words) { Ok(()) } else { self.expected(words) }
     }
 
     fn expected<T>(&self, what: &str) -> Result<T> {

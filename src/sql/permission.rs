@@ -1,6 +1,6 @@
 //! What `SQLOptions` allow of index statements.
 //!
-//! Their fields are private, so each question is put as a plan for them to verify.
+//! Their fields are private, so each permission is tested by having them verify a dummy plan.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use datafusion::prelude::SQLOptions;
 
 use crate::error::bail;
 
-/// A write changes what indexes a table has, or what they hold, and puts files in its store. So it counts
-/// as both DDL and DML.
+/// Requires both DDL and DML: a write changes which indexes a table has, or what they hold, and puts files in
+/// its store.
 pub(super) fn check_write(options: &SQLOptions) -> Result<()> {
     let ddl = DropTable { name: "".into(), if_exists: true, schema: DFSchema::empty().into() };
     let parquet = format_as_file_type(Arc::new(ParquetFormatFactory::new()));

@@ -16,9 +16,9 @@ use crate::parameter;
 /// The parameters that a statement takes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Parameters {
-    /// `$1` up to this number, or so many `?`.
+    /// `$1` up to this number, or this many `?`.
     Numbered(usize),
-    /// In the order in which they first appear.
+    /// The names, in the order in which they first appear.
     Named(Vec<String>),
 }
 
@@ -96,7 +96,7 @@ impl Parameters {
         plan_err!("the statement takes {wanted} parameter{plural}, and has been given {given}{missing}")
     }
 
-    /// Gives `session` the functions that [`replace_placeholders`] has called.
+    /// Registers in `session` the functions whose calls [`replace_placeholders`] inserted.
     pub(crate) fn register(&self, values: &[ScalarValue], session: &mut SessionState) -> Result<()> {
         for (position, value) in values.iter().enumerate() {
             session.register_udf(Arc::new(parameter::function(position, self.label(position), value.clone())))?;

@@ -1,4 +1,4 @@
-//! From a statement that is DataFusion's to its logical plan.
+//! Parsing and planning any statement other than an index statement, within limits on its size.
 
 use std::ops::ControlFlow;
 
@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Select, SetExpr, VisitMut, VisitorMut,
 };
 
-use super::limits::{balance, on_a_large_stack};
+use super::limits::{balance, with_large_stack};
 use super::nesting::MAX_NESTING;
 use crate::error::failure;
 use crate::planner::check_growth;
@@ -31,19 +31,19 @@ pub(crate) fn parse_statement(sql: &str, session: &SessionState) -> Result<State
     if sql.len() < LONG_STATEMENT {
         return parse();
     }
-    on_a_large_stack(|| {
+    with_large_stack(|| {
         let mut statement = parse()?;
-        if let Statement::Statement(inner) = explained(&mut statement) {
+        if let Statement::Statement(inner) = inside_explain(&mut statement) {
             balance(inner.as_mut());
         }
         Ok(statement)
     })
 }
 
-/// Refuses a statement that is past a limit, before any work is spent on it.
+/// Plans `statement`. One that is past a limit is refused before any work is spent on it.
 pub(crate) async fn plan_statement(mut statement: Statement, session: &SessionState) -> Result<LogicalPlan> {
-    let mut checker = Checker::default();
-    let checked = match explained(&mut statement) {
+    let mut checker = LimitChecker::default();
+    let checked = match inside_explain(&mut statement) {
         Statement::Statement(inner) => inner.as_mut().visit(&mut checker),
         Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => query.visit(&mut checker),
         _ => ControlFlow::Continue(()),
@@ -56,7 +56,7 @@ pub(crate) async fn plan_statement(mut statement: Statement, session: &SessionSt
 }
 
 /// The statement inside any `EXPLAIN`.
-fn explained(mut statement: &mut Statement) -> &mut Statement {
+fn inside_explain(mut statement: &mut Statement) -> &mut Statement {
     while let Statement::Explain(explain) = statement {
         statement = &mut explain.statement;
     }
@@ -64,7 +64,7 @@ fn explained(mut statement: &mut Statement) -> &mut Statement {
 }
 
 #[derive(Default)]
-struct Checker {
+struct LimitChecker {
     ctes: usize,
     expression_depth: usize,
     quantifier_depth: usize,
@@ -74,7 +74,7 @@ fn refuse(problem: String) -> ControlFlow<DataFusionError> {
     ControlFlow::Break(failure!(Invalid, "the statement {problem}"))
 }
 
-impl VisitorMut for Checker {
+impl VisitorMut for LimitChecker {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
@@ -125,7 +125,7 @@ impl VisitorMut for Checker {
             Expr::Function(call) if type_nesting(call) > MAX_NESTING => {
                 return refuse(format!("names a type that nests past the limit of {MAX_NESTING} levels: simplify it"));
             }
-            // DataFusion takes a row only if it begins with a name or a plain literal. Any other is the same as a struct.
+            // DataFusion accepts a tuple only if it begins with a name or a plain literal. A struct means the same.
             Expr::Tuple(values) if values.first().is_some_and(|first| !is_plain(first)) => {
                 *expr = Expr::Struct { values: std::mem::take(values), fields: Vec::new() };
             }
@@ -148,8 +148,9 @@ fn is_plain(expr: &Expr) -> bool {
 /// How deep the type of `arrow_cast(x, 'List(List(…))')` nests. Arrow parses that by recursion.
 fn type_nesting(call: &Function) -> usize {
     let name = call.name.0.last().and_then(|part| part.as_ident());
-    let names_a_type = name
-        .is_some_and(|name| ["arrow_cast", "arrow_try_cast"].iter().any(|own| own.eq_ignore_ascii_case(&name.value)));
+    let names_a_type = name.is_some_and(|name| {
+        ["arrow_cast", "arrow_try_cast"].iter().any(|known| known.eq_ignore_ascii_case(&name.value))
+    });
     let (true, FunctionArguments::List(list)) = (names_a_type, &call.args) else {
         return 0;
     };

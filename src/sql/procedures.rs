@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use strum::VariantNames;
 
+use super::catalog::parse_table_name;
 use super::command::Argument;
 use super::results;
 use super::results::Committed;
@@ -17,7 +18,8 @@ use crate::maintain::{Listener, Status};
 use crate::spelling::nearest;
 use crate::store::{CleanMode, CleanPolicy};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 enum Procedure {
     Adopt,
     Clean,
@@ -28,27 +30,19 @@ enum Procedure {
     DropSavepoint,
 }
 
-struct Signature {
-    procedure: Procedure,
-    name: &'static str,
-    parameters: &'static [&'static str],
+impl Procedure {
+    fn parameters(self) -> &'static [&'static str] {
+        match self {
+            Self::Adopt => &["table", "dry_run", "mode"],
+            Self::Clean => &["table", "policy", "retain", "dry_run"],
+            Self::Purge => &["table", "dry_run"],
+            Self::SetCleanPolicy => &["table", "policy", "retain", "mode"],
+            Self::CreateSavepoint | Self::RestoreSavepoint | Self::DropSavepoint => &["table", "name"],
+        }
+    }
 }
 
-const SIGNATURES: [Signature; 7] = [
-    Signature { procedure: Procedure::Adopt, name: "adopt", parameters: &["table", "dry_run", "mode"] },
-    Signature { procedure: Procedure::Clean, name: "clean", parameters: &["table", "policy", "retain", "dry_run"] },
-    Signature { procedure: Procedure::Purge, name: "purge", parameters: &["table", "dry_run"] },
-    Signature {
-        procedure: Procedure::SetCleanPolicy,
-        name: "set_clean_policy",
-        parameters: &["table", "policy", "retain", "mode"],
-    },
-    Signature { procedure: Procedure::CreateSavepoint, name: "create_savepoint", parameters: &["table", "name"] },
-    Signature { procedure: Procedure::RestoreSavepoint, name: "restore_savepoint", parameters: &["table", "name"] },
-    Signature { procedure: Procedure::DropSavepoint, name: "drop_savepoint", parameters: &["table", "name"] },
-];
-
-/// Any other call writes.
+/// Whether the call is a dry run. Any other call writes.
 pub(super) fn is_dry_run(procedure: &str, arguments: &[Argument]) -> Result<bool> {
     Arguments::bind(procedure, arguments)?.dry_run()
 }
@@ -60,13 +54,12 @@ pub(super) async fn call_procedure(
     listener: Option<Listener>,
 ) -> Result<RecordBatch> {
     let arguments = Arguments::bind(procedure, arguments)?;
-    let ignore_case = !session.config_options().sql_parser.enable_ident_normalization;
-    let table = TableReference::parse_str_normalized(arguments.required("table")?, ignore_case);
+    let table = parse_table_name(arguments.required("table")?, session.config_options());
     let mut table = TableIndexes::open(session.clone(), &table).await?;
     table.0.listener = listener;
     let table_name = &table.0.table_name;
     let savepoint = || arguments.required("name");
-    let of_savepoint = |status, commit_id| {
+    let savepoint_result = |status, commit_id| {
         results::committed("savepoint", &[Committed { name: savepoint()?.into(), commit_id }], status)
     };
     match arguments.procedure {
@@ -82,7 +75,7 @@ pub(super) async fn call_procedure(
             let (stored, _) = table.clean_policy().await?;
             let policy = Some(arguments.policy(stored)?);
             match arguments.dry_run()? {
-                true => results::doomed_files(&table.clean_dry_run(policy).await?),
+                true => results::files_to_clean(&table.clean_dry_run(policy).await?),
                 false => results::cleaned(table_name, &table.clean(policy).await?),
             }
         }
@@ -93,9 +86,9 @@ pub(super) async fn call_procedure(
             let mode = arguments.get("mode").map_or(Ok(mode), CleanMode::parse)?;
             results::clean_policy(table_name, policy, mode, table.set_clean_policy(policy, mode).await?)
         }
-        Procedure::CreateSavepoint => of_savepoint(Status::Created, table.create_savepoint(savepoint()?).await?),
-        Procedure::RestoreSavepoint => of_savepoint(Status::Restored, table.restore_savepoint(savepoint()?).await?),
-        Procedure::DropSavepoint => of_savepoint(Status::Dropped, table.drop_savepoint(savepoint()?).await?),
+        Procedure::CreateSavepoint => savepoint_result(Status::Created, table.create_savepoint(savepoint()?).await?),
+        Procedure::RestoreSavepoint => savepoint_result(Status::Restored, table.restore_savepoint(savepoint()?).await?),
+        Procedure::DropSavepoint => savepoint_result(Status::Dropped, table.drop_savepoint(savepoint()?).await?),
     }
 }
 
@@ -107,20 +100,21 @@ struct Arguments {
 
 impl Arguments {
     fn bind(procedure: &str, arguments: &[Argument]) -> Result<Self> {
-        let Some(known @ Signature { parameters, .. }) = SIGNATURES.iter().find(|known| known.name == procedure) else {
+        let Ok(known) = procedure.parse::<Procedure>() else {
             bail!(
                 Invalid,
                 "unknown procedure {procedure}{}: the procedures are {}",
-                nearest(procedure, SIGNATURES.map(|known| known.name)),
-                SIGNATURES.map(|known| known.name).join(", ")
+                nearest(procedure, Procedure::VARIANTS),
+                Procedure::VARIANTS.join(", ")
             );
         };
+        let parameters = known.parameters();
         let signature = format!("{procedure}({})", parameters.join(", "));
         let mut values = HashMap::new();
         for (position, Argument { name, value }) in arguments.iter().enumerate() {
             let parameter = match name {
                 Some(name) => parameters.iter().find(|known| *known == name).ok_or_else(|| {
-                    failure!(Invalid, "{signature} has no argument {name}{}", nearest(name, *parameters))
+                    failure!(Invalid, "{signature} has no argument {name}{}", nearest(name, parameters))
                 }),
                 None => {
                     parameters.get(position).ok_or_else(|| failure!(Invalid, "{signature} is given too many arguments"))
@@ -130,7 +124,7 @@ impl Arguments {
                 bail!(Invalid, "{signature} is given {parameter} twice: keep one");
             }
         }
-        Ok(Self { procedure: known.procedure, signature, values })
+        Ok(Self { procedure: known, signature, values })
     }
 
     fn get(&self, name: &str) -> Option<&str> {

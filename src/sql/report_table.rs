@@ -22,13 +22,13 @@ use crate::table::Table;
 
 #[derive(Debug)]
 pub(super) enum Report {
-    /// Of one table, or of every registered one.
+    /// The status of one table, or of every registered table.
     Status(Option<TableReference>),
     Commits(Arc<dyn Table>, Arc<IndexRuntime>),
     Lineage(Arc<dyn Table>, Arc<IndexRuntime>),
 }
 
-/// Reads the log when it is scanned.
+/// A table that computes its report when it is scanned.
 #[derive(Debug)]
 pub(super) struct ReportTable {
     report: Report,

@@ -1,4 +1,4 @@
-//! Reports as the rows that statements return.
+//! Converting reports to the rows that statements return.
 
 use std::sync::Arc;
 
@@ -94,7 +94,7 @@ pub(super) struct Committed {
     pub commit_id: Option<u64>,
 }
 
-/// `status` where a commit was made, and else `skipped`.
+/// Rows that show `status` where a commit was made, and otherwise `skipped`.
 pub(super) fn committed(column: &'static str, rows: &[Committed], status: Status) -> Result<RecordBatch> {
     Rows::of(rows)
         .text(column, |row| &row.name)
@@ -202,7 +202,7 @@ pub(super) fn purged(table: &str, report: &PurgeReport) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(super) fn doomed_files(report: &CleanReport) -> Result<RecordBatch> {
+pub(super) fn files_to_clean(report: &CleanReport) -> Result<RecordBatch> {
     Rows::of(&report.files).text("path", |(path, _)| path).count("bytes", |(_, bytes)| *bytes).finish()
 }
 

@@ -14,7 +14,7 @@ pub fn dialect_of(options: &SqlParserOptions) -> Box<dyn Dialect> {
     dialect_from_str(options.dialect).unwrap_or(Box::new(GenericDialect))
 }
 
-/// Editors on Windows put a byte-order mark at the start of a saved file.
+/// Strips the byte-order mark that editors on Windows put at the start of a saved file.
 pub fn without_bom(sql: &str) -> &str {
     sql.trim_start_matches('\u{feff}')
 }
@@ -32,7 +32,7 @@ pub(super) fn keyword_of(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
-/// `sql` with each of the ascending `spans` replaced by what `write` appends, given the span's position among them.
+/// Replaces each of the ascending `spans` of `sql` with what `write` appends, given the span's position among them.
 pub(super) fn replace_spans(sql: &str, spans: &[Span], write: impl Fn(&mut String, usize)) -> String {
     let mut offsets = Offsets::new(sql);
     let mut text = String::with_capacity(sql.len() + 8 * spans.len());

@@ -1,4 +1,4 @@
-//! Decoding a filter that calls one of the host's own functions, if only to turn it down.
+//! Decoding a filter that calls one of the host's own functions, so that it can be reported as unsupported.
 
 use std::sync::Arc;
 

@@ -20,7 +20,7 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, stream};
 
 use crate::errors::panicked;
-use crate::stream::conformed;
+use crate::stream::conform_to_schema;
 use crate::table::Source;
 use crate::warnings;
 
@@ -31,7 +31,7 @@ pub struct HostedExec {
     source: Arc<Source>,
     plan: Plan,
     context: Arc<TaskContext>,
-    /// The host's `EXPLAIN` shows nothing else, so it names the lookups.
+    /// The name includes the lookups, since the host's `EXPLAIN` shows nothing else.
     name: String,
     properties: Arc<PlanProperties>,
 }
@@ -51,7 +51,7 @@ impl HostedExec {
             plan.pipeline_behavior(),
             plan.boundedness(),
         );
-        source.note_plan(&plan);
+        source.record_plan(&plan);
         Ok(Self { source, plan, context, name, properties: Arc::new(properties) })
     }
 }
@@ -78,7 +78,7 @@ impl ExecutionPlan for HostedExec {
     /// This is also how the host resets an operator, for the next round of a recursive query.
     fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         let plan = reset_plan_states(self.plan.clone())?;
-        self.source.note_plan(&plan);
+        self.source.record_plan(&plan);
         Ok(Arc::new(Self { plan, ..Self::clone(&self) }))
     }
 
@@ -89,30 +89,30 @@ impl ExecutionPlan for HostedExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    /// Enough to order the host's joins, and to count the rows.
+    /// Reports only the rows and bytes, which is enough for the host to order joins and count rows.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let own = StatisticsContext::new().compute(self.plan.as_ref(), args)?;
+        let inner = StatisticsContext::new().compute(self.plan.as_ref(), args)?;
         let unknown = Statistics::new_unknown(&self.schema());
-        Ok(Arc::new(unknown.with_num_rows(own.num_rows).with_total_byte_size(own.total_byte_size)))
+        Ok(Arc::new(unknown.with_num_rows(inner.num_rows).with_total_byte_size(inner.total_byte_size)))
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let engine = self.source.engine.clone();
         let session = engine.session()?;
         let batches = {
-            let _in_the_runtime = session.threads.handle.enter();
+            let _runtime_guard = session.threads.handle.enter();
             self.plan.execute(partition, self.context.clone())?
         };
         let schema = self.schema();
         // A panic that reached the host would abort the process.
         let mut batches = AssertUnwindSafe(batches)
             .catch_unwind()
-            .map(move |batch| conformed(batch.unwrap_or_else(|_| Err(panicked()))?, &schema));
+            .map(move |batch| conform_to_schema(batch.unwrap_or_else(|_| Err(panicked()))?, &schema));
         let batches = stream::poll_fn(move |waker| {
             if let Err(unusable) = engine.session() {
                 return Poll::Ready(Some(Err(unusable.into())));
             }
-            let _in_the_runtime = session.threads.handle.enter();
+            let _runtime_guard = session.threads.handle.enter();
             let next = batches.poll_next_unpin(waker);
             if matches!(next, Poll::Ready(None)) {
                 warnings::emit_soon();

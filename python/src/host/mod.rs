@@ -51,7 +51,7 @@ impl TableProvider for HostedTable {
 
     /// The host applies every filter again.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match filter.exists(|part| Ok(!means_the_same_here(part)))? {
+        let support = |filter: &&Expr| match filter.exists(|part| Ok(!is_portable(part)))? {
             true => Ok(TableProviderFilterPushDown::Unsupported),
             false => Ok(TableProviderFilterPushDown::Inexact),
         };
@@ -74,7 +74,7 @@ impl TableProvider for HostedTable {
         let session = source.engine.session()?;
         // This is one of the host's threads, where our runtime's timers and sockets would not work.
         let planning = {
-            let _in_the_runtime = session.threads.handle.enter();
+            let _runtime_guard = session.threads.handle.enter();
             let state = session.context.state();
             SpawnedTask::spawn(async move {
                 let schema = source.schema_of(&scan)?;
@@ -88,8 +88,9 @@ impl TableProvider for HostedTable {
     }
 }
 
-/// A function travels only as a name, under which the host may have one of its own.
-fn means_the_same_here(part: &Expr) -> bool {
+/// Whether `part` means the same in both sessions.
+/// A function is sent only as a name, which the host may have redefined.
+fn is_portable(part: &Expr) -> bool {
     match part {
         Expr::ScalarFunction(call) => call.name() == "get_field",
         _ => matches!(

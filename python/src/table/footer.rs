@@ -11,8 +11,8 @@ use datafusion::parquet::file::metadata::FooterTail;
 use datafusion::physical_plan::ExecutionPlan;
 use object_store::ObjectStoreExt;
 
-/// `None` unless `plan` scans just one table, which has a Parquet file.
-pub async fn of_the_first_file(mut plan: &Arc<dyn ExecutionPlan>, runtime: &RuntimeEnv) -> Result<Option<Vec<u8>>> {
+/// Reads the footer of the first file that `plan` scans. `None` unless it scans just one table, of Parquet files.
+pub async fn read_first_footer(mut plan: &Arc<dyn ExecutionPlan>, runtime: &RuntimeEnv) -> Result<Option<Vec<u8>>> {
     while let [input] = plan.children()[..] {
         plan = input;
     }

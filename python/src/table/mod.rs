@@ -73,21 +73,21 @@ impl Table {
 
     fn scan(&self, py: Python<'_>, columns: Vec<String>, condition: Option<&Condition>) -> PyResult<Stream> {
         let filter = condition.map(Condition::expr);
-        let batches = self.0.engine.wait(py, Stack::USUAL, async |session| {
+        let batches = self.0.engine.wait(py, Stack::DEFAULT, async |session| {
             let schema = self.0.provider.schema();
             let columns = columns.iter().map(|name| schema.index_of(name)).try_collect()?;
             self.0.start_in_order(Scan { columns, filter, limit: None }, session).await
         })?;
-        Ok(Stream::new(self.0.engine.clone(), batches, Stack::USUAL))
+        Ok(Stream::new(self.0.engine.clone(), batches, Stack::DEFAULT))
     }
 
     /// The end of one of the table's files, from which pyarrow can read a schema.
     fn footer(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
-        self.0.engine.wait(py, Stack::USUAL, async |session| {
+        self.0.engine.wait(py, Stack::DEFAULT, async |session| {
             let state = session.context.state();
             let columns = (0..self.0.provider.schema().fields().len()).collect();
             let plan = self.0.plan(Scan { columns, filter: None, limit: None }, &state).await?;
-            footer::of_the_first_file(&plan, state.runtime_env()).await
+            footer::read_first_footer(&plan, state.runtime_env()).await
         })
     }
 
@@ -116,11 +116,11 @@ impl Source {
         state.create_physical_plan(&plan.build()?).await
     }
 
-    pub fn note_plan(&self, plan: &Arc<dyn ExecutionPlan>) {
+    pub fn record_plan(&self, plan: &Arc<dyn ExecutionPlan>) {
         *self.last_plan.lock() = Some(plan.clone());
     }
 
-    /// DuckDB and Polars take a table's rows to have an order, and to have the same one in each scan.
+    /// Starts a scan in table order. DuckDB and Polars assume that a table's rows come in the same order in each scan.
     async fn start_in_order(&self, scan: Scan, session: &Session) -> Result<SendableRecordBatchStream> {
         let mut state = session.context.state();
         keep_table_order(state.config_mut());
@@ -130,7 +130,7 @@ impl Source {
 
         let schema = self.schema_of(&scan)?;
         let plan = self.plan(scan, &state).await?;
-        self.note_plan(&plan);
+        self.record_plan(&plan);
         let batches = execute_in_table_order(&plan, &state.task_ctx())?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }

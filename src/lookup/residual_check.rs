@@ -1,4 +1,4 @@
-//! Testing the residual on entries as they come in key order, so that a limit can count those that pass.
+//! Applying the residual filter to entries as they arrive in key order, so that a limit counts only those that pass.
 
 use std::sync::Arc;
 
@@ -14,33 +14,33 @@ use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::passes::{Growth, passes};
+use super::fetch_batches::{Growth, fetch_batches};
 use super::row_fetcher::RowFetcher;
 use super::trial::{Trial, Work};
 use crate::batch::{Batches, map_in_parts};
 use crate::definition::BoundIndex;
 use crate::predicate::{compile, guarded};
 
-/// It reads only the columns that the residual needs, since most rows may fail.
+/// A residual filter, and a fetcher of only the columns that it reads, since most rows may fail.
 #[derive(Debug)]
-pub(crate) struct Check {
-    /// Gives each entry's position in its round, and then those columns.
+pub(crate) struct ResidualCheck {
+    /// Returns each entry's position in its round, followed by the filter's columns.
     fetcher: Arc<RowFetcher>,
     residual: Arc<dyn PhysicalExpr>,
 }
 
-/// One run of a check.
+/// One execution of a [`ResidualCheck`].
 #[derive(Clone)]
 pub(super) struct Checker {
-    pub check: Arc<Check>,
+    pub check: Arc<ResidualCheck>,
     pub file_id_position: usize,
     pub trial: Option<Arc<Trial>>,
     pub context: Arc<TaskContext>,
     pub metrics: ExecutionPlanMetricsSet,
 }
 
-/// They start near the `wanted` number of entries, and grow.
-pub(super) fn rounds_for(wanted: usize) -> Growth {
+/// The sizes of the rounds in which entries are checked. They start near the `wanted` number, and grow.
+pub(super) fn round_sizes(wanted: usize) -> Growth {
     Growth { first: wanted.saturating_mul(2).max(16), factor: 4 }
 }
 
@@ -48,8 +48,8 @@ fn position_field() -> Field {
     Field::new("__datafusion_index_position", DataType::UInt32, false)
 }
 
-impl Check {
-    /// `fetcher` gives just the columns of `residual`, and carries none.
+impl ResidualCheck {
+    /// `fetcher` must return just the columns of `residual`, and carry none from the entries.
     pub fn try_new(fetcher: RowFetcher, residual: &Expr, props: &ExecutionProps) -> Result<Self> {
         let fields = [Arc::new(position_field())].into_iter().chain(fetcher.schema.fields().iter().cloned());
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -61,9 +61,9 @@ impl Check {
 }
 
 impl Checker {
-    /// Those of `entries` whose rows pass, in the same order.
+    /// Keeps the `entries` whose rows pass the filter, in the same order.
     pub fn passing(self, entries: Batches, wanted: usize) -> Batches {
-        let rounds = passes(entries, Some(rounds_for(wanted)), self.context.clone());
+        let rounds = fetch_batches(entries, Some(round_sizes(wanted)), self.context.clone());
         let passing = rounds.and_then(move |round| self.clone().round(round));
         passing.try_filter(|entries| std::future::ready(entries.num_rows() > 0)).boxed()
     }
@@ -81,14 +81,14 @@ impl Checker {
 
         let numbered = stream::iter([Ok(numbered)]).boxed();
         let mut rows = self.check.fetcher.clone().rows(numbered, None, self.context, &self.metrics, 0);
-        let mut passes = vec![false; count];
+        let mut keep = vec![false; count];
         while let Some(rows) = rows.try_next().await? {
             for passed in map_in_parts(&rows, |part| batch_filter(part, &self.check.residual))? {
                 for &position in passed.column(0).as_primitive::<UInt32Type>().values() {
-                    passes[position as usize] = true;
+                    keep[position as usize] = true;
                 }
             }
         }
-        Ok(filter_record_batch(&entries, &BooleanArray::from(passes))?)
+        Ok(filter_record_batch(&entries, &BooleanArray::from(keep))?)
     }
 }

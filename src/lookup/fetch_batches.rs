@@ -1,4 +1,4 @@
-//! Cutting entries into buffers that are as large as memory allows, since each reads its row groups anew.
+//! Splitting entries into fetch batches. These are as large as memory allows, since each reads its row groups again.
 
 use std::sync::Arc;
 
@@ -11,33 +11,33 @@ use futures::{Stream, TryStreamExt, stream};
 use crate::batch::{Batches, allowance, compact};
 
 /// The most entries that are sorted and fetched at a time.
-pub(crate) const ENTRIES_PER_PASS: usize = 1 << 20;
+pub(crate) const ENTRIES_PER_FETCH_BATCH: usize = 1 << 20;
 
-/// Passes that start small, since few rows may be needed.
+/// The sizes of fetch batches that start small, since few rows may be needed.
 #[derive(Clone, Copy)]
 pub(super) struct Growth {
     pub first: usize,
     pub factor: usize,
 }
 
-/// No pass is empty.
-pub(super) fn passes(
+/// Splits `entries` into fetch batches, none of which is empty.
+pub(super) fn fetch_batches(
     entries: Batches,
     growth: Option<Growth>,
     context: Arc<TaskContext>,
 ) -> impl Stream<Item = Result<Vec<RecordBatch>>> {
-    let passes = Passes {
+    let batcher = Batcher {
         input: Some(entries),
         left_over: None,
-        size: growth.map_or(ENTRIES_PER_PASS, |growth| growth.first.clamp(1, ENTRIES_PER_PASS)),
+        size: growth.map_or(ENTRIES_PER_FETCH_BATCH, |growth| growth.first.clamp(1, ENTRIES_PER_FETCH_BATCH)),
         factor: growth.map_or(1, |growth| growth.factor),
         reservation: MemoryConsumer::new("LineageJoinExec").register(context.memory_pool()),
         context,
     };
-    stream::try_unfold(passes, Passes::next)
+    stream::try_unfold(batcher, Batcher::next)
 }
 
-struct Passes {
+struct Batcher {
     input: Option<Batches>,
     left_over: Option<RecordBatch>,
     size: usize,
@@ -46,10 +46,10 @@ struct Passes {
     context: Arc<TaskContext>,
 }
 
-impl Passes {
+impl Batcher {
     async fn next(mut self) -> Result<Option<(Vec<RecordBatch>, Self)>> {
-        /// What sorting takes for each entry.
-        const PLACE_BYTES: usize = 16;
+        /// The memory that sorting takes for each entry.
+        const ROW_REF_BYTES: usize = 16;
         self.reservation.free();
         let allowance = allowance(&self.context);
         let mut entries = Vec::new();
@@ -63,13 +63,14 @@ impl Passes {
                 batch = batch.slice(0, room);
             }
             let batch = compact(batch)?;
-            room = match self.reservation.try_grow(2 * batch.get_array_memory_size() + PLACE_BYTES * batch.num_rows()) {
+            room = match self.reservation.try_grow(2 * batch.get_array_memory_size() + ROW_REF_BYTES * batch.num_rows())
+            {
                 Ok(()) => room - batch.num_rows(),
                 Err(_) => 0,
             };
             entries.push(batch);
         }
-        self.size = ENTRIES_PER_PASS.min(self.size * self.factor);
+        self.size = ENTRIES_PER_FETCH_BATCH.min(self.size * self.factor);
         Ok((!entries.is_empty()).then_some((entries, self)))
     }
 

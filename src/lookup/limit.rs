@@ -1,4 +1,4 @@
-//! Ending a stream of entries once it has given enough.
+//! Applying a limit to a stream of entries, with or without ties.
 
 use std::ops::Range;
 
@@ -10,60 +10,60 @@ use super::search::Stop;
 use crate::batch::Batches;
 use crate::key::{Value, partition_point};
 
-/// What is enough.
+/// When to stop taking entries.
 #[derive(Clone)]
-pub(super) struct Quota {
+pub(super) struct Limit {
     pub count: usize,
     pub stop: Stop,
     /// The keys by which the entries are ordered.
     pub keys: Range<usize>,
-    /// An entry in which this key is NULL is given, but not counted.
+    /// An entry in which this key is NULL is returned, but not counted.
     pub uncounted_if_null: Option<usize>,
 }
 
-/// Gives what must follow the last entry, from that entry's ordering keys.
-pub(super) type Sequel = Box<dyn FnOnce(&[Value<'static>]) -> Batches + Send>;
+/// Returns the entries that must follow the last one taken, given that entry's sort keys.
+pub(super) type TrailingEntries = Box<dyn FnOnce(&[Value<'static>]) -> Batches + Send>;
 
-/// The first of `entries`. If those meet the quota, and it takes ties, then the `sequel` too.
-pub(super) fn take(entries: Batches, quota: Quota, sequel: Option<Sequel>) -> Batches {
-    let take = Take { entries: Some(entries), left: quota.count, quota, last: None, sequel };
+/// Takes `entries` up to `limit`. If the limit is reached and it includes ties, `trailing` follows.
+pub(super) fn take_until(entries: Batches, limit: Limit, trailing: Option<TrailingEntries>) -> Batches {
+    let take = Take { entries: Some(entries), left: limit.count, limit, last: None, trailing };
     stream::try_unfold(take, Take::next).try_flatten().boxed()
 }
 
 struct Take {
-    /// `None` once nothing more is wanted of them.
+    /// `None` once no more entries are wanted.
     entries: Option<Batches>,
-    quota: Quota,
+    limit: Limit,
     left: usize,
-    /// The keys to tie with.
+    /// The sort keys of the last counted entry, whose ties are taken too.
     last: Option<Vec<Value<'static>>>,
-    sequel: Option<Sequel>,
+    trailing: Option<TrailingEntries>,
 }
 
 impl Take {
     async fn next(mut self) -> Result<Option<(Batches, Self)>> {
         let wants_more = self.left > 0 || self.last.is_some();
         let Some(entries) = self.entries.as_mut().filter(|_| wants_more) else {
-            return Ok(self.sequel());
+            return Ok(self.finish());
         };
         let Some(batch) = entries.try_next().await? else {
             self.entries = None;
-            return Ok(self.sequel());
+            return Ok(self.finish());
         };
-        let rows = self.rows_wanted_of(&batch);
+        let rows = self.count_wanted_rows(&batch);
         if rows < batch.num_rows() {
             self.entries = None;
         }
         Ok(Some((stream::iter([Ok(batch.slice(0, rows))]).boxed(), self)))
     }
 
-    fn sequel(mut self) -> Option<(Batches, Self)> {
+    fn finish(mut self) -> Option<(Batches, Self)> {
         let last = self.last.take().filter(|_| self.left == 0)?;
-        Some((self.sequel.take()?(&last), self))
+        Some((self.trailing.take()?(&last), self))
     }
 
-    fn rows_wanted_of(&mut self, batch: &RecordBatch) -> usize {
-        let Quota { stop, uncounted_if_null, .. } = self.quota;
+    fn count_wanted_rows(&mut self, batch: &RecordBatch) -> usize {
+        let Limit { stop, uncounted_if_null, .. } = self.limit;
         let rows = batch.num_rows();
         let uncounted = uncounted_if_null.map(|key| batch.column(key)).filter(|keys| keys.null_count() > 0);
         let mut row = self.end_of_ties(batch, 0);
@@ -87,6 +87,6 @@ impl Take {
     }
 
     fn keys_at<'a>(&self, batch: &'a RecordBatch, row: usize) -> impl Iterator<Item = Value<'a>> + use<'a> {
-        batch.columns()[self.quota.keys.clone()].iter().map(move |keys| Value::at(keys, row))
+        batch.columns()[self.limit.keys.clone()].iter().map(move |keys| Value::at(keys, row))
     }
 }

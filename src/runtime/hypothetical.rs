@@ -1,20 +1,19 @@
-//! A table as it would be with indexes that it does not have, for weighing them.
+//! Hypothetical snapshots and indexes, with which the advisor costs indexes that do not exist.
 
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 
-use super::snapshot::StoredCommit;
-use super::{OpenIndex, Snapshot};
+use super::snapshot::{OpenIndex, Snapshot, StoredCommit};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::kind::kind_named;
-use crate::store::{Grouping, Lineage, Manifest, SegmentReader, SourceFile};
+use crate::store::{Grouping, Lineage, Manifest, SourceFile};
 use crate::table::{FileId, Footer};
 
 impl Snapshot {
-    /// The same listing with no index, in which each file's id is its position.
-    pub async fn imagined(&self, columns: &TableColumns, session: &dyn Session) -> Result<Self> {
+    /// Returns a snapshot of the same listing with no index, in which each file's id is its position.
+    pub async fn hypothetical(&self, columns: &TableColumns, session: &dyn Session) -> Result<Self> {
         let adopt = |(position, footer): (usize, Arc<Footer>)| SourceFile {
             id: position as FileId,
             identity: self.file(position).identity.clone(),
@@ -27,12 +26,12 @@ impl Snapshot {
             evidence: Default::default(),
         };
         let files = self.footers(0..self.listing.files.len()).await?.into_iter().enumerate().map(adopt).collect();
-        let commit = StoredCommit::of_lineage(self.log.clone(), self.head.clone(), Lineage { files });
-        Ok(commit.against(self.listing.clone(), self.usage.clone(), columns, session).await)
+        let commit = StoredCommit::from_lineage(self.log.clone(), self.head.clone(), Lineage { files });
+        Ok(commit.into_snapshot(self.listing.clone(), self.usage.clone(), columns, session).await)
     }
 
-    /// An index that covers every file, and can be planned with but never read.
-    pub fn imagined_index(&self, bound: Arc<BoundIndex>) -> Result<Arc<OpenIndex>> {
+    /// Returns an index that covers every file. It can be planned with, but never read.
+    pub fn hypothetical_index(&self, bound: Arc<BoundIndex>) -> Result<Arc<OpenIndex>> {
         let manifest = Manifest {
             grouping: Grouping::KeyHash(1),
             files: Vec::new(),
@@ -41,11 +40,7 @@ impl Snapshot {
         };
         Ok(Arc::new(OpenIndex {
             kind: kind_named(bound.definition.kind())?,
-            segments: SegmentReader {
-                index: bound.clone(),
-                folder: self.log.folder.clone(),
-                cache: self.log.cache.clone(),
-            },
+            segments: self.segment_reader(&bound),
             bound,
             manifest: Arc::new(manifest),
             live_files: self.all_files.ids.clone(),

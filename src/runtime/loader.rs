@@ -1,4 +1,4 @@
-//! One look at a table's log and files, with as many of its requests side by side as can be.
+//! Loading a table's snapshot from its log and its files, with as many requests in parallel as possible.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use futures::TryFutureExt;
 
-use super::seen::Unchanged;
-use super::snapshot::StoredCommit;
-use super::{Snapshot, TableUsage};
+use super::cached_snapshot::Unchanged;
+use super::snapshot::{Snapshot, StoredCommit};
+use super::usage::TableUsage;
 use crate::error::{cause, failure};
 use crate::store::{Head, Lineage, Log, LogListing, Manifest};
 use crate::table::{Listing, Location, Table, WantedFiles};
 
-pub(super) struct Look<'a> {
+pub(super) struct SnapshotLoader<'a> {
     pub table: &'a Arc<dyn Table>,
     pub location: Location,
     pub log: Log,
@@ -25,20 +25,21 @@ pub(super) struct Look<'a> {
     pub session: &'a dyn Session,
 }
 
-impl Look<'_> {
-    pub async fn first(self) -> Result<Arc<Snapshot>> {
-        let stored = async { self.stored(self.commits(None).await).await };
+impl SnapshotLoader<'_> {
+    pub async fn load(self) -> Result<Arc<Snapshot>> {
+        let stored = async { self.read_head(self.list_commits(None).await).await };
         let (stored, listing) = futures::join!(stored, Listing::read(self.table, &self.location, self.session));
-        Ok(self.snapshot(stored, Arc::new(listing?), None).await)
+        Ok(self.build_snapshot(stored, Arc::new(listing?), None).await)
     }
 
-    /// One file can be read where nothing can be listed, as over HTTP. Unless it is known to have a log, that is no fault.
-    async fn commits(&self, previous: Option<&Snapshot>) -> Result<LogListing> {
+    /// Lists the log. A single file can be readable where nothing can be listed, as over HTTP, so for such a table a
+    /// failure means no indexes, unless it is known to have a log.
+    async fn list_commits(&self, previous: Option<&Snapshot>) -> Result<LogListing> {
         if self.location.file.is_none() || previous.is_some_and(|previous| !previous.head.listed.is_empty()) {
             return self.log.list().await;
         }
         let commits = match self.log.folder.is_on_http() {
-            true => list_unless_slow(&self.log, self.round_trip).await,
+            true => list_with_timeout(&self.log, self.round_trip).await,
             false => self.log.list().await,
         };
         Ok(commits.unwrap_or_else(|error| {
@@ -47,10 +48,11 @@ impl Look<'_> {
         }))
     }
 
-    /// Gives `previous` itself if nothing has changed.
-    pub async fn again(self, previous: &Arc<Snapshot>, unchanged: Unchanged) -> Result<Arc<Snapshot>> {
-        let commits =
-            async { if unchanged.log { Ok(previous.head.listed.clone()) } else { self.commits(Some(previous)).await } };
+    /// Lists whatever is not known to be `unchanged`. Returns `previous` itself if nothing has changed.
+    pub async fn reload(self, previous: &Arc<Snapshot>, unchanged: Unchanged) -> Result<Arc<Snapshot>> {
+        let commits = async {
+            if unchanged.log { Ok(previous.head.listed.clone()) } else { self.list_commits(Some(previous)).await }
+        };
         let listing = async {
             let read = || previous.listing.read_again(WantedFiles::All, self.table, &self.location, self.session);
             if unchanged.files { Ok(previous.listing.clone()) } else { read().map_ok(Arc::new).await }
@@ -60,27 +62,27 @@ impl Look<'_> {
         if commits.as_ref().is_ok_and(|commits| *commits == previous.head.listed)
             && previous.listing.files == listing.files
             && !previous.listing.is_outdated()
-            && previous.is_sound()
+            && previous.is_fully_loaded()
         {
             return Ok(previous.clone());
         }
-        let snapshot = self.snapshot(self.stored(commits).await, listing, Some(previous)).await;
-        forget_superseded(previous, &snapshot);
+        let snapshot = self.build_snapshot(self.read_head(commits).await, listing, Some(previous)).await;
+        evict_superseded(previous, &snapshot);
         Ok(snapshot)
     }
 
-    async fn stored(&self, commits: Result<LogListing>) -> StoredCommit {
+    async fn read_head(&self, commits: Result<LogListing>) -> StoredCommit {
         let head = async { self.log.head_of(commits?).await }.await;
         StoredCommit::read(self.log.clone(), head.unwrap_or_else(Head::unreadable)).await
     }
 
-    async fn snapshot(
+    async fn build_snapshot(
         &self,
         stored: StoredCommit,
         listing: Arc<Listing>,
         previous: Option<&Snapshot>,
     ) -> Arc<Snapshot> {
-        let snapshot = stored.against(listing, self.usage.clone(), &self.table.columns(), self.session).await;
+        let snapshot = stored.into_snapshot(listing, self.usage.clone(), &self.table.columns(), self.session).await;
         self.usage.forget_dropped(&snapshot.head);
         let known = previous.map(Snapshot::warnings).unwrap_or_default();
         for warning in snapshot.warnings().into_iter().filter(|warning| !known.contains(warning)) {
@@ -91,16 +93,16 @@ impl Look<'_> {
 }
 
 /// A plain web server answers a listing with 501, which its client retries for seconds.
-async fn list_unless_slow(log: &Log, round_trip: Duration) -> Result<LogListing> {
-    const PATIENCE: Duration = Duration::from_millis(50);
-    let listed = tokio::time::timeout(PATIENCE + 3 * round_trip, log.list()).await;
+async fn list_with_timeout(log: &Log, round_trip: Duration) -> Result<LogListing> {
+    const MIN_TIMEOUT: Duration = Duration::from_millis(50);
+    let listed = tokio::time::timeout(MIN_TIMEOUT + 3 * round_trip, log.list()).await;
     listed.unwrap_or_else(|_| Err(failure!(Retry, "the server gave no listing in time")))
 }
 
-/// Left to the cache, a reader of a busy table would fill it with states that no query will ask for again.
-fn forget_superseded(earlier: &Snapshot, later: &Snapshot) {
+/// Evicts what only `earlier` used. Otherwise a reader of a busy table would fill the cache with old states.
+fn evict_superseded(earlier: &Snapshot, later: &Snapshot) {
     let commit = &earlier.head.commit;
-    if !later.is_sound() || commit.token == later.head.commit.token {
+    if !later.is_fully_loaded() || commit.token == later.head.commit.token {
         return;
     }
     let cache = &earlier.log.cache;
@@ -113,8 +115,8 @@ fn forget_superseded(earlier: &Snapshot, later: &Snapshot) {
             continue;
         };
         let successor = later.slot(&slot.name);
-        record.manifest.forget::<Manifest>(successor.and_then(|own| Some(&own.record.as_ref()?.manifest)), cache);
-        let segments = successor.into_iter().flat_map(|own| &own.manifest).flat_map(|manifest| &manifest.segments);
+        record.manifest.forget::<Manifest>(successor.and_then(|slot| Some(&slot.record.as_ref()?.manifest)), cache);
+        let segments = successor.into_iter().flat_map(|slot| &slot.manifest).flat_map(|manifest| &manifest.segments);
         let kept: HashSet<_> = segments.map(|segment| &segment.name).collect();
         for segment in index.manifest.segments.iter().filter(|segment| !kept.contains(&segment.name)) {
             index.segments.forget(segment);

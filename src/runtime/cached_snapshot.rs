@@ -1,4 +1,4 @@
-//! The last look at a table, and whether it still stands.
+//! A table's cached snapshot, and whether it is still fresh.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,52 +6,52 @@ use std::time::{Duration, Instant};
 use futures::future::OptionFuture;
 use object_store::path::Path;
 
-use super::Snapshot;
+use super::snapshot::Snapshot;
 use crate::cache::Cached;
 use crate::config::IndexConfig;
 use crate::table::{Store, Table, Watch};
 
-/// How long a remote table that had no log is not asked for one again. Meanwhile it is scanned.
-const NO_LOG_MEMORY: Duration = Duration::from_secs(30);
+/// How long a remote table is remembered as having no log. Meanwhile it is scanned.
+const NO_LOG_TTL: Duration = Duration::from_secs(30);
 
-pub(super) struct Seen {
+pub(super) struct CachedSnapshot {
     pub snapshot: Arc<Snapshot>,
-    pub at: Instant,
-    /// How many writes the runtime had made.
+    pub loaded_at: Instant,
+    /// How many writes the runtime had made when the snapshot was loaded.
     pub writes: u64,
     /// When the log was last listed.
     pub log_listed_at: Instant,
     pub watches: Watches,
 }
 
-/// Each began before its folder was listed.
+/// Change notifications for the data files and the log. Each began before its folder was listed.
 #[derive(Default)]
 pub(super) struct Watches {
     files: Option<Watch>,
     log: Option<Watch>,
 }
 
-/// What is known to be as it was last listed.
+/// Which listings are known to be unchanged.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Unchanged {
     pub files: bool,
     pub log: bool,
 }
 
-impl Seen {
-    /// Whether the settings let it stand, whatever has happened since.
+impl CachedSnapshot {
+    /// Whether `index.max_staleness` allows reuse, whatever other programs have changed since.
     pub fn is_recent(&self, writes: u64, config: &IndexConfig) -> bool {
-        self.writes == writes && !self.snapshot.listing.is_outdated() && self.at.elapsed() < config.max_staleness
+        self.writes == writes && !self.snapshot.listing.is_outdated() && self.loaded_at.elapsed() < config.max_staleness
     }
 
-    /// False once a watch of its files has been refused, and for a store that has none.
+    /// Whether the table's files can be watched: not if a watch has been refused, or the store has no notifications.
     pub fn can_be_watched(&self, table: &dyn Table) -> bool {
         let is_on_disk =
-            || table.listed_place().is_some_and(|place| self.snapshot.listing.store.on_disk(place).is_some());
+            || table.listed_place().is_some_and(|path| self.snapshot.listing.store.on_disk(path).is_some());
         self.watches.files.as_ref().map_or_else(is_on_disk, Watch::is_trusted)
     }
 
-    /// Whether a new look would find the same.
+    /// Whether loading again would give the same snapshot.
     pub fn is_unchanged(&self, writes: u64) -> bool {
         matches!(self.unchanged(writes), Unchanged { files: true, log: true })
     }
@@ -62,35 +62,35 @@ impl Seen {
             Some(watch) => watch.is_quiet(),
             None if !head.listed.is_empty() => false,
             None if log.folder.is_local() => log.folder.plainly_has_no_log(),
-            None => self.writes == writes && self.log_listed_at.elapsed() < NO_LOG_MEMORY,
+            None => self.writes == writes && self.log_listed_at.elapsed() < NO_LOG_TTL,
         };
         Unchanged {
             files: !listing.is_outdated() && self.watches.files.as_ref().is_some_and(Watch::is_quiet),
-            log: self.snapshot.is_sound() && has_the_same_log,
+            log: self.snapshot.is_fully_loaded() && has_the_same_log,
         }
     }
 
-    /// The watches for the next look. A first look has none, so a process that runs one query pays for none.
+    /// Starts the watches for a reload. A first load has none, so a process that runs one query does not pay for them.
     pub async fn next_watches(&self, unchanged: Unchanged, table: &dyn Table) -> Watches {
         let Snapshot { listing, log, head, .. } = self.snapshot.as_ref();
         let log_folder = (!head.listed.is_empty()).then(|| log.folder.log_folder());
         Watches {
-            files: renewed(&self.watches.files, unchanged.files, &listing.store, table.listed_place()).await,
-            log: renewed(&self.watches.log, unchanged.log, &log.folder.store, log_folder.as_ref()).await,
+            files: renew_watch(&self.watches.files, unchanged.files, &listing.store, table.listed_place()).await,
+            log: renew_watch(&self.watches.log, unchanged.log, &log.folder.store, log_folder.as_ref()).await,
         }
     }
 }
 
-async fn renewed(earlier: &Option<Watch>, is_unchanged: bool, store: &Store, place: Option<&Path>) -> Option<Watch> {
+async fn renew_watch(earlier: &Option<Watch>, is_unchanged: bool, store: &Store, path: Option<&Path>) -> Option<Watch> {
     if is_unchanged {
         return earlier.clone();
     }
-    OptionFuture::from(store.on_disk(place?).map(|root| Watch::start(root, earlier.as_ref()))).await
+    OptionFuture::from(store.on_disk(path?).map(|root| Watch::start(root, earlier.as_ref()))).await
 }
 
-impl Cached for Seen {
+impl Cached for CachedSnapshot {
     fn bytes(&self) -> usize {
-        /// A file's place in the listing, the snapshot and the watch, without its three copies of the path.
+        /// The bytes of a file in the listing, the snapshot and the watch, without the three copies of its path.
         const FILE: usize = 600;
         let Snapshot { listing, indexes, lineage, .. } = self.snapshot.as_ref();
         let listing: usize = listing.files.iter().map(|file| FILE + 3 * file.meta.location.as_ref().len()).sum();
