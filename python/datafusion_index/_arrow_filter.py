@@ -1,17 +1,19 @@
-"""Reading a pyarrow expression, in which form DuckDB hands over its filters.
+"""Translates a pyarrow expression, the form in which DuckDB passes its filters, into a condition to push down.
 
 pyarrow offers no way to walk one. But it pickles as an IPC file: the schema's metadata has the nodes in prefix order,
 and the one row has their literals and options.
 """
 
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import _native
-from ._conditions import SWAPPED, Field, both, either
-from ._native import Condition
+from ._conditions import SWAPPED, Condition, Field, all_of, any_of
+from ._self_check import INTEGER, TEXT, KnownFilter, check_reader, common_filters
 
 _COMPARISONS = {"equal": "=", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 _TEXT_TESTS = {"starts_with": "starts with", "ends_with": "ends with", "match_substring": "contains"}
@@ -24,7 +26,7 @@ class Reference:
 
 @dataclass
 class Literal:
-    #: Of one element.
+    #: An array of one element.
     value: pa.Array
 
 
@@ -41,16 +43,36 @@ Node = Reference | Literal | Call
 @dataclass
 class Filter:
     condition: Condition | None
-    #: Those that it reads. `None` if they are not known.
+    #: The columns that the filter reads. `None` if they are not known.
     columns: set[str] | None
 
 
 def read_filter(expression: pc.Expression, schema: pa.Schema) -> Filter:
+    return _unpickle_filter(expression, schema) if can_read_filters() else Filter(None, None)
+
+
+@functools.cache
+def can_read_filters() -> bool:
+    """Whether the installed pyarrow pickles filters as expected. The first call warns if not."""
+    return check_reader(pa, lambda expression, schema: _unpickle_filter(expression, schema).condition, _known_filters())
+
+
+def _known_filters() -> Iterator[KnownFilter]:
+    yield from common_filters(pc.field)
+    integer, text = pc.field("integer"), pc.field("text")
+    yield pc.scalar(3) < integer, INTEGER.compare(">", pa.array([3]))
+    yield integer.is_valid(), INTEGER.is_null(negated=True)
+    yield integer.isin([1, 3]), INTEGER.is_in(pa.array([1, 3]))
+    for function, test in _TEXT_TESTS.items():
+        yield getattr(pc, function)(text, "a"), TEXT.matches(test, pa.array(["a"]))
+
+
+def _unpickle_filter(expression: pc.Expression, schema: pa.Schema) -> Filter:
     try:
         file = expression.__reduce__()[1][0]
         row = pa.ipc.open_file(file).get_batch(0)
     except pa.ArrowException:
-        return Filter(None, None)  # It names a column by position, for one.
+        return Filter(None, None)  # For example, it names a column by position.
     top = Call("and")
     open_calls = [top]
     columns = set()
@@ -87,30 +109,30 @@ class _Translator:
     schema: pa.Schema
 
     def condition(self, node: Node, negated: bool) -> Condition | None:
-        """One that holds wherever `node` is true or, if `negated`, false."""
+        """A condition that holds wherever `node` is true or, if `negated`, false."""
         match node:
             case Call("invert", [operand]):
                 return self.condition(operand, not negated)
             case Call("and" | "and_kleene" | "or" | "or_kleene" as function):
                 parts = [self.condition(operand, negated) for operand in _operands(node)]
-                return both(parts) if function.startswith("and") != negated else either(parts)
+                return all_of(parts) if function.startswith("and") != negated else any_of(parts)
             case Call("if_else", [test, then, Literal(otherwise)]) if otherwise.null_count:
                 # DuckDB's guard against NULL, around an IN.
                 return self.condition(then, negated) or self.condition(test, negated=False)
             case Call(function, [Literal() as value, Reference() as subject]) if function in _COMPARISONS:
-                own = Field.find(self.schema, subject.path)
-                return own.compare(SWAPPED[_COMPARISONS[function]], value.value, negated) if own else None
+                column = Field.find(self.schema, subject.path)
+                return column.compare(SWAPPED[_COMPARISONS[function]], value.value, negated) if column else None
             case Call(_, [Reference(path), *_]):
-                own = Field.find(self.schema, path)
-                return _test(own, node, negated) if own else None
+                column = Field.find(self.schema, path)
+                return _test(column, node, negated) if column else None
             case Reference(path):
-                own = Field.find(self.schema, path)
-                return own.compare("=", pa.array([not negated])) if own else None
+                column = Field.find(self.schema, path)
+                return column.compare("=", pa.array([not negated])) if column else None
         return None
 
 
 def _operands(chain: Call) -> list[Node]:
-    """Those of a chain of one function, however long."""
+    """The operands of nested calls of one function, found without recursion: chains can be long."""
     pending: list[Node] = [chain]
     operands = []
     while pending:
@@ -140,9 +162,9 @@ def _test(subject: Field, call: Call, negated: bool) -> Condition | None:
 
 
 def _text(pattern: pa.Scalar) -> pa.Array:
-    """Options keep their strings as bytes. Those that are no text stay so, and then match no kind."""
-    own = pa.repeat(pattern, 1)
+    """Decodes a pattern, which options store as bytes. Invalid UTF-8 stays binary, and so is not pushed down."""
+    octets = pa.repeat(pattern, 1)
     try:
-        return own.cast(pa.string())
+        return octets.cast(pa.string())
     except pa.ArrowInvalid:
-        return own
+        return octets

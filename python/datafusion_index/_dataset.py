@@ -1,4 +1,4 @@
-"""A table as a pyarrow dataset, which is what DuckDB hands its filters to."""
+"""A table as a pyarrow dataset, the interface through which DuckDB pushes down filters."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -9,9 +9,9 @@ import pyarrow.dataset as ds
 import pyarrow.fs
 
 from . import _native
-from ._arrow_filter import Filter, read_filter
+from ._arrow_filter import Filter, can_read_filters, read_filter
 from ._result import batches_of
-from ._schema import annotated, conformed
+from ._schema import cast_batch, engine_schema
 
 Columns = Sequence[str] | Mapping[str, pc.Expression]
 
@@ -22,20 +22,21 @@ class IndexedDataset(ds.UnionDataset):  # type: ignore[misc]
     """Everything that goes through `scanner` works, such as `to_table`, `to_batches`, `head` and `count_rows`."""
 
     def __init__(self, table: _native.Table, filter: pc.Expression | None = None) -> None:
-        schema = pa.schema([_without_views(field) for field in annotated(table)])
-        # pyarrow's C++ cannot call back into this class. What it sees instead must fail, and not pass for no rows.
+        schema = pa.schema([_without_views(field) for field in engine_schema(table)])
+        # pyarrow's C++ cannot call back into this class. The dataset that it sees must fail, not look empty.
         format, nowhere = ds.ParquetFileFormat(), pyarrow.fs._MockFileSystem()
         unreadable = ds.FileSystemDataset([format.make_fragment(_NO_FRAGMENTS, nowhere)], schema, format, nowhere)
         super().__init__(schema, [unreadable])
         self._table = table
         self._filter = filter
+        can_read_filters()  # Any warning should come here, and not on one of DuckDB's threads.
 
     def scanner(self, columns: Columns | None = None, filter: pc.Expression | None = None, **_: Any) -> "Scanner":
         """pyarrow's other options, which only tune its own reader, are ignored."""
-        return Scanner(self._table, self.schema, columns, self._with(filter))
+        return Scanner(self._table, self.schema, columns, self._and_filter(filter))
 
     def filter(self, expression: pc.Expression) -> "IndexedDataset":
-        return IndexedDataset(self._table, self._with(expression))
+        return IndexedDataset(self._table, self._and_filter(expression))
 
     def count_rows(self, filter: pc.Expression | None = None, **_: Any) -> int:
         return self.scanner([], filter).count_rows()
@@ -46,14 +47,14 @@ class IndexedDataset(ds.UnionDataset):  # type: ignore[misc]
     def __reduce__(self) -> NoReturn:
         raise TypeError("a dataset of datafusion-index cannot be pickled: connect and register in the other process")
 
-    def _with(self, filter: pc.Expression | None) -> pc.Expression | None:
+    def _and_filter(self, filter: pc.Expression | None) -> pc.Expression | None:
         if filter is None or self._filter is None:
             return self._filter if filter is None else filter
         return self._filter & filter
 
 
 class Scanner:
-    """In place of pyarrow's, whose threads would read ahead without bound, and still be calling Python as it exits."""
+    """Replaces pyarrow's scanner, whose threads would read ahead without bound and call Python while it exits."""
 
     def __init__(
         self, table: _native.Table, schema: pa.Schema, columns: Columns | None, filter: pc.Expression | None
@@ -62,23 +63,25 @@ class Scanner:
         self._columns = schema.names if columns is None else columns
         self._filter = filter
         read = Filter(None, set()) if filter is None else read_filter(filter, schema)
-        self._condition = read.condition
-        self._is_plain = not isinstance(self._columns, Mapping) and set(self._columns) <= set(schema.names)
-        needed = {*self._columns, *read.columns} if self._is_plain and read.columns is not None else set(schema.names)
+        self._condition = read.condition.native if read.condition else None
+        self._only_selects = not isinstance(self._columns, Mapping) and set(self._columns) <= set(schema.names)
+        needed = (
+            {*self._columns, *read.columns} if self._only_selects and read.columns is not None else set(schema.names)
+        )
         self._read = pa.schema([field for field in schema if field.name in needed])
         self.dataset_schema = schema
-        # This also has pyarrow refuse a wrong column or filter at once.
+        # This also makes pyarrow reject a wrong column or filter at once.
         self.projected_schema = ds.InMemoryDataset([], schema).scanner(self._columns, filter).projected_schema
 
     def to_batches(self) -> Iterator[pa.RecordBatch]:
         for batch in batches_of(self._table.scan(self._read.names, self._condition)):
-            batch = conformed(batch, self._read)
-            if self._filter is None and self._is_plain:
+            batch = cast_batch(batch, self._read)
+            if self._filter is None and self._only_selects:
                 yield batch.select(self._columns)
             else:
                 # DuckDB does not check the rows again.
-                own = ds.InMemoryDataset(batch).to_table(self._columns, self._filter, use_threads=False)
-                yield from own.to_batches()
+                passing = ds.InMemoryDataset(batch).to_table(self._columns, self._filter, use_threads=False)
+                yield from passing.to_batches()
 
     def to_reader(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(self.projected_schema, self.to_batches())
@@ -102,14 +105,14 @@ class Scanner:
 
 
 def _without_views(field: pa.Field) -> pa.Field:
-    """DuckDB hands over no filter if a table has a view column, since pyarrow cannot filter one."""
+    """Replaces view types. pyarrow cannot filter them, so DuckDB pushes down no filter if a table has one."""
     type = field.type
     if pa.types.is_string_view(type):
         return field.with_type(pa.large_string())
     if pa.types.is_binary_view(type):
         return field.with_type(pa.large_binary())
     if pa.types.is_struct(type):
-        return field.with_type(pa.struct([_without_views(own) for own in type]))
+        return field.with_type(pa.struct([_without_views(member) for member in type]))
     if pa.types.is_list(type):
         return field.with_type(pa.list_(_without_views(type.value_field)))
     if pa.types.is_large_list(type):

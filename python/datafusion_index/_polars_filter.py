@@ -1,18 +1,20 @@
-"""Reading a Polars predicate, from its JSON form.
+"""Translates a Polars predicate, by way of its JSON form, into a condition to push down.
 
-Polars does not promise to keep that form. A node that matches nothing here is only left to Polars.
+Polars does not promise to keep that form. A node that is not recognised here is left to Polars.
 """
 
 import decimal
+import functools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from ._conditions import SWAPPED, Field, both, either
-from ._native import Condition
+from ._conditions import SWAPPED, Condition, Field, all_of, any_of
+from ._self_check import INTEGER, TEXT, KnownFilter, check_reader, common_filters
 
 _COMPARISONS = {"Eq": "=", "NotEq": "!=", "Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">=", "EqValidity": "="}
 _JUNCTIONS = {"And": "and", "LogicalAnd": "and", "Or": "or", "LogicalOr": "or"}
@@ -29,11 +31,32 @@ _SCALARS = _INTEGERS | {
 }
 
 
+@functools.cache
+def can_read_predicates() -> bool:
+    """Whether the installed Polars serializes predicates as expected. The first call warns if not."""
+    return check_reader(pl, read_predicate, _known_filters())
+
+
+def _known_filters() -> Iterator[KnownFilter]:
+    yield from common_filters(pl.col)
+    integer, text, letter = pl.col("integer"), pl.col("text").str, pa.array(["a"])
+    yield pl.lit(3) < integer, INTEGER.compare(">", pa.array([3]))
+    yield integer == pl.lit(3, pl.Int64), INTEGER.compare("=", pa.array([3]))
+    yield integer.is_not_null(), INTEGER.is_null(negated=True)
+    yield integer.is_in([1, 3]), INTEGER.is_in(pa.array([1, 3]))
+    ends = [INTEGER.compare(">=", pa.array([1])), INTEGER.compare("<", pa.array([3]))]
+    yield integer.is_between(1, 3, closed="left"), all_of(ends)
+    yield text.starts_with("a"), TEXT.matches("starts with", letter)
+    yield text.ends_with("a"), TEXT.matches("ends with", letter)
+    yield text.contains("a", literal=True), TEXT.matches("contains", letter)
+    yield text.contains("a"), TEXT.matches("matches", letter)
+
+
 def read_predicate(predicate: pl.Expr, schema: pa.Schema) -> Condition | None:
     try:
         return _Translator(schema).condition(json.loads(predicate.meta.serialize(format="json")), negated=False)
     except (pl.exceptions.PolarsError, pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):
-        return None  # It has a Python function that cannot be pickled, for one.
+        return None  # For example, it calls a Python function that cannot be pickled.
 
 
 @dataclass
@@ -41,50 +64,50 @@ class _Translator:
     schema: pa.Schema
 
     def condition(self, node: Any, negated: bool) -> Condition | None:
-        """One that holds wherever `node` is true or, if `negated`, false."""
+        """A condition that holds wherever `node` is true or, if `negated`, false."""
         match node:
             case {"BinaryExpr": {"op": str(operator)}} if operator in _JUNCTIONS:
                 parts = [self.condition(operand, negated) for operand in _operands(node, operator)]
-                return both(parts) if (_JUNCTIONS[operator] == "and") != negated else either(parts)
+                return all_of(parts) if (_JUNCTIONS[operator] == "and") != negated else any_of(parts)
             case {"BinaryExpr": {"op": "EqValidity"}} if negated:
-                return None  # That holds for NULL too.
+                return None  # Its negation holds for NULL too.
             case {"BinaryExpr": {"left": left, "op": str(operator), "right": right}} if operator in _COMPARISONS:
                 test = _COMPARISONS[operator]
                 return self.compare(left, test, right, negated) or self.compare(right, SWAPPED[test], left, negated)
             case {"Function": {"function": {"Boolean": "Not"}, "input": [operand]}}:
                 return self.condition(operand, not negated)
-            case {"Function": {"function": function, "input": [subject, *arguments]}} if own := self.field(subject):
-                return _test(own, function, arguments, negated)
+            case {"Function": {"function": function, "input": [subject, *arguments]}} if field := self.field(subject):
+                return _test(field, function, arguments, negated)
             case {"Function": {"function": {"Boolean": {"IsIn": _}}, "input": [item, items]}} if not negated:
-                own, value = self.field(items), _scalar(item)
-                return own.has(value) if own and value is not None else None
-        own = self.field(node)
-        return own.compare("=", pa.array([not negated])) if own else None
+                field, value = self.field(items), _scalar(item)
+                return field.has(value) if field and value is not None else None
+        field = self.field(node)
+        return field.compare("=", pa.array([not negated])) if field else None
 
     def compare(self, subject: Any, test: str, literal: Any, negated: bool) -> Condition | None:
-        own, value = self.field(subject), _scalar(literal)
-        return own.compare(test, value, negated) if own and value is not None else None
+        field, value = self.field(subject), _scalar(literal)
+        return field.compare(test, value, negated) if field and value is not None else None
 
     def field(self, node: Any) -> Field | None:
         match node:
             case {"Column": str(name)}:
                 return Field.find(self.schema, [name])
             case {"Function": {"function": {"StructExpr": {"FieldByName": str(name)}}, "input": [parent]}}:
-                own = self.field(parent)
-                return own and Field.find(self.schema, [*own.path, name])
+                field = self.field(parent)
+                return field and Field.find(self.schema, [*field.path, name])
             case {"Cast": {"expr": operand, "dtype": {"Literal": "Int64"}}}:
                 # Polars puts this on a narrower integer, to compare it with a series.
-                own = self.field(operand)
-                return own if own and pa.types.is_integer(own.type) and own.type != pa.uint64() else None
+                field = self.field(operand)
+                return field if field and pa.types.is_integer(field.type) and field.type != pa.uint64() else None
         return None
 
 
 def _operands(chain: Any, operator: str) -> list[Any]:
-    """Those of a chain of one operator, however long."""
+    """The operands of a chain of one operator, found without recursion: chains can be long."""
     pending, operands = [chain], []
     while pending:
         match pending.pop():
-            case {"BinaryExpr": {"left": left, "op": own, "right": right}} if own == operator:
+            case {"BinaryExpr": {"left": left, "op": name, "right": right}} if name == operator:
                 pending += [right, left]
             case operand:
                 operands.append(operand)
@@ -99,7 +122,7 @@ def _test(subject: Field, function: Any, arguments: list[Any], negated: bool) ->
         case {"Boolean": {"IsBetween": {"closed": str(closed)}}}, [_, _] if closed in _BOUNDS:
             ends = zip(_BOUNDS[closed], values, strict=True)
             parts = [None if value is None else subject.compare(test, value, negated) for test, value in ends]
-            return either(parts) if negated else both(parts)
+            return any_of(parts) if negated else all_of(parts)
         case _ if negated:
             return None
         case {"Boolean": {"IsIn": _}}, [_] if (listed := _list(arguments[0])) is not None:
@@ -113,7 +136,7 @@ def _test(subject: Field, function: Any, arguments: list[Any], negated: bool) ->
         case {"StringExpr": {"Contains": {"literal": False, "strict": True}}}, [pa.Array() as regex]:
             return subject.matches("matches", regex)
         case {"StringExpr": {"ContainsAny": {"ascii_case_insensitive": False}}}, [_] if listed := _list(arguments[0]):
-            return either(subject.matches("contains", listed[at : at + 1]) for at in range(len(listed)))
+            return any_of(subject.matches("contains", listed[at : at + 1]) for at in range(len(listed)))
         case {"ListExpr": {"Contains": _}}, [pa.Array() as item]:
             return subject.has(item)
     return None

@@ -6,26 +6,26 @@ import pyarrow.parquet as pq
 from . import _native
 
 
-def annotated(table: _native.Table) -> pa.Schema:
-    """DataFusion drops the marks that make 16 bytes a UUID, and a dictionary an enum of Polars with its own order."""
+def engine_schema(table: _native.Table) -> pa.Schema:
+    """The table's schema, with the UUID type and the Polars enum metadata that DataFusion drops put back."""
     schema = table.schema
-    may_be_marked = any(type == pa.binary(16) or pa.types.is_dictionary(type) for type in schema.types)
-    footer = table.footer() if may_be_marked else None
+    may_lack_metadata = any(type == pa.binary(16) or pa.types.is_dictionary(type) for type in schema.types)
+    footer = table.footer() if may_lack_metadata else None
     if footer is None:
         return schema
     file = pq.ParquetFile(pa.BufferReader(footer), arrow_extensions_enabled=True)
     in_file = {field.name: field for field in file.schema_arrow}
 
-    def marked(field: pa.Field) -> pa.Field:
-        theirs = in_file.get(field.name, field)
-        if field.type == pa.binary(16) and theirs.type == pa.uuid():
+    def restore(field: pa.Field) -> pa.Field:
+        file_field = in_file.get(field.name, field)
+        if field.type == pa.binary(16) and file_field.type == pa.uuid():
             return field.with_type(pa.uuid())
-        if pa.types.is_dictionary(field.type) and theirs.metadata:
-            return field.with_metadata(theirs.metadata)
+        if pa.types.is_dictionary(field.type) and file_field.metadata:
+            return field.with_metadata(file_field.metadata)
         return field
 
-    return pa.schema([marked(field) for field in schema])
+    return pa.schema([restore(field) for field in schema])
 
 
-def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def cast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return batch if batch.schema.equals(schema, check_metadata=True) or not schema.names else batch.cast(schema)

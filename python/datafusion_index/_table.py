@@ -1,4 +1,4 @@
-"""A table, for other engines."""
+"""A table that other query engines can read."""
 
 from typing import TYPE_CHECKING
 
@@ -46,7 +46,7 @@ class Table:
         return lazy_frame(self._native)
 
     def __datafusion_table_provider__(self, session: object = None) -> object:
-        """What datafusion-python calls to register the table."""
+        """Exports the table provider. datafusion-python calls this to register the table."""
         import datafusion
 
         major = _native.DATAFUSION_MAJOR

@@ -1,4 +1,4 @@
-"""Parameters of the types that the native module leaves to pyarrow."""
+"""Converts query parameters to Arrow, for the types that the native module leaves to pyarrow."""
 
 import datetime
 import decimal
@@ -24,14 +24,16 @@ def array_of_one(value: object) -> pa.Array:
 
 
 def _array(values: list[object]) -> pa.Array:
-    """Of the type that pyarrow infers, unless that cannot hold them."""
+    """An array of the type that pyarrow infers, or of a wider type if that cannot hold the values."""
     values = [value.bytes if isinstance(value, uuid.UUID) else value for value in values]
     if pandas := sys.modules.get("pandas"):
         values = [None if value is pandas.NA or value is pandas.NaT else value for value in values]
     if numpy := sys.modules.get("numpy"):
         # pyarrow has no unit coarser than a second.
         coarse = [numpy.dtype(f"datetime64[{unit}]") for unit in "YMWDhm"]
-        values = [own.item() if isinstance(own, numpy.datetime64) and own.dtype in coarse else own for own in values]
+        values = [
+            item.item() if isinstance(item, numpy.datetime64) and item.dtype in coarse else item for item in values
+        ]
     try:
         array = pa.array(values)
     except OverflowError:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from datafusion_index import _arrow_filter, _polars_filter, _self_check
 
 
 def host(table):
@@ -41,7 +42,7 @@ def test_the_choice_of_columns_reaches_a_covering_partial_index(db, folder, even
 
 
 def test_a_scan_keeps_the_order_of_the_files_and_their_rows(db, tmp_path):
-    # The second file is read in several pieces.
+    # The second file is read in several parts.
     sizes, rng = [10, 2_500_000, 0, 70_000, 3], np.random.default_rng(1)
     whole = pa.table({"id": np.arange(sum(sizes)), "noise": rng.integers(2**62, size=sum(sizes))})
     for part, size in enumerate(sizes):
@@ -51,15 +52,15 @@ def test_a_scan_keeps_the_order_of_the_files_and_their_rows(db, tmp_path):
     table = db.table("t")
     frame, memory = table.to_polars_lazy(), pl.from_arrow(whole).lazy()
     for shape in [
-        lambda own: own.select("id"),
-        lambda own: own.head(15),
-        lambda own: own.slice(2_400_000, 5),
-        lambda own: own.head(100).filter(pl.col("id") % 2 == 0),
-        lambda own: own.filter(pl.col("id") > 5).head(10),
-        lambda own: own.filter(pl.col("id") == -1),
-        lambda own: own.filter(pl.col("noise") < 2**50).with_row_index(),
-        lambda own: own.filter(pl.col("id") > pl.col("id").max() - 3).select("id"),
-        lambda own: own.select(pl.len()),
+        lambda rows: rows.select("id"),
+        lambda rows: rows.head(15),
+        lambda rows: rows.slice(2_400_000, 5),
+        lambda rows: rows.head(100).filter(pl.col("id") % 2 == 0),
+        lambda rows: rows.filter(pl.col("id") > 5).head(10),
+        lambda rows: rows.filter(pl.col("id") == -1),
+        lambda rows: rows.filter(pl.col("noise") < 2**50).with_row_index(),
+        lambda rows: rows.filter(pl.col("id") > pl.col("id").max() - 3).select("id"),
+        lambda rows: rows.select(pl.len()),
     ]:
         assert shape(frame).collect().equals(shape(memory).collect())
     duck = duckdb.connect().register("t", table.to_pyarrow_dataset())
@@ -144,16 +145,16 @@ def test_the_dataset_behaves_as_pyarrows_own(indexed, events):
     table = indexed.table("events")
     user = pc.field("user_id")
     for use in [
-        lambda own: own.to_table(),
-        lambda own: own.to_table(["url", "id"], user == 7).sort_by("id"),
-        lambda own: own.to_table({"twice": pc.field("id") * 2}, pc.scalar(7) == user).sort_by("twice"),
-        lambda own: own.to_table(filter=pc.field(1) == 7).sort_by("id"),
-        lambda own: own.filter(user < 3).to_table(["id"], ~(user < 2)).sort_by("id"),
-        lambda own: own.to_table(filter=pc.starts_with(pc.field("url"), "/page/1234")),
-        lambda own: own.head(3),
-        lambda own: own.take([5, 30_000]),
-        lambda own: own.count_rows(),
-        lambda own: sum(batch.num_rows for batch in own.to_batches(batch_size=5)),
+        lambda dataset: dataset.to_table(),
+        lambda dataset: dataset.to_table(["url", "id"], user == 7).sort_by("id"),
+        lambda dataset: dataset.to_table({"twice": pc.field("id") * 2}, pc.scalar(7) == user).sort_by("twice"),
+        lambda dataset: dataset.to_table(filter=pc.field(1) == 7).sort_by("id"),
+        lambda dataset: dataset.filter(user < 3).to_table(["id"], ~(user < 2)).sort_by("id"),
+        lambda dataset: dataset.to_table(filter=pc.starts_with(pc.field("url"), "/page/1234")),
+        lambda dataset: dataset.head(3),
+        lambda dataset: dataset.take([5, 30_000]),
+        lambda dataset: dataset.count_rows(),
+        lambda dataset: sum(batch.num_rows for batch in dataset.to_batches(batch_size=5)),
     ]:
         assert use(table.to_pyarrow_dataset()) == use(ds.dataset(events))
     with pytest.raises(pa.ArrowInvalid, match="nope"):
@@ -226,6 +227,87 @@ def test_a_host_of_another_major_version_is_refused(indexed, monkeypatch):
     monkeypatch.setattr(datafusion, "__version__", "54.1.0")
     with pytest.raises(dfi.InvalidError, match=r"54.1.0 is installed: run pip install 'datafusion==55\.\*'"):
         host(indexed.table("events"))
+
+
+@pytest.fixture
+def unchecked():
+    """Forget the result of each library's self-check, before the test and after it."""
+    checks = [_arrow_filter.can_read_filters, _polars_filter.can_read_predicates]
+    for check in checks:
+        check.cache_clear()
+    yield
+    for check in checks:
+        check.cache_clear()
+
+
+def ids_in_duckdb(table):
+    duck = duckdb.connect().register("t", table.to_pyarrow_dataset())
+    return [id for (id,) in duck.sql("SELECT id FROM t WHERE user_id <= 1").fetchall()]
+
+
+def ids_in_polars(table):
+    return table.to_polars_lazy().filter(pl.col("user_id") <= 1).collect()["id"].to_list()
+
+
+def serialize_polars_as(change):
+    def patch(monkeypatch):
+        meta = type(pl.col("id").meta)
+        serialize = meta.serialize
+        monkeypatch.setattr(meta, "serialize", lambda self, **options: change(serialize(self, **options)))
+
+    return patch
+
+
+def pickle_pyarrow_as(change):
+    def patch(monkeypatch):
+        read = dfi._native.schema_metadata
+        monkeypatch.setattr(dfi._native, "schema_metadata", lambda file: [change(*entry) for entry in read(file)])
+
+    return patch
+
+
+@pytest.mark.parametrize(
+    "library, change_format, cause",
+    [
+        (pl, serialize_polars_as(lambda text: text.replace('"LtEq"', '"Lt"')), "it misreads"),
+        (pl, serialize_polars_as(lambda text: text.replace("Microseconds", "Nanoseconds")), "it misreads"),
+        (pl, serialize_polars_as(lambda text: f'{{"v2": {text}}}'), "it recognises none"),
+        (pa, pickle_pyarrow_as(lambda key, value: (key, value.replace("less_equal", "less"))), "it misreads"),
+        (pa, pickle_pyarrow_as(lambda key, value: (f"v2_{key}", value)), "it recognises none"),
+        (pa, pickle_pyarrow_as(lambda key, value: (key, f"#{value}")), "ValueError"),
+    ],
+)
+def test_a_changed_filter_format_turns_pushdown_off_with_one_warning(
+    indexed, events, unchecked, monkeypatch, library, change_format, cause
+):
+    change_format(monkeypatch)
+    indexed.sql("SET index.mode = 'force'")
+    table, ids = indexed.table("events"), ids_in_polars if library is pl else ids_in_duckdb
+    with pytest.warns(dfi.IndexWarning) as caught:
+        assert ids(table) == ids(table) == events.filter(pc.field("user_id") <= 1)["id"].to_pylist()
+    assert "IndexLookupExec" not in table.last_plan
+    (warning,) = caught
+    assert f"{library.__name__} {library.__version__} ({cause}" in str(warning.message)
+    assert "upgrade datafusion-index" in str(warning.message) and warning.filename == __file__
+
+
+@pytest.mark.filterwarnings("error::datafusion_index.errors.IndexWarning")
+def test_a_new_version_keeps_pushdown_for_the_filters_that_are_still_read(indexed, events, unchecked, monkeypatch):
+    monkeypatch.setattr(pa, "__version__", "99.0.0")
+    monkeypatch.setattr(pl, "__version__", "99.0.0")
+    serialize_polars_as(lambda text: text.replace("StartsWith", "HasPrefix"))(monkeypatch)
+    indexed.sql("SET index.mode = 'force'")
+    for ids in [ids_in_duckdb, ids_in_polars]:
+        table = indexed.table("events")
+        assert ids(table) == events.filter(pc.field("user_id") <= 1)["id"].to_pylist()
+        assert "IndexLookupExec" in table.last_plan
+
+
+def test_the_self_check_recognises_each_of_its_filters():
+    for expression, expected in _arrow_filter._known_filters():
+        assert _arrow_filter.read_filter(expression, _self_check.SCHEMA).condition == expected is not None, expression
+    for expression, expected in _polars_filter._known_filters():
+        assert _polars_filter.read_predicate(expression, _self_check.SCHEMA) == expected is not None, expression
 
 
 def test_a_warning_reaches_python_from_the_hosts_threads(indexed, folder):
