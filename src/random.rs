@@ -1,7 +1,7 @@
 //! Random numbers that differ between a process and its forks.
 
-/// From the operating system, each time. A generator in our own memory would be copied by `fork`, and two children would
-/// then draw the same file names and commit tokens.
+/// Draws from the operating system on every call. A generator in our own memory would be copied by `fork`, and two
+/// children would then draw the same file names and commit tokens.
 pub(crate) fn random() -> u128 {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).expect("the operating system has random numbers");

@@ -1,8 +1,8 @@
-//! The name that a misspelt one was likely meant to be.
+//! Suggestions for misspelt names.
 
-/// `" (did you mean x?)"`, or nothing if none of `known` is near.
+/// Returns `" (did you mean x?)"`, or nothing if none of `known` is near.
 pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    /// Comparing takes the product of two lengths.
+    /// Edit distance takes quadratic time, so longer names get no suggestion.
     const LONGEST: usize = 256;
     if name.len() > LONGEST {
         return String::new();

@@ -1,4 +1,4 @@
-//! Making a design into an index that can be weighed, and weighing it.
+//! Turns a design into a hypothetical index, and estimates its benefit.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use datafusion::physical_plan::collect;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::Need;
 use super::design::Design;
 use super::sample::Sample;
+use super::slow_scan::SlowScan;
 use super::terms::count_values;
 use crate::definition::{BoundIndex, Clause, Definition, IndexLayout, IndexSpec, KeySpec, TableColumns};
 use crate::key::partition_point;
@@ -27,60 +27,62 @@ use crate::runtime::{OpenIndex, Snapshot};
 use crate::scan::{BoundRequest, Found, Weighed};
 use crate::store::encoded_bytes;
 
-/// A filter that leaves more of the rows is a scan's work.
-const LOOSEST_LOOKUP: f64 = 0.05;
+/// A filter that passes more than this share of the rows is left to a scan.
+const MAX_LOOKUP_SELECTIVITY: f64 = 0.05;
 /// The estimates are rough, so a smaller gain may be none.
-const LEAST_SPEEDUP: f64 = 2.0;
-/// In milliseconds. Below this the gain is in planning, which not every caller is spared.
-const FAST_ENOUGH: f64 = 1.0;
+const MIN_SPEEDUP: f64 = 2.0;
+/// A query this fast would gain only planning time, which not every caller can skip.
+const FAST_ENOUGH_MILLIS: f64 = 1.0;
 
 pub(super) struct Candidate {
     pub design: Design,
-    /// It has no name yet.
+    /// The index to create, not yet named.
     pub spec: IndexSpec,
     pub index: Arc<OpenIndex>,
     pub bytes: f64,
     entries: f64,
     granule_rows: f64,
-    /// For each row of the sample.
+    /// For each row of the sample, whether the index has it.
     has_row: Vec<bool>,
-    /// The sample's entries, in order, if they are those of tokens.
+    /// The sample's entries in order, for an index of tokens.
     postings: Option<RecordBatch>,
 }
 
-/// What weighing the candidates of one table needs.
-pub(super) struct Workbench<'a> {
+/// Builds, caches and costs the candidates for one table.
+pub(super) struct Evaluator<'a> {
     pub sample: Sample,
     pub session: &'a SessionState,
     columns: TableColumns,
-    imagined: &'a Snapshot,
-    made: HashMap<Design, Option<Arc<Candidate>>>,
+    hypothetical: &'a Snapshot,
+    candidates: HashMap<Design, Option<Arc<Candidate>>>,
 }
 
-impl<'a> Workbench<'a> {
-    pub fn new(columns: TableColumns, imagined: &'a Snapshot, sample: Sample, session: &'a SessionState) -> Self {
-        Self { sample, session, columns, imagined, made: HashMap::new() }
+impl<'a> Evaluator<'a> {
+    pub fn new(columns: TableColumns, hypothetical: &'a Snapshot, sample: Sample, session: &'a SessionState) -> Self {
+        Self { sample, session, columns, hypothetical, candidates: HashMap::new() }
     }
 
     pub fn table_bytes(&self) -> f64 {
-        self.imagined.average_file.bytes * self.imagined.listing.files.len() as f64
+        self.hypothetical.average_file.bytes * self.hypothetical.listing.files.len() as f64
     }
 
-    /// `None` if no such index could be created.
+    /// The candidate for `design`, or `None` if no such index could be created.
     pub async fn candidate(&mut self, design: Design) -> Option<Arc<Candidate>> {
-        if !self.made.contains_key(&design) {
-            let made = self.make(&design).await.ok().flatten();
-            self.made.insert(design.clone(), made.map(Arc::new));
+        if !self.candidates.contains_key(&design) {
+            let built = self.build_candidate(&design).await.ok().flatten();
+            self.candidates.insert(design.clone(), built.map(Arc::new));
         }
-        self.made[&design].clone()
+        self.candidates[&design].clone()
     }
 
-    async fn make(&self, design: &Design) -> Result<Option<Candidate>> {
-        let spec = self.spec_of(design)?;
+    async fn build_candidate(&self, design: &Design) -> Result<Option<Candidate>> {
+        let spec = self.to_spec(design)?;
         let definition = Definition::try_new(&spec, &kind_named(design.kind)?, &self.columns, self.session)?;
         let bound = bind(definition, &self.columns, self.session)?;
-        let has_row =
-            bound.predicate.as_ref().map_or(Some(vec![true; self.sample.rows]), |own| self.sample.passing(own));
+        let has_row = bound
+            .predicate
+            .as_ref()
+            .map_or(Some(vec![true; self.sample.rows]), |predicate| self.sample.passing(predicate));
         let Some(has_row) = has_row else {
             return Ok(None);
         };
@@ -94,15 +96,16 @@ impl<'a> Workbench<'a> {
             spec,
             bytes: bytes * self.sample.scale(),
             entries: entries.num_rows().max(1) as f64 * self.sample.scale(),
-            granule_rows: granules.map_or(1.0, |own| own.granule_rows().into()),
+            granule_rows: granules.map_or(1.0, |granules| granules.granule_rows().into()),
             has_row,
             postings: postings.map(|_| entries.clone()),
-            index: self.imagined.imagined_index(bound)?,
+            index: self.hypothetical.imagined_index(bound)?,
         }))
     }
 
-    /// Each expression is printed and parsed again, so that what is weighed is what the definition would create.
-    fn spec_of(&self, design: &Design) -> Result<IndexSpec> {
+    /// Converts a design to a spec. Each expression is printed and parsed again, so that the estimate is for exactly
+    /// what the suggested SQL would create.
+    fn to_spec(&self, design: &Design) -> Result<IndexSpec> {
         let schema = DFSchema::try_from(self.columns.schema.clone())?;
         let clause = |expr: &Expr| {
             let Clause { sql, .. } = expr.clone().into();
@@ -126,7 +129,7 @@ impl<'a> Workbench<'a> {
     async fn sorted_entries(&self, index: &BoundIndex) -> Result<RecordBatch> {
         let mut batches = self.sample.batches.clone();
         if index.definition.has_postings() {
-            batches = as_neighbours(batches)?;
+            batches = renumber_as_one_file(batches)?;
         }
         let rows = MemorySourceConfig::try_new_exec(&[batches], self.sample.schema.clone(), None)?;
         let entries =
@@ -137,17 +140,17 @@ impl<'a> Workbench<'a> {
         Ok(take_record_batch(&entries, &lexsort_to_indices(&keys, None)?)?)
     }
 
-    /// `None` unless `candidate` would serve `need`, and be worth having.
-    pub fn weigh(&mut self, candidate: &Candidate, need: &Need) -> Result<Option<Weighed>> {
+    /// Estimates `scan` with `candidate`. `None` unless the candidate would serve it, and gain enough.
+    pub fn estimate(&mut self, candidate: &Candidate, scan: &SlowScan) -> Result<Option<Weighed>> {
         let sample = &mut self.sample;
         let table_rows = sample.table_rows;
         let found = |lookup: &Lookup| {
             let rows = match candidate.index.kind.is_ordered() {
-                true => candidate.rows_with_the_keys(lookup, sample)?,
-                false => candidate.rows_with_the_tokens(&need.what_if.request, sample)?,
+                true => candidate.estimate_key_rows(lookup, sample)?,
+                false => candidate.estimate_token_rows(&scan.what_if.request, sample)?,
             };
             let is_ordered = lookup.first.is_some_and(|first| first.order.is_some());
-            (rows <= LOOSEST_LOOKUP * table_rows || is_ordered).then_some(Found {
+            (rows <= MAX_LOOKUP_SELECTIVITY * table_rows || is_ordered).then_some(Found {
                 rows,
                 table_rows,
                 index_entries: candidate.entries,
@@ -155,14 +158,16 @@ impl<'a> Workbench<'a> {
                 granule_rows: candidate.granule_rows,
             })
         };
-        let weighed = need.what_if.weigh(&candidate.index, self.session.execution_props(), found)?;
-        Ok(weighed.filter(|own| own.milliseconds_before >= LEAST_SPEEDUP * own.milliseconds.max(FAST_ENOUGH)))
+        let weighed = scan.what_if.weigh(&candidate.index, self.session.execution_props(), found)?;
+        Ok(weighed.filter(|estimate| {
+            estimate.milliseconds_before >= MIN_SPEEDUP * estimate.milliseconds.max(FAST_ENOUGH_MILLIS)
+        }))
     }
 }
 
 impl Candidate {
-    /// The search goes by each key with listed values, and by the range of the next.
-    fn rows_with_the_keys(&self, lookup: &Lookup, sample: &mut Sample) -> Option<f64> {
+    /// Estimates the rows that `lookup` finds. It uses each leading key with listed values, and the range of the next.
+    fn estimate_key_rows(&self, lookup: &Lookup, sample: &mut Sample) -> Option<f64> {
         let listed = lookup.key_sets.iter().map_while(count_values).collect_vec();
         let searched = self.index.bound.keys().iter().take(listed.len() + 1);
         let keys: Vec<_> = searched.map(|key| sample.values_of(key)).collect::<Option<_>>()?;
@@ -172,30 +177,31 @@ impl Candidate {
             0 => sample.scale(),
             count => {
                 let key_at = |row: usize| keys[..count].iter().map(|values| &values[row]).collect_vec();
-                sample.rows_of_a_rare_key(rows().map(key_at)) * listed.iter().map(|own| *own as f64).product::<f64>()
+                sample.estimate_rare_key_rows(rows().map(key_at))
+                    * listed.iter().map(|count| *count as f64).product::<f64>()
             }
         };
-        Some(sample.rows_for(rows().filter(is_hit).count(), rare))
+        Some(sample.estimate_rows(rows().filter(is_hit).count(), rare))
     }
 
-    /// A granule that has the tokens counts as a row, whether or not any of its rows passes.
-    fn rows_with_the_tokens(&self, request: &BoundRequest, sample: &Sample) -> Option<f64> {
+    /// Estimates the rows that a token search finds. Each matching granule counts as one row, even if none passes.
+    fn estimate_token_rows(&self, request: &Request, sample: &Sample) -> Option<f64> {
         let tokenizer = self.index.kind.tokenizer()?;
         let key = &self.index.bound.keys()[0];
-        let demands =
+        let token_queries =
             request.row_filters.iter().map(|filter| Reading::of(filter, key, tokenizer, &request.schema).demand);
-        let rows = rows_meeting(&Demand::all(demands), self.postings.as_ref()?, sample.rows as u32);
-        // What the sample lacks is in one row, or as many as it could miss, or between.
+        let rows = matching_rows(&Demand::all(token_queries), self.postings.as_ref()?, sample.rows as u32);
+        // For tokens that the sample lacks, guess midway between one row and the most that the sample could miss.
         let granules =
-            sample.rows_for((rows.len() as f64 / self.granule_rows).ceil() as usize, || sample.scale().sqrt());
-        // Once most granules have them, they no longer tell how many rows do.
+            sample.estimate_rows((rows.len() as f64 / self.granule_rows).ceil() as usize, || sample.scale().sqrt());
+        // Once most granules have the tokens, their count no longer tells how many rows do.
         Some(if 2 * rows.len() as usize > sample.rows { sample.table_rows } else { granules })
     }
 }
 
-/// Those of the sample's `rows` whose granules meet `demand`.
-fn rows_meeting(demand: &Demand, entries: &RecordBatch, rows: u32) -> RoaringBitmap {
-    let of = |part| rows_meeting(part, entries, rows);
+/// The sample's rows whose granules match the token query.
+fn matching_rows(demand: &Demand, entries: &RecordBatch, rows: u32) -> RoaringBitmap {
+    let of = |part| matching_rows(part, entries, rows);
     let mut found = RoaringBitmap::new();
     match demand {
         Demand::All(parts) => {
@@ -208,8 +214,8 @@ fn rows_meeting(demand: &Demand, entries: &RecordBatch, rows: u32) -> RoaringBit
             let first = partition_point(0, entries.num_rows(), |entry| tokens.value(entry) < token.as_slice());
             for entry in (first..entries.num_rows()).take_while(|entry| tokens.value(*entry) == token.as_slice()) {
                 let start = entries.column(2).as_primitive::<Int64Type>().value(entry) as u32;
-                for own in Granules::decode(postings.value(entry), None).iter().flat_map(Granules::rows) {
-                    found.insert_range(start + own.start as u32..start + own.end as u32);
+                for span in Granules::decode(postings.value(entry), None).iter().flat_map(Granules::rows) {
+                    found.insert_range(start + span.start as u32..start + span.end as u32);
                 }
             }
         }
@@ -217,8 +223,8 @@ fn rows_meeting(demand: &Demand, entries: &RecordBatch, rows: u32) -> RoaringBit
     found
 }
 
-/// Numbers the rows as those of one file, so that their stretches are as long as a table's.
-fn as_neighbours(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+/// Renumbers the rows as if they were consecutive in one file, so that row spans are as long as a real table's.
+fn renumber_as_one_file(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
     let mut next = 0;
     let renumbered = |batch: RecordBatch| {
         let numbers = next..next + batch.num_rows() as i64;

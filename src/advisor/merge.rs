@@ -1,4 +1,4 @@
-//! Choosing few indexes that serve many needs.
+//! Chooses a few indexes that serve many slow scans.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -6,103 +6,108 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::Need;
-use super::candidate::{Candidate, Workbench};
+use super::candidate::{Candidate, Evaluator};
 use super::design::designs;
-use crate::scan::Weighed;
+use super::slow_scan::SlowScan;
+use crate::plan::Weighed;
 
-/// So much slower than the fastest, an index is as good. Then the smaller one is better, and one is better than two.
-const AS_GOOD: f64 = 2.0;
-/// In milliseconds. So is one that takes no longer than this, however fast another is.
-const INSTANT: f64 = 0.2;
-/// Among indexes of no more than this share of their table's bytes, only the time counts.
-const SLIGHT_SHARE: f64 = 0.01;
+/// An index within this factor of the fastest is as good. Then a smaller index wins, and one index beats two.
+const TOLERATED_SLOWDOWN: f64 = 2.0;
+/// An index that takes no longer than this is also as good, however fast another is.
+const NEGLIGIBLE_MILLIS: f64 = 0.2;
+/// Among indexes no larger than this share of their table's bytes, only speed counts.
+const NEGLIGIBLE_SIZE_SHARE: f64 = 0.01;
 
 pub(super) struct Proposal<'a> {
     pub candidate: Arc<Candidate>,
-    pub served: Vec<Served<'a>>,
+    pub served: Vec<ServedScan<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Served<'a> {
-    pub need: &'a Need,
-    pub weighed: Weighed,
-    /// The most that any proposal may take for it.
-    enough_milliseconds: f64,
+pub(super) struct ServedScan<'a> {
+    pub scan: &'a SlowScan,
+    pub estimate: Weighed,
+    /// The longest that a proposal may take for this scan.
+    max_milliseconds: f64,
 }
 
-/// A need with one candidate.
+/// A slow scan paired with one candidate.
 struct Pairing<'a> {
     candidate: Arc<Candidate>,
-    served: Served<'a>,
+    served: ServedScan<'a>,
 }
 
-pub(super) async fn proposals<'a>(needs: &'a [Need], bench: &mut Workbench<'_>) -> Result<Vec<Proposal<'a>>> {
+pub(super) async fn choose_proposals<'a>(
+    scans: &'a [SlowScan],
+    evaluator: &mut Evaluator<'_>,
+) -> Result<Vec<Proposal<'a>>> {
     let mut bests = Vec::new();
-    for need in needs {
-        bests.extend(best_for(need, bench).await?);
+    for scan in scans {
+        bests.extend(best_candidate(scan, evaluator).await?);
     }
-    let saving = |own: &Pairing| {
-        own.served.need.weight * (own.served.weighed.milliseconds_before - own.served.weighed.milliseconds)
+    let saving = |pair: &Pairing| {
+        pair.served.scan.weight * (pair.served.estimate.milliseconds_before - pair.served.estimate.milliseconds)
     };
     bests.sort_by(|a, b| saving(b).total_cmp(&saving(a)));
 
     let mut proposals: Vec<Proposal> = Vec::new();
     for best in &bests {
-        if !joins_one_of(&mut proposals, best, bench).await? {
+        if !add_to_existing(&mut proposals, best, evaluator).await? {
             proposals.push(Proposal { candidate: best.candidate.clone(), served: vec![best.served] });
         }
     }
-    // The planner takes the fastest, whichever was meant for the query. One that is then left over goes.
+    // The planner takes the fastest index, whichever was meant for the query. Drop those that it would never take.
     proposals.iter_mut().for_each(|proposal| proposal.served.clear());
     for best in bests {
         let mut fastest: Option<(usize, Weighed)> = None;
         for (at, proposal) in proposals.iter().enumerate() {
-            let weighed = bench.weigh(&proposal.candidate, best.served.need)?;
-            let is_faster = |own: &Weighed| fastest.is_none_or(|(_, other)| own.milliseconds < other.milliseconds);
-            fastest = weighed.filter(is_faster).map(|own| (at, own)).or(fastest);
+            let estimate = evaluator.estimate(&proposal.candidate, best.served.scan)?;
+            let is_faster = |new: &Weighed| fastest.is_none_or(|(_, other)| new.milliseconds < other.milliseconds);
+            fastest = estimate.filter(is_faster).map(|estimate| (at, estimate)).or(fastest);
         }
-        if let Some((at, weighed)) = fastest {
-            proposals[at].served.push(Served { weighed, ..best.served });
+        if let Some((at, estimate)) = fastest {
+            proposals[at].served.push(ServedScan { estimate, ..best.served });
         }
     }
     proposals.retain(|proposal| !proposal.served.is_empty());
     Ok(proposals)
 }
 
-/// The smallest candidate that is as good as any.
-async fn best_for<'a>(need: &'a Need, bench: &mut Workbench<'_>) -> Result<Option<Pairing<'a>>> {
+/// Finds the smallest candidate that is as good as the fastest.
+async fn best_candidate<'a>(scan: &'a SlowScan, evaluator: &mut Evaluator<'_>) -> Result<Option<Pairing<'a>>> {
     let mut pairings = Vec::new();
-    for design in designs(need, &mut bench.sample, bench.session.execution_props()) {
-        if let Some(candidate) = bench.candidate(design).await
-            && let Some(weighed) = bench.weigh(&candidate, need)?
+    for design in designs(scan, &mut evaluator.sample, evaluator.session.execution_props()) {
+        if let Some(candidate) = evaluator.candidate(design).await
+            && let Some(estimate) = evaluator.estimate(&candidate, scan)?
         {
-            pairings.push(Pairing { candidate, served: Served { need, weighed, enough_milliseconds: 0.0 } });
+            pairings.push(Pairing { candidate, served: ServedScan { scan, estimate, max_milliseconds: 0.0 } });
         }
     }
-    let enough = as_good_as(pairings.iter().map(|own| own.served.weighed.milliseconds).fold(f64::INFINITY, f64::min));
-    pairings.retain(|own| own.served.weighed.milliseconds <= enough);
-    let price =
-        |own: &Pairing| (own.candidate.bytes.max(SLIGHT_SHARE * bench.table_bytes()), own.served.weighed.milliseconds);
+    let enough =
+        tolerated_millis(pairings.iter().map(|pair| pair.served.estimate.milliseconds).fold(f64::INFINITY, f64::min));
+    pairings.retain(|pair| pair.served.estimate.milliseconds <= enough);
+    let price = |pair: &Pairing| {
+        (pair.candidate.bytes.max(NEGLIGIBLE_SIZE_SHARE * evaluator.table_bytes()), pair.served.estimate.milliseconds)
+    };
     let smallest = pairings.into_iter().min_by(|a, b| price(a).partial_cmp(&price(b)).unwrap_or(Ordering::Equal));
     Ok(smallest.map(|Pairing { candidate, served }| Pairing {
         candidate,
-        served: Served { enough_milliseconds: as_good_as(served.weighed.milliseconds), ..served },
+        served: ServedScan { max_milliseconds: tolerated_millis(served.estimate.milliseconds), ..served },
     }))
 }
 
-fn as_good_as(milliseconds: f64) -> f64 {
-    (AS_GOOD * milliseconds).max(INSTANT)
+fn tolerated_millis(milliseconds: f64) -> f64 {
+    (TOLERATED_SLOWDOWN * milliseconds).max(NEGLIGIBLE_MILLIS)
 }
 
-/// Adds `best`'s need to a proposal that serves it as it is, or once it is merged with `best`'s candidate.
-async fn joins_one_of<'a>(
+/// Adds `best`'s scan to a proposal that serves it, either as it is or merged with `best`'s candidate.
+async fn add_to_existing<'a>(
     proposals: &mut [Proposal<'a>],
     best: &Pairing<'a>,
-    bench: &mut Workbench<'_>,
+    evaluator: &mut Evaluator<'_>,
 ) -> Result<bool> {
     for proposal in proposals.iter_mut() {
-        if serves_all(&proposal.candidate, &[best.served], bench)? {
+        if serves_all(&proposal.candidate, &[best.served], evaluator)? {
             proposal.served.push(best.served);
             return Ok(true);
         }
@@ -110,8 +115,8 @@ async fn joins_one_of<'a>(
     for proposal in proposals {
         let served = proposal.served.iter().copied().chain([best.served]).collect_vec();
         if let Some(design) = proposal.candidate.design.merged(&best.candidate.design)
-            && let Some(candidate) = bench.candidate(design).await
-            && serves_all(&candidate, &served, bench)?
+            && let Some(candidate) = evaluator.candidate(design).await
+            && serves_all(&candidate, &served, evaluator)?
         {
             *proposal = Proposal { candidate, served };
             return Ok(true);
@@ -120,9 +125,9 @@ async fn joins_one_of<'a>(
     Ok(false)
 }
 
-fn serves_all(candidate: &Candidate, served: &[Served], bench: &mut Workbench) -> Result<bool> {
-    for own in served {
-        if bench.weigh(candidate, own.need)?.is_none_or(|weighed| weighed.milliseconds > own.enough_milliseconds) {
+fn serves_all(candidate: &Candidate, served: &[ServedScan], evaluator: &mut Evaluator) -> Result<bool> {
+    for ServedScan { scan, max_milliseconds, .. } in served {
+        if evaluator.estimate(candidate, scan)?.is_none_or(|cost| cost.milliseconds > *max_milliseconds) {
             return Ok(false);
         }
     }

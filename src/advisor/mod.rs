@@ -1,16 +1,17 @@
 //! `SUGGEST INDEXES`: the indexes that some queries lack.
 //!
 //! ```text
-//! Need        one scan of one query that no index serves well
+//! SlowScan    one scan of one query that no index serves well
 //! Design      an index that might serve it
 //! Candidate   a design that is bound to the table, and sized from the Sample
-//! Proposal    a candidate, and the needs that it serves best
+//! Proposal    a candidate, and the slow scans that it serves best
 //! ```
 
 mod candidate;
 mod design;
 mod merge;
 mod sample;
+mod slow_scan;
 mod terms;
 
 use std::sync::Arc;
@@ -25,9 +26,10 @@ use crate::definition::IndexSpec;
 use crate::runtime::{IndexRuntime, SeenShape, Snapshot, WantedScan};
 use crate::scan::WhatIf;
 use crate::table::Table;
-use candidate::Workbench;
-use merge::{Proposal, proposals};
+use candidate::Evaluator;
+use merge::{Proposal, choose_proposals};
 use sample::Sample;
+use slow_scan::{QueryId, SlowScan};
 
 /// A row of `SUGGEST INDEXES`.
 #[derive(Debug, Clone)]
@@ -39,19 +41,19 @@ pub struct Suggestion {
     pub definition: String,
     /// The same, for [`TableIndexes::create`](crate::TableIndexes::create).
     pub spec: IndexSpec,
-    /// How many of the queries it would serve.
+    /// How many of the queries the index would serve.
     pub queries: u64,
-    /// How many times faster their reading of the table would be.
+    /// How many times faster those queries would read the table.
     pub estimated_speedup: f64,
     /// The size of the index, without the seek maps that a table's indexes share.
     pub estimated_bytes: u64,
-    /// What it would do for them.
+    /// What the index would do for those queries.
     pub reason: String,
-    /// By which the rows are ordered.
+    /// The total time saved, by which suggestions are sorted.
     pub(crate) milliseconds_saved: f64,
 }
 
-/// Suggests for one table.
+/// Suggests indexes for one table.
 pub(crate) struct Advisor<'a> {
     pub session: &'a SessionState,
     pub runtime: &'a IndexRuntime,
@@ -59,95 +61,80 @@ pub(crate) struct Advisor<'a> {
     pub table_name: &'a str,
 }
 
-/// Stands for a query among all that were seen.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct QueryNumber {
-    shape: usize,
-    example: usize,
-}
-
-struct Need {
-    what_if: WhatIf,
-    query: QueryNumber,
-    /// How many queries it stands for.
-    weight: f64,
-    /// The conditions that every example of its shape has, values and all.
-    constant: Vec<Expr>,
-}
-
 impl Advisor<'_> {
-    pub async fn suggest(&self, shapes: &[SeenShape]) -> Result<Vec<Suggestion>> {
-        let place = self.runtime.place_of_table(self.table.as_ref(), self.session)?;
-        let is_ours = |scan: &WantedScan| scan.table == place && !(scan.filters.is_empty() && scan.order.is_empty());
-        if !shapes.iter().flat_map(|shape| &shape.examples).any(|example| example.iter().any(is_ours)) {
+    pub async fn suggest(&self, statements: &[SeenShape]) -> Result<Vec<Suggestion>> {
+        let location = self.runtime.place_of_table(self.table.as_ref(), self.session)?;
+        let is_ours = |scan: &WantedScan| scan.table == location && !(scan.filters.is_empty() && scan.order.is_empty());
+        if !statements.iter().flat_map(|statement| &statement.examples).any(|example| example.iter().any(is_ours)) {
             return Ok(Vec::new());
         }
-        // The advice is for the default mode, whichever is set for the moment.
+        // Advise for the default mode, whatever `index.mode` is set to now.
         let mut session = self.session.clone();
         if let Some(config) = session.config_mut().options_mut().extensions.get_mut::<IndexConfig>() {
             config.mode = IndexMode::Auto;
         }
         let columns = self.table.columns();
         let real = self.runtime.current(self.table, &session).await?;
-        let imagined = Arc::new(real.imagined(&columns, &session).await?);
+        let hypothetical = Arc::new(real.imagined(&columns, &session).await?);
 
-        let mut needs = Vec::new();
-        for (shape, SeenShape { queries, examples }) in shapes.iter().enumerate() {
+        let mut slow_scans = Vec::new();
+        for (statement, SeenShape { queries, examples }) in statements.iter().enumerate() {
             for (example, scans) in examples.iter().enumerate() {
                 for (at, scan) in scans.iter().enumerate().filter(|(_, scan)| is_ours(scan)) {
-                    let Some(what_if) = WhatIf::try_new(scan, &columns, &real, &imagined, &session).await? else {
+                    let Some(what_if) = WhatIf::try_new(scan, &columns, &real, &hypothetical, &session).await? else {
                         continue;
                     };
                     let is_constant = |filter: &&Expr| {
                         examples.iter().all(|other| other.get(at).is_some_and(|other| other.filters.contains(filter)))
                     };
-                    needs.push(Need {
-                        constant: what_if.request.row_filters.iter().filter(is_constant).cloned().collect(),
+                    slow_scans.push(SlowScan {
+                        constant_filters: what_if.request.row_filters.iter().filter(is_constant).cloned().collect(),
                         what_if,
-                        query: QueryNumber { shape, example },
+                        query: QueryId { statement, example },
                         weight: *queries as f64 / examples.len() as f64,
                     });
                 }
             }
         }
-        if needs.is_empty() {
+        if slow_scans.is_empty() {
             return Ok(Vec::new());
         }
-        let wanted = needs.iter().flat_map(|need| design::columns_to_sample(&need.what_if.request)).sorted().dedup();
-        let sample = Sample::take(self.table, &imagined, wanted.collect(), &session).await?;
-        let mut bench = Workbench::new(columns, &imagined, sample, &session);
-        let proposals = proposals(&needs, &mut bench).await?;
-        Ok(self.describe(&proposals, &real, bench.sample.table_rows))
+        let wanted =
+            slow_scans.iter().flat_map(|scan| design::columns_to_sample(&scan.what_if.request)).sorted().dedup();
+        let sample = Sample::take(self.table, &hypothetical, wanted.collect(), &session).await?;
+        let mut evaluator = Evaluator::new(columns, &hypothetical, sample, &session);
+        let proposals = choose_proposals(&slow_scans, &mut evaluator).await?;
+        Ok(self.describe(&proposals, &real, evaluator.sample.table_rows))
     }
 
     fn describe(&self, proposals: &[Proposal], real: &Snapshot, table_rows: f64) -> Vec<Suggestion> {
         let mut suggestions: Vec<Suggestion> = Vec::new();
         for Proposal { candidate, served } in proposals {
             let is_taken =
-                |name: &str| real.slot(name).is_some() || suggestions.iter().any(|own| own.spec.name == name);
+                |name: &str| real.slot(name).is_some() || suggestions.iter().any(|earlier| earlier.spec.name == name);
             let name = candidate.spec.default_name(self.table_name, is_taken);
-            let weight: f64 = served.iter().map(|own| own.need.weight).sum();
-            let mean = |value: fn(&merge::Served) -> f64| {
-                served.iter().map(|own| own.need.weight * value(own)).sum::<f64>() / weight
+            let weight: f64 = served.iter().map(|served| served.scan.weight).sum();
+            let mean = |value: fn(&merge::ServedScan) -> f64| {
+                served.iter().map(|served| served.scan.weight * value(served)).sum::<f64>() / weight
             };
-            let before = mean(|own| own.weighed.milliseconds_before);
-            let after = mean(|own| own.weighed.milliseconds);
-            let rows = rounded(mean(|own| own.weighed.rows).max(1.0)).round();
-            let fetches = served.iter().any(|own| own.weighed.reads_data_files);
+            let before = mean(|served| served.estimate.milliseconds_before);
+            let after = mean(|served| served.estimate.milliseconds);
+            let rows = round_estimate(mean(|served| served.estimate.rows).max(1.0)).round();
+            let fetches = served.iter().any(|served| served.estimate.reads_data_files);
             let queries: f64 =
-                served.iter().map(|own| own.need).unique_by(|need| need.query).map(|need| need.weight).sum();
+                served.iter().map(|served| served.scan).unique_by(|scan| scan.query).map(|scan| scan.weight).sum();
             suggestions.push(Suggestion {
                 table: self.table_name.into(),
                 definition: candidate.index.bound.definition.clone().named(&name).to_sql(self.table_name),
                 spec: IndexSpec { name, ..candidate.spec.clone() },
                 queries: queries.round().max(1.0) as u64,
-                estimated_speedup: rounded(before / after),
-                estimated_bytes: rounded(candidate.bytes) as u64,
+                estimated_speedup: round_estimate(before / after),
+                estimated_bytes: round_estimate(candidate.bytes) as u64,
                 reason: format!(
                     "it finds about {rows} of {table_rows} rows{}, in about {} ms in place of {}",
                     if fetches { "" } else { " and reads no data file" },
-                    rounded(after),
-                    rounded(before)
+                    round_estimate(after),
+                    round_estimate(before)
                 ),
                 milliseconds_saved: weight * (before - after),
             });
@@ -156,7 +143,7 @@ impl Advisor<'_> {
     }
 }
 
-/// To two digits, which is more than an estimate knows.
-fn rounded(number: f64) -> f64 {
+/// Rounds to two significant digits, which is already more than an estimate's precision.
+fn round_estimate(number: f64) -> f64 {
     format!("{number:.1e}").parse().unwrap_or(number)
 }

@@ -1,4 +1,4 @@
-//! Some rows from all over a table, and what they say of the rest.
+//! A sample of rows from all over a table, and the estimates that are made from it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,35 +20,35 @@ use crate::store::RowAddress;
 use crate::table::{FileId, LineageScan, ListedFile, Table};
 
 const SAMPLE_ROWS: usize = 65_536;
-/// Neighbours cost next to nothing, and show whether a column is sorted.
+/// The consecutive rows in one run. They cost next to nothing to read, and show whether a column is sorted.
 const RUN_ROWS: usize = 256;
-/// In how many places of the table it reads a row group.
-const FEWEST_SPOTS: usize = 16;
-const MOST_SPOTS: usize = 256;
-/// With fewer hits than this, their number says little.
-const TELLING_HITS: usize = 3;
+/// The fewest and most places in the table at which a row group is sampled.
+const MIN_PLACES: usize = 16;
+const MAX_PLACES: usize = 256;
+/// With fewer hits than this, their number is too noisy to scale up.
+const MIN_RELIABLE_HITS: usize = 3;
 
 pub(super) struct Sample {
-    /// As a [`LineageScan`] gives them.
+    /// The rows, as a [`LineageScan`] returns them.
     pub batches: Vec<RecordBatch>,
     pub schema: SchemaRef,
     pub rows: usize,
     pub table_rows: f64,
     props: ExecutionProps,
-    /// Each row's value of the keys that have been asked for.
+    /// Each row's value, cached for the keys that have been asked for.
     values: HashMap<Expr, Option<Arc<[Value<'static>]>>>,
     is_sorted: HashMap<Expr, bool>,
 }
 
 /// A row group of the table.
 #[derive(PartialEq)]
-struct Place {
+struct SampledRowGroup {
     position: usize,
     row_group: usize,
 }
 
 impl Sample {
-    /// Of the table's `columns`. `snapshot` is an imagined one.
+    /// Samples the table's `columns`. `snapshot` must be a hypothetical one.
     pub async fn take(
         table: &Arc<dyn Table>,
         snapshot: &Snapshot,
@@ -56,20 +56,24 @@ impl Sample {
         session: &dyn Session,
     ) -> Result<Self> {
         let table_rows: u64 = snapshot.lineage.files.iter().map(|file| file.rows).sum();
-        // Evenly apart among the rows, so that a large file has several. Small files need more to fill the sample.
+        // Space the places evenly by row, so that a large file has several. Small files need more to fill the sample.
         let files = &snapshot.lineage.files;
         let ends = files.iter().scan(0, |end, file| {
             *end += file.rows;
             Some(*end)
         });
         let ends = ends.collect_vec();
-        let spots = (SAMPLE_ROWS * files.len() / table_rows.max(1) as usize + 1).clamp(FEWEST_SPOTS, MOST_SPOTS) as u64;
+        let place_count =
+            (SAMPLE_ROWS * files.len() / table_rows.max(1) as usize + 1).clamp(MIN_PLACES, MAX_PLACES) as u64;
         let mut places = Vec::new();
-        for row in (0..spots).map(|spot| (2 * spot + 1) * table_rows / (2 * spots)).filter(|row| *row < table_rows) {
+        for row in (0..place_count)
+            .map(|place| (2 * place + 1) * table_rows / (2 * place_count))
+            .filter(|row| *row < table_rows)
+        {
             let position = ends.partition_point(|end| *end <= row);
             let row_groups = snapshot.footer(position).await?.metadata.num_row_groups() as u64;
             let within = row + files[position].rows - ends[position];
-            places.push(Place { position, row_group: (within * row_groups / files[position].rows) as usize });
+            places.push(SampledRowGroup { position, row_group: (within * row_groups / files[position].rows) as usize });
         }
         places.dedup();
         let count = places.len();
@@ -84,7 +88,7 @@ impl Sample {
             splits_files: false,
             changed: None,
         };
-        let read = |Place { position, row_group }| {
+        let read = |SampledRowGroup { position, row_group }| {
             scan_of(vec![ListedFile { position, id: position as FileId }]).sample(row_group, RUN_ROWS, size)
         };
         let reads = stream::iter(places.into_iter().map(read).collect_vec())
@@ -101,12 +105,12 @@ impl Sample {
         })
     }
 
-    /// How many of the table's rows each stands for.
+    /// How many of the table's rows each sampled row represents.
     pub fn scale(&self) -> f64 {
         self.table_rows / self.rows.max(1) as f64
     }
 
-    /// `None` if `key` has no order, or fails on some row, as a build then would.
+    /// Each sampled row's value of `key`. `None` if it has no order, or fails on some row, as a build then would.
     pub fn values_of(&mut self, key: &Expr) -> Option<Arc<[Value<'static>]>> {
         if !self.values.contains_key(key) {
             self.values.insert(key.clone(), self.evaluate(key, false).map(Into::into));
@@ -131,17 +135,17 @@ impl Sample {
         Some(values)
     }
 
-    /// How many of the table's rows `hits` of its own stand for. `rare` is a guess for what it seldom shows.
-    pub fn rows_for(&self, hits: usize, rare: impl FnOnce() -> f64) -> f64 {
+    /// Scales `hits` in the sample up to rows of the table. `rare` gives the estimate when there are too few hits.
+    pub fn estimate_rows(&self, hits: usize, rare: impl FnOnce() -> f64) -> f64 {
         let scale = self.scale();
         match hits {
-            _ if hits >= TELLING_HITS || scale <= 1.0 => (hits as f64 * scale).max(1.0),
-            _ => rare().clamp(hits.max(1) as f64, TELLING_HITS as f64 * scale),
+            _ if hits >= MIN_RELIABLE_HITS || scale <= 1.0 => (hits as f64 * scale).max(1.0),
+            _ => rare().clamp(hits.max(1) as f64, MIN_RELIABLE_HITS as f64 * scale),
         }
     }
 
-    /// The rows that a rare one of `keys` has in the table, by Good and Turing's estimate.
-    pub fn rows_of_a_rare_key<Key: Ord>(&self, keys: impl Iterator<Item = Key>) -> f64 {
+    /// Estimates how many of the table's rows have a given rare key, by the Good-Turing method.
+    pub fn estimate_rare_key_rows<Key: Ord>(&self, keys: impl Iterator<Item = Key>) -> f64 {
         let by_frequency = keys.sorted_unstable().dedup_with_count().counts_by(|(count, _)| count);
         let seen = |times| by_frequency.get(&times).copied().unwrap_or(0) as f64;
         1.0 + 2.0 * seen(2) / seen(1).max(1.0) * (self.scale() - 1.0)
@@ -157,20 +161,20 @@ impl Sample {
     }
 
     fn has_narrow_runs(&self, values: &[Value<'static>]) -> bool {
-        /// Of all rows, the share that may lie between the ends of a run.
-        const WIDEST_RUN: f64 = 0.25;
+        /// The largest share of all rows that may lie between a run's lowest and highest values.
+        const MAX_RUN_WIDTH: f64 = 0.25;
         let addresses = self.batches.iter().flat_map(|batch| RowAddress::all_in(batch, batch.num_columns() - 2));
         let rows = addresses.zip(values.iter()).collect_vec();
         let sorted = values.iter().filter(|value| **value != Value::Null).sorted_unstable().collect_vec();
         let runs =
-            rows.chunk_by(|(a, _), (b, _)| a.file == b.file && a.row + 1 == b.row).flat_map(|own| own.chunks(RUN_ROWS));
+            rows.chunk_by(|(a, _), (b, _)| a.file == b.file && a.row + 1 == b.row).flat_map(|run| run.chunks(RUN_ROWS));
         let width = |run: &[(RowAddress, &Value)]| {
             let (low, high) =
                 run.iter().map(|(_, value)| *value).filter(|value| **value != Value::Null).minmax().into_option()?;
-            let between = sorted.partition_point(|own| *own <= high) - sorted.partition_point(|own| *own < low);
+            let between = sorted.partition_point(|value| *value <= high) - sorted.partition_point(|value| *value < low);
             Some(between as f64 / sorted.len() as f64)
         };
         let widths = runs.filter_map(width).collect_vec();
-        widths.iter().sum::<f64>() < WIDEST_RUN * widths.len() as f64
+        widths.iter().sum::<f64>() < MAX_RUN_WIDTH * widths.len() as f64
     }
 }

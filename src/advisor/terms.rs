@@ -1,4 +1,4 @@
-//! What a filter narrows, and by how much.
+//! Finds the expressions that a filter constrains, and estimates their selectivity.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -11,34 +11,34 @@ use crate::key::{Value, ValueSet};
 use crate::predicate::{Premise, cannot_fail};
 use crate::scan::BoundRequest;
 
-const MOST_SUBJECTS: usize = 32;
-/// A longer list of values is taken for a range.
-const LONGEST_LIST: usize = 10_000;
-/// A key that leaves more of the rows is of no use, even behind another.
-const LOOSEST_SHARE: f64 = 0.5;
+const MAX_POSSIBLE_KEYS: usize = 32;
+/// A longer list of values is treated as a range.
+const MAX_LIST_VALUES: usize = 10_000;
+/// A key that passes more than this share of the rows is useless, even as a later key.
+const MAX_KEY_SELECTIVITY: f64 = 0.5;
 
 /// An expression that could be a key.
 #[derive(Debug, Clone)]
 pub(super) struct Term {
     pub expr: Expr,
-    /// How many values the filter leaves it, unless they are a range.
+    /// How many values the filter allows, or `None` if they are a range.
     pub values: Option<usize>,
     rows: f64,
 }
 
 pub(super) fn count_values(set: &ValueSet) -> Option<usize> {
     // A short range of integers has few members too, but the next query's may be longer.
-    set.members(LONGEST_LIST).map(|members| members.len()).filter(|count| *count <= 4 * set.ranges().count())
+    set.members(MAX_LIST_VALUES).map(|members| members.len()).filter(|count| *count <= 4 * set.ranges().count())
 }
 
-/// The columns of `request`'s row filters, and what those compute from them, inner parts first.
-pub(super) fn subjects(request: &BoundRequest) -> Vec<&Expr> {
+/// The possible keys in `request`'s row filters: columns and expressions over them, innermost first.
+pub(super) fn possible_keys(request: &Request) -> Vec<&Expr> {
     let mut parts = Vec::new();
     for filter in &request.row_filters {
         let _ = filter.apply(|part| {
-            let is_a_test =
-                part.try_as_col().is_none() && part.get_type(&request.schema).is_ok_and(|own| own == DataType::Boolean);
-            parts.extend((!is_a_test && part.any_column_refs()).then_some(part));
+            let is_condition = part.try_as_col().is_none()
+                && part.get_type(&request.schema).is_ok_and(|data_type| data_type == DataType::Boolean);
+            parts.extend((!is_condition && part.any_column_refs()).then_some(part));
             Ok(TreeNodeRecursion::Continue)
         });
     }
@@ -51,20 +51,21 @@ pub(super) fn subjects(request: &BoundRequest) -> Vec<&Expr> {
         .into_iter()
         .rev()
         .unique()
-        .take(MOST_SUBJECTS)
+        .take(MAX_POSSIBLE_KEYS)
         .filter(|part| cannot_fail(part, &request.schema, is_trusted))
         .collect()
 }
 
 pub(super) fn contains(expr: &Expr, part: &Expr) -> bool {
-    expr.exists(|own| Ok(own == part)).unwrap_or(false)
+    expr.exists(|node| Ok(node == part)).unwrap_or(false)
 }
 
-/// The most selective first. Where the prover can narrow a column through a function, the column is the term.
-pub(super) fn terms(request: &BoundRequest, sample: &mut Sample, props: &ExecutionProps) -> Vec<Term> {
+/// The terms that the filter constrains, most selective first. Where the prover can bound a column through a function,
+/// the column is the term.
+pub(super) fn terms(request: &Request, sample: &mut Sample, props: &ExecutionProps) -> Vec<Term> {
     let mut premise = Premise::new(request.filters(), &request.schema, props);
     let mut terms: Vec<Term> = Vec::new();
-    for expr in subjects(request) {
+    for expr in possible_keys(request) {
         let set = premise.values_of(expr);
         if set.is_all() || terms.iter().any(|inner| contains(expr, &inner.expr)) {
             continue;
@@ -74,10 +75,11 @@ pub(super) fn terms(request: &BoundRequest, sample: &mut Sample, props: &Executi
         };
         let values = count_values(&set);
         let hits = keys.iter().filter(|key| set.contains(key)).count();
-        let rare =
-            || sample.rows_of_a_rare_key(keys.iter().filter(|key| **key != Value::Null)) * values.unwrap_or(1) as f64;
-        let rows = sample.rows_for(hits, rare);
-        if rows <= LOOSEST_SHARE * sample.table_rows {
+        let rare = || {
+            sample.estimate_rare_key_rows(keys.iter().filter(|key| **key != Value::Null)) * values.unwrap_or(1) as f64
+        };
+        let rows = sample.estimate_rows(hits, rare);
+        if rows <= MAX_KEY_SELECTIVITY * sample.table_rows {
             terms.push(Term { expr: expr.clone(), values, rows });
         }
     }

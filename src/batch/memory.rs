@@ -1,49 +1,49 @@
-//! How much of the memory pool a piece of work may take.
+//! How much of the memory pool an operation may take.
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub(crate) fn memory_limit(context: &TaskContext) -> Option<usize> {
-    limit_of(context.memory_pool().as_ref())
+    pool_limit(context.memory_pool().as_ref())
 }
 
-fn limit_of(pool: &dyn MemoryPool) -> Option<usize> {
+fn pool_limit(pool: &dyn MemoryPool) -> Option<usize> {
     match pool.memory_limit() {
         MemoryLimit::Finite(limit) => Some(limit),
         MemoryLimit::Infinite | MemoryLimit::Unknown => None,
     }
 }
 
-fn free_in(pool: &dyn MemoryPool) -> Option<usize> {
-    limit_of(pool).map(|limit| limit.saturating_sub(pool.reserved()))
+fn free_bytes(pool: &dyn MemoryPool) -> Option<usize> {
+    pool_limit(pool).map(|limit| limit.saturating_sub(pool.reserved()))
 }
 
-/// The most that one buffer of a lookup may hold. A scan takes nothing from the pool, so nearly all of
-/// it must be left to the sorts and joins above.
+/// The most bytes that one buffer of a lookup may hold. A scan takes nothing from the pool, so a lookup must leave
+/// nearly all of it to the sorts and joins above.
 pub(crate) fn allowance(context: &TaskContext) -> usize {
     allowance_in(context.memory_pool().as_ref())
 }
 
 pub(crate) fn allowance_in(pool: &dyn MemoryPool) -> usize {
     const WITH_NO_LIMIT: usize = 128 << 20;
-    free_in(pool).map_or(WITH_NO_LIMIT, |free| WITH_NO_LIMIT.min(free / 16))
+    free_bytes(pool).map_or(WITH_NO_LIMIT, |free| WITH_NO_LIMIT.min(free / 16))
 }
 
-/// A part of the pool that tasks take turns at.
+/// A reservation in the pool that concurrent tasks share, waiting when it is used up.
 pub(crate) struct SharedMemory {
-    /// One for each KiB.
+    /// One permit for each KiB.
     permits: Semaphore,
     kibibytes: u32,
     _reservation: MemoryReservation,
 }
 
 impl SharedMemory {
-    /// Half of what is free. If that cannot be had, the tasks run one at a time.
+    /// Reserves half of the free memory. If that fails, the tasks run one at a time.
     pub fn reserve(consumer: &str, context: &TaskContext) -> Self {
         const WITH_NO_LIMIT: u32 = 1 << 20;
         let reservation = MemoryConsumer::new(consumer).register(context.memory_pool());
-        let kibibytes = free_in(context.memory_pool().as_ref()).map_or(WITH_NO_LIMIT, |free| {
+        let kibibytes = free_bytes(context.memory_pool().as_ref()).map_or(WITH_NO_LIMIT, |free| {
             let wanted = (free >> 11).min(WITH_NO_LIMIT as usize);
             reservation.try_grow(wanted << 10).map_or(1, |()| wanted.max(1) as u32)
         });

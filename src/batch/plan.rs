@@ -1,4 +1,4 @@
-//! Plans made of closures, for work that no optimizer needs to see into.
+//! Execution plans built from closures, for work that no optimizer needs to inspect.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Batches;
+use super::util::Batches;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

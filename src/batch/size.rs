@@ -1,4 +1,4 @@
-//! How large a batch may be under a memory pool, and bringing batches to that size.
+//! Limits on a batch's size under a memory pool, and resizing batches to fit them.
 
 use std::ops::Range;
 
@@ -8,9 +8,11 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Batches, compact, flatten, memory_limit, row_widths};
+use super::memory::memory_limit;
+use super::util::{Batches, flatten};
+use super::width::{compact, row_widths};
 
-/// The most that a batch holds, unless it is a single row.
+/// The most rows and bytes in a batch. A single row may exceed the bytes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BatchSize {
     pub rows: usize,
@@ -55,7 +57,7 @@ impl BatchSize {
         flatten(batches.map_ok(move |batch| self.split(&batch)))
     }
 
-    /// The same rows in compact batches of about this size, fit to be kept.
+    /// Regroups rows into compact batches of about this size, which are cheap to keep in memory.
     pub fn rebatch(self, batches: Batches) -> Batches {
         let parts = self.split_each(batches).map(|part| compact(part?)).fuse();
         let next = move |mut parts: stream::Fuse<_>| async move {

@@ -1,4 +1,4 @@
-//! How many bytes the values of a batch take, as opposed to the buffers that they happen to lie in.
+//! Measures the bytes of a batch's values, as opposed to the buffers that hold them.
 
 use std::sync::Arc;
 
@@ -7,6 +7,8 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use itertools::Itertools;
+
+use super::util::batch_of;
 
 /// The bytes that each row would take in a batch with nothing shared.
 pub(crate) fn row_widths(batch: &RecordBatch) -> Vec<usize> {
@@ -39,7 +41,7 @@ fn add_widths(array: &dyn Array, widths: &mut [usize]) {
         Map(..) => add_items(widths, array.as_map().offsets(), array.as_map().entries()),
         FixedSizeList(_, size) => {
             let items = widths_of(array.as_fixed_size_list().values());
-            add(widths, items.chunks((*size).max(1) as usize).map(|own| own.iter().sum()));
+            add(widths, items.chunks((*size).max(1) as usize).map(|list| list.iter().sum()));
         }
         Struct(_) => array.as_struct().columns().iter().for_each(|field| add_widths(field, widths)),
         Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
@@ -71,8 +73,8 @@ fn add_items<O: OffsetSizeTrait>(widths: &mut [usize], offsets: &[O], items: &dy
     add(widths, offsets.array_windows().map(|bounds| size_of::<O>() + of_row(bounds)));
 }
 
-/// `batch`, with a copy of each column that keeps far more memory alive than its values take. A
-/// slice keeps its whole array, and a view the whole decompressed page.
+/// Copies each column that keeps far more memory alive than its values take. A slice keeps its whole array alive, and a
+/// view the whole decompressed page.
 pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     const SLACK: usize = 4 << 10;
     let compacted = |column: &ArrayRef| {
@@ -80,18 +82,19 @@ pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
         if held <= SLACK || held <= SLACK + widths_of(column).iter().sum::<usize>() * 3 / 2 {
             return Ok(column.clone());
         }
-        own_views(take(column, &UInt32Array::from_iter_values(0..column.len() as u32), None)?)
+        compact_views(take(column, &UInt32Array::from_iter_values(0..column.len() as u32), None)?)
     };
-    super::batch_of(batch.schema(), batch.columns().iter().map(compacted).try_collect()?, batch.num_rows())
+    batch_of(batch.schema(), batch.columns().iter().map(compacted).try_collect()?, batch.num_rows())
 }
 
-fn own_views(array: ArrayRef) -> Result<ArrayRef> {
+fn compact_views(array: ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
         nested if nested.is_nested() => {
             let data = array.to_data();
-            let children = data.child_data().iter().map(|child| Ok(own_views(make_array(child.clone()))?.to_data()));
+            let children =
+                data.child_data().iter().map(|child| Ok(compact_views(make_array(child.clone()))?.to_data()));
             let children = children.collect::<Result<_>>()?;
             make_array(data.into_builder().child_data(children).build()?)
         }

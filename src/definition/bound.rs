@@ -1,4 +1,4 @@
-//! A definition applied to a table's present schema.
+//! A definition bound to a table's current schema.
 
 use std::sync::Arc;
 
@@ -12,12 +12,13 @@ use itertools::Itertools;
 use super::codec::Node;
 use super::fingerprint::fingerprints;
 use super::normalize::normalize;
-use super::stored::REMEDY;
-use super::{Definition, KeyRules, TableColumns};
+use super::stored::{Definition, KeyRules, REMEDY, TableColumns};
 use crate::error::bail;
 use crate::key::{KeyType, logical_type, without_dictionaries};
 use crate::predicate::UsedFields;
 
+/// An index whose expressions are resolved and type-checked against a table.
+///
 /// An entry is `(key_0, …, file_id, row_number, include_0, …)`, or `(key_0, file_id, row_number, postings)`.
 #[derive(Debug)]
 pub(crate) struct BoundIndex {
@@ -26,10 +27,10 @@ pub(crate) struct BoundIndex {
     stored: Vec<Expr>,
     pub key_types: Vec<KeyType>,
     pub predicate: Option<Expr>,
-    /// An entry's columns, with the keys as a row has them. The index's kind makes entries of such rows.
+    /// An entry's columns, with the keys in the table's types. The index's kind turns such rows into entries.
     pub row_schema: SchemaRef,
     pub entry_schema: SchemaRef,
-    /// Those that the definition names, as the session had them.
+    /// The functions that the definition calls, as the session had them at binding.
     functions: Vec<Arc<ScalarUDF>>,
 }
 
@@ -37,7 +38,7 @@ impl BoundIndex {
     pub const FILE_ID: &str = "file_id";
     pub const ROW_NUMBER: &str = "row_number";
 
-    /// Fails, with a reason that follows the index's name, if the entries no longer fit the table.
+    /// Binds `definition`. Fails if the entries no longer fit the table, with a message to follow the index's name.
     pub fn try_new(
         definition: Definition,
         kind: &dyn KeyRules,
@@ -76,7 +77,7 @@ impl BoundIndex {
         }
         // Decided from the stored form alone, so that the entry's columns never shift.
         let is_key = |name: &&String| {
-            definition.keys.iter().any(|key| matches!(&key.clause.expr, Node::Column(own) if own == *name))
+            definition.keys.iter().any(|key| matches!(&key.clause.expr, Node::Column(column) if column == *name))
         };
         stored.extend(
             definition.include.iter().filter(|name| !is_key(name)).map(|name| Expr::Column(Column::from_name(name))),
@@ -108,9 +109,10 @@ impl BoundIndex {
         })
     }
 
-    /// Whether `session` still has the very functions that the index was bound to.
+    /// Whether `session` still has the same functions that the index was bound to.
     pub fn has_functions_of(&self, session: &dyn Session) -> bool {
-        let is_current = |own| session.scalar_functions().get(ScalarUDF::name(own)).is_some_and(|now| **now == *own);
+        let is_current =
+            |function| session.scalar_functions().get(ScalarUDF::name(function)).is_some_and(|now| **now == *function);
         self.functions.iter().map(Arc::as_ref).all(is_current)
     }
 
@@ -189,7 +191,7 @@ fn check_functions(definition: &Definition, schema: &DFSchemaRef, session: &dyn 
     Ok(())
 }
 
-/// Arrow has changed how it prints types before, and goes on parsing the old forms.
+/// Compares two printed types. Arrow has changed how it prints types before, but still parses the old forms.
 fn is_same_type(stored: &str, current: &str) -> bool {
     stored == current || stored.parse().is_ok_and(|stored| logical_type(&stored).to_string() == current)
 }

@@ -1,7 +1,7 @@
-//! Expressions to and from JSON.
+//! Serializes expressions to and from JSON.
 //!
-//! A tree with typed literals means the same under every SQL dialect and session time zone, and
-//! reading one can only ever produce an expression.
+//! A tree with typed literals means the same under every SQL dialect and session time zone, and decoding it can only
+//! ever produce an expression.
 
 use std::io::Cursor;
 
@@ -145,7 +145,7 @@ impl Node {
         }
     }
 
-    /// Outermost first.
+    /// The function calls in the tree, outermost first.
     pub(super) fn calls(&self) -> Vec<Call<'_>> {
         match self {
             Self::Column(_) | Self::Literal(..) | Self::Arrow(_) => Vec::new(),

@@ -1,7 +1,7 @@
-//! Telling whether a function that an index names is still the one that made its entries.
+//! Detects whether a function that an index calls has changed since the entries were built.
 //!
-//! Each call is run on fixed sample arguments, and a hash of the results is stored. The samples and
-//! the hash are part of the stored format: to change them is to make every such index unusable.
+//! Each call is run on fixed sample arguments, and a hash of the results is stored. The samples and the hash are part
+//! of the stored format: changing them makes every such index unusable.
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
@@ -32,7 +32,7 @@ use crate::predicate::compile;
 pub(super) type Fingerprints = BTreeMap<String, String>;
 
 const CALLS_PER_FUNCTION: usize = 4;
-/// Of each kind, without the NULL that follows them. They are small, since one may be a count of repeats.
+/// The samples of each type, not counting the final NULL. Their values are small, since one may be a repeat count.
 const SAMPLES: usize = 12;
 const INTEGERS: [i64; SAMPLES] = [0, 1, -1, 2, 3, 7, 10, 42, -37, 100, 1_001, 20_513];
 const FRACTIONS: [f64; SAMPLES] = [0.0, 1.0, -1.0, 0.5, 1.5, 2.5, -2.5, 0.125, 42.0, 99.75, -37.25, 20_513.75];
@@ -51,7 +51,7 @@ const TEXTS: [&str; SAMPLES] = [
     r#"{"a": [1, "b"]}"#,
 ];
 
-/// Of the functions in `clauses`, as `session` has them.
+/// Fingerprints the functions that `clauses` call, as `session` defines them.
 pub(super) fn fingerprints<'a>(
     clauses: impl Iterator<Item = &'a Node>,
     table: &DFSchemaRef,
@@ -59,25 +59,25 @@ pub(super) fn fingerprints<'a>(
 ) -> Fingerprints {
     let mut calls: BTreeMap<&str, Vec<&[Node]>> = BTreeMap::new();
     for Call { name, arguments } in clauses.flat_map(Node::calls) {
-        let own = calls.entry(name).or_default();
-        if own.len() < CALLS_PER_FUNCTION && !own.contains(&arguments) {
-            own.push(arguments);
+        let seen = calls.entry(name).or_default();
+        if seen.len() < CALLS_PER_FUNCTION && !seen.contains(&arguments) {
+            seen.push(arguments);
         }
     }
-    // Its results change with the struct's other fields, and the columns' types already vouch for it.
+    // `get_field`'s results change with the struct's other fields, and the check of column types already covers it.
     calls.remove("get_field");
     let fingerprint = |(name, calls): (&str, Vec<&[Node]>)| {
         let mut hash = XxHash64::with_seed(0);
         for arguments in calls {
-            hash.write(results(name, arguments, table, session).unwrap_or_default().join("\n").as_bytes());
+            hash.write(sample_results(name, arguments, table, session).unwrap_or_default().join("\n").as_bytes());
         }
         (name.into(), format!("{:016x}", hash.finish()))
     };
     calls.into_iter().map(fingerprint).collect()
 }
 
-/// What the function gives with samples in place of each argument that is not a constant.
-fn results(name: &str, arguments: &[Node], table: &DFSchemaRef, session: &dyn Session) -> Result<Vec<String>> {
+/// Evaluates the function with samples in place of each argument that is not a constant.
+fn sample_results(name: &str, arguments: &[Node], table: &DFSchemaRef, session: &dyn Session) -> Result<Vec<String>> {
     let mut fields = Vec::new();
     let mut columns = Vec::new();
     let mut sampled = Vec::new();
@@ -107,7 +107,7 @@ fn results(name: &str, arguments: &[Node], table: &DFSchemaRef, session: &dyn Se
     Ok((0..rows.num_rows()).map(|row| result(rows.slice(row, 1)).unwrap_or("fails".into())).collect())
 }
 
-/// The same in every encoding, and on machines whose floats differ in the last digit.
+/// Prints a result the same in every encoding, and on machines whose floats differ in the last digit.
 fn describe(result: &ScalarValue) -> Option<String> {
     match result {
         ScalarValue::Float64(Some(float)) => Some(format!("{float:.9e}")),
@@ -116,9 +116,9 @@ fn describe(result: &ScalarValue) -> Option<String> {
     }
 }
 
-/// The samples and a NULL. Those that the type cannot hold are NULL too.
+/// The samples for a type, followed by a NULL. A sample that the type cannot hold is NULL too.
 fn samples(data_type: &DataType) -> ArrayRef {
-    /// So that a sample is about that many days, at an odd time.
+    /// Just over a day, so that temporal samples fall at odd times of day.
     const SECONDS: i64 = 86_461;
     let integers = INTEGERS.into_iter().map(Some).chain([None]);
     let values: ArrayRef = match data_type {

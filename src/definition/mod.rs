@@ -1,4 +1,4 @@
-//! What an index is: as the user asks for it, as the log stores it, and as a table sees it.
+//! What an index is: as the user specifies it, as the log stores it, and as bound to a table's schema.
 
 mod bound;
 mod codec;
@@ -7,6 +7,7 @@ mod fingerprint;
 mod ids;
 mod naming;
 mod normalize;
+mod rename;
 mod spec;
 mod stored;
 

@@ -4,9 +4,9 @@ use datafusion::common::TableReference;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
-use super::IndexSpec;
+use super::spec::IndexSpec;
 
-/// PostgreSQL's names have up to 63 characters, with the ending.
+/// Leaves room for the suffix within PostgreSQL's limit of 63 characters.
 const LONGEST_STEM: usize = 56;
 
 impl IndexSpec {
@@ -22,10 +22,10 @@ impl IndexSpec {
         let table = TableReference::parse_str(table);
         let columns =
             |key: &Expr| key.column_refs().into_iter().map(|column| column.name.clone()).sorted().collect_vec();
-        let columns = self.keys.iter().flat_map(|own| columns(&own.key.expr));
+        let columns = self.keys.iter().flat_map(|spec| columns(&spec.key.expr));
         let words = [table.table().to_owned()].into_iter().chain(columns.unique()).join("_").to_ascii_lowercase();
-        let plain = words.chars().map(|own| if own.is_ascii_alphanumeric() { own } else { '_' });
-        let lead = words.starts_with(|own: char| own.is_ascii_digit()).then_some('_');
+        let plain = words.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+        let lead = words.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
         lead.into_iter().chain(plain).take(LONGEST_STEM).collect()
     }
 }

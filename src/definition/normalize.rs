@@ -1,4 +1,4 @@
-//! Checking an index's expressions, and bringing them into the form that queries have.
+//! Validates an index's expressions, and rewrites them into the form that optimized queries have.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::Clause;
+use super::spec::Clause;
 use crate::dialect::rewritten;
 use crate::error::bail;
 use crate::predicate::{mutable_part, unqualified};
@@ -50,10 +50,10 @@ pub(crate) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session)
     Ok(expr)
 }
 
-/// A new definition's `expr` after the session's function rewrites. A stored one has had those that it is to have.
-pub(super) fn as_queries_have_it(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
+/// Applies the session's function rewrites to a new definition's `expr`. Stored expressions are never rewritten again.
+pub(super) fn apply_function_rewrites(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
     let written = unqualified(expr)?;
-    let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|own| own.is_integer());
+    let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
     let new = rewritten(written.clone(), schema, session)?;
     Ok(match &new {
         // `(j -> 'n')::int` has become a cast of a BIGINT, which the optimizer takes out of a comparison.
@@ -67,7 +67,8 @@ pub(super) fn as_queries_have_it(expr: Expr, schema: &DFSchemaRef, session: &dyn
 }
 
 fn reads_settings(call: &ScalarFunction, schema: &DFSchemaRef, options: &ConfigOptions) -> bool {
-    let takes_text = || call.args.iter().any(|argument| argument.get_type(schema).is_ok_and(|own| own.is_string()));
+    let takes_text =
+        || call.args.iter().any(|argument| argument.get_type(schema).is_ok_and(|data_type| data_type.is_string()));
     // `to_unixtime` parses text in the session's time zone, and does not declare that.
     call.func.inner().with_updated_config(options).is_some() || (call.name() == "to_unixtime" && takes_text())
 }

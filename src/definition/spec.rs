@@ -1,21 +1,24 @@
-//! An index as the user asks for it.
-
-use std::fmt;
+//! An index as the user specifies it.
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::sql::unparser::Unparser;
 use serde::{Deserialize, Serialize};
 
-use super::Definition;
 use crate::error::{bail, failure};
 use crate::spelling::nearest;
 
 const MAX_FILE_GROUPS: u32 = 65_536;
 
+// The stored names of the index kinds.
+pub(super) const ORDERED: &str = "secondary_index";
+pub(super) const NGRAM: &str = "ngram";
+pub(super) const INVERTED: &str = "inverted";
+
 /// How an index divides its entries into file groups.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
 #[non_exhaustive]
 pub enum IndexLayout {
     /// `USING HASH`: by a hash, as the [`IndexVersion`] says. For point lookups.
@@ -27,14 +30,8 @@ pub enum IndexLayout {
     Local,
 }
 
-impl fmt::Display for IndexLayout {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_uppercase())
-    }
-}
-
 /// What a hash index hashes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[non_exhaustive]
 pub enum IndexVersion {
     /// The keys and the row's place. Groups are even however skewed the keys, and a lookup reads them all.
@@ -44,13 +41,7 @@ pub enum IndexVersion {
     V2,
 }
 
-impl fmt::Display for IndexVersion {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
-/// The options of `WITH (…)`. One that is not set keeps its default, or its current value.
+/// The options of `WITH (…)`. An option that is not set keeps its default, or its current value.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct IndexOptions {
     pub(crate) version: Option<IndexVersion>,
@@ -59,7 +50,7 @@ pub struct IndexOptions {
 }
 
 impl IndexOptions {
-    /// No option set.
+    /// Creates options with none set.
     pub fn new() -> Self {
         Self::default()
     }
@@ -112,7 +103,7 @@ impl IndexOptions {
     }
 
     pub(super) fn check(&self, kind: &str, layout: IndexLayout) -> Result<()> {
-        if self.version.is_some() && kind != Definition::ORDERED {
+        if self.version.is_some() && kind != ORDERED {
             bail!(Invalid, "USING {} has only one way of hashing: leave out version", kind.to_uppercase());
         }
         if let Some(count) = self.file_groups {
@@ -177,7 +168,7 @@ pub(crate) struct KeySpec<Key> {
 pub struct IndexSpec {
     pub(crate) name: String,
     pub(crate) is_unnamed: bool,
-    /// The name of its kind.
+    /// The name of the index kind.
     pub(crate) kind: &'static str,
     pub(crate) keys: Vec<KeySpec<Clause>>,
     pub(crate) include: Vec<String>,
@@ -194,7 +185,7 @@ impl IndexSpec {
         Self {
             name: name.into(),
             is_unnamed: false,
-            kind: Definition::ORDERED,
+            kind: ORDERED,
             keys: Vec::new(),
             include: Vec::new(),
             includes_all: false,
@@ -206,19 +197,19 @@ impl IndexSpec {
     }
 
     /// A hash index with no keys yet, to be named after its table and columns, as in `events_user_id_idx`. If the table
-    /// has the same index already, none is made.
+    /// already has the same index, none is created.
     pub fn unnamed() -> Self {
         Self { is_unnamed: true, ..Self::new("") }
     }
 
     /// `USING NGRAM`: an index that finds a substring or a pattern in `text`.
     pub fn ngram(name: impl Into<String>, text: Expr) -> Self {
-        Self { kind: Definition::NGRAM, ..Self::new(name).with_key(text) }
+        Self { kind: NGRAM, ..Self::new(name).with_key(text) }
     }
 
     /// `USING INVERTED`: an index that finds the elements of a list, or the keys and values of a map.
     pub fn inverted(name: impl Into<String>, list_or_map: Expr) -> Self {
-        Self { kind: Definition::INVERTED, ..Self::new(name).with_key(list_or_map) }
+        Self { kind: INVERTED, ..Self::new(name).with_key(list_or_map) }
     }
 
     /// Adds a key: a column, or an immutable expression.
@@ -263,7 +254,7 @@ impl IndexSpec {
         self
     }
 
-    /// Keeps an existing index of this name, whatever its definition, in place of failing.
+    /// Keeps an existing index of this name, whatever its definition, instead of failing.
     pub fn with_if_not_exists(mut self, if_not_exists: bool) -> Self {
         self.if_not_exists = if_not_exists;
         self

@@ -14,30 +14,31 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::Node;
 use super::fingerprint::{Fingerprints, fingerprints};
-use super::normalize::{as_queries_have_it, normalize};
-use super::{Clause, ColumnIds, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
+use super::ids::ColumnIds;
+use super::normalize::{apply_function_rewrites, normalize};
+use super::spec::{self, Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
 use crate::error::{bail, failure};
 use crate::key::logical_type;
 use crate::spelling::nearest;
 
 const MAX_KEYS: usize = 32;
-/// For an index that no longer fits its table.
+/// The advice in errors for an index that no longer fits its table.
 pub(super) const REMEDY: &str = "drop the index and create it again, or register the table as it was";
 
 /// A table's schema, and what else an index must know of its columns.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TableColumns {
     pub schema: SchemaRef,
-    /// The positions of the columns that files do not hold, in the order of each file's partition values.
+    /// The positions of the partition columns, in the order of each file's partition values.
     pub partitions: Vec<usize>,
-    /// `None` if columns are known only by name.
+    /// The columns' ids, or `None` if columns are known only by name.
     pub ids: Option<Arc<ColumnIds>>,
     /// The unit that INT96 timestamps are read in, if one is set, and then their time zone.
     pub coerce_int96: Option<String>,
 }
 
 impl TableColumns {
-    /// Whether partition values decide `condition`, for whole files.
+    /// Whether `condition` reads only partition columns, and so selects whole files.
     pub fn decides_by_file(&self, condition: &Expr) -> bool {
         let is_partition = |name| self.schema.index_of(name).is_ok_and(|position| self.partitions.contains(&position));
         !self.partitions.is_empty() && condition.column_refs().iter().all(|column| is_partition(&column.name))
@@ -62,14 +63,14 @@ impl TableColumns {
     }
 }
 
-/// What an index kind allows of a definition.
+/// The key types that an index kind accepts.
 pub(crate) trait KeyRules {
     /// The type that entries hold for a key of type `key`. It must have an order. Fails with a phrase that
     /// follows "the key has this type,".
     fn entry_type(&self, key: &DataType) -> Result<DataType, &'static str>;
 }
 
-/// The first six fields are Apache Hudi's.
+/// A stored index definition. The first six fields follow Apache Hudi's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Definition {
@@ -85,20 +86,20 @@ pub(crate) struct Definition {
     pub(super) predicate: Option<StoredClause>,
     /// Every column that the index reads.
     pub(super) columns: Vec<SourceColumn>,
-    /// Of those columns, if the table has ids.
+    /// The ids of `columns`, if the table has ids.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) column_ids: Option<ColumnIds>,
-    /// As the table had it.
+    /// The table's `coerce_int96` option when the index was created.
     #[serde(skip_serializing_if = "Option::is_none")]
     coerce_int96: Option<String>,
-    /// A function that has none is trusted by its name.
+    /// A function with no fingerprint is trusted by its name.
     #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
     pub(super) function_fingerprints: Fingerprints,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredOptions {
-    /// `None` if the count follows the table's size.
+    /// The number of file groups, or `None` if it follows the table's size.
     pub file_groups: Option<u32>,
     pub seek_map: bool,
 }
@@ -131,9 +132,9 @@ impl Definition {
     const PREFIX: &str = "secondary_index_";
 
     /// The kind of index that `CREATE INDEX` makes, unless `USING` names another.
-    pub const ORDERED: &str = "secondary_index";
-    pub const NGRAM: &str = "ngram";
-    pub const INVERTED: &str = "inverted";
+    pub const ORDERED: &str = spec::ORDERED;
+    pub const NGRAM: &str = spec::NGRAM;
+    pub const INVERTED: &str = spec::INVERTED;
 
     /// The key of the index `name` in a commit.
     pub fn key_of(name: &str) -> String {
@@ -152,30 +153,30 @@ impl Definition {
         Self { index_name: Self::key_of(name), ..self }
     }
 
-    /// The name of its kind.
+    /// The name of the index kind.
     pub fn kind(&self) -> &str {
         &self.index_type
     }
 
-    /// Whether its entries are those of tokens, and not of rows.
+    /// Whether there is an entry for each token, with postings, rather than for each row.
     pub fn has_postings(&self) -> bool {
         self.kind() != Self::ORDERED
     }
 
-    /// Checks `spec` against the table.
+    /// Creates a definition from `spec`, checked against the table.
     pub fn try_new(spec: &IndexSpec, kind: &dyn KeyRules, table: &TableColumns, session: &dyn Session) -> Result<Self> {
         spec.check()?;
 
         // NOT NULL is left out, so that the stored form stays right if a column later allows NULL.
         let nullable = table.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
         let schema = Arc::new(DFSchema::try_from(Schema::new(nullable.collect_vec()))?);
-        let include = spec.included_of(&table.schema);
+        let include = spec.included_columns(&table.schema);
         let mut read: BTreeSet<String> = include.iter().cloned().collect();
         let mut store = |clause: &Clause| -> Result<(StoredClause, Expr)> {
             for column in clause.expr.column_refs() {
                 table.describe(&column.name)?;
             }
-            let expr = normalize(as_queries_have_it(clause.expr.clone(), &schema, session)?, &schema, session)?;
+            let expr = normalize(apply_function_rewrites(clause.expr.clone(), &schema, session)?, &schema, session)?;
             read.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
             let node = Node::encode(&expr)?;
             let sql = clause.sql.clone();
@@ -239,7 +240,7 @@ impl Definition {
             include,
             predicate,
             columns: read.iter().map(|name| table.describe(name)).try_collect()?,
-            column_ids: table.ids.as_ref().map(|ids| ids.of(&read)),
+            column_ids: table.ids.as_ref().map(|ids| ids.select(&read)),
             coerce_int96: table.coerce_int96.clone(),
             function_fingerprints: Fingerprints::new(),
         };
@@ -251,13 +252,13 @@ impl Definition {
         self.keys.iter().map(|key| &key.clause).chain(&self.predicate).map(|clause| &clause.expr)
     }
 
-    /// The same index, to be built with the functions that `session` has.
+    /// A copy with the fingerprints of `session`'s functions, for a build in that session.
     pub fn with_functions_of(&self, table: &TableColumns, session: &dyn Session) -> Result<Self> {
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
         Ok(Self { function_fingerprints: fingerprints(self.clauses(), &schema, session), ..self.clone() })
     }
 
-    /// The same index with the options that `changes` sets.
+    /// A copy with the options that `changes` sets.
     pub fn altered(&self, changes: &IndexOptions) -> Result<Self> {
         changes.check(self.kind(), self.layout)?;
         let mut altered = self.clone();
@@ -267,8 +268,8 @@ impl Definition {
         Ok(altered)
     }
 
-    /// For a table with INT96 timestamps. Read in nanoseconds, those of distant years wrap around, so
-    /// the option changes their values even where a declared schema fixes their type.
+    /// Fails if `coerce_int96` has changed, for a table with INT96 timestamps. Read in nanoseconds, distant years wrap
+    /// around, so the option changes values even where a declared schema fixes their type.
     pub fn check_int96(&self, table: &TableColumns) -> Result<()> {
         let has_timestamp = |data_type: DataType| {
             let column = Schema::new(vec![Field::new("", data_type, true)]);
@@ -320,15 +321,16 @@ impl Definition {
 }
 
 impl IndexSpec {
-    /// The columns that it names, and under `INCLUDE (*)` every other that is not a key.
-    fn included_of(&self, table: &Schema) -> Vec<String> {
-        let is_key =
-            |name: &String| self.keys.iter().any(|own| own.key.expr.try_as_col().is_some_and(|key| key.name == *name));
+    /// The included columns: the named ones and, under `INCLUDE (*)`, every other column that is not a key.
+    fn included_columns(&self, table: &Schema) -> Vec<String> {
+        let is_key = |name: &String| {
+            self.keys.iter().any(|spec| spec.key.expr.try_as_col().is_some_and(|key| key.name == *name))
+        };
         let all = table.fields().iter().map(|field| field.name()).filter(|name| self.includes_all && !is_key(name));
         self.include.iter().chain(all).unique().cloned().collect()
     }
 
-    /// What can be checked without a table.
+    /// Makes the checks that need no table.
     fn check(&self) -> Result<()> {
         if self.name.is_empty() {
             bail!(Invalid, "an index's name cannot be empty");
@@ -342,7 +344,7 @@ impl IndexSpec {
             );
         }
         if self.kind != Definition::ORDERED {
-            self.check_for_tokens()?;
+            self.check_token_index()?;
         }
         self.options.check(self.kind, self.layout)?;
         if let Some(column) = self.include.iter().duplicates().next() {
@@ -351,7 +353,7 @@ impl IndexSpec {
         Ok(())
     }
 
-    fn check_for_tokens(&self) -> Result<()> {
+    fn check_token_index(&self) -> Result<()> {
         let kind = self.kind.to_uppercase();
         if self.keys.len() > 1 {
             bail!(Invalid, "USING {kind} takes one key: create an index for each, and a query will combine them");

@@ -12,14 +12,14 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use crate::error::bail;
 
-/// A session that has nothing else.
+/// An otherwise empty session, from which the JSON functions, rewrites and planners are copied.
 static JSON: LazyLock<SessionState> = LazyLock::new(|| {
     let mut session = SessionStateBuilder::new().build();
     datafusion_functions_json::register_all(&mut session).expect("a session takes any function");
     session
 });
 
-/// An app that has registered them itself keeps its own.
+/// Registers the JSON functions, unless the app has registered them itself.
 pub(super) fn add_to(builder: &mut SessionStateBuilder) {
     if super::has_function(builder, "json_get") {
         return;
@@ -27,16 +27,16 @@ pub(super) fn add_to(builder: &mut SessionStateBuilder) {
     builder.scalar_functions().get_or_insert_default().extend(JSON.scalar_functions().values().cloned());
     let analyzer = builder.analyzer().get_or_insert_default();
     JSON.analyzer().function_rewrites().iter().for_each(|rewrite| analyzer.add_function_rewrite(rewrite.clone()));
-    let planners = JSON.expr_planners().iter().map(|planner| Arc::new(TighterThanTests(planner.clone())) as _);
+    let planners = JSON.expr_planners().iter().map(|planner| Arc::new(JsonPrecedence(planner.clone())) as _);
     builder.expr_planners().get_or_insert_default().extend(planners);
 }
 
-/// The default dialect reads `j ->> 'a' = 'b'` as `j ->> ('a' = 'b')`, which means nothing. This reads it as
-/// PostgreSQL does.
+/// Gives JSON operators PostgreSQL's precedence. The default dialect parses `j ->> 'a' = 'b'` as `j ->> ('a' = 'b')`,
+/// which means nothing.
 #[derive(Debug)]
-struct TighterThanTests(Arc<dyn ExprPlanner>);
+struct JsonPrecedence(Arc<dyn ExprPlanner>);
 
-impl ExprPlanner for TighterThanTests {
+impl ExprPlanner for JsonPrecedence {
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
         match expr.op {
@@ -48,7 +48,7 @@ impl ExprPlanner for TighterThanTests {
     }
 }
 
-impl TighterThanTests {
+impl JsonPrecedence {
     fn apply(&self, RawBinaryExpr { op, mut left, mut right }: RawBinaryExpr, schema: &DFSchema) -> Result<Expr> {
         if let Some(path) = first_operand(&mut right) {
             *path = self.apply(RawBinaryExpr { op, left, right: std::mem::take(path) }, schema)?;
@@ -59,9 +59,9 @@ impl TighterThanTests {
             return Ok(left);
         }
         if matches!(op, BinaryOperator::HashArrow | BinaryOperator::HashLongArrow)
-            && let Some(path) = right.as_literal().and_then(|own| own.try_as_str()?)
+            && let Some(path) = right.as_literal().and_then(|literal| literal.try_as_str()?)
         {
-            // It would be taken for one key, and find nothing.
+            // The text would be taken for a single key, and find nothing.
             bail!(Invalid, "{op} takes a list as its path, and not the text '{path}': write it as ['a', 'b']");
         }
         match self.0.plan_binary_op(RawBinaryExpr { op, left, right }, schema)? {
@@ -73,7 +73,7 @@ impl TighterThanTests {
 
 fn first_operand(test: &mut Expr) -> Option<&mut Expr> {
     match test {
-        Expr::BinaryExpr(binary) if is_test(binary.op) => Some(&mut binary.left),
+        Expr::BinaryExpr(binary) if is_comparison(binary.op) => Some(&mut binary.left),
         Expr::Like(like) | Expr::SimilarTo(like) => Some(&mut like.expr),
         Expr::InList(list) => Some(&mut list.expr),
         Expr::InSubquery(list) => Some(&mut list.expr),
@@ -88,14 +88,14 @@ fn first_operand(test: &mut Expr) -> Option<&mut Expr> {
 
 fn last_operand(test: &mut Expr) -> Option<&mut Expr> {
     match test {
-        Expr::BinaryExpr(binary) if is_test(binary.op) => Some(&mut binary.right),
+        Expr::BinaryExpr(binary) if is_comparison(binary.op) => Some(&mut binary.right),
         Expr::Like(like) | Expr::SimilarTo(like) => Some(&mut like.pattern),
         Expr::Between(range) => Some(&mut range.high),
         _ => None,
     }
 }
 
-fn is_test(op: Operator) -> bool {
+fn is_comparison(op: Operator) -> bool {
     use Operator::*;
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         || matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)

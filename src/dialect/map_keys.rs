@@ -1,4 +1,4 @@
-//! Giving the `7` of `m[7]` the type of the map's keys. DataFusion's scan fails on any other, where an index would not.
+//! Casts the `7` of `m[7]` to the map's key type. DataFusion's scan fails on any other type, where an index would not.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
@@ -23,7 +23,7 @@ impl FunctionRewrite for TypedMapKeys {
             && let [map, Expr::Literal(key, _)] = &mut call.args[..]
             && let Ok(DataType::Map(entries, _)) = map.get_type(schema)
             && let DataType::Struct(fields) = entries.data_type()
-            && let Some(wanted) = fields.first().map(|keys| keys.data_type()).filter(|own| **own != key.data_type())
+            && let Some(wanted) = fields.first().map(|keys| keys.data_type()).filter(|keys| **keys != key.data_type())
             && [DataType::is_integer, DataType::is_string].iter().any(|is| is(wanted) && is(&key.data_type()))
             && let Ok(typed) = key.cast_to(wanted)
         {

@@ -1,4 +1,4 @@
-//! What SQL gains in a session with indexes, so that UUIDs, maps and fields of JSON can be searched.
+//! SQL extensions that a session with indexes gets, so that UUIDs, maps and JSON fields can be searched.
 
 #[cfg(feature = "json")]
 mod json;

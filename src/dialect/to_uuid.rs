@@ -1,4 +1,4 @@
-//! The functions `to_uuid` and `try_to_uuid`, of text or of a list of it.
+//! The functions `to_uuid` and `try_to_uuid`, which take a string or a list of strings.
 
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +17,7 @@ pub(crate) const UUID: DataType = DataType::FixedSizeBinary(16);
 pub(super) static TO_UUID: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| ToUuid::function(true));
 pub(super) static TRY_TO_UUID: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| ToUuid::function(false));
 
-/// In either case, with or without hyphens, braces or `urn:uuid:`.
+/// Parses a UUID in upper or lower case, with or without hyphens, braces or `urn:uuid:`.
 pub(crate) fn parse_uuid(text: &str) -> Result<[u8; 16]> {
     Uuid::try_parse(text.trim()).map(Uuid::into_bytes).map_err(|_| {
         failure!(Invalid, "'{text:.80}' is no UUID: write 32 hex digits, as in '123e4567-e89b-12d3-a456-426614174000'")
@@ -33,7 +33,7 @@ pub(super) fn element_type(list: &DataType) -> Option<&DataType> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ToUuid {
-    /// If not, other text gives NULL.
+    /// Whether invalid text is an error. Otherwise it gives NULL.
     is_strict: bool,
     signature: Signature,
 }

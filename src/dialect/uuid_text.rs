@@ -1,4 +1,4 @@
-//! Comparing a UUID column with text. DataFusion reads one as 16 bytes, and refuses to.
+//! Lets a UUID column be compared with text. DataFusion reads a UUID as 16 bytes, and rejects that comparison.
 
 use std::sync::Arc;
 
@@ -19,10 +19,11 @@ use super::to_uuid::{TO_UUID, TRY_TO_UUID, UUID, element_type};
 #[derive(Debug)]
 pub(super) struct UuidText;
 
-/// Parses those of `operands` that are text, if all others are UUIDs. Returns whether it has parsed any.
-fn parse_text_among(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let (texts, others): (Vec<_>, Vec<_>) = operands.into_iter().partition(|own| value_type(own, schema).is_string());
-    let others = others.iter().map(|own| value_type(own, schema)).filter(|own| !own.is_null());
+/// Wraps the text operands in `to_uuid`, if all others are UUIDs. Returns whether any was wrapped.
+fn parse_text_operands(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let (texts, others): (Vec<_>, Vec<_>) =
+        operands.into_iter().partition(|operand| value_type(operand, schema).is_string());
+    let others = others.iter().map(|other| value_type(other, schema)).filter(|other| !other.is_null());
     let is_mixed = !texts.is_empty() && others.dedup().eq([UUID]);
     for text in texts.into_iter().filter(|_| is_mixed) {
         *text = TO_UUID.call(vec![std::mem::take(text)]);
@@ -30,25 +31,27 @@ fn parse_text_among(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     is_mixed
 }
 
-/// Python passes a UUID as bytes, which `=` compares with a UUID column but the `array_has` functions do not.
-fn narrow_bytes_among(arguments: &mut [Expr], schema: &DFSchema) -> bool {
-    let has_a_uuid = arguments.iter().any(|own| value_type(own, schema) == UUID);
+/// Casts binary arguments to UUID if another argument is one. Python passes a UUID as bytes, which `=` compares with a
+/// UUID column but the `array_has` functions do not.
+fn cast_binary_arguments(arguments: &mut [Expr], schema: &DFSchema) -> bool {
+    let has_a_uuid = arguments.iter().any(|argument| value_type(argument, schema) == UUID);
     let mut has_changed = false;
-    for bytes in arguments.iter_mut().filter(|own| has_a_uuid && value_type(own, schema) == DataType::Binary) {
-        let is_a_list = bytes.get_type(schema).is_ok_and(|own| element_type(&own).is_some());
+    for bytes in arguments.iter_mut().filter(|argument| has_a_uuid && value_type(argument, schema) == DataType::Binary)
+    {
+        let is_a_list = bytes.get_type(schema).is_ok_and(|data_type| element_type(&data_type).is_some());
         *bytes = cast(std::mem::take(bytes), if is_a_list { DataType::new_list(UUID, true) } else { UUID });
         has_changed = true;
     }
     has_changed
 }
 
-/// Of `expr`, or of its elements. An empty list passes for one of text.
+/// The type of `expr`, or of its elements if it is a list. An empty list counts as a list of text.
 fn value_type(expr: &Expr, schema: &DFSchema) -> DataType {
     match expr.get_type(schema).unwrap_or(DataType::Null) {
         DataType::Dictionary(_, values) => *values,
-        own => match element_type(&own) {
+        data_type => match element_type(&data_type) {
             Some(DataType::Null) => DataType::Utf8,
-            element => element.unwrap_or(&own).clone(),
+            element => element.unwrap_or(&data_type).clone(),
         },
     }
 }
@@ -78,7 +81,7 @@ impl FunctionRewrite for UuidText {
             Expr::ScalarFunction(call)
                 if [array_has_udf(), array_has_any_udf(), array_has_all_udf()].contains(&call.func) =>
             {
-                has_changed = narrow_bytes_among(&mut call.args, schema);
+                has_changed = cast_binary_arguments(&mut call.args, schema);
                 call.args.iter_mut().collect()
             }
             Expr::Cast(cast) if parses(&cast.expr, &cast.field) => {
@@ -89,7 +92,7 @@ impl FunctionRewrite for UuidText {
             }
             _ => return Ok(Transformed::no(expr)),
         };
-        has_changed |= parse_text_among(operands, schema);
+        has_changed |= parse_text_operands(operands, schema);
         Ok(Transformed::new_transformed(expr, has_changed))
     }
 }
@@ -99,7 +102,7 @@ impl ExprPlanner for UuidText {
     fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
         if matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
-            parse_text_among(vec![&mut expr.left, &mut expr.right], schema);
+            parse_text_operands(vec![&mut expr.left, &mut expr.right], schema);
         }
         Ok(PlannerResult::Original(expr))
     }

@@ -1,8 +1,9 @@
-//! Contiguous stretches of the order of composite keys.
+//! Ranges of composite keys.
 
 use std::cmp::Ordering;
 
-use super::{Value, ValueSet};
+use super::set::ValueSet;
+use super::value::Value;
 
 /// The most ranges that the values of several keys may multiply into.
 const MAX_COMBINATIONS: usize = 1 << 17;
@@ -18,7 +19,7 @@ pub(crate) struct KeyRange {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Bounds {
     pub start: Value<'static>,
-    /// Not included. `None` if there is no end.
+    /// The exclusive end, or `None` if there is no end.
     pub end: Option<Value<'static>>,
 }
 
@@ -27,7 +28,7 @@ impl KeyRange {
         Self { prefix: Vec::new(), bounds: None }
     }
 
-    fn of_value(value: Value<'static>) -> Self {
+    fn single_value(value: Value<'static>) -> Self {
         Self { prefix: vec![value], bounds: None }
     }
 
@@ -38,8 +39,8 @@ impl KeyRange {
         for set in sets.iter().take_while(|set| !set.is_all()) {
             let mut steps = Vec::new();
             for (start, end) in set.ranges() {
-                match ValueSet::members_of(start, end, widest) {
-                    Some(members) => steps.extend(members.into_iter().map(Self::of_value)),
+                match ValueSet::range_members(start, end, widest) {
+                    Some(members) => steps.extend(members.into_iter().map(Self::single_value)),
                     None => steps.push(Self {
                         prefix: Vec::new(),
                         bounds: Some(Bounds { start: start.clone(), end: end.cloned() }),

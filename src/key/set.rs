@@ -3,11 +3,11 @@
 use datafusion::arrow::datatypes::i256;
 use itertools::{EitherOrBoth, Itertools};
 
-use super::Value;
+use super::value::Value;
 
 type Edge = Value<'static>;
 
-/// The ascending edges at which membership flips, starting outside: `[3, 5, 9]` is 3, 4, and
+/// A set of values, stored as the ascending edges at which membership flips, starting outside: `[3, 5, 9]` is 3, 4, and
 /// everything from 9 up. NULL is the lowest value, and a member like any other.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct ValueSet(Vec<Edge>);
@@ -21,7 +21,7 @@ impl ValueSet {
         Self(vec![Value::Null])
     }
 
-    /// From `start` up to, but not including, `end`.
+    /// The values from `start` up to, but not including, `end`.
     pub fn range(start: Edge, end: Option<Edge>) -> Self {
         match end {
             None => Self(vec![start]),
@@ -54,7 +54,7 @@ impl ValueSet {
         Self::from_ranges(ranges.map(|(start, end)| (start.clone(), end.cloned())))
     }
 
-    /// Takes O(n log n) for n sets, where folding would take O(n²).
+    /// Intersects n sets in O(n log n), where folding would take O(n²).
     pub fn intersection_of(sets: impl IntoIterator<Item = Self>) -> Self {
         sets.into_iter().tree_reduce(|a, b| a.intersect(&b)).unwrap_or_else(Self::all)
     }
@@ -146,7 +146,7 @@ impl ValueSet {
     }
 
     /// The members of the range from `start` to `end`, unless it has more than `most`.
-    pub fn members_of(start: &Edge, end: Option<&Edge>, most: usize) -> Option<Vec<Edge>> {
+    pub fn range_members(start: &Edge, end: Option<&Edge>, most: usize) -> Option<Vec<Edge>> {
         match (start, end?) {
             (Value::Null, Value::Int(i256::MIN)) => Some(vec![Value::Null]),
             (Value::Null, Value::Bytes(end)) if end.is_empty() => Some(vec![Value::Null]),
@@ -169,7 +169,7 @@ impl ValueSet {
     pub fn members(&self, most: usize) -> Option<Vec<Edge>> {
         let mut members = Vec::new();
         for (start, end) in self.ranges() {
-            members.extend(Self::members_of(start, end, most.checked_sub(members.len())?)?);
+            members.extend(Self::range_members(start, end, most.checked_sub(members.len())?)?);
         }
         (members.len() <= most).then_some(members)
     }
@@ -178,7 +178,7 @@ impl ValueSet {
         self.0.first().cloned()
     }
 
-    /// `None` also for a set that has no highest member, such as the strings below `'b'`.
+    /// The highest member. `None` if the set is empty or has no highest, like the strings below `'b'`.
     pub fn highest(&self) -> Option<Edge> {
         match self.ranges().last()?.1? {
             Value::Int(end) => Some(Value::Int(end.checked_sub(i256::ONE)?)),
@@ -187,7 +187,7 @@ impl ValueSet {
         }
     }
 
-    /// The one range from its start to its end.
+    /// The smallest single range that contains the set.
     pub fn hull(&self) -> Self {
         let end = self.ranges().last().and_then(|(_, end)| end.cloned());
         self.lowest().map_or_else(Self::empty, |start| Self::range(start, end))

@@ -1,4 +1,4 @@
-//! Which Arrow types have an order, and which of them are the same but for their encoding.
+//! Which Arrow types have an order, and which differ only in their encoding.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, i256};
 use datafusion::common::ScalarValue;
 
-use super::value::float_rank;
-use super::{Value, ValueSet};
+use super::set::ValueSet;
+use super::value::{Value, float_rank};
 
 /// A type's key domain, and the part of it that the type can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(crate) enum KeyType {
 }
 
 impl KeyType {
-    /// `None` for a type with no order that we can store: nested types and intervals.
+    /// The key type of `data_type`. `None` for nested types and intervals, which have no order that we can store.
     pub fn of(data_type: &DataType) -> Option<Self> {
         use DataType::*;
         Some(match data_type {
@@ -132,6 +132,20 @@ impl KeyType {
 }
 
 impl Value<'_> {
+    /// The value of a scalar, if its type has an order.
+    pub fn of(scalar: &ScalarValue) -> Option<Value<'static>> {
+        match scalar {
+            _ if scalar.is_null() => Some(Value::Null),
+            // The common literals need no array.
+            ScalarValue::Int64(Some(value)) => Some(Value::int(*value)),
+            ScalarValue::Utf8(Some(text)) | ScalarValue::Utf8View(Some(text)) => Some(Value::bytes(text.as_str())),
+            _ => {
+                KeyType::of(&scalar.data_type())?;
+                Some(Value::at(&scalar.to_array().ok()?, 0).into_owned())
+            }
+        }
+    }
+
     /// The scalar of `data_type` that has this value, if there is one.
     pub fn to_scalar(&self, data_type: &DataType) -> Option<ScalarValue> {
         if let DataType::Dictionary(keys, values) = data_type {

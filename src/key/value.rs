@@ -1,14 +1,13 @@
-//! A key value, apart from its Arrow type.
+//! A key value, independent of its Arrow type.
 
 use std::borrow::Cow;
 
 use datafusion::arrow::array::{Array, AsArray, downcast_dictionary_array};
 use datafusion::arrow::datatypes::*;
-use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-/// Ordered as an ascending Arrow sort with NULLs first orders the original values.
+/// A key value. Values are ordered as an ascending Arrow sort with NULLs first orders the originals.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "Option<String>", try_from = "Option<String>")]
 pub(crate) enum Value<'a> {
@@ -95,20 +94,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value of a scalar, if its type has an order.
-    pub fn of(scalar: &ScalarValue) -> Option<Value<'static>> {
-        match scalar {
-            _ if scalar.is_null() => Some(Value::Null),
-            // The common literals need no array.
-            ScalarValue::Int64(Some(value)) => Some(Value::int(*value)),
-            ScalarValue::Utf8(Some(text)) | ScalarValue::Utf8View(Some(text)) => Some(Value::bytes(text.as_str())),
-            _ => {
-                super::KeyType::of(&scalar.data_type())?;
-                Some(Value::at(&scalar.to_array().ok()?, 0).into_owned())
-            }
-        }
-    }
-
     pub fn into_owned(self) -> Value<'static> {
         match self {
             Value::Null => Value::Null,
@@ -177,6 +162,8 @@ impl TryFrom<Option<String>> for Value<'_> {
 
 #[cfg(test)]
 mod tests {
+    use datafusion::common::ScalarValue;
+
     use super::*;
 
     #[test]

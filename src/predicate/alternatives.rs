@@ -1,4 +1,4 @@
-//! The branches of a condition that is an OR, however it is written.
+//! Splits a condition into OR branches, whether it is written with OR, IN or CASE.
 
 use std::collections::HashSet;
 
@@ -10,24 +10,29 @@ use itertools::Itertools;
 
 use super::expr::{constant, operands};
 
-/// The most branches that are told apart.
+/// The most branches that a condition is split into.
 pub(crate) const MAX_BRANCHES: usize = 32;
 const MAX_DEPTH: usize = 16;
 
-/// Ways to divide `condition` into branches, one of which is TRUE on any row that passes: first with each
-/// AND kept whole, and then with the ORs inside those multiplied out.
+/// The ways to split `condition` into branches, one of which is TRUE on any row that passes: first with each AND kept
+/// whole, and then with AND distributed over the ORs inside it.
 ///
-/// An OR on one subject has none. It is a set of that subject's values, which a single lookup serves.
+/// An OR on a single column or expression is not split: it is a set of values, which one lookup serves.
 pub(crate) fn divisions(condition: &Expr) -> Vec<Vec<Expr>> {
-    let Some(branches) = branches_of(condition, 0).filter(|_| has_several_subjects(condition)) else {
+    let Some(branches) = try_branches(condition, 0).filter(|_| tests_several_exprs(condition)) else {
         return Vec::new();
     };
-    let multiplied = branches.iter().flat_map(|branch| multiplied_out(branch, 0)).collect();
-    [branches, multiplied].into_iter().map(with_few_branches).filter(|own| own.len() <= MAX_BRANCHES).dedup().collect()
+    let distributed = branches.iter().flat_map(|branch| distribute_and(branch, 0)).collect();
+    [branches, distributed]
+        .into_iter()
+        .map(merge_excess_branches)
+        .filter(|split| split.len() <= MAX_BRANCHES)
+        .dedup()
+        .collect()
 }
 
-/// Whether it tests more than one column, or several things that are taken from one, such as two fields of JSON.
-fn has_several_subjects(condition: &Expr) -> bool {
+/// Whether `condition` tests several columns, or several expressions over one column, such as two JSON fields.
+fn tests_several_exprs(condition: &Expr) -> bool {
     let mut compared = HashSet::new();
     let _infallible = condition.apply(|part| {
         let subject = match part {
@@ -41,40 +46,40 @@ fn has_several_subjects(condition: &Expr) -> bool {
     compared.len() > 1 || condition.column_refs().len() > 1
 }
 
-/// Conditions, one of which is TRUE on any row that passes. Unless `condition` is a kind of OR, that is itself.
+/// The OR branches of `condition`, one of which is TRUE on any row that passes. Any other condition is one branch.
 pub(crate) fn branches(condition: &Expr) -> Vec<Expr> {
-    branches_of(condition, 0).unwrap_or_else(|| vec![condition.clone()])
+    try_branches(condition, 0).unwrap_or_else(|| vec![condition.clone()])
 }
 
-/// `None` if `condition` is no kind of OR.
-fn branches_of(condition: &Expr, depth: usize) -> Option<Vec<Expr>> {
+/// The OR branches of `condition`, or `None` if it is not a form of OR.
+fn try_branches(condition: &Expr, depth: usize) -> Option<Vec<Expr>> {
     let parts = match condition {
         _ if depth > MAX_DEPTH => return None,
         Expr::BinaryExpr(or) if or.op == Operator::Or => {
             operands(condition, Operator::Or).into_iter().cloned().collect()
         }
-        Expr::IsTrue(inner) => return branches_of(inner, depth + 1),
+        Expr::IsTrue(inner) => return try_branches(inner, depth + 1),
         // `7 IN (buyer, seller)`
         Expr::InList(InList { expr, list, negated: false }) if list.iter().any(|item| constant(item).is_none()) => {
             list.iter().map(|item| Expr::clone(expr).eq(item.clone())).collect()
         }
         Expr::InList(InList { expr, list, negated }) if let Expr::Case(case) = expr.as_ref() => {
-            arms(case, |result| result.clone().in_list(list.clone(), *negated))
+            case_branches(case, |result| result.clone().in_list(list.clone(), *negated))
         }
-        Expr::Case(case) => arms(case, Expr::clone),
+        Expr::Case(case) => case_branches(case, Expr::clone),
         // `coalesce(buyer, seller) = 7` has become a `CASE`.
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.returns_null_on_null() => match (&**left, &**right) {
-            (Expr::Case(case), other) => arms(case, |result| binary_expr(result.clone(), *op, other.clone())),
-            (other, Expr::Case(case)) => arms(case, |result| binary_expr(other.clone(), *op, result.clone())),
+            (Expr::Case(case), other) => case_branches(case, |result| binary_expr(result.clone(), *op, other.clone())),
+            (other, Expr::Case(case)) => case_branches(case, |result| binary_expr(other.clone(), *op, result.clone())),
             _ => return None,
         },
         _ => return None,
     };
-    Some(parts.into_iter().flat_map(|part| branches_of(&part, depth + 1).unwrap_or(vec![part])).collect())
+    Some(parts.into_iter().flat_map(|part| try_branches(&part, depth + 1).unwrap_or(vec![part])).collect())
 }
 
 /// A branch for each result of `case` that `test` could pass. `test` must be NULL for a NULL.
-fn arms(case: &Case, test: impl Fn(&Expr) -> Expr) -> Vec<Expr> {
+fn case_branches(case: &Case, test: impl Fn(&Expr) -> Expr) -> Vec<Expr> {
     let may_pass = |test: &Expr| constant(test).is_none_or(|value| value == ScalarValue::from(true));
     let taken = case.when_then_expr.iter().map(|(when, then)| (when, test(then))).filter(|(_, test)| may_pass(test));
     let taken = taken.map(|(when, test)| match &case.expr {
@@ -84,12 +89,12 @@ fn arms(case: &Case, test: impl Fn(&Expr) -> Expr) -> Vec<Expr> {
     taken.chain(case.else_expr.as_deref().map(&test).filter(may_pass)).collect()
 }
 
-/// `a AND (b OR c)` as `a AND b`, and `a AND c`.
-fn multiplied_out(branch: &Expr, depth: usize) -> Vec<Expr> {
+/// Distributes AND over OR: `a AND (b OR c)` gives the branches `a AND b` and `a AND c`.
+fn distribute_and(branch: &Expr, depth: usize) -> Vec<Expr> {
     let mut products = vec![Vec::new()];
     for conjunct in operands(branch, Operator::And) {
-        let inner = branches_of(conjunct, depth).filter(|_| has_several_subjects(conjunct));
-        let factors = inner.map(|inner| inner.iter().flat_map(|own| multiplied_out(own, depth + 1)).collect_vec());
+        let inner = try_branches(conjunct, depth).filter(|_| tests_several_exprs(conjunct));
+        let factors = inner.map(|inner| inner.iter().flat_map(|part| distribute_and(part, depth + 1)).collect_vec());
         let factors = factors.filter(|factors| factors.len() * products.len() <= MAX_BRANCHES);
         let factors = factors.unwrap_or_else(|| vec![conjunct.clone()]);
         let with = |(mut product, factor): (Vec<Expr>, &Expr)| {
@@ -101,8 +106,8 @@ fn multiplied_out(branch: &Expr, depth: usize) -> Vec<Expr> {
     products.into_iter().filter_map(|product| product.into_iter().reduce(Expr::and)).collect()
 }
 
-/// If there are too many, joins those that test the same columns.
-fn with_few_branches(branches: Vec<Expr>) -> Vec<Expr> {
+/// Merges the branches that test the same columns, if there are too many branches.
+fn merge_excess_branches(branches: Vec<Expr>) -> Vec<Expr> {
     if branches.len() <= MAX_BRANCHES {
         return branches;
     }

@@ -1,6 +1,6 @@
-//! Seeing through the casts that keep order.
+//! Pushes a set of values through an order-preserving cast, exactly.
 //!
-//! These are exact, where [`monotone`](super::monotone) only bounds. Any other cast is opaque:
+//! [`monotone`](super::monotone) handles casts that can only be bounded. Any other cast is opaque:
 //! `CAST(s AS BIGINT) = 1` holds for `'1'` and `'01'`.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit, i256};
@@ -16,14 +16,16 @@ pub(super) fn preimage(set: &ValueSet, from: &DataType, to: &DataType) -> Option
         return Some(set.clone());
     }
     if (&from, &to) == (&DataType::Float32, &DataType::Float64) {
-        return floats_that_widen_into(set);
+        return float32_preimage(set);
     }
     let KeyType::Int { min, max } = KeyType::of(&from)? else {
         return None;
     };
     let first_reaching = |reaches: &dyn Fn(i256, i256) -> bool| {
         set.preimage(|edge| match edge {
-            Value::Int(edge) if *edge != i256::MIN => Value::Int(least(min, max, |value| reaches(value, *edge))),
+            Value::Int(edge) if *edge != i256::MIN => {
+                Value::Int(binary_search(min, max, |value| reaches(value, *edge)))
+            }
             null_or_lowest => null_or_lowest.clone(),
         })
     };
@@ -40,8 +42,9 @@ pub(super) fn preimage(set: &ValueSet, from: &DataType, to: &DataType) -> Option
     })
 }
 
-/// `None` if `set` tells one NaN from another, since the cast does not keep their order.
-fn floats_that_widen_into(set: &ValueSet) -> Option<ValueSet> {
+/// The REAL values that become members of `set` as doubles. `None` if `set` tells one NaN from another, since the cast
+/// does not keep their order.
+fn float32_preimage(set: &ValueSet) -> Option<ValueSet> {
     let numbers = Value::float(f64::NEG_INFINITY)..=Value::float(f64::INFINITY).successor();
     let is_below_all = |edge: &Value| matches!(edge, Value::Null | Value::Int(i256::MIN));
     let mut edges = set.ranges().flat_map(|(start, end)| [Some(start), end]).flatten();
@@ -51,7 +54,7 @@ fn floats_that_widen_into(set: &ValueSet) -> Option<ValueSet> {
     let widened = |rank: i256| Value::float(f32::from_bits(float_rank(rank.as_i128() as i64, 32) as u32).into());
     Some(set.preimage(|edge| match is_below_all(edge) {
         true => edge.clone(),
-        false => Value::Int(least(i32::MIN.into(), i32::MAX.into(), |rank| widened(rank) >= *edge)),
+        false => Value::Int(binary_search(i32::MIN.into(), i32::MAX.into(), |rank| widened(rank) >= *edge)),
     }))
 }
 
@@ -72,7 +75,9 @@ fn factor(from: &DataType, to: &DataType) -> Option<i256> {
     };
     let is_utc = |zone: &str| ["UTC", "+00:00"].contains(&zone);
     let added_digits = match (from, to) {
-        (Timestamp(from, had), Timestamp(to, zone)) if had.is_some() || zone.as_deref().is_none_or(is_utc) => {
+        (Timestamp(from, from_zone), Timestamp(to, zone))
+            if from_zone.is_some() || zone.as_deref().is_none_or(is_utc) =>
+        {
             digits(to) - digits(from)
         }
         (Date32, Timestamp(TimeUnit::Nanosecond, None)) => return Some(i256::from(86_400_000_000_000_i64)),
@@ -82,7 +87,7 @@ fn factor(from: &DataType, to: &DataType) -> Option<i256> {
 }
 
 /// The least integer from `min` to `max` that satisfies `holds`, or `max + 1`.
-pub(super) fn least(min: i256, max: i256, holds: impl Fn(i256) -> bool) -> i256 {
+pub(super) fn binary_search(min: i256, max: i256, holds: impl Fn(i256) -> bool) -> i256 {
     let mut low = min;
     let mut high = max + i256::ONE;
     while low < high {

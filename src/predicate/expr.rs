@@ -141,8 +141,10 @@ pub(crate) fn coerced_filter(condition: &Expr, schema: &DFSchema) -> Result<Expr
     }
 }
 
-/// Under a filter `x = 0`, DataFusion takes `x` for a constant, and `ORDER BY x, id` goes by `id`
-/// alone. With that filter gone it would put -0.0 before 0.0.
+/// Whether `condition` is a float equality that could match both zeros.
+///
+/// Such a filter must stay in the plan. Under `x = 0`, DataFusion takes `x` for a constant, and `ORDER BY x, id` sorts
+/// by `id` alone. Without the filter it would put -0.0 before 0.0.
 pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
         return false;
@@ -150,11 +152,11 @@ pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool 
     let may_be_zero = |side: &Expr| {
         side.as_literal().and_then(Value::of).is_none_or(|value| ZEROS.map(Value::float).contains(&value))
     };
-    left.get_type(schema).is_ok_and(|own| own.is_floating()) && may_be_zero(left) && may_be_zero(right)
+    left.get_type(schema).is_ok_and(|data_type| data_type.is_floating()) && may_be_zero(left) && may_be_zero(right)
 }
 
-/// Whether `condition` has a test such as `s['x'] IN (0.0, 1.0)`. That tells the two zeros apart, but no longer
-/// does if DataFusion goes on to compute `s['x']` as a column, and so turns the list into equalities.
+/// Whether `condition` has a test such as `s['x'] IN (0.0, 1.0)`, whose result the optimizer can still change. The list
+/// tells the two zeros apart, until DataFusion computes `s['x']` as a column and turns it into equalities.
 pub(crate) fn has_unsettled_zero(condition: &Expr) -> Result<bool> {
     let is_zero = |item: &Expr| {
         let float = constant(item).filter(|value| value.data_type().is_floating());
@@ -165,7 +167,7 @@ pub(crate) fn has_unsettled_zero(condition: &Expr) -> Result<bool> {
     })
 }
 
-/// A literal, with the casts that coercion puts on it.
+/// The value of a literal, after the casts that coercion puts on it.
 pub(super) fn constant(expr: &Expr) -> Option<ScalarValue> {
     match expr {
         Expr::Literal(value, _) => Some(value.clone()),

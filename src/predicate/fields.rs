@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::Expr;
 
-/// What is read of a value. At the top, the fields are a table's columns.
+/// The parts of a value that are read. At the top level, the fields are a table's columns.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum UsedFields {
     All,
@@ -38,7 +38,7 @@ impl UsedFields {
         }
     }
 
-    /// `None` if nothing of it is read.
+    /// The parts of the field `name` that are read, or `None` if it is not read.
     pub fn field(&self, name: &str) -> Option<&Self> {
         match self {
             Self::All => Some(self),
@@ -64,9 +64,10 @@ impl UsedFields {
     }
 }
 
-/// `[s, a, b]` for `s['a']['b']`, and `[k]` for the column `k`. It ends at a map, which is read whole.
+/// The names that lead to a column or struct field: `[s, a, b]` for `s['a']['b']`, and `[k]` for the column `k`. The
+/// path stops at a map, which is read whole.
 pub(crate) fn field_path<'a>(expr: &'a Expr, table: &Schema) -> Option<Vec<&'a str>> {
-    let mut path = written_path(expr)?;
+    let mut path = get_field_path(expr)?;
     let mut fields = Some(table.fields());
     let is_in_a_struct = |name: &&&str| {
         let found = fields.and_then(|fields| fields.find(name));
@@ -81,13 +82,13 @@ pub(crate) fn field_path<'a>(expr: &'a Expr, table: &Schema) -> Option<Vec<&'a s
     Some(path)
 }
 
-fn written_path(expr: &Expr) -> Option<Vec<&str>> {
+fn get_field_path(expr: &Expr) -> Option<Vec<&str>> {
     match expr {
         Expr::Column(column) => Some(vec![&column.name]),
         Expr::ScalarFunction(call) if call.func.inner().is::<GetFieldFunc>() => {
             let (base, names) = call.args.split_first()?;
             let names = names.iter().map(|name| name.as_literal()?.try_as_str()?);
-            written_path(base)?.into_iter().map(Some).chain(names).collect()
+            get_field_path(base)?.into_iter().map(Some).chain(names).collect()
         }
         _ => None,
     }

@@ -72,28 +72,29 @@ impl Formula {
     pub fn values_of(&self, term: TermId) -> ValueSet {
         let of_parts = |parts: &[Self]| parts.iter().map(|part| part.values_of(term)).collect::<Vec<_>>();
         match self {
-            Self::In(own, set) if *own == term => set.clone(),
+            Self::In(tested, set) if *tested == term => set.clone(),
             Self::In(..) => ValueSet::all(),
             Self::And(parts) => ValueSet::intersection_of(of_parts(parts).into_iter().filter(|set| !set.is_all())),
             Self::Or(parts) => ValueSet::union_of(&of_parts(parts)),
         }
     }
 
-    /// What is left of the formula where `term` has `value`.
-    pub fn given(&self, term: TermId, value: &Value) -> Self {
-        let of_parts = |is_and, parts: &[Self]| Self::join(is_and, parts.iter().map(|part| part.given(term, value)));
+    /// Simplifies the formula for the rows where `term` has `value`.
+    pub fn substitute(&self, term: TermId, value: &Value) -> Self {
+        let of_parts =
+            |is_and, parts: &[Self]| Self::join(is_and, parts.iter().map(|part| part.substitute(term, value)));
         match self {
-            Self::In(own, set) if *own == term => Self::constant(set.contains(value)),
+            Self::In(tested, set) if *tested == term => Self::constant(set.contains(value)),
             Self::In(..) => self.clone(),
             Self::And(parts) => of_parts(true, parts),
             Self::Or(parts) => of_parts(false, parts),
         }
     }
 
-    pub fn has_cases(&self) -> bool {
+    pub fn has_disjunction(&self) -> bool {
         match self {
             Self::In(..) => false,
-            Self::And(parts) => parts.iter().any(Self::has_cases),
+            Self::And(parts) => parts.iter().any(Self::has_disjunction),
             Self::Or(_) => true,
         }
     }

@@ -1,8 +1,8 @@
-//! Letting one condition shield another that can fail, as in `kind = 0 AND CAST(text AS INT) > 0`.
+//! Lets one condition shield another that can fail, as in `kind = 0 AND CAST(text AS INT) > 0`.
 //!
-//! DataFusion skips the right side of an `AND` or `OR` only where the left settles most of a batch,
+//! DataFusion skips the right side of an `AND` or `OR` only where the left decides most of a batch,
 //! and prunes by conditions in any order. A lookup's batches hold other rows than a scan's, so a
-//! query that works by scanning could fail. Here a row fails a filter only if no operand settles it.
+//! query that works by scanning could fail. Here a row fails a filter only if no operand decides its result.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,12 +19,12 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
-use super::field_path;
+use super::fields::field_path;
 use crate::key::logical_type;
 
 type Condition = Arc<dyn PhysicalExpr>;
 
-/// Whether `expr` is sure to give a value on every row, once its parts that are `known` have theirs.
+/// Whether `expr` gives a value on every row, assuming that the subexpressions that are `known` do.
 pub(crate) fn cannot_fail(expr: &Expr, schema: &DFSchema, known: impl Fn(&Expr) -> bool) -> bool {
     let mut is_safe = true;
     let _infallible = expr.apply(|part| {
@@ -40,7 +40,7 @@ pub(crate) fn cannot_fail(expr: &Expr, schema: &DFSchema, known: impl Fn(&Expr) 
 /// Whether the operation at the top of `expr` is defined for all operands.
 fn is_total(expr: &Expr, schema: &DFSchema) -> bool {
     use Operator::*;
-    let type_of = |expr: &Expr| expr.get_type(schema).map_or(DataType::Null, |own| logical_type(&own));
+    let type_of = |expr: &Expr| expr.get_type(schema).map_or(DataType::Null, |data_type| logical_type(&data_type));
     match expr {
         Expr::BinaryExpr(binary) => match binary.op {
             And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => true,
@@ -67,7 +67,7 @@ fn is_total(expr: &Expr, schema: &DFSchema) -> bool {
     }
 }
 
-/// `filter`, made to fail only on a row that no operand settles. It costs nothing until a batch fails.
+/// Wraps `filter` so that it fails only on a row that no operand decides. This costs nothing until a batch fails.
 pub(crate) fn guarded(filter: Condition) -> Result<Condition> {
     guard(filter, true)
 }
@@ -111,50 +111,49 @@ struct Guarded {
 }
 
 /// An operand that has yet to be evaluated.
-struct Waiting {
+struct PendingOperand {
     operand: Condition,
-    /// How many rows were unsettled when it last failed. It is tried again only on fewer.
+    /// How many rows were undecided when the operand last failed. It is tried again only on fewer.
     failed_on: usize,
 }
 
 impl Guarded {
-    fn operands(&self) -> Result<Vec<Waiting>> {
+    fn operands(&self) -> Result<Vec<PendingOperand>> {
         let mut pending = vec![&self.chain[0]];
         let mut found = Vec::new();
         while let Some(part) = pending.pop() {
             match part.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == self.op) {
                 Some(binary) => pending.extend([binary.right(), binary.left()]),
-                None => {
-                    found.push(Waiting { operand: guard(part.clone(), self.null_is_false)?, failed_on: usize::MAX })
-                }
+                None => found
+                    .push(PendingOperand { operand: guard(part.clone(), self.null_is_false)?, failed_on: usize::MAX }),
             }
         }
         Ok(found)
     }
 
-    /// Evaluates each operand on the rows that are still unsettled, and puts off one that fails.
-    fn one_by_one(&self, batch: &RecordBatch, mut failure: DataFusionError) -> Result<BooleanArray> {
+    /// Evaluates each operand on the rows that are still undecided, and defers an operand that fails.
+    fn evaluate_by_operand(&self, batch: &RecordBatch, mut failure: DataFusionError) -> Result<BooleanArray> {
         let is_and = self.op == Operator::And;
         let combine = if is_and { and_kleene } else { or_kleene };
-        let is_unsettled =
+        let is_undecided =
             |so_far: Option<bool>| so_far.map_or(!(is_and && self.null_is_false), |value| value == is_and);
         let mut result = BooleanArray::from(vec![is_and; batch.num_rows()]);
         let mut waiting = self.operands()?;
         while !waiting.is_empty() {
-            let unsettled = BooleanArray::from(result.iter().map(is_unsettled).collect::<Vec<_>>());
-            let count = unsettled.true_count();
+            let undecided = BooleanArray::from(result.iter().map(is_undecided).collect::<Vec<_>>());
+            let count = undecided.true_count();
             if count == 0 {
                 break;
             }
             let Some(next) = waiting.iter().position(|waiting| count < waiting.failed_on) else {
                 return Err(failure);
             };
-            let Waiting { operand, .. } = waiting.remove(next);
-            match operand.evaluate_selection(batch, &unsettled) {
+            let PendingOperand { operand, .. } = waiting.remove(next);
+            match operand.evaluate_selection(batch, &undecided) {
                 Ok(value) => result = combine(&result, as_boolean_array(&value.into_array(batch.num_rows())?)?)?,
                 Err(error) => {
                     failure = error;
-                    waiting.push(Waiting { operand, failed_on: count });
+                    waiting.push(PendingOperand { operand, failed_on: count });
                 }
             }
         }
@@ -178,8 +177,8 @@ impl PhysicalExpr for Guarded {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let slowly = |failure| Ok(ColumnarValue::Array(Arc::new(self.one_by_one(batch, failure)?)));
-        self.chain[0].evaluate(batch).or_else(slowly)
+        let retry = |failure| Ok(ColumnarValue::Array(Arc::new(self.evaluate_by_operand(batch, failure)?)));
+        self.chain[0].evaluate(batch).or_else(retry)
     }
 
     fn children(&self) -> Vec<&Condition> {

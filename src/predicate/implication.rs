@@ -1,18 +1,14 @@
-//! The prover's public face.
+//! The result of an implication proof.
 
 use std::fmt;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::error::Result;
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
-use super::{Premise, coerced_filter};
 use crate::key::logical_type;
 
 /// Whether a filter implies a predicate.
@@ -43,10 +39,10 @@ impl Counterexample {
         &self.values
     }
 
-    /// Only the values that concern the columns of `expr`.
+    /// Keeps only the values that involve the columns of `expr`.
     pub(crate) fn about(mut self, expr: &Expr) -> Self {
         let columns = expr.column_refs();
-        self.values.retain(|(own, _)| !own.column_refs().is_disjoint(&columns));
+        self.values.retain(|(subject, _)| !subject.column_refs().is_disjoint(&columns));
         self
     }
 }
@@ -73,37 +69,4 @@ impl fmt::Display for Counterexample {
             false => f.write_str(&self.values.iter().map(describe).join(" AND ")),
         }
     }
-}
-
-/// Decides whether `predicate` is TRUE on every row of `schema` on which `filter` is TRUE.
-///
-/// Both are type-coerced first, as DataFusion would coerce them in a query. Columns are matched by
-/// name, whatever their qualifiers.
-///
-/// ```
-/// use std::sync::Arc;
-/// use datafusion_index::datafusion::arrow::datatypes::{DataType, Field, Schema};
-/// use datafusion_index::datafusion::prelude::{col, lit};
-/// use datafusion_index::{Implication, prove_implication};
-///
-/// let schema = Arc::new(Schema::new(vec![Field::new("n", DataType::Int32, true)]));
-/// let above_four = col("n").gt(lit(4));
-/// let from_five = col("n").gt_eq(lit(5));
-/// assert_eq!(prove_implication(&above_four, &from_five, &schema)?, Implication::Proved);
-///
-/// let Implication::Refuted(row) = prove_implication(&above_four, &col("n").gt(lit(5)), &schema)? else {
-///     panic!("5 is above 4 and not above 5");
-/// };
-/// assert_eq!(row.to_string(), "n = 5");
-/// # Ok::<(), datafusion_index::datafusion::error::DataFusionError>(())
-/// ```
-///
-/// # Errors
-///
-/// If an expression names an unknown column, is not boolean, or cannot be coerced.
-pub fn prove_implication(filter: &Expr, predicate: &Expr, schema: &SchemaRef) -> Result<Implication> {
-    let schema = DFSchema::try_from(Arc::clone(schema))?;
-    let filter = coerced_filter(filter, &schema)?;
-    let predicate = coerced_filter(predicate, &schema)?;
-    Ok(Premise::new([&filter], &schema, &ExecutionProps::new()).implication(&predicate))
 }

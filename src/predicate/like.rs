@@ -4,7 +4,7 @@ use crate::key::{Value, ValueSet};
 
 /// A set that holds every match of `pattern`, and whether it holds nothing else.
 /// `'ab%'` gives exactly `['ab', 'ac')`; `'ab_'` gives the same range, inexactly.
-pub(super) fn matches_of(pattern: &str) -> (ValueSet, bool) {
+pub(super) fn matching_range(pattern: &str) -> (ValueSet, bool) {
     let mut prefix = String::new();
     let mut rest = pattern.chars();
     while let Some(next) = rest.next() {
@@ -22,7 +22,7 @@ pub(super) fn matches_of(pattern: &str) -> (ValueSet, bool) {
     (ValueSet::range(whole.clone(), Some(whole.successor())), true)
 }
 
-/// The end steps by characters, not bytes, so that both edges are valid strings.
+/// The range of strings that start with `prefix`. Its end steps by characters, not bytes, to stay valid UTF-8.
 fn starting_with(prefix: String) -> ValueSet {
     let mut end = prefix.clone();
     while let Some(last) = end.pop() {

@@ -1,7 +1,7 @@
-//! From a three-valued SQL expression to a two-valued [`Formula`].
+//! Lowers a three-valued SQL expression to a two-valued [`Formula`].
 //!
-//! The question is never "is it true" but "is its result among these", so that `NOT` swaps TRUE
-//! with FALSE and leaves NULL alone: with `k` NULL, neither `k = 2` nor `NOT (k = 2)` is TRUE.
+//! Lowering asks whether an expression's result is in a set of truth values, and not just whether it is true. So `NOT`
+//! swaps TRUE with FALSE and leaves NULL alone: with `k` NULL, neither `k = 2` nor `NOT (k = 2)` is TRUE.
 
 use std::slice;
 
@@ -16,7 +16,7 @@ use super::terms::{Subject, Terms, key_type_of};
 use super::{cast, like, monotone, tuple};
 use crate::key::{KeyType, Value, ValueSet, logical_type};
 
-/// Expressions visited, per lowering, before the rest is given up as "anything".
+/// The most expressions that one lowering visits. The rest are assumed to admit any row.
 const MAX_STEPS: usize = 100_000;
 const MAX_DEPTH: usize = 100;
 
@@ -78,29 +78,29 @@ impl<'t, 'a> Lowering<'t, 'a> {
         Self { terms, steps: 0, depth: 0, gave_up: false }
     }
 
-    /// A formula that every row satisfies on which `expr` gives one of `want`.
+    /// A formula that holds on every row where `expr` gives one of `want`.
     pub fn lower(&mut self, expr: &'a Expr, want: Truth) -> Formula {
         if want.yes == want.no && want.no == want.null {
             return Formula::constant(want.yes);
         }
-        if !self.take_a_step() || self.depth > MAX_DEPTH {
+        if !self.count_step() || self.depth > MAX_DEPTH {
             self.gave_up = true;
             return Formula::TRUE;
         }
         self.depth += 1;
-        let formula = self.understood(expr, want).unwrap_or_else(|| self.opaque(expr, want));
+        let formula = self.lower_known_form(expr, want).unwrap_or_else(|| self.opaque(expr, want));
         self.depth -= 1;
         formula
     }
 
-    /// False once the steps are used up.
-    fn take_a_step(&mut self) -> bool {
+    /// Counts a step, and returns false once `MAX_STEPS` is exceeded.
+    fn count_step(&mut self) -> bool {
         self.steps += 1;
         self.gave_up |= self.steps > MAX_STEPS;
         self.steps <= MAX_STEPS
     }
 
-    fn understood(&mut self, expr: &'a Expr, want: Truth) -> Option<Formula> {
+    fn lower_known_form(&mut self, expr: &'a Expr, want: Truth) -> Option<Formula> {
         let mut test = |inner, passing| Some(self.lower(inner, want.through_test(passing)));
         match expr {
             Expr::IsTrue(inner) => test(inner, Truth::TRUE),
@@ -141,7 +141,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         }
     }
 
-    /// AND or OR of `count` parts. An OR is the negation of the AND of the negated parts.
+    /// Lowers an AND or OR of `count` parts. An OR is the negation of the AND of the negated parts.
     fn connective(
         &mut self,
         is_and: bool,
@@ -182,7 +182,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         self.restrict(subject, want.select(yes, no))
     }
 
-    /// `a < b` and `b >= a` are tests of one term, the order of `a` and `b`.
+    /// Lowers a comparison of two non-constants. `a < b` and `b >= a` test one term, the order of `a` and `b`.
     fn compare_terms(&mut self, left: &'a Expr, op: Operator, right: &'a Expr, want: Truth) -> Option<Formula> {
         let (left, op, right) = if right < left { (right, op.swap()?, left) } else { (left, op, right) };
         let data_type = self.terms.type_of(left)?;
@@ -229,14 +229,14 @@ impl<'t, 'a> Lowering<'t, 'a> {
         self.restrict(&list.expr, want.negated_if(list.negated).select(yes, no))
     }
 
-    /// `whole` is TRUE, and says that `tuple` equals one of `items`.
+    /// Lowers `tuple IN (items)` for the rows where it is TRUE. `whole` is that expression.
     fn tuple_in(&mut self, whole: &'a Expr, tuple: &'a Expr, items: &[Expr]) -> Option<Formula> {
         let members = tuple::members(tuple, items, self.terms)?.into_iter().flatten();
         let opaque = self.opaque(whole, Truth::TRUE);
         Some(Formula::all(members.filter_map(|member| self.restrict(member.expr, member.equal()?)).chain([opaque])))
     }
 
-    /// `whole` is TRUE, and says that `tuple op row`. `(a, b) > (1, 2)` is `a > 1 OR (a = 1 AND b > 2)`.
+    /// Lowers `whole`, which is `tuple op row`, where it is TRUE. `(a, b) > (1, 2)` is `a > 1 OR (a = 1 AND b > 2)`.
     fn compare_rows(&mut self, whole: &'a Expr, tuple: &'a Expr, op: Operator, row: &'a Expr) -> Option<Formula> {
         let is_above = match op {
             Operator::Eq => return self.tuple_in(whole, tuple, slice::from_ref(row)),
@@ -264,7 +264,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         let Some(pattern) = pattern.try_as_str()? else {
             return Some(Formula::constant(want.null));
         };
-        match like::matches_of(pattern) {
+        match like::matching_range(pattern) {
             (matches, true) => {
                 let others = key_type.not_null().minus(&matches);
                 self.restrict(&like.expr, want.negated_if(like.negated).select(matches, others))
@@ -275,7 +275,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         }
     }
 
-    /// An opaque test of `subject`, whose results TRUE, FALSE and NULL each confine it to a set.
+    /// Lowers an opaque test whose results TRUE, FALSE and NULL each confine `subject` to one of `bounds`.
     fn bounded(
         &mut self,
         whole: &'a Expr,
@@ -294,7 +294,7 @@ impl<'t, 'a> Lowering<'t, 'a> {
         Some(Formula::any(cases))
     }
 
-    /// `is_wanted` gives the formula for each result.
+    /// Lowers a CASE. `is_wanted` gives the formula for each result expression.
     fn case(
         &mut self,
         case: &'a Case,
@@ -322,9 +322,9 @@ impl<'t, 'a> Lowering<'t, 'a> {
         Some(rest)
     }
 
-    /// A formula that every row satisfies on which the value of `expr` lies in `set`.
+    /// A formula that holds on every row where the value of `expr` lies in `set`.
     fn restrict(&mut self, expr: &'a Expr, set: ValueSet) -> Option<Formula> {
-        if !self.take_a_step() {
+        if !self.count_step() {
             return Some(Formula::TRUE);
         }
         let data_type = self.terms.type_of(expr)?;
@@ -345,23 +345,25 @@ impl<'t, 'a> Lowering<'t, 'a> {
         let of_arguments = match expr {
             _ if self.depth > MAX_DEPTH => None,
             Expr::Case(case) => self.restrict_results(case, &data_type, &set),
-            _ => monotone::bound(expr, &set, self.terms.schema).and_then(|monotone::Bound { argument, values }| {
-                let excludes_null = !values.contains(&Value::Null);
-                self.restrict(argument, values).inspect(|_| bounded = excludes_null.then_some(argument))
-            }),
+            _ => monotone::bound_argument(expr, &set, self.terms.schema).and_then(
+                |monotone::Bound { argument, values }| {
+                    let excludes_null = !values.contains(&Value::Null);
+                    self.restrict(argument, values).inspect(|_| bounded = excludes_null.then_some(argument))
+                },
+            ),
         };
         self.depth -= 1;
-        let own = self.term_in(expr, data_type, set, bounded);
+        let of_term = self.term_in(expr, data_type, set, bounded);
         Some(match of_arguments {
-            Some(of_arguments) => Formula::all([of_arguments, own]),
-            None => own,
+            Some(of_arguments) => Formula::all([of_arguments, of_term]),
+            None => of_term,
         })
     }
 
     /// What follows for the parts of `case` from its value lying in `set`.
     fn restrict_results(&mut self, case: &'a Case, data_type: &DataType, set: &ValueSet) -> Option<Formula> {
         self.case(case, set.contains(&Value::Null), &|this, result| {
-            this.terms.type_of(result).filter(|own| logical_type(own) == logical_type(data_type))?;
+            this.terms.type_of(result).filter(|result_type| logical_type(result_type) == logical_type(data_type))?;
             this.restrict(result, set.clone())
         })
     }
@@ -371,8 +373,8 @@ impl<'t, 'a> Lowering<'t, 'a> {
         self.term_in(expr, DataType::Boolean, want.select(point(1), point(0)), None)
     }
 
-    /// The argument that is `bounded` is already known not to be NULL. Lowering it again would double the work at each
-    /// level of `a + 1 + 1 + …`.
+    /// Tests `expr` as a term, and infers that its strict arguments are not NULL. The `bounded` argument is skipped: it
+    /// is known already, and lowering it again would double the work at each level of `a + 1 + 1 + …`.
     fn term_in(&mut self, expr: &'a Expr, data_type: DataType, set: ValueSet, bounded: Option<&Expr>) -> Formula {
         let needs_arguments = !set.contains(&Value::Null);
         let member = Formula::member(self.terms.intern(Subject::Value(expr), data_type), set);
@@ -436,7 +438,8 @@ fn comparable_key_type(data_type: &DataType) -> Option<KeyType> {
 
 /// The value of a literal, if it is in the same key domain as values of `data_type`.
 fn value_as(literal: &ScalarValue, data_type: &DataType) -> Option<Value<'static>> {
-    let own = literal.data_type();
-    let is_alike = own == *data_type || literal.is_null() || logical_type(&own) == logical_type(data_type);
+    let literal_type = literal.data_type();
+    let is_alike =
+        literal_type == *data_type || literal.is_null() || logical_type(&literal_type) == logical_type(data_type);
     Value::of(literal).filter(|_| is_alike)
 }

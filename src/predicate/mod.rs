@@ -1,10 +1,10 @@
-//! Reasoning about filters: implication, what is left of a filter, and the values of a key.
+//! Reasoning about filters: implication, residual filters, and the values that a key can take.
 //!
 //! The rules of the proof:
 //!
 //! 1. A filter implies a predicate if no row makes the filter TRUE and the predicate FALSE or NULL.
 //!    With `k` NULL, `k IS DISTINCT FROM 5` is TRUE and `k IS NOT NULL` is not, so there is no proof.
-//! 2. `lower` turns both demands into one `Formula` of ANDs and ORs over "this term lies in this
+//! 2. `lower` turns both conditions into one `Formula` of ANDs and ORs over "this term lies in this
 //!    set". A formula may admit rows that cannot exist, and never leaves out one that can.
 //! 3. `search` looks for values that satisfy the formula. Finding none is the proof.
 //! 4. An expression that is not understood is a term of its own, like a column. Equal immutable
@@ -37,7 +37,8 @@ pub(crate) use expr::{
 };
 pub(crate) use fields::{UsedFields, field_path};
 pub(crate) use guard::{cannot_fail, guarded, needs_guarding};
-pub use implication::{Counterexample, Implication, prove_implication};
+pub use implication::{Counterexample, Implication};
 pub(crate) use monotone::key_values;
 pub(crate) use premise::Premise;
+pub use premise::prove_implication;
 pub(crate) use residual::Guarantee;

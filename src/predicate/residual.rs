@@ -1,6 +1,6 @@
-//! What a partial index's predicate settles for every one of its entries.
+//! What a partial index's predicate guarantees for all of its entries.
 //!
-//! This is the proof turned around. The filter must imply the predicate for the index to be used;
+//! This is the implication in reverse. The filter must imply the predicate for the index to be used;
 //! the predicate must imply a condition for that condition to be dropped. With the predicate
 //! `n > 5`, the filter `n > 7` can use the index and must still be applied.
 
@@ -8,7 +8,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::Premise;
+use super::premise::Premise;
 
 pub(crate) struct Guarantee<'a> {
     predicate: Premise<'a>,

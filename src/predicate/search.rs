@@ -6,9 +6,9 @@ use super::formula::Formula;
 use super::terms::{TermId, Terms};
 use crate::key::{Value, ValueSet};
 
-/// Units of work, each about one comparison of set edges, beyond those that reading the input takes.
+/// The work allowed beyond reading the input, in units of about one comparison of set edges.
 const BUDGET: usize = 500_000;
-/// What one evaluation by DataFusion counts for.
+/// The work that one evaluation by DataFusion counts as.
 const EVALUATION_COST: usize = 1_000;
 /// The most combinations of column values on which a computed term is evaluated.
 const MAX_EVALUATIONS: usize = 64;
@@ -31,7 +31,7 @@ pub(super) struct Search<'s, 'a> {
 }
 
 impl<'s, 'a> Search<'s, 'a> {
-    /// Sets from which every choice of values satisfies both formulas, unless there are none.
+    /// Finds sets from which every choice of values satisfies both formulas. `None` if no values do.
     pub fn run(terms: &'s Terms<'a>, premise: &Formula, goal: &Formula) -> Outcome<Option<Candidates>> {
         let mut input_size = 0;
         for formula in [premise, goal] {
@@ -83,8 +83,8 @@ impl<'s, 'a> Search<'s, 'a> {
         &mut self,
         candidates: &mut Candidates,
         mut goals: Vec<&'f Formula>,
-    ) -> Outcome<Option<Vec<Choice<'f>>>> {
-        let mut choices: Vec<Choice> = Vec::new();
+    ) -> Outcome<Option<Vec<OpenDisjunction<'f>>>> {
+        let mut choices: Vec<OpenDisjunction> = Vec::new();
         let mut disjunctions = Vec::new();
         loop {
             while let Some(goal) = goals.pop() {
@@ -118,26 +118,26 @@ impl<'s, 'a> Search<'s, 'a> {
                 match open[..] {
                     [] => return Ok(None),
                     [only] => goals.push(only),
-                    _ => choices.push(Choice { whole, parts, open, distance }),
+                    _ => choices.push(OpenDisjunction { whole, parts, open, distance }),
                 }
             }
         }
     }
 
-    /// Whether `formula` holds for all the candidates or for none, if that is plain to see.
-    /// Lowers `distance` to that of the nearest undecided term.
+    /// Whether `formula` holds for all the candidates or for none, if that needs no case split. Lowers `distance` to
+    /// that of the nearest undecided term.
     fn status(&mut self, formula: &Formula, candidates: &Candidates, distance: &mut usize) -> Outcome<Option<bool>> {
         let (parts, decisive) = match formula {
             Formula::And(parts) => (parts, false),
             Formula::Or(parts) => (parts, true),
             Formula::In(term, set) => {
-                let own = &candidates[*term];
-                self.spend(own.size().min(set.size()))?;
-                if own.is_disjoint(set) {
+                let remaining = &candidates[*term];
+                self.spend(remaining.size().min(set.size()))?;
+                if remaining.is_disjoint(set) {
                     return Ok(Some(false));
                 }
-                if own.is_subset(set) {
-                    return self.spend(own.size()).map(|()| Some(true));
+                if remaining.is_subset(set) {
+                    return self.spend(remaining.size()).map(|()| Some(true));
                 }
                 *distance = self.distance[*term].min(*distance);
                 return Ok(None);
@@ -190,7 +190,7 @@ impl<'s, 'a> Search<'s, 'a> {
 }
 
 /// An OR with more than one part that may still hold.
-struct Choice<'f> {
+struct OpenDisjunction<'f> {
     whole: &'f Formula,
     parts: &'f [Formula],
     open: Vec<&'f Formula>,

@@ -1,4 +1,4 @@
-//! The unknowns of a formula: columns, and expressions that stand in for columns.
+//! The unknowns of a formula: columns, and expressions that are treated as columns.
 
 use std::collections::HashMap;
 

@@ -14,22 +14,22 @@ use crate::key::{KeyType, Value, ValueSet, logical_type};
 /// A member of a row, and the literals that it is compared with.
 pub(super) struct Member<'a> {
     pub expr: &'a Expr,
-    own_type: DataType,
+    data_type: DataType,
     compared_type: DataType,
     literals: Vec<Value<'static>>,
 }
 
-/// The members of `tuple`, if each of `items` is a literal row. One that has no order is `None`.
+/// The members of `tuple`, if each of `items` is a literal row. A member of an unordered type is `None`.
 pub(super) fn members<'a>(tuple: &'a Expr, items: &[Expr], terms: &Terms) -> Option<Vec<Option<Member<'a>>>> {
     let uncast = if let Expr::Cast(cast) = tuple { &cast.expr } else { tuple };
     let call = if let Expr::ScalarFunction(call) = uncast { Some(call) } else { None };
     let exprs = &call.filter(|call| call.func.inner().is::<StructFunc>())?.args;
     let compared_type = logical_type(&terms.type_of(tuple)?);
-    let (DataType::Struct(own), DataType::Struct(compared)) = (terms.type_of(uncast)?, &compared_type) else {
+    let (DataType::Struct(written), DataType::Struct(compared)) = (terms.type_of(uncast)?, &compared_type) else {
         return None;
     };
     // A cast matches fields by name.
-    if !own.iter().map(|field| field.name()).eq(compared.iter().map(|field| field.name())) {
+    if !written.iter().map(|field| field.name()).eq(compared.iter().map(|field| field.name())) {
         return None;
     }
     let mut rows = Vec::new();
@@ -43,18 +43,18 @@ pub(super) fn members<'a>(tuple: &'a Expr, items: &[Expr], terms: &Terms) -> Opt
         let compared_type = compared.get(at)?.data_type().clone();
         KeyType::of(&compared_type)?;
         let literals = rows.iter().map(|row| Value::at(row.column(at), 0).into_owned()).collect();
-        Some(Member { expr, own_type: terms.type_of(expr)?, compared_type, literals })
+        Some(Member { expr, data_type: terms.type_of(expr)?, compared_type, literals })
     };
     Some(exprs.iter().enumerate().map(member).collect())
 }
 
 impl Member<'_> {
-    /// A set that holds its value whenever that equals one of the literals.
+    /// A set that holds the member's value whenever it equals one of the literals.
     pub fn equal(&self) -> Option<ValueSet> {
         self.uncast(KeyType::of(&self.compared_type)?.set_of(self.literals.iter().cloned()))
     }
 
-    /// The values above the first literal, or else below it.
+    /// The member's values above the first literal or, unless `above`, below it.
     pub fn beyond(&self, above: bool) -> Option<ValueSet> {
         let literal = self.literals.first()?;
         self.uncast(match above {
@@ -64,6 +64,6 @@ impl Member<'_> {
     }
 
     fn uncast(&self, compared: ValueSet) -> Option<ValueSet> {
-        cast::preimage(&compared, &self.own_type, &self.compared_type)
+        cast::preimage(&compared, &self.data_type, &self.compared_type)
     }
 }

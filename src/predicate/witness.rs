@@ -1,4 +1,4 @@
-//! From the sets that a search found to one row that a person can read.
+//! Turns the sets that a search found into one readable counterexample.
 
 use datafusion::arrow::datatypes::i256;
 use datafusion::logical_expr::{Operator, binary_expr};
@@ -8,8 +8,8 @@ use super::search::Candidates;
 use super::terms::{Subject, Term, Terms};
 use crate::key::{KeyType, Value, ValueSet};
 
-/// A row is a counterexample only if its computed terms really have the values that the search
-/// assumed. Otherwise all that is known is that the search could not rule it out.
+/// Picks a row from `candidates`. It refutes the implication only if its computed terms really have the values that the
+/// search assumed. Otherwise the implication is merely not proved.
 pub(super) fn verdict(terms: &Terms, candidates: &Candidates) -> Implication {
     let values: Vec<_> = terms.all.iter().zip(candidates).map(|(term, set)| pick(term, set)).collect();
     let narrowed = || (0..values.len()).filter(|&id| *candidates[id] != terms.all[id].domain());
@@ -44,7 +44,7 @@ pub(super) fn verdict(terms: &Terms, candidates: &Candidates) -> Implication {
     Implication::NotProved(Counterexample { values })
 }
 
-/// A member of a set that is not empty: one near the query's own constants, and NULL only as a last resort.
+/// Picks a member of a non-empty set: one near the query's constants, and NULL only as a last resort.
 fn pick(term: &Term, set: &ValueSet) -> Value<'static> {
     let domain = term.key_type.domain();
     let present = set.intersect(&domain);

@@ -1,6 +1,6 @@
-//! Arithmetic with a constant, rounding, and casts between numbers.
+//! Bounds through arithmetic with a constant, rounding, and numeric casts.
 //!
-//! Each is computed here as Arrow computes it, and turned around by bisection.
+//! Each function is computed here as Arrow computes it, and inverted by binary search.
 
 use datafusion::arrow::datatypes::{DataType, i256};
 use datafusion::common::DFSchema;
@@ -10,27 +10,27 @@ use datafusion::functions::math::round::RoundFunc;
 use datafusion::functions::math::trunc::TruncFunc;
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, TryCast};
 
-use super::{Bound, type_of};
+use super::bound::{Bound, type_of};
 use crate::key::{KeyType, Value, ValueSet, float_rank, logical_type};
-use crate::predicate::cast::least;
+use crate::predicate::cast::binary_search;
 use crate::predicate::expr::constant;
 
-/// A function that never turns, on the integers that stand for values in their key domain.
+/// A monotonic function on the integers that represent values in their key domain.
 struct Monotone<'a> {
     argument: &'a Expr,
-    /// As if the result's type had no limits.
+    /// Computes the result as if its type could not overflow.
     apply: Box<dyn Fn(i128) -> i128>,
 }
 
-pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema) -> Option<Bound<'a>> {
+pub(super) fn bound_argument<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema) -> Option<Bound<'a>> {
     let number_type = |expr: &Expr| Number::of(&type_of(expr, schema)?);
     let Monotone { argument, apply } = match wrapper {
         Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => {
-            converted(expr, number_type(expr)?, number_type(wrapper)?, |value| value)?
+            via_doubles(expr, number_type(expr)?, number_type(wrapper)?, |value| value)?
         }
         Expr::Negative(inner) => match number_type(inner)? {
             Number::Integer => Monotone { argument: inner, apply: Box::new(|value| -value) },
-            float => converted(inner, float.if_float()?, float, |value| -value)?,
+            float => via_doubles(inner, float.if_float()?, float, |value| -value)?,
         },
         Expr::BinaryExpr(binary) => arithmetic(binary, number_type(wrapper)?, schema)?,
         Expr::ScalarFunction(call) => {
@@ -44,7 +44,7 @@ pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema
             let (rounding, [argument]) = (roundings.into_iter().flatten().next()?, &call.args[..]) else {
                 return None;
             };
-            converted(argument, number_type(argument)?.if_float()?, number_type(wrapper)?.if_float()?, rounding)?
+            via_doubles(argument, number_type(argument)?.if_float()?, number_type(wrapper)?.if_float()?, rounding)?
         }
         _ => return None,
     };
@@ -75,7 +75,7 @@ fn preimage(wanted: &ValueSet, min: i128, max: i128, apply: &dyn Fn(i128) -> i12
     let crossing = |edge: &Value| match edge {
         Value::Int(edge) => {
             let has_crossed = |value: i256| (i256::from_i128(apply(value.as_i128())) >= *edge) == rises;
-            Value::Int(least(i256::from_i128(min), i256::from_i128(max), has_crossed))
+            Value::Int(binary_search(i256::from_i128(min), i256::from_i128(max), has_crossed))
         }
         _ => Value::int(if rises { min } else { max + 1 }),
     };
@@ -94,7 +94,7 @@ fn arithmetic<'a>(
     if !matches!(op, Plus | Minus | Multiply | Divide) {
         return None;
     }
-    let (argument, literal, is_first) = match (constant(left), constant(right)) {
+    let (argument, literal, argument_is_left) = match (constant(left), constant(right)) {
         (None, Some(literal)) => (left, literal, true),
         (Some(literal), None) => (right, literal, false),
         _ => return None,
@@ -105,24 +105,28 @@ fn arithmetic<'a>(
         return None;
     };
     let stored = stored.as_i128();
-    if let [Number::Decimal { scale: own }, Number::Decimal { scale: other }, Number::Decimal { scale }] =
-        [number, Number::of(&literal.data_type())?, result]
+    if let [
+        Number::Decimal { scale: argument_scale },
+        Number::Decimal { scale: literal_scale },
+        Number::Decimal { scale },
+    ] = [number, Number::of(&literal.data_type())?, result]
     {
         // Decimals fail where they would overflow, so there any result will do.
         let ten_to = |power: i8| 10_i128.checked_pow(power.try_into().ok()?);
         let apply: Box<dyn Fn(i128) -> i128> = match op {
             Plus | Minus => {
-                let (factor, term) = (ten_to(scale - own)?, stored.checked_mul(ten_to(scale - other)?)?);
-                let (factor, term) = match (op, is_first) {
+                let (factor, term) =
+                    (ten_to(scale - argument_scale)?, stored.checked_mul(ten_to(scale - literal_scale)?)?);
+                let (factor, term) = match (op, argument_is_left) {
                     (Plus, _) => (factor, term),
                     (_, true) => (factor, -term),
                     (_, false) => (-factor, term),
                 };
                 Box::new(move |value| value.saturating_mul(factor).saturating_add(term))
             }
-            Multiply if scale == own + other => Box::new(move |value| value.saturating_mul(stored)),
-            Divide if is_first && stored > 0 => {
-                let factor = ten_to(scale - own + other)?;
+            Multiply if scale == argument_scale + literal_scale => Box::new(move |value| value.saturating_mul(stored)),
+            Divide if argument_is_left && stored > 0 => {
+                let factor = ten_to(scale - argument_scale + literal_scale)?;
                 Box::new(move |value| value.saturating_mul(factor) / stored)
             }
             _ => return None,
@@ -135,10 +139,10 @@ fn arithmetic<'a>(
     if number == Number::Integer {
         let apply: Box<dyn Fn(i128) -> i128> = match op {
             Plus => Box::new(move |value| value + stored),
-            Minus if is_first => Box::new(move |value| value - stored),
+            Minus if argument_is_left => Box::new(move |value| value - stored),
             Minus => Box::new(move |value| stored - value),
             Multiply => Box::new(move |value| value.saturating_mul(stored)),
-            _ if is_first && stored != 0 => Box::new(move |value| value / stored),
+            _ if argument_is_left && stored != 0 => Box::new(move |value| value / stored),
             _ => return None,
         };
         return Some(Monotone { argument, apply });
@@ -146,17 +150,17 @@ fn arithmetic<'a>(
     // An infinity or a zero could make NaN of a number. For a REAL, rounding twice gives what rounding once does.
     let by = Some(number.if_float()?.value(stored)).filter(|by| by.is_finite() && *by != 0.0)?;
     match op {
-        Plus => converted(argument, number, number, move |value| value + by),
-        Minus if is_first => converted(argument, number, number, move |value| value - by),
-        Minus => converted(argument, number, number, move |value| by - value),
-        Multiply => converted(argument, number, number, move |value| value * by),
-        _ if is_first => converted(argument, number, number, move |value| value / by),
+        Plus => via_doubles(argument, number, number, move |value| value + by),
+        Minus if argument_is_left => via_doubles(argument, number, number, move |value| value - by),
+        Minus => via_doubles(argument, number, number, move |value| by - value),
+        Multiply => via_doubles(argument, number, number, move |value| value * by),
+        _ if argument_is_left => via_doubles(argument, number, number, move |value| value / by),
         _ => None,
     }
 }
 
-/// `function` of `argument`, computed in doubles.
-fn converted(
+/// Builds `function` of `argument`, computed in doubles.
+fn via_doubles(
     argument: &Expr,
     from: Number,
     to: Number,
@@ -185,7 +189,7 @@ impl Number {
             DataType::Float32 => Some(Self::Real),
             DataType::Float64 => Some(Self::Double),
             DataType::Decimal128(_, scale @ 0..=38) => Some(Self::Decimal { scale: *scale }),
-            // Its days, which are what a difference of dates counts.
+            // A date is a count of days, as is a difference of dates.
             DataType::Date32 => Some(Self::Integer),
             other => logical_type(other).is_integer().then_some(Self::Integer),
         }
@@ -203,7 +207,7 @@ impl Number {
         }
     }
 
-    /// The number that `rank` stands for.
+    /// The number that `rank` represents.
     fn value(self, rank: i128) -> f64 {
         match self {
             Self::Integer => rank as f64,
@@ -213,7 +217,7 @@ impl Number {
         }
     }
 
-    /// What stands for `value`, once it is cast to this type.
+    /// The integer that represents `value`, once it is cast to this type.
     fn rank(self, value: f64) -> i128 {
         match self {
             Self::Real => float_rank(((value as f32).to_bits() as i32).into(), 32).into(),

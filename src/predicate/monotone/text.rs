@@ -1,14 +1,14 @@
-//! The first characters of a string: `left(s, 3)` and `substr(s, 1, 3)`.
+//! Bounds through a string's prefix: `left(s, 3)` and `substr(s, 1, 3)`.
 
 use datafusion::functions::unicode::left::LeftFunc;
 use datafusion::functions::unicode::substr::SubstrFunc;
 use datafusion::logical_expr::Expr;
 
-use super::Bound;
+use super::bound::Bound;
 use crate::key::{Value, ValueSet};
 use crate::predicate::expr::constant;
 
-pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet) -> Option<Bound<'a>> {
+pub(super) fn bound_argument<'a>(wrapper: &'a Expr, results: &ValueSet) -> Option<Bound<'a>> {
     let Expr::ScalarFunction(call) = wrapper else {
         return None;
     };

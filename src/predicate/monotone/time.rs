@@ -1,7 +1,7 @@
-//! Casts, truncation and shifts of dates and timestamps.
+//! Bounds through casts, truncation and shifts of dates and timestamps.
 //!
-//! Across a clock change these do not keep order. But each moves its argument by a bounded time, which
-//! the zone's offsets near the tested value widen.
+//! These are not monotonic across a clock change. But each moves its argument by a bounded time, which is widened by
+//! the zone's offsets near the tested value.
 
 use std::ops::RangeInclusive;
 
@@ -22,7 +22,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, TryCast};
 use itertools::Itertools;
 
-use super::{Bound, type_of};
+use super::bound::{Bound, type_of};
 use crate::key::{KeyType, Value, ValueSet};
 use crate::predicate::expr::constant;
 
@@ -34,39 +34,39 @@ const SECOND: Nanoseconds = 1_000 * MILLISECOND;
 const HOUR: Nanoseconds = 3_600 * SECOND;
 const DAY: Nanoseconds = 24 * HOUR;
 
-/// A wrapper, as the time by which its result can lie after its argument.
+/// A function of a time, described by how far its result can lie after its argument.
 struct Shift<'a> {
     argument: &'a Expr,
     from: Scale,
     to: Scale,
     by: RangeInclusive<Nanoseconds>,
     offset: ZoneOffset,
-    /// Whether it may wrap around for a time that nanoseconds cannot count: before 1678, or after 2261.
+    /// Whether the function may overflow on a time that nanoseconds cannot count: before 1678, or after 2261.
     counts_nanoseconds: bool,
 }
 
-/// What a type's integers count.
+/// The unit and time zone of a type's integers.
 #[derive(Clone, Copy)]
 struct Scale {
     unit: Nanoseconds,
     zone: Option<Tz>,
 }
 
-/// What a wrapper does with a zone's offset from UTC.
+/// What a function does with a zone's offset from UTC.
 #[derive(Clone, Copy)]
 enum ZoneOffset {
     Ignored,
-    /// From an instant to a clock's time.
+    /// Converts an instant to local time.
     Added(Tz),
-    /// From a clock's time to an instant.
+    /// Converts local time to an instant.
     Removed(Tz),
-    /// It works on the clock's time, and gives an instant.
+    /// Computes in local time, and returns an instant.
     AddedAndRemoved(Tz),
-    /// It may do any of these.
+    /// Might do any of the above.
     Unknown(Tz),
 }
 
-pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema) -> Option<Bound<'a>> {
+pub(super) fn bound_argument<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema) -> Option<Bound<'a>> {
     let shift = match wrapper {
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
             cast(expr, &type_of(expr, schema)?, field.data_type())?
@@ -92,7 +92,7 @@ pub(super) fn bound<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema
 }
 
 impl<'a> Shift<'a> {
-    /// One that only changes the unit.
+    /// A shift that only changes the unit.
     fn new(argument: &'a Expr, from: Scale, to: Scale) -> Self {
         // A timestamp is rounded toward 1970, from either side.
         let lost = (to.unit - from.unit).max(0);
@@ -100,7 +100,7 @@ impl<'a> Shift<'a> {
         Self { argument, from, to, by, offset: ZoneOffset::Ignored, counts_nanoseconds: false }
     }
 
-    fn and_by(self, more: RangeInclusive<Nanoseconds>) -> Self {
+    fn widen_by(self, more: RangeInclusive<Nanoseconds>) -> Self {
         Self { by: self.by.start() + more.start()..=self.by.end() + more.end(), ..self }
     }
 
@@ -151,7 +151,7 @@ impl Scale {
         match data_type {
             DataType::Date32 => Some(Self::counting(DAY)),
             DataType::Timestamp(unit, zone) => {
-                Some(Self { unit: length_of(*unit), zone: zone.as_deref().map(str::parse).transpose().ok()? })
+                Some(Self { unit: unit_length(*unit), zone: zone.as_deref().map(str::parse).transpose().ok()? })
             }
             _ => None,
         }
@@ -162,7 +162,7 @@ impl Scale {
     }
 }
 
-fn length_of(unit: TimeUnit) -> Nanoseconds {
+fn unit_length(unit: TimeUnit) -> Nanoseconds {
     match unit {
         TimeUnit::Second => SECOND,
         TimeUnit::Millisecond => MILLISECOND,
@@ -196,21 +196,21 @@ fn plus_interval<'a>(
         (Operator::Plus, None) => (right, constant(left)?),
         _ => return None,
     };
-    let (shortest, longest) = lengths_of(&interval)?.into_inner();
+    let (shortest, longest) = interval_lengths(&interval)?.into_inner();
     let (from, to) = (Scale::of(&type_of(argument, schema)?)?, Scale::of(&type_of(sum, schema)?)?);
     let by = if *op == Operator::Plus { shortest..=longest } else { -longest..=-shortest };
     // What is finer than the unit is rounded away.
     let rounding = if longest % to.unit == 0 { 0 } else { to.unit };
-    let shift = Shift::new(argument, from, to).and_by(by).and_by(-rounding..=rounding);
+    let shift = Shift::new(argument, from, to).widen_by(by).widen_by(-rounding..=rounding);
     Some(shift.with_offset(from.zone, ZoneOffset::AddedAndRemoved))
 }
 
-/// How long an interval can be, on a clock.
-fn lengths_of(interval: &ScalarValue) -> Option<RangeInclusive<Nanoseconds>> {
+/// The shortest and longest that an interval can be, in local time.
+fn interval_lengths(interval: &ScalarValue) -> Option<RangeInclusive<Nanoseconds>> {
     let (months, days, time) = match interval {
         ScalarValue::IntervalYearMonth(Some(months)) => (*months, 0, 0),
-        ScalarValue::IntervalDayTime(Some(own)) => (0, own.days, i128::from(own.milliseconds) * MILLISECOND),
-        ScalarValue::IntervalMonthDayNano(Some(own)) => (own.months, own.days, own.nanoseconds.into()),
+        ScalarValue::IntervalDayTime(Some(span)) => (0, span.days, i128::from(span.milliseconds) * MILLISECOND),
+        ScalarValue::IntervalMonthDayNano(Some(span)) => (span.months, span.days, span.nanoseconds.into()),
         _ => return None,
     };
     let average = ((f64::from(months) * 365.2425 / 12.0).round() as i128 + i128::from(days)) * DAY + time;
@@ -226,13 +226,13 @@ fn function<'a>(call: &'a ScalarFunction, wrapper: &Expr, schema: &DFSchema) -> 
     let of_time = |argument: &'a Expr| Some(Shift::new(argument, scale_of(argument)?, scale_of(wrapper)?));
     let shift = match &call.args[..] {
         [unit, time] if function.is::<DateTruncFunc>() => {
-            let shift = of_time(time)?.and_by(1 - longest(constant(unit)?.try_as_str()??)?..=0);
+            let shift = of_time(time)?.widen_by(1 - longest(constant(unit)?.try_as_str()??)?..=0);
             shift.with_offset(scale_of(time)?.zone, ZoneOffset::AddedAndRemoved)
         }
         [stride, time, ..] if function.is::<DateBinFunc>() => {
-            let stride = lengths_of(&constant(stride)?).filter(|stride| *stride.start() > 0)?;
+            let stride = interval_lengths(&constant(stride)?).filter(|stride| *stride.start() > 0)?;
             let unit = scale_of(wrapper)?.unit;
-            of_time(time)?.and_by(-stride.end() - unit..=unit)
+            of_time(time)?.widen_by(-stride.end() - unit..=unit)
         }
         [time] if function.is::<ToDateFunc>() || function.is::<ToLocalTimeFunc>() => {
             of_time(time)?.with_offset(scale_of(time)?.zone, ZoneOffset::Unknown)
@@ -246,8 +246,9 @@ fn function<'a>(call: &'a ScalarFunction, wrapper: &Expr, schema: &DFSchema) -> 
                 (function.is::<ToTimestampMicrosFunc>(), MICROSECOND),
                 (function.is::<ToTimestampNanosFunc>(), 1),
             ];
-            let (_, unit) = units.into_iter().find(|(is_it, _)| *is_it)?;
-            let to = scale_of(wrapper).filter(|_| type_of(count, schema).is_some_and(|own| own.is_integer()))?;
+            let (_, unit) = units.into_iter().find(|(is_match, _)| *is_match)?;
+            let to =
+                scale_of(wrapper).filter(|_| type_of(count, schema).is_some_and(|data_type| data_type.is_integer()))?;
             Shift::new(count, Scale::counting(unit), to).with_offset(to.zone, ZoneOffset::Unknown)
         }
         _ => return None,
@@ -255,7 +256,7 @@ fn function<'a>(call: &'a ScalarFunction, wrapper: &Expr, schema: &DFSchema) -> 
     Some(Shift { counts_nanoseconds: true, ..shift })
 }
 
-/// The most that one of `date_trunc`'s units can last, on a clock.
+/// The longest that a unit of `date_trunc` can be, in local time.
 fn longest(unit: &str) -> Option<Nanoseconds> {
     Some(match unit.to_lowercase().as_str() {
         "microsecond" => MICROSECOND,
