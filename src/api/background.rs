@@ -61,7 +61,7 @@ async fn optimize_all(maintainer: &Maintainer) -> Vec<DataFusionError> {
     failures
 }
 
-/// Files expire by the hour too, with no commit to set the cleaner off.
+/// Runs the cleaner. Files can expire by age, with no commit to trigger it.
 async fn clean(maintainer: &Maintainer) -> Result<()> {
     let (_, mode) = maintainer.clean_policy().await?;
     if mode != CleanMode::Off {

@@ -72,13 +72,13 @@ impl IndexInfo {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct IndexStatus {
-    /// What `SHOW INDEXES` says of it.
+    /// The index's row of `SHOW INDEXES`.
     pub info: IndexInfo,
     /// How often the queries of this [`IndexRuntime`](crate::IndexRuntime) have read it.
     pub lookups: u64,
-    /// When they last did.
+    /// When a query last read the index.
     pub last_used: Option<DateTime<Utc>>,
-    /// When it was built, or last changed by a refresh. `None` if a release that did not record this wrote it last.
+    /// When the index was built, or last changed by a refresh. `None` if the stored index does not record this.
     pub last_refreshed: Option<DateTime<Utc>>,
     /// Empty if there is nothing to do, or if [`IndexInfo::problem`] says what.
     pub advice: Vec<Advice>,
@@ -103,9 +103,9 @@ impl IndexStatus {
 pub struct CommitInfo {
     /// The commit's number.
     pub id: u64,
-    /// When it was made, by the writer's clock.
+    /// When the commit was made, by the writer's clock.
     pub time: DateTime<Utc>,
-    /// What made it, such as `create`, `refresh` or `clean`.
+    /// The operation that made the commit, such as `create`, `refresh` or `clean`.
     pub operation: String,
     /// The index or savepoint concerned, or what was done.
     pub detail: String,
@@ -148,11 +148,11 @@ pub(crate) async fn commits(log: &Log) -> Result<Vec<CommitInfo>> {
 pub struct FileInfo {
     /// The file's id, which is never reused.
     pub id: u64,
-    /// Its path, relative to the table.
+    /// The file's path, relative to the table.
     pub path: String,
-    /// Its size in bytes.
+    /// The file's size in bytes.
     pub size: u64,
-    /// Its modification time. That is no part of a Delta Lake or Iceberg file's identity, which has the epoch here.
+    /// The file's modification time. It is the epoch for a Delta Lake or Iceberg file, whose identity has no time.
     pub modified: DateTime<Utc>,
     /// The id of its first row. The others follow in order.
     pub first_row_id: u64,

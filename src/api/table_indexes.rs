@@ -9,7 +9,8 @@ use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use super::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, commits, files};
+use super::background::MaintenanceTask;
+use super::info::{CommitInfo, FileInfo, IndexInfo, IndexStatus, commits, files};
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, PurgeReport, Verification};
@@ -20,9 +21,8 @@ use crate::table::Table;
 
 /// One table's indexes, from [`table_indexes`](crate::SessionContextIndexExt::table_indexes).
 ///
-/// It keeps the settings that the session had when it was made. Names are exact: unlike in SQL,
-/// they are not folded to lower case. Methods that only commit return the commit's number, or
-/// `None` if there was nothing to do.
+/// The handle keeps the settings that the session had when it was made. Names are exact: unlike in SQL, they are not
+/// folded to lower case. Methods that only commit return the commit's number, or `None` if there was nothing to do.
 #[derive(Clone)]
 pub struct TableIndexes(pub(crate) Maintainer);
 
@@ -55,7 +55,7 @@ impl TableIndexes {
     /// Fails if the session's queries would not use the table's indexes.
     pub(crate) async fn try_new(session: Arc<SessionState>, name: &TableReference, table: Indexable) -> Result<Self> {
         let runtime = match table.runtime {
-            Some(own) => own.for_session(session.as_ref()),
+            Some(runtime) => runtime.for_session(session.as_ref()),
             None => IndexPlanner::of(&session).await?.runtime_in(session.as_ref()),
         };
         let current = table.table.clone().caught_up(session.as_ref()).await;
@@ -109,7 +109,7 @@ impl TableIndexes {
         self.describe_each(|slot, snapshot| IndexStatus::of(&self.0.table_name, slot, snapshot, is_at_the_head)).await
     }
 
-    /// A table with no index is not listed.
+    /// Describes each index. If there is none, the table's files are not listed.
     async fn describe_each<T>(&self, describe: impl Fn(&IndexSlot, &Snapshot) -> T) -> Result<Vec<T>> {
         if self.0.index_names().await?.is_empty() {
             return Ok(Vec::new());
@@ -148,7 +148,8 @@ impl TableIndexes {
         self.0.verify_strict(name).await
     }
 
-    /// `REFRESH INDEXES`, which reads each new file once. As in the next four, an index that fails does not hold up the others, and then fails the call.
+    /// `REFRESH INDEXES`, which reads each new file once. In every `_all` method, an index that fails does not hold up
+    /// the others, and the call then returns the first error.
     pub async fn refresh_all(&self) -> Result<Vec<IndexChange>> {
         all_or_first_failure(self.0.refresh_all(false).await)
     }
@@ -261,7 +262,7 @@ impl TableIndexes {
     }
 }
 
-/// Any later failure is logged.
+/// Returns all results, or the first error. Later errors are logged.
 fn all_or_first_failure<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
     for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).skip(1) {
         log::warn!("{}", cause(error));

@@ -8,24 +8,25 @@ use crate::runtime::Snapshot;
 use crate::store::{Lineage, Numbers};
 use crate::table::{DataFile, FileIdentity};
 
-/// So few files are named in full. The task then needs no lineage, which the cleaner may take while it waits.
-const MOST_NAMED_FILES: usize = 256;
+/// Up to this many files are named in full. The task then needs no lineage, which the cleaner may delete while it
+/// waits.
+const MAX_NAMED_FILES: usize = 256;
 
 /// Files that the commit's lineage describes.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct AdoptedFiles {
     ids: Numbers,
-    /// What comes before each path of the lineage.
+    /// The prefix of each path in the lineage.
     folder: String,
     /// The lineage has ETags without their quotes, and a store wants them back as it gave them.
     quotes_etags: bool,
 }
 
 impl AdoptedFiles {
-    /// Those at `positions` that need only their ids, and the rest.
+    /// Splits the files at `positions` into those that need only their ids, and the rest.
     pub fn among<'a>(positions: &[usize], snapshot: &'a Snapshot) -> (Self, Vec<&'a DataFile>) {
         let mut adopted = Self::default();
-        let Some(&first) = positions.first().filter(|_| positions.len() > MOST_NAMED_FILES) else {
+        let Some(&first) = positions.first().filter(|_| positions.len() > MAX_NAMED_FILES) else {
             return (adopted, positions.iter().map(|&position| snapshot.file(position)).collect());
         };
         let DataFile { meta, identity, .. } = snapshot.file(first);
@@ -35,10 +36,11 @@ impl AdoptedFiles {
         let mut others = Vec::new();
         for &position in positions {
             let file = snapshot.file(position);
-            let comes_back = adopted.meta_of(&file.identity).is_some_and(|own| {
-                own.location == file.meta.location && (snapshot.listing.is_local || own.e_tag == file.meta.e_tag)
+            let round_trips = adopted.to_object_meta(&file.identity).is_some_and(|rebuilt| {
+                rebuilt.location == file.meta.location
+                    && (snapshot.listing.is_local || rebuilt.e_tag == file.meta.e_tag)
             });
-            match snapshot.file_ids[position].filter(|_| comes_back) {
+            match snapshot.file_ids[position].filter(|_| round_trips) {
                 Some(id) => ids.push(id),
                 None => others.push(file),
             }
@@ -50,12 +52,12 @@ impl AdoptedFiles {
         self.ids.0.is_empty()
     }
 
-    /// `None` unless `lineage` has them all.
+    /// Rebuilds the files' metadata from `lineage`. `None` unless it has them all.
     pub fn described_by(&self, lineage: &Lineage) -> Option<Vec<ObjectMeta>> {
-        self.ids.ids().into_iter().map(|id| self.meta_of(&lineage.get(id)?.identity)).collect()
+        self.ids.ids().into_iter().map(|id| self.to_object_meta(&lineage.get(id)?.identity)).collect()
     }
 
-    fn meta_of(&self, identity: &FileIdentity) -> Option<ObjectMeta> {
+    fn to_object_meta(&self, identity: &FileIdentity) -> Option<ObjectMeta> {
         let quote = if self.quotes_etags { "\"" } else { "" };
         Some(ObjectMeta {
             location: Path::parse(format!("{}{}", self.folder, identity.path)).ok()?,

@@ -14,7 +14,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::build_tasks::{report_schema, reports_in};
+use super::build_tasks::{parse_reports, report_schema};
 use super::cluster::Attached;
 use super::notes::Notes;
 use super::task::{Entries, Share, Task, Work};
@@ -23,20 +23,21 @@ use crate::definition::BoundIndex;
 use crate::error::bail;
 use crate::key::Value;
 use crate::maintain::{
-    Division, Job, Maintainer, Producer, Source, Tracker, Written, ideal_group_count, schema_with_group,
+    BuildResult, GroupingStrategy, Job, Maintainer, Producer, ProgressTracker, Source, ideal_group_count,
+    schema_with_group,
 };
 use crate::runtime::Snapshot;
 use crate::store::{FileKind, Grouping};
 use crate::table::FileId;
 
 const SAMPLES_PER_GROUP: u64 = 64;
-const FEWEST_SAMPLES: u64 = 4_096;
+const MIN_SAMPLES: u64 = 4_096;
 
 #[async_trait]
 impl Producer for Attached {
-    /// A cluster cannot take back the entries of a file that changed, so its job fails. If files have indeed
-    /// changed, it starts again without them.
-    async fn produce(&self, maintainer: &Maintainer, job: Job<'_>) -> Result<Written> {
+    /// Runs the job on the cluster. A cluster cannot retract the entries of a file that changed, so such a job fails,
+    /// and is run again without the changed files.
+    async fn produce(&self, maintainer: &Maintainer, job: Job<'_>) -> Result<BuildResult> {
         let error = match maintainer.produce_on(self.0.as_ref(), &job).await {
             Ok(written) => return Ok(written),
             Err(error) => error,
@@ -62,25 +63,25 @@ fn positions_of(ids: &[FileId], snapshot: &Snapshot) -> Vec<usize> {
 }
 
 impl Maintainer {
-    async fn produce_on(&self, cluster: &dyn Cluster, job: &Job<'_>) -> Result<Written> {
-        let Job { snapshot, index, source, division, whole, files } = job;
+    async fn produce_on(&self, cluster: &dyn Cluster, job: &Job<'_>) -> Result<BuildResult> {
+        let Job { snapshot, index, source, strategy, whole, files } = job;
         let definition = || index.definition.clone();
-        let grouping = match division.clone() {
-            Division::By(grouping) => grouping,
-            Division::EvenRanges(count) => self.sample_ranges(cluster, snapshot, index, source, count).await?,
+        let grouping = match strategy.clone() {
+            GroupingStrategy::By(grouping) => grouping,
+            GroupingStrategy::EvenRanges(count) => self.sample_ranges(cluster, snapshot, index, source, count).await?,
         };
-        let tracker = Tracker::new(index.name(), source.size(snapshot), &self.listener);
+        let tracker = ProgressTracker::new(index.name(), source.size(snapshot), &self.listener);
         let mut notes = Notes::new(self.new_files(snapshot));
         let job = notes.job;
         let reports_progress = self.listener.is_some();
         let work = |number, share: Share| {
-            let own = whole.only(|id| share.ids.0.contains((*id).into()));
+            let assigned = whole.only(|id| share.ids.0.contains((*id).into()));
             Work::Entries(Entries {
                 definition: definition(),
                 share,
                 grouping: grouping.clone(),
-                to_map: own.to_map.into_iter().collect(),
-                to_hash: own.to_hash.into_iter().collect(),
+                to_map: assigned.to_map.into_iter().collect(),
+                to_hash: assigned.to_hash.into_iter().collect(),
                 note: job.note_of(Some(number)),
                 reports_progress,
             })
@@ -99,9 +100,9 @@ impl Maintainer {
         };
         let run = cluster.run(sources, Some(sink), &self.session);
         let reports = notes.follow(run, reports_progress.then_some(&tracker)).await?;
-        let mut written = Written { hashes: notes.hashes(), ..Written::new(grouping) };
-        for share in reports_in::<Written>(&reports)? {
-            files.take_over(share.segments.iter().map(|segment| files.folder.file(FileKind::Segment, &segment.name)));
+        let mut written = BuildResult { hashes: notes.hashes(), ..BuildResult::new(grouping) };
+        for share in parse_reports::<BuildResult>(&reports)? {
+            files.track(share.segments.iter().map(|segment| files.folder.file(FileKind::Segment, &segment.name)));
             written.add(share.segments, share.entries_by_file);
         }
         check_complete(&written, snapshot, index, source)?;
@@ -112,11 +113,11 @@ impl Maintainer {
         Ok(written)
     }
 
-    fn shares_of<'a, T>(&self, items: &'a [T]) -> std::slice::Chunks<'a, T> {
+    fn split_into_shares<'a, T>(&self, items: &'a [T]) -> std::slice::Chunks<'a, T> {
         items.chunks(items.len().div_ceil(self.session.config().target_partitions().max(1)).max(1))
     }
 
-    /// `work` is given each share, and its number.
+    /// Divides `source` into tasks. `work` is given each share, and its number.
     fn tasks(
         &self,
         snapshot: &Snapshot,
@@ -128,7 +129,7 @@ impl Maintainer {
     ) -> Result<Tasks> {
         let shares = match source {
             Source::Files { ids } => self
-                .shares_of(ids)
+                .split_into_shares(ids)
                 .map(|ids| Share { ids: ids.iter().copied().collect(), segments: None })
                 .collect_vec(),
             Source::Segments { segments, ids } => {
@@ -140,7 +141,7 @@ impl Maintainer {
                     ids: ids.iter().copied().collect(),
                     segments: Some(positions.iter().map(|position| *position as u32).collect()),
                 };
-                self.shares_of(&positions).map(share).collect()
+                self.split_into_shares(&positions).map(share).collect()
             }
         };
         let encode = |(number, share): (usize, Share)| {
@@ -151,7 +152,7 @@ impl Maintainer {
         Ok(Tasks { schema, summary, encoded: shares.into_iter().enumerate().map(encode).try_collect()? })
     }
 
-    /// No one process sees all the keys, so the boundaries come from a sample, in a job of its own.
+    /// Chooses range bounds from a sample, in a separate job, since no one process sees all the keys.
     async fn sample_ranges(
         &self,
         cluster: &dyn Cluster,
@@ -165,7 +166,7 @@ impl Maintainer {
         if most_groups == 1 {
             return Ok(Grouping::KeyRange(Vec::new()));
         }
-        let one_in = (size / FEWEST_SAMPLES.max(SAMPLES_PER_GROUP * most_groups)).max(1);
+        let one_in = (size / MIN_SAMPLES.max(SAMPLES_PER_GROUP * most_groups)).max(1);
         let work = |_, share| Work::Sample { definition: index.definition.clone(), share, one_in };
         let schema = Arc::new(index.entry_schema.project(&[0])?);
         let samples = cluster
@@ -186,8 +187,8 @@ impl Maintainer {
     }
 }
 
-/// A cluster that repeated or lost a task's rows must not get them committed.
-fn check_complete(written: &Written, snapshot: &Snapshot, index: &BoundIndex, source: &Source) -> Result<()> {
+/// Fails if the cluster repeated or lost a task's rows, so that they are not committed.
+fn check_complete(written: &BuildResult, snapshot: &Snapshot, index: &BoundIndex, source: &Source) -> Result<()> {
     let is_whole = |id| {
         written.entries_by_file.get(id).copied().unwrap_or(0) == snapshot.lineage.get(*id).map_or(0, |file| file.rows)
     };

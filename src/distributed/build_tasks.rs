@@ -1,4 +1,4 @@
-//! Doing the tasks of a build, on an executor.
+//! Running the tasks of a build, on an executor.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ use crate::batch::{map_batches, map_streams, streams};
 use crate::definition::{BoundIndex, Definition};
 use crate::error::{external, failure};
 use crate::maintain::{
-    Counts, Division, Hashes, Maintainer, Output, Sorter, Source, Tracker, WholeFiles, Written, with_groups,
-    write_segments,
+    BuildResult, Counts, GroupingStrategy, Hashes, Maintainer, Output, ProgressTracker, Sorter, Source, WholeFiles,
+    add_group_column, write_segments,
 };
 use crate::runtime::Snapshot;
 use crate::store::Grouping;
@@ -37,12 +37,12 @@ pub(super) fn report_schema() -> SchemaRef {
     Arc::new(Schema::new(vec![Field::new("report", DataType::Binary, false)]))
 }
 
-pub(super) fn reports_in<T: DeserializeOwned>(batches: &[RecordBatch]) -> Result<Vec<T>> {
+pub(super) fn parse_reports<T: DeserializeOwned>(batches: &[RecordBatch]) -> Result<Vec<T>> {
     let rows = batches.iter().flat_map(|batch| batch.column(0).as_binary::<i32>()).flatten();
     rows.map(|report| serde_json::from_slice(report).map_err(external)).collect()
 }
 
-fn plan_of_reports(reports: impl Iterator<Item = impl Serialize>) -> Result<Plan> {
+fn report_plan(reports: impl Iterator<Item = impl Serialize>) -> Result<Plan> {
     let batch = |report| {
         let row: ArrayRef = Arc::new(BinaryArray::from_iter_values([serde_json::to_vec(&report).map_err(external)?]));
         Result::<_>::Ok(RecordBatch::try_new(report_schema(), vec![row])?)
@@ -56,8 +56,9 @@ impl Maintainer {
     pub(super) async fn grouped_entries(&self, snapshot: &Arc<Snapshot>, work: Entries) -> Result<Plan> {
         let Entries { definition, share, grouping, to_map, to_hash, note, reports_progress } = work;
         let index = self.bind(definition)?;
-        let tracker = Tracker::new(index.name(), 0, &None);
-        let entries = with_groups(self.entries_of(&share, snapshot, &index, tracker.clone()).await?, index, grouping)?;
+        let tracker = ProgressTracker::new(index.name(), 0, &None);
+        let entries =
+            add_group_column(self.share_entries(&share, snapshot, &index, tracker.clone()).await?, index, grouping)?;
         let hashes = self.read_whole(snapshot, WholeFiles { to_map: to_map.ids(), to_hash: to_hash.ids() }).await?;
         if hashes.is_empty() && !reports_progress {
             return Ok(entries);
@@ -80,19 +81,19 @@ impl Maintainer {
         one_in: u64,
     ) -> Result<Plan> {
         let index = self.bind(definition)?;
-        let entries = self.entries_of(share, snapshot, &index, Tracker::new(index.name(), 0, &None)).await?;
+        let entries = self.share_entries(share, snapshot, &index, ProgressTracker::new(index.name(), 0, &None)).await?;
         map_batches(entries, Arc::new(index.entry_schema.project(&[0])?), move |batch| {
             let lots = Grouping::EntryHash(one_in.try_into().unwrap_or(u32::MAX)).groups_of(&index, &batch);
             Ok(filter_record_batch(&batch.project(&[0])?, &BooleanArray::from_unary(&lots, |lot| lot == 0))?)
         })
     }
 
-    async fn entries_of(
+    async fn share_entries(
         &self,
         share: &Share,
         snapshot: &Snapshot,
         index: &Arc<BoundIndex>,
-        tracker: Arc<Tracker>,
+        tracker: Arc<ProgressTracker>,
     ) -> Result<Plan> {
         let ids = share.ids.ids();
         let source = match &share.segments {
@@ -131,24 +132,25 @@ impl Maintainer {
             };
             Ok(input.and_then(move |batch| future::ready(without_group(batch).map_err(Into::into))).boxed())
         })?;
-        let tracker = Tracker::new(index.name(), 0, &None);
+        let tracker = ProgressTracker::new(index.name(), 0, &None);
         let output = Output { tracker: tracker.clone(), index, files: files.clone(), changed: Arc::default() };
-        // The tasks before it have counted the entries.
+        // The previous stage has counted the entries.
         let counts = move || Counts { written: tracker.counts().written, ..Counts::default() };
         let reporter = progress.map(|job| Reporter::start(&files.folder, &job.note_of(None), counts, Hashes::new()));
-        let written = write_segments(entries, Division::By(grouping), &Sorter::new(&self.session), output).await?;
+        let written =
+            write_segments(entries, GroupingStrategy::By(grouping), &Sorter::new(&self.session), output).await?;
         OptionFuture::from(reporter.map(Reporter::finish)).await;
 
         // The client knows the grouping.
-        let empty = || Written::new(Grouping::SourceFile);
+        let empty = || BuildResult::new(Grouping::SourceFile);
         let of_segments =
-            written.segments.chunks(ITEMS_PER_REPORT).map(|own| Written { segments: own.into(), ..empty() });
+            written.segments.chunks(ITEMS_PER_REPORT).map(|chunk| BuildResult { segments: chunk.into(), ..empty() });
         let counts = written.entries_by_file.into_iter().collect_vec();
         let of_counts = counts
             .chunks(ITEMS_PER_REPORT)
-            .map(|own| Written { entries_by_file: own.iter().copied().collect(), ..empty() });
-        let reports = plan_of_reports(of_segments.chain(of_counts))?;
-        files.hand_over();
+            .map(|chunk| BuildResult { entries_by_file: chunk.iter().copied().collect(), ..empty() });
+        let reports = report_plan(of_segments.chain(of_counts))?;
+        files.release();
         Ok(reports)
     }
 }

@@ -1,7 +1,7 @@
 //! How a build's tasks tell the client of their progress, and of the hashes of their files: through the index folder.
 //!
-//! A cluster gives its client only the last stage's rows, once the job has ended, and the folder is all else that
-//! both can reach. A lost note fails no build.
+//! A cluster gives its client only the last stage's rows, once the job has ended, and the folder is the only other
+//! thing that both can reach. A lost note never fails a build.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,15 +14,15 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::maintain::{Counts, Hashes, Tracker};
+use crate::maintain::{Counts, Hashes, ProgressTracker};
 use crate::store::{FileKind, IndexFolder, NewFiles, RandomName};
 
-const PAUSE: Duration = Duration::from_secs(1);
+const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Note {
     counts: Counts,
-    /// Only a task's last note has them.
+    /// The content hashes. Only a task's last note has them.
     hashes: Hashes,
 }
 
@@ -31,7 +31,7 @@ struct Note {
 pub(super) struct JobName(u64);
 
 impl JobName {
-    /// A task that runs twice has one note, unless it has no number.
+    /// Names a task's note. A numbered task that runs twice overwrites its note, and others get a random name.
     pub fn note_of(self, task: Option<usize>) -> RandomName {
         (u128::from(self.0) << 64 | u128::from(task.map_or_else(random, |number| number as u64))).into()
     }
@@ -45,7 +45,7 @@ fn random() -> u64 {
     crate::random::random() as u64
 }
 
-/// Writes a task's note again and again.
+/// Rewrites a task's note periodically.
 pub(super) struct Reporter {
     task: SpawnedTask<()>,
     stop: oneshot::Sender<()>,
@@ -64,7 +64,7 @@ impl Reporter {
         let task = SpawnedTask::spawn(async move {
             let write =
                 async |note: Note| _ = store.put(&path, serde_json::to_vec(&note).unwrap_or_default().into()).await;
-            while timeout(PAUSE, &mut stopped).await.is_err() {
+            while timeout(NOTE_INTERVAL, &mut stopped).await.is_err() {
                 write(Note { counts: counts(), hashes: Hashes::new() }).await;
             }
             write(Note { counts: counts(), hashes }).await;
@@ -92,19 +92,19 @@ struct SeenNote {
 }
 
 impl Notes {
-    /// `files` must be their own.
+    /// Starts a job's notes. `files` must hold nothing else, since all of it is deleted at the end.
     pub fn new(files: Arc<NewFiles>) -> Self {
         Self { job: JobName(random()), files, seen: HashMap::new() }
     }
 
     /// Runs `job`, telling `tracker` how far it has come, and then deletes the notes.
-    pub async fn follow<T>(&mut self, job: impl Future<Output = T>, tracker: Option<&Tracker>) -> T {
+    pub async fn follow<T>(&mut self, job: impl Future<Output = T>, tracker: Option<&ProgressTracker>) -> T {
         tracker.inspect(|tracker| tracker.relay(Counts::default()));
         let mut job = std::pin::pin!(job);
         loop {
-            let outcome = timeout(PAUSE, &mut job).await;
+            let outcome = timeout(NOTE_INTERVAL, &mut job).await;
             if outcome.is_ok() || tracker.is_some() {
-                self.look().await;
+                self.poll().await;
                 tracker.inspect(|tracker| tracker.relay(self.counts()));
             }
             if let Ok(outcome) = outcome {
@@ -122,10 +122,14 @@ impl Notes {
         let sum = |count: fn(&Counts) -> u64| {
             self.seen.values().map(|seen| count(&seen.note.counts)).fold(0, u64::saturating_add)
         };
-        Counts { read: sum(|own| own.read), entries: sum(|own| own.entries), written: sum(|own| own.written) }
+        Counts {
+            read: sum(|counts| counts.read),
+            entries: sum(|counts| counts.entries),
+            written: sum(|counts| counts.written),
+        }
     }
 
-    async fn look(&mut self) {
+    async fn poll(&mut self) {
         let folder = &self.files.folder;
         for meta in folder.list(FileKind::TaskNote).await.unwrap_or_default() {
             let is_ours = folder.name_of(FileKind::TaskNote, &meta.location).is_some_and(|name| self.job.has(&name));
@@ -135,7 +139,7 @@ impl Notes {
             let note = folder.get(&meta.location).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
             let path = meta.location.clone();
             if self.seen.insert(path.clone(), SeenNote { meta, note: note.unwrap_or_default() }).is_none() {
-                self.files.take_over([path]);
+                self.files.track([path]);
             }
         }
     }

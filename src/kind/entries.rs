@@ -14,7 +14,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::kind_named;
-use super::stretch::entries_of;
+use super::row_span::tokenize_rows;
 use crate::batch::{BatchSize, map_batches, map_streams};
 use crate::definition::BoundIndex;
 use crate::predicate::{UsedFields, compile, guarded};
@@ -28,7 +28,7 @@ pub(crate) struct EntryScan<'a> {
     pub reader: &'a DataReader,
     pub index: &'a BoundIndex,
     pub files: Vec<ListedFile>,
-    /// It says which rows are erased.
+    /// The lineage says which rows are erased.
     pub lineage: &'a Arc<Lineage>,
     pub partitions: usize,
     /// As for [`LineageScan::changed`].
@@ -36,7 +36,7 @@ pub(crate) struct EntryScan<'a> {
 }
 
 impl EntryScan<'_> {
-    /// `on_rows` hears of each batch that is read.
+    /// Plans the scan. `on_rows` is called with the row count of each batch that is read.
     pub fn plan(self, props: &ExecutionProps, on_rows: impl Fn(usize) + Send + Sync + 'static) -> Result<Plan> {
         let Self { reader, index, files, lineage, partitions, changed } = self;
         let table = reader.table.columns().schema;
@@ -62,7 +62,7 @@ impl EntryScan<'_> {
     }
 }
 
-/// `rows` are as a [`LineageScan`] gives them. `lanes` is how many cores each partition may use.
+/// Turns the output of a [`LineageScan`] into entries. `lanes` is how many cores each partition may use.
 pub(crate) fn entries_of_rows(rows: Plan, index: &BoundIndex, lanes: usize, props: &ExecutionProps) -> Result<Plan> {
     let scanned = rows.schema();
     // A footer does not show how wide the values of a dictionary are, and a key may copy them.
@@ -91,10 +91,12 @@ pub(crate) fn entries_of_rows(rows: Plan, index: &BoundIndex, lanes: usize, prop
         return Ok(rows);
     };
     let schema = index.entry_schema.clone();
-    map_streams(rows, schema.clone(), move |rows, context| entries_of(rows, tokenizer, schema.clone(), lanes, context))
+    map_streams(rows, schema.clone(), move |rows, context| {
+        tokenize_rows(rows, tokenizer, schema.clone(), lanes, context)
+    })
 }
 
-/// The entries that belong to one of `files`.
+/// Keeps the entries that belong to one of `files`.
 pub(crate) fn of_files(entries: &RecordBatch, index: &BoundIndex, files: &RoaringBitmap) -> Result<RecordBatch> {
     let ids = entries.column(index.file_id_position()).as_primitive::<UInt32Type>();
     Ok(filter_record_batch(entries, &BooleanArray::from_unary(ids, |id| files.contains(id)))?)

@@ -2,17 +2,18 @@
 //!
 //! ```text
 //! ordered keys   (key_0, …, file_id, row_number, include_0, …)   an entry for each row
-//! tokens         (token, file_id, first row, postings)           one for each token in a stretch of rows
+//! tokens         (token, file_id, first row, postings)           one for each token in a row span
 //! ```
 //!
-//! Both are sorted by key, so all kinds share segments, file groups and upkeep. [`Tokenizer`] is the seam.
+//! Both are sorted by key, so all kinds share segments, file groups and maintenance. A new kind implements
+//! [`Tokenizer`].
 
-mod demand;
 mod entries;
 mod inverted;
 mod ngram;
 mod postings;
-mod stretch;
+mod query;
+mod row_span;
 mod syntax;
 
 use std::fmt::Debug;
@@ -29,10 +30,13 @@ use crate::definition::{BoundIndex, Definition, KeyRules, TableColumns};
 use crate::error::failure;
 use crate::key::KeyType;
 
-pub(crate) use demand::{Demand, Reading, Token};
+pub(crate) use query::{Demand, Token, TokenFilter};
+
+pub(crate) use query::TokenFilter as Reading;
+
 pub(crate) use entries::{EntryScan, entries_of_rows, of_files};
 pub(crate) use postings::Granules;
-pub(crate) use stretch::{Postings, Stretch};
+pub(crate) use row_span::{Postings, RowSpan};
 
 /// Every kind that `USING` can name, besides the layouts of ordered keys.
 const TOKENIZERS: &[&dyn Tokenizer] = &[
@@ -51,32 +55,33 @@ pub(crate) enum IndexKind {
 
 /// A kind that finds rows by the tokens in their one key.
 pub(crate) trait Tokenizer: Debug + Sync {
-    /// In lower case. It is stored as `indexType`, and is the word after `USING`.
+    /// The kind's name, in lower case. It is stored as `indexType`, and is the word after `USING`.
     fn name(&self) -> &'static str;
 
-    /// Fails with a phrase that follows "the key has this type,".
+    /// Checks the key's type. The error is a phrase that follows "the key has this type,".
     fn check_type(&self, key: &DataType) -> Result<(), &'static str>;
 
-    /// About the bytes of the key at `row`, whatever its Arrow encoding. `VERIFY` must get the same number again.
-    fn weight(&self, keys: &dyn Array, row: usize) -> usize;
+    /// The approximate size of the key at `row`. It must not depend on the Arrow encoding, since `VERIFY` must get the
+    /// same number again.
+    fn key_bytes(&self, keys: &dyn Array, row: usize) -> usize;
 
-    /// How many rows may share a posting. With more than one, no reading is exact.
-    fn most_granule_rows(&self) -> u8;
+    /// The most rows in a granule. With more than one, no filter is exact.
+    fn max_granule_rows(&self) -> u8;
 
-    /// Usually [`Stretch::postings`].
-    fn postings(&self, stretch: Stretch) -> Postings;
+    /// Builds a span's postings, usually by calling [`RowSpan::postings`].
+    fn postings(&self, span: RowSpan) -> Postings;
 
-    /// The tokens of each row on which `test`, which is no AND or OR, is TRUE. `None` if it has another form.
-    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Reading>;
+    /// Derives a token query from `test`, which is not an AND or OR. `None` if this kind does not support the test.
+    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<TokenFilter>;
 
     fn advice(&self) -> Advice;
 }
 
 /// For `EXPLAIN INDEXES`: phrases that follow a test which the index cannot serve.
 pub(crate) struct Advice {
-    /// If [`Tokenizer::read`] gives `None`.
+    /// Used if [`Tokenizer::read`] returns `None`.
     pub on_another_form: &'static str,
-    /// If its reading demands nothing.
+    /// Used if the token query matches every row.
     pub on_no_demand: &'static str,
 }
 

@@ -1,4 +1,4 @@
-//! The bytes that say which granules of a stretch have a token. `docs/format.md` describes them.
+//! The encoding of postings, which say which granules of a row span have a token. `docs/format.md` describes it.
 //!
 //! Gaps are Rice-coded, which takes about five bits for a gram where a Roaring bitmap takes sixteen.
 
@@ -6,22 +6,22 @@ use std::ops::Range;
 
 use roaring::RoaringBitmap;
 
-/// How a stretch of rows is divided.
+/// How a row span is divided into granules.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Grain {
+pub(super) struct SpanLayout {
     pub granule_rows: u8,
-    /// From the stretch's first row.
+    /// The span's last row, counted from its first.
     pub last_row: u16,
 }
 
-/// Some granules of one stretch.
+/// A set of granules of one row span.
 #[derive(Debug, Clone)]
 pub(crate) struct Granules {
-    grain: Grain,
+    layout: SpanLayout,
     pub numbers: RoaringBitmap,
 }
 
-impl Grain {
+impl SpanLayout {
     /// Appends the postings of `granules`, which ascend.
     pub fn encode(self, granules: &[u16], bytes: &mut Vec<u8>) {
         let skipped = granules.last().map_or(0, |last| usize::from(*last) + 1 - granules.len());
@@ -48,58 +48,59 @@ impl Grain {
 }
 
 impl Granules {
-    /// Those of `among`, or of all, that `bytes` name. `None` if they are no postings. Granules of many rows are only
-    /// candidates, so nearly all give all.
+    /// Decodes postings, and intersects them with `among` if it is given. `None` if `bytes` are malformed. Granules of
+    /// several rows are only candidates, so a list that has nearly all of them is read as all, without decoding.
     pub fn decode(bytes: &[u8], among: Option<&Self>) -> Option<Self> {
-        let (grain, low_bits, gaps) = match *bytes {
-            [1, low_bits, ref gaps @ ..] => (Grain { granule_rows: 1, last_row: u16::MAX }, low_bits, gaps),
+        let (layout, low_bits, gaps) = match *bytes {
+            [1, low_bits, ref gaps @ ..] => (SpanLayout { granule_rows: 1, last_row: u16::MAX }, low_bits, gaps),
             [granule_rows @ 2..=u8::MAX, low_bits, low, high, ref gaps @ ..] => {
-                (Grain { granule_rows, last_row: u16::from_le_bytes([low, high]) }, low_bits, gaps)
+                (SpanLayout { granule_rows, last_row: u16::from_le_bytes([low, high]) }, low_bits, gaps)
             }
             _ => return None,
         };
-        let count = u32::from(grain.last_row) / u32::from(grain.granule_rows) + 1;
+        let count = u32::from(layout.last_row) / u32::from(layout.granule_rows) + 1;
         let ones = || gaps.iter().map(|byte| byte.count_ones()).sum::<u32>();
-        let is_nearly_all = grain.granule_rows > 1 && low_bits == 0 && ones() >= count - count / 8;
-        let named = decoded(gaps, Some(low_bits.into()).filter(|bits| *bits < 16)?);
+        let is_nearly_all = layout.granule_rows > 1 && low_bits == 0 && ones() >= count - count / 8;
+        let listed = decode_gaps(gaps, Some(low_bits.into()).filter(|bits| *bits < 16)?);
         let mut numbers = RoaringBitmap::new();
         match among {
             Some(among) if is_nearly_all => numbers.clone_from(&among.numbers),
-            Some(among) => numbers = common(named, &among.numbers),
+            Some(among) => numbers = intersect(listed, &among.numbers),
             None if is_nearly_all => _ = numbers.insert_range(0..count),
-            None => _ = numbers.append(named).ok()?,
+            None => _ = numbers.append(listed).ok()?,
         }
-        numbers.max().is_none_or(|last| last < count).then_some(Self { grain, numbers })
+        numbers.max().is_none_or(|last| last < count).then_some(Self { layout, numbers })
     }
 
-    /// The rows of each, counted from the stretch's first.
+    /// The rows of each granule, counted from the span's first row.
     pub fn rows(&self) -> impl Iterator<Item = Range<u64>> {
-        let (size, end) = (u64::from(self.grain.granule_rows), u64::from(self.grain.last_row) + 1);
+        let (size, end) = (u64::from(self.layout.granule_rows), u64::from(self.layout.last_row) + 1);
         self.numbers.iter().map(u64::from).map(move |number| number * size..end.min((number + 1) * size))
     }
 
     pub fn granule_rows(&self) -> u8 {
-        self.grain.granule_rows
+        self.layout.granule_rows
     }
 
-    /// The last granule may have fewer.
+    /// An upper bound on the number of rows, since the last granule may be short.
     pub fn most_rows(&self) -> u64 {
-        (self.numbers.len() * u64::from(self.grain.granule_rows)).min(u64::from(self.grain.last_row) + 1)
+        (self.numbers.len() * u64::from(self.layout.granule_rows)).min(u64::from(self.layout.last_row) + 1)
     }
 }
 
-/// `named` ascend. Making a Roaring bitmap of them would take most of a search's time, and few are wanted.
-fn common(named: impl Iterator<Item = u32>, among: &RoaringBitmap) -> RoaringBitmap {
+/// Intersects the ascending `listed` with `among`. Building a Roaring bitmap of `listed` would take most of a search's
+/// time, and few of them are wanted.
+fn intersect(listed: impl Iterator<Item = u32>, among: &RoaringBitmap) -> RoaringBitmap {
     let last = among.max().unwrap_or(0);
-    let mut is_named = vec![0_u64; last as usize / 64 + 1];
-    for number in named.take_while(|number| *number <= last) {
-        is_named[number as usize / 64] |= 1 << (number % 64);
+    let mut is_listed = vec![0_u64; last as usize / 64 + 1];
+    for number in listed.take_while(|number| *number <= last) {
+        is_listed[number as usize / 64] |= 1 << (number % 64);
     }
-    among.iter().filter(|number| is_named[*number as usize / 64] >> (number % 64) & 1 == 1).collect()
+    among.iter().filter(|number| is_listed[*number as usize / 64] >> (number % 64) & 1 == 1).collect()
 }
 
-fn decoded(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
-    /// Of those that one read gives, at any offset within a byte, these leave room for the low bits.
+fn decode_gaps(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
+    /// The longest run of zeros to take from one read. It leaves room for the low bits at any offset within a byte.
     const UNARY_BITS: u32 = 40;
     let word_at = move |bit: usize| {
         let rest = gaps.get(bit / 8..)?;
@@ -141,7 +142,7 @@ mod tests {
 
     fn encoded(granule_rows: u8, last_row: u16, granules: &[u16]) -> Vec<u8> {
         let mut bytes = Vec::new();
-        Grain { granule_rows, last_row }.encode(granules, &mut bytes);
+        SpanLayout { granule_rows, last_row }.encode(granules, &mut bytes);
         bytes
     }
 
@@ -163,7 +164,7 @@ mod tests {
 
     /// Stored indexes depend on these bytes.
     #[test]
-    fn the_encoding_is_fixed_and_the_last_granule_ends_with_its_stretch() {
+    fn the_encoding_is_fixed_and_the_last_granule_ends_with_its_span() {
         let bytes = encoded(32, 329, &[1, 10]);
         assert_eq!(bytes, [32, 2, 73, 1, 0b0010_0011]);
         assert_eq!(Granules::decode(&bytes, None).unwrap().rows().collect_vec(), [32..64, 320..330]);

@@ -1,4 +1,4 @@
-//! The shapes of tests that tokenizers have in common.
+//! Expression patterns that several tokenizers match.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, ScalarUDF};
 
-/// The arguments of `expr`, if it calls `function` itself, and not another that a session has under its name.
-pub(super) fn arguments_of(expr: &Expr, function: fn() -> Arc<ScalarUDF>) -> Option<&[Expr]> {
+/// The arguments of `expr`, if it calls the built-in `function`, and not a user's function of the same name.
+pub(super) fn call_arguments(expr: &Expr, function: fn() -> Arc<ScalarUDF>) -> Option<&[Expr]> {
     match expr {
         Expr::ScalarFunction(call) if call.func == function() => Some(&call.args),
         _ => None,
@@ -38,7 +38,7 @@ impl<'a> Comparison<'a> {
 /// `subject = value`, or `subject IN (values)`.
 pub(super) struct Equality<'a> {
     pub subject: &'a Expr,
-    /// None is NULL.
+    /// The values, without NULLs.
     pub values: Vec<&'a ScalarValue>,
 }
 

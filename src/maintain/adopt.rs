@@ -4,67 +4,44 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::parquet::basic::Type;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
-use object_store::path::Path;
 
 use super::attempts::Attempts;
-use super::clean::unless_damaged;
-use super::evidence::{evidence_of, is_behind, let_stamps_settle};
+use super::clean::none_if_damaged;
+use super::evidence::{collect_evidence, is_outdated, wait_for_stable_change_times};
+use super::survey::{FooterSummary, Survey};
 use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::runtime::Snapshot;
 use crate::store::{Commit, Evidence, Lineage, Numbers, Operation, RandomName, SourceFile, seek_map_name};
-use crate::table::{ChangeStamp, ContentHash, DataFile, FileId, FileIdentity, Listing, RawFooter, read_footer};
+use crate::table::{FileId, FileIdentity};
 
-/// A busy table always has a newer file, so looking again must end.
+/// Limits how often the table is listed again, since a busy table always has a newer file.
 const MAX_ROUNDS: usize = 3;
-
-/// What the lineage records of a file's footer.
-#[derive(Clone, Copy)]
-pub(super) struct FooterFacts {
-    rows: u64,
-    pub checksum: u32,
-    has_int96: bool,
-    pub mapped_fields: Option<u64>,
-    /// The file's, when it was read.
-    stamp: Option<ChangeStamp>,
-}
-
-/// What an adoption has learned, over all its rounds.
-#[derive(Default)]
-pub(super) struct Survey {
-    pub footers: HashMap<FileIdentity, FooterFacts>,
-    /// Of the files that might be copies.
-    pub hashes: HashMap<FileIdentity, ContentHash>,
-    passed_over: HashSet<FileIdentity>,
-    /// Each path that was read, and why that failed if it did.
-    tried: HashMap<Path, Option<String>>,
-}
 
 /// Which footers an adoption reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
     NewFiles,
-    /// Also those of known files, to find one that was overwritten where no stamp shows it.
+    /// Known files too, to find an overwrite that no change time shows.
     AllFiles,
 }
 
 /// What an adoption is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// It is the whole statement, so a file with no readable footer fails it.
+    /// `CALL adopt`, which fails on a file with no readable footer.
     Adopt,
     DryRun,
-    /// It leaves such a file out: another program may still be writing it.
+    /// A build, which skips an unreadable file: another program may still be writing it.
     Build,
     /// As for a build. A file with deleted rows also gets a new id, under which they are erased.
     Purge,
 }
 
 pub(super) struct Adopted {
-    /// The table once that is done.
+    /// The table after the adoption.
     pub snapshot: Arc<Snapshot>,
     adoption: Adoption,
     /// The commit in which copies took over their originals' ids, if any did.
@@ -93,7 +70,7 @@ impl Maintainer {
             if purpose != Purpose::DryRun {
                 let unchecked =
                     snapshot.listing.files.iter().filter(|file| checked_files.insert(file.meta.location.clone()));
-                snapshot.log.folder.admit_only_readers_of(unchecked.collect_vec()).await?;
+                snapshot.log.folder.restrict_to_readers_of(unchecked.collect_vec()).await?;
             }
             if rounds == MAX_ROUNDS {
                 break snapshot;
@@ -105,12 +82,12 @@ impl Maintainer {
             }
             let is_at_the_head = self.is_at_the_head().await?;
             if !is_at_the_head {
-                // The current table decides about these. A second id could bring a file's erased rows back.
-                survey.passed_over = snapshot.lineage.files.iter().map(|file| file.identity.clone()).collect();
+                // Leave known files to the current table. A second id could bring a file's erased rows back.
+                survey.skipped = snapshot.lineage.files.iter().map(|file| file.identity.clone()).collect();
             }
-            let behind = self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
-            let renewed = self.renewed_records(&snapshot, &behind, &mut survey).await?;
-            let originals = self.originals(&snapshot, &mut survey).await?;
+            let outdated = self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
+            let renewed = self.renew_records(&snapshot, &outdated, &mut survey).await?;
+            let originals = self.find_originals(&snapshot, &mut survey).await?;
             let mut lineage = next_lineage(&snapshot, &survey.footers, &renewed, &originals, purpose, &mut commit)?;
             let copies = originals.len();
             if !is_at_the_head {
@@ -120,7 +97,7 @@ impl Maintainer {
             }
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
-            if added + removed + copies + renewed.len() == 0 && has_a_sound_lineage(&snapshot, scope).await? {
+            if added + removed + copies + renewed.len() == 0 && is_lineage_readable(&snapshot, scope).await? {
                 if !snapshot.listing.is_outdated() {
                     break snapshot;
                 }
@@ -129,13 +106,12 @@ impl Maintainer {
             }
             if purpose != Purpose::DryRun {
                 let files = self.new_files(&snapshot);
-                let earlier = commit.lineage.as_ref().filter(|_| commit.may_have_patches());
-                commit.set_lineage(files.document(&lineage, earlier).await?);
+                commit.lineage = Some(files.document(&lineage, commit.lineage.as_ref()).await?);
                 commit.detail = format!("files added: {added}, removed: {removed}");
                 if copies > 0 {
                     commit.detail += &format!(", recognised as copies: {copies}");
                 }
-                commit.table_folder = self.folder_under_a_root().await?;
+                commit.table_folder = self.table_folder_url().await?;
                 if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
                     files.discard().await;
                     attempts.wait().await?;
@@ -165,10 +141,10 @@ impl Maintainer {
     pub(super) async fn ids_of_copied_files(&self, snapshot: &Arc<Snapshot>) -> Result<Vec<FileId>> {
         let mut survey = Survey::default();
         self.read_footers(snapshot, Scope::NewFiles, Purpose::Purge, &mut survey).await?;
-        Ok(self.originals(snapshot, &mut survey).await?.values().map(|original| original.id).collect())
+        Ok(self.find_originals(snapshot, &mut survey).await?.values().map(|original| original.id).collect())
     }
 
-    /// Reads the footers in `scope` that `survey` lacks, and those of the files whose evidence is behind. Returns the
+    /// Reads the footers in `scope` that `survey` lacks, and those of the files whose evidence is outdated. Returns the
     /// positions of the latter.
     async fn read_footers(
         &self,
@@ -179,34 +155,34 @@ impl Maintainer {
     ) -> Result<Vec<usize>> {
         let listing = &snapshot.listing;
         let name_mapping = listing.renaming.as_ref().and_then(|renaming| renaming.name_mapping());
-        let (mut behind, mut unread) = (Vec::new(), Vec::new());
+        let (mut outdated, mut unread) = (Vec::new(), Vec::new());
         for (position, file) in
-            listing.files.iter().enumerate().filter(|(_, own)| !survey.passed_over.contains(&own.identity))
+            listing.files.iter().enumerate().filter(|(_, file)| !survey.skipped.contains(&file.identity))
         {
             if survey.footers.get(&file.identity).is_some_and(|read| read.stamp != file.stamp) {
                 survey.footers.remove(&file.identity);
                 survey.hashes.remove(&file.identity);
             }
             let known = snapshot.source(position);
-            let is_behind = known.is_some_and(|known| is_behind(&known.evidence, file, listing, name_mapping));
-            behind.extend(is_behind.then_some(position));
-            if (known.is_none() || is_behind || scope == Scope::AllFiles)
+            let needs_renewal = known.is_some_and(|known| is_outdated(&known.evidence, file, listing, name_mapping));
+            outdated.extend(needs_renewal.then_some(position));
+            if (known.is_none() || needs_renewal || scope == Scope::AllFiles)
                 && !survey.footers.contains_key(&file.identity)
             {
                 unread.push(file);
             }
         }
-        let_stamps_settle(unread.iter().copied()).await;
+        wait_for_stable_change_times(unread.iter().copied()).await;
         let mut reads = Vec::new();
         for file in unread {
-            reads.push(async move { (file, FooterFacts::read(listing, file).await) });
+            reads.push(async move { (file, FooterSummary::read(listing, file).await) });
         }
         let concurrency = self.session.config_options().execution.meta_fetch_concurrency.get();
         let mut reads = stream::iter(reads).buffer_unordered(concurrency);
-        while let Some((file, facts)) = reads.next().await {
-            let failure = match facts {
-                Ok(facts) => {
-                    survey.footers.insert(file.identity.clone(), facts);
+        while let Some((file, summary)) = reads.next().await {
+            let failure = match summary {
+                Ok(summary) => {
+                    survey.footers.insert(file.identity.clone(), summary);
                     None
                 }
                 Err(error) if ErrorKind::Retry.caused(&error) => None,
@@ -219,7 +195,7 @@ impl Maintainer {
             };
             survey.tried.insert(file.meta.location.clone(), failure);
         }
-        Ok(behind)
+        Ok(outdated)
     }
 
     /// Takes the ids away again. The counters stay, so none is ever reused (rule 3).
@@ -242,29 +218,10 @@ impl Maintainer {
         adoption.files_removed = snapshot.lineage.files.len() as u64;
         adoption.status = if dry_run { Status::DryRun } else { Status::Aborted };
         if !dry_run {
-            adoption.commit_id = self.amend(Operation::Abort, "", |_, commit| abort(commit)).await?;
+            adoption.commit_id = self.commit_metadata(Operation::Abort, "", |_, commit| abort(commit)).await?;
             self.clean_after(adoption.commit_id).await;
         }
         Ok(adoption)
-    }
-}
-
-impl FooterFacts {
-    fn of(file: &SourceFile) -> Self {
-        let Evidence { mapped_fields, stamp, .. } = file.evidence;
-        Self { rows: file.rows, checksum: file.footer_checksum, has_int96: file.has_int96, mapped_fields, stamp }
-    }
-
-    async fn read(listing: &Arc<Listing>, file: &DataFile) -> Result<Self> {
-        let RawFooter { metadata, checksum, mapped_fields } = read_footer(listing, file).await?;
-        let leaves = metadata.file_metadata().schema_descr().columns();
-        Ok(Self {
-            rows: metadata.row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum(),
-            checksum,
-            has_int96: leaves.iter().any(|leaf| leaf.physical_type() == Type::INT96),
-            mapped_fields,
-            stamp: file.stamp,
-        })
     }
 }
 
@@ -274,18 +231,19 @@ impl Adoption {
     }
 }
 
-/// The snapshot's may have come from the cache, which a full refresh does not take on trust.
-async fn has_a_sound_lineage(snapshot: &Snapshot, scope: Scope) -> Result<bool> {
+/// Whether the stored lineage can be read. A full refresh does not trust the snapshot's, which may be cached.
+async fn is_lineage_readable(snapshot: &Snapshot, scope: Scope) -> Result<bool> {
     let Some(lineage) = snapshot.head.commit.lineage.as_ref().filter(|_| snapshot.lineage_problem.is_none()) else {
         return Ok(false);
     };
-    Ok(scope == Scope::NewFiles || unless_damaged(snapshot.log.folder.read_afresh::<Lineage>(lineage).await)?.is_some())
+    Ok(scope == Scope::NewFiles
+        || none_if_damaged(snapshot.log.folder.read_uncached::<Lineage>(lineage).await)?.is_some())
 }
 
-/// The lineage of the listed files. Advances the commit's counters past the new ones.
+/// Builds the lineage of the listed files, and advances the commit's counters past the new ones.
 fn next_lineage(
     snapshot: &Snapshot,
-    footers: &HashMap<FileIdentity, FooterFacts>,
+    footers: &HashMap<FileIdentity, FooterSummary>,
     renewed: &HashMap<FileId, Option<SourceFile>>,
     originals: &HashMap<usize, &SourceFile>,
     purpose: Purpose,
@@ -307,10 +265,12 @@ fn next_lineage(
             ..original.clone()
         });
         let known = known.cloned().or(copy);
-        if let Some(known) = known.as_ref().filter(|known| purpose != Purpose::Purge || known.has_erased_all_of(file)) {
+        if let Some(known) =
+            known.as_ref().filter(|known| purpose != Purpose::Purge || known.has_erased_deletes_of(file))
+        {
             files.push(known.clone());
-        } else if let Some(footer) = footer.or(known.as_ref().map(FooterFacts::of)) {
-            let FooterFacts { rows, checksum: footer_checksum, has_int96, .. } = footer;
+        } else if let Some(footer) = footer.or(known.as_ref().map(FooterSummary::of)) {
+            let FooterSummary { rows, checksum: footer_checksum, has_int96, .. } = footer;
             // A map is named for its file's identity, which a file shares with the one that it has overwritten.
             let has_overwritten = known.is_none() && file.stamp.is_some() && recorded.contains(&file.identity);
             let erased_rows = file.deleted_rows.clone().filter(|_| purpose == Purpose::Purge);
@@ -323,7 +283,7 @@ fn next_lineage(
                 has_int96,
                 seek_map: known.and_then(|known| known.seek_map).or_else(|| has_overwritten.then(RandomName::new)),
                 erased_rows: erased_rows.map(Numbers),
-                evidence: evidence_of(file, &footer, &snapshot.listing),
+                evidence: collect_evidence(file, &footer, &snapshot.listing),
             });
             let used_up = || {
                 failure!(

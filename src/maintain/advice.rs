@@ -9,13 +9,13 @@ use crate::runtime::{OpenIndex, Snapshot};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Advice {
-    /// What it comes to.
+    /// The kind of advice.
     pub kind: AdviceKind,
     /// Why, in words.
     pub reason: String,
 }
 
-/// What a piece of [`Advice`] comes to.
+/// The kind of an [`Advice`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AdviceKind {
@@ -48,12 +48,13 @@ pub(crate) fn advice_on(index: &OpenIndex, snapshot: &Snapshot, is_at_the_head: 
     reasons.into_iter().filter_map(|(kind, reason)| Some(Advice { kind, reason: reason? })).collect()
 }
 
-/// Of indexes that could replace each other the first by name stays, so that all the advice can be followed at once.
+/// Names an index that makes `index` redundant. Among equivalent indexes the first by name is kept, so that all the
+/// advice can be followed at once.
 fn replacement_for<'a>(index: &OpenIndex, snapshot: &'a Snapshot) -> Option<&'a str> {
-    let own = &index.bound.definition;
+    let definition = &index.bound.definition;
     let others = snapshot.indexes.iter().flat_map(|slot| &slot.open).map(|other| &other.bound.definition);
     others
-        .filter(|other| other.can_replace(own))
-        .find(|other| other.name() < own.name() || !own.can_replace(other))
+        .filter(|other| other.can_replace(definition))
+        .find(|other| other.name() < definition.name() || !definition.can_replace(other))
         .map(|other| other.name())
 }

@@ -7,9 +7,9 @@ use datafusion::error::Result;
 use super::adopt::{Adopted, Purpose, Scope};
 use super::attempts::Attempts;
 use super::draft::Draft;
-use super::optimize::is_piled_up;
+use super::optimize::has_too_many_deltas;
 use super::seek_maps::files_to_map;
-use super::write::Division;
+use super::write::GroupingStrategy;
 use super::{Hashes, IndexChange, Job, Maintainer, Source, Status, WholeFiles};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
 use crate::error::{ErrorKind, bail, cause, failure};
@@ -37,7 +37,8 @@ impl Maintainer {
         }
     }
 
-    /// Unlike PostgreSQL, it makes no second index that is the same as one there is, so that a script can run again.
+    /// Creates an index with a generated name. Unlike PostgreSQL, this skips a duplicate of an existing index, so that
+    /// a script can run again.
     async fn create_unnamed(&self, spec: &IndexSpec, wanted: Definition) -> Result<IndexChange> {
         let mut attempts = Attempts::new();
         loop {
@@ -69,7 +70,7 @@ impl Maintainer {
             state => Ok(state.is_some()),
         };
         let mut attempts = Attempts::new();
-        // Looked at before adopting, so that a refusal writes nothing.
+        // Check before adopting, so that a refusal writes nothing.
         while !exists(&self.log().await?.head().await?.commit)? {
             let Adopted { snapshot, .. } = self.adopt_files(Scope::NewFiles, Purpose::Build).await.map_err(cannot)?;
             if exists(&snapshot.head.commit)? {
@@ -90,7 +91,7 @@ impl Maintainer {
         bind(definition, &self.table.columns(), self.session.as_ref())
     }
 
-    /// In one commit. Returns its number, or `None` if there are no such indexes and `if_exists` allows that.
+    /// Drops the indexes in one commit. Returns its number, or `None` if none exists and `if_exists` allows that.
     pub async fn drop_indexes(&self, names: &[&str], if_exists: bool) -> Result<Option<u64>> {
         let remove = |_: &_, commit: &mut Commit| {
             if let Some(missing) = names.iter().find(|name| !if_exists && commit.index_state(name).is_none()) {
@@ -98,14 +99,14 @@ impl Maintainer {
             }
             Ok(names.iter().filter(|name| commit.remove_index(name)).count() > 0)
         };
-        let commit_id = self.amend(Operation::Drop, &names.join(", "), remove).await?;
+        let commit_id = self.commit_metadata(Operation::Drop, &names.join(", "), remove).await?;
         self.clean_after(commit_id).await;
         Ok(commit_id)
     }
 
     pub async fn refresh(&self, name: &str, full: bool) -> Result<IndexChange> {
         let change = self.refresh_and_merge(name, full, &mut None).await?;
-        self.tidy_after_refresh(full, change.commit_id).await;
+        self.clean_after_refresh(full, change.commit_id).await;
         Ok(change)
     }
 
@@ -123,18 +124,19 @@ impl Maintainer {
         }
         drop(sharing);
         let commit_id = outcomes.iter().flatten().filter_map(|change| change.commit_id).max();
-        self.tidy_after_refresh(full && commit_id.is_some(), commit_id).await;
+        self.clean_after_refresh(full && commit_id.is_some(), commit_id).await;
         outcomes
     }
 
-    async fn tidy_after_refresh(&self, full: bool, commit_id: Option<u64>) {
+    async fn clean_after_refresh(&self, full: bool, commit_id: Option<u64>) {
         if full && let Err(error) = async { self.log().await?.remove_corrupt_files().await }.await {
             log::warn!("the index is rebuilt, but its log was not checked: {}", cause(&error));
         }
         self.clean_after(commit_id).await;
     }
 
-    /// `copies_recognised_in` lasts for the statement, since that commit serves all of its indexes.
+    /// Refreshes one index, and merges its deltas if there are too many. `copies_recognised_in` is shared by all the
+    /// indexes of a statement, since that one commit serves them all.
     async fn refresh_and_merge(
         &self,
         name: &str,
@@ -151,7 +153,7 @@ impl Maintainer {
         }
         let mut attempts = Attempts::new();
         loop {
-            // Looked at before adopting, so that a refusal writes nothing.
+            // Check before adopting, so that a refusal writes nothing.
             self.refreshable(self.snapshot().await?.as_ref(), name, full)?;
             let scope = if full { Scope::AllFiles } else { Scope::NewFiles };
             let adopted = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
@@ -168,7 +170,7 @@ impl Maintainer {
             }
             let files = self.new_files(&snapshot);
             let draft = self.index_files(&snapshot, &index, base, Status::Refreshed, &files).await;
-            let needs_merging = draft.as_ref().is_ok_and(|draft| is_piled_up(&draft.manifest));
+            let needs_merging = draft.as_ref().is_ok_and(|draft| has_too_many_deltas(&draft.manifest));
             if let Some(mut change) =
                 self.publish(&snapshot, Operation::Refresh, draft, &files).await.map_err(cannot)?
             {
@@ -223,7 +225,7 @@ impl Maintainer {
             to_hash: ids.iter().filter(needs_a_hash).copied().collect(),
         };
         if let Some(spool) = &self.spool {
-            // A file that is too small for a map is fetched as soon as one of its columns.
+            // Fetching all of a file that is too small for a seek map takes no longer than fetching one column.
             let small = ids.iter().copied().filter(|id| !snapshot.lineage.get(*id).is_some_and(is_worth_mapping));
             spool.admit(&snapshot.listing, whole.ids().into_iter().chain(small).filter_map(|id| snapshot.position(id)));
         }
@@ -231,12 +233,12 @@ impl Maintainer {
         let covered = base.map(|base| base.covered_among(&base.unretired_files)).unwrap_or_default();
         // With no entry left to keep, the groups can be chosen anew.
         let kept = base.filter(|_| covered.iter().any(|file| file.entries > 0));
-        let division = match kept {
-            Some(kept) => Division::By(kept.manifest.grouping.clone()),
-            None => Division::fresh(&index.definition, source.size(snapshot)),
+        let strategy = match kept {
+            Some(kept) => GroupingStrategy::By(kept.manifest.grouping.clone()),
+            None => GroupingStrategy::fresh(&index.definition, source.size(snapshot)),
         };
 
-        let written = self.produce(Job { snapshot, index, source, division, whole, files }).await?;
+        let written = self.produce(Job { snapshot, index, source, strategy, whole, files }).await?;
         hashes.extend(written.hashes);
 
         for position in written.changed_files.iter().filter_map(|id| snapshot.position(*id)) {

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use object_store::ObjectMeta;
 
 use super::attempts::Attempts;
-use super::retention::{State, kept};
+use super::retention::{CommitState, kept};
 use super::{CleanReport, Maintainer, Status};
 use crate::error::{ErrorKind, cause};
 use crate::store::{
@@ -16,8 +16,8 @@ use crate::store::{
     seek_map_name,
 };
 
-/// How long a file that no commit names is left, since a build may yet commit it (rule 6).
-const GRACE: TimeDelta = TimeDelta::hours(24);
+/// How long a file that no commit names is kept, since a build may yet commit it (rule 6).
+const ORPHAN_GRACE: TimeDelta = TimeDelta::hours(24);
 
 impl Maintainer {
     /// Cleans by `policy`, or else by the table's own.
@@ -28,14 +28,14 @@ impl Maintainer {
             let head = log.head().await?;
             let mut commit = head.next(Operation::Clean, "")?;
             let policy = policy.unwrap_or(commit.clean_policy).check()?;
-            let doomed = doomed(&log, &head, policy).await?;
+            let garbage = find_garbage(&log, &head, policy).await?;
             let mut staged = log.folder.staged_files();
-            staged.retain(|file| Utc::now() - DateTime::<Utc>::from(file.modified) > GRACE);
+            staged.retain(|file| Utc::now() - DateTime::<Utc>::from(file.modified) > ORPHAN_GRACE);
             let relative = |file: &ObjectMeta| log.folder.relative(&file.location).to_owned();
             let mut report = CleanReport {
                 status: if dry_run { Status::DryRun } else { Status::Skipped },
                 policy,
-                files: doomed.iter().flatten().map(|file| (relative(file), file.size)).collect(),
+                files: garbage.iter().flatten().map(|file| (relative(file), file.size)).collect(),
                 commit_id: None,
             };
             report.files.extend(staged.iter().map(|file| (file.name.clone(), file.size)));
@@ -46,7 +46,7 @@ impl Maintainer {
             commit.detail = format!("{policy}: {} files, {bytes} bytes", report.files.len());
             // Rule 6: once this commit stands, no savepoint or restore can reach what is deleted.
             if self.try_commit(&log, &commit).await? {
-                for files in doomed {
+                for files in garbage {
                     log.folder.delete(files).await?;
                 }
                 staged.iter().try_for_each(StagedFile::delete).map_err(|error| log.folder.unwritable(error))?;
@@ -84,7 +84,7 @@ impl Maintainer {
     pub async fn set_clean_policy(&self, policy: CleanPolicy, mode: CleanMode) -> Result<Option<u64>> {
         policy.check()?;
         let detail = format!("{policy}, {mode}");
-        self.amend(Operation::SetCleanPolicy, &detail, |head, commit| {
+        self.commit_metadata(Operation::SetCleanPolicy, &detail, |head, commit| {
             commit.clean_policy = policy;
             commit.clean_mode = mode;
             Ok((head.commit.clean_policy, head.commit.clean_mode) != (policy, mode))
@@ -93,19 +93,19 @@ impl Maintainer {
     }
 }
 
-/// The files to delete, in rounds: each round's files are named by the next, so a clean that is
-/// cut short can be finished by another.
-async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<ObjectMeta>>> {
+/// Lists the files to delete, in rounds. Each round's files are named by the next round's, so another clean can finish
+/// one that was interrupted.
+async fn find_garbage(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<ObjectMeta>>> {
     if head.commit.id == 0 {
         return Ok(Vec::new());
     }
     let history = history(log, head).await?;
     let now = Utc::now();
     let kept = kept(&history, policy, now);
-    let named: HashSet<RandomName> = history.iter().flat_map(State::files).collect();
-    // Nothing is known of the files of an index that this release cannot read, and any might be one.
+    let named: HashSet<RandomName> = history.iter().flat_map(CommitState::files).collect();
+    // If an index cannot be parsed, any file might belong to it.
     let is_readable =
-        |state: &State| state.commit.index_names().all(|name| matches!(state.commit.index(name), Some(Ok(_))));
+        |state: &CommitState| state.commit.index_names().all(|name| matches!(state.commit.index(name), Some(Ok(_))));
     let knows_all = history.iter().filter(|state| kept.commits.contains(&state.commit.id)).all(is_readable);
 
     let mut rounds = vec![maps_of_retired_files(log, &head.commit).await?];
@@ -114,17 +114,17 @@ async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<O
         files.retain(|file| match log.folder.name_of(kind, &file.location) {
             Some(name) if kept.files.contains(&name) => false,
             Some(_) if !knows_all && kind != FileKind::Lineage => false,
-            Some(name) => named.contains(&name) || now - file.last_modified > GRACE,
+            Some(name) => named.contains(&name) || now - file.last_modified > ORPHAN_GRACE,
             None => false,
         });
         files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
         rounds.push(files);
     }
-    // Only a cluster's build that was cut short leaves any, so a clean with nothing else to do does not look.
+    // Only an interrupted cluster build leaves notes, so a clean with nothing else to do does not list them.
     if rounds.iter().any(|files| !files.is_empty()) {
         let mut notes = log.folder.list(FileKind::TaskNote).await?;
         notes.retain(|file| {
-            log.folder.name_of(FileKind::TaskNote, &file.location).is_some() && now - file.last_modified > GRACE
+            log.folder.name_of(FileKind::TaskNote, &file.location).is_some() && now - file.last_modified > ORPHAN_GRACE
         });
         rounds.push(notes);
     }
@@ -135,11 +135,12 @@ async fn doomed(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec<Vec<O
     Ok(rounds)
 }
 
-/// A file gets its id before its map (rule 1), so no build under way can own one of these.
+/// Lists the seek maps of retired files. A file gets its id before its map (rule 1), so no running build owns one of
+/// these.
 async fn maps_of_retired_files(log: &Log, head: &Commit) -> Result<Vec<ObjectMeta>> {
     let mut maps = log.folder.list(FileKind::SeekMap).await?;
     let lineage = match &head.lineage {
-        Some(lineage) if !maps.is_empty() => unless_damaged(log.folder.read::<Lineage>(lineage, &log.cache).await)?,
+        Some(lineage) if !maps.is_empty() => none_if_damaged(log.folder.read::<Lineage>(lineage, &log.cache).await)?,
         _ => Some(Default::default()),
     };
     let Some(lineage) = lineage else {
@@ -151,36 +152,36 @@ async fn maps_of_retired_files(log: &Log, head: &Commit) -> Result<Vec<ObjectMet
     Ok(maps)
 }
 
-pub(super) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+pub(super) fn none_if_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     match read {
         Err(error) if ErrorKind::Damaged.caused(&error) => Ok(None),
         other => other.map(Some),
     }
 }
 
-/// The readable commits from the head down.
-async fn history(log: &Log, head: &Head) -> Result<Vec<State>> {
-    let mut history: Vec<State> = Vec::new();
+/// Loads the readable commits, newest first.
+async fn history(log: &Log, head: &Head) -> Result<Vec<CommitState>> {
+    let mut history: Vec<CommitState> = Vec::new();
     for entry in head.files.iter().rev().filter(|file| file.id <= head.commit.id) {
-        let Some(commit) = unless_damaged(log.read(entry).await)? else {
+        let Some(commit) = none_if_damaged(log.read(entry).await)? else {
             continue;
         };
         // A stalled writer took a freed number, and is about to commit the same files again (rule 5).
-        if history.iter().any(|later| later.commit.disowns(&commit)) {
+        if history.iter().any(|later| later.commit.conflicts_with(&commit)) {
             continue;
         }
-        history.push(state_of(log, commit).await?);
+        history.push(load_state(log, commit).await?);
     }
     Ok(history)
 }
 
-pub(super) async fn state_of(log: &Log, commit: Arc<Commit>) -> Result<State> {
+pub(super) async fn load_state(log: &Log, commit: Arc<Commit>) -> Result<CommitState> {
     let mut manifests = BTreeMap::new();
     for name in commit.index_names() {
         if let Some(Ok(record)) = commit.index(name) {
-            let manifest = unless_damaged(log.folder.read::<Manifest>(&record.manifest, &log.cache).await)?;
+            let manifest = none_if_damaged(log.folder.read::<Manifest>(&record.manifest, &log.cache).await)?;
             manifests.extend(manifest.map(|manifest| (name.to_owned(), manifest)));
         }
     }
-    Ok(State { commit, manifests })
+    Ok(CommitState { commit, manifests })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::adopt::Survey;
+use super::survey::Survey;
 use super::{Hashes, Maintainer};
 use crate::runtime::{Snapshot, content_hash};
 use crate::store::SourceFile;
@@ -14,7 +14,7 @@ use crate::table::{ContentHash, FileIdentity};
 
 /// What a copy has in common with its original, short of its hash.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness<'a> {
+struct FileSignature<'a> {
     size: u64,
     footer_checksum: u32,
     /// Each part of the path, the name included, that may give a partition value, by its depth. Other registrations
@@ -22,7 +22,7 @@ struct Likeness<'a> {
     partition_parts: Vec<Option<&'a str>>,
 }
 
-impl<'a> Likeness<'a> {
+impl<'a> FileSignature<'a> {
     fn of(identity: &'a FileIdentity, footer_checksum: u32) -> Self {
         let parts = identity.path.rsplit('/').map(|part| part.contains('=').then_some(part));
         Self { size: identity.size, footer_checksum, partition_parts: parts.skip_while(Option::is_none).collect() }
@@ -30,9 +30,9 @@ impl<'a> Likeness<'a> {
 }
 
 impl Maintainer {
-    /// For the position of each listed file that is a copy, its original. Only a file that is like one that has gone
-    /// is read.
-    pub(super) async fn originals<'a>(
+    /// Maps the position of each listed file that is a copy to its original. A file is hashed only if its signature
+    /// matches that of a file that has gone.
+    pub(super) async fn find_originals<'a>(
         &self,
         snapshot: &'a Arc<Snapshot>,
         survey: &mut Survey,
@@ -40,29 +40,29 @@ impl Maintainer {
         let mut gone = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none()).collect_vec();
         let hashes = if gone.is_empty() { Hashes::new() } else { snapshot.known_hashes() };
         gone.retain(|file| hashes.contains_key(&file.id) && file.erased_rows.is_none());
-        let likenesses: HashSet<_> =
-            gone.iter().map(|file| Likeness::of(&file.identity, file.footer_checksum)).collect();
+        let signatures: HashSet<_> =
+            gone.iter().map(|file| FileSignature::of(&file.identity, file.footer_checksum)).collect();
         let footers = &survey.footers;
-        let likeness_at = |position: usize| {
+        let signature_at = |position: usize| {
             let identity = &snapshot.file(position).identity;
-            Some(Likeness::of(identity, footers.get(identity)?.checksum))
+            Some(FileSignature::of(identity, footers.get(identity)?.checksum))
         };
-        let mut suspects = snapshot.file_ids.iter().positions(Option::is_none).collect_vec();
-        suspects.retain(|position| likeness_at(*position).is_some_and(|own| likenesses.contains(&own)));
-        self.hash_files(snapshot, &suspects, &mut survey.hashes).await?;
+        let mut candidates = snapshot.file_ids.iter().positions(Option::is_none).collect_vec();
+        candidates.retain(|position| signature_at(*position).is_some_and(|signature| signatures.contains(&signature)));
+        self.hash_files(snapshot, &candidates, &mut survey.hashes).await?;
 
         let mut unclaimed: HashMap<_, BTreeMap<&str, &SourceFile>> = HashMap::new();
         for file in gone {
-            let content = (Likeness::of(&file.identity, file.footer_checksum), hashes[&file.id]);
+            let content = (FileSignature::of(&file.identity, file.footer_checksum), hashes[&file.id]);
             unclaimed.entry(content).or_default().insert(&file.identity.path, file);
         }
         let mut originals = HashMap::new();
-        // Of several files with one content, each takes back the id that its path had.
+        // Among files with the same content, each first takes back the id that its path had.
         for needs_its_path in [true, false] {
-            for &position in &suspects {
+            for &position in &candidates {
                 let identity = &snapshot.file(position).identity;
                 if !originals.contains_key(&position)
-                    && let Some(content) = likeness_at(position).zip(survey.hashes.get(identity).copied())
+                    && let Some(content) = signature_at(position).zip(survey.hashes.get(identity).copied())
                     && let Some(alike) = unclaimed.get_mut(&content)
                     && let Some(original) = match needs_its_path {
                         true => alike.remove(&*identity.path),
@@ -76,14 +76,15 @@ impl Maintainer {
         Ok(originals)
     }
 
-    /// Adds to `hashes` those that it lacks of the files at `positions`. One that changes meanwhile gets none.
+    /// Hashes the files at `positions` that `hashes` lacks. A file that changes meanwhile gets no hash.
     pub(super) async fn hash_files(
         &self,
         snapshot: &Snapshot,
         positions: &[usize],
         hashes: &mut HashMap<FileIdentity, ContentHash>,
     ) -> Result<()> {
-        let unread = positions.iter().copied().filter(|own| !hashes.contains_key(&snapshot.file(*own).identity));
+        let unread =
+            positions.iter().copied().filter(|position| !hashes.contains_key(&snapshot.file(*position).identity));
         let read = |position: usize| {
             let (listing, cache) = (snapshot.listing.clone(), snapshot.log.cache.clone());
             async move { Ok((listing.files[position].identity.clone(), content_hash(&listing, position, &cache).await?)) }

@@ -1,4 +1,4 @@
-//! A new state of an index, from its first file to its commit.
+//! Committing a new state of an index.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,40 +12,38 @@ use super::{IndexChange, Maintainer};
 use crate::definition::Definition;
 use crate::error::{ErrorKind, bail};
 use crate::runtime::Snapshot;
-use crate::store::{
-    Commit, FileKind, IndexRecord, Lineage, Log, Manifest, NewFiles, Operation, RandomName, outcome_of,
-};
+use crate::store::{Commit, FileKind, IndexRecord, Lineage, Log, Manifest, NewFiles, Operation, RandomName, join_task};
 
 pub(super) struct Draft {
     pub definition: Definition,
     pub manifest: Manifest,
     pub change: IndexChange,
-    /// Whether every data file was read again, so that what is cached of them must go.
+    /// Whether every data file was read again, so that cached data of those files must be dropped.
     pub is_rebuild: bool,
 }
 
 impl Maintainer {
-    /// Commits `commit`, which names `files`. They stay unless it is certain to have lost. The attempt
-    /// runs to its end even if the statement is cancelled, since only then is that known.
+    /// Tries to commit `commit`, which names `files`. The files are kept unless the commit is known to have failed. The
+    /// attempt finishes even if the statement is cancelled, since only then is its outcome known.
     pub(super) async fn try_commit_with(&self, log: &Log, commit: &Commit, files: &Arc<NewFiles>) -> Result<bool> {
         let this = self.clone();
         let log = log.clone();
         let commit = commit.clone();
         let files = files.clone();
         let attempt = async move {
-            let paths = files.hand_over();
+            let paths = files.release();
             let outcome = this.try_commit(&log, &commit).await;
             match &outcome {
-                Ok(false) => files.take_over(paths),
+                Ok(false) => files.track(paths),
                 Err(error) if ErrorKind::Invalid.caused(error) => {
-                    files.take_over(paths);
+                    files.track(paths);
                     files.discard().await;
                 }
                 _ => {}
             }
             outcome
         };
-        outcome_of(&mut tokio::spawn(attempt)).await
+        join_task(&mut tokio::spawn(attempt)).await
     }
 
     /// Commits a draft that was made from `snapshot`. Returns `None` if it must be made again (rule 2).
@@ -80,23 +78,23 @@ impl Maintainer {
         let earlier = slot.and_then(|slot| slot.record.as_ref());
         let refreshed_at = match operation {
             Operation::Create | Operation::Refresh => Some(Utc::now()),
-            _ => earlier.and_then(|own| own.refreshed_at),
+            _ => earlier.and_then(|record| record.refreshed_at),
         };
-        let earlier = earlier.map(|own| &own.manifest).filter(|_| snapshot.head.commit.may_have_patches());
-        let mut record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await?, refreshed_at };
-        // Also those that it lets go, since a copy may since have taken over the id of a file that was absent.
+        let earlier = earlier.map(|record| &record.manifest);
+        let record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await?, refreshed_at };
+        // Check the ids that the draft drops too, since a copy may have taken over the id of a file that was absent.
         let manifests = slot.and_then(|slot| slot.manifest.as_deref()).into_iter().chain([&manifest]);
-        let ids: RoaringBitmap = manifests.flat_map(|own| &own.files).map(|file| file.id).collect();
+        let ids: RoaringBitmap = manifests.flat_map(|manifest| &manifest.files).map(|file| file.id).collect();
         let mut attempts = Attempts::new();
         loop {
             let head = snapshot.log.head().await?;
             if head.commit.index_state(&name) != snapshot.head.commit.index_state(&name)
                 || was_purged_since(snapshot, &head.commit)
-                || !ids_stand(snapshot, &head.commit, &ids).await?
+                || !ids_are_unchanged(snapshot, &head.commit, &ids).await?
             {
                 return Ok(None);
             }
-            if head.commit.id != snapshot.head.commit.id && has_lost_a_segment(snapshot, &name, &manifest).await? {
+            if head.commit.id != snapshot.head.commit.id && has_lost_segment(snapshot, &name, &manifest).await? {
                 if was_purged_since(snapshot, &snapshot.log.head().await?.commit) {
                     return Ok(None);
                 }
@@ -107,9 +105,6 @@ impl Maintainer {
                 );
             }
             let mut commit = head.next(operation, name.clone())?;
-            if record.manifest.has_patches() && !commit.may_have_patches() {
-                record.manifest = files.document(&manifest, None).await?;
-            }
             commit.set_index(&record)?;
             if is_rebuild {
                 commit.content_token = RandomName::new();
@@ -123,23 +118,24 @@ impl Maintainer {
     }
 }
 
-/// Rule 6: whether a segment that was written for `manifest` is gone.
-async fn has_lost_a_segment(snapshot: &Snapshot, index: &str, manifest: &Manifest) -> Result<bool> {
+/// Whether a segment that was written for `manifest` has been deleted (rule 6).
+async fn has_lost_segment(snapshot: &Snapshot, index: &str, manifest: &Manifest) -> Result<bool> {
     let folder = &snapshot.log.folder;
     let stored = folder.list(FileKind::Segment).await?;
     let stored = stored.iter().filter_map(|file| folder.name_of(FileKind::Segment, &file.location));
-    let earlier = snapshot.slot(index).into_iter().flat_map(|slot| &slot.manifest).flat_map(|own| &own.segments);
+    let earlier =
+        snapshot.slot(index).into_iter().flat_map(|slot| &slot.manifest).flat_map(|manifest| &manifest.segments);
     let known: HashSet<_> = stored.chain(earlier.map(|segment| segment.name.clone())).collect();
     Ok(manifest.segments.iter().any(|segment| !known.contains(&segment.name)))
 }
 
-/// Rule 8.
+/// Whether a purge has committed since `snapshot` (rule 8).
 fn was_purged_since(snapshot: &Snapshot, head: &Commit) -> bool {
     head.last_purge.is_some() && head.last_purge != snapshot.head.commit.last_purge
 }
 
-/// Whether each of `ids` means at `head` what it meant in `snapshot`, or is retired for good.
-async fn ids_stand(snapshot: &Snapshot, head: &Commit, ids: &RoaringBitmap) -> Result<bool> {
+/// Whether each of `ids` names the same file at `head` as in `snapshot`, or is retired for good.
+async fn ids_are_unchanged(snapshot: &Snapshot, head: &Commit, ids: &RoaringBitmap) -> Result<bool> {
     let Some(lineage) = &head.lineage else {
         return Ok(false);
     };
@@ -150,8 +146,9 @@ async fn ids_stand(snapshot: &Snapshot, head: &Commit, ids: &RoaringBitmap) -> R
         Err(error) if ErrorKind::Damaged.caused(&error) => return Ok(false),
         other => other?,
     };
-    let stands = |id| id < head.next_file_id && lineage.get(id).is_none_or(|now| Some(now) == snapshot.lineage.get(id));
-    Ok(ids.iter().all(stands))
+    let is_unchanged =
+        |id| id < head.next_file_id && lineage.get(id).is_none_or(|now| Some(now) == snapshot.lineage.get(id));
+    Ok(ids.iter().all(is_unchanged))
 }
 
 impl IndexChange {

@@ -6,34 +6,35 @@ use datafusion::error::Result;
 use roaring::RoaringBitmap;
 
 use super::Maintainer;
-use super::adopt::{FooterFacts, Survey};
+use super::survey::{FooterSummary, Survey};
 use crate::runtime::Snapshot;
 use crate::store::{Evidence, RandomName, SourceFile};
 use crate::table::{DataFile, FileId, Listing};
 
-/// For a file that has just had its `footer` read.
-pub(super) fn evidence_of(file: &DataFile, footer: &FooterFacts, listing: &Listing) -> Evidence {
+/// The evidence to record for a file whose `footer` has just been read.
+pub(super) fn collect_evidence(file: &DataFile, footer: &FooterSummary, listing: &Listing) -> Evidence {
     let renaming = listing.renaming.as_ref();
     Evidence {
         stamp: file.stamp,
         hash: None,
-        partition_hash: renaming.and_then(|own| own.partition_hash(file)),
-        name_mapping: renaming.and_then(|own| own.name_mapping()),
+        partition_hash: renaming.and_then(|renaming| renaming.partition_hash(file)),
+        name_mapping: renaming.and_then(|renaming| renaming.name_mapping()),
         mapped_fields: footer.mapped_fields,
     }
 }
 
 /// Whether the record of `file` lacks evidence, or has some that is out of date. `name_mapping` is the table's.
-pub(super) fn is_behind(known: &Evidence, file: &DataFile, listing: &Listing, name_mapping: Option<u64>) -> bool {
+pub(super) fn is_outdated(known: &Evidence, file: &DataFile, listing: &Listing, name_mapping: Option<u64>) -> bool {
     let has_field_ids = known.name_mapping.is_some() && known.mapped_fields.is_none();
-    let lacks_partition = || listing.renaming.as_ref().is_some_and(|own| own.partition_hash(file).is_some());
+    let lacks_partition = || listing.renaming.as_ref().is_some_and(|renaming| renaming.partition_hash(file).is_some());
     (file.stamp.is_some() && known.stamp != file.stamp)
         || (known.name_mapping != name_mapping && !has_field_ids)
         || (known.partition_hash.is_none() && lacks_partition())
 }
 
-/// Waits until any further write to `files` would change their stamps. What is read after that is what those stand for.
-pub(super) async fn let_stamps_settle(files: impl Iterator<Item = &DataFile>) {
+/// Waits until any further write to `files` would alter their change times, so that those times identify what is read
+/// next.
+pub(super) async fn wait_for_stable_change_times(files: impl Iterator<Item = &DataFile>) {
     let longest = files.filter_map(|file| Some(file.stamp?.time_to_settle())).max();
     if let Some(wait) = longest.filter(|wait| !wait.is_zero()) {
         tokio::time::sleep(wait).await;
@@ -41,9 +42,9 @@ pub(super) async fn let_stamps_settle(files: impl Iterator<Item = &DataFile>) {
 }
 
 impl Maintainer {
-    /// The new record of each file at `positions`, whose evidence [is behind](is_behind). It is `None` for one that turns out to
-    /// have been overwritten, and absent for one that could not be read.
-    pub(super) async fn renewed_records(
+    /// Makes a new record for each file at `positions`, whose evidence [is outdated](is_outdated). The record is `None`
+    /// for a file that was overwritten, and absent for one that could not be read.
+    pub(super) async fn renew_records(
         &self,
         snapshot: &Snapshot,
         positions: &[usize],
@@ -65,7 +66,8 @@ impl Maintainer {
         let renewed = |&position: &usize| {
             let (file, known) = (snapshot.file(position), snapshot.source(position)?);
             let footer = survey.footers.get(&file.identity)?;
-            let mut record = SourceFile { evidence: evidence_of(file, footer, &snapshot.listing), ..known.clone() };
+            let mut record =
+                SourceFile { evidence: collect_evidence(file, footer, &snapshot.listing), ..known.clone() };
             if needs_hash(position) {
                 let hash = *survey.hashes.get(&file.identity)?;
                 match hashes.get(&known.id) {

@@ -19,6 +19,7 @@ mod savepoint;
 mod seek_maps;
 mod sort;
 mod stored_entries;
+mod survey;
 mod traces;
 mod verify;
 mod whole_files;
@@ -43,15 +44,17 @@ pub(crate) use crate::runtime::Hashes;
 pub(crate) use advice::advice_on;
 pub use advice::{Advice, AdviceKind};
 pub(crate) use produce::{Job, Producer, RemoteProducer, Source};
-pub(crate) use progress::{Counts, Listener, Tracker};
+pub(crate) use progress::{Counts, Listener, ProgressTracker};
 pub use progress::{Progress, Stage};
 pub use report::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
 pub(crate) use sort::Sorter;
 pub(crate) use whole_files::WholeFiles;
-pub(crate) use write::{Division, Output, Written, ideal_group_count, schema_with_group, with_groups, write_segments};
+pub(crate) use write::{
+    BuildResult, GroupingStrategy, Output, add_group_column, ideal_group_count, schema_with_group, write_segments,
+};
 
 /// Starts `work` on another thread. Dropping the future cancels it.
-fn spawned<T: Send + 'static>(
+fn spawn_task<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     let task = SpawnedTask::spawn(work);
@@ -94,7 +97,8 @@ impl Maintainer {
         self.runtime.log(&self.table, self.session.as_ref()).await
     }
 
-    /// If not, files that the listing lacks may be the current table's, and must keep their ids and entries.
+    /// Whether the table is opened at its latest version. If not, files missing from the listing may belong to that
+    /// version, and must keep their ids and entries.
     pub async fn is_at_the_head(&self) -> Result<bool> {
         self.table.is_at_the_head(self.session.as_ref()).await
     }
@@ -107,7 +111,7 @@ impl Maintainer {
         NewFiles::new(&snapshot.log.folder, &self.runtime.writers)
     }
 
-    /// A query scans such a file, so the statement goes on without it.
+    /// Warns that a file was not indexed. Queries scan such a file, so the statement goes on.
     fn warn_left_out(&self, file: &DataFile, reason: &str) {
         let path = file.name();
         log::warn!("{path} is left out of the indexes of {}, until a refresh can read it: {reason}", self.table_name);
@@ -119,9 +123,9 @@ impl Maintainer {
         outcome
     }
 
-    /// Commits a change that needs only the head, rebasing until it stands. `change` returns false
-    /// if there is nothing to do. Returns the commit's number.
-    async fn amend(
+    /// Commits a change that needs only the head, retrying on conflicts. `change` returns false if there is nothing to
+    /// do. Returns the commit's number.
+    async fn commit_metadata(
         &self,
         operation: Operation,
         detail: &str,
@@ -156,12 +160,12 @@ impl Maintainer {
         snapshot.slot(name).ok_or_else(|| self.no_such_index(name, &snapshot.head.commit))
     }
 
-    /// The index, which `verb` needs whole and fitting the table.
+    /// Returns the open index, or a "cannot `verb`" error if it is damaged or does not fit the table.
     fn open<'a>(&self, snapshot: &'a Snapshot, name: &str, verb: &str) -> Result<&'a Arc<OpenIndex>> {
         self.slot(snapshot, name)?.open.as_ref().map_err(|problem| self.cannot(verb, name, problem.clone().into()))
     }
 
-    /// Says which index `error` is about, and keeps its kind.
+    /// Adds the index's name to `error`, and keeps its kind.
     fn cannot(&self, verb: &str, name: &str, error: DataFusionError) -> DataFusionError {
         let what = format!("cannot {verb} index {name} on {}", self.table_name);
         match crate::error::IndexError::find(&error) {

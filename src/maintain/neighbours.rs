@@ -1,5 +1,5 @@
-//! The index folders of other tables that have some of the same files: a glob or a file in the folder, one of its
-//! partitions, or a folder above it. A purge must not report success while one of them keeps a deleted value.
+//! Finding the index folders of other tables that share files with this one: a glob or a file in its folder, one of its
+//! partitions, or a parent folder. A purge must not report success while one of them keeps a deleted value.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -11,8 +11,8 @@ use object_store::{Error, ObjectMeta};
 use roaring::RoaringBitmap;
 
 use super::Maintainer;
-use super::clean::unless_damaged;
-use super::traces::state_with_only;
+use super::clean::none_if_damaged;
+use super::traces::load_state_if_clean;
 use crate::runtime::Snapshot;
 use crate::store::{FileKind, Head, IndexFolder, IndexRoot, Lineage, Log, SourceFile};
 use crate::table::{INDEX_FOLDER, Location, Store, store_name};
@@ -20,9 +20,9 @@ use crate::table::{INDEX_FOLDER, Location, Store, store_name};
 struct Neighbour {
     log: Log,
     head: Head,
-    /// The folder that its files' paths start from.
+    /// The folder that the neighbour's file paths are relative to.
     base: Path,
-    /// Whether it has some of our files, whatever its lineage still shows.
+    /// Whether its location alone shows that it shares our files, whatever its lineage lists.
     overlaps: bool,
 }
 
@@ -30,13 +30,13 @@ struct Neighbour {
 struct Table<'a> {
     location: &'a Location,
     snapshot: &'a Snapshot,
-    /// Every file under its folder.
+    /// Every file under the table's folder.
     stored: HashMap<Path, ObjectMeta>,
 }
 
 impl Maintainer {
-    /// For a commit's `table_folder`.
-    pub(super) async fn folder_under_a_root(&self) -> Result<Option<String>> {
+    /// The value of a commit's `table_folder`.
+    pub(super) async fn table_folder_url(&self) -> Result<Option<String>> {
         if IndexRoot::of(self.session.as_ref())?.is_none() {
             return Ok(None);
         }
@@ -53,10 +53,10 @@ impl Maintainer {
         let table = Table {
             location: &location,
             snapshot,
-            stored: stored.into_iter().map(|own| (own.location.clone(), own)).collect(),
+            stored: stored.into_iter().map(|file| (file.location.clone(), file)).collect(),
         };
-        let mut neighbours = self.beside_the_data(&table).await?;
-        neighbours.extend(self.under_the_root(&table).await?);
+        let mut neighbours = self.neighbours_beside_data(&table).await?;
+        neighbours.extend(self.neighbours_under_root(&table).await?);
         let mut with_traces = Vec::new();
         for neighbour in neighbours {
             if neighbour.log.folder.to_string() != snapshot.log.folder.to_string()
@@ -68,7 +68,7 @@ impl Maintainer {
         Ok(with_traces)
     }
 
-    async fn beside_the_data(&self, table: &Table<'_>) -> Result<Vec<Neighbour>> {
+    async fn neighbours_beside_data(&self, table: &Table<'_>) -> Result<Vec<Neighbour>> {
         let Location { store, folder, file, .. } = table.location;
         let mut paths: Vec<Path> = table.stored.keys().cloned().collect();
         for above in std::iter::successors(Some(folder.clone()), Path::parent).skip(usize::from(file.is_none())) {
@@ -89,24 +89,24 @@ impl Maintainer {
         Ok(neighbours)
     }
 
-    async fn under_the_root(&self, table: &Table<'_>) -> Result<Vec<Neighbour>> {
-        let own = &table.snapshot.log;
-        let (Some(_), Some(root)) = (IndexRoot::of(self.session.as_ref())?, own.folder.path.parent()) else {
+    async fn neighbours_under_root(&self, table: &Table<'_>) -> Result<Vec<Neighbour>> {
+        let our_log = &table.snapshot.log;
+        let (Some(_), Some(root)) = (IndexRoot::of(self.session.as_ref())?, our_log.folder.path.parent()) else {
             return Ok(Vec::new());
         };
         let store = format!("{}/", store_name(self.table.url().get_url()));
         let recorded = table.snapshot.lineage.files.iter().map(|file| &file.identity);
         let ours: HashSet<_> = recorded.chain(table.snapshot.listing.files.iter().map(|file| &file.identity)).collect();
         let mut neighbours = Vec::new();
-        for path in own.folder.store.list_with_delimiter(Some(&root)).await?.common_prefixes {
-            let log = Log { folder: own.folder.at(path), cache: own.cache.clone() };
+        for path in our_log.folder.store.list_with_delimiter(Some(&root)).await?.common_prefixes {
+            let log = Log { folder: our_log.folder.at(path), cache: our_log.cache.clone() };
             // A root can be shared with users whose indexes, like their tables, are closed to the caller.
             let Ok(head) = log.head().await else { continue };
             let base = match &head.commit.table_folder {
                 Some(url) => url.strip_prefix(&store).and_then(|folder| Path::parse(folder).ok()),
                 None => {
                     let has_one_of_ours =
-                        files_known_to(&log, &head).await?.iter().any(|file| ours.contains(&file.identity));
+                        files_in_history(&log, &head).await?.iter().any(|file| ours.contains(&file.identity));
                     has_one_of_ours.then(|| table.location.folder.clone())
                 }
             };
@@ -123,19 +123,19 @@ impl Neighbour {
     async fn has_traces_of(&self, table: &Table<'_>) -> Result<bool> {
         let Self { log, head, base, overlaps } = self;
         let path_of = |file: &SourceFile| Path::parse(format!("{base}/{}", file.identity.path)).unwrap_or_default();
-        if !overlaps && !files_known_to(log, head).await?.iter().any(|file| table.is_in_its_place(&path_of(file))) {
+        if !overlaps && !files_in_history(log, head).await?.iter().any(|file| table.contains_path(&path_of(file))) {
             return Ok(false);
         }
         let lineage = match &head.commit.lineage {
-            Some(lineage) => unless_damaged(log.folder.read_afresh::<Lineage>(lineage).await)?.unwrap_or_default(),
+            Some(lineage) => none_if_damaged(log.folder.read_uncached::<Lineage>(lineage).await)?.unwrap_or_default(),
             None => Lineage::default(),
         };
         let is_live =
-            |file: &&SourceFile| !table.is_in_its_place(&path_of(file)) || table.still_has(&path_of(file), file);
+            |file: &&SourceFile| !table.contains_path(&path_of(file)) || table.still_has(&path_of(file), file);
         let live: RoaringBitmap = lineage.files.iter().filter(is_live).map(|file| file.id).collect();
         let mut named = HashSet::new();
         for commit in &head.files {
-            match state_with_only(log, head, commit.id, &live).await? {
+            match load_state_if_clean(log, head, commit.id, &live).await? {
                 Some(state) => named.extend(state.files()),
                 None => return Ok(true),
             }
@@ -148,7 +148,7 @@ impl Neighbour {
 }
 
 impl Table<'_> {
-    fn is_in_its_place(&self, path: &Path) -> bool {
+    fn contains_path(&self, path: &Path) -> bool {
         let Location { folder, file, .. } = self.location;
         file.as_ref().map_or(path.prefix_matches(folder), |file| file.location == *path)
     }
@@ -158,13 +158,13 @@ impl Table<'_> {
         let identity = &recorded.identity;
         let listed = self.snapshot.listing.find(path);
         if self.snapshot.listing.is_versioned() {
-            return listed.is_some_and(|file| file.meta.size == identity.size && recorded.has_erased_all_of(file));
+            return listed.is_some_and(|file| file.meta.size == identity.size && recorded.has_erased_deletes_of(file));
         }
         let is_same = |now: &ObjectMeta| {
             let has_same_tag = identity
                 .etag
                 .as_deref()
-                .is_none_or(|tag| now.e_tag.as_deref().map(|own| own.trim_matches('"')) == Some(tag));
+                .is_none_or(|tag| now.e_tag.as_deref().map(|tag| tag.trim_matches('"')) == Some(tag));
             // A table's log gives no time, and its files never change.
             now.size == identity.size
                 && (identity.modified == DateTime::UNIX_EPOCH
@@ -175,16 +175,16 @@ impl Table<'_> {
     }
 }
 
-/// Those of every commit that can still be read.
-async fn files_known_to(log: &Log, head: &Head) -> Result<Vec<SourceFile>> {
+/// The files in the lineage of every commit that can still be read.
+async fn files_in_history(log: &Log, head: &Head) -> Result<Vec<SourceFile>> {
     let mut lineages = Vec::new();
     for file in &head.files {
-        let lineage = unless_damaged(log.read(file).await)?.and_then(|commit| commit.lineage.clone());
+        let lineage = none_if_damaged(log.read(file).await)?.and_then(|commit| commit.lineage.clone());
         lineages.extend(lineage.filter(|lineage| !lineages.contains(lineage)));
     }
     let mut files = Vec::new();
     for lineage in &lineages {
-        files.extend(unless_damaged(log.folder.read_afresh::<Lineage>(lineage).await)?.unwrap_or_default().files);
+        files.extend(none_if_damaged(log.folder.read_uncached::<Lineage>(lineage).await)?.unwrap_or_default().files);
     }
     Ok(files)
 }
@@ -201,7 +201,7 @@ fn index_folder_of(file: &Path) -> Option<(Path, Path)> {
     Some((names[..start + depth].iter().cloned().collect(), names[..start].iter().cloned().collect()))
 }
 
-/// Passes over names that the store cannot represent, as none of ours is.
+/// Lists a folder recursively. Skips names that the store cannot represent, since none of ours is such a name.
 async fn files_under(store: &Store, folder: &Path) -> Result<Vec<ObjectMeta>> {
     let files = store.list(Some(folder)).filter(|file| future::ready(!matches!(file, Err(Error::InvalidPath { .. }))));
     Ok(files.try_collect().await?)

@@ -9,8 +9,8 @@ use roaring::RoaringBitmap;
 use super::attempts::Attempts;
 use super::draft::Draft;
 use super::seek_maps::unmapped_files;
-use super::traces::has_a_dead_bound;
-use super::write::{Division, ENTRIES_PER_GROUP, ideal_group_count};
+use super::traces::has_dead_bound;
+use super::write::{ENTRIES_PER_GROUP, GroupingStrategy, ideal_group_count};
 use super::{IndexChange, Job, Maintainer, Source, Status, WholeFiles};
 use crate::definition::{Definition, IndexOptions};
 use crate::error::{ErrorKind, cause, failure};
@@ -21,27 +21,27 @@ use crate::table::FileId;
 /// The most files that a refresh leaves in a slice.
 const MAX_SLICE_FILES: usize = 8;
 
-pub(super) fn is_piled_up(manifest: &Manifest) -> bool {
+pub(super) fn has_too_many_deltas(manifest: &Manifest) -> bool {
     manifest.slices().any(|slice| slice.len() > MAX_SLICE_FILES)
 }
 
-/// Which segments are replaced, and by what.
+/// A plan for a rewrite: which segments are replaced, and how their entries are grouped.
 struct Rewrite {
     definition: Definition,
     replaced: Vec<Segment>,
-    division: Division,
+    strategy: GroupingStrategy,
     /// The files that stay covered. No segment that stays may have entries of any other, unless
     /// its id is retired.
     files: RoaringBitmap,
 }
 
 /// The files whose entries are still of use.
-struct Wanted {
+struct LiveFiles {
     files: RoaringBitmap,
     entries: u64,
 }
 
-impl Wanted {
+impl LiveFiles {
     fn of(index: &OpenIndex, is_at_the_head: bool, copied: &[FileId]) -> Self {
         let mut files = if is_at_the_head { &index.live_files } else { &index.unretired_files }.clone();
         files.extend(copied.iter().filter(|id| index.unretired_files.contains(**id)));
@@ -54,30 +54,30 @@ impl Rewrite {
         Self {
             definition: index.bound.definition.clone(),
             replaced: replaced.cloned().collect(),
-            division: Division::By(index.manifest.grouping.clone()),
+            strategy: GroupingStrategy::By(index.manifest.grouping.clone()),
             files: index.unretired_files.clone(),
         }
     }
 
-    fn regrouping(index: &OpenIndex, wanted: Wanted, definition: Definition) -> Self {
+    fn regrouping(index: &OpenIndex, live: LiveFiles, definition: Definition) -> Self {
         Self {
             replaced: index.manifest.segments.clone(),
-            division: Division::fresh(&definition, wanted.entries),
+            strategy: GroupingStrategy::fresh(&definition, live.entries),
             definition,
-            files: wanted.files,
+            files: live.files,
         }
     }
 }
 
 impl Maintainer {
     pub async fn optimize(&self, name: &str) -> Result<IndexChange> {
-        let change = self.rewrite(name, Operation::Optimize, |index, wanted| Ok(plan_optimize(index, wanted))).await?;
+        let change = self.rewrite(name, Operation::Optimize, |index, live| Ok(plan_optimize(index, live))).await?;
         self.clean_after(change.commit_id).await;
         Ok(change)
     }
 
     pub async fn alter(&self, name: &str, options: &IndexOptions) -> Result<IndexChange> {
-        let plan = |index: &OpenIndex, wanted| {
+        let plan = |index: &OpenIndex, live| {
             let old = &index.bound.definition;
             let new = index.bound.definition.altered(options)?;
             let count = new.index_options.file_groups;
@@ -85,7 +85,7 @@ impl Maintainer {
                 if new.version != old.version
                     || (count != old.index_options.file_groups && count != index.manifest.grouping.count())
                 {
-                    Some(Rewrite::regrouping(index, wanted, new))
+                    Some(Rewrite::regrouping(index, live, new))
                 } else {
                     (new != *old).then(|| Rewrite { definition: new, ..Rewrite::merging(index, [].iter()) })
                 },
@@ -96,23 +96,23 @@ impl Maintainer {
         Ok(change)
     }
 
-    /// Leaves the index with no dead entry, and with no bound that was one's key.
+    /// Rewrites the index so that it has no dead entry, and no range bound that was a dead entry's key.
     pub(super) async fn drop_dead_entries(&self, name: &str) -> Result<IndexChange> {
-        let plan = |index: &OpenIndex, wanted: Wanted| {
+        let plan = |index: &OpenIndex, live: LiveFiles| {
             let has_bounds = matches!(index.manifest.grouping, Grouping::KeyRange(_));
             Ok(match index.has_dead_entries() {
-                true if !has_bounds => plan_optimize(index, wanted),
-                false if !has_a_dead_bound(&index.manifest) => None,
-                _ => Some(Rewrite::regrouping(index, wanted, index.bound.definition.clone())),
+                true if !has_bounds => plan_optimize(index, live),
+                false if !has_dead_bound(&index.manifest) => None,
+                _ => Some(Rewrite::regrouping(index, live, index.bound.definition.clone())),
             })
         };
         self.rewrite(name, Operation::Optimize, plan).await
     }
 
-    /// Ends a refresh. The refresh stands even if this fails.
+    /// Merges the newest deltas after a refresh. The refresh stays committed even if this fails.
     pub(super) async fn merge_deltas(&self, refresh: &mut IndexChange) {
         let plan = |index: &OpenIndex, _| {
-            Ok(is_piled_up(&index.manifest)
+            Ok(has_too_many_deltas(&index.manifest)
                 .then(|| Rewrite::merging(index, index.manifest.slices().flat_map(newest_run))))
         };
         match self.rewrite(&refresh.index, Operation::Optimize, plan).await {
@@ -126,18 +126,18 @@ impl Maintainer {
         }
     }
 
-    async fn wanted(&self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<Wanted> {
-        // In a table that was copied and not yet refreshed, the files that seem to be gone are those of the copies.
+    async fn live(&self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<LiveFiles> {
+        // In a table that was copied and not yet refreshed, files that seem to be gone may live on as copies.
         let may_be_a_copy = index.live_files != index.unretired_files && snapshot.file_ids.contains(&None);
         let copied = if may_be_a_copy { Box::pin(self.ids_of_copied_files(snapshot)).await? } else { Vec::new() };
-        Ok(Wanted::of(index, self.is_at_the_head().await?, &copied))
+        Ok(LiveFiles::of(index, self.is_at_the_head().await?, &copied))
     }
 
     async fn rewrite(
         &self,
         name: &str,
         operation: Operation,
-        plan: impl Fn(&OpenIndex, Wanted) -> Result<Option<Rewrite>>,
+        plan: impl Fn(&OpenIndex, LiveFiles) -> Result<Option<Rewrite>>,
     ) -> Result<IndexChange> {
         let verb = operation.name();
         let status = if operation == Operation::Alter { Status::Altered } else { Status::Optimized };
@@ -151,8 +151,8 @@ impl Maintainer {
         loop {
             let snapshot = self.snapshot().await?;
             let index = self.open(&snapshot, name, verb)?;
-            let wanted = self.wanted(index, &snapshot).await.map_err(cannot)?;
-            let Some(rewrite) = plan(index, wanted).map_err(cannot)? else {
+            let live = self.live(index, &snapshot).await.map_err(cannot)?;
+            let Some(rewrite) = plan(index, live).map_err(cannot)? else {
                 return Ok(IndexChange::new(name, Status::Skipped));
             };
             let files = self.new_files(&snapshot);
@@ -160,7 +160,7 @@ impl Maintainer {
                 let to_map = unmapped_files(&snapshot).await.map_err(cannot)?;
                 self.read_whole(&snapshot, WholeFiles { to_map, to_hash: Vec::new() }).await.map_err(cannot)?;
             }
-            let draft = self.rewritten(&snapshot, index, rewrite, status, &files).await;
+            let draft = self.run_rewrite(&snapshot, index, rewrite, status, &files).await;
             // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.
             let is_superseded = draft.is_err()
                 && snapshot.log.head().await?.commit.index_state(name) != snapshot.head.commit.index_state(name);
@@ -172,7 +172,7 @@ impl Maintainer {
         }
     }
 
-    async fn rewritten(
+    async fn run_rewrite(
         &self,
         snapshot: &Arc<Snapshot>,
         index: &Arc<OpenIndex>,
@@ -180,10 +180,10 @@ impl Maintainer {
         status: Status,
         files: &Arc<NewFiles>,
     ) -> Result<Draft> {
-        let Rewrite { definition, replaced, division, files: covered } = rewrite;
+        let Rewrite { definition, replaced, strategy, files: covered } = rewrite;
         let source = Source::Segments { segments: replaced.clone(), ids: covered.iter().collect() };
         let written = self
-            .produce(Job { snapshot, index: &index.bound, source, division, whole: WholeFiles::default(), files })
+            .produce(Job { snapshot, index: &index.bound, source, strategy, whole: WholeFiles::default(), files })
             .await?;
         let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
         let mut manifest = Manifest {
@@ -204,19 +204,19 @@ impl Maintainer {
     }
 }
 
-/// `None` if each slice is already one file of live entries, in a fitting number of groups.
-fn plan_optimize(index: &OpenIndex, wanted: Wanted) -> Option<Rewrite> {
+/// Plans an `OPTIMIZE`. `None` if each slice is already one file of live entries, in a fitting number of groups.
+fn plan_optimize(index: &OpenIndex, live: LiveFiles) -> Option<Rewrite> {
     let manifest = &index.manifest;
-    if has_outgrown_its_groups(index, wanted.entries) {
-        return Some(Rewrite::regrouping(index, wanted, index.bound.definition.clone()));
+    if has_outgrown_its_groups(index, live.entries) {
+        return Some(Rewrite::regrouping(index, live, index.bound.definition.clone()));
     }
-    let has_dead_entries = index.stored_entries > wanted.entries;
+    let has_dead_entries = index.stored_entries > live.entries;
     let needs_merging = |slice: &&[Segment]| match manifest.grouping {
-        Grouping::SourceFile => !wanted.files.contains(slice[0].group),
+        Grouping::SourceFile => !live.files.contains(slice[0].group),
         _ => has_dead_entries || slice.len() > 1,
     };
     let rewrite = Rewrite {
-        files: wanted.files.clone(),
+        files: live.files.clone(),
         ..Rewrite::merging(index, manifest.slices().filter(needs_merging).flatten())
     };
     (!rewrite.replaced.is_empty()).then_some(rewrite)
@@ -226,22 +226,22 @@ fn plan_optimize(index: &OpenIndex, wanted: Wanted) -> Option<Rewrite> {
 pub(super) fn reason_to_optimize(index: &OpenIndex, is_at_the_head: bool) -> Option<String> {
     const DEAD_PERCENT: u64 = 10;
     const SLICE_FILES: usize = 3;
-    let wanted = Wanted::of(index, is_at_the_head, &[]);
-    let dead_percent = 100 * index.stored_entries.saturating_sub(wanted.entries) / index.stored_entries.max(1);
+    let live = LiveFiles::of(index, is_at_the_head, &[]);
+    let dead_percent = 100 * index.stored_entries.saturating_sub(live.entries) / index.stored_entries.max(1);
     let most_files = index.manifest.slices().map(<[_]>::len).max().unwrap_or(0);
     let reason = if dead_percent >= DEAD_PERCENT {
         format!("{dead_percent}% of its entries are of files that are gone")
-    } else if has_outgrown_its_groups(index, wanted.entries) {
+    } else if has_outgrown_its_groups(index, live.entries) {
         "it has outgrown its file groups".into()
     } else if most_files >= SLICE_FILES {
         format!("a file group has {most_files} files")
     } else {
         return None;
     };
-    plan_optimize(index, wanted).map(|_| reason)
+    plan_optimize(index, live).map(|_| reason)
 }
 
-/// A count that the user chose is kept, but range boundaries follow the keys.
+/// Whether the index should be regrouped. A group count that the user chose is kept, but range bounds follow the keys.
 fn has_outgrown_its_groups(index: &OpenIndex, entries: u64) -> bool {
     let asked = index.bound.definition.index_options.file_groups;
     match &index.manifest.grouping {

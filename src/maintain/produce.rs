@@ -7,10 +7,10 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
 
-use super::progress::Tracker;
+use super::progress::ProgressTracker;
 use super::sort::Sorter;
 use super::stored_entries::read_entries;
-use super::write::{Division, Output, Written, write_segments};
+use super::write::{BuildResult, GroupingStrategy, Output, write_segments};
 use super::{Maintainer, WholeFiles};
 use crate::definition::BoundIndex;
 use crate::error::bail;
@@ -25,7 +25,7 @@ pub(crate) enum Source {
     Files {
         ids: Vec<FileId>,
     },
-    /// Only the entries of the files `ids` count.
+    /// Existing segments, of which only the entries of the files `ids` are kept.
     Segments {
         segments: Vec<Segment>,
         ids: Vec<FileId>,
@@ -33,7 +33,7 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    /// The rows or entries that it reads.
+    /// The number of rows or entries to read.
     pub fn size(&self, snapshot: &Snapshot) -> u64 {
         match self {
             Self::Files { ids } => ids.iter().filter_map(|id| snapshot.lineage.get(*id)).map(|file| file.rows).sum(),
@@ -42,43 +42,43 @@ impl Source {
     }
 }
 
-/// The making of one index's new segments.
+/// A request to write new segments for one index.
 #[derive(Clone)]
 pub(crate) struct Job<'a> {
     pub snapshot: &'a Arc<Snapshot>,
     pub index: &'a Arc<BoundIndex>,
     pub source: Source,
-    pub division: Division,
+    pub strategy: GroupingStrategy,
     pub whole: WholeFiles,
     pub files: &'a Arc<NewFiles>,
 }
 
-/// Does jobs in other processes.
+/// Runs build jobs in other processes.
 #[async_trait]
 pub(crate) trait Producer: Send + Sync {
-    /// The job's source is not empty.
-    async fn produce(&self, maintainer: &Maintainer, job: Job<'_>) -> Result<Written>;
+    /// Runs `job`, whose source is not empty.
+    async fn produce(&self, maintainer: &Maintainer, job: Job<'_>) -> Result<BuildResult>;
 }
 
-/// In the config of a session that has a cluster.
+/// The config extension of a session that has a cluster.
 pub(crate) struct RemoteProducer(pub Arc<dyn Producer>);
 
 impl Maintainer {
     /// Writes the job's entries as new segments, on the session's cluster if it has one.
-    pub async fn produce(&self, job: Job<'_>) -> Result<Written> {
+    pub async fn produce(&self, job: Job<'_>) -> Result<BuildResult> {
         let size = job.source.size(job.snapshot);
         if let Some(remote) = self.session.config().get_extension::<RemoteProducer>().filter(|_| size > 0) {
             return remote.0.produce(self, job).await;
         }
-        let Job { snapshot, index, source, division, whole, files } = job;
+        let Job { snapshot, index, source, strategy, whole, files } = job;
         let sorter = Sorter::new(&self.session);
-        let tracker = Tracker::new(index.name(), size, &self.listener);
+        let tracker = ProgressTracker::new(index.name(), size, &self.listener);
         let changed = Arc::<ChangedFiles>::default();
         let entries =
             self.entries(snapshot, index, &source, sorter.lanes, tracker.clone(), Some(changed.clone())).await?;
         let output = Output { index: index.clone(), files: files.clone(), tracker, changed };
-        let written = write_segments(entries, division, &sorter, output).await?;
-        Ok(Written { hashes: self.read_whole(snapshot, whole).await?, ..written })
+        let written = write_segments(entries, strategy, &sorter, output).await?;
+        Ok(BuildResult { hashes: self.read_whole(snapshot, whole).await?, ..written })
     }
 
     pub async fn entries(
@@ -87,7 +87,7 @@ impl Maintainer {
         index: &Arc<BoundIndex>,
         source: &Source,
         partitions: usize,
-        tracker: Arc<Tracker>,
+        tracker: Arc<ProgressTracker>,
         changed: Option<Arc<ChangedFiles>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let note_read = move |rows| tracker.note_read(rows);

@@ -38,8 +38,8 @@ pub(crate) struct Counts {
     pub written: u64,
 }
 
-/// The counts of one build.
-pub(crate) struct Tracker {
+/// Counts the progress of one build, and reports it to the listener.
+pub(crate) struct ProgressTracker {
     index: Arc<str>,
     listener: Option<Listener>,
     rows: u64,
@@ -48,7 +48,7 @@ pub(crate) struct Tracker {
     written: AtomicU64,
 }
 
-impl Tracker {
+impl ProgressTracker {
     pub fn new(index: &str, rows: u64, listener: &Option<Listener>) -> Arc<Self> {
         Arc::new(Self {
             index: index.into(),
@@ -68,7 +68,7 @@ impl Tracker {
         add(&self.entries, entries);
     }
 
-    /// Final once a sort has given its first batch.
+    /// The number of entries so far. It is final once the sort has returned its first batch.
     pub fn entries(&self) -> u64 {
         self.entries.load(Ordering::Relaxed)
     }

@@ -1,7 +1,7 @@
 //! Erasing every trace of the rows that a table no longer has.
 //!
-//! The ids of files that are gone are retired, and so are those of files with deleted rows, which get new ones. What
-//! is left to erase is then dead entries, and history. Each step is a commit of its own, so a purge can be cut short.
+//! The ids of files that are gone are retired, and files with deleted rows get new ids. Only dead entries and old
+//! commits are then left to erase. Each step is a separate commit, so a purge can safely be interrupted.
 
 use std::sync::Arc;
 
@@ -11,17 +11,17 @@ use roaring::RoaringBitmap;
 
 use super::adopt::{Purpose, Scope};
 use super::attempts::Attempts;
-use super::clean::state_of;
-use super::traces::{Doomed, Traces, indexes_with_traces};
+use super::clean::load_state;
+use super::traces::{Garbage, Traces, indexes_with_traces};
 use super::{Maintainer, PurgeReport, RemoteProducer, Status};
 use crate::error::{ErrorKind, bail, cause};
 use crate::runtime::Snapshot;
 use crate::store::{Commit, FileKind, IndexRecord, Manifest, NewFiles, Operation, StagedFile};
 
 impl Maintainer {
-    /// Succeeds only if no index folder that it can find keeps a value of a row that is gone.
+    /// Runs a purge. It succeeds only if no index folder that it can find keeps a value of a deleted row.
     pub async fn purge(&self, dry_run: bool) -> Result<PurgeReport> {
-        // Before its own history goes, by which the indexes that an older release keeps under a root are recognised.
+        // Do this before our history is deleted: an index under a root that has no `table_folder` is recognised by it.
         let snapshot = self.snapshot().await?;
         let others = Box::pin(self.neighbours_with_traces(&snapshot)).await?;
         let folder = &snapshot.log.folder;
@@ -31,7 +31,7 @@ impl Maintainer {
         match report {
             _ if !others.is_empty() => bail!(
                 Invalid,
-                "other indexes of the files of {table} may still hold rows that are gone, in {others}: \
+                "other indexes of the files of {table} may still buffer_partition rows that are gone, in {others}: \
                  register the folder, glob or file that each is for and purge that too, or delete it"
             ),
             None => bail!(
@@ -51,13 +51,13 @@ impl Maintainer {
             );
         }
         if self.session.config().get_extension::<RemoteProducer>().is_some() {
-            // It fails for a table whose indexes the cluster could not build again.
+            // Fail early for a table whose indexes the cluster could not rebuild.
             self.table.encode(&[])?;
         }
-        // Looked at first, so that a refusal writes nothing.
-        let snapshot = self.purgeable().await?;
+        // Check first, so that a refusal writes nothing.
+        let snapshot = self.purgeable_snapshot().await?;
         let has_no_deleted_entry = |position: &usize| {
-            snapshot.source(*position).is_some_and(|source| source.has_erased_all_of(snapshot.file(*position)))
+            snapshot.source(*position).is_some_and(|source| source.has_erased_deletes_of(snapshot.file(*position)))
         };
         let positions = (0..snapshot.file_ids.len()).filter(has_no_deleted_entry);
         let mut ids: RoaringBitmap = positions.filter_map(|position| snapshot.file_ids[position]).collect();
@@ -66,16 +66,16 @@ impl Maintainer {
             ids.extend(self.ids_of_copied_files(&snapshot).await?);
         }
         let traces = Traces::find(&snapshot, &ids).await?;
-        let doomed = traces.doomed(&snapshot).await?;
-        self.warn_of_foreign_files(&snapshot, &doomed);
-        if is_current && traces.indexes.is_empty() && is_as_a_purge_leaves_it(&snapshot, &doomed).await? {
+        let garbage = traces.find_garbage(&snapshot).await?;
+        self.warn_of_foreign_files(&snapshot, &garbage);
+        if is_current && traces.indexes.is_empty() && is_already_purged(&snapshot, &garbage).await? {
             return Ok(PurgeReport::of(if dry_run { Status::DryRun } else { Status::Skipped }, traces, &[]));
         }
         if dry_run {
-            return Ok(PurgeReport::of(Status::DryRun, traces, &doomed.sizes()));
+            return Ok(PurgeReport::of(Status::DryRun, traces, &garbage.sizes()));
         }
 
-        // What the cleaner would take meanwhile is the purge's to count.
+        // Turn the cleaner off, so that the purge's report counts every deleted file.
         let this = Self { cleans: false, ..self.clone() };
         let mut rewritten = Vec::new();
         if snapshot.head.commit.lineage.is_some() || !snapshot.indexes.is_empty() {
@@ -88,7 +88,7 @@ impl Maintainer {
         }
         let mut attempts = Attempts::new();
         loop {
-            let snapshot = this.purgeable().await?;
+            let snapshot = this.purgeable_snapshot().await?;
             let ids = snapshot.lineage.files.iter().map(|file| file.id).collect();
             let traces = Traces::find(&snapshot, &ids).await?;
             // An older build, or a restore, may have brought some back since the last round.
@@ -100,7 +100,7 @@ impl Maintainer {
                 }
             }
             if traces.indexes.is_empty()
-                && let Some(report) = this.forget_the_past(&snapshot, traces).await?
+                && let Some(report) = this.delete_history(&snapshot, traces).await?
             {
                 return Ok(PurgeReport {
                     indexes_rewritten: rewritten.into_iter().sorted().dedup().collect(),
@@ -111,8 +111,8 @@ impl Maintainer {
         }
     }
 
-    /// An index that cannot be opened may hold anything.
-    async fn purgeable(&self) -> Result<Arc<Snapshot>> {
+    /// Takes a snapshot, and fails if an index cannot be opened, since that index may hold anything.
+    async fn purgeable_snapshot(&self) -> Result<Arc<Snapshot>> {
         let snapshot = self.snapshot().await?;
         snapshot.head.check_format()?;
         for slot in &snapshot.indexes {
@@ -122,14 +122,14 @@ impl Maintainer {
     }
 
     /// Commits a state that needs no earlier one, and deletes all else (rule 8). `None` if another writer came first.
-    async fn forget_the_past(&self, snapshot: &Snapshot, traces: Traces) -> Result<Option<PurgeReport>> {
-        let doomed = traces.doomed(snapshot).await?;
+    async fn delete_history(&self, snapshot: &Snapshot, traces: Traces) -> Result<Option<PurgeReport>> {
+        let garbage = traces.find_garbage(snapshot).await?;
         let files = self.new_files(snapshot);
-        let mut commit = with_new_documents(snapshot, &files).await?;
+        let mut commit = commit_with_new_documents(snapshot, &files).await?;
         commit.savepoints.retain(|name, _| !traces.savepoints.contains(name));
         commit.last_purge = Some(commit.token.clone());
         let report =
-            PurgeReport { commit_id: Some(commit.id), ..PurgeReport::of(Status::Purged, traces, &doomed.sizes()) };
+            PurgeReport { commit_id: Some(commit.id), ..PurgeReport::of(Status::Purged, traces, &garbage.sizes()) };
         commit.detail = format!("{} files, {} bytes", report.files, report.bytes);
         let savepoints = report.savepoints_dropped.join(", ");
         if !savepoints.is_empty() {
@@ -146,18 +146,18 @@ impl Maintainer {
             );
         }
         let folder = &snapshot.log.folder;
-        folder.delete(doomed.commits).await?;
-        folder.delete(doomed.others).await?;
-        doomed.staged.iter().try_for_each(StagedFile::delete).map_err(|error| folder.unwritable(error))?;
+        folder.delete(garbage.commits).await?;
+        folder.delete(garbage.others).await?;
+        garbage.staged.iter().try_for_each(StagedFile::delete).map_err(|error| folder.unwritable(error))?;
         Ok(Some(report))
     }
 
-    fn warn_of_foreign_files(&self, snapshot: &Snapshot, doomed: &Doomed) {
+    fn warn_of_foreign_files(&self, snapshot: &Snapshot, garbage: &Garbage) {
         let folder = &snapshot.log.folder;
-        if let Some(first) = doomed.foreign.first() {
+        if let Some(first) = garbage.foreign.first() {
             log::warn!(
                 "{folder} has {} files that are no part of the indexes of {}, such as {}: a purge leaves them alone",
-                doomed.foreign.len(),
+                garbage.foreign.len(),
                 self.table_name,
                 folder.relative(&first.location)
             );
@@ -165,26 +165,26 @@ impl Maintainer {
     }
 }
 
-/// Whether `doomed` has nothing but a head that is a purge's.
-async fn is_as_a_purge_leaves_it(snapshot: &Snapshot, doomed: &Doomed) -> Result<bool> {
+/// Whether the head is a purge's commit, and `garbage` holds only that commit's own files.
+async fn is_already_purged(snapshot: &Snapshot, garbage: &Garbage) -> Result<bool> {
     let commit = &snapshot.head.commit;
-    let own_files = state_of(&snapshot.log, commit.clone()).await?.files().collect_vec();
+    let own_files = load_state(&snapshot.log, commit.clone()).await?.files().collect_vec();
     let folder = &snapshot.log.folder;
     let is_own = |path| {
         FileKind::ALL.iter().filter_map(|kind| folder.name_of(*kind, path)).any(|name| own_files.contains(&name))
     };
-    let own_commits = snapshot.head.listed.with_copies().filter(|file| file.id == commit.id).count();
+    let own_commits = snapshot.head.listed.commits_and_copies().filter(|file| file.id == commit.id).count();
     Ok(commit.last_purge.as_ref() == Some(&commit.token)
-        && doomed.commits.len() == own_commits
-        && doomed.others.iter().all(|file| is_own(&file.location))
-        && doomed.staged.is_empty())
+        && garbage.commits.len() == own_commits
+        && garbage.others.iter().all(|file| is_own(&file.location))
+        && garbage.staged.is_empty())
 }
 
-/// The next commit, with the same state in documents that have no patch, and name no retired file.
-async fn with_new_documents(snapshot: &Snapshot, files: &Arc<NewFiles>) -> Result<Commit> {
+/// Starts a purge's commit: the same state, in new documents that have no patch and name no retired file.
+async fn commit_with_new_documents(snapshot: &Snapshot, files: &Arc<NewFiles>) -> Result<Commit> {
     let mut commit = snapshot.head.next(Operation::Purge, "")?;
     if commit.lineage.is_some() {
-        commit.set_lineage(files.document(snapshot.lineage.as_ref(), None).await?);
+        commit.lineage = Some(files.document(snapshot.lineage.as_ref(), None).await?);
     }
     for slot in &snapshot.indexes {
         if let (Some(record), Ok(index)) = (&slot.record, &slot.open) {

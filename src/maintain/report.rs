@@ -1,11 +1,10 @@
 //! What each operation says that it did.
 
-use std::fmt;
-
 use crate::store::CleanPolicy;
 
 /// The outcome of an operation, as the `status` column spells it in lower case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
     /// An index or savepoint was made.
@@ -32,15 +31,6 @@ pub enum Status {
     Skipped,
     /// Every trace of rows that the table no longer has was erased.
     Purged,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::DryRun => f.write_str("dry_run"),
-            other => f.write_str(&format!("{other:?}").to_lowercase()),
-        }
-    }
 }
 
 /// What creating, refreshing, optimizing or altering an index did.

@@ -8,14 +8,14 @@ use chrono::{DateTime, TimeDelta, Utc};
 use crate::store::{CleanPolicy, Commit, Manifest, Operation, RandomName};
 
 /// A commit with the manifests that can still be read.
-pub(super) struct State {
+pub(super) struct CommitState {
     pub commit: Arc<Commit>,
-    /// By the index's name.
+    /// The manifests, by index name.
     pub manifests: BTreeMap<String, Arc<Manifest>>,
 }
 
-impl State {
-    /// The name of each file that the commit needs, segments apart.
+impl CommitState {
+    /// The names of the manifest and lineage files that the commit needs.
     fn documents(&self) -> impl Iterator<Item = RandomName> {
         let manifests =
             self.commit.index_names().filter_map(|name| self.commit.index(name)?.ok()).map(|record| record.manifest);
@@ -35,20 +35,20 @@ pub(super) struct Kept {
 }
 
 impl Kept {
-    fn keep(&mut self, state: &State) {
+    fn keep(&mut self, state: &CommitState) {
         self.commits.insert(state.commit.id);
         self.files.extend(state.files());
     }
 }
 
-/// `history` is newest first.
-pub(super) fn kept(history: &[State], policy: CleanPolicy, now: DateTime<Utc>) -> Kept {
+/// Applies `policy` to `history`, which is newest first.
+pub(super) fn kept(history: &[CommitState], policy: CleanPolicy, now: DateTime<Utc>) -> Kept {
     let mut kept = Kept::default();
     let Some(head) = history.first() else {
         return kept;
     };
     let retain = policy.retain() as usize;
-    let is_write = |state: &&State| state.commit.operation != Operation::Clean.name();
+    let is_write = |state: &&CommitState| state.commit.operation != Operation::Clean.name();
     let oldest_kept = match policy {
         CleanPolicy::KeepLatestCommits(_) => history.iter().filter(is_write).nth(retain),
         CleanPolicy::KeepLatestByHours(hours) => {
@@ -69,9 +69,9 @@ pub(super) fn kept(history: &[State], policy: CleanPolicy, now: DateTime<Utc>) -
     kept
 }
 
-/// Keeps the last `retain` slices of each group that the head still has. A slice is known by its
-/// base, and has the deltas that it had last. The commit that last held it stays too, as its record.
-fn keep_slices(history: &[State], retain: usize, kept: &mut Kept) {
+/// Keeps the last `retain` slices of each group that the head still has. A slice is identified by its base, and is kept
+/// with its latest deltas and the last commit that named it.
+fn keep_slices(history: &[CommitState], retain: usize, kept: &mut Kept) {
     let mut bases: HashMap<(&str, u32), Vec<&RandomName>> = HashMap::new();
     for (age, state) in history.iter().enumerate() {
         for (index, manifest) in &state.manifests {

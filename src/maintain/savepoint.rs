@@ -7,13 +7,12 @@ use itertools::Itertools;
 
 use super::Maintainer;
 use crate::error::{bail, cause, failure};
-use crate::store::FileKind;
-use crate::store::{Commit, Log, Manifest, Operation};
+use crate::store::{Commit, FileKind, Log, Manifest, Operation};
 
 impl Maintainer {
-    /// Marks the head. Returns the number of the commit that says so.
+    /// Saves the head under `name`. Returns the number of the commit that records this.
     pub async fn create_savepoint(&self, name: &str) -> Result<Option<u64>> {
-        let commit_id = self.amend(Operation::CreateSavepoint, name, |head, commit| {
+        let commit_id = self.commit_metadata(Operation::CreateSavepoint, name, |head, commit| {
             if name.is_empty() || name.contains(',') {
                 bail!(Invalid, "a savepoint's name cannot be empty or hold a comma");
             }
@@ -39,7 +38,7 @@ impl Maintainer {
     }
 
     pub async fn drop_savepoint(&self, name: &str) -> Result<Option<u64>> {
-        let commit_id = self.amend(Operation::DropSavepoint, name, |_, commit| {
+        let commit_id = self.commit_metadata(Operation::DropSavepoint, name, |_, commit| {
             self.saved_id(commit, name)?;
             Ok(commit.savepoints.remove(name).is_some())
         });
@@ -48,7 +47,7 @@ impl Maintainer {
         Ok(commit_id)
     }
 
-    /// The indexes go back. The lineage does not, so that no id is revived (rule 3).
+    /// Restores a savepoint's indexes. The lineage is not restored, so that no id is revived (rule 3).
     pub async fn restore_savepoint(&self, name: &str) -> Result<Option<u64>> {
         let log = self.log().await?;
         let head = log.head().await?;
@@ -62,7 +61,7 @@ impl Maintainer {
         let saved = saved.await.map_err(|error| {
             failure!(Damaged, source: error, "cannot restore savepoint {name} of {}: {}", self.table_name, cause(&error))
         })?;
-        let commit_id = self.amend(Operation::RestoreSavepoint, name, |_, commit| {
+        let commit_id = self.commit_metadata(Operation::RestoreSavepoint, name, |_, commit| {
             if self.saved_id(commit, name)? != id {
                 bail!(Retry, "savepoint {name} was replaced while it was being restored: retry the statement");
             }
@@ -88,7 +87,7 @@ impl Maintainer {
 async fn check_files(log: &Log, commit: &Commit) -> Result<()> {
     let present: HashSet<_> = log.folder.list(FileKind::Segment).await?.into_iter().map(|file| file.location).collect();
     for record in commit.index_names().filter_map(|name| commit.index(name)?.ok()).collect_vec() {
-        let manifest: Manifest = log.folder.read_afresh(&record.manifest).await?;
+        let manifest: Manifest = log.folder.read_uncached(&record.manifest).await?;
         let mut paths = manifest.segments.iter().map(|segment| log.folder.file(FileKind::Segment, &segment.name));
         if let Some(path) = paths.find(|path| !present.contains(path)) {
             return Err(log.folder.damaged(&path, "it is missing"));

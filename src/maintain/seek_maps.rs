@@ -39,7 +39,7 @@ pub(super) async fn unmapped_files(snapshot: &Snapshot) -> Result<Vec<FileId>> {
     Ok(ids)
 }
 
-/// A line for each map that `index` should have, and that is corrupt or gone.
+/// Describes each seek map of `index` that is corrupt or missing.
 pub(super) async fn damaged_maps(snapshot: &Snapshot, index: &OpenIndex) -> Vec<String> {
     let files = index.live_files.iter().filter_map(|id| snapshot.lineage.get(id));
     let mapped = files.filter(|file| index.bound.definition.index_options.seek_map && is_worth_mapping(file));

@@ -15,7 +15,7 @@ use crate::store::{BLOCKS_PER_READ, Segment, SegmentReader};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// The entries of `segments` that belong to one of `files`.
+/// Plans a read of the entries of `segments` that belong to one of `files`.
 pub(super) fn read_entries(
     reader: &SegmentReader,
     segments: &[Segment],
@@ -27,9 +27,9 @@ pub(super) fn read_entries(
     let reader = reader.clone();
     let segments = segments.to_vec();
     let all = streams(bound.entry_schema.clone(), partitions, move |partition, context| {
-        let own = segments.iter().skip(partition).step_by(partitions);
+        let assigned = segments.iter().skip(partition).step_by(partitions);
         let bytes = allowance(&context) / partitions;
-        let reads = own.map(|segment| read_whole(reader.clone(), segment.clone(), bytes)).collect_vec();
+        let reads = assigned.map(|segment| read_whole(reader.clone(), segment.clone(), bytes)).collect_vec();
         Ok(BatchSize::of(&context).split_each(stream::iter(reads).then(|read| read).try_flatten().boxed()))
     })?;
     map_batches(all, bound.entry_schema.clone(), move |entries| {
@@ -38,7 +38,7 @@ pub(super) fn read_entries(
     })
 }
 
-/// Decodes about `bytes` at a time.
+/// Streams all of a segment's entries, decoding about `bytes` at a time.
 async fn read_whole(reader: SegmentReader, segment: Segment, bytes: usize) -> Result<Batches> {
     let directory = reader.directory(&segment).await?;
     let blocks = directory.search(&[KeyRange::all()]);

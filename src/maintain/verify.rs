@@ -13,11 +13,11 @@ use futures::future::try_join_all;
 use itertools::{EitherOrBoth, Itertools, izip};
 use twox_hash::XxHash64;
 
-use super::progress::Tracker;
+use super::progress::ProgressTracker;
 use super::seek_maps::damaged_maps;
 use super::sort::{SortOrder, Sorter};
 use super::stored_entries::read_entries;
-use super::{Maintainer, Verification, spawned};
+use super::{Maintainer, Verification, spawn_task};
 use crate::batch::{Batches, map_batches};
 use crate::definition::BoundIndex;
 use crate::error::{ErrorKind, bail, cause};
@@ -47,12 +47,12 @@ impl Maintainer {
             _ => return self.open(&snapshot, name, "verify").map(|_| report),
         };
 
-        // The snapshot may have come from the cache, and it is the store that is in question.
+        // The snapshot may have come from the cache, but it is the stored files that must be checked.
         let folder = &snapshot.log.folder;
         let mut note = |read: Result<()>| read.map_err(|error| report.damage.push(cause(&error))).is_ok();
-        note(folder.read_afresh::<Manifest>(&record.manifest).await.map(drop));
+        note(folder.read_uncached::<Manifest>(&record.manifest).await.map(drop));
         if let Some(lineage) = &snapshot.head.commit.lineage {
-            note(folder.read_afresh::<Lineage>(lineage).await.map(drop));
+            note(folder.read_uncached::<Lineage>(lineage).await.map(drop));
         }
         let mut intact = Vec::new();
         for segment in &index.manifest.segments {
@@ -90,7 +90,7 @@ impl Maintainer {
         report.files_checked = files.len() as u64;
         let rows = files.iter().filter_map(|file| snapshot.source(file.position)).map(|source| source.rows).sum();
         let sorter = Sorter::new(&self.session);
-        let tracker = Tracker::new(index.bound.name(), rows, &self.listener);
+        let tracker = ProgressTracker::new(index.bound.name(), rows, &self.listener);
         let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
         let partitions = sorter.lanes.div_ceil(2);
         let expected = EntryScan {
@@ -106,7 +106,7 @@ impl Maintainer {
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;
         let by_file = sorter.sort(both, SortOrder { columns: 3, group: Some(0) }).await?;
-        for counted in try_join_all(by_file.into_iter().map(|sorted| spawned(count_differences(sorted)))).await? {
+        for counted in try_join_all(by_file.into_iter().map(|sorted| spawn_task(count_differences(sorted)))).await? {
             report.entries_checked += counted.entries_checked;
             report.missing += counted.missing;
             report.extra += counted.extra;
@@ -129,7 +129,7 @@ async fn count_differences(mut sorted: Batches) -> Result<Verification> {
     Ok(tally.counted)
 }
 
-/// Pairs the stored entries of each row with the expected ones. The first row of a stretch has many.
+/// Pairs the stored entries of each row with the expected ones. The first row of a row span has many.
 #[derive(Default)]
 struct Tally {
     counted: Verification,
@@ -147,7 +147,7 @@ impl Tally {
         if is_stored { &mut self.stored } else { &mut self.expected }.push(digest);
     }
 
-    /// A missing entry and an extra one for the same row are one entry that is wrong.
+    /// Counts the current row. A missing entry and an extra one for the same row count as one wrong entry.
     fn end_row(&mut self) {
         self.expected.sort_unstable();
         self.stored.sort_unstable();
@@ -163,7 +163,7 @@ impl Tally {
     }
 }
 
-/// `(file_id, row_number, is_stored, digest)` for each entry.
+/// Maps each entry to `(file_id, row_number, is_stored, digest)`.
 fn digests(entries: Arc<dyn ExecutionPlan>, index: &BoundIndex, is_stored: bool) -> Result<Arc<dyn ExecutionPlan>> {
     let extra = [Field::new("is_stored", DataType::Boolean, false), Field::new("digest", DataType::UInt64, false)];
     let schema = Arc::new(Schema::new([BoundIndex::lineage_fields(), extra].concat()));

@@ -1,4 +1,4 @@
-//! The one pass over all of a data file, which gives its seek map and its hash.
+//! Reading a whole data file once, for both its seek map and its content hash.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use futures::{StreamExt, future, stream};
 use itertools::{EitherOrBoth, Itertools};
 
-use super::{Hashes, Maintainer, spawned};
+use super::{Hashes, Maintainer, spawn_task};
 use crate::batch::SharedMemory;
 use crate::error::ErrorKind;
 use crate::runtime::Snapshot;
@@ -33,55 +33,55 @@ impl WholeFiles {
 }
 
 #[derive(Clone, Copy)]
-struct Pass {
+struct FileRead {
     id: FileId,
     maps: bool,
     hashes: bool,
 }
 
 impl Maintainer {
-    /// Writes the maps, and returns the hashes.
+    /// Reads `files`, writes their seek maps, and returns their hashes.
     pub async fn read_whole(&self, snapshot: &Arc<Snapshot>, files: WholeFiles) -> Result<Hashes> {
-        let pass = |wanted: EitherOrBoth<FileId>| Pass {
+        let file_read = |wanted: EitherOrBoth<FileId>| FileRead {
             maps: wanted.has_left(),
             hashes: wanted.has_right(),
             id: wanted.into_left(),
         };
-        let passes = files.to_map.into_iter().merge_join_by(files.to_hash, Ord::cmp).map(pass).collect_vec();
+        let file_reads = files.to_map.into_iter().merge_join_by(files.to_hash, Ord::cmp).map(file_read).collect_vec();
         let memory = Arc::new(SharedMemory::reserve("IndexSeekMaps", &self.session.task_ctx()));
-        let read = |pass: Pass| {
+        let read = |file_read: FileRead| {
             let (snapshot, memory) = (snapshot.clone(), memory.clone());
-            async move { Ok(pass.run(&snapshot, &memory).await?.map(|hash| (pass.id, hash))) }
+            async move { Ok(file_read.run(&snapshot, &memory).await?.map(|hash| (file_read.id, hash))) }
         };
-        Ok(self.read_each(passes, read).await?.into_iter().flatten().collect())
+        Ok(self.read_each(file_reads, read).await?.into_iter().flatten().collect())
     }
 
-    /// Reads each of `files` on a task of its own. One that changes meanwhile gives nothing, since no query will read
-    /// that version of it again.
-    pub(super) async fn read_each<File, Read, Learned>(
+    /// Reads each of `files` in its own task. A file that changes meanwhile is skipped, since no query will read that
+    /// version of it again.
+    pub(super) async fn read_each<File, Read, Outcome>(
         &self,
         files: Vec<File>,
         read: impl Fn(File) -> Read,
-    ) -> Result<Vec<Learned>>
+    ) -> Result<Vec<Outcome>>
     where
-        Read: Future<Output = Result<Learned>> + Send + 'static,
-        Learned: Send + 'static,
+        Read: Future<Output = Result<Outcome>> + Send + 'static,
+        Outcome: Send + 'static,
     {
         // Twice the cores, since a task also waits for its reads and for its map to be durable.
         let at_once = 2 * self.session.config().target_partitions().max(1);
-        let mut reads = stream::iter(files).map(read).map(spawned).buffer_unordered(at_once);
-        let mut learned = Vec::new();
+        let mut reads = stream::iter(files).map(read).map(spawn_task).buffer_unordered(at_once);
+        let mut outcomes = Vec::new();
         while let Some(outcome) = reads.next().await {
             match outcome {
                 Err(error) if ErrorKind::Retry.caused(&error) => {}
-                outcome => learned.push(outcome?),
+                outcome => outcomes.push(outcome?),
             }
         }
-        Ok(learned)
+        Ok(outcomes)
     }
 }
 
-impl Pass {
+impl FileRead {
     async fn run(self, snapshot: &Snapshot, memory: &SharedMemory) -> Result<Option<ContentHash>> {
         let (Some(position), Some(source)) = (snapshot.position(self.id), snapshot.lineage.get(self.id)) else {
             return Ok(None);

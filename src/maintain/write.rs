@@ -13,33 +13,33 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::progress::Tracker;
+use super::progress::ProgressTracker;
 use super::sort::{SortOrder, Sorter};
-use super::{Hashes, spawned};
+use super::{Hashes, spawn_task};
 use crate::batch::{Batches, map_batches};
 use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
 use crate::key::{Value, partition_point};
 use crate::store::{FileKind, Grouping, NewFiles, Segment, SegmentWriter};
 use crate::table::{ChangedFiles, FileId};
 
-/// A group of this size has a directory of about 150 KB.
+/// The target size of a file group, at which its directory takes about 150 KB.
 pub(super) const ENTRIES_PER_GROUP: u64 = 1 << 20;
 
 pub(crate) fn ideal_group_count(entries: u64) -> u32 {
     entries.div_ceil(ENTRIES_PER_GROUP).next_power_of_two().min(1 << 16) as u32
 }
 
-/// How entries are to be divided.
+/// How a build divides entries into file groups.
 #[derive(Debug, Clone)]
-pub(crate) enum Division {
+pub(crate) enum GroupingStrategy {
     By(Grouping),
     /// Into this many key ranges of about equal size, or the ideal number. The boundaries are
     /// known only once the entries are sorted.
     EvenRanges(Option<u32>),
 }
 
-impl Division {
-    /// The division for a new or rewritten index of at most `entries`.
+impl GroupingStrategy {
+    /// The strategy for a new or rewritten index of at most `entries`.
     pub fn fresh(definition: &Definition, entries: u64) -> Self {
         let asked = definition.index_options.file_groups;
         let count = asked.unwrap_or(ideal_group_count(entries));
@@ -53,7 +53,7 @@ impl Division {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Written {
+pub(crate) struct BuildResult {
     pub grouping: Grouping,
     pub segments: Vec<Segment>,
     pub entries_by_file: HashMap<FileId, u64>,
@@ -62,7 +62,7 @@ pub(crate) struct Written {
     pub hashes: Hashes,
 }
 
-impl Written {
+impl BuildResult {
     pub fn new(grouping: Grouping) -> Self {
         Self {
             grouping,
@@ -86,28 +86,31 @@ impl Written {
 pub(crate) struct Output {
     pub index: Arc<BoundIndex>,
     pub files: Arc<NewFiles>,
-    pub tracker: Arc<Tracker>,
-    /// Complete before anything is written, since the sort reads every entry first.
+    pub tracker: Arc<ProgressTracker>,
+    /// The data files that changed while they were read. It is complete before anything is written, since the sort
+    /// reads every entry first.
     pub changed: Arc<ChangedFiles>,
 }
 
 pub(crate) async fn write_segments(
     entries: Arc<dyn ExecutionPlan>,
-    division: Division,
+    strategy: GroupingStrategy,
     sorter: &Sorter,
     output: Output,
-) -> Result<Written> {
-    let sorted = sorted(entries, &division, sorter, &output).await?;
-    let lanes =
-        sorted.into_iter().map(|own| spawned(Lane::new(output.clone()).run(own, division.clone()))).collect_vec();
+) -> Result<BuildResult> {
+    let sorted = sorted(entries, &strategy, sorter, &output).await?;
+    let lanes = sorted
+        .into_iter()
+        .map(|entries| spawn_task(GroupWriter::new(output.clone()).run(entries, strategy.clone())))
+        .collect_vec();
     let grouping =
-        if let Division::By(grouping) = &division { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
-    let mut written = Written::new(grouping);
+        if let GroupingStrategy::By(grouping) = &strategy { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
+    let mut written = BuildResult::new(grouping);
     written.changed_files.extend(&*output.changed.lock());
     for lane in try_join_all(lanes).await? {
         written.add(lane.segments, lane.entries_by_file);
     }
-    if let Division::EvenRanges(_) = division {
+    if let GroupingStrategy::EvenRanges(_) = strategy {
         written.grouping =
             Grouping::KeyRange(written.segments.iter().skip(1).map(|segment| segment.first[0].clone()).collect());
     }
@@ -121,7 +124,7 @@ pub(crate) fn schema_with_group(index: &BoundIndex) -> SchemaRef {
 }
 
 /// Adds each entry's group as a last column.
-pub(crate) fn with_groups(
+pub(crate) fn add_group_column(
     entries: Arc<dyn ExecutionPlan>,
     index: Arc<BoundIndex>,
     grouping: Grouping,
@@ -133,11 +136,10 @@ pub(crate) fn with_groups(
     })
 }
 
-/// Sorted entries, with each group whole in one stream. Under a fixed grouping, the group is
-/// an extra last column.
+/// Sorts the entries, with each group whole in one stream. Under a fixed grouping, the group is an extra last column.
 async fn sorted(
     entries: Arc<dyn ExecutionPlan>,
-    division: &Division,
+    strategy: &GroupingStrategy,
     sorter: &Sorter,
     output: &Output,
 ) -> Result<Vec<Batches>> {
@@ -148,31 +150,31 @@ async fn sorted(
         Ok(batch)
     })?;
     let columns = index.file_id_position() + 2;
-    match division {
-        Division::By(grouping) => {
+    match strategy {
+        GroupingStrategy::By(grouping) => {
             let order = SortOrder { columns, group: Some(index.entry_schema.fields().len()) };
-            sorter.sort(with_groups(counted, index, grouping.clone())?, order).await
+            sorter.sort(add_group_column(counted, index, grouping.clone())?, order).await
         }
-        Division::EvenRanges(_) => sorter.sort(counted, SortOrder { columns, group: None }).await,
+        GroupingStrategy::EvenRanges(_) => sorter.sort(counted, SortOrder { columns, group: None }).await,
     }
 }
 
 /// Writes the groups of one sorted stream, one after another.
-struct Lane {
+struct GroupWriter {
     output: Output,
     writer: Option<SegmentWriter>,
     segments: Vec<Segment>,
-    /// With a faster hash than the standard one, since each entry is counted.
+    /// Uses a faster hash than the standard one, since each entry is counted.
     entries_by_file: datafusion::common::HashMap<FileId, u64>,
     written: u64,
 }
 
-impl Lane {
+impl GroupWriter {
     fn new(output: Output) -> Self {
         Self { output, writer: None, segments: Vec::new(), entries_by_file: Default::default(), written: 0 }
     }
 
-    async fn run(mut self, mut sorted: Batches, division: Division) -> Result<Self> {
+    async fn run(mut self, mut sorted: Batches, strategy: GroupingStrategy) -> Result<Self> {
         let mut last_key = None;
         let changed = self.output.changed.lock().clone();
         while let Some(mut batch) = sorted.try_next().await? {
@@ -180,8 +182,8 @@ impl Lane {
                 let files = batch.column(self.output.index.file_id_position()).as_primitive::<UInt32Type>();
                 batch = filter_record_batch(&batch, &BooleanArray::from_unary(files, |id| !changed.contains(id)))?;
             }
-            match division {
-                Division::By(_) => {
+            match strategy {
+                GroupingStrategy::By(_) => {
                     let groups = batch.remove_column(batch.num_columns() - 1);
                     let mut start = 0;
                     for run in groups.as_primitive::<UInt32Type>().values().chunk_by(|a, b| a == b) {
@@ -189,14 +191,14 @@ impl Lane {
                         start += run.len();
                     }
                 }
-                Division::EvenRanges(count) => self.write_in_even_ranges(batch, count, &mut last_key).await?,
+                GroupingStrategy::EvenRanges(count) => self.write_in_even_ranges(batch, count, &mut last_key).await?,
             }
         }
         self.end_segment().await?;
         Ok(self)
     }
 
-    /// A group ends once it has its share, and the leading key changes.
+    /// Writes `batch` into key ranges. A group ends once it has its share of entries and the leading key changes.
     async fn write_in_even_ranges(
         &mut self,
         mut batch: RecordBatch,

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::Fixture;
 use crate::SessionContextIndexExt;
-use crate::kind::{Advice, Demand, Postings, Reading, Stretch, Token, Tokenizer};
+use crate::kind::{Advice, Demand, Postings, RowSpan, Token, TokenFilter, Tokenizer};
 
 #[derive(Debug)]
 pub(crate) struct Digits;
@@ -25,30 +25,30 @@ impl Tokenizer for Digits {
         if *key == DataType::Int64 { Ok(()) } else { Err("which is not BIGINT") }
     }
 
-    fn weight(&self, _: &dyn Array, _: usize) -> usize {
+    fn key_bytes(&self, _: &dyn Array, _: usize) -> usize {
         size_of::<i64>()
     }
 
-    fn most_granule_rows(&self) -> u8 {
+    fn max_granule_rows(&self) -> u8 {
         1
     }
 
-    fn postings(&self, stretch: Stretch) -> Postings {
-        stretch.postings(
+    fn postings(&self, span: RowSpan) -> Postings {
+        span.postings(
             |keys, row, digits| {
                 if keys.is_valid(row) {
-                    digits.post(&(keys.as_primitive::<Int64Type>().value(row) % 10));
+                    digits.add(&(keys.as_primitive::<Int64Type>().value(row) % 10));
                 }
             },
             token,
         )
     }
 
-    fn read(&self, key: &Expr, test: &Expr, _: &DFSchema) -> Option<Reading> {
+    fn read(&self, key: &Expr, test: &Expr, _: &DFSchema) -> Option<TokenFilter> {
         let Expr::BinaryExpr(test) = test else { return None };
         let ScalarValue::Int64(Some(digit)) = test.right.as_literal()? else { return None };
         (test.op == Operator::Eq && *test.left == key.clone() % lit(10_i64))
-            .then(|| Reading { demand: Demand::Token(token(*digit)), is_exact: true })
+            .then(|| TokenFilter { demand: Demand::Token(token(*digit)), is_exact: true })
     }
 
     fn advice(&self) -> Advice {
@@ -69,15 +69,15 @@ async fn table() -> Fixture {
 }
 
 #[tokio::test]
-async fn a_new_kind_finds_each_row_once_through_all_upkeep() {
+async fn a_new_kind_finds_each_row_once_through_all_maintenance() {
     let t = table().await;
     let definition = "CREATE INDEX d ON t USING DIGITS (n) WITH (file_groups = 2) WHERE id >= 0";
     t.run(definition).await;
     assert_eq!(t.column("SHOW INDEXES", "definition").await, [definition]);
     t.write("1.parquet", &rows("1000, 2000")).await;
     t.expect(&rows("2000")).await;
-    for upkeep in ["SELECT 1", "REFRESH INDEX d", "OPTIMIZE INDEX d", "ALTER INDEX d SET (file_groups = 3)"] {
-        t.run(upkeep).await;
+    for statement in ["SELECT 1", "REFRESH INDEX d", "OPTIMIZE INDEX d", "ALTER INDEX d SET (file_groups = 3)"] {
+        t.run(statement).await;
         assert_eq!(t.column("VERIFY INDEX d", "status").await, ["ok"]);
         t.uses(&["d"], "SELECT * FROM t WHERE id >= 0 AND (n % 10 = 3 OR n % 10 = 9) ORDER BY id").await;
     }
@@ -97,7 +97,7 @@ async fn a_new_kind_joins_other_indexes_in_an_or() {
 }
 
 #[tokio::test]
-async fn a_new_kind_has_its_own_rules_and_a_version_that_release_1_skips() {
+async fn a_new_kind_has_its_own_rules_and_its_name_in_its_stored_version() {
     let t = table().await;
     for (keys, problem) in [("s", "has type Utf8, which is not BIGINT"), ("n, id", "takes one key")] {
         let error =

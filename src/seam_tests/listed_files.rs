@@ -43,8 +43,8 @@ impl TableFormat for ListedFilesFormat {
     }
 
     fn open(&self, provider: &Arc<dyn TableProvider>) -> Option<Result<Arc<dyn Table>, &'static str>> {
-        let own = provider.downcast_ref::<Provider>()?.clone();
-        Some(Ok(Arc::new(ListedFiles { provider: provider.clone(), own })))
+        let inner = provider.downcast_ref::<Provider>()?.clone();
+        Some(Ok(Arc::new(ListedFiles { provider: provider.clone(), inner })))
     }
 }
 
@@ -80,7 +80,7 @@ impl TableProvider for Provider {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let table: Arc<dyn Table> = Arc::new(ListedFiles { provider: Arc::new(self.clone()), own: self.clone() });
+        let table: Arc<dyn Table> = Arc::new(ListedFiles { provider: Arc::new(self.clone()), inner: self.clone() });
         let listing = Arc::new(Listing::read(&table, &table.locate(session).await?, session).await?);
         table.scan(FileScan { projection, ..FileScan::of_all(&listing) }, session).await
     }
@@ -89,7 +89,7 @@ impl TableProvider for Provider {
 #[derive(Debug)]
 struct ListedFiles {
     provider: Arc<dyn TableProvider>,
-    own: Provider,
+    inner: Provider,
 }
 
 #[async_trait]
@@ -99,15 +99,15 @@ impl Table for ListedFiles {
     }
 
     fn url(&self) -> &ListingTableUrl {
-        &self.own.url
+        &self.inner.url
     }
 
     fn columns(&self) -> TableColumns {
-        TableColumns { schema: self.own.schema(), partitions: Vec::new(), ids: None, coerce_int96: None }
+        TableColumns { schema: self.inner.schema(), partitions: Vec::new(), ids: None, coerce_int96: None }
     }
 
     fn parquet_options(&self) -> &TableParquetOptions {
-        &self.own.options
+        &self.inner.options
     }
 
     fn hash_selection(&self, _: &dyn Session, _: &mut DefaultHasher) {}
@@ -145,14 +145,15 @@ impl Table for ListedFiles {
     async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
         let adapter = scan.adapter.unwrap_or(self.column_mapping(scan.listing, session).await?);
         let readers = DefaultParquetFileReaderFactory::new(Arc::new(PinnedStore::new(scan.listing.clone())));
-        let source = ParquetSource::new(self.own.schema()).with_parquet_file_reader_factory(Arc::new(readers));
+        let source = ParquetSource::new(self.inner.schema()).with_parquet_file_reader_factory(Arc::new(readers));
         let mut config = FileScanConfigBuilder::new(self.url().object_store(), Arc::new(source))
             .with_projection_indices(scan.projection.cloned())?
             .with_expr_adapter(Some(adapter));
         for position in scan.positions {
             let file = &scan.listing.files[position];
             let rows = read_footer(scan.listing, file).await?.metadata.file_metadata().num_rows() as usize;
-            let kept = (0..rows).filter(|row| file.deleted_rows.as_ref().is_none_or(|own| !own.contains(*row as u64)));
+            let kept =
+                (0..rows).filter(|row| file.deleted_rows.as_ref().is_none_or(|deleted| !deleted.contains(*row as u64)));
             let kept = RowSelection::from_consecutive_ranges(kept.map(|row| row..row + 1), rows);
             config = config.with_file(
                 PartitionedFile::new_from_meta(file.meta.clone()).with_extension(ParquetRowSelection::new(kept)),
@@ -207,7 +208,7 @@ async fn a_new_format_gets_indexes_and_its_deleted_rows_never_show() {
         );
     }
 
-    // So too when the lookup falls back on the data files.
+    // Deleted rows also stay hidden when the lookup falls back on the data files.
     let indexes = std::fs::read_dir(t.folder() + "_indexes/tables").unwrap().next().unwrap().unwrap().path();
     std::fs::remove_dir_all(indexes.join("segments")).unwrap();
     check().await;

@@ -1,5 +1,5 @@
-//! A small table format and a small index kind, each registered with one line. They show that the seams are
-//! enough, and are examples to follow.
+//! A small table format and a small index kind, each registered with one line. They show that the extension interfaces
+//! are enough, and are examples to follow.
 
 mod digits;
 mod listed_files;
@@ -49,7 +49,7 @@ impl Fixture {
         self.run(&format!("COPY ({rows}) TO '{}{name}' OPTIONS ('max_row_group_size' 300)", self.folder())).await;
     }
 
-    /// Holds `rows` in memory, as what the table `t` should have.
+    /// Stores `rows` in the in-memory table `twin`, as what the table `t` should have.
     async fn expect(&self, rows: &str) {
         self.run(&format!("CREATE OR REPLACE TABLE twin AS {rows}")).await;
     }

@@ -13,7 +13,7 @@ use crate::cache::Cached;
 use crate::store::{Changes, Document, FileKind, RandomName};
 use crate::table::{ChangeStamp, ContentHash, DataFile, FileId, FileIdentity, Listing};
 
-/// The row that an entry stands for.
+/// The row that an entry points to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RowAddress {
     pub file: FileId,
@@ -21,7 +21,7 @@ pub(crate) struct RowAddress {
 }
 
 impl RowAddress {
-    /// Of each row of `batch`, whose column `file_id` is followed by the row numbers.
+    /// Reads the addresses in `batch`: file ids from the column `file_id`, and row numbers from the next.
     pub fn all_in(batch: &RecordBatch, file_id: usize) -> impl Iterator<Item = Self> {
         let files = batch.column(file_id).as_primitive::<UInt32Type>().values();
         let rows = batch.column(file_id + 1).as_primitive::<Int64Type>().values();
@@ -40,8 +40,8 @@ pub(crate) struct SourceFile {
     pub footer_checksum: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_int96: bool,
-    /// Set for a copy, which goes on using its original's map, and for a file that must not get the map of the one
-    /// that it overwrote.
+    /// Overrides the seek map's name. A copy keeps its original's map, and a file that overwrote another must not get
+    /// that file's map.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seek_map: Option<RandomName>,
     /// The deleted rows that a purge has erased. Under this id they have no entry in any index.
@@ -51,45 +51,46 @@ pub(crate) struct SourceFile {
     pub evidence: Evidence,
 }
 
-/// What shows that a file of the same identity still has the same rows. A part that an older release did not record is
-/// taken on trust until the next refresh.
+/// The values that show whether a file with the same identity still has the same rows. A value that an older writer did
+/// not record is assumed to match until the next refresh.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Evidence {
-    /// Of a local file. Where it differs, the content's hash decides.
+    /// A local file's inode and change time. If they differ, the content hash decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stamp: Option<ChangeStamp>,
-    /// Only if the file has entries, and their manifest has no hash of it.
+    /// The content hash, if the file has entries and no manifest records its hash.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<ContentHash>,
-    /// Of the partition values that a table's log gives the file.
+    /// A hash of the partition values that the table's log gives the file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition_hash: Option<u64>,
-    /// Of the table's name mapping, if it has one. Where it differs, `mapped_fields` decides.
+    /// A hash of the table's name mapping, if it has one. If it differs, `mapped_fields` decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name_mapping: Option<u64>,
-    /// Of the columns that the mapping finds in the file. `None` if the file has field ids.
+    /// A hash of the columns that the mapping finds in the file. `None` if the file has field ids.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mapped_fields: Option<u64>,
 }
 
 impl SourceFile {
-    /// Whether the id can stand for `listed`, which has its identity. In another version of the table it may have
-    /// rows that were erased.
+    /// Whether this record's id is valid for `listed`, which has the same identity. It is not if `listed`, in another
+    /// version of the table, still has rows that were erased.
     pub fn fits(&self, listed: &DataFile) -> bool {
-        let is_deleted = |erased: &Numbers| listed.deleted_rows.as_ref().is_some_and(|own| erased.0.is_subset(own));
+        let is_deleted =
+            |erased: &Numbers| listed.deleted_rows.as_ref().is_some_and(|deleted| erased.0.is_subset(deleted));
         self.erased_rows.as_ref().is_none_or(is_deleted)
     }
 
     /// Whether no deleted row of `listed` can have an entry.
-    pub fn has_erased_all_of(&self, listed: &DataFile) -> bool {
+    pub fn has_erased_deletes_of(&self, listed: &DataFile) -> bool {
         let is_erased =
-            |deleted: &RoaringTreemap| self.erased_rows.as_ref().is_some_and(|own| deleted.is_subset(&own.0));
+            |deleted: &RoaringTreemap| self.erased_rows.as_ref().is_some_and(|erased| deleted.is_subset(&erased.0));
         listed.deleted_rows.as_ref().is_none_or(|deleted| deleted.is_empty() || is_erased(deleted))
     }
 }
 
-/// Rows or ids. In JSON they are Roaring's portable 64-bit form, as hex digits.
+/// A set of row numbers or ids. In JSON it is Roaring's portable 64-bit form, as hex digits.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Numbers(pub Arc<RoaringTreemap>);
 
@@ -140,7 +141,7 @@ impl Lineage {
         listing
             .files
             .iter()
-            .map(|file| ids.get(&file.identity).filter(|own| own.fits(file)).map(|own| own.id))
+            .map(|file| ids.get(&file.identity).filter(|known| known.fits(file)).map(|known| known.id))
             .collect()
     }
 
@@ -169,7 +170,7 @@ impl Document for Lineage {
         Changes::between(&earlier.files, &self.files, |file| file.id)
     }
 
-    fn changes_in(patch: &Self::Patch) -> usize {
+    fn count_changes(patch: &Self::Patch) -> usize {
         patch.count()
     }
 

@@ -10,7 +10,7 @@ mod segment;
 
 pub(crate) use folder::{
     Changes, Document, DocumentRef, FileKind, IndexFolder, IndexRoot, NewFiles, RandomName, StagedFile, Upload,
-    Writers, outcome_of,
+    Writers, join_task,
 };
 pub(crate) use lineage::{Evidence, Lineage, Numbers, RowAddress, SourceFile};
 pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};

@@ -9,13 +9,13 @@ use crate::table::SeekMap;
 
 const MAGIC: &[u8; 4] = b"DFS1";
 /// The chunk reader decodes a file smaller than this in no more time than it takes to fetch its map.
-const SMALLEST_MAPPED_FILE: u64 = 64 << 10;
+const MIN_MAPPED_FILE_BYTES: u64 = 64 << 10;
 
 pub(crate) fn is_worth_mapping(file: &SourceFile) -> bool {
-    file.identity.size >= SMALLEST_MAPPED_FILE
+    file.identity.size >= MIN_MAPPED_FILE_BYTES
 }
 
-/// By the file's identity and never its id, which a lost log can repeat (rule 4).
+/// Names a seek map after its data file's identity. An id would not do, since a lost log can repeat it (rule 4).
 pub(crate) fn seek_map_name(file: &SourceFile) -> RandomName {
     if let Some(name) = &file.seek_map {
         return name.clone();
@@ -34,7 +34,7 @@ pub(crate) fn seek_map_name(file: &SourceFile) -> RandomName {
     RandomName::from(hash(0) << 64 | hash(1))
 }
 
-/// The name takes part, so that one file's map cannot pass for another's.
+/// The checksum of a map's name and body, so that one file's map cannot pass for another's.
 fn checksum(name: &RandomName, body: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(name.as_str().as_bytes());
@@ -42,7 +42,7 @@ fn checksum(name: &RandomName, body: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-/// Fails as `Damaged` if the map is corrupt or missing.
+/// Reads a data file's seek map. Fails as `Damaged` if it is corrupt or missing.
 pub(crate) async fn read_seek_map(folder: &IndexFolder, file: &SourceFile) -> Result<SeekMap> {
     let name = seek_map_name(file);
     let path = folder.file(FileKind::SeekMap, &name);

@@ -25,15 +25,15 @@ async fn after(steps: &[&str]) -> (Fixture, Vec<String>) {
     (t, written)
 }
 
-/// The positions in `written` of the files that are left after a clean, which its dry run foretells.
+/// The positions in `written` of the files that are left after a clean, which its dry run predicts.
 async fn left_after(t: &Fixture, written: &[String], arguments: &str) -> Vec<usize> {
     let before = t.list("").await;
-    let foretold = t.get(&format!("CALL clean('t', {arguments}, dry_run => true)"), "path").await;
+    let predicted = t.get(&format!("CALL clean('t', {arguments}, dry_run => true)"), "path").await;
     assert_eq!(t.list("").await, before);
     t.run(&format!("CALL clean('t', {arguments})")).await;
     let after = t.list("").await;
     let deleted = before.iter().filter(|file| !after.contains(file) && !file.ends_with(".copy")).cloned().collect_vec();
-    assert_eq!(deleted, foretold.iter().map(|path| format!("_indexes/{path}")).sorted().collect_vec());
+    assert_eq!(deleted, predicted.iter().map(|path| format!("_indexes/{path}")).sorted().collect_vec());
     t.uses("i", "SELECT * FROM t WHERE k = 7").await;
     written.iter().positions(|file| after.contains(file)).collect()
 }

@@ -17,7 +17,7 @@ async fn indexed(t: Fixture) -> Fixture {
     t
 }
 
-/// As a copy does, this gives the file a new time, and on a remote store a new ETag.
+/// Replaces a file with its copy, which has a new time, and on a remote store a new ETag.
 async fn copy(t: &Fixture, from: &str, to: &str) {
     let bytes = t.bytes(from).await;
     t.remove(from).await;
@@ -82,7 +82,7 @@ async fn an_optimize_that_took_a_file_for_gone_while_it_was_copied_is_redone() {
 async fn the_same_size_and_footer_are_no_proof() {
     let t = indexed(Fixture::remote()).await;
     let mut bytes = t.bytes("0.parquet").await.to_vec();
-    let at = bytes.windows(5).position(|own| own == b"v1234").unwrap();
+    let at = bytes.windows(5).position(|window| window == b"v1234").unwrap();
     bytes[at..at + 5].copy_from_slice(b"v12x4");
     t.put("0.parquet", bytes).await;
     assert_eq!(t.get("REFRESH INDEX text", "files_indexed, files_removed").await, ["1|1"]);
@@ -150,10 +150,10 @@ async fn a_refresh_reads_a_new_file_once_for_all_indexes_in_memory_or_not() {
         assert_eq!(session.get("REFRESH INDEXES ON t", "files_indexed").await, ["1", "1", "1"]);
         let read = session.store.take_traffic().bytes_read;
         assert!((size..size + size / 4).contains(&read), "{read} of {size}");
-        // Its footer, and then its pieces.
+        // One request for the footer, and one for each 4 MiB.
         let requests = session.store.take_requests();
         assert_eq!(
-            requests.iter().filter(|own| own.is(Kind::Get, "new.parquet")).count() as u64,
+            requests.iter().filter(|request| request.is(Kind::Get, "new.parquet")).count() as u64,
             1 + size.div_ceil(4 << 20)
         );
         t.uses("wide", "SELECT * FROM t WHERE v = 'v123456'").await;

@@ -50,7 +50,7 @@ async fn format_1_opens_serves_and_can_be_maintained() {
     opens_serves_and_can_be_maintained("format-1").await;
 }
 
-/// Its files have other inodes now, so their hashes have to vouch for them.
+/// The checked-out files have new inodes, so they are recognised by their hashes.
 #[tokio::test]
 async fn a_lineage_with_stamps_opens_serves_and_can_be_maintained() {
     opens_serves_and_can_be_maintained("format-1-stamps").await;
@@ -77,9 +77,9 @@ async fn opens_serves_and_can_be_maintained(version: &str) {
     assert_eq!(take_warnings(), "");
 }
 
-/// Release 1 recorded no hash.
+/// Format 1 as first written has no content hashes.
 #[tokio::test]
-async fn a_copy_of_a_file_that_release_1_indexed_is_indexed_again() {
+async fn a_copy_of_a_file_with_no_recorded_hash_is_indexed_again() {
     let mut t = Fixture::on_disk();
     copy_tree(&golden("format-1"), t.url.as_ref());
     t.register(TABLE).await;
@@ -90,7 +90,7 @@ async fn a_copy_of_a_file_that_release_1_indexed_is_indexed_again() {
     t.uses("hash_v2", "SELECT * FROM t WHERE k = 7").await;
 }
 
-/// Its file was renamed after the index was built.
+/// The table's file was renamed after the index was built.
 #[tokio::test]
 async fn a_copied_table_has_its_seek_map_and_can_be_copied_again() {
     let mut t = Fixture::on_disk();
@@ -105,7 +105,7 @@ async fn a_copied_table_has_its_seek_map_and_can_be_copied_again() {
     assert_eq!(take_warnings(), "");
 }
 
-/// Each has deleted rows, and its key column was renamed after the index was built. In one they are erased.
+/// Each table has deleted rows, and its key column was renamed after the index was built. In one they are erased.
 #[cfg(all(feature = "delta", feature = "iceberg"))]
 #[tokio::test]
 async fn the_indexes_of_delta_and_iceberg_tables_open_and_serve() {
@@ -121,7 +121,7 @@ async fn the_indexes_of_delta_and_iceberg_tables_open_and_serve() {
     }
 }
 
-/// Release 1 numbered the rows of each row group of this file from 0, since all have the same ordinal.
+/// This index numbers the rows of each row group from 0, because all of them have the same ordinal.
 #[tokio::test]
 async fn an_index_of_format_1_that_misnumbers_rows_is_passed_over_until_rebuilt() {
     const QUERY: &str = "SELECT v FROM t WHERE id IN (5, 205)";
@@ -139,7 +139,7 @@ async fn an_index_of_format_1_that_misnumbers_rows_is_passed_over_until_rebuilt(
     assert_eq!(take_warnings(), "");
 }
 
-/// Its lineage and manifests are patched. Most of the files that they list are gone, to keep it small.
+/// The table's lineage and manifests are patched. Most of the files that they list are gone, to keep it small.
 #[tokio::test]
 async fn format_2_opens_serves_and_can_be_maintained() {
     let mut t = Fixture::on_disk();
@@ -158,13 +158,13 @@ async fn format_2_opens_serves_and_can_be_maintained() {
     assert_eq!(take_warnings(), "");
 }
 
-/// Each has a delta, and the text has letters whose case is folded.
+/// Each index has a delta, and the text has letters whose case is folded.
 #[tokio::test]
 async fn indexes_of_tokens_open_serve_and_can_be_maintained() {
     let mut t = Fixture::on_disk();
     copy_tree(&golden("format-1-tokens"), t.url.as_ref());
     t.register(TABLE).await;
-    for upkeep in ["VERIFY INDEX {} STRICT", "OPTIMIZE INDEX {}"] {
+    for statement in ["VERIFY INDEX {} STRICT", "OPTIMIZE INDEX {}"] {
         for (name, filter) in [
             ("text", "text ILIKE '%ПРИВЕТ 777 ΣΟΦΌΣ%'"),
             ("text", "contains(text, 'Привет 1050')"),
@@ -172,7 +172,7 @@ async fn indexes_of_tokens_open_serve_and_can_be_maintained() {
             ("map", "m['k7'] = 'v1057'"),
             ("map", "array_has(map_keys(m), 'k3')"),
         ] {
-            t.run(&upkeep.replace("{}", name)).await;
+            t.run(&statement.replace("{}", name)).await;
             let outcome = t.uses(name, &format!("SELECT * FROM t WHERE {filter}")).await;
             assert!(!outcome.rows.is_empty() && !outcome.plan.contains("UnionExec"), "{filter}");
         }

@@ -1,4 +1,4 @@
-//! A race or a fault for each numbered rule in `src/log/mod.rs`.
+//! A race or a fault for each numbered rule in `src/store/log/mod.rs`.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};

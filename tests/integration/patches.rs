@@ -24,7 +24,7 @@ async fn head(t: &Fixture) -> Value {
     serde_json::from_slice::<Value>(&t.bytes(&name).await).unwrap()["commit"].take()
 }
 
-/// The bytes that the refresh writes.
+/// Adds a file and refreshes. Returns the bytes that the refresh wrote.
 async fn append(t: &Fixture, number: u64) -> usize {
     t.write(&format!("new-{number}.parquet"), &events(100 * number + 7, 100 * number + 8)).await;
     let before = t.list("_indexes").await;
@@ -36,7 +36,7 @@ async fn append(t: &Fixture, number: u64) -> usize {
     bytes
 }
 
-/// In a session that has nothing cached.
+/// Checks that the index alone answers the query, in a session that has nothing cached.
 async fn serves_every_file(t: &Fixture) {
     let session = t.another_session().await;
     assert!(t.check_in(&session, QUERY).await.reads_no_data_file());
@@ -44,12 +44,11 @@ async fn serves_every_file(t: &Fixture) {
 }
 
 #[tokio::test]
-async fn a_refresh_writes_no_more_for_a_large_table_which_alone_leaves_format_1() {
+async fn a_refresh_writes_no_more_for_a_large_table_than_for_a_small_one() {
     let (small, large) = (table_of(50).await, table_of(1500).await);
-    assert_eq!(head(&large).await["formatVersion"], 1);
     let (for_small, for_large) = (append(&small, 1).await, append(&large, 1).await);
     assert!(for_large < for_small, "{for_large} bytes against {for_small}");
-    assert_eq!([&head(&small).await["formatVersion"], &head(&large).await["formatVersion"]], [1, 2]);
+    assert!(head(&small).await["lineage"]["patches"].is_null() && head(&large).await["lineage"]["patches"].is_array());
     serves_every_file(&large).await;
 }
 
@@ -102,19 +101,19 @@ async fn a_full_refresh_mends_a_damaged_patch_or_what_lies_under_it() {
 }
 
 #[tokio::test]
-async fn a_log_keeps_format_1_while_an_older_release_may_be_writing_to_it() {
+async fn every_new_commit_is_in_format_2_even_on_top_of_format_1() {
     let t = table_of(520).await;
-    let as_release_1_wrote_it = |commit: &mut Value| drop(commit.as_object_mut().unwrap().remove("earliestUpgrade"));
-    t.edit_head(as_release_1_wrote_it).await;
-    append(&t, 1).await;
-    assert_eq!(head(&t).await["formatVersion"], 1);
+    assert_eq!(head(&t).await["formatVersion"], 2);
     t.edit_head(|commit| {
-        as_release_1_wrote_it(commit);
-        commit["time"] = "2026-01-01T00:00:00Z".into();
+        commit["formatVersion"] = 1.into();
+        commit["earliestUpgrade"] = "2999-01-01T00:00:00Z".into();
     })
     .await;
-    append(&t, 2).await;
-    assert_eq!(head(&t).await["formatVersion"], 2);
+    serves_every_file(&t).await;
+    append(&t, 1).await;
+    let commit = head(&t).await;
+    assert_eq!(commit["formatVersion"], 2);
+    assert!(commit["lineage"]["patches"].is_array() && commit.get("earliestUpgrade").is_none(), "{commit}");
     serves_every_file(&t).await;
 }
 

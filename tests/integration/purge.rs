@@ -8,7 +8,7 @@ use datafusion_index::{SessionContextIndexExt, Status};
 
 use crate::support::{Fault, Fixture, Kind, assert_mentions, take_warnings};
 
-/// It is in the middle of the order, where the bounds of ranges lie.
+/// The value to erase. It sorts in the middle, where the bounds of ranges lie.
 const SECRET: &str = "m-qxz";
 const PURGE: &str = "CALL purge('t')";
 const INDEXES: [(&str, &str, &str); 7] = [
@@ -150,7 +150,7 @@ async fn what_a_build_or_a_restore_brings_back_during_a_purge_is_erased() {
     t.run("CALL create_savepoint('t', 'with')").await;
     t.remove("1.parquet").await;
     let other = t.another_session().await;
-    // It lists the whole folder to decide, and again just before its last commit.
+    // A purge lists the whole folder to decide, and again just before its last commit.
     let listings = Arc::new(AtomicUsize::new(0));
     let counted = listings.clone();
     t.store.intercept(move |request| {
@@ -175,13 +175,13 @@ async fn a_purge_that_stops_at_any_write_leaves_the_indexes_serving_and_can_be_r
     for moment in 0.. {
         let t = table(Fixture::remote(), 2).await;
         t.remove("1.parquet").await;
-        let doomed = t.another_session().await;
+        let failing = t.another_session().await;
         let writes = AtomicUsize::new(0);
-        doomed.store.break_when(Fault::Fail, move |request| {
+        failing.store.break_when(Fault::Fail, move |request| {
             let is_a_write = !matches!(request.kind, Kind::Get | Kind::List);
             writes.fetch_add(is_a_write.into(), Ordering::Relaxed) >= 2 * moment
         });
-        let has_finished = doomed.try_run(PURGE).await.is_ok();
+        let has_finished = failing.try_run(PURGE).await.is_ok();
         take_warnings();
         assert_eq!(t.check("SELECT * FROM t WHERE email = 'a-7'").await.indexes.len(), 1);
         assert_eq!(take_warnings(), "");
@@ -209,7 +209,7 @@ async fn unfinished_uploads_and_the_files_of_a_lost_log_go_at_once_and_foreign_f
 }
 
 #[tokio::test]
-async fn it_writes_nothing_for_a_table_with_no_indexes_or_one_that_it_cannot_read() {
+async fn a_purge_writes_nothing_for_a_table_with_no_indexes_or_one_that_it_cannot_read() {
     let t = table(Fixture::remote(), 0).await;
     assert_mentions(&t.error(PURGE).await, &["t/_indexes", "index.root"]);
     assert_eq!(t.list("_indexes").await, [""; 0]);

@@ -12,14 +12,14 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 
-use super::stretch::Collector;
-use super::{Advice, Postings, Reading, Stretch, Token, Tokenizer};
+use super::row_span::TokenCollector;
+use super::{Advice, Postings, RowSpan, Token, TokenFilter, Tokenizer};
 use crate::definition::Definition;
 use crate::key::{KeyType, Value};
-use items::{Items, Suffix, item_type, spell, start_entry};
+use items::{Items, Suffix, encode_value, item_type, start_entry};
 
-/// What an item weighs, besides the bytes of its text.
-const ITEM_WEIGHT: usize = 8;
+/// The size that is counted for each item, besides the bytes of its text.
+const ITEM_OVERHEAD_BYTES: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Inverted;
@@ -38,34 +38,34 @@ impl Tokenizer for Inverted {
         }
     }
 
-    fn weight(&self, keys: &dyn Array, row: usize) -> usize {
-        let weight = |items: &dyn Array, at| ITEM_WEIGHT + Value::at(items, at).heap_bytes();
+    fn key_bytes(&self, keys: &dyn Array, row: usize) -> usize {
+        let key_bytes = |items: &dyn Array, at| ITEM_OVERHEAD_BYTES + Value::at(items, at).heap_bytes();
         let Items { values, positions } = Items::of(keys, row);
-        positions.map(|at| weight(values, at) + keys.as_map_opt().map_or(0, |map| weight(map.values(), at))).sum()
+        positions.map(|at| key_bytes(values, at) + keys.as_map_opt().map_or(0, |map| key_bytes(map.values(), at))).sum()
     }
 
-    fn most_granule_rows(&self) -> u8 {
+    fn max_granule_rows(&self) -> u8 {
         1
     }
 
-    fn postings(&self, stretch: Stretch) -> Postings {
+    fn postings(&self, span: RowSpan) -> Postings {
         let mut token = Token::new();
-        let post = move |keys: &dyn Array, row: usize, tokens: &mut Collector<Token>| match keys.as_map_opt() {
-            Some(map) => post_entries(map, row, &mut token, tokens),
+        let tokenize = move |keys: &dyn Array, row: usize, tokens: &mut TokenCollector<Token>| match keys.as_map_opt() {
+            Some(map) => collect_map_entries(map, row, &mut token, tokens),
             None if keys.is_null(row) => {}
             None => {
                 let Items { values, positions } = Items::of(keys, row);
                 for at in positions.filter(|at| values.is_valid(*at)) {
                     token.clear();
-                    spell(values, at, &mut token);
-                    tokens.post(token.as_slice());
+                    encode_value(values, at, &mut token);
+                    tokens.add(token.as_slice());
                 }
             }
         };
-        stretch.postings(post, |token| token)
+        span.postings(tokenize, |token| token)
     }
 
-    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Reading> {
+    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<TokenFilter> {
         conditions::read(key, test, schema)
     }
 
@@ -78,19 +78,20 @@ impl Tokenizer for Inverted {
     }
 }
 
-/// `m['key']` takes the first entry with that key, and does not ask whether the map is NULL.
-fn post_entries(map: &MapArray, row: usize, token: &mut Token, tokens: &mut Collector<Token>) {
+/// Collects the tokens of one map. Like `m['key']`, it takes only the first entry with each key, and ignores whether
+/// the map is NULL.
+fn collect_map_entries(map: &MapArray, row: usize, token: &mut Token, tokens: &mut TokenCollector<Token>) {
     let Items { values: keys, positions } = Items::of(map, row);
     let has_order = KeyType::of(map.value_type()).is_some();
     let mut seen = BTreeSet::new();
     for at in positions.filter(|at| seen.insert(Value::at(keys, *at))) {
         let is_null = map.values().is_null(at) || map.value_type().is_null();
         start_entry(keys, at, if is_null { Suffix::Null } else { Suffix::NotNull }, token);
-        tokens.post(token.as_slice());
+        tokens.add(token.as_slice());
         if has_order && !is_null {
             start_entry(keys, at, Suffix::Value, token);
-            spell(map.values(), at, token);
-            tokens.post(token.as_slice());
+            encode_value(map.values(), at, token);
+            tokens.add(token.as_slice());
         }
     }
 }

@@ -1,20 +1,20 @@
-//! The conditions on text that have a pattern in them.
+//! Token queries for the text conditions that hold a pattern.
 
 use datafusion::common::DFSchema;
 use datafusion::functions::{regex, string, unicode};
 use datafusion::logical_expr::{Expr, ExprSchemable, Like, Operator};
 
-use super::pattern::{Case, of_like, of_literal, of_regex};
+use super::pattern::{Case, like_query, literal_query, regex_query};
 use crate::key::{KeyType, Value};
 use crate::kind::Demand;
-use crate::kind::syntax::{Comparison, Equality, arguments_of};
+use crate::kind::syntax::{Comparison, Equality, call_arguments};
 
-pub(super) fn demand(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Demand> {
+pub(super) fn gram_query(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Demand> {
     let text = Text { key, schema };
     if let Some(Equality { subject, values }) = Equality::of(test)
         && let Some(case) = text.case_of(subject)
     {
-        let each = values.iter().map(|value| Some(of_literal(value.try_as_str()??, case)));
+        let each = values.iter().map(|value| Some(literal_query(value.try_as_str()??, case)));
         return each.collect::<Option<Vec<_>>>().map(Demand::any);
     }
     match test {
@@ -22,12 +22,12 @@ pub(super) fn demand(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Deman
             text.like(expr, text_of(pattern)?, *case_insensitive)
         }
         Expr::BinaryExpr(_) => text.comparison(Comparison::of(test)?),
-        Expr::IsNotNull(call) => text.regex(arguments_of(call, regex::regexp_match)?),
+        Expr::IsNotNull(call) => text.regex(call_arguments(call, regex::regexp_match)?),
         call => {
             let substring = [string::contains, string::starts_with, string::ends_with];
-            match substring.into_iter().find_map(|function| arguments_of(call, function)) {
+            match substring.into_iter().find_map(|function| call_arguments(call, function)) {
                 Some(arguments) => text.substring(arguments),
-                None => text.regex(arguments_of(call, regex::regexp_like)?),
+                None => text.regex(call_arguments(call, regex::regexp_like)?),
             }
         }
     }
@@ -39,14 +39,14 @@ struct Text<'a> {
 }
 
 impl Text<'_> {
-    /// `None` unless `subject` is the key, in any encoding or in lower case.
+    /// How `subject` treats the key's case. `None` unless it is the key, a cast of it to text, or `lower` of it.
     fn case_of(&self, subject: &Expr) -> Option<Case> {
         match subject {
             _ if subject == self.key => Some(Case::Exact),
             Expr::Cast(cast) if KeyType::of(&subject.get_type(self.schema).ok()?) == Some(KeyType::Text) => {
                 self.case_of(&cast.expr)
             }
-            _ => match self.case_of(arguments_of(subject, string::lower)?.first()?)? {
+            _ => match self.case_of(call_arguments(subject, string::lower)?.first()?)? {
                 Case::Exact => Some(Case::Lowered),
                 _ => None,
             },
@@ -58,12 +58,13 @@ impl Text<'_> {
         match op {
             Operator::LikeMatch => self.like(subject, pattern()?, false),
             Operator::ILikeMatch => self.like(subject, pattern()?, true),
-            Operator::RegexMatch => of_regex(pattern()?, self.case_of(subject)?),
-            Operator::RegexIMatch => of_regex(&format!("(?i){}", pattern()?), self.case_of(subject)?),
+            Operator::RegexMatch => regex_query(pattern()?, self.case_of(subject)?),
+            Operator::RegexIMatch => regex_query(&format!("(?i){}", pattern()?), self.case_of(subject)?),
             _ if value.data_type().is_integer() && rules_out_zero(op, &Value::of(value)?) => {
-                match arguments_of(subject, unicode::strpos) {
+                match call_arguments(subject, unicode::strpos) {
                     Some(arguments) => self.substring(arguments),
-                    None => self.regex(arguments_of(subject, regex::regexp_count).filter(|own| own.len() == 2)?),
+                    None => self
+                        .regex(call_arguments(subject, regex::regexp_count).filter(|arguments| arguments.len() == 2)?),
                 }
             }
             _ => None,
@@ -72,21 +73,21 @@ impl Text<'_> {
 
     fn like(&self, subject: &Expr, pattern: &str, ignores_case: bool) -> Option<Demand> {
         let case = self.case_of(subject)?;
-        Some(of_like(pattern, if ignores_case && case == Case::Exact { Case::Ignored } else { case }))
+        Some(like_query(pattern, if ignores_case && case == Case::Exact { Case::Ignored } else { case }))
     }
 
     fn substring(&self, arguments: &[Expr]) -> Option<Demand> {
         let [subject, needle] = arguments else {
             return None;
         };
-        Some(of_literal(text_of(needle)?, self.case_of(subject)?))
+        Some(literal_query(text_of(needle)?, self.case_of(subject)?))
     }
 
     fn regex(&self, arguments: &[Expr]) -> Option<Demand> {
         let case = self.case_of(arguments.first()?)?;
         match arguments {
-            [_, pattern] => of_regex(text_of(pattern)?, case),
-            [_, pattern, flags] => of_regex(&format!("(?{}){}", text_of(flags)?, text_of(pattern)?), case),
+            [_, pattern] => regex_query(text_of(pattern)?, case),
+            [_, pattern, flags] => regex_query(&format!("(?{}){}", text_of(flags)?, text_of(pattern)?), case),
             _ => None,
         }
     }

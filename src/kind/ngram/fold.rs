@@ -1,9 +1,10 @@
 //! The case folding of stored grams.
 //!
-//! It is part of the format, so it cannot follow Unicode's tables, which change. It need not: a search without case
-//! asks for every form of a character that the engine would match, and this only makes those fewer.
+//! The folding is part of the stored format, so it cannot follow Unicode's tables, which change. It need not: a
+//! case-insensitive search asks for every form of a character that the engine would match, and folding only reduces
+//! their number.
 
-/// One form for the Latin, Greek and Cyrillic letters of most languages. Other characters stay as they are.
+/// Folds the Latin, Greek and Cyrillic letters of most languages. Other characters stay as they are.
 #[inline]
 pub(super) fn fold(character: char) -> char {
     if character.is_ascii() {
@@ -40,11 +41,11 @@ const VARIANTS: [[char; 2]; 12] = [
 mod tests {
     use super::*;
 
-    /// Stored indexes depend on it.
+    /// Stored indexes depend on this folding.
     #[test]
     fn the_folding_is_fixed() {
         let text: String = "AZ\u{212a}ſİı ÀÞ×ß ĀĮĲĶĹŇŊŶŹŽ ΑΡΣςΫ ЀЏАЯ ḀẠỾ Ա日".chars().map(fold).collect();
         assert_eq!(text, "azksiı àþ×ß āįĳķĺňŋŷźž αρσσϋ ѐџая ḁạỿ Ա日");
-        assert_eq!(('\0'..=char::MAX).filter(|own| fold(*own) != *own).count(), 326);
+        assert_eq!(('\0'..=char::MAX).filter(|letter| fold(*letter) != *letter).count(), 326);
     }
 }

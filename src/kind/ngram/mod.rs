@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 
-use super::stretch::Collector;
-use super::{Advice, Postings, Reading, Stretch, Token, Tokenizer};
+use super::row_span::TokenCollector;
+use super::{Advice, Postings, RowSpan, Token, TokenFilter, Tokenizer};
 use crate::definition::Definition;
 use crate::key::{KeyType, Value};
 use fold::fold;
@@ -64,20 +64,20 @@ impl Tokenizer for Ngram {
         }
     }
 
-    fn weight(&self, keys: &dyn Array, row: usize) -> usize {
+    fn key_bytes(&self, keys: &dyn Array, row: usize) -> usize {
         Value::at(keys, row).heap_bytes()
     }
 
-    fn most_granule_rows(&self) -> u8 {
+    fn max_granule_rows(&self) -> u8 {
         32
     }
 
-    fn postings(&self, stretch: Stretch) -> Postings {
-        stretch.postings(post_grams, Gram::token)
+    fn postings(&self, span: RowSpan) -> Postings {
+        span.postings(collect_grams, Gram::token)
     }
 
-    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Reading> {
-        conditions::demand(key, test, schema).map(Reading::loose)
+    fn read(&self, key: &Expr, test: &Expr, schema: &DFSchema) -> Option<TokenFilter> {
+        conditions::gram_query(key, test, schema).map(TokenFilter::inexact)
     }
 
     fn advice(&self) -> Advice {
@@ -88,7 +88,7 @@ impl Tokenizer for Ngram {
     }
 }
 
-fn post_grams(keys: &dyn Array, row: usize, grams: &mut Collector<Gram>) {
+fn collect_grams(keys: &dyn Array, row: usize, grams: &mut TokenCollector<Gram>) {
     let Value::Bytes(text) = Value::at(keys, row) else {
         return;
     };
@@ -98,7 +98,7 @@ fn post_grams(keys: &dyn Array, row: usize, grams: &mut Collector<Gram>) {
         for next in chunk.valid().chars() {
             gram = gram.then(next);
             if gram.is_whole() {
-                grams.post(&gram);
+                grams.add(&gram);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The grams that any match of a pattern must have.
 //!
 //! A pattern is read from left to right, keeping the *tails*: each way in which a match so far can end, up to two
-//! characters long. So `ab(c|de)f` demands `abc` and `bcf`, or else `abd`, `bde` and `def`.
+//! characters long. So `ab(c|de)f` requires `abc` and `bcf`, or else `abd`, `bde` and `def`.
 
 use itertools::Itertools;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition};
@@ -9,12 +9,12 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Re
 use super::{Gram, fold};
 use crate::kind::Demand;
 
-/// The most grams that may stand at one place, as those of `a[0-9]b` do.
+/// The most alternative grams at one position, as in `a[0-9]b`.
 const MAX_ALTERNATIVES: usize = 16;
-/// The most grams that are asked of one branch, and of all together.
+/// The most grams in the query of one branch, and of all branches together.
 const GRAMS_PER_BRANCH: usize = 256;
 const MAX_GRAMS: usize = 8_192;
-/// Repetitions inside each other are read a number of times that grows exponentially.
+/// Bounds the work, which grows exponentially with nested repetitions.
 const MAX_STEPS: usize = 100_000;
 
 /// Which characters of the text a character of the pattern stands for.
@@ -27,25 +27,25 @@ pub(super) enum Case {
     Lowered,
 }
 
-struct Reader {
+struct PatternReader {
     case: Case,
     tails: Vec<Gram>,
-    /// What the present branch demands so far.
-    demands: Vec<Demand>,
-    /// How many more grams it may ask for.
-    room: usize,
+    /// What the current branch requires so far.
+    required: Vec<Demand>,
+    /// How many more grams the current branch may require.
+    grams_left: usize,
     steps_left: usize,
 }
 
-pub(super) fn of_literal(text: &str, case: Case) -> Demand {
-    Reader::run(case, |reader| reader.literal(text))
+pub(super) fn literal_query(text: &str, case: Case) -> Demand {
+    PatternReader::run(case, |reader| reader.literal(text))
 }
 
-/// A backslash escapes any character, and stands for itself at the end.
-pub(super) fn of_like(pattern: &str, case: Case) -> Demand {
-    Reader::run(case, |reader| {
+/// The query for a `LIKE` pattern. A backslash escapes any character, and is literal at the end.
+pub(super) fn like_query(pattern: &str, case: Case) -> Demand {
+    PatternReader::run(case, |reader| {
         let mut rest = pattern.chars();
-        while let Some(next) = rest.next().filter(|_| reader.room > 0 && reader.step()) {
+        while let Some(next) = rest.next().filter(|_| reader.grams_left > 0 && reader.step()) {
             match next {
                 '%' | '_' => reader.gap(),
                 '\\' => reader.one_of(&[rest.next().unwrap_or('\\')]),
@@ -55,18 +55,19 @@ pub(super) fn of_like(pattern: &str, case: Case) -> Demand {
     })
 }
 
-/// `None` for a regex that the engine will refuse too. Its own flags can make it ignore case.
-pub(super) fn of_regex(regex: &str, case: Case) -> Option<Demand> {
+/// The query for a regex, whose own flags can make it ignore case. `None` if the regex is invalid.
+pub(super) fn regex_query(regex: &str, case: Case) -> Option<Demand> {
     let tree = regex_syntax::parse(regex).ok()?;
-    Some(Reader::run(case, |reader| reader.regex(&tree)))
+    Some(PatternReader::run(case, |reader| reader.regex(&tree)))
 }
 
-impl Reader {
+impl PatternReader {
     fn run(case: Case, read: impl FnOnce(&mut Self)) -> Demand {
         let tails = vec![Gram::EMPTY];
-        let mut reader = Self { case, tails, demands: Vec::new(), room: GRAMS_PER_BRANCH, steps_left: MAX_STEPS };
+        let mut reader =
+            Self { case, tails, required: Vec::new(), grams_left: GRAMS_PER_BRANCH, steps_left: MAX_STEPS };
         read(&mut reader);
-        Demand::all(reader.demands)
+        Demand::all(reader.required)
     }
 
     fn step(&mut self) -> bool {
@@ -74,14 +75,14 @@ impl Reader {
         self.steps_left > 0
     }
 
-    /// Any text may come next.
+    /// Records that any text may come next.
     fn gap(&mut self) {
         self.tails = vec![Gram::EMPTY];
     }
 
     fn literal(&mut self, text: &str) {
         for next in text.chars() {
-            if self.room == 0 || !self.step() {
+            if self.grams_left == 0 || !self.step() {
                 return self.gap();
             }
             self.one_of(&[next]);
@@ -93,17 +94,22 @@ impl Reader {
         if self.case == Case::Lowered && characters.contains(&'\u{307}') {
             return self.gap();
         }
-        let forms =
-            characters.iter().flat_map(|own| forms_of(*own, self.case)).map(fold).sorted().dedup().collect_vec();
+        let forms = characters
+            .iter()
+            .flat_map(|letter| case_forms(*letter, self.case))
+            .map(fold)
+            .sorted()
+            .dedup()
+            .collect_vec();
         let grams = self.tails.iter().flat_map(|tail| forms.iter().map(|form| tail.then(*form))).collect_vec();
-        if grams.len() <= MAX_ALTERNATIVES.min(self.room) && grams.iter().all(|gram| gram.is_whole()) {
-            self.room -= grams.len();
-            self.demands.push(Demand::any(grams.iter().map(|gram| Demand::Token(gram.token()))));
+        if grams.len() <= MAX_ALTERNATIVES.min(self.grams_left) && grams.iter().all(|gram| gram.is_whole()) {
+            self.grams_left -= grams.len();
+            self.required.push(Demand::any(grams.iter().map(|gram| Demand::Token(gram.token()))));
         }
         self.set_tails(grams);
     }
 
-    /// If there are too many, it keeps less of each.
+    /// Sets the tails, shortening them if there would be too many.
     fn set_tails(&mut self, ends: Vec<Gram>) {
         let cut_to = |length| ends.iter().map(|end| end.last(length)).sorted().dedup().collect_vec();
         let few = [2, 1].into_iter().map(cut_to).find(|tails| (1..=MAX_ALTERNATIVES).contains(&tails.len()));
@@ -120,7 +126,7 @@ impl Reader {
                 Ok(text) => self.literal(text),
                 Err(_) => self.gap(),
             },
-            HirKind::Class(class) => match members_of(class) {
+            HirKind::Class(class) => match class_members(class) {
                 Some(members) => self.one_of(&members),
                 None => self.gap(),
             },
@@ -132,22 +138,22 @@ impl Reader {
     }
 
     fn alternation(&mut self, branches: &[Hir]) {
-        let (start, before, room) = (self.tails.clone(), std::mem::take(&mut self.demands), self.room);
-        let share = room.min(room * (MAX_GRAMS / GRAMS_PER_BRANCH) / branches.len());
-        let (mut ends, mut demands, mut most_used) = (Vec::new(), Vec::new(), 0);
+        let (start, before, grams_left) = (self.tails.clone(), std::mem::take(&mut self.required), self.grams_left);
+        let share = grams_left.min(grams_left * (MAX_GRAMS / GRAMS_PER_BRANCH) / branches.len());
+        let (mut ends, mut required, mut most_used) = (Vec::new(), Vec::new(), 0);
         for branch in branches {
-            (self.tails, self.room) = (start.clone(), share);
+            (self.tails, self.grams_left) = (start.clone(), share);
             self.regex(branch);
-            most_used = most_used.max(share - self.room);
+            most_used = most_used.max(share - self.grams_left);
             ends.append(&mut self.tails);
-            demands.push(Demand::all(std::mem::take(&mut self.demands)));
+            required.push(Demand::all(std::mem::take(&mut self.required)));
         }
-        (self.demands, self.room) = (before, room - most_used);
-        self.demands.push(Demand::any(demands));
+        (self.required, self.grams_left) = (before, grams_left - most_used);
+        self.required.push(Demand::any(required));
         self.set_tails(ends);
     }
 
-    /// Three copies of a part have all the grams that more would have.
+    /// Reads a repetition. Three copies of its part have all the grams that more would have.
     fn repetition(&mut self, &Repetition { min, max, ref sub, .. }: &Repetition) {
         let copies = min.min(3);
         let start = self.tails.clone();
@@ -156,20 +162,20 @@ impl Reader {
             return;
         }
         // What follows comes after the last copies, which a match need not have unless they are counted above.
-        let (demanded, room) = (self.demands.len(), self.room);
+        let (required_count, grams_left) = (self.required.len(), self.grams_left);
         if max != Some(1) {
             self.gap();
         }
         (0..copies.clamp(1, 2)).for_each(|_| self.regex(sub));
-        self.demands.truncate(demanded);
-        self.room = room;
+        self.required.truncate(required_count);
+        self.grams_left = grams_left;
         if min == 0 {
             self.set_tails([&self.tails[..], &start].concat());
         }
     }
 }
 
-fn forms_of(character: char, case: Case) -> Vec<char> {
+fn case_forms(character: char, case: Case) -> Vec<char> {
     if case == Case::Exact {
         return vec![character];
     }
@@ -181,11 +187,12 @@ fn forms_of(character: char, case: Case) -> Vec<char> {
     forms
 }
 
-/// `None` if there are many.
-fn members_of(class: &Class) -> Option<Vec<char>> {
+/// The characters of a class, or `None` if there are too many.
+fn class_members(class: &Class) -> Option<Vec<char>> {
     let members = |class: &ClassUnicode| {
         let members = class.iter().flat_map(|range| range.start()..=range.end());
-        Some(members.take(2 * MAX_ALTERNATIVES + 1).collect_vec()).filter(|own| own.len() <= 2 * MAX_ALTERNATIVES)
+        Some(members.take(2 * MAX_ALTERNATIVES + 1).collect_vec())
+            .filter(|members| members.len() <= 2 * MAX_ALTERNATIVES)
     };
     match class {
         Class::Unicode(class) => members(class),
@@ -206,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn a_regex_demands_what_every_match_has_and_no_more() {
+    fn a_regex_requires_what_every_match_has_and_no_more() {
         for (regex, grams) in [
             ("^Ab(c)d$", "abc bcd"),
             ("ab(c|de)f", "(abc|abd bde) (bcf|def)"),
@@ -224,23 +231,23 @@ mod tests {
             ("(?i)Ա12", "(Ա12|ա12)"),
             ("(?x) a b c # d", "abc"),
         ] {
-            assert_eq!(written(&of_regex(regex, Case::Exact).unwrap()), grams, "{regex}");
+            assert_eq!(written(&regex_query(regex, Case::Exact).unwrap()), grams, "{regex}");
         }
     }
 
     #[test]
     fn a_like_pattern_is_broken_by_its_wildcards_and_not_by_its_escapes() {
         for (pattern, grams) in [("%ab_cd%", ""), (r"%a\_c%日本語", "a_c 日本語"), (r"\a\\b\", r"a\b \b\")] {
-            assert_eq!(written(&of_like(pattern, Case::Exact)), grams, "{pattern}");
+            assert_eq!(written(&like_query(pattern, Case::Exact)), grams, "{pattern}");
         }
     }
 
     #[test]
     fn whatever_has_a_character_as_its_lower_case_is_among_the_forms_of_that() {
-        for own in ('\0'..=char::MAX).filter(|own| own.to_lowercase().ne([*own])) {
-            let lowered = own.to_lowercase().next().unwrap();
-            assert!(forms_of(lowered, Case::Lowered).into_iter().map(fold).contains(&fold(own)), "{own}");
-            assert!(own.to_lowercase().skip(1).all(|rest| rest == '\u{307}'), "{own}");
+        for letter in ('\0'..=char::MAX).filter(|letter| letter.to_lowercase().ne([*letter])) {
+            let lowered = letter.to_lowercase().next().unwrap();
+            assert!(case_forms(lowered, Case::Lowered).into_iter().map(fold).contains(&fold(letter)), "{letter}");
+            assert!(letter.to_lowercase().skip(1).all(|rest| rest == '\u{307}'), "{letter}");
         }
     }
 
@@ -249,9 +256,9 @@ mod tests {
         let words = |separator| {
             (0..2_000_u64).map(|n| format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15))).join(separator)
         };
-        assert!((1..=GRAMS_PER_BRANCH).contains(&of_like(&words("%"), Case::Ignored).tokens().len()));
-        assert!((2_000..=MAX_GRAMS).contains(&of_regex(&words("|"), Case::Exact).unwrap().tokens().len()));
+        assert!((1..=GRAMS_PER_BRANCH).contains(&like_query(&words("%"), Case::Ignored).tokens().len()));
+        assert!((2_000..=MAX_GRAMS).contains(&regex_query(&words("|"), Case::Exact).unwrap().tokens().len()));
         let nested = format!("xyz{}ab{}", "(".repeat(50), "c){2,}".repeat(50));
-        assert!(written(&of_regex(&nested, Case::Exact).unwrap()).starts_with("xyz"));
+        assert!(written(&regex_query(&nested, Case::Exact).unwrap()).starts_with("xyz"));
     }
 }

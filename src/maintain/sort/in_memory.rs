@@ -1,4 +1,4 @@
-//! Holding entries, and sorting them one file group at a time.
+//! Buffering entries, and sorting them one file group at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,21 +13,21 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::merge::{SortKey, merge};
-use super::{Share, SortOrder};
+use super::{MemoryShare, SortOrder};
 use crate::batch::{BatchSize, Batches, row_widths};
 
 /// More than this is sorted in chunks and merged, since one array of it could overflow 32-bit offsets.
-const LARGEST_CHUNK_BYTES: usize = 1 << 30;
-/// Entries are held, copied together, and copied as sort keys.
+const MAX_CHUNK_BYTES: usize = 1 << 30;
+/// Entries are buffered, concatenated, and copied as sort keys.
 const COPIES: usize = 3;
-/// An entry's place in the order, its width, and the offset of its key.
-const BYTES_TO_ORDER_ONE: usize = 36;
+/// The sort's overhead for each entry: its position, its width, and the offset of its key.
+const SORT_BYTES_PER_ENTRY: usize = 36;
 
-/// Batches, each in the order of its groups.
-pub(super) struct Held {
+/// Buffered batches, each sorted by file group.
+pub(super) struct SortBuffer {
     order: SortOrder,
     batches: Vec<RecordBatch>,
-    pub memory: Share,
+    pub memory: MemoryShare,
 }
 
 pub(super) struct GroupSlice {
@@ -35,19 +35,20 @@ pub(super) struct GroupSlice {
     pub entries: RecordBatch,
 }
 
-impl Held {
-    pub fn new(order: SortOrder, memory: Share) -> Self {
+impl SortBuffer {
+    pub fn new(order: SortOrder, memory: MemoryShare) -> Self {
         Self { order, batches: Vec::new(), memory }
     }
 
-    /// Returns false if there was no memory for the batch. It is held all the same, and all must now be spilled.
+    /// Buffers `batch`. Returns false if that exceeded the memory share, and the caller must then spill.
     pub fn add(&mut self, mut batch: RecordBatch) -> Result<bool> {
         if let Some(groups) = groups_in(&batch, self.order).filter(|groups| !groups.is_sorted()) {
             let places = groups.iter().zip(0..).map(|(group, row): (_, u64)| u64::from(*group) << 32 | row);
             let order = UInt32Array::from_iter_values(places.sorted_unstable().map(|place| place as u32));
             batch = take_record_batch(&batch, &order)?;
         }
-        let fits = self.memory.try_grow(COPIES * batch.get_array_memory_size() + BYTES_TO_ORDER_ONE * batch.num_rows());
+        let fits =
+            self.memory.try_grow(COPIES * batch.get_array_memory_size() + SORT_BYTES_PER_ENTRY * batch.num_rows());
         self.batches.push(batch);
         Ok(fits)
     }
@@ -76,18 +77,18 @@ fn groups_in(batch: &RecordBatch, order: SortOrder) -> Option<&[u32]> {
 /// The groups that no lane has taken yet.
 struct Queue {
     groups: Mutex<std::collections::btree_map::IntoValues<u32, Vec<RecordBatch>>>,
-    _memory: Vec<Held>,
+    _memory: Vec<SortBuffer>,
 }
 
 /// Streams that each sort the next group that is waiting, until there is none.
-pub(super) fn sorted(mut held: Vec<Held>, lanes: usize, size: BatchSize) -> Vec<Batches> {
+pub(super) fn sorted(mut buffer: Vec<SortBuffer>, lanes: usize, size: BatchSize) -> Vec<Batches> {
     let mut groups: BTreeMap<u32, Vec<RecordBatch>> = BTreeMap::new();
-    for GroupSlice { group, entries } in held.iter_mut().flat_map(Held::drain) {
+    for GroupSlice { group, entries } in buffer.iter_mut().flat_map(SortBuffer::drain) {
         groups.entry(group).or_default().push(entries);
     }
-    let key = SortKey((0..held.first().map_or(0, |held| held.order.columns)).collect());
+    let key = SortKey((0..buffer.first().map_or(0, |buffer| buffer.order.columns)).collect());
     let lanes = lanes.min(groups.len());
-    let queue = Arc::new(Queue { groups: Mutex::new(groups.into_values()), _memory: held });
+    let queue = Arc::new(Queue { groups: Mutex::new(groups.into_values()), _memory: buffer });
     let lane = |_| {
         let queue = queue.clone();
         let key = key.clone();
@@ -98,22 +99,22 @@ pub(super) fn sorted(mut held: Vec<Held>, lanes: usize, size: BatchSize) -> Vec<
 }
 
 pub(super) fn sort(parts: Vec<RecordBatch>, key: &SortKey, size: BatchSize) -> Result<Batches> {
-    let chunk = BatchSize { rows: usize::MAX, bytes: LARGEST_CHUNK_BYTES };
+    let chunk = BatchSize { rows: usize::MAX, bytes: MAX_CHUNK_BYTES };
     let chunks = chunk.cuts(parts.iter().map(|part| row_widths(part).iter().sum()));
     Ok(merge(chunks.into_iter().map(|chunk| sort_chunk(&parts[chunk], key, size)).try_collect()?, key, size))
 }
 
 fn sort_chunk(parts: &[RecordBatch], key: &SortKey, size: BatchSize) -> Result<Batches> {
     let entries = concat_batches(parts[0].schema_ref(), parts)?;
-    let order = order_of(&key.of(&entries, &key.converter(&entries)?)?);
+    let order = sort_indices(&key.of(&entries, &key.converter(&entries)?)?);
     let widths = row_widths(&entries);
     let cuts = size.cuts(order.values().iter().map(|&row| widths[row as usize]));
     Ok(stream::iter(cuts).map(move |cut| Ok(take_record_batch(&entries, &order.slice(cut.start, cut.len()))?)).boxed())
 }
 
-/// The positions of the rows, in order. Most are settled by one integer, made of the first twelve
-/// bytes in which rows differ and then the position.
-fn order_of(rows: &Rows) -> UInt32Array {
+/// Returns the positions of the rows in sorted order. Most comparisons need only an abbreviated key: an integer made of
+/// the first twelve bytes in which rows differ, and then the position.
+fn sort_indices(rows: &Rows) -> UInt32Array {
     let first = rows.row(0).data();
     let shared = rows
         .iter()

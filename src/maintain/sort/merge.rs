@@ -27,7 +27,7 @@ impl SortKey {
     }
 }
 
-/// No batch of a run is empty. One batch of each is held at a time.
+/// Merges sorted runs, holding one batch of each at a time. No batch may be empty.
 pub(super) fn merge(runs: Vec<Batches>, key: &SortKey, size: BatchSize) -> Batches {
     match <[_; 1]>::try_from(runs) {
         Ok([only]) => only,
@@ -55,7 +55,7 @@ struct Cursor {
 }
 
 impl Merge {
-    /// Gives every held row up to the least of the batches' last keys, since no later batch can come before that.
+    /// Returns every buffered row up to the least of the batches' last keys, since no later batch can sort before that.
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         self.read().await?;
         let Some(bound) = self.cursors.iter().map(|cursor| cursor.keys.row(cursor.keys.num_rows() - 1)).min() else {

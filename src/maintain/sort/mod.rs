@@ -16,16 +16,16 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 
-use super::spawned;
+use super::spawn_task;
 use crate::batch::{BatchSize, Batches, memory_limit};
-use in_memory::Held;
+use in_memory::SortBuffer;
 use spill::Spill;
 
 /// With less memory than this for each, parallel sorts spill more than they gain.
-const LEAST_MEMORY_PER_LANE: usize = 96 << 20;
+const MIN_MEMORY_PER_LANE: usize = 96 << 20;
 const BATCH_ROWS: usize = 8_192;
 
-/// Ascending with NULLs first, as [`Value`](crate::key::Value)s are ordered.
+/// A sort order: ascending with NULLs first, as [`Value`](crate::key::Value)s are ordered.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SortOrder {
     /// How many leading columns to sort by.
@@ -35,7 +35,7 @@ pub(super) struct SortOrder {
 }
 
 pub(crate) struct Sorter {
-    /// How many partitions are read, and groups written, side by side.
+    /// The parallelism: how many partitions are read, and groups written, at once.
     pub lanes: usize,
     pub context: Arc<TaskContext>,
 }
@@ -43,11 +43,11 @@ pub(crate) struct Sorter {
 impl Sorter {
     pub fn new(session: &SessionState) -> Self {
         let context = Arc::new(TaskContext::from(session));
-        let affordable = memory_limit(&context).map_or(usize::MAX, |limit| limit / LEAST_MEMORY_PER_LANE);
+        let affordable = memory_limit(&context).map_or(usize::MAX, |limit| limit / MIN_MEMORY_PER_LANE);
         Self { lanes: session.config().target_partitions().min(affordable).max(1), context }
     }
 
-    /// Reads all of `entries`. Each group is then whole, and in order, in one of the streams.
+    /// Sorts all of `entries`. Each group comes out whole, and in order, in one of the streams.
     pub(super) async fn sort(&self, entries: Arc<dyn ExecutionPlan>, order: SortOrder) -> Result<Vec<Batches>> {
         let size = BatchSize { rows: BATCH_ROWS, ..BatchSize::of(&self.context) };
         let spill = Arc::new(Spill::new(&self.context, entries.schema(), order, size, self.lanes));
@@ -55,38 +55,42 @@ impl Sorter {
         let mut reads = Vec::new();
         for partition in 0..partitions {
             let input = size.rebatch(entries.execute(partition, self.context.clone())?.boxed());
-            reads.push(spawned(hold(input, Held::new(order, Share::new(&self.context, partitions)), spill.clone())));
+            reads.push(spawn_task(buffer_partition(
+                input,
+                SortBuffer::new(order, MemoryShare::new(&self.context, partitions)),
+                spill.clone(),
+            )));
         }
-        let held = try_join_all(reads).await?;
+        let buffer = try_join_all(reads).await?;
         if spill.is_empty() {
-            return Ok(in_memory::sorted(held, self.lanes, size));
+            return Ok(in_memory::sorted(buffer, self.lanes, size));
         }
-        let last_runs = held.into_iter().map(|mut held| {
+        let last_runs = buffer.into_iter().map(|mut buffer| {
             let spill = spill.clone();
-            spawned(async move { spill.add(&mut held).await })
+            spawn_task(async move { spill.add(&mut buffer).await })
         });
         try_join_all(last_runs).await?;
-        Ok(spill.merged(|lanes| Share::new(&self.context, lanes)))
+        Ok(spill.merged(|lanes| MemoryShare::new(&self.context, lanes)))
     }
 }
 
-/// Keeps the entries of one partition, and spills them whenever they fill its share.
-async fn hold(mut input: Batches, mut held: Held, spill: Arc<Spill>) -> Result<Held> {
+/// Buffers the entries of one partition, and spills them whenever they fill its share of memory.
+async fn buffer_partition(mut input: Batches, mut buffer: SortBuffer, spill: Arc<Spill>) -> Result<SortBuffer> {
     while let Some(batch) = input.try_next().await? {
-        if !held.add(batch)? {
-            spill.add(&mut held).await?;
+        if !buffer.add(batch)? {
+            spill.add(&mut buffer).await?;
         }
     }
-    Ok(held)
+    Ok(buffer)
 }
 
 /// One task's part of the pool. Under a greedy pool one task could otherwise starve the others.
-struct Share {
+struct MemoryShare {
     reservation: MemoryReservation,
     limit: usize,
 }
 
-impl Share {
+impl MemoryShare {
     fn new(context: &TaskContext, tasks: usize) -> Self {
         Self {
             reservation: MemoryConsumer::new("IndexBuild").with_can_spill(true).register(context.memory_pool()),

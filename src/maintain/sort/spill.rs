@@ -1,4 +1,4 @@
-//! Sorted runs in DataFusion's temporary files. Each lane has its own groups, and its own runs of them.
+//! Sorted runs in DataFusion's temporary files. Each lane (a parallel task) has its own file groups and runs.
 
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::in_memory::{Held, sort};
+use super::in_memory::{SortBuffer, sort};
 use super::merge::{SortKey, merge};
-use super::{Share, SortOrder};
+use super::{MemoryShare, SortOrder};
 use crate::batch::{BatchSize, Batches};
 
 /// Each run keeps a file open, and a process may be allowed only 1,024.
@@ -53,30 +53,30 @@ impl Spill {
         self.lanes.iter().all(|runs| runs.lock().is_empty())
     }
 
-    /// Writes out what is `held`, and frees its memory.
-    pub async fn add(&self, held: &mut Held) -> Result<()> {
-        let by_lane = held.drain().into_iter().map(|slice| (slice.group as usize % self.lanes.len(), slice.entries));
+    /// Writes the `buffer` as sorted runs, and frees its memory.
+    pub async fn add(&self, buffer: &mut SortBuffer) -> Result<()> {
+        let by_lane = buffer.drain().into_iter().map(|slice| (slice.group as usize % self.lanes.len(), slice.entries));
         for (lane, slices) in by_lane.into_group_map() {
             self.write(lane, sort(slices, &self.key, self.size)?).await?;
         }
-        held.memory.reservation.free();
+        buffer.memory.reservation.free();
         let most = MAX_RUNS / self.lanes.len();
         for lane in 0..self.lanes.len() {
             while self.lanes[lane].lock().len() > most {
-                self.write(lane, self.merge_smallest(lane, most / 2, &held.memory)?).await?;
-                held.memory.reservation.free();
+                self.write(lane, self.merge_smallest(lane, most / 2, &buffer.memory)?).await?;
+                buffer.memory.reservation.free();
             }
         }
         Ok(())
     }
 
-    /// A stream for each lane. `share` gives one of so many parts of the pool.
-    pub fn merged(self: Arc<Self>, share: impl Fn(usize) -> Share) -> Vec<Batches> {
+    /// Returns a merged stream for each lane. `share(n)` reserves one of `n` equal parts of the pool.
+    pub fn merged(self: Arc<Self>, share: impl Fn(usize) -> MemoryShare) -> Vec<Batches> {
         let of_lane = |lane| stream::once(self.clone().merge_all(lane, share(self.lanes.len()))).try_flatten().boxed();
         (0..self.lanes.len()).map(of_lane).collect()
     }
 
-    async fn merge_all(self: Arc<Self>, lane: usize, memory: Share) -> Result<Batches> {
+    async fn merge_all(self: Arc<Self>, lane: usize, memory: MemoryShare) -> Result<Batches> {
         loop {
             let merged = self.merge_smallest(lane, MAX_RUNS / self.lanes.len() / 2, &memory)?;
             if self.lanes[lane].lock().is_empty() {
@@ -87,8 +87,8 @@ impl Spill {
         }
     }
 
-    /// Takes up to `most` runs, as far as `memory` allows. Two are merged whatever it allows.
-    fn merge_smallest(&self, lane: usize, most: usize, memory: &Share) -> Result<Batches> {
+    /// Merges up to `most` of the smallest runs, as far as `memory` allows, but always at least two.
+    fn merge_smallest(&self, lane: usize, most: usize, memory: &MemoryShare) -> Result<Batches> {
         let mut runs = self.lanes[lane].lock();
         runs.sort_unstable_by_key(|run| run.bytes);
         let fitting = runs.iter().take(most).take_while(|run| memory.try_grow(COPIES * run.largest_batch)).count();

@@ -1,7 +1,7 @@
 //! Keeping a local index folder no more readable than its table.
 //!
-//! The folder's own mode is the gate, and is set before any value is written. Its files then get the same. Permissions
-//! are only ever taken away, so a stricter mode that the owner has chosen stays.
+//! The folder's mode is what keeps readers out, and it is set before any value is written. Its files then get the same
+//! mode. Permissions are only ever removed, so a stricter mode that the owner chose stays.
 
 #[cfg(unix)]
 pub(super) use unix::{inherit, restrict_to_readers};
@@ -34,7 +34,7 @@ mod unix {
     }
 
     impl Readers {
-        /// Those whom the mode of `file` gives the permission `bits`.
+        /// The users to whom the mode of `file` grants `bits`.
         fn by_mode(file: &Metadata, bits: u32) -> Self {
             match (file.mode() >> 3 & bits == bits, file.mode() & bits == bits) {
                 (true, true) => Self::Everyone,
@@ -43,7 +43,8 @@ mod unix {
             }
         }
 
-        /// With an access control list, the mode does not say who can read.
+        /// The users who have `bits` on `path`. With an access control list the mode does not tell, so nobody is
+        /// assumed.
         fn of(path: &Path, bits: u32) -> io::Result<Self> {
             match path.metadata() {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::Everyone),
@@ -60,7 +61,7 @@ mod unix {
             }
         }
 
-        /// Takes from `path` the permissions of everyone else. Returns whether it had any.
+        /// Removes everyone else's permissions from `path`. Returns whether there were any.
         fn restrict(self, path: &Path) -> io::Result<bool> {
             let file = path.symlink_metadata()?;
             let denied = match self {
@@ -75,7 +76,8 @@ mod unix {
             Ok(is_too_open)
         }
 
-        /// Another writer's file cannot be changed, and lies behind the folder's gate all the same.
+        /// Restricts everything under `folder`. Another user's file cannot be changed, but the folder's mode still
+        /// protects it.
         fn restrict_all_in(self, folder: &Path) {
             for entry in folder.read_dir().into_iter().flatten().flatten() {
                 let _ = self.restrict(&entry.path());
@@ -96,7 +98,8 @@ mod unix {
         false
     }
 
-    /// `data` is `None` if it lies in a remote store, which does not tell who can read it.
+    /// Restricts `folder` to the readers of `data`. That is `None` for a remote store, which does not tell who can
+    /// read.
     pub fn restrict_to_readers(folder: &Path, data: Option<Vec<PathBuf>>) -> io::Result<()> {
         let readers = data.map_or(Ok(Readers::Nobody), |data| readers_of(&data, folder))?;
         if readers != Readers::Everyone {
@@ -108,23 +111,25 @@ mod unix {
         Ok(())
     }
 
-    /// Those who can read all of `files`, among those who can reach `index_folder`.
+    /// The users who can read all of `files`, among those who can reach `index_folder`.
     fn readers_of(files: &[PathBuf], index_folder: &Path) -> io::Result<Readers> {
-        let on_the_way =
+        let shared_ancestor =
             index_folder.ancestors().skip(1).find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
         let mut seen = HashSet::new();
         let mut readers = Readers::Everyone;
         for file in files {
             readers = readers.and(Readers::of(file, READ)?);
             let target = file.is_symlink().then(|| file.canonicalize().ok()).flatten();
-            for folder in [Some(file), target.as_ref()].into_iter().flatten().filter_map(|own| own.parent()) {
+            for folder in [Some(file), target.as_ref()].into_iter().flatten().filter_map(|path| path.parent()) {
                 if seen.insert(folder.to_owned())
                     && let Ok(folder) = folder.canonicalize()
                 {
                     // Without listing the folder, nobody finds the file.
                     readers = readers.and(Readers::of(&folder, READ | ENTER)?);
-                    for gate in folder.ancestors().skip(1).take_while(|gate| !on_the_way.starts_with(gate)) {
-                        readers = readers.and(Readers::of(gate, ENTER)?);
+                    for ancestor in
+                        folder.ancestors().skip(1).take_while(|ancestor| !shared_ancestor.starts_with(ancestor))
+                    {
+                        readers = readers.and(Readers::of(ancestor, ENTER)?);
                     }
                 }
             }
@@ -135,13 +140,13 @@ mod unix {
         Ok(readers)
     }
 
-    /// Gives a new `file` in the index `folder`, and the subfolder that it is in, no more readers than that has.
+    /// Restricts a new `file`, and its subfolder, to the readers of the index `folder`.
     pub fn inherit(file: &Path, folder: &Path) {
         let Ok(readers) = folder.metadata().map(|folder| Readers::by_mode(&folder, ENTER)) else {
             // Another store can be registered for `file://`, with its files elsewhere.
             return;
         };
-        // The gate holds without this, so a mount that has no modes, or a file that is gone again, is no failure.
+        // The folder's mode protects the file anyway, so ignore a mount with no modes, or a file that is gone again.
         for path in file.ancestors().take_while(|path| *path != folder).filter(|_| readers != Readers::Everyone) {
             let _ = readers.restrict(path);
         }

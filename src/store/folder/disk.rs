@@ -1,4 +1,4 @@
-//! What an index folder needs of a local disk, and the object store does not offer.
+//! Local disk operations that the object store does not offer.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -16,11 +16,11 @@ pub(super) fn sync(path: &Path) -> io::Result<()> {
     }
 }
 
-/// The `NAME#1` under which the local store writes a file before it renames it. The store
-/// neither lists nor deletes such a file.
+/// A temporary `NAME#1` file, which the local store writes and then renames. The store neither lists nor deletes such a
+/// file.
 #[derive(Debug)]
 pub(crate) struct StagedFile {
-    /// Within the index folder.
+    /// The path within the index folder.
     pub name: String,
     path: PathBuf,
     pub size: u64,
@@ -36,7 +36,7 @@ impl StagedFile {
     }
 }
 
-/// What cannot be read is left for another time.
+/// Lists the staged files in `subfolder`, skipping any that cannot be read.
 pub(super) fn staged_files(index_folder: &Path, subfolder: &str) -> Vec<StagedFile> {
     let staged = |entry: std::fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;

@@ -1,4 +1,5 @@
-//! The lists that are too long for a commit: a whole file, and the patches that later commits have laid over it.
+//! Documents: lists that are too long to put in a commit. Each is stored as a whole file, plus the patches of later
+//! commits.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -10,30 +11,31 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{FileKind, IndexFolder, NewFiles, RandomName};
+use super::upload::NewFiles;
+use super::{FileKind, IndexFolder, RandomName};
 use crate::cache::{Cache, Cached, Name};
 use crate::error::{ErrorKind, external};
 
-/// A shorter document is written whole, so that a small table's log stays in format 1.
-const SHORTEST_PATCHED: usize = 512;
+/// A shorter document is written whole, since a patch would save little and cost readers a request.
+const MIN_PATCHED_ITEMS: usize = 512;
 /// A patch of so few changes is always merged into the next, which spares readers a request.
-const SMALL_PATCH: usize = 16;
+const SMALL_PATCH_CHANGES: usize = 16;
 
 pub(crate) trait Document: Cached + Clone + Serialize + DeserializeOwned {
     const KIND: FileKind;
     type Patch: Serialize + DeserializeOwned + Send + Sync;
 
-    /// How many items it lists.
+    /// The number of items in the document.
     fn length(&self) -> usize;
 
     fn patch_from(&self, earlier: &Self) -> Self::Patch;
 
-    fn changes_in(patch: &Self::Patch) -> usize;
+    fn count_changes(patch: &Self::Patch) -> usize;
 
     fn apply(&mut self, patch: Self::Patch);
 }
 
-/// What turns one list into another.
+/// The difference between two lists.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Changes<Item, Key> {
     removed: Vec<Key>,
@@ -53,7 +55,7 @@ impl<Item: Clone + PartialEq, Key: Eq + Hash> Changes<Item, Key> {
         self.removed.len() + self.added.len()
     }
 
-    /// The added items go last.
+    /// Applies the changes to `items`. Added items go last.
     pub fn apply(self, items: &mut Vec<Item>, key: impl Fn(&Item) -> Key) {
         let removed: HashSet<Key> = self.removed.into_iter().collect();
         items.retain(|item| !removed.contains(&key(item)));
@@ -78,7 +80,7 @@ struct FileRef {
 }
 
 impl FileRef {
-    /// With the checksum, so that the cache serves only what a read would have accepted.
+    /// The cache key. It includes the checksum, so the cache serves only what a read would have accepted.
     fn cache_name(&self) -> Name<'_> {
         Name { of: self.name.as_str(), part: self.checksum.into() }
     }
@@ -92,18 +94,14 @@ struct PatchRef {
 }
 
 impl DocumentRef {
-    pub fn has_patches(&self) -> bool {
-        !self.patches.is_empty()
-    }
-
-    /// Each state that its files describe, oldest first.
+    /// Each state that the document's files describe, oldest first.
     pub fn history(&self) -> Vec<Self> {
         (0..=self.patches.len())
             .map(|count| Self { whole: self.whole.clone(), patches: self.patches[..count].into() })
             .collect()
     }
 
-    /// Of each file that it needs.
+    /// The names of the whole file and of each patch.
     pub fn names(&self) -> impl Iterator<Item = &RandomName> {
         self.files().map(|file| &file.name)
     }
@@ -112,7 +110,7 @@ impl DocumentRef {
         [&self.whole].into_iter().chain(self.patches.iter().map(|patch| &patch.file))
     }
 
-    /// Drops from the cache what `later` has no use for.
+    /// Evicts the cached files that `later` does not use.
     pub fn forget<T: Document>(&self, later: Option<&Self>, cache: &Cache) {
         for file in self.files().filter(|file| later.is_none_or(|later| !later.files().contains(file))) {
             cache.remove::<T>(file.cache_name());
@@ -127,14 +125,18 @@ impl IndexFolder {
             return whole.await;
         };
         let whole = async { Ok(T::clone(whole.await?.as_ref())) };
-        cache.get_or_load(last.file.cache_name(), self.patched(whole, document)).await
+        cache.get_or_load(last.file.cache_name(), self.apply_patches(whole, document)).await
     }
 
-    pub async fn read_afresh<T: Document>(&self, document: &DocumentRef) -> Result<T> {
-        self.patched(self.read_json(T::KIND, &document.whole), document).await
+    pub async fn read_uncached<T: Document>(&self, document: &DocumentRef) -> Result<T> {
+        self.apply_patches(self.read_json(T::KIND, &document.whole), document).await
     }
 
-    async fn patched<T: Document>(&self, whole: impl Future<Output = Result<T>>, document: &DocumentRef) -> Result<T> {
+    async fn apply_patches<T: Document>(
+        &self,
+        whole: impl Future<Output = Result<T>>,
+        document: &DocumentRef,
+    ) -> Result<T> {
         let patches = document.patches.iter().map(|patch| self.read_json(T::KIND, &patch.file)).collect_vec();
         let (mut whole, patches) = futures::try_join!(whole, try_join_all(patches))?;
         patches.into_iter().for_each(|patch| whole.apply(patch));
@@ -158,25 +160,25 @@ impl NewFiles {
         document: &T,
         earlier: Option<&DocumentRef>,
     ) -> Result<DocumentRef> {
-        let mut beneath = earlier.filter(|_| document.length() >= SHORTEST_PATCHED).cloned();
-        while let Some(mut kept) = beneath.take() {
-            // Not from the cache, or a patch could be laid over a file that no other process can read.
-            let patch = match self.folder.read_afresh::<T>(&kept).await {
+        let mut base = earlier.filter(|_| document.length() >= MIN_PATCHED_ITEMS).cloned();
+        while let Some(mut kept) = base.take() {
+            // Bypass the cache, or the patch could be applied to a file that no other process can read.
+            let patch = match self.folder.read_uncached::<T>(&kept).await {
                 Err(error) if ErrorKind::Damaged.caused(&error) => break,
                 earlier => document.patch_from(&earlier?),
             };
-            let changes = T::changes_in(&patch);
-            if kept.patches.pop_if(|last| last.changes <= SMALL_PATCH.max(2 * changes)).is_some() {
-                beneath = Some(kept);
+            let changes = T::count_changes(&patch);
+            if kept.patches.pop_if(|last| last.changes <= SMALL_PATCH_CHANGES.max(2 * changes)).is_some() {
+                base = Some(kept);
             } else if 2 * changes <= document.length() {
-                kept.patches.push(PatchRef { file: self.json(T::KIND, &patch).await?, changes });
+                kept.patches.push(PatchRef { file: self.write_json(T::KIND, &patch).await?, changes });
                 return Ok(kept);
             }
         }
-        Ok(DocumentRef { whole: self.json(T::KIND, document).await?, patches: Vec::new() })
+        Ok(DocumentRef { whole: self.write_json(T::KIND, document).await?, patches: Vec::new() })
     }
 
-    async fn json(self: &Arc<Self>, kind: FileKind, content: &impl Serialize) -> Result<FileRef> {
+    async fn write_json(self: &Arc<Self>, kind: FileKind, content: &impl Serialize) -> Result<FileRef> {
         let bytes = serde_json::to_vec(content).map_err(external)?;
         Ok(FileRef { checksum: crc32fast::hash(&bytes), name: self.put(kind, &bytes).await? })
     }

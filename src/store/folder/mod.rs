@@ -29,7 +29,7 @@ use crate::table::{DataFile, INDEX_FOLDER, Location, Store, Table, read_directly
 
 pub(crate) use disk::StagedFile;
 pub(crate) use document::{Changes, Document, DocumentRef};
-pub(crate) use upload::{NewFiles, Upload, Writers, outcome_of};
+pub(crate) use upload::{NewFiles, Upload, Writers, join_task};
 
 /// The folder, under an index folder, that holds the commits.
 const LOG_FOLDER: &str = "log";
@@ -72,14 +72,14 @@ pub(crate) enum FileKind {
     Manifest,
     Lineage,
     SeekMap,
-    /// What a task of a cluster tells its client.
+    /// A cluster task's message to its client.
     TaskNote,
 }
 
 impl FileKind {
     pub const ALL: [Self; 5] = [Self::Segment, Self::Manifest, Self::Lineage, Self::SeekMap, Self::TaskNote];
 
-    /// No extension is `.parquet`, which other tools would read as data.
+    /// The file extension. It is never `.parquet`, which other tools would read as data.
     fn extension(self) -> &'static str {
         match self {
             Self::Segment => "dfi",
@@ -139,18 +139,18 @@ impl IndexFolder {
         let whole =
             format!("{}/{}/{}", store_name(table.url().get_url()), location.folder, selector.unwrap_or_default());
         let label = selector.or(location.folder.filename()).unwrap_or_default();
-        // Under the usual name, so that listings pass over it even inside a table.
+        // Keep the usual folder name, so that listings skip it even inside a table.
         Ok(Self::beside(&root, &store, root.prefix().clone().join(INDEX_FOLDER).join(folder_name(label, &whole))))
     }
 
-    /// That of a table that is the whole folder at `url`. `None` if it takes more to tell.
+    /// The index folder of a table that is the whole folder at `url`. `None` if the URL alone does not determine it.
     pub fn of_folder(url: &ListingTableUrl, session: &dyn Session) -> Option<Self> {
         let has_no_root = IndexConfig::of(session.config_options()).root.is_none();
         (has_no_root && url.is_collection() && url.get_glob().is_none()).then_some(())?;
         Some(Self::beside(url, &Store::of(url, session).ok()?, url.prefix().clone().join(INDEX_FOLDER)))
     }
 
-    /// The one at `path`, in the `store` of the table at `url`.
+    /// The index folder at `path`, in the `store` of the table at `url`.
     pub fn beside(url: &ListingTableUrl, store: &Store, path: Path) -> Self {
         Self { store: store.clone(), path, store_url: AsRef::<Url>::as_ref(&url.object_store()).clone() }
     }
@@ -160,8 +160,8 @@ impl IndexFolder {
         Self { path, ..self.clone() }
     }
 
-    /// Whether a look at the disk shows that it has no log. This spares a query on such a table the store's hop to
-    /// another thread.
+    /// Whether the folder is on the local disk and has no log. This check spares a query the store's switch to another
+    /// thread.
     pub fn plainly_has_no_log(&self) -> bool {
         self.store.on_disk(&self.path).is_some_and(|path| matches!(path.join(LOG_FOLDER).try_exists(), Ok(false)))
     }
@@ -186,7 +186,8 @@ impl IndexFolder {
         Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
     }
 
-    /// Every file at any depth, ours or not. An empty one holds nothing: it is a folder's marker, unless it has a name of ours.
+    /// Lists every file at any depth, ours or not. Empty files are skipped as folder markers, unless they have one of
+    /// our names.
     pub async fn list_all(&self) -> Result<Vec<ObjectMeta>> {
         let mut files: Vec<ObjectMeta> = self.store.list(Some(&self.path)).try_collect().await?;
         files.retain(|file| {
@@ -195,7 +196,7 @@ impl IndexFolder {
         Ok(files)
     }
 
-    /// A file that is gone already is no failure.
+    /// Deletes `files`. One that is already gone is not an error.
     pub async fn delete(&self, files: Vec<ObjectMeta>) -> Result<()> {
         let paths = stream::iter(files).map(|file| Ok(file.location)).boxed();
         let deletions = self.store.delete_stream(paths).map(|deleted| match deleted {
@@ -205,12 +206,12 @@ impl IndexFolder {
         deletions.try_collect().await
     }
 
-    /// `path`, which lies in this folder, from the folder on.
+    /// The part of `path` after this folder.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a str {
         path.as_ref().get(self.path.as_ref().len() + 1..).unwrap_or_default()
     }
 
-    /// What writers that were killed, or are still at work, have begun on the plain disk.
+    /// Lists the temporary files on the local disk, of writers that were killed or are still running.
     pub fn staged_files(&self) -> Vec<StagedFile> {
         let subfolders = FileKind::ALL.map(FileKind::folder).into_iter().chain([LOG_FOLDER]);
         let Some(folder) = self.store.on_disk(&self.path) else {
@@ -219,7 +220,7 @@ impl IndexFolder {
         subfolders.flat_map(|subfolder| disk::staged_files(&folder, subfolder)).collect()
     }
 
-    /// Fails as `Damaged` if the file is missing.
+    /// Reads a whole file. Fails as `Damaged` if it is missing.
     pub async fn get(&self, path: &Path) -> Result<Bytes> {
         if let Some(bytes) = self.store.on_disk(path).and_then(|path| read_directly(&path)) {
             return Ok(bytes);
@@ -245,34 +246,35 @@ impl IndexFolder {
         RandomName::try_from(stem.to_owned()).ok().filter(|name| self.file(kind, name) == *path)
     }
 
-    /// Gives a new local file the folder's own permissions, and flushes it. The local store never calls fsync, so a commit could otherwise outlive the files it names.
+    /// Gives a new local file the folder's permissions, and flushes it. The local store never calls fsync, so a commit
+    /// could otherwise outlive the files that it names.
     pub async fn make_durable(&self, path: &Path) -> Result<()> {
         if !self.is_local() || !cfg!(unix) {
             return Ok(());
         }
         let file = std::path::Path::new("/").join(path.as_ref());
         // The file, and each folder that may be new, up to the one that the user made.
-        let own_levels =
+        let new_levels =
             path.parts().count() - path.parts().position(|part| part.as_ref() == INDEX_FOLDER).unwrap_or(0);
         let folder = std::path::Path::new("/").join(self.path.as_ref());
-        self.on_a_blocking_thread(move || {
+        self.run_blocking(move || {
             access::inherit(&file, &folder);
-            file.ancestors().take(own_levels + 1).try_for_each(disk::sync)
+            file.ancestors().take(new_levels + 1).try_for_each(disk::sync)
         })
         .await
     }
 
-    /// Keeps out of a local index folder whoever cannot read all of `files`. It is to be called before their values
-    /// are written there.
-    pub async fn admit_only_readers_of(&self, files: Vec<&DataFile>) -> Result<()> {
+    /// Restricts a local index folder to the users who can read all of `files`. Call it before writing their values
+    /// there.
+    pub async fn restrict_to_readers_of(&self, files: Vec<&DataFile>) -> Result<()> {
         let Some(folder) = self.store.on_disk(&self.path).filter(|_| !files.is_empty()) else {
             return Ok(());
         };
         let data = files.iter().map(|file| file.is_local.then(|| PathBuf::from(file.name()))).collect();
-        self.on_a_blocking_thread(move || access::restrict_to_readers(&folder, data)).await
+        self.run_blocking(move || access::restrict_to_readers(&folder, data)).await
     }
 
-    async fn on_a_blocking_thread(&self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
+    async fn run_blocking(&self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
         let done = SpawnedTask::spawn_blocking(work).join_unwind().await;
         done.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?.map_err(|error| self.unwritable(error))
     }
@@ -281,7 +283,7 @@ impl IndexFolder {
         failure!(Damaged, "the file {} is damaged: {problem}", self.store.show(path))
     }
 
-    /// The file is damaged, as `error` from decoding it shows.
+    /// The error for a file that failed to decode with `error`.
     pub fn malformed(&self, path: &Path, error: impl Into<BoxedError>) -> DataFusionError {
         let error = error.into();
         let problem = error.downcast_ref().map_or_else(|| error.to_string(), cause);
@@ -307,7 +309,7 @@ impl fmt::Display for IndexFolder {
     }
 }
 
-/// A name that people can recognise, with no `=`, which would pass for a partition.
+/// Makes a readable folder name. It has no `=`, which would look like a partition.
 fn folder_name(label: &str, unique: &str) -> String {
     let label: String =
         label.chars().take(40).map(|next| if next.is_ascii_alphanumeric() { next } else { '_' }).collect();

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use super::{FileKind, IndexFolder, RandomName};
 
-/// Knows whether any statement still has files to commit or to delete.
+/// Tracks whether any statement still has files to commit or to delete.
 #[derive(Debug, Default)]
 pub(crate) struct Writers(watch::Sender<()>);
 
@@ -27,17 +27,17 @@ impl Writers {
     }
 }
 
-/// Files that no commit names yet. They are deleted unless one may come to.
+/// Files that no commit names yet. They are deleted on drop, unless they have been released to a commit.
 pub(crate) struct NewFiles {
     pub folder: IndexFolder,
     paths: Mutex<Vec<Path>>,
-    /// Counts among the [`Writers`] for as long as it lives.
-    ticket: watch::Receiver<()>,
+    /// Keeps [`Writers::finished`] waiting for as long as this lives.
+    writer_guard: watch::Receiver<()>,
 }
 
 impl NewFiles {
     pub fn new(folder: &IndexFolder, writers: &Writers) -> Arc<Self> {
-        Arc::new(Self { folder: folder.clone(), paths: Mutex::default(), ticket: writers.0.subscribe() })
+        Arc::new(Self { folder: folder.clone(), paths: Mutex::default(), writer_guard: writers.0.subscribe() })
     }
 
     pub fn upload(self: &Arc<Self>, kind: FileKind) -> Upload {
@@ -48,7 +48,7 @@ impl NewFiles {
         let task = tokio::spawn(async move {
             let outcome = store_parts(&this.folder, &path, receiver).await;
             // Even a put that failed may have landed.
-            this.take_over([path]);
+            this.track([path]);
             outcome
         });
         // S3 takes no part under 5 MiB, and at most 10,000.
@@ -62,22 +62,22 @@ impl NewFiles {
         upload.finish().await
     }
 
-    pub fn take_over(&self, paths: impl IntoIterator<Item = Path>) {
+    pub fn track(&self, paths: impl IntoIterator<Item = Path>) {
         self.paths.lock().extend(paths);
     }
 
-    /// Leaves the files to a commit, or to the process that will make one.
-    pub fn hand_over(&self) -> Vec<Path> {
+    /// Gives up ownership of the files, to a commit or to the process that will make one.
+    pub fn release(&self) -> Vec<Path> {
         std::mem::take(&mut self.paths.lock())
     }
 
-    /// What cannot be deleted now is left to the cleaner.
+    /// Deletes the files. Any that cannot be deleted are left to the cleaner.
     pub fn discard(&self) -> impl Future<Output = ()> + Send + use<> {
-        let deletions = self.folder.store.delete_stream(stream::iter(self.hand_over()).map(Ok).boxed());
-        let ticket = self.ticket.clone();
+        let deletions = self.folder.store.delete_stream(stream::iter(self.release()).map(Ok).boxed());
+        let writer_guard = self.writer_guard.clone();
         async move {
             deletions.count().await;
-            drop(ticket);
+            drop(writer_guard);
         }
     }
 }
@@ -113,7 +113,7 @@ impl Upload {
         while self.buffer.len() > self.part_bytes {
             let part = Part { bytes: self.buffer.split_to(self.part_bytes).freeze(), is_last: false };
             if self.parts.send(part).await.is_err() {
-                return outcome_of(&mut self.task).await;
+                return join_task(&mut self.task).await;
             }
         }
         Ok(())
@@ -122,11 +122,11 @@ impl Upload {
     pub async fn finish(mut self) -> Result<RandomName> {
         // A task that has stopped listening has an error to give.
         let _ = self.parts.send(Part { bytes: self.buffer.freeze(), is_last: true }).await;
-        outcome_of(&mut self.task).await.map(|()| self.name)
+        join_task(&mut self.task).await.map(|()| self.name)
     }
 }
 
-pub(crate) async fn outcome_of<T>(task: &mut JoinHandle<Result<T>>) -> Result<T> {
+pub(crate) async fn join_task<T>(task: &mut JoinHandle<Result<T>>) -> Result<T> {
     task.await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
 }
 
@@ -148,7 +148,7 @@ async fn store_parts(folder: &IndexFolder, path: &Path, mut parts: mpsc::Receive
     }
 }
 
-/// Returns false if the writer went away.
+/// Uploads the parts and completes the upload. Returns false if the writer was dropped first.
 async fn complete(
     upload: &mut dyn MultipartUpload,
     first: Part,

@@ -1,30 +1,28 @@
-//! A commit, and its bytes.
+//! A commit, and its JSON encoding.
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{CleanMode, CleanPolicy};
+use super::policy::{CleanMode, CleanPolicy};
 use crate::cache::Cached;
 use crate::definition::{Definition, IndexVersion};
 use crate::error::{BoxedError, bail, external, failure};
 use crate::store::{DocumentRef, RandomName};
 use crate::table::FileId;
 
-/// A log stays in this format, which every release reads, until one of its documents has a patch.
+/// The oldest log format that can be read.
 const FIRST_FORMAT: u64 = 1;
-/// A log never goes back from it: an older cleaner could not see what the older commits need.
+/// The format of every new commit, whatever its parent's.
 pub(super) const LATEST_FORMAT: u64 = 2;
-/// A writer that knows only the first format checks its commit by rule 5. If it found a later format on top, it would
-/// take its commit for lost, and delete files that are in use. So it is given this long to finish.
-const OLDER_WRITERS_GRACE: TimeDelta = TimeDelta::minutes(10);
 /// How many of its ancestors a commit names, for rule 5.
-const ANCESTORS: usize = 32;
+const MAX_ANCESTORS: usize = 32;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Operation {
     Adopt,
     Abort,
@@ -42,22 +40,9 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
+    /// The name that a commit stores.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Adopt => "adopt",
-            Self::Abort => "abort",
-            Self::Create => "create",
-            Self::Drop => "drop",
-            Self::Refresh => "refresh",
-            Self::Optimize => "optimize",
-            Self::Alter => "alter",
-            Self::Clean => "clean",
-            Self::Purge => "purge",
-            Self::SetCleanPolicy => "set_clean_policy",
-            Self::CreateSavepoint => "create_savepoint",
-            Self::DropSavepoint => "drop_savepoint",
-            Self::RestoreSavepoint => "restore_savepoint",
-        }
+        self.into()
     }
 }
 
@@ -69,7 +54,7 @@ pub(crate) struct Commit {
     pub id: u64,
     /// Tells this commit from any other with the same number.
     pub token: RandomName,
-    /// The nearest ones, parent first.
+    /// The nearest ancestors, parent first.
     pub(super) ancestors: Vec<Ancestor>,
     pub time: DateTime<Utc>,
     pub operation: String,
@@ -86,8 +71,6 @@ pub(crate) struct Commit {
     pub savepoints: BTreeMap<String, u64>,
     pub clean_policy: CleanPolicy,
     pub clean_mode: CleanMode,
-    /// When the log may leave its first format. A writer that knows no other leaves this out.
-    earliest_upgrade: Option<DateTime<Utc>>,
     /// The token of the last purge's commit (rule 8).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_purge: Option<RandomName>,
@@ -96,7 +79,7 @@ pub(crate) struct Commit {
     pub table_folder: Option<String>,
 }
 
-/// Stored as a pair.
+/// An earlier commit, stored as an `[id, token]` pair.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(into = "(u64, RandomName)")]
 pub(super) struct Ancestor {
@@ -115,14 +98,14 @@ impl From<Ancestor> for (u64, RandomName) {
 pub(crate) struct IndexRecord {
     #[serde(flatten)]
     pub definition: Definition,
-    /// The random name of its last file is also the token of this state of the index (rule 2).
+    /// The name of the manifest's last file also identifies this state of the index (rule 2).
     pub manifest: DocumentRef,
-    /// When it was built, or last changed by a refresh. Older releases leave this out.
+    /// When the index was built, or last changed by a refresh. Older commits lack this.
     #[serde(rename = "refreshedAt", skip_serializing_if = "Option::is_none")]
     pub refreshed_at: Option<DateTime<Utc>>,
 }
 
-/// The same in every format version.
+/// The outer JSON object of a commit file. It is the same in every format version.
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
     checksum: u32,
@@ -139,7 +122,7 @@ impl Commit {
     /// The state before any commit.
     pub(super) fn empty() -> Self {
         Self {
-            format_version: FIRST_FORMAT,
+            format_version: LATEST_FORMAT,
             id: 0,
             token: RandomName::new(),
             ancestors: Vec::new(),
@@ -154,7 +137,6 @@ impl Commit {
             savepoints: BTreeMap::new(),
             clean_policy: CleanPolicy::default(),
             clean_mode: CleanMode::default(),
-            earliest_upgrade: Some(DateTime::UNIX_EPOCH),
             last_purge: None,
             table_folder: None,
         }
@@ -163,13 +145,13 @@ impl Commit {
     pub(super) fn child(&self, id: u64, operation: Operation, detail: String) -> Self {
         let parent = (self.id > 0).then(|| self.as_ancestor());
         Self {
+            format_version: LATEST_FORMAT,
             id,
             token: RandomName::new(),
-            ancestors: parent.into_iter().chain(self.ancestors.iter().cloned()).take(ANCESTORS).collect(),
+            ancestors: parent.into_iter().chain(self.ancestors.iter().cloned()).take(MAX_ANCESTORS).collect(),
             time: Utc::now(),
             operation: operation.name().into(),
             detail,
-            earliest_upgrade: self.earliest_upgrade.or(self.time.checked_add_signed(OLDER_WRITERS_GRACE)),
             ..self.clone()
         }
     }
@@ -179,41 +161,25 @@ impl Commit {
     }
 
     /// Whether this commit's history has another commit under `earlier`'s number.
-    pub fn disowns(&self, earlier: &Commit) -> bool {
-        self.ancestors.iter().any(|own| own.id == earlier.id && own.token != earlier.token)
+    pub fn conflicts_with(&self, earlier: &Commit) -> bool {
+        self.ancestors.iter().any(|ancestor| ancestor.id == earlier.id && ancestor.token != earlier.token)
     }
 
     pub fn index_names(&self) -> impl Iterator<Item = &str> {
         self.index_definitions.keys().map(|key| Definition::name_of(key))
     }
 
-    /// `Some(Err(_))` if the index exists, but this release cannot read it.
+    /// Parses an index's record. `Some(Err(_))` if the index exists, but this release cannot read it.
     pub fn index(&self, name: &str) -> Option<Result<IndexRecord>> {
         self.index_definitions.get(&Definition::key_of(name)).map(parse_record)
     }
 
-    /// Stands for the state of the index, even one that cannot be read.
+    /// The index's raw record, which can be compared for changes even if it cannot be parsed.
     pub fn index_state(&self, name: &str) -> Option<&serde_json::Value> {
         self.index_definitions.get(&Definition::key_of(name))
     }
 
-    pub fn may_have_patches(&self) -> bool {
-        self.format_version > FIRST_FORMAT || self.earliest_upgrade.is_some_and(|time| time <= Utc::now())
-    }
-
-    pub fn set_lineage(&mut self, lineage: DocumentRef) {
-        self.raise_format_for(&lineage);
-        self.lineage = Some(lineage);
-    }
-
-    fn raise_format_for(&mut self, document: &DocumentRef) {
-        if document.has_patches() {
-            self.format_version = LATEST_FORMAT;
-        }
-    }
-
     pub fn set_index(&mut self, record: &IndexRecord) -> Result<()> {
-        self.raise_format_for(&record.manifest);
         let mut stored = serde_json::to_value(record).map_err(external)?;
         stored["version"] = stored_version(record.definition.kind(), record.definition.version).into();
         self.index_definitions.insert(Definition::key_of(record.definition.name()), stored);
@@ -225,7 +191,6 @@ impl Commit {
     }
 
     pub fn copy_indexes_from(&mut self, other: &Commit) {
-        self.format_version = self.format_version.max(other.format_version);
         self.index_definitions = other.index_definitions.clone();
     }
 
@@ -258,8 +223,8 @@ impl Commit {
     }
 }
 
-/// Release 1 takes any index for one of ordered keys, unless it does not know the version. So the
-/// version of every other kind begins with the kind's name.
+/// The `version` that an index is stored with. Format 2 spells that of a token index `KIND:V2`, and its released
+/// readers skip an index that has any other spelling.
 fn stored_version(kind: &str, version: IndexVersion) -> String {
     if kind == Definition::ORDERED { version.to_string() } else { format!("{kind}:{version}") }
 }

@@ -1,4 +1,4 @@
-//! Creating a commit, and finding out whether it stands.
+//! Creating a commit, and finding out whether it succeeded.
 
 use std::time::Duration;
 
@@ -7,16 +7,16 @@ use datafusion::error::Result;
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt, PutMode};
 
-use super::files::{COMMIT, COPY, CommitFile};
-use super::{Commit, Head, Log};
+use super::commit::Commit;
+use super::files::{COMMIT, COPY, CommitFile, Head, Log};
 use crate::cache::Cached;
 use crate::error::{ErrorKind, IndexError, bail, cause, external};
 use crate::store::{FileKind, RandomName};
 
-/// How often a put is made while its outcome is unclear.
-const PUTS: u32 = 4;
+/// How many times a put is tried while its outcome is unclear.
+const MAX_PUT_ATTEMPTS: u32 = 4;
 
-/// Remembers that a store has refused to create a file twice.
+/// A cache marker: the store has been seen to refuse a second create of one file.
 struct HasConditionalPut;
 
 impl Cached for HasConditionalPut {
@@ -26,8 +26,8 @@ impl Cached for HasConditionalPut {
 }
 
 impl Log {
-    /// Returns false if another writer came first. After an error other than `Invalid`, the commit
-    /// may or may not stand.
+    /// Tries to add `commit` to the log. Returns false if another writer came first. After an error other than
+    /// `Invalid`, the commit may or may not have succeeded.
     pub async fn try_commit(&self, commit: &Commit) -> Result<bool> {
         let path = self.path(commit.id, COMMIT);
         let bytes = Bytes::from(commit.encode().map_err(external)?);
@@ -57,21 +57,21 @@ impl Log {
                 self.folder
             );
         }
-        // It is no part of the history. If this fails, the cleaner will take it.
+        // Our commit is not in the head's history. If this delete fails, the cleaner removes the file.
         let _ = self.folder.store.delete(&path).await;
         Ok(false)
     }
 
-    /// Returns whether the file at `path` is `commit`. It is false only once another has been seen there.
+    /// Creates the commit's file. Returns false only if another commit has been seen at `path`.
     async fn create(&self, commit: &Commit, path: &Path, bytes: &Bytes) -> Result<bool> {
-        for attempt in 0..PUTS {
+        for attempt in 0..MAX_PUT_ATTEMPTS {
             let Err(error) = self.put_if_absent(path, bytes.clone()).await? else {
                 return Ok(true);
             };
             // The reply to a put can be lost, and a retried put can collide with itself.
             match self.get(commit.id, path).await {
                 Ok(Some(Ok(stored))) if stored.token == commit.token => return Ok(true),
-                _ if !is_a_conflict(&error) => return Err(self.folder.unwritable(error)),
+                _ if !is_conflict(&error) => return Err(self.folder.unwritable(error)),
                 Ok(Some(_)) => return Ok(false),
                 // S3 also refuses a put while another is in flight, and that may be our own first try.
                 Ok(None) => tokio::time::sleep(Duration::from_millis(10 << (2 * attempt))).await,
@@ -86,7 +86,8 @@ impl Log {
         )
     }
 
-    /// Some servers accept `If-None-Match` and ignore it. Of two writers, both would then succeed and one be lost.
+    /// Fails if the store accepts `If-None-Match` but ignores it. Two writers would then both succeed, and one commit
+    /// would be lost.
     async fn check_conditional_put(&self) -> Result<()> {
         if self.folder.is_local() || self.cache.get::<HasConditionalPut>("").is_some() {
             return Ok(());
@@ -94,16 +95,16 @@ impl Log {
         let probe = self.folder.file(FileKind::TaskNote, &RandomName::new());
         let (mut created, mut is_refused) = (0, false);
         // A put that fails proves nothing. If they all do, the commit's own put will say why.
-        for _ in 0..PUTS {
+        for _ in 0..MAX_PUT_ATTEMPTS {
             match self.put_if_absent(&probe, Bytes::from_static(b"{}")).await? {
                 Ok(()) => created += 1,
-                Err(error) => is_refused = is_a_conflict(&error),
+                Err(error) => is_refused = is_conflict(&error),
             }
             if is_refused || created == 2 {
                 break;
             }
         }
-        // If this fails, the cleaner will take it.
+        // If this fails, the cleaner removes the file.
         let _ = self.folder.store.delete(&probe).await;
         if created == 2 {
             return Err(self.no_conditional_put("it overwrote a file that it was told only to create").into());
@@ -114,7 +115,7 @@ impl Log {
         Ok(())
     }
 
-    /// The store's answer, unless it has no such request.
+    /// Makes a conditional put. The outer error means that the store does not support one.
     async fn put_if_absent(&self, path: &Path, bytes: Bytes) -> Result<Result<(), Error>> {
         match self.folder.store.put_opts(path, bytes.into(), PutMode::Create.into()).await {
             Err(error @ (Error::NotImplemented { .. } | Error::NotSupported { .. })) => {
@@ -131,7 +132,8 @@ impl Log {
         ))
     }
 
-    /// The commit stands without its copy, so a failure here is no failure of the statement.
+    /// Writes the commit's backup copy and deletes older ones. The commit is valid without it, so a failure is only
+    /// logged.
     async fn replace_copies(&self, id: u64, bytes: Bytes, old: &[CommitFile]) {
         if let Err(error) = self.folder.put(&self.path(id, COPY), bytes).await {
             log::warn!("commit {id} stands, but has no copy: {}", cause(&error));
@@ -142,6 +144,6 @@ impl Log {
     }
 }
 
-fn is_a_conflict(error: &Error) -> bool {
+fn is_conflict(error: &Error) -> bool {
     matches!(error, Error::AlreadyExists { .. } | Error::Precondition { .. })
 }

@@ -7,14 +7,13 @@ use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStoreExt};
 
-use super::commit::{LATEST_FORMAT, Unreadable};
-use super::{Commit, Operation};
+use super::commit::{Commit, LATEST_FORMAT, Operation, Unreadable};
 use crate::cache::Cache;
 use crate::error::{ErrorKind, IndexError, bail, cause, failure};
 use crate::store::IndexFolder;
 
-/// How often a head that was cleaned away between listing and reading is looked for again.
-const RELISTINGS: usize = 5;
+/// How many times the log is listed again if its head was cleaned between listing and reading.
+const MAX_RELISTINGS: usize = 5;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Log {
@@ -30,10 +29,10 @@ pub(crate) struct CommitFile {
 }
 
 pub(super) const COMMIT: &str = "json";
-/// The newest commit is the only record of its state, so it has a copy with this extension.
+/// The extension of the newest commit's backup copy. That commit is the only record of its state.
 pub(super) const COPY: &str = "copy";
 
-/// The log's folder, oldest first.
+/// The files in the log's folder, oldest first.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct LogListing {
     pub commits: Vec<CommitFile>,
@@ -45,7 +44,7 @@ impl LogListing {
         self.commits.is_empty() && self.copies.is_empty()
     }
 
-    pub fn with_copies(&self) -> impl Iterator<Item = &CommitFile> {
+    pub fn commits_and_copies(&self) -> impl Iterator<Item = &CommitFile> {
         self.commits.iter().chain(&self.copies)
     }
 }
@@ -55,7 +54,7 @@ impl LogListing {
 pub(crate) struct Head {
     /// An empty commit, numbered 0, if there is none.
     pub commit: Arc<Commit>,
-    /// The commits, oldest first. A copy stands in for one that is damaged or gone.
+    /// The commits, oldest first. A backup copy replaces one that is damaged or missing.
     pub files: Vec<CommitFile>,
     pub listed: LogListing,
     /// What is wrong with the newest commits.
@@ -64,7 +63,7 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    /// A commit apart from its log.
+    /// Wraps a commit as a head, without the rest of its log.
     pub fn detached(commit: Arc<Commit>) -> Self {
         Self {
             commit,
@@ -75,13 +74,13 @@ impl Head {
         }
     }
 
-    /// Stands in for a log that the store failed to give, so that a query can still scan.
+    /// An empty head for a log that could not be read, so that a query can still scan.
     pub fn unreadable(error: DataFusionError) -> Self {
         let problem = ErrorKind::Retry.error(format!("the log cannot be read: {}", cause(&error))).with_source(error);
         Self { problems: vec![problem], ..Self::detached(Arc::new(Commit::empty())) }
     }
 
-    /// The commit to follow this one, with the same state. It numbers past damage (rule 4).
+    /// Starts the next commit, with the same state. Its number skips damaged commits (rule 4).
     pub fn next(&self, operation: Operation, detail: impl Into<String>) -> Result<Commit> {
         self.check_format()?;
         let last = self.files.last().map_or(0, |file| file.id);
@@ -128,9 +127,9 @@ impl Log {
         let objects = listed.map_err(|error| DataFusionError::from(error).context(place()))?.objects;
         let with = |extension: &str| {
             let entry = |meta: &ObjectMeta| {
-                let (digits, own) = meta.location.filename()?.split_once('.')?;
+                let (digits, suffix) = meta.location.filename()?.split_once('.')?;
                 let is_ours =
-                    own == extension && digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+                    suffix == extension && digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
                 Some(CommitFile { id: digits.parse().ok().filter(|_| is_ours)?, meta: meta.clone() })
             };
             objects.iter().filter_map(entry).sorted_unstable_by_key(|file| file.id).collect()
@@ -143,8 +142,8 @@ impl Log {
     }
 
     pub async fn head_of(&self, mut listed: LogListing) -> Result<Head> {
-        for _ in 0..RELISTINGS {
-            if let Some(head) = self.try_head_of(listed).await? {
+        for _ in 0..MAX_RELISTINGS {
+            if let Some(head) = self.try_read_head(listed).await? {
                 return Ok(head);
             }
             listed = self.list().await?;
@@ -152,8 +151,8 @@ impl Log {
         bail!(Retry, "the log in {} changes faster than it can be read: retry the statement", self.folder)
     }
 
-    /// `None` if the listing is out of date.
-    async fn try_head_of(&self, listed: LogListing) -> Result<Option<Head>> {
+    /// Reads the newest commit in `listed`. `None` if the listing is out of date.
+    async fn try_read_head(&self, listed: LogListing) -> Result<Option<Head>> {
         let mut head = Head { files: listed.commits.clone(), listed, ..Head::detached(Arc::new(Commit::empty())) };
         let newest = head.files.last().map_or(0, |file| file.id);
         if let Some(copy) = head.listed.copies.last().filter(|copy| copy.id > newest) {
@@ -187,10 +186,10 @@ impl Log {
         Ok(Some(head))
     }
 
-    /// Each file of the log that fails its checksum, read from the store and not the cache.
+    /// Finds the log's files that fail their checksum, bypassing the cache.
     pub async fn corrupt_files(&self, head: &Head) -> Result<Vec<CorruptFile>> {
         let mut corrupt = Vec::new();
-        for CommitFile { id, meta: ObjectMeta { location, .. } } in head.listed.with_copies() {
+        for CommitFile { id, meta: ObjectMeta { location, .. } } in head.listed.commits_and_copies() {
             if let Some(Err(problem @ Unreadable::Damaged(_))) = self.get(*id, location).await? {
                 corrupt.push(CorruptFile { path: location.clone(), problem: self.describe(problem, location) });
             }
@@ -209,7 +208,7 @@ impl Log {
         Ok(())
     }
 
-    /// Fails as `Damaged` if the commit is corrupt, gone or of an unknown format.
+    /// Reads a commit. Fails as `Damaged` if it is corrupt, missing or of an unknown format.
     pub async fn read(&self, entry: &CommitFile) -> Result<Arc<Commit>> {
         match self.read_entry(entry).await? {
             Read::Commit(commit) => Ok(commit),
@@ -218,7 +217,7 @@ impl Log {
         }
     }
 
-    /// Rule 4: the file's identity, since its number can come again.
+    /// Keys the cache by the file's identity, since a commit number can be used again (rule 4).
     fn cache_key(&self, meta: &ObjectMeta) -> String {
         let time = meta.last_modified.timestamp_nanos_opt();
         format!("{}{} {} {time:?} {:?}", self.folder, meta.location, meta.size, meta.e_tag)

@@ -1,4 +1,4 @@
-//! The lists that belong to one state of one index.
+//! The manifest: the segments and covered data files of one state of an index.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,10 +11,10 @@ pub(crate) struct Manifest {
     pub grouping: Grouping,
     /// The data files whose rows are indexed. Entries of any other file are dead.
     pub files: Vec<CoveredFile>,
-    /// By group, and in a group oldest first: the base, then its deltas.
+    /// Sorted by file group, and within a group oldest first: the base, then its deltas.
     pub segments: Vec<Segment>,
-    /// The rows of this file and all later ones were numbered by counting them. Release 1 went by the
-    /// ordinals of row groups, and misnumbered a file that repeats one.
+    /// The first file whose row numbers are known to be right. Format 1 as first written numbered rows by row group
+    /// ordinals, which is wrong for a file that repeats an ordinal.
     #[serde(rename = "firstCountedFile", skip_serializing_if = "Option::is_none")]
     pub first_counted_file: Option<FileId>,
 }
@@ -23,13 +23,13 @@ pub(crate) struct Manifest {
 pub(crate) struct CoveredFile {
     pub id: FileId,
     pub entries: u64,
-    /// Release 1 recorded none, and a versioned table's files need none.
+    /// Absent in format 1 as first written, and for Delta and Iceberg files, which need none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<ContentHash>,
 }
 
 impl Manifest {
-    /// The current slice of each group that has entries.
+    /// The segments of each file group that has entries. A group's base and deltas are its *slice*.
     pub fn slices(&self) -> impl Iterator<Item = &[Segment]> {
         self.segments.chunk_by(|a, b| a.group == b.group)
     }
@@ -48,7 +48,7 @@ impl Manifest {
         self.grouping.count().unwrap_or(self.files.len() as u32)
     }
 
-    /// Dead ones included.
+    /// Counts all stored entries, including dead ones.
     pub fn stored_entries(&self) -> u64 {
         self.segments.iter().map(|segment| segment.entries).sum()
     }
@@ -69,7 +69,7 @@ impl Cached for Manifest {
 pub(crate) struct ManifestPatch {
     grouping: Grouping,
     files: Changes<CoveredFile, FileId>,
-    /// Those that it adds are the newest of their groups.
+    /// Added segments are the newest of their groups.
     segments: Changes<Segment, RandomName>,
     first_counted_file: Option<FileId>,
 }
@@ -91,7 +91,7 @@ impl Document for Manifest {
         }
     }
 
-    fn changes_in(patch: &ManifestPatch) -> usize {
+    fn count_changes(patch: &ManifestPatch) -> usize {
         patch.files.count() + patch.segments.count()
     }
 

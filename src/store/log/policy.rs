@@ -44,7 +44,7 @@ impl CleanPolicy {
         retain
     }
 
-    /// This policy with the parts that a statement names. Another policy starts from its own default.
+    /// Overrides the parts of this policy that a statement names. A different policy starts from its default `retain`.
     pub(crate) fn with(self, name: Option<&str>, retain: Option<u32>) -> Result<Self> {
         let name = name.unwrap_or(self.name());
         let Some(mut policy) =
@@ -52,9 +52,9 @@ impl CleanPolicy {
         else {
             bail!(Invalid, "unknown clean policy '{name}': use {}", Self::DEFAULTS.map(Self::name).join(", "));
         };
-        let (Self::KeepLatestCommits(own) | Self::KeepLatestFileVersions(own) | Self::KeepLatestByHours(own)) =
+        let (Self::KeepLatestCommits(count) | Self::KeepLatestFileVersions(count) | Self::KeepLatestByHours(count)) =
             &mut policy;
-        *own = retain.unwrap_or(*own);
+        *count = retain.unwrap_or(*count);
         Ok(policy)
     }
 
@@ -73,8 +73,9 @@ impl fmt::Display for CleanPolicy {
 }
 
 /// When the cleaner runs by itself.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum CleanMode {
     /// At the end of each statement that commits.
@@ -95,11 +96,5 @@ impl CleanMode {
             Some(mode) => Ok(mode),
             None => bail!(Invalid, "unknown clean mode '{name}': use 'inline', 'background' or 'off'"),
         }
-    }
-}
-
-impl fmt::Display for CleanMode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }

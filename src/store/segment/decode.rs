@@ -11,24 +11,23 @@ use datafusion::parquet::column::page::Page;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use super::codec_of;
-use super::directory::Block;
+use super::{Block, column_codec};
 use crate::table::{Pages, decode_pages, decompress_zstd, pages_in};
 
 #[derive(Debug)]
 pub(super) struct BlockDecoder {
-    /// The entries' schema, and no row groups.
+    /// Parquet metadata with the entries' schema and no row groups.
     file: ArrowReaderMetadata,
     schema: SchemaDescriptor,
     levels: FieldLevels,
-    /// The same for each column alone, once that is asked for.
+    /// The levels of each single column, computed on first use.
     column_levels: Vec<OnceLock<FieldLevels>>,
 }
 
 impl BlockDecoder {
     pub fn try_new(empty_file: Bytes) -> Result<Self> {
         let file = ArrowReaderMetadata::load(&empty_file, Default::default())?;
-        let schema = with_text_as_bytes(file.parquet_schema())?;
+        let schema = strip_utf8_annotations(file.parquet_schema())?;
         Ok(Self {
             levels: parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(file.schema().fields()))?,
             column_levels: vec![OnceLock::new(); file.schema().fields().len()],
@@ -67,16 +66,16 @@ impl BlockDecoder {
             let column = self.file.parquet_schema().column(leaf);
             // The parquet crate would make a new compressor and decompressor for each column.
             let stored = pages_in(bytes.clone(), start..start + *length as usize, column, Compression::UNCOMPRESSED)?;
-            let pages = match codec_of(leaf, block.first.len()) {
+            let pages = match column_codec(leaf, block.first.len()) {
                 Compression::UNCOMPRESSED => stored.collect::<Result<_>>()?,
-                _ => stored.map(|page| decompressed(page?)).collect::<Result<_>>()?,
+                _ => stored.map(|page| decompress_page(page?)).collect::<Result<_>>()?,
             };
             Ok(Box::new(Pages(pages)))
         })
     }
 }
 
-fn decompressed(mut page: Page) -> Result<Page> {
+fn decompress_page(mut page: Page) -> Result<Page> {
     let Page::DataPage { buf, .. } = &mut page else {
         return Err(ParquetError::General("a block has a page of another kind".into()));
     };
@@ -85,9 +84,10 @@ fn decompressed(mut page: Page) -> Result<Page> {
     Ok(page)
 }
 
-/// DataFusion reads a binary column as text without checking it, under `binary_as_string` or a
-/// declared type. Entries must give back the same bytes, and the reader checks a column marked as text.
-fn with_text_as_bytes(schema: &SchemaDescriptor) -> Result<SchemaDescriptor> {
+/// Removes the UTF-8 annotation from text columns, so that the Parquet reader does not validate them. DataFusion reads
+/// a binary column as text without checking it, under `binary_as_string` or a declared type, and entries must give back
+/// the same bytes.
+fn strip_utf8_annotations(schema: &SchemaDescriptor) -> Result<SchemaDescriptor> {
     let unmarked = |field: &TypePtr| {
         let about = field.get_basic_info();
         if about.converted_type() != ConvertedType::UTF8 {

@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 use datafusion::error::Result;
-use serde::{Deserialize, Serialize};
 
 use super::decode::BlockDecoder;
-use super::{Extent, Key, key_bytes};
+use super::{Block, Key, key_bytes};
 use crate::cache::Cached;
 use crate::error::{BoxedError, external};
 use crate::key::{Bounds, KeyRange, Value};
@@ -16,42 +15,25 @@ use crate::key::{Bounds, KeyRange, Value};
 /// The format's limit, which bounds what decoding a block allocates.
 const MAX_BLOCK_ENTRIES: u32 = 65_536;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Block {
-    pub(super) extent: Extent,
-    pub entries: u32,
-    /// The length of each leaf column's chunk.
-    pub(super) chunks: Vec<u32>,
-    /// At or below its first key.
-    pub(super) first: Key,
-    /// At or above its last key.
-    pub(super) last: Key,
-    /// About how many distinct values the first key part has, the first two together, and so on.
-    pub(super) distinct: Vec<u32>,
-    /// What its entries take in memory, if that is much. Its extent does not show that.
-    #[serde(rename = "bytes", skip_serializing_if = "Option::is_none")]
-    pub(super) wide_bytes: Option<usize>,
-}
-
 /// A bound's part is cut to this many bytes, or a directory of long keys would be as large as its blocks.
-const LONGEST_BOUND: usize = 1024;
+const MAX_BOUND_BYTES: usize = 1024;
 
 pub(super) fn lower_bound(key: &Key) -> Key {
-    shortened(key, |prefix| Some(prefix.to_vec()))
+    shorten_key(key, |prefix| Some(prefix.to_vec()))
 }
 
 pub(super) fn upper_bound(key: &Key) -> Key {
-    shortened(key, |prefix| {
+    shorten_key(key, |prefix| {
         let last = prefix.iter().rposition(|byte| *byte < u8::MAX)?;
         Some([&prefix[..last], &[prefix[last] + 1]].concat())
     })
 }
 
-/// `key` with its first long part replaced by `bound` of its prefix, and NULL after that. Keys with
-/// one prefix all get one bound, so bounds ascend as keys do.
-fn shortened(key: &Key, bound: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Key {
+/// Replaces the first long part of `key` with `bound` of its prefix, and later parts with NULL. Keys with the same
+/// prefix get the same bound, so bounds ascend as keys do.
+fn shorten_key(key: &Key, bound: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Key {
     let long = key.iter().enumerate().find_map(|(position, part)| match part {
-        Value::Bytes(bytes) => Some((position, bytes.get(..LONGEST_BOUND)?)),
+        Value::Bytes(bytes) => Some((position, bytes.get(..MAX_BOUND_BYTES)?)),
         _ => None,
     });
     let Some((position, bound)) = long.and_then(|(position, prefix)| Some((position, bound(prefix)?))) else {
@@ -84,7 +66,7 @@ impl Cached for Directory {
 }
 
 impl Directory {
-    /// `schema` is a Parquet file with the entries' schema and no rows.
+    /// Encodes a directory. `schema` is a Parquet file with the entries' schema and no rows.
     pub(super) fn encode(schema: &[u8], blocks: &[Block]) -> Result<Vec<u8>> {
         let mut bytes = [&(schema.len() as u32).to_le_bytes(), schema].concat();
         serde_json::to_writer(&mut bytes, blocks).map_err(external)?;
@@ -120,7 +102,7 @@ impl Directory {
         reads
     }
 
-    /// How many of `reads` fit in about `bytes` once they are decoded. At least one does.
+    /// How many of `reads` fit in about `bytes` once decoded. The result is at least 1.
     pub fn count_within<'a>(&self, reads: impl Iterator<Item = &'a BlockRead>, bytes: usize) -> usize {
         const EXPANSION: usize = 4;
         let mut total = 0_usize;
@@ -133,8 +115,8 @@ impl Directory {
         reads.take_while(fits).count().max(1)
     }
 
-    /// About how many entries have the same first `parts` of their keys, among the first `count` entries of
-    /// `reads` and those that tie with them.
+    /// Estimates how many entries share the first `parts` of their keys, among the first `count` entries of `reads` and
+    /// their ties.
     pub fn run_length(&self, reads: &[BlockRead], parts: usize, count: f64) -> f64 {
         let mut entries = 0.0;
         let mut runs = 1.0;
@@ -149,16 +131,16 @@ impl Directory {
         entries / runs
     }
 
-    /// About how many entries of a block lie in its ranges.
+    /// Estimates how many entries of a block lie in its ranges.
     pub fn estimate(&self, read: &BlockRead, ranges: &[KeyRange]) -> f64 {
         let block = &self.blocks[read.block];
-        let share: f64 = ranges[read.ranges.clone()].iter().map(|range| block.share_in(range)).sum();
+        let share: f64 = ranges[read.ranges.clone()].iter().map(|range| block.fraction_in(range)).sum();
         share.min(1.0) * f64::from(block.entries)
     }
 }
 
 impl Block {
-    fn share_in(&self, range: &KeyRange) -> f64 {
+    fn fraction_in(&self, range: &KeyRange) -> f64 {
         if range.locate_key(&self.first).is_eq() && range.locate_key(&self.last).is_eq() {
             return 1.0;
         }
@@ -168,7 +150,7 @@ impl Block {
         let Some(Bounds { start, end }) = &range.bounds else {
             return with_prefix;
         };
-        let place = |value| place_between(value, &self.first[part], &self.last[part]);
+        let place = |value| interpolate(value, &self.first[part], &self.last[part]);
         let within = (self.first[..part] == self.last[..part])
             .then(|| Some(end.as_ref().map_or(Some(1.0), place)? - place(start)?));
         with_prefix * within.flatten().unwrap_or(0.5)
@@ -176,7 +158,7 @@ impl Block {
 }
 
 /// Where `value` lies from `first` (0) to `last` (1), if the keys between are evenly spread.
-fn place_between(value: &Value, first: &Value, last: &Value) -> Option<f64> {
+fn interpolate(value: &Value, first: &Value, last: &Value) -> Option<f64> {
     if value <= first || value > last {
         return Some(if value > last { 1.0 } else { 0.0 });
     }

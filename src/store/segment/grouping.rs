@@ -42,7 +42,7 @@ impl SegmentRead {
 }
 
 impl Grouping {
-    /// `None` if there is a group for each data file.
+    /// The number of groups, or `None` if there is one for each data file.
     pub fn count(&self) -> Option<u32> {
         match self {
             Self::KeyHash(count) | Self::EntryHash(count) => Some(*count),
@@ -83,12 +83,12 @@ impl Grouping {
             let end = ranges.partition_point(|range| range.locate_key(&segment.last) != Ordering::Less);
             (start < end).then(|| SegmentRead { segment: position, ranges: ranges.clone(), overlapping: start..end })
         };
-        // A point lookup must not take longer for the other groups.
+        // A point lookup's time must not grow with the number of groups.
         if let [only] = &ranges[..]
             && let Some(group) = group_of(only)
         {
-            let slice =
-                segments.partition_point(|own| own.group < group)..segments.partition_point(|own| own.group <= group);
+            let slice = segments.partition_point(|segment| segment.group < group)
+                ..segments.partition_point(|segment| segment.group <= group);
             let ranges = ranges.into();
             return slice.filter_map(|position| read(position, &ranges)).collect();
         }
@@ -98,10 +98,11 @@ impl Grouping {
             routed.entry(group_of(range)).or_default().push(position);
         }
         let everywhere = routed.remove(&None).unwrap_or_default();
-        let with_shared = |own: &[usize]| -> Arc<[KeyRange]> {
-            itertools::merge(own, &everywhere).map(|&position| ranges[position].clone()).collect()
+        let with_shared = |positions: &[usize]| -> Arc<[KeyRange]> {
+            itertools::merge(positions, &everywhere).map(|&position| ranges[position].clone()).collect()
         };
-        let by_group: HashMap<_, _> = routed.iter().map(|(group, own)| (*group, with_shared(own))).collect();
+        let by_group: HashMap<_, _> =
+            routed.iter().map(|(group, positions)| (*group, with_shared(positions))).collect();
         let shared = with_shared(&[]);
 
         let ranges_of = |position: usize| by_group.get(&Some(segments[position].group)).unwrap_or(&shared);

@@ -1,4 +1,4 @@
-//! The blocks of point lookups: only the wanted columns are decoded, and those are kept in the cache.
+//! The block cache of point lookups. Only the wanted columns of a block are decoded and cached.
 
 use std::sync::Arc;
 
@@ -7,29 +7,30 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::reader::{conformed, select};
-use super::{BlockRead, Directory, Segment, SegmentReader};
+use super::Segment;
+use super::directory::{BlockRead, Directory};
+use super::reader::{SegmentReader, cast_to_schema, select};
 use crate::cache::{Cached, with_holes};
 use crate::key::KeyRange;
 
-/// Some columns of an entry, in their order. All of the keys are among them.
+/// A projection of the entry columns, in their stored order. It includes every key column.
 #[derive(Debug)]
 pub(crate) struct EntryColumns {
     pub positions: Vec<usize>,
     pub schema: SchemaRef,
 }
 
-/// Each column of a block that a lookup has wanted.
-struct HotBlock(Vec<Option<ArrayRef>>);
+/// The columns of a block that lookups have decoded so far.
+struct CachedBlock(Vec<Option<ArrayRef>>);
 
-impl Cached for HotBlock {
+impl Cached for CachedBlock {
     fn bytes(&self) -> usize {
         size_of_val(self.0.as_slice()) + with_holes(self.0.iter().flatten().map(Array::get_array_memory_size).sum())
     }
 }
 
 impl SegmentReader {
-    /// The `wanted` columns of the entries of one block that lie in `ranges`.
+    /// Reads the `wanted` columns of one block's entries in `ranges`, through the cache.
     pub async fn few_entries(
         &self,
         segment: &Segment,
@@ -39,13 +40,13 @@ impl SegmentReader {
         wanted: &EntryColumns,
     ) -> Result<RecordBatch> {
         let has_all =
-            |block: &HotBlock| wanted.positions.iter().all(|&at| block.0.get(at).is_some_and(Option::is_some));
-        let block = match self.cache.get::<HotBlock>(segment.cache_name(read.block)) {
+            |block: &CachedBlock| wanted.positions.iter().all(|&at| block.0.get(at).is_some_and(Option::is_some));
+        let block = match self.cache.get::<CachedBlock>(segment.cache_name(read.block)) {
             Some(block) if has_all(&block) => block,
             known => Box::pin(self.load(segment, directory, read.block, known, wanted)).await?,
         };
         let columns = wanted.positions.iter().filter_map(|&at| block.0[at].clone()).collect_vec();
-        conformed(select(&columns, &ranges[read.ranges.clone()])?, &wanted.schema)
+        cast_to_schema(select(&columns, &ranges[read.ranges.clone()])?, &wanted.schema)
     }
 
     async fn load(
@@ -53,9 +54,9 @@ impl SegmentReader {
         segment: &Segment,
         directory: &Directory,
         position: usize,
-        known: Option<Arc<HotBlock>>,
+        known: Option<Arc<CachedBlock>>,
         wanted: &EntryColumns,
-    ) -> Result<Arc<HotBlock>> {
+    ) -> Result<Arc<CachedBlock>> {
         let count = self.index.entry_schema.fields().len();
         if directory.decoder.columns() != count {
             return Err(self.folder.damaged(&self.path(segment), "its columns are not this index's"));
@@ -69,14 +70,15 @@ impl SegmentReader {
                 columns[at] = Some(column.map_err(|error| self.folder.malformed(&self.path(segment), error))?);
             }
         }
-        Ok(self.cache.insert(segment.cache_name(position), HotBlock(columns)))
+        Ok(self.cache.insert(segment.cache_name(position), CachedBlock(columns)))
     }
 
-    /// Drops all that is cached of `segment`.
+    /// Evicts the directory and blocks of `segment` from the cache.
     pub fn forget(&self, segment: &Segment) {
-        let blocks = self.cache.remove::<Directory>(segment.cache_name(0)).map_or(0, |own| own.blocks.len());
+        let blocks =
+            self.cache.remove::<Directory>(segment.cache_name(0)).map_or(0, |directory| directory.blocks.len());
         for block in 0..blocks {
-            self.cache.remove::<HotBlock>(segment.cache_name(block));
+            self.cache.remove::<CachedBlock>(segment.cache_name(block));
         }
     }
 }

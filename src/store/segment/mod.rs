@@ -1,8 +1,7 @@
 //! Index files. A segment is one such file: the base or a delta of one file group.
 //!
-//! It is Parquet, with a small row group for each block of sorted entries. A directory, placed
-//! before the footer, gives each block's boundary keys, position and checksum, so a reader never
-//! parses the footer.
+//! A segment is a Parquet file, with a small row group for each block of sorted entries. A directory, placed before the
+//! footer, gives each block's boundary keys, position and checksum, so a reader never parses the footer.
 
 mod decode;
 mod directory;
@@ -27,7 +26,7 @@ use crate::store::RandomName;
 /// A whole key, with a part for each key column.
 pub(crate) type Key = Vec<Value<'static>>;
 
-/// What a manifest knows of a segment. A segment is never empty.
+/// A segment's record in a manifest. A segment is never empty.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Segment {
     pub name: RandomName,
@@ -35,19 +34,37 @@ pub(crate) struct Segment {
     pub entries: u64,
     pub first: Key,
     pub last: Key,
-    /// All of the file, from offset 0.
+    /// The extent of the whole file.
     pub whole: Extent,
     directory: Extent,
 }
 
 impl Segment {
-    /// With the checksum, so that the cache serves only what a read would have accepted.
+    /// The cache key of a block. It includes the checksum, so the cache serves only what a read would have accepted.
     fn cache_name(&self, block: usize) -> Name<'_> {
         Name { of: self.name.as_str(), part: u64::from(self.directory.checksum) << 32 | block as u64 }
     }
 }
 
-/// Some bytes of a file, and their CRC-32.
+/// A block's record in a segment's directory.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Block {
+    extent: Extent,
+    pub entries: u32,
+    /// The length of each leaf column's chunk.
+    chunks: Vec<u32>,
+    /// A lower bound on the block's keys.
+    first: Key,
+    /// An upper bound on the block's keys.
+    last: Key,
+    /// About how many distinct values the first key part has, the first two together, and so on.
+    distinct: Vec<u32>,
+    /// The size of the entries in memory, if it is large. The compressed extent does not show that.
+    #[serde(rename = "bytes", skip_serializing_if = "Option::is_none")]
+    wide_bytes: Option<usize>,
+}
+
+/// A byte range of a file, and its CRC-32.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Extent {
     offset: u64,
@@ -66,7 +83,7 @@ impl Extent {
 }
 
 /// The codec of a leaf column. `file_id` and `row_number` are as small as they get once they are bit-packed.
-fn codec_of(leaf: usize, key_parts: usize) -> Compression {
+fn column_codec(leaf: usize, key_parts: usize) -> Compression {
     if (key_parts..key_parts + 2).contains(&leaf) {
         Compression::UNCOMPRESSED
     } else {

@@ -14,7 +14,8 @@ use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
-use super::{BlockRead, Directory, Extent, Segment};
+use super::directory::{BlockRead, Directory};
+use super::{Extent, Segment};
 use crate::cache::Cache;
 use crate::definition::BoundIndex;
 use crate::error::failure;
@@ -24,7 +25,8 @@ use crate::store::{FileKind, IndexFolder};
 /// The most blocks to read and decode in one go.
 pub(crate) const BLOCKS_PER_READ: usize = 32;
 
-/// Every failure to read a segment is `Damaged`, whatever its cause: the data files can stand in.
+/// Reads an index's segments. Every failure is `Damaged`, whatever its cause, so that callers fall back on the data
+/// files.
 #[derive(Debug, Clone)]
 pub(crate) struct SegmentReader {
     pub index: Arc<BoundIndex>,
@@ -49,8 +51,7 @@ impl SegmentReader {
         }
     }
 
-    /// The entries of the given blocks, which ascend, that lie in `ranges`. Neighbouring blocks
-    /// take one request.
+    /// Reads the entries in `ranges` from the given blocks, which ascend. Adjacent blocks take one request.
     pub async fn entries(
         &self,
         segment: &Segment,
@@ -65,14 +66,14 @@ impl SegmentReader {
             if entries.num_columns() != schema.fields().len() {
                 return Err(failure!(Damaged, "its columns are not this index's"));
             }
-            conformed(select(entries.columns(), &ranges[read.ranges.clone()])?, schema)
+            cast_to_schema(select(entries.columns(), &ranges[read.ranges.clone()])?, schema)
         };
         let batches: Result<Vec<_>> = reads.iter().zip(self.fetch(segment, &extents).await?).map(decode).collect();
         let batches = batches.map_err(|error| self.folder.malformed(&self.path(segment), error))?;
         Ok(concat_batches(&self.index.entry_schema, &batches)?)
     }
 
-    /// Checks every byte of the file, from the store and not the cache.
+    /// Checks the checksum of the whole file, bypassing the cache.
     pub async fn verify(&self, segment: &Segment) -> Result<()> {
         let path = self.path(segment);
         let mut hasher = crc32fast::Hasher::new();
@@ -127,7 +128,7 @@ impl SegmentReader {
     }
 }
 
-/// Of the `columns` of sorted entries, which begin with the keys, the rows that lie in `ranges`.
+/// Selects the rows in `ranges` from the `columns` of sorted entries. The key columns come first.
 pub(super) fn select(columns: &[ArrayRef], ranges: &[KeyRange]) -> Result<Vec<ArrayRef>> {
     let rows = columns[0].len();
     let mut runs: Vec<Range<usize>> = Vec::new();
@@ -144,8 +145,8 @@ pub(super) fn select(columns: &[ArrayRef], ranges: &[KeyRange]) -> Result<Vec<Ar
     Ok(take_arrays(columns, &rows, None)?)
 }
 
-/// The table may have other string or list encodings than when a block was written.
-pub(super) fn conformed(mut columns: Vec<ArrayRef>, schema: &SchemaRef) -> Result<RecordBatch> {
+/// Casts `columns` to `schema`. The table's string or list encodings may have changed since the block was written.
+pub(super) fn cast_to_schema(mut columns: Vec<ArrayRef>, schema: &SchemaRef) -> Result<RecordBatch> {
     for (column, field) in columns.iter_mut().zip(schema.fields()) {
         if column.data_type() != field.data_type() {
             *column = cast(column, field.data_type())?;

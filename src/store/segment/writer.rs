@@ -8,21 +8,20 @@ use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use datafusion::parquet::basic::{Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::codec_of;
-use super::directory::{Block, lower_bound, upper_bound};
-use super::{Directory, Extent, Key, Segment};
+use super::directory::{Directory, lower_bound, upper_bound};
+use super::{Block, Extent, Key, Segment, column_codec};
 use crate::batch::row_widths;
 use crate::definition::BoundIndex;
 use crate::key::Value;
 use crate::store::Upload;
 
-/// A lookup decodes a whole block, so blocks are small.
+/// The most entries in a block. A lookup decodes a whole block, so blocks are small.
 pub(crate) const BLOCK_ENTRIES: usize = 1024;
 /// A block of wide entries ends once it has this many bytes, as they are in memory.
 const BLOCK_BYTES: usize = 256 << 10;
-/// A search reads the blocks of several tokens.
+/// The same limit for postings. It is lower because a search reads the blocks of several tokens.
 pub(crate) const POSTINGS_BLOCK_BYTES: usize = 32 << 10;
-/// For how many leading key parts distinct values are counted.
+/// The number of leading key parts whose distinct values are counted.
 const COUNTED_PARTS: usize = 3;
 
 pub(crate) struct SegmentWriter {
@@ -37,7 +36,7 @@ pub(crate) struct SegmentWriter {
     empty_file: Vec<u8>,
     blocks: Vec<Block>,
     open: Option<OpenBlock>,
-    /// The first and last keys so far, whole.
+    /// The segment's first and last keys so far, not shortened.
     ends: Option<[Key; 2]>,
 }
 
@@ -86,7 +85,7 @@ impl SegmentWriter {
             }
             let step = entries.slice(done, rows);
             done += rows;
-            self.note(&step, bytes)?;
+            self.track_keys(&step, bytes)?;
             self.parquet.write(&step)?;
             if rows == room || bytes >= self.block_bytes {
                 self.end_block().await?;
@@ -95,7 +94,7 @@ impl SegmentWriter {
         Ok(())
     }
 
-    fn note(&mut self, entries: &RecordBatch, bytes: usize) -> Result<()> {
+    fn track_keys(&mut self, entries: &RecordBatch, bytes: usize) -> Result<()> {
         let keys = &entries.columns()[..self.key_parts];
         let key_at = |row| keys.iter().map(|column| Value::at(column, row).into_owned()).collect::<Key>();
         let first = key_at(0);
@@ -168,7 +167,7 @@ impl SegmentWriter {
     }
 }
 
-/// The bytes of the blocks that sorted `entries` would make.
+/// The size of the blocks that the sorted `entries` would make.
 pub(crate) fn encoded_bytes(entries: &RecordBatch, index: &BoundIndex) -> Result<u64> {
     let mut parquet = ArrowWriter::try_new(std::io::sink(), index.entry_schema.clone(), Some(properties(index)?))?;
     for start in (0..entries.num_rows()).step_by(BLOCK_ENTRIES) {
@@ -178,8 +177,8 @@ pub(crate) fn encoded_bytes(entries: &RecordBatch, index: &BoundIndex) -> Result
     Ok(parquet.flushed_row_groups().iter().map(|group| group.compressed_size() as u64).sum())
 }
 
-/// Delta encodings suit sorted keys and cost little elsewhere. The directory does the work of
-/// statistics and page indexes.
+/// The Parquet settings of a segment. Delta encodings suit sorted keys and cost little elsewhere. The directory
+/// replaces statistics and page indexes.
 fn properties(index: &BoundIndex) -> Result<WriterProperties> {
     let mut properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
@@ -194,7 +193,7 @@ fn properties(index: &BoundIndex) -> Result<WriterProperties> {
         };
         properties = properties
             .set_column_encoding(column.path().clone(), encoding)
-            .set_column_compression(column.path().clone(), codec_of(position, index.key_types.len()));
+            .set_column_compression(column.path().clone(), column_codec(position, index.key_types.len()));
     }
     Ok(properties.build())
 }
