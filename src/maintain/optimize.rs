@@ -126,7 +126,7 @@ impl Maintainer {
         }
     }
 
-    async fn live(&self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<LiveFiles> {
+    async fn live_files(&self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<LiveFiles> {
         // In a table that was copied and not yet refreshed, files that seem to be gone may live on as copies.
         let may_be_a_copy = index.live_files != index.unretired_files && snapshot.file_ids.contains(&None);
         let copied = if may_be_a_copy { Box::pin(self.ids_of_copied_files(snapshot)).await? } else { Vec::new() };
@@ -151,7 +151,7 @@ impl Maintainer {
         loop {
             let snapshot = self.snapshot().await?;
             let index = self.open(&snapshot, name, verb)?;
-            let live = self.live(index, &snapshot).await.map_err(cannot)?;
+            let live = self.live_files(index, &snapshot).await.map_err(cannot)?;
             let Some(rewrite) = plan(index, live).map_err(cannot)? else {
                 return Ok(IndexChange::new(name, Status::Skipped));
             };

@@ -31,7 +31,7 @@ impl Maintainer {
         match report {
             _ if !others.is_empty() => bail!(
                 Invalid,
-                "other indexes of the files of {table} may still buffer_partition rows that are gone, in {others}: \
+                "other indexes of the files of {table} may still hold rows that are gone, in {others}: \
                  register the folder, glob or file that each is for and purge that too, or delete it"
             ),
             None => bail!(

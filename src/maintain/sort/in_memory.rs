@@ -81,14 +81,14 @@ struct Queue {
 }
 
 /// Streams that each sort the next group that is waiting, until there is none.
-pub(super) fn sorted(mut buffer: Vec<SortBuffer>, lanes: usize, size: BatchSize) -> Vec<Batches> {
+pub(super) fn sorted(mut buffers: Vec<SortBuffer>, lanes: usize, size: BatchSize) -> Vec<Batches> {
     let mut groups: BTreeMap<u32, Vec<RecordBatch>> = BTreeMap::new();
-    for GroupSlice { group, entries } in buffer.iter_mut().flat_map(SortBuffer::drain) {
+    for GroupSlice { group, entries } in buffers.iter_mut().flat_map(SortBuffer::drain) {
         groups.entry(group).or_default().push(entries);
     }
-    let key = SortKey((0..buffer.first().map_or(0, |buffer| buffer.order.columns)).collect());
+    let key = SortKey((0..buffers.first().map_or(0, |buffer| buffer.order.columns)).collect());
     let lanes = lanes.min(groups.len());
-    let queue = Arc::new(Queue { groups: Mutex::new(groups.into_values()), _memory: buffer });
+    let queue = Arc::new(Queue { groups: Mutex::new(groups.into_values()), _memory: buffers });
     let lane = |_| {
         let queue = queue.clone();
         let key = key.clone();

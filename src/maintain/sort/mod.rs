@@ -61,11 +61,11 @@ impl Sorter {
                 spill.clone(),
             )));
         }
-        let buffer = try_join_all(reads).await?;
+        let buffers = try_join_all(reads).await?;
         if spill.is_empty() {
-            return Ok(in_memory::sorted(buffer, self.lanes, size));
+            return Ok(in_memory::sorted(buffers, self.lanes, size));
         }
-        let last_runs = buffer.into_iter().map(|mut buffer| {
+        let last_runs = buffers.into_iter().map(|mut buffer| {
             let spill = spill.clone();
             spawn_task(async move { spill.add(&mut buffer).await })
         });
