@@ -75,7 +75,9 @@ impl Granules {
     /// The rows of each granule, counted from the span's first row.
     pub fn rows(&self) -> impl Iterator<Item = Range<u64>> {
         let (size, end) = (u64::from(self.layout.granule_rows), u64::from(self.layout.last_row) + 1);
-        self.numbers.iter().map(u64::from).map(move |number| number * size..end.min((number + 1) * size))
+        let starts = self.numbers.iter().map(move |number| u64::from(number) * size);
+        // Uniting the entries of a damaged index can leave granules past the span's end.
+        starts.take_while(move |start| *start < end).map(move |start| start..end.min(start + size))
     }
 
     pub fn granule_rows(&self) -> u8 {
@@ -139,6 +141,7 @@ mod tests {
     use rand::{Rng, SeedableRng, rngs::StdRng};
 
     use super::*;
+    use crate::store::fuzz::{corrupt, for_each_seed};
 
     fn encoded(granule_rows: u8, last_row: u16, granules: &[u16]) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -171,14 +174,28 @@ mod tests {
     }
 
     #[test]
-    fn any_bytes_give_rows_of_their_stretch_or_are_refused() {
-        let rng = &mut StdRng::seed_from_u64(2);
-        for _ in 0..5_000 {
-            let bytes =
-                (0..rng.random_range(0..24)).map(|_| rng.random::<u8>() >> rng.random_range(0..8)).collect_vec();
-            if let Some(granules) = Granules::decode(&bytes, None) {
-                assert!(granules.rows().all(|rows| !rows.is_empty() && rows.end <= 1 << 16), "{bytes:?}");
+    fn fuzzed_postings_give_rows_of_their_span_or_are_refused() {
+        for_each_seed(3_000, |rng| {
+            let (granule_rows, last_row) =
+                (1 << rng.random_range(0..6), rng.random::<u16>() >> rng.random_range(0..16));
+            let last = last_row / u16::from(granule_rows);
+            let granules = (0..1 << rng.random_range(0..8)).map(|_| rng.random_range(0..=last));
+            let granules = granules.sorted().dedup().collect_vec();
+            let bytes = encoded(granule_rows, last_row, &granules);
+            let valid = Granules::decode(&bytes, None).unwrap();
+            let is_all = granule_rows > 1 && valid.numbers.len() == u64::from(last) + 1;
+            assert!(is_all || valid.numbers.iter().eq(granules.into_iter().map(u32::from)));
+
+            let bytes = corrupt(&bytes, rng);
+            for among in [None, Some(&valid)] {
+                let Some(mut decoded) = Granules::decode(&bytes, among) else { continue };
+                // A granule takes a bit, and a list of seven in eight is read as all.
+                assert!(decoded.numbers.len() <= 10 * bytes.len() as u64 || among.is_some(), "{bytes:?}");
+                assert!(among.is_none_or(|among| decoded.numbers.is_subset(&among.numbers)), "{bytes:?}");
+                // A search unites the entries of a span, even if they disagree on its layout.
+                decoded.numbers |= &valid.numbers;
+                assert!(decoded.rows().all(|rows| !rows.is_empty() && rows.end <= 1 << 16), "{bytes:?}");
             }
-        }
+        });
     }
 }

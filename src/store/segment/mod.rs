@@ -7,6 +7,7 @@ mod decode;
 mod directory;
 mod grouping;
 mod hot_blocks;
+mod page_check;
 mod reader;
 mod writer;
 

@@ -19,7 +19,7 @@ use crate::store::Upload;
 pub(crate) const BLOCK_ENTRIES: usize = 1024;
 /// A block of wide entries ends once it has this many bytes, as they are in memory.
 const BLOCK_BYTES: usize = 256 << 10;
-/// The same limit for postings. It is lower because a search reads the blocks of several tokens.
+/// The byte limit for a block of postings, which is lower because a search reads the blocks of several tokens.
 pub(crate) const POSTINGS_BLOCK_BYTES: usize = 32 << 10;
 /// The number of leading key parts whose distinct values are counted.
 const COUNTED_PARTS: usize = 3;
