@@ -17,7 +17,11 @@ enum EntryPoint {
     DataFrame,
 }
 
-async fn time_each(context: SessionContext, entry_point: EntryPoint, statements: Vec<String>) -> Result<Vec<(f64, usize)>> {
+async fn time_each(
+    context: SessionContext,
+    entry_point: EntryPoint,
+    statements: Vec<String>,
+) -> Result<Vec<(f64, usize)>> {
     let mut timings = Vec::new();
     for sql in statements {
         let started = Instant::now();
@@ -49,7 +53,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         let started = Instant::now();
         let shares = statements.chunks(statements.len().div_ceil(clients));
         let tasks =
-            try_join_all(shares.map(|share| tokio::spawn(time_each(context.clone(), entry_point, share.to_vec())))).await?;
+            try_join_all(shares.map(|share| tokio::spawn(time_each(context.clone(), entry_point, share.to_vec()))))
+                .await?;
         let timings = tasks.into_iter().collect::<Result<Vec<_>>>()?.concat();
         println!("{}", serde_json::json!([started.elapsed().as_secs_f64() * 1000.0, timings]));
     }

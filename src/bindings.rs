@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 pub use crate::cloud::from_environment;
 pub use crate::config::parse_size;
 pub use crate::dialect::functions;
-use crate::planner::{InFileOrder, follow_columns, in_turn, parts_of};
+use crate::planner::{InFileOrder, follow_columns, read_in_order, split_into_chunks};
 pub use crate::session::{QueryResult, Rows, RunOptions, Statement, register_table};
 pub use crate::sql::{Offsets, Parameters, dialect_of, without_bom};
 use crate::table::open_table;
@@ -41,5 +41,5 @@ pub fn execute_in_table_order(
     plan: &Arc<dyn ExecutionPlan>,
     context: &Arc<TaskContext>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    in_turn(parts_of(plan, context)?, context)
+    read_in_order(split_into_chunks(plan, context)?, context)
 }

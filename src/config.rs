@@ -9,7 +9,7 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 
 use crate::error::{bail, cause, failure};
-use crate::spelling::nearest;
+use crate::spelling::did_you_mean;
 
 /// When the planner takes an index.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -111,7 +111,7 @@ impl ExtensionOptions for IndexConfig {
                 Invalid,
                 "there is no setting index.{key}{}: the settings are index.mode, \
                  index.max_staleness, index.root and index.cache_size",
-                nearest(key, ["mode", "max_staleness", "root", "cache_size"])
+                did_you_mean(key, ["mode", "max_staleness", "root", "cache_size"])
             ),
         }
         Ok(())

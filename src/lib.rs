@@ -232,7 +232,7 @@ mod session;
 pub mod bindings;
 
 #[cfg(test)]
-mod seam_tests;
+mod extension_tests;
 
 pub use advisor::Suggestion;
 pub use api::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, TableIndexes};

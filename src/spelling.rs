@@ -1,7 +1,7 @@
 //! Suggestions for misspelt names.
 
 /// Returns `" (did you mean x?)"`, or nothing if none of `known` is near.
-pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub(crate) fn did_you_mean(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     /// Edit distance takes quadratic time, so longer names get no suggestion.
     const LONGEST: usize = 256;
     if name.len() > LONGEST {

@@ -21,10 +21,10 @@ use super::slow_scan::SlowScan;
 use super::terms::count_values;
 use crate::definition::{BoundIndex, Clause, Definition, IndexLayout, IndexSpec, KeySpec, TableColumns};
 use crate::key::partition_point;
-use crate::kind::{Demand, Granules, Reading, bind, entries_of_rows, kind_named};
+use crate::kind::{Granules, TokenFilter, TokenQuery, bind, find_kind, rows_to_entries};
 use crate::lookup::Lookup;
 use crate::runtime::{OpenIndex, Snapshot};
-use crate::scan::{BoundRequest, Found, Weighed};
+use crate::scan::{BoundRequest, SampledLookup, WhatIfEstimate};
 use crate::store::encoded_bytes;
 
 /// A filter that passes more than this share of the rows is left to a scan.
@@ -77,7 +77,7 @@ impl<'a> Evaluator<'a> {
 
     async fn build_candidate(&self, design: &Design) -> Result<Option<Candidate>> {
         let spec = self.to_spec(design)?;
-        let definition = Definition::try_new(&spec, &kind_named(design.kind)?, &self.columns, self.session)?;
+        let definition = Definition::try_new(&spec, &find_kind(design.kind)?, &self.columns, self.session)?;
         let bound = bind(definition, &self.columns, self.session)?;
         let has_row = bound
             .predicate
@@ -99,7 +99,7 @@ impl<'a> Evaluator<'a> {
             granule_rows: granules.map_or(1.0, |granules| granules.granule_rows().into()),
             has_row,
             postings: postings.map(|_| entries.clone()),
-            index: self.hypothetical.imagined_index(bound)?,
+            index: self.hypothetical.hypothetical_index(bound)?,
         }))
     }
 
@@ -133,7 +133,7 @@ impl<'a> Evaluator<'a> {
         }
         let rows = MemorySourceConfig::try_new_exec(&[batches], self.sample.schema.clone(), None)?;
         let entries =
-            collect(entries_of_rows(rows, index, 1, self.session.execution_props())?, self.session.task_ctx()).await?;
+            collect(rows_to_entries(rows, index, 1, self.session.execution_props())?, self.session.task_ctx()).await?;
         let entries = concat_batches(&index.entry_schema, &entries)?;
         let keys = entries.columns()[..index.file_id_position() + 2].iter();
         let keys = keys.map(|key| SortColumn { values: key.clone(), options: None }).collect_vec();
@@ -141,7 +141,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Estimates `scan` with `candidate`. `None` unless the candidate would serve it, and gain enough.
-    pub fn estimate(&mut self, candidate: &Candidate, scan: &SlowScan) -> Result<Option<Weighed>> {
+    pub fn estimate(&mut self, candidate: &Candidate, scan: &SlowScan) -> Result<Option<WhatIfEstimate>> {
         let sample = &mut self.sample;
         let table_rows = sample.table_rows;
         let found = |lookup: &Lookup| {
@@ -150,7 +150,7 @@ impl<'a> Evaluator<'a> {
                 false => candidate.estimate_token_rows(&scan.what_if.request, sample)?,
             };
             let is_ordered = lookup.first.is_some_and(|first| first.order.is_some());
-            (rows <= MAX_LOOKUP_SELECTIVITY * table_rows || is_ordered).then_some(Found {
+            (rows <= MAX_LOOKUP_SELECTIVITY * table_rows || is_ordered).then_some(SampledLookup {
                 rows,
                 table_rows,
                 index_entries: candidate.entries,
@@ -158,7 +158,7 @@ impl<'a> Evaluator<'a> {
                 granule_rows: candidate.granule_rows,
             })
         };
-        let weighed = scan.what_if.weigh(&candidate.index, self.session.execution_props(), found)?;
+        let weighed = scan.what_if.estimate(&candidate.index, self.session.execution_props(), found)?;
         Ok(weighed.filter(|estimate| {
             estimate.milliseconds_before >= MIN_SPEEDUP * estimate.milliseconds.max(FAST_ENOUGH_MILLIS)
         }))
@@ -185,12 +185,14 @@ impl Candidate {
     }
 
     /// Estimates the rows that a token search finds. Each matching granule counts as one row, even if none passes.
-    fn estimate_token_rows(&self, request: &Request, sample: &Sample) -> Option<f64> {
+    fn estimate_token_rows(&self, request: &BoundRequest, sample: &Sample) -> Option<f64> {
         let tokenizer = self.index.kind.tokenizer()?;
         let key = &self.index.bound.keys()[0];
-        let token_queries =
-            request.row_filters.iter().map(|filter| Reading::of(filter, key, tokenizer, &request.schema).demand);
-        let rows = matching_rows(&Demand::all(token_queries), self.postings.as_ref()?, sample.rows as u32);
+        let token_queries = request
+            .row_filters
+            .iter()
+            .map(|filter| TokenFilter::of(filter, key, tokenizer, &request.schema).token_query);
+        let rows = matching_rows(&TokenQuery::all(token_queries), self.postings.as_ref()?, sample.rows as u32);
         // For tokens that the sample lacks, guess midway between one row and the most that the sample could miss.
         let granules =
             sample.estimate_rows((rows.len() as f64 / self.granule_rows).ceil() as usize, || sample.scale().sqrt());
@@ -200,16 +202,16 @@ impl Candidate {
 }
 
 /// The sample's rows whose granules match the token query.
-fn matching_rows(demand: &Demand, entries: &RecordBatch, rows: u32) -> RoaringBitmap {
+fn matching_rows(token_query: &TokenQuery, entries: &RecordBatch, rows: u32) -> RoaringBitmap {
     let of = |part| matching_rows(part, entries, rows);
     let mut found = RoaringBitmap::new();
-    match demand {
-        Demand::All(parts) => {
+    match token_query {
+        TokenQuery::All(parts) => {
             found.insert_range(0..rows);
             parts.iter().for_each(|part| found &= of(part));
         }
-        Demand::Any(parts) => parts.iter().for_each(|part| found |= of(part)),
-        Demand::Token(token) => {
+        TokenQuery::Any(parts) => parts.iter().for_each(|part| found |= of(part)),
+        TokenQuery::Token(token) => {
             let [tokens, postings] = [0, 3].map(|column| entries.column(column).as_binary::<i32>());
             let first = partition_point(0, entries.num_rows(), |entry| tokens.value(entry) < token.as_slice());
             for entry in (first..entries.num_rows()).take_while(|entry| tokens.value(*entry) == token.as_slice()) {

@@ -10,7 +10,7 @@ use super::sample::Sample;
 use super::slow_scan::SlowScan;
 use super::terms::{Term, contains, possible_keys, terms};
 use crate::definition::Definition;
-use crate::kind::{Reading, kind_named, named_kinds};
+use crate::kind::{TokenFilter, find_kind, token_kind_names};
 use crate::predicate::conjoin;
 use crate::scan::BoundRequest;
 
@@ -31,9 +31,9 @@ pub(super) struct Design {
 }
 
 /// The columns that some design for `request` may store or test.
-pub(super) fn columns_to_sample(request: &Request) -> BTreeSet<usize> {
+pub(super) fn columns_to_sample(request: &BoundRequest) -> BTreeSet<usize> {
     let mut columns =
-        request.columns_in(request.row_filters.iter().chain(request.intent.order.iter().map(|sort| &sort.expr)));
+        request.columns_in(request.row_filters.iter().chain(request.hints.order.iter().map(|sort| &sort.expr)));
     if request.columns.len() <= MAX_KEYS + MAX_INCLUDED {
         columns.extend(&request.columns);
     }
@@ -66,7 +66,7 @@ pub(super) fn designs(scan: &SlowScan, sample: &mut Sample, props: &ExecutionPro
 }
 
 /// Whether `condition` selects a small, stable class of rows, as a status does. A date does not: it changes daily.
-fn suits_partial_index(condition: &Expr, request: &Request, sample: &mut Sample) -> bool {
+fn suits_partial_index(condition: &Expr, request: &BoundRequest, sample: &mut Sample) -> bool {
     let mut is_a_category = |column: Expr| {
         column.get_type(&request.schema).is_ok_and(|data_type| !data_type.is_temporal())
             && sample
@@ -82,7 +82,7 @@ fn suits_partial_index(condition: &Expr, request: &Request, sample: &mut Sample)
 }
 
 /// Designs ordered indexes. Keys with listed values come first, and then a key with a range, or the sort key.
-fn ordered_designs(request: &Request, terms: &[&Term]) -> Vec<Design> {
+fn ordered_designs(request: &BoundRequest, terms: &[&Term]) -> Vec<Design> {
     let (listed, ranged): (Vec<&Term>, Vec<&Term>) = terms.iter().partition(|term| term.values.is_some());
     let design = |leading: &[&Term], last: Option<&Expr>| Design {
         kind: Definition::ORDERED,
@@ -95,7 +95,7 @@ fn ordered_designs(request: &Request, terms: &[&Term]) -> Vec<Design> {
     if let Some(range) = ranged.first() {
         designs.extend((0..=listed.len().min(MAX_KEYS - 1)).map(|count| design(&listed[..count], Some(&range.expr))));
     }
-    if let Some(sort) = request.intent.order.first() {
+    if let Some(sort) = request.hints.order.first() {
         let pinned = listed.into_iter().filter(|term| term.values == Some(1)).take(MAX_KEYS - 1).collect_vec();
         designs.push(design(&pinned, Some(&sort.expr)));
     }
@@ -103,13 +103,14 @@ fn ordered_designs(request: &Request, terms: &[&Term]) -> Vec<Design> {
 }
 
 /// Designs a token index for each expression that no ordered index could search.
-fn token_designs(request: &Request, terms: &[Term]) -> Vec<Design> {
+fn token_designs(request: &BoundRequest, terms: &[Term]) -> Vec<Design> {
     let mut designs: Vec<Design> = Vec::new();
-    for (subject, kind) in possible_keys(request).into_iter().cartesian_product(named_kinds().collect_vec()) {
-        let Some(tokenizer) = kind_named(kind).ok().and_then(|kind| kind.tokenizer()) else {
+    for (subject, kind) in possible_keys(request).into_iter().cartesian_product(token_kind_names().collect_vec()) {
+        let Some(tokenizer) = find_kind(kind).ok().and_then(|kind| kind.tokenizer()) else {
             continue;
         };
-        let yields_tokens = |filter| !Reading::of(filter, subject, tokenizer, &request.schema).demand.is_nothing();
+        let yields_tokens =
+            |filter| !TokenFilter::of(filter, subject, tokenizer, &request.schema).token_query.matches_all();
         let mut taken = terms.iter().map(|term| &term.expr).chain(designs.iter().flat_map(|design| &design.keys));
         if !taken.any(|inner| contains(subject, inner))
             && subject.get_type(&request.schema).is_ok_and(|data_type| tokenizer.check_type(&data_type).is_ok())
@@ -129,7 +130,7 @@ fn token_designs(request: &Request, terms: &[Term]) -> Vec<Design> {
 
 impl Design {
     /// Adds the other columns that `request` needs as included columns, if they are few and not the whole table.
-    fn covering(&self, request: &Request) -> Option<Self> {
+    fn covering(&self, request: &BoundRequest) -> Option<Self> {
         let is_answered = |filter: &&Expr| {
             self.predicate.as_ref().is_some_and(|predicate| contains(predicate, filter))
                 || self.keys.iter().any(|key| contains(filter, key) && key.column_refs() == filter.column_refs())

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::candidate::{Candidate, Evaluator};
 use super::design::designs;
 use super::slow_scan::SlowScan;
-use crate::plan::Weighed;
+use crate::scan::WhatIfEstimate;
 
 /// An index within this factor of the fastest is as good. Then a smaller index wins, and one index beats two.
 const TOLERATED_SLOWDOWN: f64 = 2.0;
@@ -26,7 +26,7 @@ pub(super) struct Proposal<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct ServedScan<'a> {
     pub scan: &'a SlowScan,
-    pub estimate: Weighed,
+    pub estimate: WhatIfEstimate,
     /// The longest that a proposal may take for this scan.
     max_milliseconds: f64,
 }
@@ -59,10 +59,11 @@ pub(super) async fn choose_proposals<'a>(
     // The planner takes the fastest index, whichever was meant for the query. Drop those that it would never take.
     proposals.iter_mut().for_each(|proposal| proposal.served.clear());
     for best in bests {
-        let mut fastest: Option<(usize, Weighed)> = None;
+        let mut fastest: Option<(usize, WhatIfEstimate)> = None;
         for (at, proposal) in proposals.iter().enumerate() {
             let estimate = evaluator.estimate(&proposal.candidate, best.served.scan)?;
-            let is_faster = |new: &Weighed| fastest.is_none_or(|(_, other)| new.milliseconds < other.milliseconds);
+            let is_faster =
+                |new: &WhatIfEstimate| fastest.is_none_or(|(_, other)| new.milliseconds < other.milliseconds);
             fastest = estimate.filter(is_faster).map(|estimate| (at, estimate)).or(fastest);
         }
         if let Some((at, estimate)) = fastest {

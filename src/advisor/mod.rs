@@ -23,7 +23,7 @@ use itertools::Itertools;
 
 use crate::config::{IndexConfig, IndexMode};
 use crate::definition::IndexSpec;
-use crate::runtime::{IndexRuntime, SeenShape, Snapshot, WantedScan};
+use crate::runtime::{IndexRuntime, QueryPattern, RecordedScan, Snapshot};
 use crate::scan::WhatIf;
 use crate::table::Table;
 use candidate::Evaluator;
@@ -62,9 +62,10 @@ pub(crate) struct Advisor<'a> {
 }
 
 impl Advisor<'_> {
-    pub async fn suggest(&self, statements: &[SeenShape]) -> Result<Vec<Suggestion>> {
-        let location = self.runtime.place_of_table(self.table.as_ref(), self.session)?;
-        let is_ours = |scan: &WantedScan| scan.table == location && !(scan.filters.is_empty() && scan.order.is_empty());
+    pub async fn suggest(&self, statements: &[QueryPattern]) -> Result<Vec<Suggestion>> {
+        let location = self.runtime.table_key(self.table.as_ref(), self.session)?;
+        let is_ours =
+            |scan: &RecordedScan| scan.table == location && !(scan.filters.is_empty() && scan.order.is_empty());
         if !statements.iter().flat_map(|statement| &statement.examples).any(|example| example.iter().any(is_ours)) {
             return Ok(Vec::new());
         }
@@ -75,10 +76,10 @@ impl Advisor<'_> {
         }
         let columns = self.table.columns();
         let real = self.runtime.current(self.table, &session).await?;
-        let hypothetical = Arc::new(real.imagined(&columns, &session).await?);
+        let hypothetical = Arc::new(real.hypothetical(&columns, &session).await?);
 
         let mut slow_scans = Vec::new();
-        for (statement, SeenShape { queries, examples }) in statements.iter().enumerate() {
+        for (statement, QueryPattern { queries, examples }) in statements.iter().enumerate() {
             for (example, scans) in examples.iter().enumerate() {
                 for (at, scan) in scans.iter().enumerate().filter(|(_, scan)| is_ours(scan)) {
                     let Some(what_if) = WhatIf::try_new(scan, &columns, &real, &hypothetical, &session).await? else {

@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::Expr;
 
-use crate::plan::WhatIf;
+use crate::scan::WhatIf;
 
 /// Identifies one recorded query: an example of a normalized statement.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

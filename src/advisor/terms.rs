@@ -32,7 +32,7 @@ pub(super) fn count_values(set: &ValueSet) -> Option<usize> {
 }
 
 /// The possible keys in `request`'s row filters: columns and expressions over them, innermost first.
-pub(super) fn possible_keys(request: &Request) -> Vec<&Expr> {
+pub(super) fn possible_keys(request: &BoundRequest) -> Vec<&Expr> {
     let mut parts = Vec::new();
     for filter in &request.row_filters {
         let _ = filter.apply(|part| {
@@ -62,7 +62,7 @@ pub(super) fn contains(expr: &Expr, part: &Expr) -> bool {
 
 /// The terms that the filter constrains, most selective first. Where the prover can bound a column through a function,
 /// the column is the term.
-pub(super) fn terms(request: &Request, sample: &mut Sample, props: &ExecutionProps) -> Vec<Term> {
+pub(super) fn terms(request: &BoundRequest, sample: &mut Sample, props: &ExecutionProps) -> Vec<Term> {
     let mut premise = Premise::new(request.filters(), &request.schema, props);
     let mut terms: Vec<Term> = Vec::new();
     for expr in possible_keys(request) {

@@ -9,5 +9,5 @@ mod width;
 pub(crate) use memory::{SharedMemory, allowance, allowance_in, memory_limit};
 pub(crate) use plan::{map_batches, map_streams, streams};
 pub(crate) use size::BatchSize;
-pub(crate) use util::{Batches, batch_of, flatten, in_parts_that_fit, map_in_parts};
+pub(crate) use util::{Batches, batch_of, flatten, map_in_parts, retry_in_halves};
 pub(crate) use width::{compact, row_widths};

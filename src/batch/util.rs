@@ -22,19 +22,19 @@ pub(crate) fn flatten(lists: impl Stream<Item = Result<Vec<RecordBatch>>> + Send
 
 /// Runs `work` on `rows`, and on failure retries each half, recursively. Rows from many files can have more distinct
 /// values than a narrow dictionary has keys, at any depth of a type.
-pub(crate) fn in_parts_that_fit<T>(rows: Range<usize>, work: &impl Fn(Range<usize>) -> Result<T>) -> Result<Vec<T>> {
+pub(crate) fn retry_in_halves<T>(rows: Range<usize>, work: &impl Fn(Range<usize>) -> Result<T>) -> Result<Vec<T>> {
     match work(rows.clone()) {
         Err(_) if rows.len() > 1 => {
             let middle = rows.start.midpoint(rows.end);
-            let mut parts = in_parts_that_fit(rows.start..middle, work)?;
-            parts.extend(in_parts_that_fit(middle..rows.end, work)?);
+            let mut parts = retry_in_halves(rows.start..middle, work)?;
+            parts.extend(retry_in_halves(middle..rows.end, work)?);
             Ok(parts)
         }
         outcome => Ok(vec![outcome?]),
     }
 }
 
-/// Applies `map` to `batch` or, if that fails, to [parts of it](in_parts_that_fit).
+/// Applies `map` to `batch` or, if that fails, to [parts of it](retry_in_halves).
 pub(crate) fn map_in_parts(
     batch: &RecordBatch,
     map: impl Fn(&RecordBatch) -> Result<RecordBatch>,
@@ -43,5 +43,5 @@ pub(crate) fn map_in_parts(
     let of_part = |part: Range<usize>| {
         map(&take_record_batch(batch, &UInt32Array::from_iter_values(part.start as u32..part.end as u32))?)
     };
-    map(batch).map(|whole| vec![whole]).or_else(|_| in_parts_that_fit(0..batch.num_rows(), &of_part))
+    map(batch).map(|whole| vec![whole]).or_else(|_| retry_in_halves(0..batch.num_rows(), &of_part))
 }

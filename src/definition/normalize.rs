@@ -15,12 +15,12 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use super::spec::Clause;
 use crate::dialect::rewritten;
 use crate::error::bail;
-use crate::predicate::{mutable_part, unqualified};
+use crate::predicate::{find_mutable_part, unqualified};
 
 /// Coerces and simplifies `expr` as DataFusion does a query's filter, so that the two can be matched.
 /// Fails unless it has one fixed value for each row.
 pub(crate) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
-    if let Some(part) = mutable_part(&expr) {
+    if let Some(part) = find_mutable_part(&expr) {
         let what = match part {
             Expr::ScalarFunction(call) => format!("{}(), which is not immutable", call.name()),
             Expr::Placeholder(_) | Expr::ScalarVariable(..) => format!("the parameter {part}"),

@@ -118,7 +118,7 @@ fn set_path(node: &mut Node, names: &mut impl Iterator<Item = String>) {
 impl Definition {
     /// Renames the definition's columns to their current names in `table`. Fails if one has been dropped, even if
     /// another column now has its name, with a message to follow the index's name.
-    pub fn renamed_for(mut self, table: &TableColumns, session: &dyn Session) -> Result<Self> {
+    pub fn follow_renames(mut self, table: &TableColumns, session: &dyn Session) -> Result<Self> {
         let (Some(stored), Some(current)) = (self.column_ids.clone(), &table.ids) else {
             return Ok(self);
         };

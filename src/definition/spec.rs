@@ -6,7 +6,7 @@ use datafusion::sql::unparser::Unparser;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{bail, failure};
-use crate::spelling::nearest;
+use crate::spelling::did_you_mean;
 
 const MAX_FILE_GROUPS: u32 = 65_536;
 
@@ -92,7 +92,7 @@ impl IndexOptions {
                 self.seek_map.replace(enabled).is_some()
             }
             _ => {
-                let hint = nearest(name, ["version", "file_groups", "seek_map"]);
+                let hint = did_you_mean(name, ["version", "file_groups", "seek_map"]);
                 bail!(Invalid, "unknown index option {name}{hint}: the options are version, file_groups and seek_map")
             }
         };

@@ -19,7 +19,7 @@ use super::normalize::{apply_function_rewrites, normalize};
 use super::spec::{self, Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
 use crate::error::{bail, failure};
 use crate::key::logical_type;
-use crate::spelling::nearest;
+use crate::spelling::did_you_mean;
 
 const MAX_KEYS: usize = 32;
 /// The advice in errors for an index that no longer fits its table.
@@ -39,7 +39,7 @@ pub(crate) struct TableColumns {
 
 impl TableColumns {
     /// Whether `condition` reads only partition columns, and so selects whole files.
-    pub fn decides_by_file(&self, condition: &Expr) -> bool {
+    pub fn is_partition_filter(&self, condition: &Expr) -> bool {
         let is_partition = |name| self.schema.index_of(name).is_ok_and(|position| self.partitions.contains(&position));
         !self.partitions.is_empty() && condition.column_refs().iter().all(|column| is_partition(&column.name))
     }
@@ -52,7 +52,7 @@ impl TableColumns {
     pub(super) fn describe(&self, name: &str) -> Result<SourceColumn> {
         let Some((position, field)) = self.schema.column_with_name(name) else {
             let known = self.schema.fields().iter().map(|field| quote_identifier(field.name())).join(", ");
-            let hint = nearest(name, self.schema.fields().iter().map(|field| field.name()));
+            let hint = did_you_mean(name, self.schema.fields().iter().map(|field| field.name()));
             bail!(Invalid, "the table has no column {}{hint}: its columns are {known}", quote_identifier(name));
         };
         Ok(SourceColumn {
@@ -244,7 +244,7 @@ impl Definition {
             coerce_int96: table.coerce_int96.clone(),
             function_fingerprints: Fingerprints::new(),
         };
-        definition.with_functions_of(table, session)
+        definition.with_current_fingerprints(table, session)
     }
 
     /// The keys, and then the predicate.
@@ -253,7 +253,7 @@ impl Definition {
     }
 
     /// A copy with the fingerprints of `session`'s functions, for a build in that session.
-    pub fn with_functions_of(&self, table: &TableColumns, session: &dyn Session) -> Result<Self> {
+    pub fn with_current_fingerprints(&self, table: &TableColumns, session: &dyn Session) -> Result<Self> {
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
         Ok(Self { function_fingerprints: fingerprints(self.clauses(), &schema, session), ..self.clone() })
     }

@@ -5,7 +5,7 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::Snapshot;
-use crate::store::{Lineage, Numbers};
+use crate::store::{Lineage, StoredBitmap};
 use crate::table::{DataFile, FileIdentity};
 
 /// Up to this many files are named in full. The task then needs no lineage, which the cleaner may delete while it
@@ -15,7 +15,7 @@ const MAX_NAMED_FILES: usize = 256;
 /// Files that the commit's lineage describes.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct AdoptedFiles {
-    ids: Numbers,
+    ids: StoredBitmap,
     /// The prefix of each path in the lineage.
     folder: String,
     /// The lineage has ETags without their quotes, and a store wants them back as it gave them.

@@ -35,7 +35,7 @@ use crate::key::KeyType;
 use crate::planner::{
     IndexedTable, Side, absorb_filters, plan_scans, push_down_hints, push_down_to_scans, scan_plans_in, scans_in,
 };
-use crate::predicate::{Premise, cannot_fail, needs_only_the_row, unqualified};
+use crate::predicate::{Premise, cannot_fail, is_row_local, unqualified};
 
 /// The most rows and bytes that a side may have, to be sent with the plan.
 const MAX_ROWS: usize = 10_000;
@@ -167,7 +167,7 @@ fn key_pairs(side: Side, join: &Join) -> Vec<KeyPair<'_>> {
         let has_same_type = |key_type: &_| driving.get_type(other).is_ok_and(|driving_type| driving_type == *key_type);
         let key_type = looked_up.get_type(schema).ok().filter(has_same_type);
         key_type.as_ref().and_then(KeyType::of).is_some_and(|key_type| !key_type.is_float())
-            && [driving, looked_up].iter().all(|key| needs_only_the_row(key).unwrap_or(false))
+            && [driving, looked_up].iter().all(|key| is_row_local(key).unwrap_or(false))
             && cannot_fail(looked_up, schema, |_| false)
     };
     let pairs = join.on.iter().map(|(left, right)| side.and_other(left, right));

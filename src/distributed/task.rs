@@ -15,7 +15,7 @@ use crate::definition::{Definition, Node};
 use crate::error::{bail, external};
 use crate::runtime::Snapshot;
 use crate::scan::LimitKind;
-use crate::store::{Commit, Grouping, Numbers, RandomName};
+use crate::store::{Commit, Grouping, RandomName, StoredBitmap};
 use crate::table::{PortableTable, Table};
 
 const RELEASE: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
@@ -37,8 +37,8 @@ pub(super) struct Entries {
     pub definition: Definition,
     pub share: Share,
     pub grouping: Grouping,
-    pub to_map: Numbers,
-    pub to_hash: Numbers,
+    pub to_map: StoredBitmap,
+    pub to_hash: StoredBitmap,
     /// The name of the file in which the task leaves its hashes and its progress.
     pub note: RandomName,
     pub reports_progress: bool,
@@ -47,9 +47,9 @@ pub(super) struct Entries {
 /// A part of a build's source.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Share {
-    pub ids: Numbers,
+    pub ids: StoredBitmap,
     /// Positions in the index's manifest. `None` for the data files.
-    pub segments: Option<Numbers>,
+    pub segments: Option<StoredBitmap>,
 }
 
 /// What a worker is sent.

@@ -13,7 +13,7 @@ use datafusion::physical_plan::filter::batch_filter;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::kind_named;
+use super::find_kind;
 use super::row_span::tokenize_rows;
 use crate::batch::{BatchSize, map_batches, map_streams};
 use crate::definition::BoundIndex;
@@ -43,7 +43,7 @@ impl EntryScan<'_> {
         let used = UsedFields::of(index.stored().map(|(expr, _)| expr).chain(&index.predicate), &table);
         let columns = table.fields().iter().positions(|field| used.field(field.name()).is_some()).collect();
         let reader = reader.only(&used).unwrap_or_else(|| reader.clone());
-        let tokenizer = kind_named(index.definition.kind())?.tokenizer();
+        let tokenizer = find_kind(index.definition.kind())?.tokenizer();
         let lanes = partitions.div_ceil(files.len().max(1)).max(1);
         let scan =
             LineageScan { reader, files, columns, partitions, splits_files: tokenizer.is_none(), changed }.plan()?;
@@ -58,12 +58,12 @@ impl EntryScan<'_> {
             let is_kept = RowAddress::all_in(&batch, batch.num_columns() - 2).map(|row| !lineage.is_erased(row));
             Ok(filter_record_batch(&batch, &is_kept.collect_vec().into())?)
         })?;
-        entries_of_rows(rows, index, lanes, props)
+        rows_to_entries(rows, index, lanes, props)
     }
 }
 
 /// Turns the output of a [`LineageScan`] into entries. `lanes` is how many cores each partition may use.
-pub(crate) fn entries_of_rows(rows: Plan, index: &BoundIndex, lanes: usize, props: &ExecutionProps) -> Result<Plan> {
+pub(crate) fn rows_to_entries(rows: Plan, index: &BoundIndex, lanes: usize, props: &ExecutionProps) -> Result<Plan> {
     let scanned = rows.schema();
     // A footer does not show how wide the values of a dictionary are, and a key may copy them.
     let rows = map_streams(rows, scanned.clone(), |rows, context| BatchSize::of(context).split_each(rows))?;
@@ -87,7 +87,7 @@ pub(crate) fn entries_of_rows(rows: Plan, index: &BoundIndex, lanes: usize, prop
         let columns = outputs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows()));
         Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
     })?;
-    let Some(tokenizer) = kind_named(index.definition.kind())?.tokenizer() else {
+    let Some(tokenizer) = find_kind(index.definition.kind())?.tokenizer() else {
         return Ok(rows);
     };
     let schema = index.entry_schema.clone();

@@ -30,11 +30,9 @@ use crate::definition::{BoundIndex, Definition, KeyRules, TableColumns};
 use crate::error::failure;
 use crate::key::KeyType;
 
-pub(crate) use query::{Demand, Token, TokenFilter};
+pub(crate) use query::{Token, TokenFilter, TokenQuery};
 
-pub(crate) use query::TokenFilter as Reading;
-
-pub(crate) use entries::{EntryScan, entries_of_rows, of_files};
+pub(crate) use entries::{EntryScan, of_files, rows_to_entries};
 pub(crate) use postings::Granules;
 pub(crate) use row_span::{Postings, RowSpan};
 
@@ -43,7 +41,7 @@ const TOKENIZERS: &[&dyn Tokenizer] = &[
     &ngram::Ngram,
     &inverted::Inverted,
     #[cfg(test)]
-    &crate::seam_tests::Digits,
+    &crate::extension_tests::Digits,
 ];
 
 #[derive(Debug, Clone, Copy)]
@@ -80,9 +78,9 @@ pub(crate) trait Tokenizer: Debug + Sync {
 /// For `EXPLAIN INDEXES`: phrases that follow a test which the index cannot serve.
 pub(crate) struct Advice {
     /// Used if [`Tokenizer::read`] returns `None`.
-    pub on_another_form: &'static str,
+    pub if_unsupported: &'static str,
     /// Used if the token query matches every row.
-    pub on_no_demand: &'static str,
+    pub if_no_tokens: &'static str,
 }
 
 impl IndexKind {
@@ -111,11 +109,11 @@ impl KeyRules for IndexKind {
     }
 }
 
-pub(crate) fn named_kinds() -> impl Iterator<Item = &'static str> {
+pub(crate) fn token_kind_names() -> impl Iterator<Item = &'static str> {
     TOKENIZERS.iter().map(|tokenizer| tokenizer.name())
 }
 
-pub(crate) fn kind_named(name: &str) -> Result<IndexKind> {
+pub(crate) fn find_kind(name: &str) -> Result<IndexKind> {
     let tokenizer = TOKENIZERS.iter().copied().find(|tokenizer| tokenizer.name() == name);
     tokenizer.map(IndexKind::Tokens).or((name == Definition::ORDERED).then_some(IndexKind::Ordered)).ok_or_else(|| {
         failure!(
@@ -127,6 +125,6 @@ pub(crate) fn kind_named(name: &str) -> Result<IndexKind> {
 
 /// Applies `definition` to a table's present schema, by the rules of its kind.
 pub(crate) fn bind(definition: Definition, table: &TableColumns, session: &dyn Session) -> Result<Arc<BoundIndex>> {
-    let kind = kind_named(definition.kind())?;
+    let kind = find_kind(definition.kind())?;
     BoundIndex::try_new(definition, &kind, table, session).map(Arc::new)
 }

@@ -14,26 +14,26 @@ const MAX_DEPTH: usize = 32;
 pub(crate) type Token = Vec<u8>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Demand {
+pub(crate) enum TokenQuery {
     Token(Token),
     /// A conjunction. With no parts, it matches every row.
-    All(Vec<Demand>),
+    All(Vec<TokenQuery>),
     /// A disjunction. With no parts, it matches no row.
-    Any(Vec<Demand>),
+    Any(Vec<TokenQuery>),
 }
 
 /// The token query that a condition implies.
 #[derive(Debug)]
 pub(crate) struct TokenFilter {
-    pub demand: Demand,
+    pub token_query: TokenQuery,
     /// Whether every row that matches the query also passes the condition, so that it needs no recheck.
     pub is_exact: bool,
 }
 
-impl Demand {
+impl TokenQuery {
     pub const MATCH_ALL: Self = Self::All(Vec::new());
 
-    pub fn is_nothing(&self) -> bool {
+    pub fn matches_all(&self) -> bool {
         *self == Self::MATCH_ALL
     }
 
@@ -45,7 +45,7 @@ impl Demand {
     pub fn any(parts: impl IntoIterator<Item = Self>) -> Self {
         let flat = parts.into_iter().flat_map(|part| if let Self::Any(inner) = part { inner } else { vec![part] });
         let parts = flat.unique().collect_vec();
-        match parts.iter().any(Self::is_nothing) {
+        match parts.iter().any(Self::matches_all) {
             true => Self::MATCH_ALL,
             false => parts.into_iter().exactly_one().unwrap_or_else(|parts| Self::Any(parts.collect())),
         }
@@ -86,22 +86,22 @@ impl Demand {
 }
 
 impl TokenFilter {
-    pub fn inexact(demand: Demand) -> Self {
-        Self { demand, is_exact: false }
+    pub fn inexact(token_query: TokenQuery) -> Self {
+        Self { token_query, is_exact: false }
     }
 
     pub fn all(parts: impl IntoIterator<Item = Self>) -> Self {
-        Self::combine(parts, Demand::all)
+        Self::combine(parts, TokenQuery::all)
     }
 
     pub fn any(parts: impl IntoIterator<Item = Self>) -> Self {
-        Self::combine(parts, Demand::any)
+        Self::combine(parts, TokenQuery::any)
     }
 
-    fn combine(parts: impl IntoIterator<Item = Self>, join: fn(Vec<Demand>) -> Demand) -> Self {
+    fn combine(parts: impl IntoIterator<Item = Self>, join: fn(Vec<TokenQuery>) -> TokenQuery) -> Self {
         let parts = parts.into_iter().collect_vec();
         let is_exact = parts.iter().all(|part| part.is_exact);
-        Self { demand: join(parts.into_iter().map(|part| part.demand).collect()), is_exact }
+        Self { token_query: join(parts.into_iter().map(|part| part.token_query).collect()), is_exact }
     }
 
     /// Derives a query that matches every row on which `condition` is TRUE.
@@ -112,11 +112,11 @@ impl TokenFilter {
     fn from_condition(condition: &Expr, depth: usize, read: &dyn Fn(&Expr) -> Option<Self>) -> Self {
         let parts = |op| operands(condition, op).into_iter().map(|part| Self::from_condition(part, depth + 1, read));
         match condition {
-            _ if depth > MAX_DEPTH => Self::inexact(Demand::MATCH_ALL),
+            _ if depth > MAX_DEPTH => Self::inexact(TokenQuery::MATCH_ALL),
             Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }) => Self::all(parts(Operator::And)),
             Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }) => Self::any(parts(Operator::Or)),
             Expr::IsTrue(inner) => Self::from_condition(inner, depth + 1, read),
-            test => read(test).unwrap_or(Self::inexact(Demand::MATCH_ALL)),
+            test => read(test).unwrap_or(Self::inexact(TokenQuery::MATCH_ALL)),
         }
     }
 }

@@ -161,7 +161,7 @@ impl EntryReader {
     async fn read_blocks(&self, ReadTask { read, directory, blocks }: &ReadTask) -> Result<RecordBatch> {
         let (index, columns) = (&self.lookup.index, &self.selection.columns);
         let segment = &index.manifest.segments[read.segment];
-        let cached = |block| index.segments.few_entries(segment, directory, block, read.ranges(), columns);
+        let cached = |block| index.segments.cached_entries(segment, directory, block, read.ranges(), columns);
         match &blocks[..] {
             [block] if self.selection.is_small => cached(block).await,
             blocks if self.selection.is_small && blocks.len() <= SMALL_LOOKUP_BLOCKS => {

@@ -20,7 +20,7 @@ use super::search::Lookup;
 use super::spawn::CONCURRENT_REQUESTS;
 use crate::error::failure;
 use crate::key::{KeyRange, Value};
-use crate::kind::{Demand, Granules, Token};
+use crate::kind::{Granules, Token, TokenQuery};
 use crate::store::{BLOCKS_PER_READ, BlockRead, Directory, EntryColumns, RowAddress, SegmentRead};
 
 /// Where rows are rechecked anyway, more tokens than this seldom rule out any more rows.
@@ -54,7 +54,7 @@ struct TokenSearch<'a> {
 impl Lookup {
     /// Finds the rows that match `token_query`, or a superset unless `wants_exact`. Drops tokens if needed to read at
     /// most `budget` blocks, and returns `None` if that leaves no token.
-    pub async fn search(&self, token_query: Demand, wants_exact: bool, budget: usize) -> Result<Option<Matches>> {
+    pub async fn search(&self, token_query: TokenQuery, wants_exact: bool, budget: usize) -> Result<Option<Matches>> {
         let locate = |token: &Token| {
             let token = token.clone();
             async move { self.locate(&token).await.map(|located| (token, located)) }
@@ -72,7 +72,7 @@ impl Lookup {
         let token_query = search.rarest_first(token_query, if wants_exact { usize::MAX } else { RAREST_TOKENS });
         let token_query = token_query
             .within(budget, &|token| search.tokens[token].segments.iter().map(|segment| segment.blocks.len()).sum());
-        if token_query.is_nothing() {
+        if token_query.matches_all() {
             return Ok(None);
         }
         if !self.index.segments.folder.is_local() {
@@ -109,46 +109,46 @@ impl Lookup {
 
 impl TokenSearch<'_> {
     /// Sorts the parts of each `AND` by the length of their postings, and keeps the `most` shortest.
-    fn rarest_first(&self, token_query: Demand, most: usize) -> Demand {
-        let each = |parts: Vec<Demand>| parts.into_iter().map(|part| self.rarest_first(part, most));
+    fn rarest_first(&self, token_query: TokenQuery, most: usize) -> TokenQuery {
+        let each = |parts: Vec<TokenQuery>| parts.into_iter().map(|part| self.rarest_first(part, most));
         match token_query {
-            Demand::Token(_) => token_query,
-            Demand::Any(parts) => Demand::Any(each(parts).collect()),
-            Demand::All(parts) => {
+            TokenQuery::Token(_) => token_query,
+            TokenQuery::Any(parts) => TokenQuery::Any(each(parts).collect()),
+            TokenQuery::All(parts) => {
                 // Lengths are not negative, so their bits sort as they do.
                 let sorted = each(parts).sorted_by_cached_key(|part| self.postings_length(part).to_bits());
-                Demand::All(sorted.take(most).collect())
+                TokenQuery::All(sorted.take(most).collect())
             }
         }
     }
 
     /// Estimates the length of the postings in blocks, which all hold about as many bytes.
-    fn postings_length(&self, token_query: &Demand) -> f64 {
+    fn postings_length(&self, token_query: &TokenQuery) -> f64 {
         let segment_length = |SegmentBlocks { read, directory, blocks }: &SegmentBlocks| {
             let entries = |block: &BlockRead| f64::from(directory.blocks[block.block].entries);
             blocks.iter().map(|block| directory.estimate(block, read.ranges()) / entries(block)).fold(0.0, |a, b| a + b)
         };
         match token_query {
-            Demand::Token(token) => self.tokens[token].segments.iter().map(segment_length).fold(0.0, |a, b| a + b),
-            Demand::Any(parts) => parts.iter().map(|part| self.postings_length(part)).fold(0.0, |a, b| a + b),
-            Demand::All(parts) => parts.iter().map(|part| self.postings_length(part)).fold(f64::MAX, f64::min),
+            TokenQuery::Token(token) => self.tokens[token].segments.iter().map(segment_length).fold(0.0, |a, b| a + b),
+            TokenQuery::Any(parts) => parts.iter().map(|part| self.postings_length(part)).fold(0.0, |a, b| a + b),
+            TokenQuery::All(parts) => parts.iter().map(|part| self.postings_length(part)).fold(f64::MAX, f64::min),
         }
     }
 
     /// Finds the granules that match `token_query`, within `among` if that is given.
     fn evaluate<'a>(
         &'a self,
-        token_query: &'a Demand,
+        token_query: &'a TokenQuery,
         among: Option<&'a MatchedGranules>,
     ) -> BoxFuture<'a, Result<MatchedGranules>> {
         async move {
             let mut found = MatchedGranules::new();
             match token_query {
-                Demand::Token(token) => match self.tokens[token].entries.get() {
+                TokenQuery::Token(token) => match self.tokens[token].entries.get() {
                     Some(entries) => self.decode(entries, among, &mut found)?,
                     None => self.decode(&self.entries(token).await?, among, &mut found)?,
                 },
-                Demand::Any(parts) => {
+                TokenQuery::Any(parts) => {
                     for part in parts {
                         self.evaluate(part, among)
                             .await?
@@ -156,7 +156,7 @@ impl TokenSearch<'_> {
                             .for_each(|(first, granules)| unite(&mut found, first, granules));
                     }
                 }
-                Demand::All(parts) => {
+                TokenQuery::All(parts) => {
                     for (position, part) in parts.iter().enumerate() {
                         found = self.evaluate(part, if position == 0 { among } else { Some(&found) }).await?;
                         if granules_in(&found) <= self.enough_granules {
@@ -205,7 +205,7 @@ impl TokenSearch<'_> {
                 reads.extend(
                     blocks
                         .iter()
-                        .map(|block| reader.few_entries(segment, directory, block, ranges, &self.columns).boxed()),
+                        .map(|block| reader.cached_entries(segment, directory, block, ranges, &self.columns).boxed()),
                 );
             } else {
                 reads.extend(

@@ -14,7 +14,7 @@ use super::survey::{FooterSummary, Survey};
 use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::runtime::Snapshot;
-use crate::store::{Commit, Evidence, Lineage, Numbers, Operation, RandomName, SourceFile, seek_map_name};
+use crate::store::{Commit, Evidence, Lineage, Operation, RandomName, SourceFile, StoredBitmap, seek_map_name};
 use crate::table::{FileId, FileIdentity};
 
 /// Limits how often the table is listed again, since a busy table always has a newer file.
@@ -282,7 +282,7 @@ fn next_lineage(
                 footer_checksum,
                 has_int96,
                 seek_map: known.and_then(|known| known.seek_map).or_else(|| has_overwritten.then(RandomName::new)),
-                erased_rows: erased_rows.map(Numbers),
+                erased_rows: erased_rows.map(StoredBitmap),
                 evidence: collect_evidence(file, &footer, &snapshot.listing),
             });
             let used_up = || {

@@ -13,7 +13,7 @@ use super::write::GroupingStrategy;
 use super::{Hashes, IndexChange, Job, Maintainer, Source, Status, WholeFiles};
 use crate::definition::{BoundIndex, Definition, IndexSpec};
 use crate::error::{ErrorKind, bail, cause, failure};
-use crate::kind::{bind, kind_named};
+use crate::kind::{bind, find_kind};
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::store::{Commit, CoveredFile, Grouping, Manifest, NewFiles, Operation, is_worth_mapping};
 use crate::table::Spool;
@@ -29,7 +29,7 @@ impl Maintainer {
         let name = if spec.is_unnamed { spec.default_name(&self.table_name, |_| false) } else { spec.name.clone() };
         let named = IndexSpec { name, ..spec.clone() };
         let definition =
-            Definition::try_new(&named, &kind_named(spec.kind)?, &self.table.columns(), self.session.as_ref());
+            Definition::try_new(&named, &find_kind(spec.kind)?, &self.table.columns(), self.session.as_ref());
         let definition = definition.map_err(|error| self.cannot("create", &named.name, error))?;
         match spec.is_unnamed {
             true => self.create_unnamed(spec, definition).await,
@@ -197,7 +197,13 @@ impl Maintainer {
                 record.definition.check_int96(&columns)?;
             }
             let session = self.session.as_ref();
-            self.bind(record.definition.clone().renamed_for(&columns, session)?.with_functions_of(&columns, session)?)
+            self.bind(
+                record
+                    .definition
+                    .clone()
+                    .follow_renames(&columns, session)?
+                    .with_current_fingerprints(&columns, session)?,
+            )
         };
         Ok(Refreshable { index: rebound().map_err(|error| self.cannot("refresh", name, error))?, base: None })
     }

@@ -34,7 +34,7 @@ use itertools::Itertools;
 
 use crate::error::failure;
 use crate::runtime::{IndexRuntime, IndexSlot, OpenIndex, Snapshot};
-use crate::spelling::nearest;
+use crate::spelling::did_you_mean;
 use crate::store::{Commit, Head, Log, NewFiles, Operation};
 use crate::table::{DataFile, Spool, Table};
 use attempts::Attempts;
@@ -151,7 +151,7 @@ impl Maintainer {
             names if names.is_empty() => "it has no indexes".into(),
             names => format!("its indexes are {names}"),
         };
-        let hint = nearest(name, commit.index_names());
+        let hint = did_you_mean(name, commit.index_names());
         failure!(NotFound, "table {} has no index named {name}{hint}: {known}", self.table_name)
     }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::rules::index_scans::reader_function;
 use crate::parameter::bind_expr;
-use crate::predicate::{mutable_part, operands, unqualified};
+use crate::predicate::{find_mutable_part, operands, unqualified};
 
 /// A plan with its parameters taken out.
 pub(super) struct SplitPlan {
@@ -59,6 +59,6 @@ fn is_whole_table(plan: &LogicalPlan) -> bool {
 
 /// `now()` would be folded into the cached plan. Nothing would notice a higher-order function being replaced.
 fn depends_only_on_the_row(condition: &Expr) -> bool {
-    mutable_part(condition).is_none()
+    find_mutable_part(condition).is_none()
         && condition.exists(|part| Ok(matches!(part, Expr::HigherOrderFunction(_)))).is_ok_and(|has_one| !has_one)
 }

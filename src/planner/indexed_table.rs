@@ -110,7 +110,7 @@ impl IndexedTable {
     pub fn try_new(provider: Arc<dyn TableProvider>) -> Result<Self> {
         let Indexable { table, runtime } = Indexable::try_new(&provider)
             .map_err(|reason| failure!(Invalid, "the table cannot have indexes: {reason}"))?;
-        Ok(Self::new(table, runtime.unwrap_or_else(IndexRuntime::following_the_setting)))
+        Ok(Self::new(table, runtime.unwrap_or_else(IndexRuntime::sized_by_config)))
     }
 
     pub(crate) fn new(table: Arc<dyn Table>, runtime: Arc<IndexRuntime>) -> Self {

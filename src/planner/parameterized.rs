@@ -108,8 +108,10 @@ impl ParameterizedPlan {
         let started = match last {
             None => None,
             Some(LastSnapshot { snapshot, .. }) if snapshot.indexes.is_empty() => None,
-            Some(LastSnapshot { snapshot, stands: true }) => run.start_on(&snapshot).await?,
-            Some(LastSnapshot { snapshot, stands: false }) => Box::pin(run.list_and_start(&snapshot, runtime)).await?,
+            Some(LastSnapshot { snapshot, is_fresh: true }) => run.start_on(&snapshot).await?,
+            Some(LastSnapshot { snapshot, is_fresh: false }) => {
+                Box::pin(run.list_and_start(&snapshot, runtime)).await?
+            }
         };
         let has_the_same_columns = self.table().versioned().is_none_or(|table| table.successor().is_none());
         Ok(started.filter(|_| has_the_same_columns))

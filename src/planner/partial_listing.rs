@@ -38,7 +38,7 @@ pub(super) fn tables_to_list_partially(
     session: &dyn Session,
 ) -> Result<Vec<PartialListing>> {
     let is_narrow = |scan: &TableScan, table: &dyn Table| {
-        scan.fetch.is_some() || scan.filters.iter().any(|filter| table.columns().decides_by_file(filter))
+        scan.fetch.is_some() || scan.filters.iter().any(|filter| table.columns().is_partition_filter(filter))
     };
     let narrow_scans = scans_in(plan, |scan| {
         let table = plain_table_of(scan).filter(|table| is_narrow(scan, table.as_ref()))?;
@@ -46,7 +46,7 @@ pub(super) fn tables_to_list_partially(
     })?;
     let mut tables = Vec::new();
     for (table, filters, limit) in narrow_scans {
-        if let Some(last) = runtime.due_to_be_listed(&table, session)?
+        if let Some(last) = runtime.last_snapshot_if_stale(&table, session)?
             && last.listing.files.len() >= MANY_FILES
             && scans_in(plan, |scan| table_of(scan).filter(|other| other.is(table.as_ref())))?.len() == 1
         {
@@ -70,7 +70,7 @@ pub(super) fn tables_to_list_partially(
 impl PartialListing {
     /// A snapshot with no index, of the files that the scan needs. `None` if the table's indexes have changed.
     pub async fn snapshot(&self, session: &dyn Session) -> Result<Option<Arc<Snapshot>>> {
-        let (true, listing) = futures::join!(self.last.has_the_newest_commit(), self.list(session)) else {
+        let (true, listing) = futures::join!(self.last.has_latest_commit(), self.list(session)) else {
             return Ok(None);
         };
         Ok(Some(Arc::new(self.last.without_indexes(listing?, &self.table.columns(), session).await)))

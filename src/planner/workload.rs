@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::indexed_table::table_of;
 use super::pushdown::{push_down_to_all_tables, requests_in};
-use crate::runtime::{Example, IndexRuntime, WantedScan};
+use crate::runtime::{IndexRuntime, RecordedQuery, RecordedScan};
 use crate::scan::{LimitKind, ScanRequest};
 use crate::table::Table;
 
@@ -64,7 +64,7 @@ pub(crate) fn scans_wanted_by(
     plan: &LogicalPlan,
     runtime: &Arc<IndexRuntime>,
     session: &dyn Session,
-) -> Result<Example> {
+) -> Result<RecordedQuery> {
     let requests = requests_in(&push_down_to_all_tables(plan.clone(), runtime, session)?, session)?;
     let indexable = requests.into_iter().filter(|(_, request)| request.hints.scan_only.is_none());
     indexable.map(|(table, request)| wanted_scan(request, table.table().as_ref(), runtime, session)).collect()
@@ -75,7 +75,7 @@ fn wanted_scan(
     table: &dyn Table,
     runtime: &IndexRuntime,
     session: &dyn Session,
-) -> Result<WantedScan> {
+) -> Result<RecordedScan> {
     let schema = table.columns().schema;
     let names_at = |position: usize| match schema.fields().get(position) {
         Some(field) => vec![field.name().clone()],
@@ -86,8 +86,8 @@ fn wanted_scan(
             .collect(),
     };
     let limit = hints.limit.filter(|_| hints.limit_kind == LimitKind::Rows);
-    Ok(WantedScan {
-        table: runtime.place_of_table(table, session)?,
+    Ok(RecordedScan {
+        table: runtime.table_key(table, session)?,
         filters,
         columns: projection.into_iter().flat_map(names_at).unique().collect(),
         order: if limit.is_some() { hints.order.clone() } else { Vec::new() },

@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 16;
 /// whole, and then with AND distributed over the ORs inside it.
 ///
 /// An OR on a single column or expression is not split: it is a set of values, which one lookup serves.
-pub(crate) fn divisions(condition: &Expr) -> Vec<Vec<Expr>> {
+pub(crate) fn or_splits(condition: &Expr) -> Vec<Vec<Expr>> {
     let Some(branches) = try_branches(condition, 0).filter(|_| tests_several_exprs(condition)) else {
         return Vec::new();
     };

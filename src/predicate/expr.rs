@@ -49,7 +49,7 @@ pub(crate) fn conjoin(conjuncts: impl IntoIterator<Item = Expr>) -> Option<Expr>
 }
 
 /// The first part of `expr` that is not a fixed function of the row's own columns.
-pub(crate) fn mutable_part(expr: &Expr) -> Option<&Expr> {
+pub(crate) fn find_mutable_part(expr: &Expr) -> Option<&Expr> {
     let is_mutable = |expr: &Expr| match expr {
         Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
         Expr::HigherOrderFunction(call) => call.func.signature().volatility != Volatility::Immutable,
@@ -77,7 +77,7 @@ pub(crate) fn mutable_part(expr: &Expr) -> Option<&Expr> {
 }
 
 /// Whether a scan could evaluate `expr`, with the same result as an operator above it.
-pub(crate) fn needs_only_the_row(expr: &Expr) -> Result<bool> {
+pub(crate) fn is_row_local(expr: &Expr) -> Result<bool> {
     let needs_more = expr.exists(|part| {
         let is_outside = matches!(
             part,
@@ -145,7 +145,7 @@ pub(crate) fn coerced_filter(condition: &Expr, schema: &DFSchema) -> Result<Expr
 ///
 /// Such a filter must stay in the plan. Under `x = 0`, DataFusion takes `x` for a constant, and `ORDER BY x, id` sorts
 /// by `id` alone. Without the filter it would put -0.0 before 0.0.
-pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool {
+pub(crate) fn may_equate_signed_zeros(condition: &Expr, schema: &DFSchema) -> bool {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
         return false;
     };
@@ -157,7 +157,7 @@ pub(crate) fn may_equate_two_zeros(condition: &Expr, schema: &DFSchema) -> bool 
 
 /// Whether `condition` has a test such as `s['x'] IN (0.0, 1.0)`, whose result the optimizer can still change. The list
 /// tells the two zeros apart, until DataFusion computes `s['x']` as a column and turns it into equalities.
-pub(crate) fn has_unsettled_zero(condition: &Expr) -> Result<bool> {
+pub(crate) fn has_float_zero_in_list(condition: &Expr) -> Result<bool> {
     let is_zero = |item: &Expr| {
         let float = constant(item).filter(|value| value.data_type().is_floating());
         float.as_ref().and_then(Value::of).is_some_and(|value| ZEROS.map(Value::float).contains(&value))

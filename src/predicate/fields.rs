@@ -47,7 +47,7 @@ impl UsedFields {
     }
 
     /// Whether some column is read only in part.
-    pub fn leaves_out_a_field(&self) -> bool {
+    pub fn has_partial_column(&self) -> bool {
         matches!(self, Self::Only(columns) if columns.values().any(|column| *column != Self::All))
     }
 

@@ -40,7 +40,7 @@ impl Counterexample {
     }
 
     /// Keeps only the values that involve the columns of `expr`.
-    pub(crate) fn about(mut self, expr: &Expr) -> Self {
+    pub(crate) fn restrict_to(mut self, expr: &Expr) -> Self {
         let columns = expr.column_refs();
         self.values.retain(|(subject, _)| !subject.column_refs().is_disjoint(&columns));
         self

@@ -30,9 +30,9 @@ mod terms;
 mod tuple;
 mod witness;
 
-pub(crate) use alternatives::{MAX_BRANCHES, branches, divisions};
+pub(crate) use alternatives::{MAX_BRANCHES, branches, or_splits};
 pub(crate) use expr::{
-    coerced_filter, compile, conjoin, has_unsettled_zero, may_equate_two_zeros, mutable_part, needs_only_the_row,
+    coerced_filter, compile, conjoin, find_mutable_part, has_float_zero_in_list, is_row_local, may_equate_signed_zeros,
     operands, unqualified,
 };
 pub(crate) use fields::{UsedFields, field_path};

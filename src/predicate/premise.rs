@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator};
 
-use super::expr::{coerced_filter, mutable_part, operands};
+use super::expr::{coerced_filter, find_mutable_part, operands};
 use super::formula::Formula;
 use super::implication::Implication;
 use super::lower::{Lowering, Truth};
@@ -58,7 +58,8 @@ impl<'a> Premise<'a> {
         // A condition that the filter repeats word for word needs no proof, however hard it is.
         const MAX_COMPARED: usize = 64;
         let is_stated = |part: &Expr| {
-            self.conjuncts.iter().take(MAX_COMPARED).any(|conjunct| *conjunct == part) && mutable_part(part).is_none()
+            self.conjuncts.iter().take(MAX_COMPARED).any(|conjunct| *conjunct == part)
+                && find_mutable_part(part).is_none()
         };
         let mut parts = operands(predicate, Operator::And);
         parts.retain(|part| !is_stated(part));
@@ -90,7 +91,7 @@ impl<'a> Premise<'a> {
 
     /// Splits `sets`, the values of `keys`, into ascending parts that together cover fewer composite keys. Under
     /// `(a, b) > (1, 5)`, the rows with the lowest `a` have only the higher `b`. Empty if nothing is gained.
-    pub fn parts_of(&self, keys: &'a [Expr], sets: &[ValueSet]) -> Vec<Vec<ValueSet>> {
+    pub fn split_key_sets(&self, keys: &'a [Expr], sets: &[ValueSet]) -> Vec<Vec<ValueSet>> {
         if keys.len() < 2 || !self.formula.has_disjunction() {
             return Vec::new();
         }

@@ -21,7 +21,7 @@ impl<'a> Guarantee<'a> {
     }
 
     /// Whether every entry passes `condition`.
-    pub fn settles(&mut self, condition: &'a Expr) -> bool {
+    pub fn implies(&mut self, condition: &'a Expr) -> bool {
         self.predicate.proves(condition)
     }
 

@@ -8,7 +8,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::expr::{evaluate, mutable_part};
+use super::expr::{evaluate, find_mutable_part};
 use crate::key::{KeyType, Value, ValueSet};
 
 pub(super) type TermId = usize;
@@ -82,7 +82,7 @@ impl<'a> Terms<'a> {
             Subject::Value(expr) => (key_type_of(&data_type), vec![expr]),
             Subject::Order(left, right) => (KeyType::between(-1, 1), vec![left, right]),
         };
-        let is_fixed = exprs.iter().all(|expr| mutable_part(expr).is_none());
+        let is_fixed = exprs.iter().all(|expr| find_mutable_part(expr).is_none());
         // Only a column's own NOT NULL is trusted: functions can misreport theirs.
         let (nullable, inputs) = match subject {
             Subject::Value(column @ Expr::Column(_)) => (column.nullable(self.schema).unwrap_or(true), None),

@@ -61,7 +61,7 @@ impl CachedSnapshot {
         let has_the_same_log = match &self.watches.log {
             Some(watch) => watch.is_quiet(),
             None if !head.listed.is_empty() => false,
-            None if log.folder.is_local() => log.folder.plainly_has_no_log(),
+            None if log.folder.is_local() => log.folder.has_no_log_on_disk(),
             None => self.writes == writes && self.log_listed_at.elapsed() < NO_LOG_TTL,
         };
         Unchanged {

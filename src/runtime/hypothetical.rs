@@ -7,7 +7,7 @@ use datafusion::error::Result;
 
 use super::snapshot::{OpenIndex, Snapshot, StoredCommit};
 use crate::definition::{BoundIndex, TableColumns};
-use crate::kind::kind_named;
+use crate::kind::find_kind;
 use crate::store::{Grouping, Lineage, Manifest, SourceFile};
 use crate::table::{FileId, Footer};
 
@@ -39,7 +39,7 @@ impl Snapshot {
             first_counted_file: None,
         };
         Ok(Arc::new(OpenIndex {
-            kind: kind_named(bound.definition.kind())?,
+            kind: find_kind(bound.definition.kind())?,
             segments: self.segment_reader(&bound),
             bound,
             manifest: Arc::new(manifest),

@@ -13,6 +13,7 @@ use super::cached_snapshot::{CachedSnapshot, Watches};
 use super::index_runtime::IndexRuntime;
 use super::loader::SnapshotLoader;
 use super::snapshot::{Snapshot, StoredCommit};
+use crate::cache::Name;
 use crate::config::IndexConfig;
 use crate::store::{Commit, Head, IndexFolder, Log};
 use crate::table::{Listing, Location, Store, Table};
@@ -121,7 +122,7 @@ impl IndexRuntime {
     ) -> Result<Option<Arc<CachedSnapshot>>> {
         let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
         let is_valid = |snapshot: &Arc<Snapshot>| snapshot.is_fully_loaded() && snapshot.has_functions_of(session);
-        Ok(cache.get::<CachedSnapshot>(&cache_key(table, session)).filter(|cached| is_valid(&cached.snapshot)))
+        Ok(cache.get::<CachedSnapshot>(cache_key(table, session)).filter(|cached| is_valid(&cached.snapshot)))
     }
 
     fn is_recent(&self, cached: &CachedSnapshot, session: &dyn Session) -> bool {
@@ -138,7 +139,7 @@ impl IndexRuntime {
         let key = cache_key(table, session);
         let loaded_at = Instant::now();
         let writes = self.writes.load(Ordering::SeqCst);
-        let cached = cache.get::<CachedSnapshot>(&key).filter(|cached| cached.snapshot.has_functions_of(session));
+        let cached = cache.get::<CachedSnapshot>(key).filter(|cached| cached.snapshot.has_functions_of(session));
         if let Some(cached) = cached.as_ref().filter(|cached| self.is_fresh(cached, session)) {
             return Ok(cached.snapshot.clone());
         }
@@ -163,17 +164,17 @@ impl IndexRuntime {
             None => Box::pin(loader.load()).await?,
         };
         let log_listed_at = cached.filter(|_| unchanged.log).map_or(loaded_at, |cached| cached.log_listed_at);
-        cache.insert(&key, CachedSnapshot { snapshot: snapshot.clone(), loaded_at, writes, log_listed_at, watches });
+        cache.insert(key, CachedSnapshot { snapshot: snapshot.clone(), loaded_at, writes, log_listed_at, watches });
         Ok(snapshot)
     }
 }
 
 /// Hashes everything that decides which files a table has, and how their columns are typed.
-fn cache_key(table: &Arc<dyn Table>, session: &dyn Session) -> String {
+fn cache_key<'a>(table: &'a Arc<dyn Table>, session: &dyn Session) -> Name<'a> {
     let mut hasher = DefaultHasher::new();
     table.columns().hash(&mut hasher);
     table.hash_selection(session, &mut hasher);
     table.trusts_page_index(session).hash(&mut hasher);
     IndexConfig::of(session.config_options()).root.hash(&mut hasher);
-    format!("{} {:x}", table.url(), hasher.finish())
+    Name { of: table.url().as_str(), part: hasher.finish() }
 }

@@ -16,7 +16,7 @@ use super::file_check::{ConfirmedIds, Hashes, confirm_ids, recorded_hashes};
 use super::usage::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
-use crate::kind::{IndexKind, bind, kind_named};
+use crate::kind::{IndexKind, bind, find_kind};
 use crate::store::{
     Commit, CoveredFile, Head, IndexRecord, Lineage, Log, Manifest, RowAddress, SegmentReader, SourceFile,
 };
@@ -218,7 +218,7 @@ impl Snapshot {
         columns: &TableColumns,
         session: &dyn Session,
     ) -> Result<Arc<OpenIndex>, IndexError> {
-        let kind = kind_named(record.definition.kind()).map_err(as_index_error)?;
+        let kind = find_kind(record.definition.kind()).map_err(as_index_error)?;
         let bound = bind(record.definition.clone(), columns, session).map_err(as_index_error)?;
         if self.has_int96() {
             record.definition.check_int96(columns).map_err(as_index_error)?;

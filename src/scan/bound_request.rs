@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::request::{ScanHints, ScanRequest};
 use crate::definition::TableColumns;
-use crate::predicate::{Premise, UsedFields, cannot_fail, conjoin, divisions, operands, unqualified};
+use crate::predicate::{Premise, UsedFields, cannot_fail, conjoin, operands, or_splits, unqualified};
 use crate::runtime::{FileSet, Snapshot};
 use crate::table::{ColumnBound, in_passing_partitions};
 
@@ -47,7 +47,7 @@ impl BoundRequest {
         let conjuncts = filters.iter().flat_map(|filter| operands(filter, Operator::And));
         let conjuncts: Vec<Expr> = conjuncts.cloned().map(unqualified).try_collect()?;
         let (file_filters, row_filters): (Vec<_>, Vec<_>) =
-            conjuncts.into_iter().partition(|filter| table.decides_by_file(filter));
+            conjuncts.into_iter().partition(|filter| table.is_partition_filter(filter));
         let mut request = Self {
             files: snapshot.all_files.clone(),
             schema: DFSchema::try_from(table.schema.clone())?,
@@ -57,7 +57,7 @@ impl BoundRequest {
                 .iter()
                 .map(|field| Expr::Column(Column::from_name(field.name())))
                 .collect(),
-            or_splits: row_filters.iter().flat_map(divisions).take(MAX_OR_SPLITS).collect(),
+            or_splits: row_filters.iter().flat_map(or_splits).take(MAX_OR_SPLITS).collect(),
             file_filters,
             row_filters,
             columns: projection.clone(),

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use crate::error::bail;
-use crate::predicate::{coerced_filter, has_unsettled_zero, may_equate_two_zeros, needs_only_the_row, operands};
+use crate::predicate::{coerced_filter, has_float_zero_in_list, is_row_local, may_equate_signed_zeros, operands};
 
 /// How a scan can apply `filter`. See [`ScanHints::is_rechecked`](super::ScanHints::is_rechecked).
 pub(crate) fn pushdown_support(
@@ -16,10 +16,10 @@ pub(crate) fn pushdown_support(
     schema: &DFSchema,
     is_rechecked: bool,
 ) -> Result<TableProviderFilterPushDown> {
-    if !can_apply(filter, schema)? || has_unsettled_zero(filter)? {
+    if !can_apply(filter, schema)? || has_float_zero_in_list(filter)? {
         return Ok(TableProviderFilterPushDown::Unsupported);
     }
-    let needs_recheck = |condition: &Expr| is_rechecked || may_equate_two_zeros(condition, schema);
+    let needs_recheck = |condition: &Expr| is_rechecked || may_equate_signed_zeros(condition, schema);
     Ok(match operands(&coerced_filter(filter, schema)?, Operator::And).into_iter().any(needs_recheck) {
         true => TableProviderFilterPushDown::Inexact,
         false => TableProviderFilterPushDown::Exact,
@@ -30,7 +30,7 @@ pub(crate) fn pushdown_support(
 fn can_apply(filter: &Expr, schema: &DFSchema) -> Result<bool> {
     let is_on_the_table =
         filter.column_refs().iter().all(|column| schema.has_column_with_unqualified_name(&column.name));
-    Ok(is_on_the_table && needs_only_the_row(filter)?)
+    Ok(is_on_the_table && is_row_local(filter)?)
 }
 
 /// Coerces and simplifies `filter`. A filter added by an application's provider has not been through the optimizer.

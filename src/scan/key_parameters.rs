@@ -48,7 +48,7 @@ impl KeyParameter {
                 others.chain(&index.predicate).chain(residual).flat_map(Expr::column_refs).collect();
             let is_independent = read_elsewhere.is_disjoint(&compared.column_refs())
                 && !all_but(filters, position).any(|other| has_parameter(other, |at| at == parameter))
-                && !columns.decides_by_file(&compared);
+                && !columns.is_partition_filter(&compared);
             let found = Self { parameter, key, key_type: index.entry_schema.field(key).data_type().clone() };
             (is_independent && found.key_value(values) == lookup.key_sets[key].single()).then_some(found)
         };

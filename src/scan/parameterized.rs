@@ -164,9 +164,9 @@ impl ParameterizedScan {
 /// The plan's access and its sizes, if that is one small lookup with no fallback, and no file has to be scanned.
 fn small_lookup_of(ScanPlan { request, choice, .. }: &ScanPlan) -> Option<(Access, Sizes)> {
     let access = choice.access.as_ref().filter(|_| choice.trial.is_none() && choice.probes.is_empty())?;
-    let is_simple = access.is_small() && access.serves_all_of(request) && access.checked.is_empty();
+    let is_simple = access.is_small() && access.covers_all_files(request) && access.checked.is_empty();
     match &access.source {
-        RowSource::Lookup(sized) if is_simple && access.ends == 1.0 => Some((access.clone(), sized.sizes)),
+        RowSource::Lookup(sized) if is_simple && access.directions == 1.0 => Some((access.clone(), sized.sizes)),
         _ => None,
     }
 }

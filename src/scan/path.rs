@@ -15,7 +15,7 @@ use super::bound_request::BoundRequest;
 use super::request::LimitKind;
 use crate::definition::BoundIndex;
 use crate::key::{KeyType, Value, ValueSet};
-use crate::kind::{Demand, Reading, Tokenizer};
+use crate::kind::{TokenFilter, TokenQuery, Tokenizer};
 use crate::lookup::{FirstEntries, KeyOrder, Lookup, Matches, Sizes, Stop};
 use crate::predicate::{Guarantee, Premise, cannot_fail, key_values};
 use crate::runtime::OpenIndex;
@@ -36,7 +36,7 @@ pub(super) struct IndexPath {
 
 #[derive(Debug, Clone)]
 pub(super) struct TokenSearch {
-    demand: Demand,
+    token_query: TokenQuery,
     /// The residual that remains if the search is exact. Set only if the token query implies some condition.
     pub residual_if_exact: Option<Vec<Expr>>,
 }
@@ -92,7 +92,7 @@ impl IndexPath {
             Some(tokenizer) => path.plan_token_search(bound, tokenizer, filters, request, props),
             None => {
                 path.lookup.key_sets = bound.keys().iter().map(|key| premise.values_of(key)).collect();
-                path.lookup.parts = premise.parts_of(bound.keys(), &path.lookup.key_sets);
+                path.lookup.parts = premise.split_key_sets(bound.keys(), &path.lookup.key_sets);
                 path.split_filters(bound, filters, guards, request, props)?;
             }
         }
@@ -108,22 +108,22 @@ impl IndexPath {
         props: &'a ExecutionProps,
     ) {
         let token_filters =
-            filters.iter().map(|filter| Reading::of(filter, &index.keys()[0], tokenizer, &request.schema));
+            filters.iter().map(|filter| TokenFilter::of(filter, &index.keys()[0], tokenizer, &request.schema));
         let token_filters = token_filters.collect_vec();
         let mut inexact = token_filters.iter().positions(|filter| !filter.is_exact).map(|at| filters[at]).collect_vec();
-        let demand = Demand::all(token_filters.into_iter().map(|filter| filter.demand));
-        let is_exact = inexact.len() < filters.len() && demand.cost(&|_| 1) <= MAX_TOKENS;
+        let token_query = TokenQuery::all(token_filters.into_iter().map(|filter| filter.token_query));
+        let is_exact = inexact.len() < filters.len() && token_query.cost(&|_| 1) <= MAX_TOKENS;
         if let Some(predicate) = index.predicate.as_ref().filter(|_| is_exact) {
             let mut guarantee = Guarantee::new(predicate, &request.schema, props);
-            inexact.retain(|filter| !guarantee.settles(filter));
+            inexact.retain(|filter| !guarantee.implies(filter));
         }
         let to_apply = |filters: &[&Expr]| request.filters_to_apply(&filters.iter().copied().cloned().collect_vec());
-        let demand = demand.within(MAX_TOKENS, &|_| 1);
-        if !demand.is_nothing() {
-            let tokens = demand.tokens().into_iter().map(|token| Value::bytes(token.clone()));
+        let token_query = token_query.within(MAX_TOKENS, &|_| 1);
+        if !token_query.matches_all() {
+            let tokens = token_query.tokens().into_iter().map(|token| Value::bytes(token.clone()));
             self.lookup.key_sets = vec![KeyType::Binary.set_of(tokens)];
             self.residual = to_apply(filters);
-            self.search = Some(TokenSearch { demand, residual_if_exact: is_exact.then(|| to_apply(&inexact)) });
+            self.search = Some(TokenSearch { token_query, residual_if_exact: is_exact.then(|| to_apply(&inexact)) });
         }
     }
 
@@ -145,7 +145,7 @@ impl IndexPath {
         let mut entry_filters = Vec::new();
         let mut residual = Vec::new();
         for &filter in filters {
-            if guarantee.as_mut().is_some_and(|guarantee| guarantee.settles(filter)) {
+            if guarantee.as_mut().is_some_and(|guarantee| guarantee.implies(filter)) {
                 continue;
             }
             match on_entries(filter, &stored)? {
@@ -180,7 +180,7 @@ impl IndexPath {
     }
 
     pub fn has_same_search(&self, other: &Self) -> bool {
-        let [query, other_query] = [self, other].map(|path| path.search.as_ref().map(|search| &search.demand));
+        let [query, other_query] = [self, other].map(|path| path.search.as_ref().map(|search| &search.token_query));
         self.lookup.key_sets == other.lookup.key_sets && query == other_query
     }
 
@@ -261,11 +261,11 @@ impl IndexPath {
         selectivity: f64,
         postings_budget: usize,
     ) -> Result<Option<Access>> {
-        let Some(TokenSearch { demand, residual_if_exact }) = self.search.take() else {
+        let Some(TokenSearch { token_query, residual_if_exact }) = self.search.take() else {
             let sizes = self.lookup.sizes(selectivity).await?;
             return Ok(Some(self.into_access(sizes, request)));
         };
-        let Some(matches) = self.lookup.search(demand, residual_if_exact.is_some(), postings_budget).await? else {
+        let Some(matches) = self.lookup.search(token_query, residual_if_exact.is_some(), postings_budget).await? else {
             return Ok(None);
         };
         Ok(Some(self.with_matches(matches, residual_if_exact, request)))

@@ -139,6 +139,6 @@ fn extrapolate(size: Size, lookup: &Lookup, sampled: f64, scale: f64) -> Size {
         return size;
     }
     // If the sample's keys already share blocks, the others lie in those too.
-    let blocks = if 2.0 * size.blocks > sampled { lookup.most_blocks().min(size.blocks * scale) } else { 0.0 };
+    let blocks = if 2.0 * size.blocks > sampled { lookup.total_blocks().min(size.blocks * scale) } else { 0.0 };
     Size { entries: size.entries * scale, matches: size.matches * scale, ..size.with_blocks(blocks.max(size.blocks)) }
 }

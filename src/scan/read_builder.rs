@@ -15,7 +15,7 @@ use super::access::{Access, EstimateKind, RowSource, SizedLookup};
 use super::plan::ScanPlan;
 use super::read::{EntryOutput, EntrySource, FetchStep, IndexRead, LookupStep, ProbeSlot, Residual, SetOperation};
 use crate::definition::BoundIndex;
-use crate::lookup::{Check, EntryFinder, EntrySelection, Lookup, Recovery, RowFetcher, Trial};
+use crate::lookup::{EntryFinder, EntrySelection, Lookup, Recovery, ResidualCheck, RowFetcher, Trial};
 use crate::predicate::{compile, conjoin, guarded};
 use crate::table::{DataReader, LineageScan};
 
@@ -152,10 +152,10 @@ impl<'a> ReadBuilder<'a> {
         })
     }
 
-    fn check(&self, Access { checked, residual, .. }: &Access) -> Result<Option<Check>> {
+    fn check(&self, Access { checked, residual, .. }: &Access) -> Result<Option<ResidualCheck>> {
         let residual = (!checked.is_empty()).then(|| conjoin(residual.iter().cloned())).flatten();
         let fetcher = || self.fetcher(&[], checked, checked, self.schema_of(checked));
-        residual.map(|residual| Check::try_new(fetcher(), &residual, self.props)).transpose()
+        residual.map(|residual| ResidualCheck::try_new(fetcher(), &residual, self.props)).transpose()
     }
 
     /// Returns `columns`, from those that entries have `carried` and those that are `fetched`.

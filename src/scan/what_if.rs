@@ -17,7 +17,7 @@ use super::request::{ScanHints, ScanRequest};
 use crate::definition::TableColumns;
 use crate::lookup::{Lookup, Matches, Size, Sizes, WIDEST_KEY_RUN};
 
-use crate::runtime::{OpenIndex, Snapshot, WantedScan};
+use crate::runtime::{OpenIndex, RecordedScan, Snapshot};
 use crate::store::{BLOCK_ENTRIES, is_worth_mapping};
 
 /// The fixed overhead of a planned query, and of one from the plan cache.
@@ -63,7 +63,7 @@ pub(crate) struct WhatIfEstimate {
 impl WhatIf {
     /// Prepares `wanted` for costing. `None` if an existing index leaves little to gain, or a column is gone.
     pub async fn try_new(
-        wanted: &WantedScan,
+        wanted: &RecordedScan,
         table: &TableColumns,
         real: &Arc<Snapshot>,
         hypothetical: &Arc<Snapshot>,
@@ -136,7 +136,7 @@ impl WhatIf {
             search_cost = tokens.min(MAX_TOKENS_READ) as f64 * model.postings_block_cost();
             let all = model.rows() / sampled.granule_rows;
             let granules = (all * (1.0 - (-matches / all.max(1.0)).exp())).ceil();
-            let granule_matches = Matches::imagined(granules as u64, sampled.granule_rows as u64);
+            let granule_matches = Matches::hypothetical(granules as u64, sampled.granule_rows as u64);
             path.with_matches(granule_matches, search.residual_if_exact, &self.request)
         } else {
             let sizes = estimate_sizes(&path.lookup, sampled, matches, limit);

@@ -10,9 +10,9 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::future::BoxFuture;
 
-use super::carry_over::with_prepared_statements_of;
+use super::carry_over::copy_prepared_statements;
 use super::install::install;
-use super::paths::take_over_paths;
+use super::paths::intercept_url_tables;
 use super::prepared_query::PreparedQuery;
 use super::statement::{RunOptions, Statement};
 use crate::advisor::Suggestion;
@@ -152,10 +152,10 @@ impl SessionContextIndexExt for SessionContext {
         if IndexPlanner::downcast(state.query_planner().as_ref()).is_none() {
             let builder =
                 SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().into());
-            *state = with_prepared_statements_of(&state, install(builder).build());
+            *state = copy_prepared_statements(&state, install(builder).build());
         }
         drop(state);
-        take_over_paths(&self);
+        intercept_url_tables(&self);
         self
     }
 }

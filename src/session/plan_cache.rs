@@ -90,7 +90,7 @@ impl CachedQuery {
         values.iter().for_each(|value| value.data_type().hash(&mut variant));
         let name = Name { of: text, part: variant.finish() };
 
-        let cache = runtime.own_cache();
+        let cache = runtime.store_independent_cache();
         let entry = match cache.get::<Entry>(name) {
             Some(entry) if entry.is_valid(values, &session).await => entry,
             None if cache.remove::<SeenOnce>(name).is_none() => {

@@ -7,7 +7,6 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::SessionContext;
-use futures::TryStreamExt;
 
 use super::rows::Rows;
 use super::statement::{RunOptions, Statement};

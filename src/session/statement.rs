@@ -14,7 +14,7 @@ use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::future::BoxFuture;
 
 use super::external::{Standalone, copy_to, create_external_table};
-use super::paths::take_over_paths;
+use super::paths::intercept_url_tables;
 use super::plan_cache::CachedQuery;
 use super::query_result::{PlannedQuery, QueryResult};
 use super::rows::Rows;
@@ -199,7 +199,7 @@ impl Statement {
     }
 
     fn session(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<SessionState> {
-        take_over_paths(context);
+        intercept_url_tables(context);
         let mut session = context.state();
         self.parameters.register(values, &mut session)?;
         Ok(session)

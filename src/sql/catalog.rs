@@ -11,7 +11,7 @@ use itertools::Itertools;
 use crate::api::TableIndexes;
 use crate::error::{bail, cause, failure};
 use crate::planner::{IndexPlanner, Indexable};
-use crate::spelling::nearest;
+use crate::spelling::did_you_mean;
 
 pub(super) struct TableWithIndexes {
     pub table: TableIndexes,
@@ -77,7 +77,7 @@ pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<Regi
 /// Finds the table that has an index of this name. Two names for one location are one table.
 pub(super) async fn table_with_index(session: &Arc<SessionState>, index: &str) -> Result<TableIndexes> {
     let mut found = indexed_tables(session).await?;
-    let hint = nearest(index, found.iter().flat_map(|table| &table.index_names));
+    let hint = did_you_mean(index, found.iter().flat_map(|table| &table.index_names));
     found.retain(|table| table.index_names.iter().any(|name| name == index));
     let mut folders = Vec::new();
     for TableWithIndexes { table, .. } in &found {

@@ -17,7 +17,7 @@ use super::nesting::check_nesting;
 use super::tokens::{dialect_of, keyword_of};
 use crate::definition::{Definition, IndexLayout, IndexOptions, IndexSpec, KeySpec};
 use crate::error::bail;
-use crate::kind::named_kinds;
+use crate::kind::token_kind_names;
 
 pub(super) enum Parsed {
     Command(Command),
@@ -149,10 +149,10 @@ impl Parser<'_> {
     fn method(&mut self, spec: &mut IndexSpec) -> Result<()> {
         if self.parse_words("BTREE") {
             spec.layout = IndexLayout::BTree;
-        } else if let Some(kind) = named_kinds().find(|kind| self.parse_words(kind)) {
+        } else if let Some(kind) = token_kind_names().find(|kind| self.parse_words(kind)) {
             spec.kind = kind;
         } else if !self.parse_words("HASH") {
-            let others: String = named_kinds().map(|kind| format!(" or {}", kind.to_uppercase())).collect();
+            let others: String = token_kind_names().map(|kind| format!(" or {}", kind.to_uppercase())).collect();
             return self.expected(&format!("HASH or BTREE{others}"));
         }
         Ok(())

@@ -15,7 +15,7 @@ use super::results::Committed;
 use crate::api::TableIndexes;
 use crate::error::{bail, failure};
 use crate::maintain::{Listener, Status};
-use crate::spelling::nearest;
+use crate::spelling::did_you_mean;
 use crate::store::{CleanMode, CleanPolicy};
 
 #[derive(Clone, Copy, strum::EnumString, VariantNames)]
@@ -104,7 +104,7 @@ impl Arguments {
             bail!(
                 Invalid,
                 "unknown procedure {procedure}{}: the procedures are {}",
-                nearest(procedure, Procedure::VARIANTS),
+                did_you_mean(procedure, Procedure::VARIANTS),
                 Procedure::VARIANTS.join(", ")
             );
         };
@@ -114,7 +114,7 @@ impl Arguments {
         for (position, Argument { name, value }) in arguments.iter().enumerate() {
             let parameter = match name {
                 Some(name) => parameters.iter().find(|known| *known == name).ok_or_else(|| {
-                    failure!(Invalid, "{signature} has no argument {name}{}", nearest(name, parameters))
+                    failure!(Invalid, "{signature} has no argument {name}{}", did_you_mean(name, parameters))
                 }),
                 None => {
                     parameters.get(position).ok_or_else(|| failure!(Invalid, "{signature} is given too many arguments"))

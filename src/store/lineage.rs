@@ -46,7 +46,7 @@ pub(crate) struct SourceFile {
     pub seek_map: Option<RandomName>,
     /// The deleted rows that a purge has erased. Under this id they have no entry in any index.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub erased_rows: Option<Numbers>,
+    pub erased_rows: Option<StoredBitmap>,
     #[serde(flatten)]
     pub evidence: Evidence,
 }
@@ -78,7 +78,7 @@ impl SourceFile {
     /// version of the table, still has rows that were erased.
     pub fn fits(&self, listed: &DataFile) -> bool {
         let is_deleted =
-            |erased: &Numbers| listed.deleted_rows.as_ref().is_some_and(|deleted| erased.0.is_subset(deleted));
+            |erased: &StoredBitmap| listed.deleted_rows.as_ref().is_some_and(|deleted| erased.0.is_subset(deleted));
         self.erased_rows.as_ref().is_none_or(is_deleted)
     }
 
@@ -92,9 +92,9 @@ impl SourceFile {
 
 /// A set of row numbers or ids. In JSON it is Roaring's portable 64-bit form, as hex digits.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Numbers(pub Arc<RoaringTreemap>);
+pub(crate) struct StoredBitmap(pub Arc<RoaringTreemap>);
 
-impl Serialize for Numbers {
+impl Serialize for StoredBitmap {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut in_runs = RoaringTreemap::clone(&self.0);
         in_runs.optimize();
@@ -104,20 +104,20 @@ impl Serialize for Numbers {
     }
 }
 
-impl<'de> Deserialize<'de> for Numbers {
+impl<'de> Deserialize<'de> for StoredBitmap {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = hex::decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
         RoaringTreemap::deserialize_from(bytes.as_slice()).map(Arc::new).map(Self).map_err(D::Error::custom)
     }
 }
 
-impl FromIterator<FileId> for Numbers {
+impl FromIterator<FileId> for StoredBitmap {
     fn from_iter<I: IntoIterator<Item = FileId>>(ids: I) -> Self {
         Self(Arc::new(ids.into_iter().map(u64::from).collect()))
     }
 }
 
-impl Numbers {
+impl StoredBitmap {
     pub fn ids(&self) -> Vec<FileId> {
         self.0.iter().map(|id| id as FileId).collect()
     }

@@ -14,7 +14,7 @@ pub(crate) use folder::{
     Changes, Document, DocumentRef, FileKind, IndexFolder, IndexRoot, NewFiles, RandomName, StagedFile, Upload,
     Writers, join_task,
 };
-pub(crate) use lineage::{Evidence, Lineage, Numbers, RowAddress, SourceFile};
+pub(crate) use lineage::{Evidence, Lineage, RowAddress, SourceFile, StoredBitmap};
 pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
 pub(crate) use segment::{
     BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Directory, EntryColumns, Grouping, POSTINGS_BLOCK_BYTES, Segment,

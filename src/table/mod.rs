@@ -70,5 +70,5 @@ pub(crate) const FORMATS: &[&dyn TableFormat] = &[
     #[cfg(feature = "iceberg")]
     &lake::ICEBERG,
     #[cfg(test)]
-    &crate::seam_tests::ListedFilesFormat,
+    &crate::extension_tests::ListedFilesFormat,
 ];

@@ -10,7 +10,7 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::Listing;
-use crate::batch::in_parts_that_fit;
+use crate::batch::retry_in_halves;
 use crate::definition::TableColumns;
 use crate::predicate::{compile, guarded};
 
@@ -33,7 +33,7 @@ pub(crate) fn in_passing_partitions(
             |column: usize| ScalarValue::iter_to_array(files.clone().map(|file| file.partition_values[column].clone()));
         Ok(RecordBatch::try_new(schema.clone(), (0..schema.fields().len()).map(values).try_collect()?)?)
     };
-    let passes = in_parts_that_fit(0..positions.len(), &|part| {
+    let passes = retry_in_halves(0..positions.len(), &|part| {
         let positions = &positions[part];
         // Making the arrays takes far longer than filtering them, so those of the whole listing are kept.
         let values = match (positions.iter().copied().eq(0..listing.files.len()), listing.partition_values.get()) {

@@ -47,7 +47,7 @@ impl DataReader {
 
     /// A reader that leaves alone the struct fields that are not `used`. `None` if there are none.
     pub fn only(&self, used: &UsedFields) -> Option<Self> {
-        if !used.leaves_out_a_field() {
+        if !used.has_partial_column() {
             return None;
         }
         let mut fields = DefaultHasher::new();

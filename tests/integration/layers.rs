@@ -104,7 +104,7 @@ fn file_named(folder: &Path, path: &str) -> Option<PathBuf> {
 #[test]
 fn no_files_of_the_read_path_import_each_other_in_a_circle() {
     let mut imports = BTreeMap::new();
-    for module in ["lookup", "scan", "planner", "sql", "session"] {
+    for module in ["runtime", "lookup", "scan", "planner", "sql", "session"] {
         let root = source_folder().join(module);
         for file in files_of(&root) {
             let imported = |line: String| {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Like};
 use super::items::{Items, Suffix, encode_value, item_type, start_entry};
 use crate::key::{KeyType, logical_type, share_a_key_domain};
 use crate::kind::syntax::{Comparison, Equality, call_arguments};
-use crate::kind::{Demand, Token, TokenFilter};
+use crate::kind::{Token, TokenFilter, TokenQuery};
 
 pub(super) fn read(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<TokenFilter> {
     let key_type = key.get_type(schema).ok()?;
@@ -51,7 +51,8 @@ impl Search<'_> {
     ) -> Option<TokenFilter> {
         // A NULL in a literal list matches a NULL item, which has no token.
         let has = |item: ArrayRef| {
-            cast_to_stored(&item, &self.item_type).map_or(TokenFilter::inexact(Demand::MATCH_ALL), |item| has(&item))
+            cast_to_stored(&item, &self.item_type)
+                .map_or(TokenFilter::inexact(TokenQuery::MATCH_ALL), |item| has(&item))
         };
         let each = |literal: &Expr| {
             let list = literal.as_literal().filter(|list| !list.is_null())?.to_array().ok()?;
@@ -63,7 +64,7 @@ impl Search<'_> {
         } else if let Some([list, items]) = call_arguments(test, array_has_all_udf) {
             // Even a NULL list has all of no items.
             let each = each(items).filter(|_| is_list(list))?;
-            Some(if each.is_empty() { TokenFilter::inexact(Demand::MATCH_ALL) } else { TokenFilter::all(each) })
+            Some(if each.is_empty() { TokenFilter::inexact(TokenQuery::MATCH_ALL) } else { TokenFilter::all(each) })
         } else if let Some([left, right]) = call_arguments(test, array_has_any_udf) {
             let items = if is_list(left) { Some(right) } else { is_list(right).then_some(left) };
             each(items?).map(TokenFilter::any)
@@ -95,7 +96,7 @@ impl Search<'_> {
             while let Expr::Cast(cast) = subject {
                 subject = &cast.expr;
             }
-            has_value(subject).map(|filter| TokenFilter::inexact(filter.demand))
+            has_value(subject).map(|filter| TokenFilter::inexact(filter.token_query))
         };
         match test {
             Expr::IsNotNull(subject) => has_value(subject),
@@ -131,14 +132,14 @@ impl Search<'_> {
 fn has_element(element: &dyn Array) -> TokenFilter {
     let mut token = Token::new();
     let is_exact = encode_value(element, 0, &mut token);
-    TokenFilter { demand: Demand::Token(token), is_exact }
+    TokenFilter { token_query: TokenQuery::Token(token), is_exact }
 }
 
 fn has_entry(key: &dyn Array, suffix: Suffix, value: Option<&dyn Array>) -> TokenFilter {
     let mut token = Token::new();
     let is_exact =
         start_entry(key, 0, suffix, &mut token) & value.is_none_or(|value| encode_value(value, 0, &mut token));
-    TokenFilter { demand: Demand::Token(token), is_exact }
+    TokenFilter { token_query: TokenQuery::Token(token), is_exact }
 }
 
 /// Whether a cast maps distinct values to distinct values, like those that DataFusion adds to match a literal.

@@ -71,9 +71,9 @@ impl Tokenizer for Inverted {
 
     fn advice(&self) -> Advice {
         Advice {
-            on_another_form: "is no search of the key: apply array_has, array_has_any, array_has_all or ['key'] to the \
+            if_unsupported: "is no search of the key: apply array_has, array_has_any, array_has_all or ['key'] to the \
                               key itself, with constants of its own types",
-            on_no_demand: "names no item that a row must have: give some values of the items' type, and no NULL",
+            if_no_tokens: "names no item that a row must have: give some values of the items' type, and no NULL",
         }
     }
 }

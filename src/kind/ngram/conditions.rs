@@ -6,16 +6,16 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Like, Operator};
 
 use super::pattern::{Case, like_query, literal_query, regex_query};
 use crate::key::{KeyType, Value};
-use crate::kind::Demand;
+use crate::kind::TokenQuery;
 use crate::kind::syntax::{Comparison, Equality, call_arguments};
 
-pub(super) fn gram_query(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<Demand> {
+pub(super) fn gram_query(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<TokenQuery> {
     let text = Text { key, schema };
     if let Some(Equality { subject, values }) = Equality::of(test)
         && let Some(case) = text.case_of(subject)
     {
         let each = values.iter().map(|value| Some(literal_query(value.try_as_str()??, case)));
-        return each.collect::<Option<Vec<_>>>().map(Demand::any);
+        return each.collect::<Option<Vec<_>>>().map(TokenQuery::any);
     }
     match test {
         Expr::Like(Like { negated: false, escape_char: None | Some('\\'), expr, pattern, case_insensitive }) => {
@@ -53,7 +53,7 @@ impl Text<'_> {
         }
     }
 
-    fn comparison(&self, Comparison { subject, op, value }: Comparison) -> Option<Demand> {
+    fn comparison(&self, Comparison { subject, op, value }: Comparison) -> Option<TokenQuery> {
         let pattern = || value.try_as_str()?;
         match op {
             Operator::LikeMatch => self.like(subject, pattern()?, false),
@@ -71,19 +71,19 @@ impl Text<'_> {
         }
     }
 
-    fn like(&self, subject: &Expr, pattern: &str, ignores_case: bool) -> Option<Demand> {
+    fn like(&self, subject: &Expr, pattern: &str, ignores_case: bool) -> Option<TokenQuery> {
         let case = self.case_of(subject)?;
         Some(like_query(pattern, if ignores_case && case == Case::Exact { Case::Ignored } else { case }))
     }
 
-    fn substring(&self, arguments: &[Expr]) -> Option<Demand> {
+    fn substring(&self, arguments: &[Expr]) -> Option<TokenQuery> {
         let [subject, needle] = arguments else {
             return None;
         };
         Some(literal_query(text_of(needle)?, self.case_of(subject)?))
     }
 
-    fn regex(&self, arguments: &[Expr]) -> Option<Demand> {
+    fn regex(&self, arguments: &[Expr]) -> Option<TokenQuery> {
         let case = self.case_of(arguments.first()?)?;
         match arguments {
             [_, pattern] => regex_query(text_of(pattern)?, case),

@@ -82,8 +82,8 @@ impl Tokenizer for Ngram {
 
     fn advice(&self) -> Advice {
         Advice {
-            on_another_form: "is no search of the key: apply LIKE, ILIKE, contains or a regex to the key itself",
-            on_no_demand: "demands no gram: search for a pattern with three characters in a row that every match has",
+            if_unsupported: "is no search of the key: apply LIKE, ILIKE, contains or a regex to the key itself",
+            if_no_tokens: "demands no gram: search for a pattern with three characters in a row that every match has",
         }
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition};
 
 use super::{Gram, fold};
-use crate::kind::Demand;
+use crate::kind::TokenQuery;
 
 /// The most alternative grams at one position, as in `a[0-9]b`.
 const MAX_ALTERNATIVES: usize = 16;
@@ -31,18 +31,18 @@ struct PatternReader {
     case: Case,
     tails: Vec<Gram>,
     /// What the current branch requires so far.
-    required: Vec<Demand>,
+    required: Vec<TokenQuery>,
     /// How many more grams the current branch may require.
     grams_left: usize,
     steps_left: usize,
 }
 
-pub(super) fn literal_query(text: &str, case: Case) -> Demand {
+pub(super) fn literal_query(text: &str, case: Case) -> TokenQuery {
     PatternReader::run(case, |reader| reader.literal(text))
 }
 
 /// The query for a `LIKE` pattern. A backslash escapes any character, and is literal at the end.
-pub(super) fn like_query(pattern: &str, case: Case) -> Demand {
+pub(super) fn like_query(pattern: &str, case: Case) -> TokenQuery {
     PatternReader::run(case, |reader| {
         let mut rest = pattern.chars();
         while let Some(next) = rest.next().filter(|_| reader.grams_left > 0 && reader.step()) {
@@ -56,18 +56,18 @@ pub(super) fn like_query(pattern: &str, case: Case) -> Demand {
 }
 
 /// The query for a regex, whose own flags can make it ignore case. `None` if the regex is invalid.
-pub(super) fn regex_query(regex: &str, case: Case) -> Option<Demand> {
+pub(super) fn regex_query(regex: &str, case: Case) -> Option<TokenQuery> {
     let tree = regex_syntax::parse(regex).ok()?;
     Some(PatternReader::run(case, |reader| reader.regex(&tree)))
 }
 
 impl PatternReader {
-    fn run(case: Case, read: impl FnOnce(&mut Self)) -> Demand {
+    fn run(case: Case, read: impl FnOnce(&mut Self)) -> TokenQuery {
         let tails = vec![Gram::EMPTY];
         let mut reader =
             Self { case, tails, required: Vec::new(), grams_left: GRAMS_PER_BRANCH, steps_left: MAX_STEPS };
         read(&mut reader);
-        Demand::all(reader.required)
+        TokenQuery::all(reader.required)
     }
 
     fn step(&mut self) -> bool {
@@ -104,7 +104,7 @@ impl PatternReader {
         let grams = self.tails.iter().flat_map(|tail| forms.iter().map(|form| tail.then(*form))).collect_vec();
         if grams.len() <= MAX_ALTERNATIVES.min(self.grams_left) && grams.iter().all(|gram| gram.is_whole()) {
             self.grams_left -= grams.len();
-            self.required.push(Demand::any(grams.iter().map(|gram| Demand::Token(gram.token()))));
+            self.required.push(TokenQuery::any(grams.iter().map(|gram| TokenQuery::Token(gram.token()))));
         }
         self.set_tails(grams);
     }
@@ -146,10 +146,10 @@ impl PatternReader {
             self.regex(branch);
             most_used = most_used.max(share - self.grams_left);
             ends.append(&mut self.tails);
-            required.push(Demand::all(std::mem::take(&mut self.required)));
+            required.push(TokenQuery::all(std::mem::take(&mut self.required)));
         }
         (self.required, self.grams_left) = (before, grams_left - most_used);
-        self.required.push(Demand::any(required));
+        self.required.push(TokenQuery::any(required));
         self.set_tails(ends);
     }
 
@@ -204,11 +204,11 @@ fn class_members(class: &Class) -> Option<Vec<char>> {
 mod tests {
     use super::*;
 
-    fn written(demand: &Demand) -> String {
-        match demand {
-            Demand::Token(token) => String::from_utf8_lossy(token).into(),
-            Demand::All(parts) => parts.iter().map(written).join(" "),
-            Demand::Any(parts) => format!("({})", parts.iter().map(written).join("|")),
+    fn written(token_query: &TokenQuery) -> String {
+        match token_query {
+            TokenQuery::Token(token) => String::from_utf8_lossy(token).into(),
+            TokenQuery::All(parts) => parts.iter().map(written).join(" "),
+            TokenQuery::Any(parts) => format!("({})", parts.iter().map(written).join("|")),
         }
     }
 

@@ -24,7 +24,7 @@ use object_store::path::Path;
 
 use super::common::{Plan, display_operator, unordered_properties};
 use super::ordered_scan::{Chunk, read_in_order, split_into_chunks};
-use crate::batch::{batch_of, flatten, in_parts_that_fit};
+use crate::batch::{batch_of, flatten, retry_in_halves};
 use crate::runtime::Snapshot;
 use crate::store::RowAddress;
 
@@ -102,7 +102,7 @@ impl TableOrderExec {
             let sorted = sorted.clone();
             let starts = rows.clone().step_by(batch_size);
             let batches = starts.map(move |start| {
-                in_parts_that_fit(start..rows.end.min(start + batch_size), &|rows| sorted.gather(rows))
+                retry_in_halves(start..rows.end.min(start + batch_size), &|rows| sorted.gather(rows))
             });
             Box::new(move || Ok(flatten(stream::iter(batches)).boxed())) as Chunk
         };

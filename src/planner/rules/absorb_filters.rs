@@ -23,7 +23,7 @@ use itertools::Itertools;
 use super::scan_chain::{ScanChain, scan_with_hints};
 use crate::planner::hooks::Distributor;
 use crate::planner::indexed_table::IndexedTable;
-use crate::predicate::{cannot_fail, conjoin, may_equate_two_zeros, operands};
+use crate::predicate::{cannot_fail, conjoin, may_equate_signed_zeros, operands};
 
 /// Moves each `Filter` into the scan below. On a cluster, only conditions that `distributor` can send are moved.
 pub(crate) fn absorb_filters(plan: LogicalPlan, distributor: Option<&dyn Distributor>) -> Result<LogicalPlan> {
@@ -96,7 +96,7 @@ fn absorb(filter: &Filter, distributor: Option<&dyn Distributor>) -> Result<Opti
     let mut scan = scan_with_hints(chain.scan, chain.table, |hints| hints.is_rechecked = is_rechecked)?;
     let mut remaining = Vec::new();
     for (conjunct, on_table) in conjuncts.into_iter().zip(on_table) {
-        if on_table.as_ref().is_none_or(may_fail) || may_equate_two_zeros(conjunct, filter.input.schema()) {
+        if on_table.as_ref().is_none_or(may_fail) || may_equate_signed_zeros(conjunct, filter.input.schema()) {
             remaining.push(conjunct.clone());
         }
         scan.filters.extend(on_table);

@@ -19,7 +19,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use super::requirements::Requirements;
 use crate::planner::indexed_table::IndexedTable;
 use crate::planner::table_scans::scans_in;
-use crate::predicate::{has_unsettled_zero, needs_only_the_row};
+use crate::predicate::{has_float_zero_in_list, is_row_local};
 use crate::scan::{Obstacle, ScanHints};
 
 /// The logical rule. It tells each scan of an [`IndexedTable`] the order, limit and join keys of the plan
@@ -78,7 +78,7 @@ fn has_unpushable_condition(plan: &LogicalPlan) -> Result<bool> {
             _ => None,
         };
         if let Some(condition) = condition {
-            found |= !needs_only_the_row(condition)? || has_unsettled_zero(condition)?;
+            found |= !is_row_local(condition)? || has_float_zero_in_list(condition)?;
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

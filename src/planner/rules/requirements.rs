@@ -15,7 +15,7 @@ use itertools::Itertools;
 use super::runtime_filters::runtime_filters;
 use super::side::Side;
 use crate::key::share_a_key_domain;
-use crate::predicate::{needs_only_the_row, unqualified};
+use crate::predicate::{is_row_local, unqualified};
 use crate::scan::{LimitKind, Obstacle, RuntimeBranch, RuntimeFilter, ScanHints};
 
 /// The counterpart of [`ScanHints`] for any node, in terms of that node's columns.
@@ -82,7 +82,7 @@ impl Requirements {
 
     /// Writes the requirements on `scan` into `hints`. `obstacle` applies to every runtime filter.
     pub fn write_hints(self, hints: &mut ScanHints, scan: &TableScan, obstacle: Option<Obstacle>) {
-        let on_table = |expr: &Expr| needs_only_the_row(expr).ok()?.then(|| unqualified(expr.clone()).ok())?;
+        let on_table = |expr: &Expr| is_row_local(expr).ok()?.then(|| unqualified(expr.clone()).ok())?;
         let mut required = self;
         for sort in &mut required.first.order {
             sort.expr = without_widening(&sort.expr, &scan.projected_schema).clone();

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
 use super::requirements::{below_projection, below_rename};
 use crate::planner::indexed_table::IndexedTable;
-use crate::predicate::{needs_only_the_row, unqualified};
+use crate::predicate::{is_row_local, unqualified};
 use crate::scan::ScanHints;
 
 /// An indexed scan under a chain of projections, aliases and filters.
@@ -54,7 +54,7 @@ impl<'a> ScanChain<'a> {
         let Some(expr) = self.links.iter().try_fold(expr.clone(), on_input) else {
             return Ok(None);
         };
-        needs_only_the_row(&expr)?.then(|| unqualified(expr)).transpose()
+        is_row_local(&expr)?.then(|| unqualified(expr)).transpose()
     }
 
     pub fn with_hints(&self, change: impl FnOnce(&mut ScanHints)) -> Result<Arc<LogicalPlan>> {

@@ -40,7 +40,7 @@ fn rewrite(projection: &Projection) -> Result<Option<LogicalPlan>> {
     };
     let schema = table.table().columns().schema;
     let used = UsedFields::of(&projection.expr, &schema);
-    if !used.leaves_out_a_field() {
+    if !used.has_partial_column() {
         return Ok(None);
     }
 

@@ -10,7 +10,7 @@ use super::model::{CostInputs, CostModel, FILE_COST};
 use super::row_groups::{FileFooter, RowGroupProfile};
 use crate::batch::allowance_in;
 use crate::key::{KeyType, ValueSet};
-use crate::lookup::ENTRIES_PER_PASS;
+use crate::lookup::ENTRIES_PER_FETCH_BATCH;
 use crate::runtime::{FileSet, Snapshot};
 use crate::scan::access::{Access, EstimateKind};
 use crate::scan::bound_request::BoundRequest;
@@ -60,7 +60,7 @@ impl CostComparison {
         let batch_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
         let inputs = CostInputs {
             files: request.files.positions.len() as f64,
-            entries_per_batch: (batch_bytes / BATCH_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_PASS) as f64,
+            entries_per_batch: (batch_bytes / BATCH_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_FETCH_BATCH) as f64,
             other_columns: request.columns.iter().copied().filter(|column| !filtered.contains(column)).collect(),
             limit: request.hints.unordered_limit().map(|limit| limit as f64),
             filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),

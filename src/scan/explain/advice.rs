@@ -21,10 +21,13 @@ pub(crate) fn not_implied(index: &OpenIndex, request: &BoundRequest, session: &d
     let mut premise = request.premise(session.execution_props());
     let reason = match index.bound.predicate.as_ref().map(|predicate| (premise.implication(predicate), predicate)) {
         Some((Implication::Refuted(row), predicate)) => {
-            format!("the query can return rows with {}, which the index leaves out", row.about(predicate))
+            format!("the query can return rows with {}, which the index leaves out", row.restrict_to(predicate))
         }
         Some((Implication::NotProved(row), predicate)) => {
-            format!("not proved: the query may return rows with {}, which the index leaves out", row.about(predicate))
+            format!(
+                "not proved: the query may return rows with {}, which the index leaves out",
+                row.restrict_to(predicate)
+            )
         }
         _ => "not proved: the conditions are too complex for the prover's work budget".into(),
     };
@@ -55,12 +58,12 @@ fn not_searched(index: &OpenIndex, tokenizer: &dyn Tokenizer, request: &BoundReq
     let tests = request.row_filters.iter().flat_map(|filter| operands(filter, Operator::Or));
     let mut tests = tests.flat_map(|branch| operands(branch, Operator::And)).filter(has_the_key);
     let advice = tokenizer.advice();
-    match tests.find(|test| read(test).is_none_or(|filter| filter.demand.is_nothing())) {
+    match tests.find(|test| read(test).is_none_or(|filter| filter.token_query.matches_all())) {
         Some(test) if is_negation(test) => {
             format!("{} is a negation, and the index finds only the rows that have something", sql_of(test))
         }
         Some(test) => {
-            format!("{} {}", sql_of(test), read(test).map_or(advice.on_another_form, |_| advice.on_no_demand))
+            format!("{} {}", sql_of(test), read(test).map_or(advice.if_unsupported, |_| advice.if_no_tokens))
         }
         None if request.row_filters.iter().any(|filter| has_the_key(&filter)) => {
             format!("the search of {sql} is one branch of an OR, or has too many branches")

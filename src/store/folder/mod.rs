@@ -162,7 +162,7 @@ impl IndexFolder {
 
     /// Whether the folder is on the local disk and has no log. This check spares a query the store's switch to another
     /// thread.
-    pub fn plainly_has_no_log(&self) -> bool {
+    pub fn has_no_log_on_disk(&self) -> bool {
         self.store.on_disk(&self.path).is_some_and(|path| matches!(path.join(LOG_FOLDER).try_exists(), Ok(false)))
     }
 

@@ -119,7 +119,7 @@ impl Log {
     }
 
     pub async fn list(&self) -> Result<LogListing> {
-        if self.folder.plainly_has_no_log() {
+        if self.folder.has_no_log_on_disk() {
             return Ok(LogListing::default());
         }
         let listed = self.folder.store.list_with_delimiter(Some(&self.folder.log_folder())).await;

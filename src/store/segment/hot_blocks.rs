@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Segment;
 use super::directory::{BlockRead, Directory};
 use super::reader::{SegmentReader, cast_to_schema, select};
-use crate::cache::{Cached, with_holes};
+use crate::cache::{Cached, with_fragmentation};
 use crate::key::KeyRange;
 
 /// A projection of the entry columns, in their stored order. It includes every key column.
@@ -25,13 +25,14 @@ struct CachedBlock(Vec<Option<ArrayRef>>);
 
 impl Cached for CachedBlock {
     fn bytes(&self) -> usize {
-        size_of_val(self.0.as_slice()) + with_holes(self.0.iter().flatten().map(Array::get_array_memory_size).sum())
+        size_of_val(self.0.as_slice())
+            + with_fragmentation(self.0.iter().flatten().map(Array::get_array_memory_size).sum())
     }
 }
 
 impl SegmentReader {
     /// Reads the `wanted` columns of one block's entries in `ranges`, through the cache.
-    pub async fn few_entries(
+    pub async fn cached_entries(
         &self,
         segment: &Segment,
         directory: &Directory,

@@ -17,7 +17,7 @@ use super::factory::LakeFormat;
 use super::follower::Follower;
 use super::table::LakeTable;
 use crate::error::failure;
-use crate::predicate::needs_only_the_row;
+use crate::predicate::is_row_local;
 use crate::table::{FileScan, Listing, Table};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -74,7 +74,7 @@ impl TableProvider for LakeProvider {
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         let columns = self.columns.of_table();
         let support = |filter: &&Expr| {
-            Ok(match columns.decides_by_file(filter) && needs_only_the_row(filter)? {
+            Ok(match columns.is_partition_filter(filter) && is_row_local(filter)? {
                 true => TableProviderFilterPushDown::Exact,
                 false => TableProviderFilterPushDown::Inexact,
             })

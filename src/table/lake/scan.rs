@@ -25,7 +25,7 @@ use super::facts::{Facts, Wanted};
 use super::nested_filters::with_nested_filters_above;
 use crate::definition::TableColumns;
 use crate::key::Value;
-use crate::predicate::{Premise, coerced_filter, conjoin, needs_only_the_row};
+use crate::predicate::{Premise, coerced_filter, conjoin, is_row_local};
 use crate::table::scan_reader::ScanReaders;
 use crate::table::{DataFile, FileScan, in_passing_partitions, keeping_nan};
 
@@ -51,7 +51,7 @@ impl Scanner<'_> {
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(Arc::new(table.schema.project(&projection)?))));
         }
-        let counted_limit = scan.limit.filter(|_| scan.filters.iter().all(|filter| table.decides_by_file(filter)));
+        let counted_limit = scan.limit.filter(|_| scan.filters.iter().all(|filter| table.is_partition_filter(filter)));
         let enough = counted_limit.map_or(files.len(), |limit| enough_for(limit, &files));
         let is_cut_short = enough < files.len();
         files.truncate(enough);
@@ -106,8 +106,8 @@ impl Scanner<'_> {
         let schema = DFSchema::try_from(table.schema.clone())?;
         let (mut by_file, mut by_row) = (Vec::new(), scan.applied_above.to_vec());
         for filter in scan.filters {
-            if needs_only_the_row(filter)? {
-                if table.decides_by_file(filter) { &mut by_file } else { &mut by_row }
+            if is_row_local(filter)? {
+                if table.is_partition_filter(filter) { &mut by_file } else { &mut by_row }
                     .push(coerced_filter(filter, &schema)?);
             }
         }

@@ -9,7 +9,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use super::map::{PageMap, Storage};
 use super::snappy;
 use super::window::Window;
-use crate::cache::{Cached, Name, with_holes};
+use crate::cache::{Cached, Name, with_fragmentation};
 use crate::table::fetch::OpenFile;
 use crate::table::{decompress_zstd, pages_in};
 
@@ -34,7 +34,7 @@ struct Decoded(Bytes);
 
 impl Cached for Decoded {
     fn bytes(&self) -> usize {
-        with_holes(self.0.len())
+        with_fragmentation(self.0.len())
     }
 }
 

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::Fixture;
 use crate::SessionContextIndexExt;
-use crate::kind::{Advice, Demand, Postings, RowSpan, Token, TokenFilter, Tokenizer};
+use crate::kind::{Advice, Postings, RowSpan, Token, TokenFilter, TokenQuery, Tokenizer};
 
 #[derive(Debug)]
 pub(crate) struct Digits;
@@ -48,11 +48,11 @@ impl Tokenizer for Digits {
         let Expr::BinaryExpr(test) = test else { return None };
         let ScalarValue::Int64(Some(digit)) = test.right.as_literal()? else { return None };
         (test.op == Operator::Eq && *test.left == key.clone() % lit(10_i64))
-            .then(|| TokenFilter { demand: Demand::Token(token(*digit)), is_exact: true })
+            .then(|| TokenFilter { token_query: TokenQuery::Token(token(*digit)), is_exact: true })
     }
 
     fn advice(&self) -> Advice {
-        Advice { on_another_form: "is not of the form key % 10 = digit", on_no_demand: "names no digit" }
+        Advice { if_unsupported: "is not of the form key % 10 = digit", if_no_tokens: "names no digit" }
     }
 }
 
