@@ -1,7 +1,7 @@
-//! DataFusion's caches of footers and statistics, made to heed ETags.
+//! Wraps DataFusion's caches of footers and statistics so that they compare ETags.
 //!
-//! They take a file for the same if its size and time are. But S3 keeps times only to the second, and a program can
-//! set those of a local file.
+//! DataFusion compares only a file's size and time. But S3 keeps times only to the second, and a program can set a
+//! local file's.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,26 +13,26 @@ use datafusion::execution::cache::cache_manager::{FileMetadataCache, FileStatist
 use datafusion::execution::cache::{Cache, CacheEntryInfo, CacheKey, CacheValue};
 use object_store::ObjectMeta;
 
-use super::Listing;
+use super::listing::Listing;
 
 pub(super) fn checked_footers(listing: &Arc<Listing>, session: &dyn Session) -> Arc<FileMetadataCache> {
     let inner = session.runtime_env().cache_manager.get_file_metadata_cache();
-    Arc::new(Checked { inner, listing: listing.clone(), file_of: |footer| &footer.meta })
+    Arc::new(EtagChecked { inner, listing: listing.clone(), file_of: |footer| &footer.meta })
 }
 
 pub(super) fn checked_statistics(listing: &Arc<Listing>, session: &dyn Session) -> Option<Arc<FileStatisticsCache>> {
     let inner = session.runtime_env().cache_manager.get_file_statistic_cache()?;
-    Some(Arc::new(Checked { inner, listing: listing.clone(), file_of: |statistics| &statistics.meta }))
+    Some(Arc::new(EtagChecked { inner, listing: listing.clone(), file_of: |statistics| &statistics.meta }))
 }
 
-/// Gives a value only if its file had the listed ETag.
-struct Checked<K, V> {
+/// A cache that returns a value only if it was read from a file with the listed ETag.
+struct EtagChecked<K, V> {
     inner: Arc<dyn Cache<K, V>>,
     listing: Arc<Listing>,
     file_of: fn(&V) -> &ObjectMeta,
 }
 
-impl<K: CacheKey, V: CacheValue> Cache<K, V> for Checked<K, V> {
+impl<K: CacheKey, V: CacheValue> Cache<K, V> for EtagChecked<K, V> {
     fn get(&self, key: &K) -> Option<V> {
         let value = self.inner.get(key)?;
         let cached = (self.file_of)(&value);

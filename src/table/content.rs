@@ -1,4 +1,4 @@
-//! The hash of a data file's whole content, by which a copy of it is known.
+//! The hash of a data file's whole content, which identifies copies of the file.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use hex::{FromHex, FromHexError};
 use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
 
-use super::{DataFile, Listing, PinnedStore};
+use super::listing::{DataFile, Listing};
+use super::pinned::PinnedStore;
 
 const BYTES_PER_READ: u64 = 4 << 20;
 
@@ -32,7 +33,7 @@ impl TryFrom<String> for ContentHash {
     }
 }
 
-/// Hashes a file from its start, and shares what it reads.
+/// Hashes a file from its start, and lets the caller reuse the bytes that it reads.
 pub(crate) struct ContentHasher<'a> {
     store: PinnedStore,
     file: &'a DataFile,
@@ -44,7 +45,7 @@ impl<'a> ContentHasher<'a> {
         Self { store: PinnedStore::new(listing.clone()), file, hasher: Box::default() }
     }
 
-    /// The bytes of `range`. If the ranges ascend, no byte is read twice.
+    /// Returns the bytes of `range`, hashing up to its end. If the ranges ascend, no byte is read twice.
     pub(super) async fn read(&mut self, range: Range<u64>) -> Result<Bytes> {
         self.hash_up_to(range.start).await?;
         let bytes = self.fetch(range.clone()).await?;

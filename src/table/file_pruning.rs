@@ -1,7 +1,7 @@
-//! Pruning all of a scan's files at once.
+//! Prunes all of a scan's files by their statistics at once.
 //!
-//! DataFusion builds its pruning predicate anew for each file, which is most of what a query costs that
-//! statistics answer. Building it once wins back the time that listing the log took.
+//! DataFusion rebuilds its pruning predicate for each file, which dominates a query that statistics answer. Building it
+//! once wins back the time spent listing the log.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use datafusion::error::Result;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::config_of;
+use super::format::config_of;
 
-/// `plan`, which is already optimized, without the files that its Parquet scans would skip by their statistics.
+/// Removes from each Parquet scan of the optimized `plan` the files that their statistics rule out.
 pub(crate) fn without_pruned_files(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     plan.transform_up(|node| {
-        // Another extension's wrapper may pass for the scan inside it, and must not be lost.
+        // Another extension's wrapper may downcast to the scan inside it, and must not be dropped.
         let is_bare = (node.as_ref() as &dyn Any).is::<DataSourceExec>();
         Ok(match config_of(&node).filter(|_| is_bare).and_then(pruned) {
             Some(config) => Transformed::yes(DataSourceExec::from_data_source(config) as _),
@@ -29,7 +29,7 @@ pub(crate) fn without_pruned_files(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<d
     .data()
 }
 
-/// `None` if no file is ruled out. A group that loses all its files stays, since the plan counts on its partition.
+/// Prunes one scan, or gives `None` if no file is ruled out. An emptied group stays, as the plan needs its partition.
 fn pruned(config: &FileScanConfig) -> Option<FileScanConfig> {
     let filter = config.file_source.filter()?;
     let files = config.file_groups.iter().flat_map(FileGroup::iter);

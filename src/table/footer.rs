@@ -20,7 +20,8 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
-use super::{DataFile, Listing, PinnedStore};
+use super::listing::{DataFile, Listing};
+use super::pinned::PinnedStore;
 use crate::cache::Cached;
 
 /// Enough for most footers to take one request. On disk a second read costs less than that many bytes.
@@ -29,13 +30,13 @@ const FIRST_LOCAL_READ: u64 = 4 << 10;
 
 pub(crate) struct RawFooter {
     pub metadata: ParquetMetaData,
-    /// Of the footer's bytes.
+    /// The CRC-32 of the footer's bytes.
     pub checksum: u32,
     /// See [`Renaming::mapped_fields`](super::Renaming::mapped_fields).
     pub mapped_fields: Option<u64>,
 }
 
-/// Reads a file's footer afresh.
+/// Reads a file's footer, bypassing every cache.
 pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Result<RawFooter> {
     let store = PinnedStore::new(listing.clone());
     let last = |bytes: u64| store.get_range(&file.meta.location, file.meta.size.saturating_sub(bytes)..file.meta.size);
@@ -48,7 +49,7 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
         }
         let footer = &tail[tail.len().checked_sub(length).ok_or_else(too_short)?..tail.len() - FOOTER_SIZE];
         let mut metadata = ParquetMetaDataReader::decode_metadata(footer)?;
-        metadata = with_counted_rows(&metadata).unwrap_or(metadata);
+        metadata = with_corrected_row_count(&metadata).unwrap_or(metadata);
         let mut mapped_fields = None;
         if let Some(renaming) = &listing.renaming {
             mapped_fields = renaming.mapped_fields(&metadata)?;
@@ -59,13 +60,14 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
     read.await.map_err(|error| file.blame(error))
 }
 
-/// `footer` with the row groups' own count of rows, if it gives a lower one. The parquet crate reads no more rows at
-/// a time than the footer counts.
-pub(super) fn with_counted_rows(footer: &ParquetMetaData) -> Option<ParquetMetaData> {
-    let about = footer.file_metadata();
+/// Corrects a footer that counts fewer rows than its row groups hold, since the parquet crate caps its batches at that
+/// count. `None` if no correction is needed.
+pub(super) fn with_corrected_row_count(footer: &ParquetMetaData) -> Option<ParquetMetaData> {
+    let file_metadata = footer.file_metadata();
     let rows = footer.row_groups().iter().map(|group| group.num_rows().max(0)).fold(0, i64::saturating_add);
-    (about.num_rows() < rows)
-        .then(|| with_file_metadata(footer, rows, about.key_value_metadata().cloned(), about.schema_descr_ptr()))
+    (file_metadata.num_rows() < rows).then(|| {
+        with_file_metadata(footer, rows, file_metadata.key_value_metadata().cloned(), file_metadata.schema_descr_ptr())
+    })
 }
 
 pub(super) fn with_file_metadata(
@@ -74,17 +76,24 @@ pub(super) fn with_file_metadata(
     key_values: Option<Vec<KeyValue>>,
     schema: SchemaDescPtr,
 ) -> ParquetMetaData {
-    let about = footer.file_metadata();
-    let writer = about.created_by().map(String::from);
-    let about = FileMetaData::new(about.version(), rows, writer, key_values, schema, about.column_orders().cloned());
-    ParquetMetaDataBuilder::new(about)
+    let file_metadata = footer.file_metadata();
+    let writer = file_metadata.created_by().map(String::from);
+    let file_metadata = FileMetaData::new(
+        file_metadata.version(),
+        rows,
+        writer,
+        key_values,
+        schema,
+        file_metadata.column_orders().cloned(),
+    );
+    ParquetMetaDataBuilder::new(file_metadata)
         .set_row_groups(footer.row_groups().to_vec())
         .set_column_index(footer.column_index().cloned())
         .set_offset_index(footer.offset_index().cloned())
         .build()
 }
 
-/// A footer, with the offset index if the file has one that is worth believing.
+/// A footer, with the offset index if the file has a trustworthy one.
 #[derive(Debug)]
 pub(crate) struct Footer {
     pub metadata: Arc<ParquetMetaData>,
@@ -109,9 +118,9 @@ impl Footer {
         for group in metadata.row_groups() {
             row_group_starts.push(row_group_starts[row_group_starts.len() - 1] + group.num_rows().max(0) as u64);
         }
-        let about = metadata.file_metadata();
+        let file_metadata = metadata.file_metadata();
         Ok(Self {
-            schema: parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata())
+            schema: parquet_to_arrow_schema(file_metadata.schema_descr(), file_metadata.key_value_metadata())
                 .map_err(|error| file.blame(error.into()))?,
             metadata: Arc::new(metadata),
             row_group_starts,
@@ -129,8 +138,8 @@ impl Footer {
     }
 }
 
-/// `None` if the offset index is not to be used. A plain scan never reads it, so a faulty one must
-/// not fail a fetch. For a small file it would cost a read and save none.
+/// Adds the offset index to `metadata`, or gives `None` if it should not be used. A plain scan never reads it, so a
+/// faulty one must not fail a fetch. For a small file it would cost a read and save none.
 async fn with_offset_index(
     metadata: &ParquetMetaData,
     listing: &Arc<Listing>,

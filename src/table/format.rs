@@ -1,4 +1,4 @@
-//! The seam for table formats.
+//! The interface that a table format implements.
 
 use std::fmt::Debug;
 use std::hash::DefaultHasher;
@@ -21,48 +21,52 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use super::{DataFile, DataFiles, FORMATS, Listing, Store};
+use super::FORMATS;
+use super::listing::{DataFile, DataFiles, Listing};
+use super::storage::Store;
 use crate::cache::Identity;
 use crate::definition::TableColumns;
 use crate::error::{bail, failure};
 
-/// To be told of a table whose registration saw an index folder. What it returns reads ahead for the first query, and
-/// is best run beside the registration's own requests.
+/// A callback for a table whose registration found an index folder. Its future prefetches for the first query, and is
+/// best run concurrently with the registration's own requests.
 pub(crate) type OnIndexFolder = Arc<dyn Fn(&ListingTableUrl, &dyn Session) -> BoxFuture<'static, ()> + Send + Sync>;
 
-/// A way of keeping a table in Parquet files.
+/// A way of storing a table in Parquet files.
 #[async_trait]
 pub(crate) trait TableFormat: Sync {
     /// The word after `STORED AS`.
     fn name(&self) -> &'static str;
 
-    /// What makes its tables for `CREATE EXTERNAL TABLE`, given the factory that the session has under
-    /// that name. `None` leaves the session as it is.
+    /// The factory for `CREATE EXTERNAL TABLE`, given the session's `existing` one for this format. `None` leaves the
+    /// session as it is.
     fn factory(
         &self,
         existing: Option<Arc<dyn TableProviderFactory>>,
         on_index_folder: OnIndexFolder,
     ) -> Option<Arc<dyn TableProviderFactory>>;
 
-    /// `None` for a provider of another format. Fails with the reason that the table cannot be indexed.
+    /// Opens `provider`, or gives the reason that it cannot be indexed. `None` for a provider of another format.
     fn open(&self, provider: &Arc<dyn TableProvider>) -> Option<Result<Arc<dyn Table>, &'static str>>;
 
-    /// A copy of `provider` whose columns hold whatever a later file can have, if it is this format's and its own do not.
+    /// A copy of `provider` with columns wide enough for any later file. `None` if it needs none, or has another
+    /// format.
     fn with_permissive_columns(&self, _provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
         None
     }
 
-    /// What scans in place of `provider`, if that is this format's but cannot be opened, and would miss new files.
+    /// A replacement that lists its files at each scan, for a `provider` of this format that cannot be opened and would
+    /// miss new files.
     fn listing_for_itself(&self, _provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
         None
     }
 
-    /// Whether `location`, which has no table's log, has files that it would read.
+    /// Whether `location`, which has no table log, has files that this format would read.
     async fn has_files_at(&self, _location: &str, _session: &dyn Session) -> Result<bool> {
         Ok(false)
     }
 
-    /// The table that [`Table::encode`] described, which lists only the files that it was given, and `more`.
+    /// Rebuilds a table from [`Table::encode`]'s description. It lists only the encoded files, and `more`.
     fn decode(&self, _description: serde_json::Value, _more: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
         bail!(Invalid, "a {} table cannot be read on a cluster: use a local session", self.name())
     }
@@ -71,29 +75,29 @@ pub(crate) trait TableFormat: Sync {
 /// One table of some format.
 #[async_trait]
 pub(crate) trait Table: Debug + Send + Sync {
-    /// The table as plans have it. That answers for its constraints and pushdown.
+    /// The provider that plans refer to, which supplies the table's constraints and filter pushdown.
     fn provider(&self) -> &Arc<dyn TableProvider>;
 
-    /// Its folder, glob or file. That decides its object store.
+    /// The table's folder, glob or file, which also decides its object store.
     fn url(&self) -> &ListingTableUrl;
 
     fn columns(&self) -> TableColumns;
 
-    /// How its files are to be read.
+    /// The options for reading the table's files.
     fn parquet_options(&self) -> &TableParquetOptions;
 
-    /// Hashes whatever decides its files, besides its URL and columns. Tables that agree in all of these
-    /// share one cached snapshot.
+    /// Hashes whatever selects the table's files, besides its URL and columns. Tables that agree in all of these share
+    /// one cached snapshot.
     fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher);
 
-    /// Where its indexes belong. This must not change as the table does.
+    /// Finds where the table's indexes belong. The location must not change as the table does.
     async fn locate(&self, session: &dyn Session) -> Result<Location>;
 
-    /// Its data files as of now, and never from a cache that may be behind.
+    /// Lists the current data files, never from a cache that may be stale.
     async fn files(&self, location: &Location, session: &dyn Session) -> Result<DataFiles>;
 
-    /// The same for a query, or only the `wanted` ones if a format can list those faster. It may have others too.
-    async fn files_again(
+    /// Lists the data files for a query. A format may list just the `wanted` ones, or any superset, if that is faster.
+    async fn relist_files(
         &self,
         _last: &Listing,
         _wanted: WantedFiles<'_>,
@@ -103,25 +107,25 @@ pub(crate) trait Table: Debug + Send + Sync {
         self.files(location, session).await
     }
 
-    /// The file or folder in which any change to its files would show, if its listing is the store's.
+    /// The file or folder to watch for changes, if the table's files come from listing the store.
     fn listed_place(&self) -> Option<&Path> {
         None
     }
 
-    /// What makes the table's columns from those of any of its files: by name, or by field id.
+    /// The adapter that maps any file's columns to the table's, by name or by field id.
     async fn column_mapping(
         &self,
         listing: &Arc<Listing>,
         session: &dyn Session,
     ) -> Result<Arc<dyn PhysicalExprAdapterFactory>>;
 
-    /// A scan of some listed files, without their deleted rows.
+    /// Plans a scan of some listed files, without their deleted rows.
     ///
-    /// It must read through a [`PinnedStore`](super::PinnedStore), so that a file that has changed since it
-    /// was listed fails the query, and is never mixed with the entries of its old rows.
+    /// The scan must read through a [`PinnedStore`](super::PinnedStore), so that a file that has changed since it was
+    /// listed fails the query, and is never mixed with the entries of its old rows.
     async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>>;
 
-    /// As `TableProvider::insert_into`.
+    /// Plans an `INSERT`, like `TableProvider::insert_into`.
     async fn insert_into(
         &self,
         session: &dyn Session,
@@ -131,36 +135,35 @@ pub(crate) trait Table: Debug + Send + Sync {
         self.provider().insert_into(session, input, operation).await
     }
 
-    /// `Some` if a log of the table's own lists its files, none of which ever changes.
+    /// The table's log, if a log lists its files. Such files never change.
     fn versioned(&self) -> Option<&dyn Versioned> {
         None
     }
 
-    /// The table, with only these of its files, for another process.
+    /// Serializes the table, with only these of its files, for another process.
     fn encode(&self, _files: &[&DataFile]) -> Result<PortableTable> {
         bail!(Invalid, "the table at {} cannot be read on a cluster: use a local session", self.url())
     }
 }
 
-/// What only a table with a log of its own has.
+/// The operations of a table that has its own log, such as Delta Lake or Iceberg.
 #[async_trait]
 pub(crate) trait Versioned: Sync {
     fn renaming(&self) -> Arc<dyn Renaming>;
 
-    /// False if it is opened at a version that may not be the table's current one.
+    /// Whether the table follows its latest version, and is not pinned to one that may be older.
     async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool>;
 
-    /// Looks for new commits, as far as `index.max_staleness` demands. A failure is left for the statement to meet.
+    /// Checks for new commits, if `index.max_staleness` requires it. Errors are ignored: the statement will hit them.
     async fn catch_up(&self, session: &dyn Session);
 
-    /// A provider with the table's columns as they were last seen, if those are not this one's.
+    /// A provider with the table's last seen columns, if they differ from this provider's.
     fn successor(&self) -> Option<Arc<dyn TableProvider>>;
 }
 
-/// Gives the columns in a file's footer the names that the table has for them. Whatever reads the file then
-/// goes by name.
+/// Renames the columns in a file's footer to the table's names, so that every reader can match columns by name.
 pub(crate) trait Renaming: Debug + Send + Sync {
-    /// Stands for it in cache keys.
+    /// Identifies this renaming in cache keys.
     fn fingerprint(&self) -> u64;
 
     fn rename(&self, footer: &ParquetMetaData, file: &DataFile) -> Result<ParquetMetaData>;
@@ -169,19 +172,19 @@ pub(crate) trait Renaming: Debug + Send + Sync {
     /// it has none.
     fn name_mapping(&self) -> Option<u64>;
 
-    /// A stable hash of which column each of a file's fields is taken for. `None` if field ids alone decide that.
+    /// A stable hash of the column that each of a file's fields maps to. `None` if field ids alone decide that.
     fn mapped_fields(&self, footer: &ParquetMetaData) -> Result<Option<u64>>;
 
-    /// A stable hash of the values that the log gives for all of a file's rows. `None` if it gives none.
+    /// A stable hash of a file's partition values, as the log gives them. `None` if it gives none.
     fn partition_hash(&self, file: &DataFile) -> Option<u64>;
 }
 
 impl dyn Table {
     pub async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
-        OptionFuture::from(self.versioned().map(|own| own.is_at_the_head(session))).await.unwrap_or(Ok(true))
+        OptionFuture::from(self.versioned().map(|log| log.is_at_the_head(session))).await.unwrap_or(Ok(true))
     }
 
-    /// The table, with the columns that it has now.
+    /// Checks for new commits, and returns the table with its current columns.
     pub async fn caught_up(self: Arc<Self>, session: &dyn Session) -> Arc<Self> {
         let Some(versioned) = self.versioned() else {
             return self;
@@ -190,7 +193,7 @@ impl dyn Table {
         versioned.successor().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
     }
 
-    /// Whether both come from one registration.
+    /// Whether both tables come from one registration.
     pub fn is(&self, other: &dyn Table) -> bool {
         Identity::of(self.provider()) == Identity::of(other.provider())
     }
@@ -200,21 +203,20 @@ impl dyn Table {
     }
 }
 
-/// The table behind `provider`, or the reason that it cannot be indexed.
+/// Opens the table behind `provider`, or gives the reason that it cannot be indexed.
 pub(crate) fn open_table(provider: &Arc<dyn TableProvider>) -> Result<Arc<dyn Table>, &'static str> {
-    let of_no_format =
+    let unknown_format =
         "it is not a table of Parquet files; write it out with COPY … STORED AS PARQUET and register that";
-    FORMATS.iter().find_map(|format| format.open(provider)).unwrap_or(Err(of_no_format))
+    FORMATS.iter().find_map(|format| format.open(provider)).unwrap_or(Err(unknown_format))
 }
 
-/// What a table's indexes belong to.
+/// Where a table is stored, which decides where its indexes go.
 #[derive(Debug, Clone)]
 pub(crate) struct Location {
     pub store: Store,
     /// The folder that the paths of data files are relative to.
     pub folder: Path,
-    /// What tells it from other tables in the folder, such as a glob or a file's name. It then has an index
-    /// folder of its own.
+    /// A glob, file name or format that tells the table from others in the folder, and gives it its own index folder.
     pub selector: Option<String>,
     /// The table's only file, if its URL names one.
     pub file: Option<ObjectMeta>,
@@ -223,17 +225,17 @@ pub(crate) struct Location {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum WantedFiles<'a> {
     All,
-    /// Those whose partition values can pass these filters.
+    /// The files whose partition values can pass these filters.
     Passing(&'a [Expr]),
-    /// Any will do, since a limit ends the scan.
+    /// Any few files, since a limit ends the scan.
     Few,
 }
 
-/// The arguments of [`Table::scan`]. The projection, filters and limit are as for `TableProvider::scan`: the
-/// scan need heed only the filters that the table's provider calls exact.
+/// The arguments of [`Table::scan`]. The projection, filters and limit are as for `TableProvider::scan`: the scan must
+/// apply only the filters that the table's provider calls exact.
 pub(crate) struct FileScan<'a> {
     pub listing: &'a Arc<Listing>,
-    /// Of the files to read, in `listing.files`.
+    /// The files to read, as positions in `listing.files`.
     pub positions: Vec<usize>,
     pub projection: Option<&'a Vec<usize>>,
     pub filters: &'a [Expr],
@@ -241,9 +243,9 @@ pub(crate) struct FileScan<'a> {
     /// Conditions that a filter above the scan applies. Files that cannot meet them may be left out.
     #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
     pub applied_above: &'a [Expr],
-    /// If set, it converts the files' columns in place of [`Table::column_mapping`].
+    /// An adapter to use in place of [`Table::column_mapping`].
     pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
-    /// If not, planning reads no footer.
+    /// Whether to collect statistics. Without them, planning reads no footer.
     pub wants_statistics: bool,
 }
 
@@ -266,15 +268,15 @@ impl<'a> FileScan<'a> {
     }
 }
 
-/// What `plan` reads, if it is a scan of Parquet files.
+/// The configuration of `plan`, if it is a scan of Parquet files.
 pub(crate) fn config_of(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
     Some(plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?.0)
 }
 
-/// A table and some of its files, in a form that can travel.
+/// A table and some of its files, serialized for another process.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct PortableTable {
-    /// Its [`TableFormat::name`].
+    /// The table's [`TableFormat::name`].
     pub format: String,
     pub description: serde_json::Value,
 }

@@ -1,4 +1,4 @@
-//! One look at a table's files.
+//! A table's data files at one moment.
 
 use std::any::Any;
 use std::ops::Deref;
@@ -15,13 +15,17 @@ use object_store::path::Path;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{ChangeStamp, Location, Renaming, Spool, Store, Table, WantedFiles, shown};
+use super::change_stamp::ChangeStamp;
+use super::format::{Location, Renaming, Table, WantedFiles};
+use super::spool::Spool;
+use super::storage::{Store, display_path};
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
 pub(crate) const INDEX_FOLDER: &str = "_indexes";
 
-/// Never reused or revived: a rewritten or returning file gets a new one. A copy that takes its original's place keeps it.
+/// A data file's id. It is never reused: a rewritten or returning file gets a new one. A copy that replaces its
+/// original keeps the id.
 pub(crate) type FileId = u32;
 
 /// What makes a data file the same file from one listing to the next.
@@ -31,7 +35,7 @@ pub(crate) struct FileIdentity {
     pub path: String,
     pub size: u64,
     pub modified: DateTime<Utc>,
-    /// Only on a remote store: the local one's holds the inode, which changes on a restore.
+    /// Only on a remote store: a local ETag holds the inode, which changes on a restore.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etag: Option<String>,
 }
@@ -44,17 +48,17 @@ pub(crate) struct DataFile {
     pub stamp: Option<ChangeStamp>,
     pub is_local: bool,
     pub partition_values: Vec<ScalarValue>,
-    /// The numbers of the rows that the table no longer has. They are no part of the file's identity:
-    /// their entries stay, and each lookup masks them.
+    /// The numbers of the file's deleted rows. They are no part of its identity: their entries stay, and each lookup
+    /// masks them.
     pub deleted_rows: Option<Arc<RoaringTreemap>>,
-    /// Whatever else the table's format knows of the file, for its own use.
+    /// Private data of the table's format, such as the log's statistics for the file.
     pub facts: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl DataFile {
-    /// For messages.
+    /// The file's path, for messages.
     pub fn name(&self) -> String {
-        shown(&self.meta.location, self.is_local)
+        display_path(&self.meta.location, self.is_local)
     }
 }
 
@@ -65,7 +69,7 @@ impl PartialEq for DataFile {
     }
 }
 
-/// In path order. A format that has seen no change gives the same ones again, at no cost for each file.
+/// Data files in path order. Clones share them, so a format that sees no change returns them in constant time.
 #[derive(Debug, Clone)]
 pub(crate) struct DataFiles(Arc<[DataFile]>);
 
@@ -77,7 +81,7 @@ impl From<Vec<DataFile>> for DataFiles {
 }
 
 impl DataFiles {
-    /// A file that is in both comes once.
+    /// The union of both lists, by path.
     pub(super) fn merged(&self, other: &Self) -> Self {
         let all = self.iter().merge_by(other.iter(), |a, b| a.meta.location <= b.meta.location);
         Self(all.dedup_by(|a, b| a.meta.location == b.meta.location).cloned().collect())
@@ -103,25 +107,25 @@ impl PartialEq for DataFiles {
 pub(crate) struct Listing {
     pub store: Store,
     pub is_local: bool,
-    /// Whether the files' page indexes may be believed, as `enable_page_index` says.
+    /// Whether the files' page indexes may be used, as `enable_page_index` says.
     pub trusts_page_index: bool,
     pub files: DataFiles,
     /// `Some` for a [`Versioned`](super::format::Versioned) table.
     pub renaming: Option<Arc<dyn Renaming>>,
-    /// Those of all the files, in order, once a filter has needed them.
+    /// The partition values of all the files, in order, once a filter has needed them.
     pub(super) partition_values: OnceLock<RecordBatch>,
     /// The first file that a read has found to differ from this listing.
     changed: OnceLock<Path>,
-    /// Set once a later look has found other folders than ours in the table's.
+    /// Set once a later listing has found subfolders other than the index folder.
     subfolders: OnceLock<()>,
-    /// Only a writer's listing has one, and only while its statement runs.
+    /// Set only on a writer's listing, and alive only while its statement runs.
     spool: OnceLock<Weak<Spool>>,
 }
 
 /// A data file that has an id.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ListedFile {
-    /// In the listing.
+    /// The file's position in the listing.
     pub position: usize,
     pub id: FileId,
 }
@@ -131,7 +135,7 @@ impl Listing {
         Ok(Self::of(table.files(location, session).await?, table, location, session))
     }
 
-    /// A new listing of the same table, which has at least the `wanted` files.
+    /// Lists the same table again. The result has at least the `wanted` files.
     pub async fn read_again(
         &self,
         wanted: WantedFiles<'_>,
@@ -139,10 +143,10 @@ impl Listing {
         location: &Location,
         session: &dyn Session,
     ) -> Result<Self> {
-        Ok(Self::of(table.files_again(self, wanted, location, session).await?, table, location, session))
+        Ok(Self::of(table.relist_files(self, wanted, location, session).await?, table, location, session))
     }
 
-    /// For reading files that are not yet known to be a table's.
+    /// A listing for reading files that are not yet known to be a table's.
     pub(super) fn of_files(files: DataFiles, store: Store) -> Self {
         Self {
             is_local: store.is_local(),
@@ -157,16 +161,16 @@ impl Listing {
         }
     }
 
-    /// For reading a file that a versioned table's log names, whether or not it is a data file.
+    /// A listing for reading one data file or delete file that a versioned table's log names.
     #[cfg(feature = "iceberg")]
-    pub(super) fn of_one(file: DataFile, store: Store, renaming: Arc<dyn Renaming>) -> Self {
+    pub(super) fn of_single_file(file: DataFile, store: Store, renaming: Arc<dyn Renaming>) -> Self {
         Self { renaming: Some(renaming), ..Self::of_files(vec![file].into(), store) }
     }
 
     fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
         Self {
             trusts_page_index: table.trusts_page_index(session),
-            renaming: table.versioned().map(|own| own.renaming()),
+            renaming: table.versioned().map(|log| log.renaming()),
             ..Self::of_files(files, location.store.clone())
         }
     }
@@ -179,7 +183,7 @@ impl Listing {
         self.spool.get()?.upgrade()
     }
 
-    /// Whether the table's own log lists the files. A path and size then stand for a file's content.
+    /// Whether the table's own log lists the files. A path and size then identify a file's content.
     pub fn is_versioned(&self) -> bool {
         self.renaming.is_some()
     }

@@ -1,9 +1,8 @@
 //! Tables: which data files they have, and reading those exactly as they were listed.
 //!
-//! [`TableFormat`] and [`Table`] are the seam for table formats. The rest of the crate knows a table only
-//! through them, and every format shares the other files of this folder.
+//! [`TableFormat`] and [`Table`] are the interface for table formats. The rest of the crate knows a table only through
+//! them, and every format shares the other files of this folder.
 
-mod blame;
 mod caches;
 mod change_stamp;
 mod content;
@@ -25,13 +24,13 @@ mod pinned;
 mod pruning;
 mod reader;
 mod recognition;
+mod scan_errors;
 mod scan_reader;
 mod spool;
 mod storage;
 mod watch;
 mod zstd;
 
-pub(crate) use blame::naming_damaged_files;
 pub(crate) use change_stamp::ChangeStamp;
 pub(crate) use content::{ContentHash, ContentHasher};
 pub(crate) use fetch::{
@@ -46,7 +45,7 @@ pub(crate) use format::{
     FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, WantedFiles, config_of, open_table,
 };
 pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
-use lossless::{LosslessAdapters, permissive_schema};
+use lossless::{LosslessAdapterFactory, permissive_schema};
 pub(crate) use nan::keeping_nan;
 pub(crate) use null_partitions::refusing_null_partitions;
 pub(crate) use pages::{Pages, decode_pages, pages_in};
@@ -55,9 +54,10 @@ pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, limits_of};
 pub(crate) use reader::DataReader;
 pub use recognition::format_at;
-use recognition::{ManagedBy, manager_of};
+use recognition::{ManagedBy, detect_table_format};
+pub(crate) use scan_errors::naming_damaged_files;
 pub(crate) use spool::Spool;
-pub(crate) use storage::{Store, read_directly, shown, store_name};
+pub(crate) use storage::{Store, display_path, read_directly, store_name};
 pub(crate) use watch::Watch;
 
 pub(crate) use self::zstd::decompress_zstd;

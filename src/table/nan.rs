@@ -1,4 +1,4 @@
-//! Keeping a Parquet scan from losing NaN.
+//! Stops a Parquet scan from pruning away rows that hold NaN.
 //!
 //! Parquet statistics leave NaN out, though it sorts above every number. DataFusion prunes by them,
 //! answers `max` from them, and takes a column whose bounds are equal for a constant. A Bloom
@@ -28,12 +28,12 @@ use datafusion::physical_expr_adapter::{
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-use super::config_of;
+use super::format::config_of;
 use crate::key::logical_type;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
-/// `plan`, blind to the bounds of its float columns if it is a Parquet scan that is not yet optimized.
+/// Hides the bounds of float columns from `plan`, if it is a Parquet scan that is not yet optimized.
 pub(crate) fn keeping_nan(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
@@ -42,7 +42,7 @@ pub(crate) fn keeping_nan(
         return Transformed::no(plan);
     };
     let floats = config.file_schema().fields().iter().positions(|field| is_float(field)).collect_vec();
-    // Whatever tests a column is still above the scan, which must therefore return it.
+    // Any filter on a column is still above the scan, so the scan must return that column.
     let returns_a_float = config
         .file_source
         .projection()
@@ -61,15 +61,15 @@ pub(crate) fn keeping_nan(
         let mut columns = floats.iter().filter_map(|&position| statistics.column_statistics.get(position));
         columns.any(|column| column.min_value != Precision::Absent || column.max_value != Precision::Absent)
     };
-    let of_file = |file: &PartitionedFile| {
+    let strip_file = |file: &PartitionedFile| {
         let mut file = file.clone();
-        if let Some(statistics) = file.statistics.as_mut().filter(|own| has_bounds(own)) {
+        if let Some(statistics) = file.statistics.as_mut().filter(|known| has_bounds(known)) {
             *statistics = Arc::new(unbounded(statistics));
         }
         file
     };
-    let of_group = |group: &FileGroup| {
-        let files = FileGroup::new(group.iter().map(of_file).collect());
+    let strip_group = |group: &FileGroup| {
+        let files = FileGroup::new(group.iter().map(strip_file).collect());
         match group.file_statistics(None) {
             Some(statistics) => files.with_statistics(Arc::new(unbounded(statistics))),
             None => files,
@@ -83,7 +83,7 @@ pub(crate) fn keeping_nan(
     };
     let config = FileScanConfigBuilder::from(config.clone())
         .with_statistics(unbounded(&config.statistics()))
-        .with_file_groups(config.file_groups.iter().map(of_group).collect())
+        .with_file_groups(config.file_groups.iter().map(strip_group).collect())
         .with_expr_adapter(Some(Arc::new(adapter)));
     Transformed::yes(DataSourceExec::from_data_source(config.build()))
 }
@@ -92,12 +92,12 @@ fn is_float(field: &Field) -> bool {
     logical_type(field.data_type()).is_floating()
 }
 
-/// Row groups and pages are pruned by the predicate that the adapter gives, whatever has been pushed
-/// into it by then: a filter, a join's keys, or the threshold of a top-k.
+/// An adapter that hides float columns from pruning. Row groups and pages are pruned by the adapted predicate, whatever
+/// has been pushed into it by then: a filter, a join's keys, or the threshold of a top-k.
 #[derive(Debug)]
 struct HideFloats {
     inner: Arc<dyn PhysicalExprAdapterFactory>,
-    /// If so, it may also count on every row of a row group to pass.
+    /// Whether the scan filters rows itself. It may then also conclude that every row of a row group passes.
     scan_filters_rows: bool,
 }
 
@@ -124,7 +124,7 @@ impl PhysicalExprAdapter for Adapter {
         }
         let is_at_risk = |column: &Column| {
             let field = self.file.field_with_name(column.name()).ok().filter(|field| is_float(field));
-            field.is_some_and(|field| self.scan_filters_rows || rejects_odd_values(&expr, field) != Some(true))
+            field.is_some_and(|field| self.scan_filters_rows || rejects_nan_and_zero(&expr, field) != Some(true))
         };
         let hidden = collect_columns(&expr).into_iter().filter(is_at_risk).collect_vec();
         let hide = |part: Expr| match part.downcast_ref::<Column>().is_some_and(|column| hidden.contains(column)) {
@@ -135,9 +135,9 @@ impl PhysicalExprAdapter for Adapter {
     }
 }
 
-/// Whether the fixed conditions on `field` alone turn away NaN and zero, as `x BETWEEN 1 AND 2` does.
-/// Then pruning can lose no wanted row.
-fn rejects_odd_values(predicate: &Expr, field: &Field) -> Option<bool> {
+/// Whether the static conditions on `field` alone reject NaN and zero, as `x BETWEEN 1 AND 2` does. Then pruning can
+/// lose no wanted row.
+fn rejects_nan_and_zero(predicate: &Expr, field: &Field) -> Option<bool> {
     let is_on_field = |condition: &&Expr| {
         let is_dynamic = condition.exists(|part| Ok(part.is::<DynamicFilterPhysicalExpr>()));
         is_dynamic.is_ok_and(|is_dynamic| !is_dynamic)
@@ -150,7 +150,7 @@ fn rejects_odd_values(predicate: &Expr, field: &Field) -> Option<bool> {
     Some(passes.into_array(batch.num_rows()).ok()?.as_boolean_opt()?.true_count() == 0)
 }
 
-/// The value of its operand, which pruning does not recognise.
+/// An identity expression that pruning cannot see through.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Opaque([Expr; 1]);
 

@@ -1,4 +1,4 @@
-//! Refusing to write a NULL partition value. DataFusion would write the folder `p=0` or `p=`, and has no way to write
+//! Rejects writes of a NULL partition value. DataFusion would write the folder `p=0` or `p=`, and has no way to write
 //! Hive's name for NULL.
 
 use std::sync::Arc;
@@ -18,17 +18,19 @@ use itertools::Itertools;
 
 use crate::error::bail;
 
-/// `plan`, in which each writer of Parquet folders fails at such a value.
+/// Makes each Parquet writer in `plan` fail on a NULL partition value.
 pub(crate) fn refusing_null_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     plan.transform_down(|node| {
         let writer = node.downcast_ref::<DataSinkExec>();
-        let Some((writer, sink)) = writer.and_then(|own| Some((own, own.sink().downcast_ref::<ParquetSink>()?))) else {
+        let Some((writer, sink)) = writer.and_then(|exec| Some((exec, exec.sink().downcast_ref::<ParquetSink>()?)))
+        else {
             return Ok(Transformed::no(node));
         };
         let schema = writer.input().schema();
         let partitions =
-            sink.config().table_partition_cols.iter().filter_map(|own| schema.field_with_name(&own.0).ok());
-        let checks: Vec<_> = partitions.filter(|own| own.is_nullable()).map(|own| check(own, &schema)).try_collect()?;
+            sink.config().table_partition_cols.iter().filter_map(|column| schema.field_with_name(&column.0).ok());
+        let checks: Vec<_> =
+            partitions.filter(|field| field.is_nullable()).map(|field| check(field, &schema)).try_collect()?;
         if checks.is_empty() {
             return Ok(Transformed::no(node));
         }
@@ -39,7 +41,7 @@ pub(crate) fn refusing_null_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<A
     .data()
 }
 
-/// A condition that is TRUE, or fails.
+/// Builds a condition that fails if `column` is NULL, and is TRUE otherwise.
 fn check(column: &Field, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
     let name = column.name().clone();
     let check = move |values: &[ColumnarValue]| {

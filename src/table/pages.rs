@@ -1,4 +1,4 @@
-//! Giving the parquet crate pages that are already in memory, with no footer to describe them.
+//! Feeds the parquet crate pages that are already in memory, with no footer to describe them.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, 
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
-/// The pages, each with its header, that fill `range` of `bytes`.
+/// Reads the pages, each with its header, that fill `range` of `bytes`.
 pub(crate) fn pages_in(
     bytes: Arc<Bytes>,
     range: Range<usize>,
@@ -40,19 +40,23 @@ pub(crate) fn decode_pages(
     rows: usize,
     pages_of: &PagesOf,
 ) -> Result<RecordBatch> {
-    let mut batches =
-        ParquetRecordBatchReader::try_new_with_row_groups(levels, &Loaded { metadata, rows, pages_of }, rows, None)?;
+    let mut batches = ParquetRecordBatchReader::try_new_with_row_groups(
+        levels,
+        &InMemoryRowGroup { metadata, rows, pages_of },
+        rows,
+        None,
+    )?;
     let batch = batches.next().transpose()?.filter(|batch| batch.num_rows() == rows);
     batch.ok_or_else(|| ParquetError::EOF(format!("the pages hold fewer than {rows} rows")))
 }
 
-struct Loaded<'a> {
+struct InMemoryRowGroup<'a> {
     metadata: &'a ParquetMetaData,
     rows: usize,
     pages_of: &'a PagesOf<'a>,
 }
 
-impl RowGroups for Loaded<'_> {
+impl RowGroups for InMemoryRowGroup<'_> {
     fn num_rows(&self) -> usize {
         self.rows
     }

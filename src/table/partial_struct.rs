@@ -1,4 +1,4 @@
-//! Reading only some fields of a struct column, as DataFusion's scan does for `s['a']`.
+//! Reads only some fields of a struct column, as DataFusion's scan does for `s['a']`.
 //!
 //! The other fields may be large, or of a type in some file that cannot be converted. The struct
 //! keeps the table's type, with placeholders for them.
@@ -59,7 +59,7 @@ impl PhysicalExprAdapter for Adapter {
 }
 
 impl Adapter {
-    /// The `used` part of `field`, which `path` reaches: a column, and then names.
+    /// Builds the expression for the `used` part of `field`. `path` leads to it: a column, and then field names.
     fn value(&self, path: Vec<Expr>, field: &Field, used: &UsedFields) -> Result<Expr> {
         let (UsedFields::Only(_), DataType::Struct(fields)) = (used, field.data_type()) else {
             return match &path[..] {

@@ -1,4 +1,4 @@
-//! Choosing files by their partition values.
+//! Selects files by their partition values.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
-use super::Listing;
-use crate::batch::retry_in_halves;
+use super::listing::Listing;
+use crate::batch::in_parts_that_fit;
 use crate::definition::TableColumns;
 use crate::predicate::{compile, guarded};
 
-/// Those of the files at `positions` that pass `filter`, which reads only partition columns.
+/// Keeps the `positions` whose files pass `filter`, which reads only partition columns.
 pub(crate) fn in_passing_partitions(
     filter: &Expr,
     table: &TableColumns,
@@ -35,7 +35,7 @@ pub(crate) fn in_passing_partitions(
     };
     let passes = retry_in_halves(0..positions.len(), &|part| {
         let positions = &positions[part];
-        // Making the arrays takes far longer than filtering them, so those of the whole listing are kept.
+        // Building the arrays takes far longer than filtering them, so the whole listing's are cached.
         let values = match (positions.iter().copied().eq(0..listing.files.len()), listing.partition_values.get()) {
             (true, Some(known)) => known,
             (true, None) => {

@@ -17,14 +17,15 @@ use object_store::{
 };
 use tokio::sync::Semaphore;
 
+use super::change_stamp::ChangeStamp;
+use super::listing::{DataFile, Listing};
 use super::storage::{Allocator, LOOKUP_GAP, read_in_parallel};
-use super::{ChangeStamp, DataFile, Listing};
 
-/// How a weak ETag begins.
+/// The prefix of a weak ETag.
 const WEAK: &str = "W/";
 
-/// Lists some files of a [`Listing`], and fails a read of any that has since changed. It is how
-/// DataFusion's own scan comes to see our listing and carry its preconditions.
+/// An object store that lists some files of a [`Listing`], and fails a read of any that has since changed. Through it,
+/// DataFusion's own scan sees our listing and sends its preconditions.
 #[derive(Debug)]
 pub(crate) struct PinnedStore {
     listing: Arc<Listing>,
@@ -38,7 +39,7 @@ pub(crate) struct PinnedStore {
 }
 
 impl PinnedStore {
-    /// For reading alone: it lists no file.
+    /// A store for reading alone, which lists no file.
     pub fn new(listing: Arc<Listing>) -> Self {
         Self { requests: None, listing, shown: Vec::new(), gap: LOOKUP_GAP, allocator: Allocator::Caller }
     }
@@ -47,8 +48,8 @@ impl PinnedStore {
         Self { requests: Some(requests.clone()), ..self }
     }
 
-    /// For DataFusion's scan, which then makes the requests that it would make of the store itself.
-    pub fn showing(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
+    /// A store for DataFusion's scan, which lists the `shown` files. It makes the same requests as the scan would.
+    pub fn for_scan(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
         Self {
             listing,
             shown,
@@ -64,7 +65,7 @@ impl PinnedStore {
             .ok_or_else(|| Error::NotFound { path: path.to_string(), source: "not in the table's listing".into() })
     }
 
-    /// `read`, unless the store says that the file is no longer the listed one.
+    /// Returns `read`, unless the store says that the file is no longer the listed one.
     async fn if_unchanged<T>(&self, file: &DataFile, read: Result<T>) -> Result<T> {
         match self.listing.store.head(&file.meta.location).await {
             Ok(now) if self.is_same(file, &now) => read,
@@ -91,19 +92,19 @@ impl PinnedStore {
         let tags = listed.e_tag.as_deref().zip(now.e_tag.as_deref());
         let has_strong_tags = tags.is_some_and(|(listed, now)| !listed.starts_with(WEAK) && !now.starts_with(WEAK));
         // A reply gives its time in whole seconds.
-        let times = time_of(listed).zip(time_of(now)).filter(|_| !has_strong_tags);
+        let times = modified_time(listed).zip(modified_time(now)).filter(|_| !has_strong_tags);
         now.size == listed.size
             && tags.is_none_or(|(listed, now)| opaque(listed) == opaque(now))
             && times.is_none_or(|(listed, now)| listed.timestamp() == now.timestamp())
     }
 
-    /// Checks the reply too, since servers and caches may ignore a precondition.
+    /// Reads with a precondition, and checks the reply too, since servers and caches may ignore the precondition.
     async fn read_remote(&self, file: &DataFile, range: Range<u64>) -> Result<Bytes> {
-        let _turn = OptionFuture::from(self.requests.as_ref().map(|own| own.acquire())).await;
+        let _permit = OptionFuture::from(self.requests.as_ref().map(|limit| limit.acquire())).await;
         // No weak tag ever satisfies `If-Match`.
         let if_match = file.meta.e_tag.clone().filter(|tag| !tag.starts_with(WEAK) && !self.listing.is_versioned());
         let options = GetOptions {
-            if_unmodified_since: time_of(&file.meta).filter(|_| if_match.is_none()),
+            if_unmodified_since: modified_time(&file.meta).filter(|_| if_match.is_none()),
             if_match,
             range: Some(range.into()),
             ..Default::default()
@@ -113,11 +114,11 @@ impl PinnedStore {
             Ok(_) | Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Err(self.changed(file)),
             Err(error) => Err(error),
         };
-        // Such as a range that lies past the end of a shorter file.
+        // A changed file can cause other errors, such as a range past its new end.
         if read.is_err() { self.if_unchanged(file, read).await } else { read }
     }
 
-    /// Checks after reading, since a local file can be overwritten while it is open.
+    /// Reads and then checks the file, since a local file can be overwritten while it is open.
     async fn read_local(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let store = &self.listing.store;
         if let Some((bytes, opened)) = store.read_from_disk(&file.meta.location, ranges, self.allocator).await
@@ -131,7 +132,7 @@ impl PinnedStore {
         self.if_unchanged(file, store.read_ranges(&file.meta.location, ranges).await).await
     }
 
-    /// `file` is one of the listing's.
+    /// Reads ranges of `file`, which must be in the listing.
     pub(super) async fn read(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if let Some(spool) = self.listing.spool()
             && let Some(spooled) = spool.file(file, ranges)
@@ -151,8 +152,8 @@ impl PinnedStore {
     }
 }
 
-/// An HTTP server may give no time, and a table's log gives none. That arrives as the epoch.
-fn time_of(meta: &ObjectMeta) -> Option<DateTime<Utc>> {
+/// The modification time, if known. An HTTP server may give none, nor does a table's log: that arrives as the epoch.
+fn modified_time(meta: &ObjectMeta) -> Option<DateTime<Utc>> {
     Some(meta.last_modified).filter(|time| *time != DateTime::UNIX_EPOCH)
 }
 
@@ -191,8 +192,8 @@ impl ObjectStore for PinnedStore {
         self.read(self.file(location)?, ranges).await
     }
 
-    /// Ignores the prefix. For `month = 1` DataFusion asks only for `month=1/`, and would miss `month=01/`.
-    /// It applies the filter to whatever it is given.
+    /// Lists the shown files, ignoring the prefix. For `month = 1` DataFusion asks only for `month=1/`, and would miss
+    /// `month=01/`. It filters the result itself.
     fn list(&self, _: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let files = self.shown.iter().map(|&position| &self.listing.files[position]);
         stream::iter(files.map(|file| Ok(file.meta.clone())).collect::<Vec<_>>()).boxed()

@@ -1,4 +1,4 @@
-//! What the statistics of a file's row groups rule out.
+//! Prunes row groups by their min/max statistics.
 
 use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::{Field, Schema};
@@ -7,17 +7,17 @@ use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use crate::key::{KeyType, Value, ValueSet, share_a_key_domain};
 
-/// The values that a column has in every wanted row. Statistics leave NULL out, so it is not among them.
+/// The values that a column can have in a wanted row. NULL is never among them, as statistics leave it out.
 #[derive(Debug, Clone)]
 pub(crate) struct ColumnBound {
-    /// Its position in the table's schema.
+    /// The column's position in the table's schema.
     pub column: usize,
     pub set: ValueSet,
-    /// Statistics leave NaN out too. DataFusion's own scan prunes all the same, and a fetch must not.
+    /// Whether NaN is wanted, which statistics leave out too. DataFusion's scan prunes anyway, but a fetch must not.
     pub may_hold_nan: bool,
 }
 
-/// The least and greatest value of a column in one row group or file.
+/// The minimum and maximum of a column in one row group or file.
 #[derive(Debug, Clone)]
 pub(crate) struct Limits {
     pub min: Value<'static>,
@@ -30,7 +30,7 @@ impl Limits {
         if !key_type.is_float() {
             return (min <= max).then_some(Self { min, max });
         }
-        // A limit of zero may have either sign, and some writers let NaN in.
+        // A bound of zero may have either sign, and some writers let NaN in.
         let range = ValueSet::range(key_type.equal_to(min).0, Some(key_type.equal_to(max).1));
         (!key_type.may_hold_nan(&range)).then_some(Self { min: range.lowest()?, max: range.highest()? })
     }
@@ -48,7 +48,7 @@ impl ColumnBound {
     }
 }
 
-/// The limits, where they can be trusted, of the column `field` in each of `groups`. `schema` is the file's.
+/// Reads the trustworthy minimum and maximum of the column `field` in each of `groups`. `schema` is the file's.
 pub(crate) fn limits_of(
     field: &Field,
     schema: &Schema,
@@ -60,11 +60,11 @@ pub(crate) fn limits_of(
     let mins = converter.row_group_mins(groups.iter().copied()).ok()?;
     let maxes = converter.row_group_maxes(groups.iter().copied()).ok()?;
     let key_type = KeyType::of(mins.data_type()).filter(|_| share_a_key_domain(mins.data_type(), field.data_type()))?;
-    let of_group = |(at, group): (usize, &&RowGroupMetaData)| {
+    let min_max = |(at, group): (usize, &&RowGroupMetaData)| {
         // Old writers ordered bytes and unsigned numbers as if they had signs.
         let is_trusted = !group.column(leaf).statistics()?.is_min_max_deprecated();
         (is_trusted && mins.is_valid(at) && maxes.is_valid(at)).then_some(())?;
         Limits::try_new(Value::at(&mins, at).into_owned(), Value::at(&maxes, at).into_owned(), key_type)
     };
-    Some(groups.iter().enumerate().map(of_group).collect())
+    Some(groups.iter().enumerate().map(min_max).collect())
 }

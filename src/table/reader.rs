@@ -1,4 +1,4 @@
-//! How a table's columns are made from those of its files.
+//! The state needed to convert any data file's columns to the table's.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -9,22 +9,23 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 
+use super::format::Table;
+use super::listing::Listing;
 use super::partial_struct::OnlyUsedFields;
-use super::{Listing, Table};
 use crate::predicate::UsedFields;
 
 /// Reads listed files as the table's own scan would, and needs no session to do so.
 #[derive(Debug, Clone)]
 pub(crate) struct DataReader {
-    /// With `fields`, it stands for this way of converting columns.
+    /// Together with `fields`, identifies this column conversion in caches.
     pub id: u64,
-    /// A hash of the struct fields that it reads, unless it reads all.
+    /// A hash of the struct fields that are read. `None` if all are.
     pub fields: Option<u64>,
     pub table: Arc<dyn Table>,
     pub listing: Arc<Listing>,
     /// The table's columns without its partition columns.
     pub file_schema: SchemaRef,
-    /// The positions of its partition columns.
+    /// The positions of the table's partition columns.
     pub partitions: Vec<usize>,
     /// Fills in the columns that a file lacks, and widens its types.
     pub adapter: Arc<dyn PhysicalExprAdapterFactory>,
@@ -45,7 +46,7 @@ impl DataReader {
         })
     }
 
-    /// A reader that leaves alone the struct fields that are not `used`. `None` if there are none.
+    /// A reader that skips the struct fields that are not `used`. `None` if all are used.
     pub fn only(&self, used: &UsedFields) -> Option<Self> {
         if !used.has_partial_column() {
             return None;

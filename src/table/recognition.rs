@@ -1,4 +1,4 @@
-//! Telling from a folder's contents which table format manages it.
+//! Detects from a folder's contents which table format manages it.
 
 use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
@@ -6,11 +6,12 @@ use datafusion::error::Result;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
-use super::{FORMATS, Store};
+use super::FORMATS;
+use super::storage::Store;
 
 /// A table format whose log says which rows of a folder's Parquet files count.
 ///
-/// The others can mirror their logs as Iceberg metadata, which lags. So where a folder shows two, the first counts.
+/// The other formats can mirror their logs as Iceberg metadata, which lags. So if a folder shows two, the first wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum ManagedBy {
     Delta,
@@ -31,8 +32,8 @@ impl ManagedBy {
         }
     }
 
-    /// The format of which `file` is metadata, and the folder of that table.
-    pub(super) fn shown_by(file: &Path) -> Option<(Self, Path)> {
+    /// If `file` is a table format's metadata, gives the format and the table's folder.
+    pub(super) fn from_metadata_file(file: &Path) -> Option<(Self, Path)> {
         let mut names = file.as_ref().rsplit('/');
         let (name, format) = (names.next()?, Self::of_folder(names.next()?)?);
         let is_metadata = match format {
@@ -44,19 +45,19 @@ impl ManagedBy {
     }
 }
 
-/// A folder that cannot be listed shows no format.
-pub(crate) async fn manager_of(store: &dyn ObjectStore, root: &Path) -> Option<ManagedBy> {
+/// Detects the format that manages `root`. `None` also if the folder cannot be listed.
+pub(crate) async fn detect_table_format(store: &dyn ObjectStore, root: &Path) -> Option<ManagedBy> {
     let folders = store.list_with_delimiter(Some(root)).await.ok()?.common_prefixes;
-    let mut suspects: Vec<_> =
+    let mut candidates: Vec<_> =
         folders.iter().filter_map(|folder| Some((ManagedBy::of_folder(folder.filename()?)?, folder))).collect();
-    suspects.sort();
-    for (format, folder) in suspects {
-        // These names are no accident, and their folders can be large.
+    candidates.sort();
+    for (format, folder) in candidates {
+        // These folder names are unambiguous, and the folders can be large.
         if matches!(format, ManagedBy::Delta | ManagedBy::Hudi) {
             return Some(format);
         }
         let files = store.list_with_delimiter(Some(folder)).await.ok()?.objects;
-        if files.iter().any(|file| ManagedBy::shown_by(&file.location).is_some()) {
+        if files.iter().any(|file| ManagedBy::from_metadata_file(&file.location).is_some()) {
             return Some(format);
         }
     }
@@ -76,10 +77,10 @@ pub async fn format_at(location: &str, session: &dyn Session) -> Result<Option<&
     let may_be_a_folder = url.get_glob().is_none() && (url.is_collection() || url.file_extension() != Some("parquet"));
     // A web server lists no folder, and its client would try for seconds.
     if may_be_a_folder && !url.scheme().starts_with("http") {
-        match manager_of(Store::of(&url, session)?.as_ref(), url.prefix()).await {
+        match detect_table_format(Store::of(&url, session)?.as_ref(), url.prefix()).await {
             Some(ManagedBy::Delta) => return Ok(Some("DELTA")),
             Some(ManagedBy::Iceberg) => return Ok(Some("ICEBERG")),
-            // Looking for its Parquet files gives the refusal.
+            // The search for Parquet files below reports these formats as unsupported.
             Some(ManagedBy::Hudi | ManagedBy::Paimon) | None => {}
         }
     }

@@ -1,5 +1,5 @@
-//! DataFusion's reader of Parquet files, pinned to a listing and with their footers put right. Its cache keeps them as
-//! they were written.
+//! DataFusion's Parquet file reader, pinned to a listing and with corrected footers. DataFusion's cache keeps the
+//! footers as they were written.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,19 +20,21 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::caches::checked_footers;
-use super::footer::with_counted_rows;
-use super::{DataFile, Listing, PinnedStore, Renaming};
+use super::footer::with_corrected_row_count;
+use super::format::Renaming;
+use super::listing::{DataFile, Listing};
+use super::pinned::PinnedStore;
 
 #[derive(Debug)]
-pub(super) struct ScanReaders {
+pub(super) struct ScanReaderFactory {
     inner: CachedParquetFileReaderFactory,
     renaming: Option<Arc<dyn Renaming>>,
     listing: Arc<Listing>,
 }
 
-impl ScanReaders {
+impl ScanReaderFactory {
     pub fn new(renaming: Option<Arc<dyn Renaming>>, listing: &Arc<Listing>, session: &dyn Session) -> Self {
-        let store = Arc::new(PinnedStore::showing(listing.clone(), Vec::new()));
+        let store = Arc::new(PinnedStore::for_scan(listing.clone(), Vec::new()));
         Self {
             inner: CachedParquetFileReaderFactory::new(store, checked_footers(listing, session)),
             renaming,
@@ -41,7 +43,7 @@ impl ScanReaders {
     }
 }
 
-impl ParquetFileReaderFactory for ScanReaders {
+impl ParquetFileReaderFactory for ScanReaderFactory {
     fn create_reader(
         &self,
         partition: usize,
@@ -79,7 +81,7 @@ impl AsyncFileReader for Reader {
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
         async move {
             let written = self.inner.get_metadata(options).await?;
-            let footer = with_counted_rows(&written).map_or(written, Arc::new);
+            let footer = with_corrected_row_count(&written).map_or(written, Arc::new);
             let Some(renaming) = &self.renaming else {
                 return Ok(footer);
             };

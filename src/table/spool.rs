@@ -1,4 +1,4 @@
-//! Keeping what one statement has read of new data files, so that each of its indexes need not read them again.
+//! Keeps what one statement has read of new data files, so that each of its indexes need not read them again.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,22 +17,22 @@ use object_store::Result;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::listing::{DataFile, FileIdentity, Listing};
 use super::storage::{Allocator, read_file};
-use super::{DataFile, FileIdentity, Listing};
 use crate::batch::allowance;
 use crate::cache::StoreId;
 
-/// A file is fetched in pieces of this size, each when it is first wanted.
-const PIECE_BYTES: u64 = 4 << 20;
+/// A file is fetched in blocks of this size, each when it is first needed.
+const BLOCK_BYTES: u64 = 4 << 20;
 const CONCURRENT_RANGES: usize = 4;
-const MOST_DISK_BYTES: u64 = 8 << 30;
+const MAX_DISK_BYTES: u64 = 8 << 30;
 
-/// It is in memory as far as a small share of the pool goes, and then in one temporary file.
+/// A statement's copy of data files: in memory up to a small share of the pool, and then in one temporary file.
 pub(crate) struct Spool {
     context: Arc<TaskContext>,
     files: Mutex<Files>,
     memory: MemoryReservation,
-    /// `None` until a piece is written.
+    /// `None` until a block is written.
     disk: Mutex<Option<Disk>>,
 }
 
@@ -45,16 +45,16 @@ struct Files {
 pub(super) struct SpooledFile {
     size: u64,
     is_in_memory: bool,
-    pieces: Vec<OnceCell<Piece>>,
+    blocks: Vec<OnceCell<Block>>,
 }
 
-enum Piece {
+enum Block {
     InMemory(Bytes),
     OnDisk {
         path: PathBuf,
         offset: u64,
     },
-    /// The disk had no room for it.
+    /// The disk had no room for the block.
     Lost,
 }
 
@@ -70,7 +70,7 @@ impl Spool {
         let disks = &context.runtime_env().disk_manager;
         // The sorts spill under the same limit.
         let disk_left =
-            if disks.tmp_files_enabled() { MOST_DISK_BYTES.min(disks.max_temp_directory_size() / 4) } else { 0 };
+            if disks.tmp_files_enabled() { MAX_DISK_BYTES.min(disks.max_temp_directory_size() / 4) } else { 0 };
         Self {
             files: Mutex::new(Files {
                 by_identity: HashMap::new(),
@@ -83,9 +83,9 @@ impl Spool {
         }
     }
 
-    /// Has it keep the files at `positions`, as far as it has room.
+    /// Registers the files at `positions` for spooling, as far as there is room.
     pub fn admit(&self, listing: &Listing, positions: impl Iterator<Item = usize>) {
-        // A second file on the disk is no nearer than the first, which the system caches too.
+        // Copying a local file to disk gains nothing, as the system caches the original too.
         let gains_by_disk = listing.store.id() != StoreId::PlainDisk;
         let mut files = self.files.lock();
         for DataFile { identity, meta, .. } in positions.map(|position| &listing.files[position]) {
@@ -101,18 +101,18 @@ impl Spool {
             } else {
                 continue;
             }
-            let pieces = (0..size.div_ceil(PIECE_BYTES)).map(|_| OnceCell::new()).collect();
-            files.by_identity.insert(identity.clone(), Arc::new(SpooledFile { size, is_in_memory, pieces }));
+            let blocks = (0..size.div_ceil(BLOCK_BYTES)).map(|_| OnceCell::new()).collect();
+            files.by_identity.insert(identity.clone(), Arc::new(SpooledFile { size, is_in_memory, blocks }));
         }
     }
 
-    /// `None` if it does not keep `file`, or if a range is for the store to refuse.
+    /// The spooled copy of `file`. `None` if there is none, or if a range is invalid, which the store must report.
     pub(super) fn file(&self, file: &DataFile, ranges: &[Range<u64>]) -> Option<Arc<SpooledFile>> {
         let are_within = ranges.iter().all(|range| range.start < range.end && range.end <= file.meta.size);
         self.files.lock().by_identity.get(&file.identity).filter(|_| are_within).cloned()
     }
 
-    /// `fetch` reads from the store.
+    /// Reads `ranges` of `file`, calling `fetch` for whatever must come from the store.
     pub(super) async fn read<F: Future<Output = Result<Bytes>>>(
         &self,
         file: &SpooledFile,
@@ -121,7 +121,7 @@ impl Spool {
     ) -> Result<Vec<Bytes>> {
         let mut reads = Vec::new();
         for range in ranges {
-            let numbers = range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES);
+            let numbers = range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES);
             reads
                 .push(try_join_all(numbers.map(|number| self.part(file, number, range.clone(), &fetch)).collect_vec()));
         }
@@ -132,7 +132,7 @@ impl Spool {
             .collect())
     }
 
-    /// What piece `number` has of `range`.
+    /// Reads the part of `range` that lies in block `number`.
     async fn part<F: Future<Output = Result<Bytes>>>(
         &self,
         file: &SpooledFile,
@@ -140,26 +140,26 @@ impl Spool {
         range: Range<u64>,
         fetch: &impl Fn(Range<u64>) -> F,
     ) -> Result<Bytes> {
-        let whole = number * PIECE_BYTES..file.size.min((number + 1) * PIECE_BYTES);
+        let whole = number * BLOCK_BYTES..file.size.min((number + 1) * BLOCK_BYTES);
         let keep = || async {
             let bytes = fetch(whole.clone()).await?;
             Result::<_>::Ok(if file.is_in_memory {
-                Piece::InMemory(bytes)
+                Block::InMemory(bytes)
             } else {
-                self.write(&bytes).unwrap_or(Piece::Lost)
+                self.write(&bytes).unwrap_or(Block::Lost)
             })
         };
         let wanted = range.start.max(whole.start)..range.end.min(whole.end);
         let within = wanted.start - whole.start..wanted.end - whole.start;
-        let kept = match file.pieces[number as usize].get_or_try_init(keep).await? {
-            Piece::InMemory(bytes) => {
+        let kept = match file.blocks[number as usize].get_or_try_init(keep).await? {
+            Block::InMemory(bytes) => {
                 (within.end <= bytes.len() as u64).then(|| bytes.slice(within.start as usize..within.end as usize))
             }
-            Piece::OnDisk { path, offset } => {
+            Block::OnDisk { path, offset } => {
                 let stored = offset + within.start..offset + within.end;
                 read_file(path, &[stored], Allocator::Caller).await.and_then(|(mut bytes, _)| bytes.pop())
             }
-            Piece::Lost => None,
+            Block::Lost => None,
         };
         match kept {
             Some(bytes) => Ok(bytes),
@@ -167,19 +167,19 @@ impl Spool {
         }
     }
 
-    fn write(&self, bytes: &[u8]) -> Option<Piece> {
+    fn write(&self, bytes: &[u8]) -> Option<Block> {
         let mut disk = self.disk.lock();
         if disk.is_none() {
             let file = self.context.runtime_env().disk_manager.create_tmp_file("IndexSpool").ok()?;
             *disk = Some(Disk { writer: file.open_writer().ok(), file, length: 0 });
         }
         let disk = disk.as_mut()?;
-        let piece = Piece::OnDisk { path: disk.file.path()?.into(), offset: disk.length };
+        let block = Block::OnDisk { path: disk.file.path()?.into(), offset: disk.length };
         let mut writer = disk.writer.take()?;
         writer.write_all(bytes).and_then(|()| writer.flush()).ok()?;
         disk.writer = Some(writer);
         disk.length += bytes.len() as u64;
-        Some(piece)
+        Some(block)
     }
 }
 

@@ -1,4 +1,4 @@
-//! An object store, read with little delay: on disk without a change of thread, and remotely all at once.
+//! Low-latency reads from an object store: on disk without a change of thread, and remotely in parallel.
 
 use std::fs::File;
 use std::io;
@@ -22,13 +22,13 @@ use url::{Position, Url};
 
 use crate::cache::{Identity, StoreId, is_same_type};
 
-/// More than this is read on another thread, which keeps a slow disk off the runtime's own.
-const LARGEST_DIRECT_READ: u64 = 1 << 20;
+/// Larger reads run on a blocking thread, so that a slow disk does not stall the runtime.
+const MAX_DIRECT_READ: u64 = 1 << 20;
 const PARALLEL_REQUESTS: usize = 32;
-/// A lookup joins ranges that are this close, since a request costs about as much as the bytes between.
+/// A lookup merges ranges that are this close, since a request costs about as much as the bytes between.
 pub(super) const LOOKUP_GAP: u64 = 256 << 10;
 
-/// A session's store, and whether its files may be reached without it.
+/// A session's object store, and whether its files may be read directly from disk.
 #[derive(Debug, Clone)]
 pub(crate) struct Store {
     inner: Arc<dyn ObjectStore>,
@@ -39,17 +39,17 @@ pub(crate) struct Store {
 impl Store {
     pub fn of(url: &ListingTableUrl, session: &dyn Session) -> datafusion::error::Result<Self> {
         let inner = session.runtime_env().object_store(url)?;
-        Ok(Self { is_local: url.scheme() == "file", is_plain_disk: is_datafusions_own_disk(&inner), inner })
+        Ok(Self { is_local: url.scheme() == "file", is_plain_disk: is_default_local_store(&inner), inner })
     }
 
-    /// Whether it serves `file://`.
+    /// Whether the store serves `file://`.
     pub fn is_local(&self) -> bool {
         self.is_local
     }
 
-    /// `path`, for a message.
+    /// Formats `path` for a message.
     pub fn show(&self, path: &Path) -> String {
-        shown(path, self.is_local)
+        display_path(path, self.is_local)
     }
 
     /// The file at `path`, or `None` if that is a folder or nothing.
@@ -57,7 +57,7 @@ impl Store {
         match self.inner.head(path).await {
             Ok(file) => Ok(Some(file)),
             Err(Error::NotFound { .. }) => Ok(None),
-            // S3 answers so for a missing key, if the caller may list only some folders.
+            // S3 gives this error for a missing key, if the caller may list only some folders.
             Err(refusal @ Error::PermissionDenied { .. }) => match self.inner.list(Some(path)).next().await {
                 Some(Ok(_)) => Ok(None),
                 _ => Err(refusal),
@@ -66,10 +66,10 @@ impl Store {
         }
     }
 
-    /// Where the file is, if the store is the plain disk. Any other store must see every read.
+    /// The file's path on disk, if the store is DataFusion's default local one. Any other store must see every read.
     pub fn on_disk(&self, path: &Path) -> Option<PathBuf> {
         static DISK: LazyLock<LocalFileSystem> = LazyLock::new(LocalFileSystem::new);
-        // The store goes by way of a URL, which takes longer than a cached read.
+        // The store converts paths through a URL, which takes longer than a cached read.
         let is_ordinary = cfg!(unix) && !path.is_root() && !path.as_ref().contains('#');
         match is_ordinary {
             true => self.is_plain_disk.then(|| ["/", path.as_ref()].concat().into()),
@@ -82,10 +82,10 @@ impl Store {
     }
 
     pub fn id_of(store: &Arc<dyn ObjectStore>) -> StoreId {
-        if is_datafusions_own_disk(store) { StoreId::PlainDisk } else { StoreId::Other(Identity::of(store)) }
+        if is_default_local_store(store) { StoreId::PlainDisk } else { StoreId::Other(Identity::of(store)) }
     }
 
-    /// As `get_ranges`, whose default form panics if the file turns out shorter than a range.
+    /// Reads ranges like `get_ranges`, whose default implementation panics if the file is shorter than a range.
     pub async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if !self.is_plain_disk {
             return read_in_parallel(ranges, LOOKUP_GAP, |range| self.inner.get_range(path, range)).await;
@@ -96,7 +96,8 @@ impl Store {
         }
     }
 
-    /// The bytes, and the file that they came from. After `None`, ask the store: it reads them, or explains why not.
+    /// Reads directly from disk, returning the open file too. After `None`, ask the store, which reads it or says why
+    /// not.
     pub(super) async fn read_from_disk(
         &self,
         path: &Path,
@@ -107,19 +108,19 @@ impl Store {
     }
 }
 
-/// `path`, for a message. A store's paths have no leading slash, which a local one needs.
-pub(crate) fn shown(path: &Path, is_local: bool) -> String {
+/// Formats `path` for a message. A store's paths have no leading slash, which a local one needs.
+pub(crate) fn display_path(path: &Path, is_local: bool) -> String {
     if is_local && cfg!(unix) { format!("/{path}") } else { path.to_string() }
 }
 
-/// The scheme and bucket of `url`. A bucket has no user: the shell writes one to tell two stores for it apart.
+/// The scheme and bucket of `url`. A bucket's user name is dropped: the shell adds one only to tell two stores apart.
 pub(crate) fn store_name(url: &Url) -> String {
     let is_a_bucket = matches!(url.scheme(), "s3" | "s3a" | "s3n" | "oss" | "cos" | "gs" | "gcs");
     let start = if is_a_bucket { Position::BeforeHost } else { Position::BeforeUsername };
     format!("{}://{}", url.scheme(), &url[start..Position::AfterPort])
 }
 
-/// The bytes, and the file that they came from.
+/// Reads `ranges` of a local file, and returns the open file too.
 pub(super) async fn read_file(
     path: &std::path::Path,
     ranges: &[Range<u64>],
@@ -144,8 +145,8 @@ impl Deref for Store {
     }
 }
 
-/// Whether `store` is the one that every DataFusion runtime starts with.
-fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
+/// Whether `store` is the local file system that every DataFusion runtime starts with.
+fn is_default_local_store(store: &Arc<dyn ObjectStore>) -> bool {
     struct Own {
         store: Arc<dyn ObjectStore>,
         name: String,
@@ -158,20 +159,20 @@ fn is_datafusions_own_disk(store: &Arc<dyn ObjectStore>) -> bool {
     OWN.as_ref().is_some_and(|own| is_same_type(&own.store, store) && store.to_string() == own.name)
 }
 
-/// Reads a small local file on this thread, since the store's hop to another takes longer than
-/// a cached read does. After `None`, ask the store: it reads the file, or explains the failure.
+/// Reads a small local file on this thread, since the store's hop to another takes longer than a cached read does.
+/// After `None`, ask the store, which reads the file or explains the failure.
 pub(crate) fn read_directly(path: &std::path::Path) -> Option<Bytes> {
     let whole = 0..path.metadata().ok()?.len();
-    (whole.end <= LARGEST_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.0.pop())?
+    (whole.end <= MAX_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.0.pop())?
 }
 
-/// Which thread makes the buffers of a large read.
+/// Which thread allocates the buffers of a large read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Allocator {
-    /// Made by whichever blocking thread reads, they would stay in that thread's heap once freed, and a long fetch
+    /// The calling thread. Buffers from a blocking thread would stay in that thread's heap once freed, and a long fetch
     /// would seem to hold all that it has read.
     Caller,
-    /// As in DataFusion's own scan, whose thread then decodes without waiting for pages to be mapped and zeroed.
+    /// The reading thread, as in DataFusion's scan. The caller then decodes without waiting for memory to be zeroed.
     Reader,
 }
 
@@ -192,14 +193,14 @@ impl DiskRead {
         let buffer = |range: &Range<u64>| {
             let length = range.end.saturating_sub(range.start);
             // A damaged footer can ask for any length.
-            let is_possible = length <= LARGEST_DIRECT_READ || range.end <= file.metadata().ok()?.len();
+            let is_possible = length <= MAX_DIRECT_READ || range.end <= file.metadata().ok()?.len();
             is_possible.then(|| Buffer { start: range.start, length: length as usize, bytes: Vec::new() })
         };
         Some(Self { buffers: ranges.iter().map(buffer).collect::<Option<_>>()?, file })
     }
 
     fn is_small(&self) -> bool {
-        self.buffers.iter().map(|buffer| buffer.length as u64).sum::<u64>() <= LARGEST_DIRECT_READ
+        self.buffers.iter().map(|buffer| buffer.length as u64).sum::<u64>() <= MAX_DIRECT_READ
     }
 
     fn run(self) -> Option<(Vec<Bytes>, File)> {
@@ -222,8 +223,8 @@ fn read_at(mut file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     io::Read::read_exact(&mut file, bytes)
 }
 
-/// Gets `ranges` through `get`. Those within `gap` bytes of each other share a request, and so do more if
-/// there are too many to send together.
+/// Fetches `ranges` through `get`. Ranges within `gap` bytes of each other share a request, and the gap widens if there
+/// are too many requests to send together.
 pub(super) async fn read_in_parallel<F: Future<Output = Result<Bytes>>>(
     ranges: &[Range<u64>],
     gap: u64,

@@ -1,20 +1,20 @@
-//! Decompressing zstd with each thread's own context, which takes longer to make than a small page takes to decode.
+//! Decompresses zstd with one context per thread, as creating a context takes longer than decoding a small page.
 
 use std::cell::RefCell;
 
 use zstd::zstd_safe::{self, DCtx, InBuffer, OutBuffer, ResetDirective};
 
-/// A damaged header can claim any length.
-const LARGEST_RESERVED: usize = 4 << 20;
+/// The most memory to reserve up front, since a damaged header can claim any length.
+const MAX_RESERVED: usize = 4 << 20;
 
 thread_local! {
     static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-/// The plain bytes of `stream`, or the first `most` of them.
-pub(crate) fn decompress_zstd(stream: &[u8], most: usize) -> Option<Vec<u8>> {
+/// Decompresses `stream`, stopping after `limit` bytes.
+pub(crate) fn decompress_zstd(stream: &[u8], limit: usize) -> Option<Vec<u8>> {
     let stated = zstd_safe::get_frame_content_size(stream).ok()?.and_then(|length| usize::try_from(length).ok());
-    let mut plain = Vec::with_capacity(stated.unwrap_or(usize::MAX).min(most).min(LARGEST_RESERVED));
+    let mut plain = Vec::with_capacity(stated.unwrap_or(usize::MAX).min(limit).min(MAX_RESERVED));
     CONTEXT.with_borrow_mut(|context| {
         context.reset(ResetDirective::SessionOnly).ok()?;
         let mut input = InBuffer::around(stream);
@@ -23,22 +23,22 @@ pub(crate) fn decompress_zstd(stream: &[u8], most: usize) -> Option<Vec<u8>> {
             let unread = stream.len() - input.pos();
             let ends_a_frame =
                 context.decompress_stream(&mut OutBuffer::around_pos(&mut plain, done), &mut input).ok()? == 0;
-            if plain.len() >= most || (ends_a_frame && input.pos() == stream.len()) {
+            if plain.len() >= limit || (ends_a_frame && input.pos() == stream.len()) {
                 break;
             }
             if plain.len() == plain.capacity() {
-                plain.reserve_exact(plain.len().max(1 << 10).min(most - plain.len()));
+                plain.reserve_exact(plain.len().max(1 << 10).min(limit - plain.len()));
             } else if plain.len() == done && unread == stream.len() - input.pos() {
                 return None;
             }
         }
-        // It keeps a buffer as large as the largest window that it has seen.
-        if context.sizeof() > 2 * LARGEST_RESERVED {
+        // The context keeps a buffer as large as the largest window that it has seen.
+        if context.sizeof() > 2 * MAX_RESERVED {
             *context = DCtx::create();
         }
         Some(())
     })?;
-    plain.truncate(most);
+    plain.truncate(limit);
     Some(plain)
 }
 

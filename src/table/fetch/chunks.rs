@@ -10,7 +10,7 @@ use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
 use datafusion::parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 
-use super::FileColumns;
+use super::columns::FileColumns;
 use crate::error::failure;
 
 /// What to decode of one row group.
@@ -18,13 +18,13 @@ pub(super) struct ChunkRead<'a> {
     pub columns: &'a FileColumns,
     pub row_group: usize,
     pub leaves: Vec<usize>,
-    /// They count from the row group's start, and strictly ascend. `None` for all.
+    /// Strictly ascending row numbers within the row group. `None` for all.
     pub rows: Option<&'a [usize]>,
     pub batch_rows: usize,
 }
 
 impl ChunkRead<'_> {
-    /// Fetches the chunks. Where the footer has an offset index, that is only the pages that hold the rows.
+    /// Fetches the column chunks or, if the footer has an offset index, only the pages that hold the rows.
     pub async fn open<F>(self, fetch: impl Fn(Vec<Range<u64>>) -> F) -> Result<ChunkReader>
     where
         F: Future<Output = Result<Vec<Bytes>>>,
@@ -34,7 +34,7 @@ impl ChunkRead<'_> {
         let mut builder = ParquetPushDecoderBuilder::new_with_metadata(file.clone())
             .with_projection(ProjectionMask::leaves(file.parquet_schema(), self.leaves))
             .with_row_groups(vec![self.row_group])
-            // The reader sets aside room for a whole batch.
+            // The reader allocates room for a whole batch.
             .with_batch_size(self.batch_rows.min(self.rows.map_or(total_rows, <[_]>::len)));
         if let Some(rows) = self.rows {
             let runs = rows.iter().map(|&row| row..row + 1);

@@ -1,4 +1,4 @@
-//! How one file's columns become the table's: the same coercions and adapter as DataFusion's scan.
+//! Converts one file's columns to the table's, with the same coercions and adapter as DataFusion's scan.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -30,7 +30,7 @@ pub(crate) struct FileColumns {
     /// For each wanted column, the leaf columns that it reads.
     leaves: Vec<Vec<usize>>,
     all_leaves: Vec<usize>,
-    /// The table's columns that are wanted, and the reader that they are for.
+    /// The wanted table columns, and the `DataReader` that this was built for.
     wanted: Vec<usize>,
     reader: u64,
     reader_fields: Option<u64>,
@@ -40,7 +40,7 @@ pub(crate) struct FileColumns {
 }
 
 impl Cached for FileColumns {
-    /// The footer is counted, since this can outlast its own entry.
+    /// Includes the footer, which this value can keep alive after its own cache entry is evicted.
     fn bytes(&self) -> usize {
         self.file.metadata().memory_size() + 2 * self.file.schema().fields().size() + 256 * self.exprs.len()
     }
@@ -71,10 +71,10 @@ impl FileColumns {
         };
 
         let adapter = reader.adapter.create(reader.file_schema.clone(), metadata.schema().clone())?;
-        let expr = |&column: &usize| match reader.partitions.iter().position(|own| *own == column) {
+        let expr = |&column: &usize| match reader.partitions.iter().position(|partition| *partition == column) {
             Some(partition) => Ok(lit(file.partition_values[partition].clone())),
             None => {
-                let position = column - reader.partitions.iter().filter(|own| **own < column).count();
+                let position = column - reader.partitions.iter().filter(|partition| **partition < column).count();
                 adapter.rewrite(Arc::new(Column::new(reader.file_schema.field(position).name(), position)))
             }
         };
@@ -107,7 +107,7 @@ impl FileColumns {
         &self.all_leaves
     }
 
-    /// Whether values that were cut from the other's file can be decoded as this one's.
+    /// Whether values extracted from the other file can be decoded together with this file's.
     pub(super) fn decodes_like(&self, other: &Self) -> bool {
         self.decoding.is_some() && self.decoding == other.decoding && self.exprs == other.exprs
     }
@@ -117,7 +117,7 @@ impl FileColumns {
         positions.flat_map(|position| &self.leaves[position]).copied().sorted_unstable().dedup().collect()
     }
 
-    /// The wanted columns at `positions`, from batches that between them hold the leaves.
+    /// Computes the wanted columns at `positions` from `parts`, which between them hold the leaf columns.
     pub(super) fn convert(
         &self,
         positions: impl Iterator<Item = usize>,
@@ -135,7 +135,7 @@ impl FileColumns {
         positions.map(column).collect()
     }
 
-    /// For each of `row_groups`, the limits of the wanted column at `position`, if the file has that as it is.
+    /// The min and max of the wanted column at `position` in each of `row_groups`, if the column needs no conversion.
     pub fn limits(&self, position: usize, row_groups: impl Iterator<Item = usize>) -> Option<Vec<Option<Limits>>> {
         let schema = self.file.schema();
         let field = schema.field_with_name(self.exprs[position].downcast_ref::<Column>()?.name()).ok()?;
@@ -156,7 +156,7 @@ impl FileColumns {
         self.chunks(row_group).map(decoded).fold(0, usize::saturating_add) / rows
     }
 
-    /// The most that reading the wanted columns can fetch.
+    /// The most bytes that reading the wanted columns can fetch.
     pub fn stored_bytes(&self, row_group: usize) -> usize {
         self.chunks(row_group).map(|chunk| chunk.compressed_size().max(0) as usize).fold(0, usize::saturating_add)
     }
@@ -199,7 +199,7 @@ fn decoding_of(file: &ArrowReaderMetadata, leaves: &[usize]) -> Option<u64> {
     Some(hasher.finish())
 }
 
-/// Of a struct, only the fields that `expr` takes from it. `by_root` has each top-level column's leaves.
+/// The leaf columns that `expr` reads: of a struct, only the accessed fields. `by_root` has each column's leaves.
 fn leaves_read(
     expr: &Arc<dyn PhysicalExpr>,
     schema: &SchemaDescriptor,

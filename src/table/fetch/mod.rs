@@ -1,4 +1,4 @@
-//! Reading data files by row number: given rows, or all of them.
+//! Reads data files by row number: given rows, or all of them.
 
 mod chunks;
 mod columns;

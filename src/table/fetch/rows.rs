@@ -1,4 +1,4 @@
-//! Reading some rows of one row group: through the seek map where it can, and the chunk reader elsewhere.
+//! Reads some rows of one row group: through the seek map where possible, and the chunk reader elsewhere.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use datafusion::physical_plan::metrics::Count;
 use tokio::sync::Semaphore;
 
 use super::chunks::{ChunkRead, ChunkReader};
-use super::seek::{CutRows, DENSEST_SEEK};
-use super::{FileColumns, SeekMap};
+use super::columns::FileColumns;
+use super::seek::{CutRows, DENSEST_SEEK, SeekMap};
 use crate::batch::BatchSize;
 use crate::cache::Cache;
 use crate::table::{DataFile, Footer, Listing, PinnedStore};
@@ -24,7 +24,7 @@ pub(crate) struct OpenFile {
     pub columns: Arc<FileColumns>,
     pub seek_map: Option<Arc<SeekMap>>,
     pub cache: Cache,
-    /// Stands for the file's content.
+    /// Identifies the file's content in the cache.
     pub cache_key: String,
 }
 
@@ -49,9 +49,9 @@ pub(crate) struct FetchMetrics {
 pub(crate) struct WantedRows {
     pub file: Arc<OpenFile>,
     pub row_group: usize,
-    /// They count from the row group's start, and strictly ascend.
+    /// Strictly ascending row numbers within the row group.
     pub rows: Vec<usize>,
-    /// Every batch but the last has just this many rows.
+    /// Every batch but the last has exactly this many rows.
     pub batch: BatchSize,
     /// Whether the whole fetch is so small that what it decodes may be kept in the cache.
     pub are_few: bool,
@@ -61,13 +61,13 @@ pub(crate) struct WantedRows {
 }
 
 impl WantedRows {
-    /// Whether the seek map is the way to read all of the wanted columns.
+    /// Whether all of the wanted columns should be read through the seek map.
     pub fn are_all_mapped(&self) -> bool {
         let leaves = self.file.columns.all_leaves();
         !leaves.is_empty() && leaves.iter().all(|leaf| self.is_mapped(*leaf))
     }
 
-    /// How many column chunks hold them.
+    /// The number of column chunks to read.
     pub fn chunks(&self) -> usize {
         self.file.columns.all_leaves().len()
     }
@@ -106,12 +106,12 @@ impl WantedRows {
 /// Reads some columns of the wanted rows, a batch at a time.
 pub(crate) struct RowReader {
     wanted: Arc<WantedRows>,
-    /// Among the file's wanted columns.
+    /// The columns to read, as positions among the file's wanted columns.
     pub positions: Vec<usize>,
     rows_done: usize,
     /// The leaf columns that are read through the seek map.
     mapped: Vec<usize>,
-    /// The others, until the first batch opens a reader for them.
+    /// The other leaf columns, until the first batch opens a reader for them.
     unopened: Vec<usize>,
     readers: Vec<ChunkReader>,
 }
@@ -123,7 +123,7 @@ impl RowReader {
         Self { wanted, positions, rows_done: 0, mapped, unopened, readers: Vec::new() }
     }
 
-    /// The columns of the next batch.
+    /// Reads the columns of the next batch.
     pub async fn next(&mut self) -> Result<Vec<ArrayRef>> {
         let wanted = &self.wanted;
         let rows_left = &wanted.rows[self.rows_done..];

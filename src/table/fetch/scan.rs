@@ -1,4 +1,4 @@
-//! Reading every row of some data files, with its file id and row number.
+//! Reads every row of some data files, with its file id and row number.
 //!
 //! DataFusion's scan can number rows too, but it goes by the row groups' ordinals, which a writer
 //! may repeat. It also sizes its batches in rows, and cannot go on past a file that has changed.
@@ -17,8 +17,8 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::FileColumns;
 use super::chunks::ChunkRead;
+use super::columns::FileColumns;
 use crate::batch::{BatchSize, Batches, streams};
 use crate::definition::BoundIndex;
 use crate::error::ErrorKind;
@@ -27,7 +27,7 @@ use crate::table::{DataFile, DataReader, FileId, ListedFile, PinnedStore, read_f
 /// The files that changed while they were read. Some of their rows may have been emitted.
 pub(crate) type ChangedFiles = Mutex<RoaringBitmap>;
 
-/// Gives the table's `columns`, followed by [`Self::FILE_ID`] and [`Self::ROW_NUMBER`].
+/// A scan that returns the table's `columns`, followed by [`Self::FILE_ID`] and [`Self::ROW_NUMBER`].
 pub(crate) struct LineageScan {
     pub reader: DataReader,
     pub files: Vec<ListedFile>,
@@ -35,20 +35,20 @@ pub(crate) struct LineageScan {
     pub partitions: usize,
     /// Whether several partitions may share a large file.
     pub splits_files: bool,
-    /// If set, a file that changes is noted here, and does not fail the scan.
+    /// If set, a file that changes is recorded here, and does not fail the scan.
     pub changed: Option<Arc<ChangedFiles>>,
 }
 
 /// The part of a file that one partition reads.
-struct Share {
+struct FilePart {
     position: usize,
     id: FileId,
-    /// Stands for as large a part of the file's row groups.
+    /// A byte range, which selects the same fraction of the file's row groups.
     bytes: Range<u64>,
 }
 
 impl LineageScan {
-    /// Names that a table's own columns will not have.
+    /// Column names that a table's own columns will not have.
     pub const FILE_ID: &str = "__datafusion_index_file_id";
     pub const ROW_NUMBER: &str = "__datafusion_index_row_number";
 
@@ -59,13 +59,13 @@ impl LineageScan {
         Ok(Arc::new(Schema::new(fields)))
     }
 
-    /// Some rows of a row group of its first file, in runs of `run_rows` that lie evenly apart. `size` bounds them all.
+    /// Samples a row group of the first file, in evenly spaced runs of `run_rows`. `size` bounds the whole sample.
     pub async fn sample(self, row_group: usize, run_rows: usize, size: BatchSize) -> Result<Vec<RecordBatch>> {
-        let Some(share) = self.shares_of(0).into_iter().next().map(Arc::new) else {
+        let Some(share) = self.file_parts(0).into_iter().next().map(Arc::new) else {
             return Ok(Vec::new());
         };
         let read = Arc::new(PartitionRead { schema: self.schema()?, scan: Arc::new(self), size });
-        let Some(mut group) = read.row_groups(&share).await?.into_iter().find(|own| own.number == row_group) else {
+        let Some(mut group) = read.row_groups(&share).await?.into_iter().find(|group| group.number == row_group) else {
             return Ok(Vec::new());
         };
         let rows = (group.rows.end - group.rows.start) as usize;
@@ -85,26 +85,26 @@ impl LineageScan {
         streams(schema.clone(), this.partitions, move |partition, context| {
             let read =
                 Arc::new(PartitionRead { scan: this.clone(), schema: schema.clone(), size: BatchSize::of(&context) });
-            Ok(stream::iter(this.shares_of(partition)).flat_map(move |share| read.clone().share(share)).boxed())
+            Ok(stream::iter(this.file_parts(partition)).flat_map(move |share| read.clone().share(share)).boxed())
         })
     }
 
-    /// Each partition takes an equal stretch of the files' bytes, so that one file can use every core.
-    fn shares_of(&self, partition: usize) -> Vec<Share> {
-        const SMALLEST_SPLIT: u64 = 8 << 20;
+    /// The file parts that `partition` reads. Each takes an equal range of bytes, so that one file can use every core.
+    fn file_parts(&self, partition: usize) -> Vec<FilePart> {
+        const MIN_SPLIT_BYTES: u64 = 8 << 20;
         let size_of = |position: usize| self.reader.listing.files[position].meta.size;
         let total: u64 = self.files.iter().map(|file| size_of(file.position)).sum();
         let each = total.div_ceil(self.partitions as u64);
-        let own = each * partition as u64..each * (partition as u64 + 1);
+        let assigned = each * partition as u64..each * (partition as u64 + 1);
         let mut shares = Vec::new();
         let mut start = 0;
         for &ListedFile { position, id } in &self.files {
             let size = size_of(position);
-            let bytes = match size < SMALLEST_SPLIT || !self.splits_files {
-                true => 0..if own.contains(&start) { size } else { 0 },
-                false => own.start.saturating_sub(start)..own.end.saturating_sub(start).min(size),
+            let bytes = match size < MIN_SPLIT_BYTES || !self.splits_files {
+                true => 0..if assigned.contains(&start) { size } else { 0 },
+                false => assigned.start.saturating_sub(start)..assigned.end.saturating_sub(start).min(size),
             };
-            shares.extend((!bytes.is_empty()).then_some(Share { position, id, bytes }));
+            shares.extend((!bytes.is_empty()).then_some(FilePart { position, id, bytes }));
             start += size;
         }
         shares
@@ -121,26 +121,26 @@ struct PartitionRead {
 struct RowGroup {
     columns: Arc<FileColumns>,
     number: usize,
-    /// Numbers within the file.
+    /// The row numbers within the file.
     rows: Range<i64>,
-    /// Those to read, counted from its start. `None` for all.
+    /// The rows to read, counted from the row group's start. `None` for all.
     only: Option<Vec<usize>>,
 }
 
 impl PartitionRead {
-    fn file(&self, share: &Share) -> &DataFile {
+    fn file(&self, share: &FilePart) -> &DataFile {
         &self.scan.reader.listing.files[share.position]
     }
 
-    fn share(self: Arc<Self>, share: Share) -> Batches {
+    fn share(self: Arc<Self>, share: FilePart) -> Batches {
         let this = self.clone();
         let share = Arc::new(share);
-        let own = share.clone();
+        let part = share.clone();
         let batches = async move {
-            let groups = stream::iter(this.row_groups(&own).await?);
-            Result::<_>::Ok(groups.then(move |group| this.clone().row_group(own.clone(), group)).try_flatten())
+            let groups = stream::iter(this.row_groups(&part).await?);
+            Result::<_>::Ok(groups.then(move |group| this.clone().row_group(part.clone(), group)).try_flatten())
         };
-        let goes_on = {
+        let should_continue = {
             let changed = self.scan.changed.clone();
             let id = share.id;
             move |batch: &Result<RecordBatch>| {
@@ -151,12 +151,12 @@ impl PartitionRead {
         };
         stream::once(batches)
             .try_flatten()
-            .take_while(goes_on)
+            .take_while(should_continue)
             .map_err(move |error| self.file(&share).blame(error))
             .boxed()
     }
 
-    async fn row_groups(&self, share: &Share) -> Result<Vec<RowGroup>> {
+    async fn row_groups(&self, share: &FilePart) -> Result<Vec<RowGroup>> {
         let reader = &self.scan.reader;
         let file = self.file(share);
         let metadata = Arc::new(read_footer(&reader.listing, file).await?.metadata);
@@ -164,20 +164,20 @@ impl PartitionRead {
         let group_at = |offset: u64| {
             (u128::from(offset) * metadata.num_row_groups() as u128 / u128::from(file.meta.size)) as usize
         };
-        let own = group_at(share.bytes.start)..group_at(share.bytes.end);
+        let assigned = group_at(share.bytes.start)..group_at(share.bytes.end);
         let mut groups = Vec::new();
         let mut first_row = 0;
         for (number, group) in metadata.row_groups().iter().enumerate() {
             let rows = first_row..first_row + group.num_rows().max(0);
             first_row = rows.end;
-            if own.contains(&number) && !rows.is_empty() {
+            if assigned.contains(&number) && !rows.is_empty() {
                 groups.push(RowGroup { columns: columns.clone(), number, rows, only: None });
             }
         }
         Ok(groups)
     }
 
-    async fn row_group(self: Arc<Self>, share: Arc<Share>, group: RowGroup) -> Result<Batches> {
+    async fn row_group(self: Arc<Self>, share: Arc<FilePart>, group: RowGroup) -> Result<Batches> {
         let RowGroup { columns, number, rows, only } = group;
         let batch_rows = self.size.rows_of_width(columns.row_width(number));
         let read = ChunkRead {

@@ -1,4 +1,4 @@
-//! Making the table's columns from those of a file whose footer has been renamed.
+//! Converts the columns of a file, whose footer has been renamed, to the table's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,44 +15,44 @@ use object_store::path::Path;
 
 use super::columns::{Column, Columns};
 use super::conform::Conformed;
-use super::facts::Facts;
+use super::file_stats::FileStats;
 use super::rename::PATH_KEY;
 use crate::table::Listing;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 #[derive(Debug)]
-pub(super) struct Adapters {
+pub(super) struct LakeAdapterFactory {
     pub columns: Arc<Columns>,
     pub listing: Arc<Listing>,
 }
 
-/// How a column that DataFusion's adapter would get wrong is made.
+/// The source of a column that DataFusion's adapter would get wrong.
 #[derive(Debug)]
 enum Source {
-    /// The file lacks it. Unless its partition gives the value, the column's own rule does.
+    /// The file lacks the column. The value is its partition value if there is one, or else the column's default.
     Absent(Option<ScalarValue>),
-    /// The file has it with inner fields that no cast makes the table's.
+    /// The file has the column, with inner fields that no cast can convert to the table's.
     Reshaped,
 }
 
 #[derive(Debug)]
-struct Special {
+struct Override {
     column: Column,
     field: FieldRef,
     source: Source,
 }
 
-impl PhysicalExprAdapterFactory for Adapters {
+impl PhysicalExprAdapterFactory for LakeAdapterFactory {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let partition_value = |column: &Column| {
             let path = Path::parse(file.metadata().get(PATH_KEY)?).ok()?;
-            Facts::of(self.listing.find(&path)?)?.column(&column.id)?.constant.as_deref().cloned()
+            FileStats::of(self.listing.find(&path)?)?.column(&column.id)?.constant.as_deref().cloned()
         };
         let stored: HashMap<_, _> = file.fields().iter().map(|field| (field.name(), field)).collect();
         let columns: HashMap<_, _> = self.columns.in_files().map(|column| (&column.name, column)).collect();
-        let mut special = HashMap::new();
-        // DataFusion's adapter casts each column to its field here, so one that it is to leave alone has the file's.
+        let mut overrides = HashMap::new();
+        // DataFusion's adapter casts each column to its field here, so a column to be left alone gets the file's field.
         let cast_to = table.fields().iter().map(|field| {
             let Some(&column) = columns.get(field.name()) else {
                 return field.clone();
@@ -64,25 +64,26 @@ impl PhysicalExprAdapterFactory for Adapters {
                 Some(stored) if column.can_be_cast_from(stored, false) => return field.clone(),
                 Some(_) => Source::Reshaped,
             };
-            special.insert(field.name().clone(), Special { column: column.clone(), field: field.clone(), source });
+            overrides.insert(field.name().clone(), Override { column: column.clone(), field: field.clone(), source });
             stored.unwrap_or(field).clone()
         });
         let casts = DefaultPhysicalExprAdapter::new(Arc::new(Schema::new(cast_to.collect_vec())), file.clone());
-        Ok(Arc::new(Adapter { casts, special }))
+        Ok(Arc::new(Adapter { casts, overrides }))
     }
 }
 
 #[derive(Debug)]
 struct Adapter {
     casts: DefaultPhysicalExprAdapter,
-    special: HashMap<String, Special>,
+    overrides: HashMap<String, Override>,
 }
 
 impl PhysicalExprAdapter for Adapter {
     fn rewrite(&self, expr: Expr) -> Result<Expr> {
-        let made = expr.transform_up(|part| {
-            let special = part.downcast_ref::<expressions::Column>().and_then(|own| self.special.get(own.name()));
-            let Some(Special { column, field, source }) = special else {
+        let rewritten = expr.transform_up(|part| {
+            let overrides =
+                part.downcast_ref::<expressions::Column>().and_then(|column| self.overrides.get(column.name()));
+            let Some(Override { column, field, source }) = overrides else {
                 return Ok(Transformed::no(part));
             };
             let data_type = field.data_type();
@@ -94,6 +95,6 @@ impl PhysicalExprAdapter for Adapter {
                 }
             }))
         });
-        self.casts.rewrite(made.data()?)
+        self.casts.rewrite(rewritten.data()?)
     }
 }

@@ -22,15 +22,15 @@ pub(super) const VALUE: &str = "value";
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Column {
     pub name: String,
-    /// It stays through a rename, and a column that is added later has another.
+    /// An id that survives renames. A column that is added later never reuses it.
     pub id: Arc<str>,
-    /// If set, it finds the column among Parquet fields that have ids.
+    /// The Parquet field id, which finds the column in files that have ids.
     pub field_id: Option<i32>,
-    /// These find it among the others.
+    /// The names that find the column in files without ids.
     pub names_in_files: Vec<String>,
     pub is_nullable: bool,
     pub when_absent: Absent,
-    pub shape: Shape,
+    pub kind: ColumnKind,
 }
 
 /// What a column holds in the rows of a file that lacks it.
@@ -38,23 +38,22 @@ pub(super) struct Column {
 pub(super) enum Absent {
     Null,
     Default(ScalarValue),
-    /// Every file must have it.
+    /// The column is required, so a file without it is an error.
     Refused,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Shape {
+pub(super) enum ColumnKind {
     Leaf(DataType),
     Struct(Vec<Column>),
-    /// Its element.
     List(Box<Column>),
-    /// Its key and value.
+    /// The key and the value.
     Map(Box<[Column; 2]>),
 }
 
 impl Column {
-    /// An element, key or value, which is found by its position.
-    pub fn item(name: &str, shape: Shape) -> Self {
+    /// A list's element or a map's key or value, which is matched by position.
+    pub fn item(name: &str, kind: ColumnKind) -> Self {
         Self {
             name: name.into(),
             id: name.into(),
@@ -62,38 +61,38 @@ impl Column {
             names_in_files: Vec::new(),
             is_nullable: name != KEY,
             when_absent: Absent::Refused,
-            shape,
+            kind,
         }
     }
 
     pub fn inner(&self) -> &[Column] {
-        match &self.shape {
-            Shape::Leaf(_) => &[],
-            Shape::Struct(members) => members,
-            Shape::List(element) => std::slice::from_ref(element),
-            Shape::Map(entry) => entry.as_slice(),
+        match &self.kind {
+            ColumnKind::Leaf(_) => &[],
+            ColumnKind::Struct(members) => members,
+            ColumnKind::List(element) => std::slice::from_ref(element),
+            ColumnKind::Map(entry) => entry.as_slice(),
         }
     }
 
-    /// The same, with its id for its name at every depth.
+    /// A copy in which every name, at every depth, is replaced by its id.
     pub fn named_by_id(&self) -> Self {
-        let shape = match &self.shape {
-            Shape::Leaf(_) => self.shape.clone(),
-            Shape::Struct(members) => Shape::Struct(members.iter().map(Self::named_by_id).collect()),
-            Shape::List(element) => Shape::List(element.named_by_id().into()),
-            Shape::Map(entry) => Shape::Map(entry.each_ref().map(Self::named_by_id).into()),
+        let kind = match &self.kind {
+            ColumnKind::Leaf(_) => self.kind.clone(),
+            ColumnKind::Struct(members) => ColumnKind::Struct(members.iter().map(Self::named_by_id).collect()),
+            ColumnKind::List(element) => ColumnKind::List(element.named_by_id().into()),
+            ColumnKind::Map(entry) => ColumnKind::Map(entry.each_ref().map(Self::named_by_id).into()),
         };
-        Self { name: self.id.to_string(), shape, ..self.clone() }
+        Self { name: self.id.to_string(), kind, ..self.clone() }
     }
 
-    /// Inner fields all allow NULL, since writers mark them so whatever the table says.
+    /// The Arrow type. Inner fields all allow NULL, since writers mark them so whatever the table says.
     pub fn data_type(&self) -> DataType {
         let nullable = |column: &Column| Field::new(&column.name, column.data_type(), true);
-        match &self.shape {
-            Shape::Leaf(data_type) => data_type.clone(),
-            Shape::Struct(members) => DataType::Struct(members.iter().map(nullable).collect()),
-            Shape::List(element) => DataType::List(nullable(element).into()),
-            Shape::Map(entry) => {
+        match &self.kind {
+            ColumnKind::Leaf(data_type) => data_type.clone(),
+            ColumnKind::Struct(members) => DataType::Struct(members.iter().map(nullable).collect()),
+            ColumnKind::List(element) => DataType::List(nullable(element).into()),
+            ColumnKind::Map(entry) => {
                 let entry = Fields::from(vec![nullable(&entry[0]).with_nullable(false), nullable(&entry[1])]);
                 DataType::Map(Field::new_struct(ENTRIES, entry, false).into(), false)
             }
@@ -103,30 +102,30 @@ impl Column {
     fn ids(&self) -> FieldId {
         let inner = self.inner().iter().map(Self::ids).collect();
         let mut ids = FieldId { name: self.name.clone(), id: self.id.to_string(), members: vec![], items: vec![] };
-        *if matches!(self.shape, Shape::Struct(_)) { &mut ids.members } else { &mut ids.items } = inner;
+        *if matches!(self.kind, ColumnKind::Struct(_)) { &mut ids.members } else { &mut ids.items } = inner;
         ids
     }
 
-    /// Whether one of `later` is this column, with the same type.
-    fn lives_on_in(&self, later: &[Column]) -> bool {
-        later.iter().find(|own| own.id == self.id).is_some_and(|later| {
-            let is_same_type = match (&self.shape, &later.shape) {
-                (Shape::Leaf(own), Shape::Leaf(later)) => own == later,
-                (own, later) => std::mem::discriminant(own) == std::mem::discriminant(later),
+    /// Whether `later` still has this column, with the same type.
+    fn is_compatible_with(&self, later: &[Column]) -> bool {
+        later.iter().find(|column| column.id == self.id).is_some_and(|later| {
+            let is_same_type = match (&self.kind, &later.kind) {
+                (ColumnKind::Leaf(earlier), ColumnKind::Leaf(later)) => earlier == later,
+                (earlier, later) => std::mem::discriminant(earlier) == std::mem::discriminant(later),
             };
             is_same_type
                 && (self.is_nullable || !later.is_nullable)
-                && self.inner().iter().all(|inner| inner.lives_on_in(later.inner()))
+                && self.inner().iter().all(|inner| inner.is_compatible_with(later.inner()))
         })
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Columns {
-    /// Stands for all the rest, and is compared first.
+    /// A hash of the other fields, which is compared first.
     pub fingerprint: u64,
     pub all: Vec<Column>,
-    /// The positions of those whose values are only in the log.
+    /// The positions of the partition columns, whose values are only in the log.
     pub partitions: Vec<usize>,
     pub schema: SchemaRef,
     pub ids: Arc<ColumnIds>,
@@ -148,7 +147,7 @@ impl Columns {
         }
     }
 
-    pub fn of_table(&self) -> TableColumns {
+    pub fn table_columns(&self) -> TableColumns {
         TableColumns {
             schema: self.schema.clone(),
             partitions: self.partitions.clone(),
@@ -158,15 +157,20 @@ impl Columns {
     }
 
     pub fn in_files(&self) -> impl Iterator<Item = &Column> + Clone {
-        self.all.iter().enumerate().filter(|(position, _)| !self.partitions.contains(position)).map(|(_, own)| own)
+        self.all
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| !self.partitions.contains(position))
+            .map(|(_, column)| column)
     }
 
-    /// Whether the files of a version with the `later` columns can still be read as these.
-    pub fn live_on_in(&self, later: &Self) -> bool {
-        let partitions = |own: &Self| own.partitions.iter().map(|&position| own.all[position].id.clone()).collect_vec();
+    /// Whether the files of a version with the `later` columns can still be read with these columns.
+    pub fn is_compatible_with(&self, later: &Self) -> bool {
+        let partitions =
+            |table: &Self| table.partitions.iter().map(|&position| table.all[position].id.clone()).collect_vec();
         self.fingerprint == later.fingerprint
             || (self.ids.table == later.ids.table
                 && partitions(self) == partitions(later)
-                && self.all.iter().all(|column| column.lives_on_in(&later.all)))
+                && self.all.iter().all(|column| column.is_compatible_with(&later.all)))
     }
 }

@@ -1,4 +1,4 @@
-//! Giving a nested column the fields that the table has now.
+//! Converts a nested column to the fields that the table has now.
 //!
 //! DataFusion's own cast knows no defaults, goes by position inside a map, and refuses a struct whose fields are all new.
 
@@ -15,11 +15,11 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
-use super::columns::{Absent, Column, Shape};
+use super::columns::{Absent, Column, ColumnKind};
 use crate::error::bail;
 
 impl Column {
-    /// Its value in the rows of a file that lacks it.
+    /// The column's value in the rows of a file that lacks it.
     pub fn absent_value(&self, data_type: &DataType) -> Result<ScalarValue> {
         match &self.when_absent {
             Absent::Null => ScalarValue::try_new_null(data_type),
@@ -28,8 +28,9 @@ impl Column {
         }
     }
 
-    /// Whether a cast will do for a file that has it as `stored`. That must have just its inner fields, in their
-    /// order. None may be required in a struct that can be NULL, since DataFusion would read a value for it there.
+    /// Whether a plain cast can convert `stored` to this column. It must have exactly the same inner fields, in order.
+    /// None may be required inside a nullable struct, since DataFusion would read a value for it where the struct is
+    /// NULL.
     pub fn can_be_cast_from(&self, stored: &Field, is_in_optional_struct: bool) -> bool {
         if is_in_optional_struct && !stored.is_nullable() {
             return false;
@@ -41,11 +42,11 @@ impl Column {
             };
             fields.len() == self.inner().len() && self.inner().iter().zip(fields).all(is_same)
         };
-        match (&self.shape, stored.data_type()) {
-            (Shape::Leaf(_), _) => true,
-            (Shape::Struct(_), DataType::Struct(fields)) => are_same(fields, true),
-            (Shape::List(_), DataType::List(element)) => are_same(std::slice::from_ref(element), false),
-            (Shape::Map(_), DataType::Map(entries, _)) => {
+        match (&self.kind, stored.data_type()) {
+            (ColumnKind::Leaf(_), _) => true,
+            (ColumnKind::Struct(_), DataType::Struct(fields)) => are_same(fields, true),
+            (ColumnKind::List(_), DataType::List(element)) => are_same(std::slice::from_ref(element), false),
+            (ColumnKind::Map(_), DataType::Map(entries, _)) => {
                 matches!(entries.data_type(), DataType::Struct(entry) if are_same(entry, false))
             }
             _ => false,
@@ -53,17 +54,17 @@ impl Column {
     }
 
     fn conform(&self, stored: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
-        Ok(match (&self.shape, stored.data_type(), wanted) {
-            (Shape::Leaf(_), ..) => cast_with_options(stored, wanted, &DEFAULT_CAST_OPTIONS)?,
-            (Shape::Struct(_), DataType::Struct(_), DataType::Struct(fields)) => {
+        Ok(match (&self.kind, stored.data_type(), wanted) {
+            (ColumnKind::Leaf(_), ..) => cast_with_options(stored, wanted, &DEFAULT_CAST_OPTIONS)?,
+            (ColumnKind::Struct(_), DataType::Struct(_), DataType::Struct(fields)) => {
                 Arc::new(self.members(stored.as_struct(), fields)?)
             }
-            (Shape::List(element), DataType::List(_), DataType::List(field)) => {
+            (ColumnKind::List(element), DataType::List(_), DataType::List(field)) => {
                 let (_, offsets, elements, nulls) = stored.as_list::<i32>().clone().into_parts();
                 let elements = element.conform(&elements, field.data_type())?;
                 Arc::new(ListArray::try_new(field.clone(), offsets, elements, nulls)?)
             }
-            (Shape::Map(_), DataType::Map(..), DataType::Map(field, is_sorted))
+            (ColumnKind::Map(_), DataType::Map(..), DataType::Map(field, is_sorted))
                 if let DataType::Struct(entry) = field.data_type() =>
             {
                 let (_, offsets, entries, nulls, _) = stored.as_map().clone().into_parts();
@@ -90,7 +91,7 @@ impl Column {
     }
 }
 
-/// The table's `column`, from the file's.
+/// An expression that converts a file's nested column to the table's `column`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Conformed {
     pub stored: [Arc<dyn PhysicalExpr>; 1],

@@ -13,12 +13,12 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use url::Url;
 
-use super::Log;
-use super::follower::Follower;
-use super::place::url_of;
+use super::follower::LogFollower;
 use super::provider::{LakeProvider, Registration};
 use super::scan::with_int96_in_microseconds;
 use super::table::LakeTable;
+use super::urls::parse_location;
+use super::version::Log;
 use crate::error::bail;
 use crate::table::{OnIndexFolder, Table, TableFormat};
 
@@ -29,23 +29,23 @@ const STORE_OPTIONS: [&str; 4] = ["aws.", "cos.", "gcp.", "oss."];
 pub(crate) struct LakeFormat {
     /// The word after `STORED AS`.
     pub(super) keyword: &'static str,
-    /// As in "a Delta table".
+    /// The format's name with its article, as in "a Delta table".
     pub(super) described: &'static str,
-    /// Those that it takes. One that ends with `*` stands for all that begin so.
+    /// The accepted options. A name that ends with `*` matches by prefix.
     pub(super) options: &'static [&'static str],
-    pub(super) open: for<'a> fn(Opening, &'a dyn Session) -> BoxFuture<'a, Result<Opened>>,
+    pub(super) open: for<'a> fn(OpenRequest, &'a dyn Session) -> BoxFuture<'a, Result<OpenedLog>>,
 }
 
-/// What a statement asks for.
-pub(super) struct Opening {
-    /// With no final slash, unless it is the root of its store.
+/// The location and options of a `CREATE EXTERNAL TABLE`.
+pub(super) struct OpenRequest {
+    /// The location, with no final slash unless it is the root of its store.
     pub location: Url,
     pub options: BTreeMap<String, String>,
-    /// For [`Columns::new`](super::Columns::new).
+    /// Whether strings and binary values get view types.
     pub has_views: bool,
 }
 
-pub(super) struct Opened {
+pub(super) struct OpenedLog {
     pub folder: ListingTableUrl,
     pub log: Box<dyn Log>,
 }
@@ -55,7 +55,7 @@ impl TableFormat for LakeFormat {
         self.keyword
     }
 
-    /// A session that has another reader of the format keeps it.
+    /// Keeps the session's existing factory for the format, if it has one.
     fn factory(
         &self,
         existing: Option<Arc<dyn TableProviderFactory>>,
@@ -84,34 +84,35 @@ impl TableProviderFactory for LakeFormat {
             );
         }
         let parquet = with_int96_in_microseconds(session.default_table_options().parquet);
-        let opening = Opening {
-            location: url_of(location)?,
-            options: self.options_in(statement)?,
+        let request = OpenRequest {
+            location: parse_location(location)?,
+            options: self.parse_options(statement)?,
             has_views: parquet.global.schema_force_view_types,
         };
         let mut selection = DefaultHasher::new();
-        (self.keyword, &opening.location, &opening.options).hash(&mut selection);
-        let Opened { folder, log } = (self.open)(opening, session).await?;
+        (self.keyword, &request.location, &request.options).hash(&mut selection);
+        let OpenedLog { folder, log } = (self.open)(request, session).await?;
         let registration = Registration {
             format: *self,
             folder,
             selection: selection.finish(),
             parquet,
             definition: statement.definition.clone(),
-            follower: Follower::start(log, session).await?,
+            follower: LogFollower::start(log, session).await?,
         };
         Ok(Arc::new(LakeProvider::as_last_seen(Arc::new(registration))))
     }
 }
 
 impl LakeFormat {
-    fn options_in(&self, statement: &CreateExternalTable) -> Result<BTreeMap<String, String>> {
+    fn parse_options(&self, statement: &CreateExternalTable) -> Result<BTreeMap<String, String>> {
         let mut options = BTreeMap::new();
         for (key, value) in &statement.options {
-            // DataFusion puts this before a name that has no dot.
+            // DataFusion adds this prefix to a name that has no dot.
             let name = key.strip_prefix("format.").unwrap_or(key);
-            let is_it = |known: &&str| known.strip_suffix('*').map_or(name == *known, |start| name.starts_with(start));
-            if self.options.iter().any(is_it) {
+            let matches_name =
+                |known: &&str| known.strip_suffix('*').map_or(name == *known, |start| name.starts_with(start));
+            if self.options.iter().any(matches_name) {
                 options.insert(name.into(), value.clone());
             } else if !STORE_OPTIONS.iter().any(|namespace| name.starts_with(namespace)) {
                 let known = self.options.iter().join(", ");

@@ -1,7 +1,7 @@
-//! Keeping filters on nested columns out of a scan that filters rows itself.
+//! Keeps filters on nested columns out of a scan that filters rows itself.
 //!
-//! With `pushdown_filters`, DataFusion takes a filter on by the table's schema, and then silently skips it for a
-//! file whose column must first be converted.
+//! With `pushdown_filters`, DataFusion accepts a filter by the table's schema, and then silently skips it for a file
+//! whose column must first be converted.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The provider that a session has for a Delta Lake or Iceberg table.
+//! The `TableProvider` of a Delta Lake or Iceberg table.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::columns::Columns;
 use super::factory::LakeFormat;
-use super::follower::Follower;
+use super::follower::LogFollower;
 use super::table::LakeTable;
 use crate::error::failure;
 use crate::predicate::is_row_local;
@@ -22,7 +22,7 @@ use crate::table::{FileScan, Listing, Table};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// What one `CREATE EXTERNAL TABLE` opened.
+/// The state that one `CREATE EXTERNAL TABLE` opened.
 #[derive(Debug)]
 pub(super) struct Registration {
     pub format: LakeFormat,
@@ -31,10 +31,10 @@ pub(super) struct Registration {
     pub selection: u64,
     pub parquet: TableParquetOptions,
     pub definition: Option<String>,
-    pub follower: Follower,
+    pub follower: LogFollower,
 }
 
-/// It reads the files of later versions too, as the columns that it has.
+/// A provider with fixed columns. It reads the files of later versions too, with those same columns.
 #[derive(Debug, Clone)]
 pub(super) struct LakeProvider {
     pub registration: Arc<Registration>,
@@ -72,7 +72,7 @@ impl TableProvider for LakeProvider {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let columns = self.columns.of_table();
+        let columns = self.columns.table_columns();
         let support = |filter: &&Expr| {
             Ok(match columns.is_partition_filter(filter) && is_row_local(filter)? {
                 true => TableProviderFilterPushDown::Exact,

@@ -1,4 +1,4 @@
-//! DataFusion's Parquet scan, of the files that the log's facts leave and without their deleted rows.
+//! Plans DataFusion's Parquet scan of the files that the log's statistics leave, without their deleted rows.
 
 use std::sync::Arc;
 
@@ -19,56 +19,56 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
-use super::adapter::Adapters;
+use super::adapter::LakeAdapterFactory;
 use super::columns::{Columns, UTC};
-use super::facts::{Facts, Wanted};
+use super::file_stats::{ColumnFilter, FileStats};
 use super::nested_filters::with_nested_filters_above;
 use crate::definition::TableColumns;
 use crate::key::Value;
-use crate::predicate::{Premise, coerced_filter, conjoin, is_row_local};
-use crate::table::scan_reader::ScanReaders;
+use crate::predicate::{Premise, coerced_filter, conjoin, needs_only_the_row};
+use crate::table::scan_reader::ScanReaderFactory;
 use crate::table::{DataFile, FileScan, in_passing_partitions, keeping_nan};
 
-/// Both formats keep microseconds, and in nanoseconds a distant year would wrap around.
+/// Reads INT96 as microseconds, which both formats use. In nanoseconds a distant year would wrap around.
 pub(super) fn with_int96_in_microseconds(mut options: TableParquetOptions) -> TableParquetOptions {
     options.global.coerce_int96 = Some("us".into());
     options.global.coerce_int96_tz = Some(UTC.into());
     options
 }
 
-pub(super) struct Scanner<'a> {
+pub(super) struct ScanPlanner<'a> {
     pub columns: &'a Arc<Columns>,
     pub folder: &'a ListingTableUrl,
     pub options: &'a TableParquetOptions,
     pub session: &'a dyn Session,
 }
 
-impl Scanner<'_> {
+impl ScanPlanner<'_> {
     pub fn plan(&self, scan: FileScan) -> Result<Arc<dyn ExecutionPlan>> {
-        let table = self.columns.of_table();
+        let table = self.columns.table_columns();
         let projection = scan.projection.cloned().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
         let mut files = self.wanted_files(&scan, &table)?;
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(Arc::new(table.schema.project(&projection)?))));
         }
-        let counted_limit = scan.limit.filter(|_| scan.filters.iter().all(|filter| table.is_partition_filter(filter)));
-        let enough = counted_limit.map_or(files.len(), |limit| enough_for(limit, &files));
-        let is_cut_short = enough < files.len();
+        let counted_limit = scan.limit.filter(|_| scan.filters.iter().all(|filter| table.decides_by_file(filter)));
+        let enough = counted_limit.map_or(files.len(), |limit| files_for_limit(limit, &files));
+        let is_truncated = enough < files.len();
         files.truncate(enough);
 
         // DataFusion wants partition columns last.
         let in_files = table.in_files();
         let order = [&in_files[..], &table.partitions].concat();
-        let place = |column: &usize| order.iter().position(|own| own == column);
+        let place = |column: &usize| order.iter().position(|placed| placed == column);
         let schema = TableSchema::builder(Arc::new(table.schema.project(&in_files)?))
             .with_table_partition_cols(table.schema.project(&table.partitions)?.fields().clone())
             .build();
 
         let describe = |file: &DataFile| {
-            let own = partitioned(file);
+            let described = partitioned_file(file);
             match scan.wants_statistics {
-                true => own.with_statistics(Arc::new(self.statistics(file, schema.file_schema(), &projection))),
-                false => own,
+                true => described.with_statistics(Arc::new(self.statistics(file, schema.file_schema(), &projection))),
+                false => described,
             }
         };
         let files = files.into_iter().map(describe).collect_vec();
@@ -80,7 +80,7 @@ impl Scanner<'_> {
 
         let mut source = ParquetSource::new(schema)
             .with_table_parquet_options(self.options.clone())
-            .with_parquet_file_reader_factory(Arc::new(ScanReaders::new(
+            .with_parquet_file_reader_factory(Arc::new(ScanReaderFactory::new(
                 Some(self.columns.clone()),
                 scan.listing,
                 self.session,
@@ -88,20 +88,21 @@ impl Scanner<'_> {
         if let Some(bytes) = self.options.global.metadata_size_hint {
             source = source.with_metadata_size_hint(bytes);
         }
-        let own_adapter = || Arc::new(Adapters { columns: self.columns.clone(), listing: scan.listing.clone() }) as _;
+        let default_adapter =
+            || Arc::new(LakeAdapterFactory { columns: self.columns.clone(), listing: scan.listing.clone() }) as _;
         let config = FileScanConfigBuilder::new(self.folder.object_store(), Arc::new(source))
             .with_file_groups(FileGroup::new(files).split_files(self.session.config().target_partitions().max(1)))
-            .with_statistics(if is_cut_short { statistics.to_inexact() } else { statistics })
+            .with_statistics(if is_truncated { statistics.to_inexact() } else { statistics })
             .with_projection_indices(Some(projection.iter().filter_map(place).collect()))?
             .with_limit(counted_limit)
-            .with_expr_adapter(Some(scan.adapter.clone().unwrap_or_else(own_adapter)));
+            .with_expr_adapter(Some(scan.adapter.clone().unwrap_or_else(default_adapter)));
         let settings = self.session.config_options();
         let scan = keeping_nan(DataSourceExec::from_data_source(config.build()), settings).data;
         let filters_rows = self.options.global.pushdown_filters || settings.execution.parquet.pushdown_filters;
         Ok(if filters_rows { with_nested_filters_above(scan) } else { scan })
     }
 
-    /// Those that have a row which may pass.
+    /// The files that may have a row which passes the filters.
     fn wanted_files<'a>(&self, scan: &FileScan<'a>, table: &TableColumns) -> Result<Vec<&'a DataFile>> {
         let schema = DFSchema::try_from(table.schema.clone())?;
         let (mut by_file, mut by_row) = (Vec::new(), scan.applied_above.to_vec());
@@ -122,29 +123,34 @@ impl Scanner<'_> {
         let mut wanted = Vec::new();
         for (position, column) in &filtered {
             let data_type = table.schema.field(*position).data_type();
-            wanted.extend(Wanted::try_new(&self.columns.all[*position].id, data_type, &premise.values_of(column)));
+            wanted.extend(ColumnFilter::try_new(
+                &self.columns.all[*position].id,
+                data_type,
+                &premise.values_of(column),
+            ));
         }
         let may_pass = |file: &&DataFile| {
             live_rows(file) != Some(0)
-                && Facts::of(file).is_none_or(|facts| wanted.iter_mut().all(|wanted| wanted.may_be_in(facts)))
+                && FileStats::of(file).is_none_or(|stats| wanted.iter_mut().all(|wanted| wanted.may_match(stats)))
         };
         Ok(positions.into_iter().map(|position| &scan.listing.files[position]).filter(may_pass).collect())
     }
 
-    /// Only the count of rows is exact, since DataFusion would answer `min` and `max` from exact limits.
+    /// A file's statistics. Only the row count is exact, since DataFusion would answer `min` and `max` from exact
+    /// bounds.
     fn statistics(&self, file: &DataFile, schema: &Schema, projection: &[usize]) -> Statistics {
         let mut statistics = Statistics::new_unknown(schema);
         statistics.num_rows = live_rows(file).map_or(Precision::Absent, |rows| Precision::Exact(rows as usize));
         for column in projection.iter().filter(|column| !self.columns.partitions.contains(column)) {
-            let position = column - self.columns.partitions.iter().filter(|own| *own < column).count();
-            let Some(facts) = Facts::of(file).and_then(|facts| facts.column(&self.columns.all[*column].id)) else {
+            let position = column - self.columns.partitions.iter().filter(|partition| *partition < column).count();
+            let Some(stats) = FileStats::of(file).and_then(|stats| stats.column(&self.columns.all[*column].id)) else {
                 continue;
             };
-            let own = &mut statistics.column_statistics[position];
-            own.null_count = facts.nulls.map_or(Precision::Absent, |nulls| Precision::Inexact(nulls as usize));
-            if let Some(limits) = &facts.limits {
-                own.min_value = estimate(&limits.min, schema.field(position).data_type());
-                own.max_value = estimate(&limits.max, schema.field(position).data_type());
+            let target = &mut statistics.column_statistics[position];
+            target.null_count = stats.nulls.map_or(Precision::Absent, |nulls| Precision::Inexact(nulls as usize));
+            if let Some(limits) = &stats.limits {
+                target.min_value = estimate(&limits.min, schema.field(position).data_type());
+                target.max_value = estimate(&limits.max, schema.field(position).data_type());
             }
         }
         statistics
@@ -152,11 +158,11 @@ impl Scanner<'_> {
 }
 
 fn live_rows(file: &DataFile) -> Option<u64> {
-    Some(Facts::of(file)?.rows?.saturating_sub(file.deleted_rows.as_ref().map_or(0, |deleted| deleted.len())))
+    Some(FileStats::of(file)?.rows?.saturating_sub(file.deleted_rows.as_ref().map_or(0, |deleted| deleted.len())))
 }
 
-/// How many of the first `files` are known to hold `limit` rows, or else all.
-fn enough_for(limit: usize, files: &[&DataFile]) -> usize {
+/// How many of the first `files` are needed to be sure of `limit` rows. All of them if that is unknown.
+fn files_for_limit(limit: usize, files: &[&DataFile]) -> usize {
     let mut rows = 0;
     let last = files.iter().position(|file| {
         rows += live_rows(file).unwrap_or(0);
@@ -165,20 +171,20 @@ fn enough_for(limit: usize, files: &[&DataFile]) -> usize {
     last.map_or(files.len(), |last| last + 1)
 }
 
-fn partitioned(file: &DataFile) -> PartitionedFile {
+fn partitioned_file(file: &DataFile) -> PartitionedFile {
     let whole = PartitionedFile::new_from_meta(file.meta.clone()).with_partition_values(file.partition_values.clone());
     let Some(deleted) = &file.deleted_rows else {
         return whole;
     };
     // A log with deleted rows must give the count. A wrong one fails the scan.
-    let rows = Facts::of(file).and_then(|facts| facts.rows).unwrap_or(0) as usize;
+    let rows = FileStats::of(file).and_then(|stats| stats.rows).unwrap_or(0) as usize;
     let mut start = 0;
     let kept = deleted.iter().map(|row| row as usize).take_while(|row| *row < rows).chain([rows]);
     let kept = kept.map(|end| std::mem::replace(&mut start, end + 1)..end).filter(|run| !run.is_empty());
     whole.with_extension(ParquetRowSelection::new(RowSelection::from_consecutive_ranges(kept, rows)))
 }
 
-/// For the types that joins and top-k scans are usually planned by. This runs for each file, so it builds no array.
+/// Converts a bound, for the types that joins and top-k scans usually use. It runs for each file, so builds no array.
 fn estimate(limit: &Value, data_type: &DataType) -> Precision<ScalarValue> {
     let Value::Int(number) = limit else {
         return Precision::Absent;

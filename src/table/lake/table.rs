@@ -11,31 +11,31 @@ use datafusion::error::Result;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::Version;
-use super::adapter::Adapters;
+use super::adapter::LakeAdapterFactory;
 use super::provider::{LakeProvider, Registration};
-use super::scan::Scanner;
+use super::scan::ScanPlanner;
+use super::version::Version;
 use crate::definition::TableColumns;
 use crate::error::bail;
 use crate::table::{
     DataFile, DataFiles, FileScan, Listing, Location, PortableTable, Renaming, Store, Table, Versioned, WantedFiles,
 };
 
-/// Of a [`LakeProvider`].
+/// The [`Table`] of a [`LakeProvider`].
 #[derive(Debug)]
 pub(super) struct LakeTable(pub Arc<dyn TableProvider>);
 
 impl LakeTable {
-    fn own(&self) -> &LakeProvider {
+    fn lake(&self) -> &LakeProvider {
         self.0.downcast_ref().expect("checked when it was opened")
     }
 
     fn registration(&self) -> &Registration {
-        &self.own().registration
+        &self.lake().registration
     }
 
     fn files_of(&self, version: &Version) -> Result<DataFiles> {
-        if !self.own().columns.live_on_in(&version.columns) {
+        if !self.lake().columns.is_compatible_with(&version.columns) {
             bail!(
                 Retry,
                 "the columns of the table at {} have changed: run the statement again, after making anew any view, \
@@ -58,7 +58,7 @@ impl Table for LakeTable {
     }
 
     fn columns(&self) -> TableColumns {
-        self.own().columns.of_table()
+        self.lake().columns.table_columns()
     }
 
     fn parquet_options(&self) -> &TableParquetOptions {
@@ -66,10 +66,10 @@ impl Table for LakeTable {
     }
 
     fn hash_selection(&self, _: &dyn Session, state: &mut DefaultHasher) {
-        (self.registration().selection, self.own().columns.fingerprint).hash(state);
+        (self.registration().selection, self.lake().columns.fingerprint).hash(state);
     }
 
-    /// The selector keeps its indexes apart from those of the same folder read as Parquet.
+    /// The selector keeps the table's indexes apart from those of the same folder read as plain Parquet.
     async fn locate(&self, session: &dyn Session) -> Result<Location> {
         Ok(Location {
             store: Store::of(self.url(), session)?,
@@ -80,10 +80,10 @@ impl Table for LakeTable {
     }
 
     async fn files(&self, _: &Location, session: &dyn Session) -> Result<DataFiles> {
-        self.files_of(&*self.registration().follower.now(session).await?)
+        self.files_of(&*self.registration().follower.latest(session).await?)
     }
 
-    async fn files_again(
+    async fn relist_files(
         &self,
         _: &Listing,
         _: WantedFiles<'_>,
@@ -98,11 +98,11 @@ impl Table for LakeTable {
         listing: &Arc<Listing>,
         _: &dyn Session,
     ) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
-        Ok(Arc::new(Adapters { columns: self.own().columns.clone(), listing: listing.clone() }))
+        Ok(Arc::new(LakeAdapterFactory { columns: self.lake().columns.clone(), listing: listing.clone() }))
     }
 
     async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        Scanner { columns: &self.own().columns, folder: self.url(), options: self.parquet_options(), session }
+        ScanPlanner { columns: &self.lake().columns, folder: self.url(), options: self.parquet_options(), session }
             .plan(scan)
     }
 
@@ -123,7 +123,7 @@ impl Table for LakeTable {
 #[async_trait]
 impl Versioned for LakeTable {
     fn renaming(&self) -> Arc<dyn Renaming> {
-        self.own().columns.clone()
+        self.lake().columns.clone()
     }
 
     async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
@@ -135,7 +135,7 @@ impl Versioned for LakeTable {
     }
 
     fn successor(&self) -> Option<Arc<dyn TableProvider>> {
-        let latest = LakeProvider::as_last_seen(self.own().registration.clone());
-        (latest.columns.fingerprint != self.own().columns.fingerprint).then(|| Arc::new(latest) as _)
+        let latest = LakeProvider::as_last_seen(self.lake().registration.clone());
+        (latest.columns.fingerprint != self.lake().columns.fingerprint).then(|| Arc::new(latest) as _)
     }
 }

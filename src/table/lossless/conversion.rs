@@ -20,13 +20,14 @@ use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use itertools::Itertools;
 
-use super::Expr;
 use super::risk::{Risk, has_required_member};
 use super::schema::permissive_type;
 use crate::error::{bail, cause, external};
 use crate::key::logical_type;
 
-/// A file has a value that the table's type cannot hold. Whoever knows the file adds its name.
+pub(super) type Expr = Arc<dyn PhysicalExpr>;
+
+/// The error for a file's value that the table's type cannot hold. The caller that knows the file adds its name.
 #[derive(Debug)]
 pub(in crate::table) struct Unconvertible(pub(super) String);
 
@@ -38,7 +39,7 @@ impl fmt::Display for Unconvertible {
 
 impl Error for Unconvertible {}
 
-/// The base and the names of `base['a']['b']`.
+/// Splits `base['a']['b']` into its base and field names.
 pub(super) fn field_access(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
     let (base, names) = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref())?.args().split_first()?;
     let names = names.iter().map(|name| name.downcast_ref::<Literal>()?.value().try_as_str()?);
@@ -47,21 +48,22 @@ pub(super) fn field_access(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Conversion {
-    /// A column of the file, or a field of one. That stays a child, so that the scan reads only the field.
+    /// A column of the file, or a field of one. It stays a child expression, so that the scan reads only that field.
     pub stored: [Expr; 1],
     pub target: FieldRef,
     pub column: String,
 }
 
 impl Conversion {
-    /// The stored values, each NULL wherever a struct around it is.
+    /// Evaluates the stored values, making each NULL wherever an enclosing struct is.
     fn stored_values(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let evaluate = |expr: &Expr| expr.evaluate(batch)?.into_array(batch.num_rows());
         let mut values = evaluate(&self.stored[0])?;
         if let Some((base, names)) = field_access(&self.stored[0]) {
             let mut parent = evaluate(base)?;
             for name in names {
-                let Some(member) = parent.as_struct_opt().and_then(|own| own.column_by_name(name)).cloned() else {
+                let Some(member) = parent.as_struct_opt().and_then(|parent| parent.column_by_name(name)).cloned()
+                else {
                     break;
                 };
                 values = masked(values, parent.nulls())?;
@@ -91,7 +93,7 @@ impl Conversion {
     }
 }
 
-/// `text` as a value of `data_type`, unless that would round it or cut it short.
+/// Parses `text` as `data_type`, and fails if that would round or truncate it.
 pub(in crate::table) fn parse_exactly(text: &str, data_type: &DataType) -> Result<ScalarValue> {
     let value = ScalarValue::try_from_string(text.into(), data_type)?;
     if Risk::of(&DataType::Utf8, data_type) == Risk::ChangesValues
@@ -109,7 +111,7 @@ fn masked(values: ArrayRef, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
     })
 }
 
-/// `values`, whose fields all allow NULL, with the members of each NULL struct made NULL too.
+/// Makes the members of each NULL struct in `values` NULL too. All fields must allow NULL.
 fn with_inherited_nulls(values: ArrayRef) -> Result<ArrayRef> {
     if !values.data_type().is_nested() {
         return Ok(values);
@@ -122,7 +124,7 @@ fn with_inherited_nulls(values: ArrayRef) -> Result<ArrayRef> {
     Ok(make_array(data.into_builder().child_data(children).build()?))
 }
 
-/// A value of `stored` that `converted` does not have as it was.
+/// Finds a value of `stored` that the conversion has changed.
 fn first_changed_value(stored: &ArrayRef, converted: &ArrayRef) -> Result<Option<String>> {
     if Risk::of(stored.data_type(), converted.data_type()) < Risk::ChangesValues {
         return Ok(None);
@@ -155,7 +157,7 @@ fn first_changed_value(stored: &ArrayRef, converted: &ArrayRef) -> Result<Option
     Ok(row.map(|row| array_value_to_string(stored, row)).transpose()?)
 }
 
-/// Each member or list of items of `stored`, with what it has become.
+/// Pairs each child array of `stored` with its counterpart in `converted`.
 fn inner_pairs(stored: &ArrayRef, converted: &ArrayRef) -> Vec<(ArrayRef, ArrayRef)> {
     if let (Some(stored), Some(converted)) = (stored.as_struct_opt(), converted.as_struct_opt()) {
         let pair = |name: &str| Some((stored.column_by_name(name)?.clone(), converted.column_by_name(name)?.clone()));

@@ -1,4 +1,4 @@
-//! Making a table's columns from a file's without changing a value.
+//! Converts a file's columns to the table's without changing a value.
 //!
 //! DataFusion casts whatever a file has to the table's type, so 5.75 can become 5. And where a struct is NULL, it
 //! reads a value for each of its required members. The adapter here puts a [`Conversion`] in place of such casts.
@@ -12,49 +12,46 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column, Literal};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 use itertools::Itertools;
 
-use conversion::{Conversion, field_access};
+use conversion::{Conversion, Expr, field_access};
 pub(super) use conversion::{Unconvertible, parse_exactly};
 use risk::{Risk, has_required_member};
 pub(crate) use schema::permissive_schema;
 
 use crate::error::{cause, external};
 
-type Expr = Arc<dyn PhysicalExpr>;
-
 #[derive(Debug)]
-pub(crate) struct LosslessAdapters {
+pub(crate) struct LosslessAdapterFactory {
     inner: Arc<dyn PhysicalExprAdapterFactory>,
     /// Casts with less risk than this are left to DataFusion, which can prune through them.
-    least_risk: Risk,
+    min_risk: Risk,
 }
 
-impl LosslessAdapters {
+impl LosslessAdapterFactory {
     pub fn around(inner: Arc<dyn PhysicalExprAdapterFactory>) -> Arc<dyn PhysicalExprAdapterFactory> {
-        Arc::new(Self { inner, least_risk: Risk::ChangesValues })
+        Arc::new(Self { inner, min_risk: Risk::ChangesValues })
     }
 
-    /// Any value that does not fit then fails as [`Unconvertible`], which tells it from a failure of the query's own casts.
+    /// An adapter under which every misfit value fails as [`Unconvertible`], unlike a failure of the query's own casts.
     pub fn checking_every_cast(inner: Arc<dyn PhysicalExprAdapterFactory>) -> Arc<dyn PhysicalExprAdapterFactory> {
-        Arc::new(Self { inner, least_risk: Risk::Fails })
+        Arc::new(Self { inner, min_risk: Risk::Fails })
     }
 }
 
-impl PhysicalExprAdapterFactory for LosslessAdapters {
+impl PhysicalExprAdapterFactory for LosslessAdapterFactory {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let mut is_at_risk = false;
         let target = |(position, field): (usize, &FieldRef)| {
-            let in_place = file.fields().get(position).filter(|own| own.name() == field.name());
+            let in_place = file.fields().get(position).filter(|stored| stored.name() == field.name());
             let Some(stored) = in_place.or_else(|| Some(file.fields().find(field.name())?.1)) else {
                 return field.clone();
             };
             if stored.data_type() != field.data_type() {
                 is_at_risk |= has_required_member(stored.data_type())
-                    || Risk::of(stored.data_type(), field.data_type()) >= self.least_risk;
+                    || Risk::of(stored.data_type(), field.data_type()) >= self.min_risk;
             } else if stored.is_nullable() != field.is_nullable() {
                 // A cast that only allows NULL would keep Bloom filters and statistics from being used.
                 return Arc::new(Field::clone(field).with_nullable(stored.is_nullable()));
@@ -64,7 +61,7 @@ impl PhysicalExprAdapterFactory for LosslessAdapters {
         let targets = table.fields().iter().enumerate().map(target).collect_vec();
         let inner =
             self.inner.create(Arc::new(Schema::new_with_metadata(targets, table.metadata().clone())), file.clone())?;
-        Ok(if is_at_risk { Arc::new(Adapter { inner, file, least_risk: self.least_risk }) } else { inner })
+        Ok(if is_at_risk { Arc::new(Adapter { inner, file, min_risk: self.min_risk }) } else { inner })
     }
 }
 
@@ -72,7 +69,7 @@ impl PhysicalExprAdapterFactory for LosslessAdapters {
 struct Adapter {
     inner: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
-    least_risk: Risk,
+    min_risk: Risk,
 }
 
 impl PhysicalExprAdapter for Adapter {
@@ -98,7 +95,7 @@ impl Adapter {
         };
         let stored = cast.expr().data_type(&self.file)?;
         let lacks_nulls = field_access(cast.expr()).is_some() || has_required_member(&stored);
-        if !lacks_nulls && Risk::of(&stored, cast.cast_type()) < self.least_risk {
+        if !lacks_nulls && Risk::of(&stored, cast.cast_type()) < self.min_risk {
             return Ok(Transformed::no(expr));
         }
         let conversion =

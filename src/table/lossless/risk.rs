@@ -9,7 +9,7 @@ pub(super) enum Risk {
     None,
     /// A value that does not fit is an error.
     Fails,
-    /// A value may be rounded or cut short.
+    /// A value may be rounded or truncated.
     ChangesValues,
 }
 
@@ -25,9 +25,9 @@ impl Risk {
             _ if stored == wanted => Self::None,
             (Null, _) => Self::None,
             (Struct(stored), Struct(wanted)) => {
-                let pairs = wanted.iter().filter_map(|own| Some((stored.find(own.name())?.1, own)));
+                let pairs = wanted.iter().filter_map(|field| Some((stored.find(field.name())?.1, field)));
                 pairs
-                    .map(|(stored, own)| Self::between(stored.data_type(), own.data_type()))
+                    .map(|(stored, field)| Self::between(stored.data_type(), field.data_type()))
                     .max()
                     .unwrap_or(Self::None)
             }
@@ -60,7 +60,7 @@ impl Risk {
     }
 }
 
-/// The digits after the point, of an exact number.
+/// The number of digits after the point, for an integer or decimal type.
 fn scale(data_type: &DataType) -> Option<i8> {
     use DataType::*;
     match data_type {
@@ -73,10 +73,10 @@ fn scale(data_type: &DataType) -> Option<i8> {
 pub(super) fn has_required_member(stored: &DataType) -> bool {
     use DataType::*;
     match stored {
-        Struct(members) => members.iter().any(|own| !own.is_nullable() || has_required_member(own.data_type())),
+        Struct(members) => members.iter().any(|field| !field.is_nullable() || has_required_member(field.data_type())),
         List(item) | LargeList(item) | FixedSizeList(item, _) => has_required_member(item.data_type()),
         Map(entries, _) => {
-            matches!(entries.data_type(), Struct(parts) if parts.iter().any(|own| has_required_member(own.data_type())))
+            matches!(entries.data_type(), Struct(parts) if parts.iter().any(|field| has_required_member(field.data_type())))
         }
         _ => false,
     }

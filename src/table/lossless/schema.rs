@@ -1,10 +1,10 @@
-//! Columns that hold whatever a later file of the same types can have.
+//! Widens a schema so that it can hold any later file of the same types.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
-/// `schema` without what is true of one file alone.
+/// Removes from `schema` the restrictions that may be true of one file alone.
 ///
 /// Every field allows NULL: a writer may mark a column required only because that file has no NULL in it. Dictionaries
 /// have keys of at least 32 bits, since one file's few categories say nothing of how many the table has.

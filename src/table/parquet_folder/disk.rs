@@ -1,4 +1,4 @@
-//! Listing a folder on the plain disk.
+//! Lists a folder on the local disk.
 //!
 //! `object_store` enters every hidden folder, gives no change times, and fails on a name that it cannot represent,
 //! such as the `Icon\r` that macOS leaves.
@@ -15,13 +15,13 @@ use object_store::path::Path;
 use tokio::runtime::Handle;
 
 use super::list::Object;
-use super::membership::{NameSays, Selection};
+use super::membership::{FileSelector, NameKind};
 use super::spark_stream;
 use crate::error::{bail, failure};
 use crate::table::{ChangeStamp, ManagedBy};
 
-/// The files under `folder`, which is at `on_disk`. Of the folders that the table at `url` cannot see, only those
-/// that say which files count are entered.
+/// Lists the files under `folder`, which is at `on_disk`. A folder that is hidden from the table at `url` is entered
+/// only if it is a log that says which files count.
 pub(super) async fn list(on_disk: PathBuf, folder: Path, url: ListingTableUrl) -> Result<Vec<Object>> {
     let list = move || {
         let mut walk = Walk { url, files: Vec::new(), links: Vec::new() };
@@ -52,29 +52,29 @@ impl Walk {
         let file_name = entry.file_name();
         let name = file_name.to_string_lossy();
         let is_log = ManagedBy::of_folder(&name).is_some() || name == spark_stream::LOG_FOLDER;
-        // The root of an ext4 volume has one, which only root can read.
-        if !(Selection::can_see(&self.url, &name) || is_log) || name == "lost+found" {
+        // The root of an ext4 volume has a `lost+found`, which only root can read.
+        if !(FileSelector::can_see(&self.url, &name) || is_log) || name == "lost+found" {
             return Ok(());
         }
         let on_disk = entry.path();
         let is_link = entry.file_type()?.is_symlink();
-        let Some(about) = unless_gone(if is_link { on_disk.metadata() } else { entry.metadata() }, &on_disk)? else {
+        let Some(metadata) = unless_gone(if is_link { on_disk.metadata() } else { entry.metadata() }, &on_disk)? else {
             return Ok(());
         };
         let Some(path) = file_name.to_str().and_then(|name| Path::parse(format!("{folder}/{name}")).ok()) else {
-            if about.is_dir() || (about.len() > 0 && NameSays::of(&name) != NameSays::NotData) {
+            if metadata.is_dir() || (metadata.len() > 0 && NameKind::of(&name) != NameKind::NotData) {
                 bail!(Invalid, "the name of {on_disk:?} is not UTF-8, or has a control character: rename it");
             }
             return Ok(());
         };
-        if about.is_dir() && is_link {
+        if metadata.is_dir() && is_link {
             return self.linked_folder(&on_disk, &path);
         }
-        if about.is_dir() {
+        if metadata.is_dir() {
             return self.folder(&on_disk, &path);
         }
-        if about.is_file() && !is_being_uploaded(&name) {
-            self.files.push(object(path, &about)?);
+        if metadata.is_file() && !is_being_uploaded(&name) {
+            self.files.push(object(path, &metadata)?);
         }
         Ok(())
     }
@@ -91,10 +91,15 @@ impl Walk {
     }
 }
 
-fn object(location: Path, about: &Metadata) -> Result<Object> {
-    let meta =
-        ObjectMeta { location, last_modified: about.modified()?.into(), size: about.len(), e_tag: None, version: None };
-    Ok(Object::stamped(meta, ChangeStamp::of(about)))
+fn object(location: Path, metadata: &Metadata) -> Result<Object> {
+    let meta = ObjectMeta {
+        location,
+        last_modified: metadata.modified()?.into(),
+        size: metadata.len(),
+        e_tag: None,
+        version: None,
+    };
+    Ok(Object::stamped(meta, ChangeStamp::of(metadata)))
 }
 
 /// `object_store` writes `NAME#1`, and then renames it.

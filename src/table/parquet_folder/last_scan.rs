@@ -1,6 +1,7 @@
-//! Remembering how DataFusion grouped a small table's files and summed up their statistics.
+//! Caches how DataFusion grouped a small table's files and summed their statistics.
 //!
-//! That is an eighth of a query that statistics answer, and about what it costs to check that the table is unchanged.
+//! That work is an eighth of a query that statistics answer, and about what it costs to check that the table is
+//! unchanged.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use crate::cache::Identity;
 use crate::table::Listing;
 
-/// Files times columns. Their statistics take about 1 MB, which no cache's bound counts.
+/// The limit on files times columns. So many statistics take about 1 MB, which no cache's limit counts.
 const MAX_COLUMN_STATISTICS: usize = 4096;
 
 /// A table's last scan of all its files.
@@ -43,17 +44,17 @@ impl ScanKey {
 }
 
 impl LastScan {
-    /// A scan of every column, with metrics of its own.
+    /// The cached scan, of every column and with fresh metrics.
     pub fn get(&self, key: &ScanKey, format: &dyn FileFormat) -> Option<FileScanConfigBuilder> {
-        self.0.lock().as_ref().filter(|(own, _)| own == key).map(|(_, scan)| with_a_new_source(scan, format))
+        self.0.lock().as_ref().filter(|(cached, _)| cached == key).map(|(_, scan)| with_new_source(scan, format))
     }
 
     pub fn set(&self, key: ScanKey, scan: &FileScanConfig, format: &dyn FileFormat) {
         // The old source would keep the listing alive.
-        *self.0.lock() = Some((key, with_a_new_source(scan, format).build()));
+        *self.0.lock() = Some((key, with_new_source(scan, format).build()));
     }
 }
 
-fn with_a_new_source(scan: &FileScanConfig, format: &dyn FileFormat) -> FileScanConfigBuilder {
+fn with_new_source(scan: &FileScanConfig, format: &dyn FileFormat) -> FileScanConfigBuilder {
     FileScanConfigBuilder::from(scan.clone()).with_source(format.file_source(scan.file_source.table_schema().clone()))
 }

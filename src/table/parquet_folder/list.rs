@@ -1,4 +1,4 @@
-//! Listing a table's files, and reading their partition values from their paths.
+//! Lists a table's files, and reads their partition values from their paths.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use itertools::Itertools;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::membership::Selection;
+use super::membership::FileSelector;
 use super::{ParquetFolder, disk};
 use crate::error::{bail, cause, failure};
 use crate::table::lossless::parse_exactly;
@@ -24,11 +24,11 @@ use crate::table::{ChangeStamp, DataFile, DataFiles, FileIdentity, Listing, Loca
 pub(super) struct Object {
     pub meta: ObjectMeta,
     pub stamp: Option<ChangeStamp>,
-    /// Whether a log, and not the listing alone, says that it counts.
+    /// Whether a Spark streaming log, and not the listing alone, says that the file belongs.
     pub is_logged: bool,
 }
 
-/// The facts of a data file that [is logged](Object::is_logged).
+/// The `format_data` of a data file that [is logged](Object::is_logged).
 pub(super) struct Logged;
 
 impl From<ObjectMeta> for Object {
@@ -38,24 +38,24 @@ impl From<ObjectMeta> for Object {
 }
 
 impl Object {
-    /// The stamp becomes the ETag, by which every cache tells one version of a file from another.
+    /// Makes the stamp the file's ETag, by which every cache tells one version of a file from another.
     pub fn stamped(meta: ObjectMeta, stamp: Option<ChangeStamp>) -> Self {
         let e_tag = stamp.map(ChangeStamp::to_etag).or(meta.e_tag);
         Self { meta: ObjectMeta { e_tag, ..meta }, stamp, is_logged: false }
     }
 
-    /// A file that `store` has listed. Another store than the plain disk may serve `file://` from anywhere, so a file
-    /// gets a stamp only if the disk agrees on its size and time.
+    /// Wraps a file that `store` has listed. A custom store may serve `file://` from anywhere, so a file gets a stamp
+    /// only if the disk agrees on its size and time.
     pub fn listed_by(store: &Store, meta: ObjectMeta) -> Self {
         let on_disk = store.is_local().then(|| std::fs::metadata(store.show(&meta.location)).ok()).flatten();
-        let same =
-            on_disk.filter(|own| own.len() == meta.size && own.modified().ok() == Some(meta.last_modified.into()));
+        let same = on_disk
+            .filter(|found| found.len() == meta.size && found.modified().ok() == Some(meta.last_modified.into()));
         Self::stamped(meta, same.as_ref().and_then(ChangeStamp::of))
     }
 }
 
-impl Selection {
-    /// Its data files. The store itself is listed, since DataFusion's cached listing never expires.
+impl FileSelector {
+    /// Lists the data files. It asks the store itself, since DataFusion's cached listing never expires.
     pub async fn list(&self, location: &Location, session: &dyn Session) -> Result<Vec<Object>> {
         match &location.file {
             Some(file) => Ok(Vec::from_iter((file.size > 0).then(|| Object::listed_by(&location.store, file.clone())))),
@@ -63,7 +63,7 @@ impl Selection {
         }
     }
 
-    /// The files at any depth under `folder`. Hidden ones may be left out.
+    /// Lists the files at any depth under `folder`. Hidden ones may be left out.
     pub async fn objects_in(&self, folder: &Path, store: &Store) -> Result<Vec<Object>> {
         match store.on_disk(folder) {
             Some(on_disk) => disk::list(on_disk, folder.clone(), self.url.clone()).await,
@@ -73,11 +73,11 @@ impl Selection {
 }
 
 impl ParquetFolder {
-    /// What the `last` listing knows of a file is not worked out again.
+    /// Makes data files of `members`, reusing the partition values that the `last` listing has parsed.
     pub(super) fn data_files(
         &self,
         members: Vec<Object>,
-        selection: &Selection,
+        selector: &FileSelector,
         location: &Location,
         last: Option<&Listing>,
     ) -> Result<DataFiles> {
@@ -85,7 +85,7 @@ impl ParquetFolder {
         let describe = |member: Object| {
             let partition_values = match last.and_then(|last| last.find(&member.meta.location)) {
                 Some(known) => known.partition_values.clone(),
-                None => required_partition_values(&selection.url, columns, &member.meta.location, &location.store)?,
+                None => required_partition_values(&selector.url, columns, &member.meta.location, &location.store)?,
             };
             Ok(DataFile { partition_values, ..member.into_data_file(location) })
         };
@@ -94,7 +94,7 @@ impl ParquetFolder {
 }
 
 impl Object {
-    /// With no partition values.
+    /// Makes a data file with no partition values.
     pub fn into_data_file(self, Location { store, folder, .. }: &Location) -> DataFile {
         let Self { meta, stamp, is_logged } = self;
         let path = meta.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default().trim_start_matches('/');
@@ -111,7 +111,7 @@ impl Object {
     }
 }
 
-/// DataFusion would pass over a file that lies outside the table's partition folders.
+/// Parses a file's partition values, and fails if it is outside the partition folders. DataFusion would skip it.
 pub(super) fn required_partition_values(
     url: &ListingTableUrl,
     columns: &[(String, DataType)],
@@ -139,7 +139,7 @@ pub(super) fn required_partition_values(
     Ok(values)
 }
 
-/// `None` for a path outside the table's partition folders.
+/// Parses a path's partition values. `None` for a path outside the table's partition folders.
 pub(super) fn partition_values(
     url: &ListingTableUrl,
     columns: &[(String, DataType)],

@@ -1,6 +1,6 @@
 //! The one rule for which files belong to a table.
 //!
-//! A location that names a file has that file. Under a folder, at any depth, a file belongs if:
+//! A location that names a file has only that file. Under a folder, at any depth, a file belongs if:
 //!
 //! 1. It is not empty, and matches the table's glob, if there is one.
 //! 2. No part of its path is hidden. As in Hadoop, that is a name that begins with `.` or `_`.
@@ -26,9 +26,9 @@ use super::{other_formats, spark_stream};
 use crate::table::{INDEX_FOLDER, Location, Store};
 
 const PARQUET_EXTENSIONS: [&str; 4] = ["parquet", "parq", "pq", "pqt"];
-/// These may follow, as in pandas' `data.parquet.gzip`.
+/// Extensions that may follow Parquet's, as in pandas' `data.parquet.gzip`.
 const CODEC_EXTENSIONS: [&str; 9] = ["br", "brotli", "gz", "gzip", "lz4", "lzo", "snappy", "zst", "zstd"];
-/// Of files that are still being written or copied, and of backups. Their content may well be Parquet.
+/// The extensions of backups and of files that are still being written or copied. Their content may well be Parquet.
 const UNFINISHED_EXTENSIONS: [&str; 12] = [
     "_copying_",
     "bak",
@@ -43,7 +43,7 @@ const UNFINISHED_EXTENSIONS: [&str; 12] = [
     "temp",
     "tmp",
 ];
-/// Common enough beside data that it pays not to read them.
+/// Extensions so common beside data that it pays not to read such files.
 const OTHER_EXTENSIONS: [&str; 18] = [
     "arrow", "avro", "crc", "csv", "html", "ini", "json", "jsonl", "log", "md", "metadata", "ndjson", "orc", "py",
     "sql", "tsv", "txt", "yaml",
@@ -51,20 +51,20 @@ const OTHER_EXTENSIONS: [&str; 18] = [
 /// How a Parquet file begins, without and with an encrypted footer.
 const MAGIC: [&[u8; 4]; 2] = [b"PAR1", b"PARE"];
 
-/// One location of a table.
+/// Selects the data files at one location of a table.
 #[derive(Debug)]
-pub(super) struct Selection {
-    /// With its glob.
+pub(super) struct FileSelector {
+    /// The location, with its glob.
     pub url: ListingTableUrl,
-    /// What names must end with. It is empty unless the table asks for another extension than the usual.
+    /// The suffix that names must have. It is empty unless the table asks for an unusual extension.
     extension: String,
-    /// For each file whose name says nothing, the version that was read, and whether that was Parquet.
+    /// For each file whose name is inconclusive, the version that was read, and whether it was Parquet.
     sniffed: Mutex<HashMap<Path, (ObjectMeta, bool)>>,
-    /// Set once the folders above it have been seen to hold no table of another format.
+    /// Set once the ancestor folders have been found to hold no table of another format.
     has_plain_ancestors: OnceLock<()>,
 }
 
-impl Hash for Selection {
+impl Hash for FileSelector {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.url.get_glob(), &self.extension).hash(state);
     }
@@ -72,15 +72,15 @@ impl Hash for Selection {
 
 /// What a file's name says of its content.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum NameSays {
+pub(super) enum NameKind {
     Parquet,
     NotData,
-    Nothing,
+    Unknown,
 }
 
-impl NameSays {
+impl NameKind {
     pub fn of(name: &str) -> Self {
-        let is = |extension: &str, known: &[&str]| known.iter().any(|own| own.eq_ignore_ascii_case(extension));
+        let is = |extension: &str, known: &[&str]| known.iter().any(|known| known.eq_ignore_ascii_case(extension));
         let extensions = || name.rsplit('.').take(name.matches('.').count());
         match extensions().find(|extension| !is(extension, &CODEC_EXTENSIONS)) {
             Some(last) if is(last, &PARQUET_EXTENSIONS) => Self::Parquet,
@@ -89,17 +89,17 @@ impl NameSays {
             _ if name.ends_with('~') || extensions().any(|extension| is(extension, &PARQUET_EXTENSIONS)) => {
                 Self::NotData
             }
-            _ => Self::Nothing,
+            _ => Self::Unknown,
         }
     }
 }
 
-/// A partition column may be named `_day`.
+/// Whether Hadoop would hide `name`. A partition folder such as `_day=1` is not hidden.
 fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
 
-impl Selection {
+impl FileSelector {
     pub fn new(url: &ListingTableUrl, extension: &str) -> Self {
         Self {
             url: url.clone(),
@@ -136,7 +136,7 @@ impl Selection {
     }
 
     /// Whether `path` has the table's extension, and matches its glob: as a shell would match it, or as DataFusion
-    /// does, which passes over partition folders.
+    /// does, which skips partition folders.
     pub fn matches(&self, path: &Path, session: &dyn Session) -> bool {
         let as_in_a_shell = |glob: &Pattern| {
             let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
@@ -148,22 +148,22 @@ impl Selection {
                 .is_none_or(|glob| self.url.contains(path, ignore_subdirectory) || as_in_a_shell(glob))
     }
 
-    fn verdict_by_name(&self, file: &ObjectMeta, session: &dyn Session) -> NameSays {
+    fn verdict_by_name(&self, file: &ObjectMeta, session: &dyn Session) -> NameKind {
         let path = &file.location;
         let is_visible =
-            self.url.strip_prefix(path).is_some_and(|mut names| names.all(|own| Self::can_see(&self.url, own)));
+            self.url.strip_prefix(path).is_some_and(|mut names| names.all(|name| Self::can_see(&self.url, name)));
         if file.size == 0 || !is_visible || !self.matches(path, session) {
-            return NameSays::NotData;
+            return NameKind::NotData;
         }
         let names_an_ending = |glob: &str| !glob.ends_with('*') || (glob.ends_with(".*") && !glob.ends_with("*.*"));
         let asks_for_its_ending = !self.extension.is_empty() || self.glob().is_some_and(names_an_ending);
-        match NameSays::of(path.filename().unwrap_or_default()) {
-            NameSays::NotData if asks_for_its_ending => NameSays::Nothing,
+        match NameKind::of(path.filename().unwrap_or_default()) {
+            NameKind::NotData if asks_for_its_ending => NameKind::Unknown,
             verdict => verdict,
         }
     }
 
-    /// Those of `objects`, which were listed under the folder, that belong to the table.
+    /// Keeps the `objects`, which were listed under the folder, that belong to the table.
     ///
     /// Fails if any of them belongs to a table of another format, whose log says which of its rows count.
     pub async fn members(
@@ -175,9 +175,9 @@ impl Selection {
         let (mut members, mut unknown, mut others) = (Vec::with_capacity(objects.len()), Vec::new(), Vec::new());
         for object in objects {
             match self.verdict_by_name(&object.meta, session) {
-                NameSays::Parquet => members.push(object),
-                NameSays::Nothing => unknown.push(object),
-                NameSays::NotData => others.push(object.meta),
+                NameKind::Parquet => members.push(object),
+                NameKind::Unknown => unknown.push(object),
+                NameKind::NotData => others.push(object.meta),
             }
         }
         // Paimon's metadata has no extension, so the formats are looked for before any file is read.
@@ -203,17 +203,21 @@ impl Selection {
         session: &dyn Session,
     ) -> Result<Vec<Object>> {
         let sniff = |file: Object| async move {
-            let known =
-                self.sniffed.lock().get(&file.meta.location).filter(|(read, _)| *read == file.meta).map(|own| own.1);
+            let known = self
+                .sniffed
+                .lock()
+                .get(&file.meta.location)
+                .filter(|(read, _)| *read == file.meta)
+                .map(|verdict| verdict.1);
             let is_parquet = match known {
                 Some(is_parquet) => is_parquet,
-                None => begins_as_parquet(&file.meta, store).await?,
+                None => has_parquet_magic(&file.meta, store).await?,
             };
             Result::<_>::Ok((file, is_parquet))
         };
-        let at_once = session.config_options().execution.meta_fetch_concurrency.get();
+        let concurrency = session.config_options().execution.meta_fetch_concurrency.get();
         let reads = files.into_iter().map(sniff).collect_vec();
-        let sniffed: Vec<_> = stream::iter(reads).buffer_unordered(at_once).try_collect().await?;
+        let sniffed: Vec<_> = stream::iter(reads).buffer_unordered(concurrency).try_collect().await?;
         let verdicts =
             sniffed.iter().map(|(file, is_parquet)| (file.meta.location.clone(), (file.meta.clone(), *is_parquet)));
         *self.sniffed.lock() = verdicts.collect();
@@ -221,8 +225,8 @@ impl Selection {
     }
 }
 
-/// False for a file that has gone meanwhile.
-pub(super) async fn begins_as_parquet(file: &ObjectMeta, store: &Store) -> Result<bool> {
+/// Whether `file` starts with Parquet's magic bytes. False if it has been removed since it was listed.
+pub(super) async fn has_parquet_magic(file: &ObjectMeta, store: &Store) -> Result<bool> {
     if file.size < MAGIC[0].len() as u64 {
         return Ok(false);
     }
@@ -245,17 +249,17 @@ mod tests {
     fn a_name_says_parquet_something_else_or_nothing() {
         let cases = [
             (
-                NameSays::Parquet,
+                NameKind::Parquet,
                 "0.parquet b.parq c.parquet.gzip D.PARQUET part-0.c000.snappy.parquet a.tmp.parquet x.pq",
             ),
             (
-                NameSays::NotData,
+                NameKind::NotData,
                 "0.parquet.tmp 0.parquet._COPYING_ 0.parquet.8f3a 0.parquet~ a.csv.gz q.metadata 0.TMP",
             ),
-            (NameSays::Nothing, "000000_0 000000_0.snappy part-0.c000 README parquet 20260101_120000_00001_abcde_1.gz"),
+            (NameKind::Unknown, "000000_0 000000_0.snappy part-0.c000 README parquet 20260101_120000_00001_abcde_1.gz"),
         ];
         for (verdict, names) in cases {
-            names.split(' ').for_each(|name| assert_eq!(NameSays::of(name), verdict, "{name}"));
+            names.split(' ').for_each(|name| assert_eq!(NameKind::of(name), verdict, "{name}"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The table format of a plain folder, glob or file of Parquet, which DataFusion has as a `ListingTable`.
+//! The table format of a plain folder, glob or file of Parquet, which DataFusion registers as a `ListingTable`.
 //!
 //! The `ListingTable` only describes the table. However it was registered, its files are listed and read here.
 
@@ -96,7 +96,7 @@ impl Table for ParquetFolder {
     }
 
     fn url(&self) -> &ListingTableUrl {
-        &self.registration.selections[0].url
+        &self.registration.selectors[0].url
     }
 
     fn columns(&self) -> TableColumns {
@@ -108,34 +108,29 @@ impl Table for ParquetFolder {
     }
 
     fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher) {
-        self.registration.selections[0].hash(state);
+        self.registration.selectors[0].hash(state);
         session.config_options().execution.listing_table_ignore_subdirectory.hash(state);
     }
 
     async fn locate(&self, session: &dyn Session) -> Result<Location> {
-        self.registration.selections[0].locate(session).await
+        self.registration.selectors[0].locate(session).await
     }
 
     async fn files(&self, location: &Location, session: &dyn Session) -> Result<DataFiles> {
-        let Registration { selections, .. } = self.registration.as_ref();
+        let Registration { selectors, .. } = self.registration.as_ref();
         if let Some(listed) = &self.listed {
-            return self.data_files(listed.iter().cloned().map(Into::into).collect(), &selections[0], location, None);
+            return self.data_files(listed.iter().cloned().map(Into::into).collect(), &selectors[0], location, None);
         }
-        let mut files =
-            self.data_files(selections[0].list(location, session).await?, &selections[0], location, None)?;
-        for selection in &selections[1..] {
-            let location = selection.locate(session).await?;
-            files = files.merged(&self.data_files(
-                selection.list(&location, session).await?,
-                selection,
-                &location,
-                None,
-            )?);
+        let mut files = self.data_files(selectors[0].list(location, session).await?, &selectors[0], location, None)?;
+        for selector in &selectors[1..] {
+            let location = selector.locate(session).await?;
+            files =
+                files.merged(&self.data_files(selector.list(&location, session).await?, selector, &location, None)?);
         }
         Ok(files)
     }
 
-    async fn files_again(
+    async fn relist_files(
         &self,
         last: &Listing,
         wanted: WantedFiles<'_>,
@@ -145,9 +140,9 @@ impl Table for ParquetFolder {
         if self.listed.is_some() || location.file.is_some() {
             return self.files(location, session).await;
         }
-        let selection = &self.registration.selections[0];
-        let objects = self.objects_again(last, wanted, location).await?;
-        self.data_files(selection.members(objects, location, session).await?, selection, location, Some(last))
+        let selector = &self.registration.selectors[0];
+        let objects = self.relist_objects(last, wanted, location).await?;
+        self.data_files(selector.members(objects, location, session).await?, selector, location, Some(last))
     }
 
     fn listed_place(&self) -> Option<&Path> {

@@ -1,5 +1,5 @@
-//! Refusing Parquet files that belong to a table format. Read as a plain folder, its deleted rows and old versions
-//! would show.
+//! Refuses Parquet files that belong to a table format. Read as a plain folder, such a table would show its deleted
+//! rows and old versions.
 
 use datafusion::error::{DataFusionError, Result};
 use itertools::Itertools;
@@ -8,16 +8,16 @@ use object_store::path::Path;
 use super::list::Object;
 use super::spark_stream::writes_to;
 use crate::error::{bail, failure};
-use crate::table::{Location, ManagedBy, Store, manager_of};
+use crate::table::{Location, ManagedBy, Store, detect_table_format};
 
-/// Fails if one of the `listed` paths shows a format to manage any of `members`, or the whole folder.
+/// Fails if the `listed` paths show that a table format manages any of `members`, or the whole folder.
 pub(super) fn refuse_managed<'a>(
     listed: impl Iterator<Item = &'a Path>,
     members: &[Object],
     location: &Location,
 ) -> Result<()> {
     let has_members = |root: &Path| members.iter().any(|member| member.meta.location.prefix_matches(root));
-    let tables = listed.filter_map(ManagedBy::shown_by).unique().sorted();
+    let tables = listed.filter_map(ManagedBy::from_metadata_file).unique().sorted();
     // A marker above the folder means that the metadata itself is being read, as a Delta checkpoint can be.
     let mut within = tables.filter(|(_, root)| root.prefix_matches(&location.folder));
     match within.find(|(_, root)| *root == location.folder || has_members(root)) {
@@ -36,7 +36,8 @@ pub(super) async fn refuse_managed_ancestor(Location { store, folder, .. }: &Loc
         root = root.parent().unwrap_or_default();
     }
     if root != *folder {
-        let (format, has_a_stream) = futures::join!(manager_of(store.as_ref(), &root), writes_to(&root, store));
+        let (format, has_a_stream) =
+            futures::join!(detect_table_format(store.as_ref(), &root), writes_to(&root, store));
         if let Some(format) = format {
             return Err(refusal(format, &root, store));
         }
@@ -51,7 +52,7 @@ pub(super) async fn refuse_managed_ancestor(Location { store, folder, .. }: &Loc
     }
     if root.filename() == Some("data") {
         root = root.parent().unwrap_or_default();
-        if let Some(format @ ManagedBy::Iceberg) = manager_of(store.as_ref(), &root).await {
+        if let Some(format @ ManagedBy::Iceberg) = detect_table_format(store.as_ref(), &root).await {
             return Err(refusal(format, &root, store));
         }
     }

@@ -1,4 +1,4 @@
-//! A table's registration and files, in a form that can travel.
+//! Serializes a table's registration and files for another process.
 
 use std::collections::BTreeMap;
 use std::io::Cursor;
@@ -35,7 +35,7 @@ struct Description {
     files: Vec<File>,
 }
 
-/// With short names, since a task has one for each file that has no id.
+/// A data file. The keys are short, since a task carries one of these for each file that has no id.
 #[derive(Serialize, Deserialize)]
 struct File {
     #[serde(rename = "p")]

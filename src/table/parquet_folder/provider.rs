@@ -1,7 +1,7 @@
-//! A provider that lists its files at each scan, and so needs no planner of ours.
+//! A provider that lists its files at each scan, and so does not need our planner.
 //!
-//! It serves globs that span folders, such as `lake/*/*.parquet`, for which a `ListingTable` finds no files, and
-//! tables that can have no index.
+//! The provider serves globs that span folders, such as `lake/*/*.parquet`, for which a `ListingTable` finds no files,
+//! and tables that can have no index.
 
 use std::sync::Arc;
 
@@ -66,24 +66,20 @@ impl TableProvider for FolderProvider {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // The table must find a new file again. DataFusion names it with 16 random letters and digits.
-        let selection = &self.0.selections[0];
+        // The new file must match the table's glob. DataFusion names it with 16 random letters and digits.
+        let selector = &self.0.selectors[0];
         let partitions = self.0.partition_columns().iter().map(|(name, _)| format!("{name}=value"));
-        let folder = partitions.fold(selection.url.prefix().clone(), Path::join);
-        let is_found = |name| selection.matches(&folder.clone().join(name), session);
-        if selection.url.is_collection() && !["a_0.parquet", "Z_0.parquet"].into_iter().all(is_found) {
+        let folder = partitions.fold(selector.url.prefix().clone(), Path::join);
+        let is_found = |name| selector.matches(&folder.clone().join(name), session);
+        if selector.url.is_collection() && !["a_0.parquet", "Z_0.parquet"].into_iter().all(is_found) {
             bail!(
                 Invalid,
                 "a new file in {} would not match the table's glob or extension: use COPY … TO",
-                selection.url
+                selector.url
             );
         }
-        if spark_stream::writes_to(selection.url.prefix(), &Store::of(&selection.url, session)?).await {
-            bail!(
-                Invalid,
-                "{} has only the files that its Spark stream commits: write to another table",
-                selection.url
-            );
+        if spark_stream::writes_to(selector.url.prefix(), &Store::of(&selector.url, session)?).await {
+            bail!(Invalid, "{} has only the files that its Spark stream commits: write to another table", selector.url);
         }
         self.0.registered.insert_into(session, input, operation).await
     }

@@ -1,4 +1,4 @@
-//! What is derived from a registered `ListingTable`, once, whichever way it was registered.
+//! The state that is derived once from a `ListingTable`, however it was registered.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -14,45 +14,45 @@ use parking_lot::RwLock;
 
 use super::ParquetFolder;
 use super::last_scan::LastScan;
-use super::membership::Selection;
+use super::membership::FileSelector;
 use super::provider::FolderProvider;
 use super::scan::session_with_only;
 use super::statistics::CheckedStatistics;
 use crate::cache::Identity;
 use crate::definition::TableColumns;
-use crate::table::{Listing, LosslessAdapters, PinnedStore, config_of, permissive_schema};
+use crate::table::{Listing, LosslessAdapterFactory, PinnedStore, config_of, permissive_schema};
 
 /// Keeps the statistics that we cache apart from those that plain DataFusion caches for the same files.
 const STATISTICS_SCOPE: &str = "datafusion-index";
 
 #[derive(Debug)]
 pub(super) struct Registration {
-    /// As it was registered. It answers for `INSERT`, and may have an adapter of the app's own.
+    /// The table as it was registered. It handles `INSERT`, and may have the app's own adapter.
     pub registered: ListingTable,
-    /// The same with permissive columns, taking every file that it is shown. It plans the scans.
+    /// A copy with permissive columns and no file filter, which plans the scans.
     pub unfiltered: ListingTable,
-    /// One for each location.
-    pub selections: Vec<Selection>,
+    /// One selector for each location.
+    pub selectors: Vec<FileSelector>,
     pub columns: TableColumns,
     pub format: ParquetFormat,
     pub last_scan: LastScan,
     adapter: OnceLock<Arc<dyn PhysicalExprAdapterFactory>>,
 }
 
-/// What a `ListingTable` was found to be.
+/// The cached result of opening a `ListingTable`.
 #[derive(Clone)]
 struct Opened {
     registration: Arc<Registration>,
-    /// Its copy with permissive columns, if its own are not.
+    /// A copy of the table with permissive columns, if its own are not.
     copy: Option<Arc<dyn TableProvider>>,
 }
 
-/// DataFusion's `register_parquet` and `read_parquet` have no hook, and a `ListingTable` has no room for our state.
-/// So that is kept here, until a later registration finds that the table has been dropped.
+/// The opened tables. DataFusion's `register_parquet` and `read_parquet` have no hook, and a `ListingTable` has no room
+/// for our state. So it is kept here, until a later registration finds that the table has been dropped.
 static OPENED: LazyLock<RwLock<HashMap<Identity<dyn TableProvider>, Opened>>> = LazyLock::new(RwLock::default);
 
 impl ParquetFolder {
-    /// `None` unless `provider` is a table of files. Fails with the reason that they cannot be indexed.
+    /// Opens `provider`, or gives the reason that its files cannot be indexed. `None` unless it is a table of files.
     pub fn open(provider: &Arc<dyn TableProvider>) -> Option<Result<Self, &'static str>> {
         let opened = match provider.downcast_ref::<FolderProvider>() {
             Some(FolderProvider(registration)) => Some(Opened { registration: registration.clone(), copy: None }),
@@ -79,7 +79,7 @@ impl Opened {
             false => Some(Arc::new(permissive_copy(table, table.table_paths().clone(), table.options().clone())?) as _),
         };
         let mut all = OPENED.write();
-        // Before the map grows, so that the sweeps take constant time for each table.
+        // Sweep only before the map grows, so that the cost is constant for each table.
         if all.len() == all.capacity() {
             all.retain(|provider, _| !provider.is_dropped());
         }
@@ -111,7 +111,7 @@ impl Registration {
         Some(Self {
             registered: table.clone().with_cache(None),
             unfiltered,
-            selections: table.table_paths().iter().map(|url| Selection::new(url, &options.file_extension)).collect(),
+            selectors: table.table_paths().iter().map(|url| FileSelector::new(url, &options.file_extension)).collect(),
             columns: TableColumns {
                 coerce_int96: parquet.global.coerce_int96.as_ref().map(|unit| unit.to_lowercase() + &zone),
                 partitions: (count - options.table_partition_cols.len()..count).collect(),
@@ -130,7 +130,7 @@ impl Registration {
 
     pub fn check_indexable(&self) -> Result<(), &'static str> {
         let crypto = &self.format.options().crypto;
-        if self.selections.len() != 1 {
+        if self.selectors.len() != 1 {
             Err("it has several locations; register one folder, glob or file")
         } else if crypto.file_decryption.is_some() || crypto.factory_id.is_some() {
             Err("its files are encrypted, and an index would hold their values in the clear")
@@ -139,26 +139,27 @@ impl Registration {
         }
     }
 
-    /// What makes the table's columns from a file's.
+    /// The adapter that converts a file's columns to the table's.
     pub async fn adapter(&self, listing: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
         if let Some(known) = self.adapter.get() {
             return Ok(known.clone());
         }
-        // A `ListingTable` shows its adapter only in a plan, and makes a plan only for a file that it accepts.
+        // A `ListingTable` exposes its adapter only in a plan, and makes a plan only for a file that it accepts.
         let accepts = |path| self.registered.table_paths().iter().any(|url| url.contains(path, false));
         let extension = &self.registered.options().file_extension;
         let mut paths = listing.files.iter().map(|file| &file.meta.location);
         let accepted = paths.position(|path| accepts(path) && path.as_ref().ends_with(extension));
-        let mut own = None;
-        // An encryption factory is found in the session, so a scan with one cannot be planned apart from that.
+        let mut custom = None;
+        // An encryption factory is registered in the real session, so such a scan cannot be planned in another.
         if let Some(position) = accepted.filter(|_| self.format.options().crypto.factory_id.is_none()) {
             let mut config = SessionConfig::new().with_collect_statistics(false);
             config.options_mut().execution.listing_table_ignore_subdirectory = false;
-            let session = session_with_only(Arc::new(PinnedStore::showing(listing.clone(), vec![position])), config)?;
+            let session = session_with_only(Arc::new(PinnedStore::for_scan(listing.clone(), vec![position])), config)?;
             let plan = self.registered.scan(&session.build(), None, &[], None).await?;
-            own = config_of(&plan).and_then(|config| config.expr_adapter_factory.clone());
+            custom = config_of(&plan).and_then(|config| config.expr_adapter_factory.clone());
         }
-        let adapter = LosslessAdapters::around(own.unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory)));
+        let adapter =
+            LosslessAdapterFactory::around(custom.unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory)));
         Ok(if accepted.is_some() { self.adapter.get_or_init(|| adapter).clone() } else { adapter })
     }
 }

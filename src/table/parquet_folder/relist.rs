@@ -1,4 +1,4 @@
-//! Listing no more of a folder than DataFusion would, with help from the last listing.
+//! Lists no more of a folder than DataFusion would, with help from the last listing.
 
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -14,53 +14,60 @@ use super::list::{Logged, Object, partition_values};
 use crate::predicate::operands;
 use crate::table::{INDEX_FOLDER, Listing, Location, Table, WantedFiles};
 
-/// About as many as DataFusion reads the footers of, before it sees that a limit is reached.
+/// About as many files as DataFusion reads the footers of, before it sees that a limit is reached.
 const FEW_FILES: usize = 32;
-/// With a seek map for each, so many data files add a page to a remote listing.
+/// From this many data files on, their seek maps add a page to a remote listing.
 const MANY_FILES: usize = 500;
-/// The stores whose listings ascend. S3's directory buckets do not, so the order is checked too.
+/// The stores whose listings are sorted. S3's directory buckets are not, so the order is checked too.
 const ORDERED_SCHEMES: [&str; 3] = ["s3", "s3a", "gs"];
-/// So many of our randomly named files do not ascend by chance.
+/// This many of our randomly named files do not come in order by chance.
 const PROOF_OF_ORDER: usize = 64;
 
 impl ParquetFolder {
-    /// At least the `wanted` files of the folder.
-    pub(super) async fn objects_again(
+    /// Lists at least the `wanted` files of the folder.
+    pub(super) async fn relist_objects(
         &self,
         last: &Listing,
         wanted: WantedFiles<'_>,
         location: &Location,
     ) -> Result<Vec<Object>> {
         let Location { store, folder, .. } = location;
-        let selection = &self.registration.selections[0];
-        let listed = |objects: Vec<ObjectMeta>| objects.into_iter().map(|own| Object::listed_by(store, own)).collect();
-        // A part of the folder would lack the log that says which files count.
+        let selector = &self.registration.selectors[0];
+        let listed =
+            |objects: Vec<ObjectMeta>| objects.into_iter().map(|object| Object::listed_by(store, object)).collect();
+        // A partial listing would miss the log that says which files count.
         let has_a_log = last.files.iter().any(|file| file.facts.as_ref().is_some_and(|facts| facts.is::<Logged>()));
         match (if has_a_log { WantedFiles::All } else { wanted }, last.files.first()) {
             (WantedFiles::Passing(filters), _)
                 if let Some(folders) = self.partition_folders(filters, last, location).await? =>
             {
-                let listings = folders.iter().map(|folder| selection.objects_in(folder, store));
+                let listings = folders.iter().map(|folder| selector.objects_in(folder, store));
                 Ok(try_join_all(listings.collect_vec()).await?.into_iter().flatten().collect())
             }
-            // Starting among the data files passes over the index folder, if that comes first.
+            // Starting among the data files skips the index folder, if that comes first.
             (WantedFiles::Few, Some(first)) if store.on_disk(folder).is_none() => {
                 let objects = store.list_with_offset(Some(folder), &first.meta.location);
-                Ok(listed(objects.try_filter(|own| ready(!is_ours(own, folder))).take(FEW_FILES).try_collect().await?))
+                Ok(listed(
+                    objects
+                        .try_filter(|object| ready(!is_index_file(object, folder)))
+                        .take(FEW_FILES)
+                        .try_collect()
+                        .await?,
+                ))
             }
-            // One request then has every data file, and none of ours.
+            // In a flat folder, one request returns every data file and no index file.
             (_, Some(_)) if !last.is_local && last.is_flat() => {
                 let ListResult { objects, common_prefixes } = store.list_with_delimiter(Some(folder)).await?;
                 if common_prefixes.iter().all(|subfolder| subfolder.filename() == Some(INDEX_FOLDER)) {
                     return Ok(listed(objects));
                 }
                 last.note_subfolders();
-                selection.objects_in(folder, store).await
+                selector.objects_in(folder, store).await
             }
             _ if last.files.len() >= MANY_FILES && ORDERED_SCHEMES.contains(&self.url().scheme()) => {
                 list_past_indexes(location).await.map(listed)
             }
-            _ => selection.objects_in(folder, store).await,
+            _ => selector.objects_in(folder, store).await,
         }
     }
 
@@ -74,20 +81,21 @@ impl ParquetFolder {
         let columns = self.registration.partition_columns();
         let mut folders = None;
         for (depth, (name, data_type)) in columns.iter().enumerate() {
-            let value = value_of(name, filters).filter(|own| own.data_type() == *data_type && !data_type.is_floating());
+            let value = equality_literal(name, filters)
+                .filter(|value| value.data_type() == *data_type && !data_type.is_floating());
             let Some(value) = value else {
                 break;
             };
             let mut inner = Vec::new();
             for outer in folders.unwrap_or_else(|| vec![location.folder.clone()]) {
-                if let Some(only) = only_spelling(&outer, name, value).filter(|own| last.has_folder(own)) {
+                if let Some(only) = only_spelling(&outer, name, value).filter(|folder| last.has_folder(folder)) {
                     inner.push(only);
                     continue;
                 }
                 // `month = 1` is also the folder `month=01`.
                 for folder in location.store.list_with_delimiter(Some(&outer)).await?.common_prefixes {
                     let values = partition_values(self.url(), &columns[..=depth], &folder);
-                    // A name that is no value is an error only if the folder proves to hold a data file.
+                    // An unparsable name is an error only if the folder proves to hold a data file.
                     let may_match = values.map_or(true, |values| values.is_some_and(|values| values[depth] == *value));
                     inner.extend(may_match.then_some(folder));
                 }
@@ -99,7 +107,7 @@ impl ParquetFolder {
 }
 
 /// The literal that one of `filters` sets the column `name` equal to.
-fn value_of<'a>(name: &str, filters: &'a [Expr]) -> Option<&'a ScalarValue> {
+fn equality_literal<'a>(name: &str, filters: &'a [Expr]) -> Option<&'a ScalarValue> {
     filters.iter().flat_map(|filter| operands(filter, Operator::And)).find_map(|test| match test {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if left.try_as_col()?.name == name => {
             right.as_literal()
@@ -108,13 +116,13 @@ fn value_of<'a>(name: &str, filters: &'a [Expr]) -> Option<&'a ScalarValue> {
     })
 }
 
-/// The folder of a text that no writer escapes.
+/// The partition folder for a text value that no writer escapes, and that therefore has only one spelling.
 fn only_spelling(outer: &Path, name: &str, value: &ScalarValue) -> Option<Path> {
     let is_plain = |text: &&str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
     Path::parse(format!("{outer}/{name}={}", value.try_as_str()?.filter(is_plain)?)).ok()
 }
 
-fn is_ours(object: &ObjectMeta, folder: &Path) -> bool {
+fn is_index_file(object: &ObjectMeta, folder: &Path) -> bool {
     let first = object.location.prefix_match(folder).and_then(|mut parts| parts.next());
     first.is_some_and(|part| part.as_ref() == INDEX_FOLDER)
 }
@@ -127,12 +135,12 @@ async fn list_past_indexes(Location { store, folder, .. }: &Location) -> Result<
     let before = async {
         let mut objects = store.list(Some(folder));
         let mut listed: Vec<ObjectMeta> = Vec::new();
-        let (mut ascends, mut ours) = (true, 0);
+        let (mut ascends, mut index_files) = (true, 0);
         while let Some(object) = objects.try_next().await? {
             ascends &= listed.last().is_none_or(|last| last.location < object.location);
-            ours += usize::from(is_ours(&object, folder));
+            index_files += usize::from(is_index_file(&object, folder));
             listed.push(object);
-            if ascends && ours >= PROOF_OF_ORDER {
+            if ascends && index_files >= PROOF_OF_ORDER {
                 return Ok(FirstPart::UpToIndexes(listed));
             }
         }
@@ -145,7 +153,7 @@ async fn list_past_indexes(Location { store, folder, .. }: &Location) -> Result<
     Ok(match before {
         FirstPart::Everything(all) => all,
         FirstPart::UpToIndexes(mut before) => {
-            before.retain(|object| !is_ours(object, folder));
+            before.retain(|object| !is_index_file(object, folder));
             before.into_iter().chain(after.await?).unique_by(|object| object.location.clone()).collect()
         }
     })

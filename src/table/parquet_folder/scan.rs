@@ -1,7 +1,7 @@
-//! DataFusion's own scan of a table, over our listing.
+//! Plans DataFusion's own scan of a table, over our listing.
 //!
-//! `ListingTable::scan` lists and reads through the session that it is given. Giving it one whose
-//! only store is a [`PinnedStore`] keeps its statistics, file groups and orderings.
+//! `ListingTable::scan` lists and reads through the session that it is given. Giving it a [`pinned_session`] keeps its
+//! statistics, file groups and orderings.
 
 use std::any::Any;
 use std::collections::{HashMap, HashSet};
@@ -35,7 +35,7 @@ use super::last_scan::ScanKey;
 use super::registration::Registration;
 use crate::predicate::conjoin;
 use crate::table::caches::{checked_footers, checked_statistics};
-use crate::table::scan_reader::ScanReaders;
+use crate::table::scan_reader::ScanReaderFactory;
 use crate::table::{FileScan, Listing, PinnedStore, config_of, in_passing_partitions};
 
 pub(super) async fn plan(
@@ -64,7 +64,7 @@ pub(super) async fn plan(
     }
 
     let is_of_all_files = positions.len() == listing.files.len() && limit.is_none();
-    let mut pinned = PinnedSession::showing(listing, positions, session)?;
+    let mut pinned = PinnedSession::for_scan(listing, positions, session)?;
     if !wants_statistics {
         pinned.config.options_mut().execution.collect_statistics = false;
     }
@@ -87,7 +87,8 @@ pub(super) async fn plan(
     else {
         return Ok(plan);
     };
-    let source = source.clone().with_parquet_file_reader_factory(Arc::new(ScanReaders::new(None, listing, session)));
+    let source =
+        source.clone().with_parquet_file_reader_factory(Arc::new(ScanReaderFactory::new(None, listing, session)));
     let adapter = match adapter {
         Some(adapter) => adapter,
         None => table.adapter(listing).await?,
@@ -103,7 +104,7 @@ pub(super) async fn plan(
     Ok(DataSourceExec::from_data_source(builder.build()))
 }
 
-/// The start of a session that has `store` for every URL, and nothing in its caches.
+/// A session builder that has `store` for every URL, and empty caches.
 pub(super) fn session_with_only(store: Arc<dyn ObjectStore>, config: SessionConfig) -> Result<SessionStateBuilder> {
     let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(OnlyStore(store))).build_arc()?;
     Ok(SessionStateBuilder::new().with_config(config).with_runtime_env(runtime))
@@ -118,9 +119,10 @@ pub(super) struct PinnedSession<'a> {
 }
 
 impl<'a> PinnedSession<'a> {
-    pub fn showing(listing: &Arc<Listing>, positions: Vec<usize>, session: &'a dyn Session) -> Result<Self> {
+    pub fn for_scan(listing: &Arc<Listing>, positions: Vec<usize>, session: &'a dyn Session) -> Result<Self> {
         let mut runtime = RuntimeEnv::clone(session.runtime_env());
-        runtime.object_store_registry = Arc::new(OnlyStore(Arc::new(PinnedStore::showing(listing.clone(), positions))));
+        runtime.object_store_registry =
+            Arc::new(OnlyStore(Arc::new(PinnedStore::for_scan(listing.clone(), positions))));
         runtime.cache_manager = CacheManager::try_new(&CacheManagerConfig {
             list_files_cache_limit: 0,
             file_statistics_cache_limit: 0,

@@ -1,5 +1,5 @@
-//! The log that Spark's Structured Streaming keeps beside its output. A file that it lacks is of a batch that failed
-//! or is still running.
+//! The log that Spark's Structured Streaming keeps beside its output. A file that is not in the log belongs to a batch
+//! that failed or is still running.
 //!
 //! Each batch writes `_spark_metadata/N`: a line with a version, and then a line of JSON for each data file. Some
 //! batches write `N.compact` in its place, which has all the earlier files too.
@@ -32,13 +32,13 @@ struct Batch<'a> {
     file: &'a Path,
 }
 
-/// Drops the `members` under a folder with a log that has not committed them. `others` has the logs' files.
+/// Drops the `members` that their folder's log, if it has one, has not committed. `others` has the logs' files.
 pub(super) async fn keep_committed(members: &mut Vec<Object>, others: &[ObjectMeta], store: &Store) -> Result<()> {
-    let logs = others.iter().filter_map(|file| batch_of(&file.location)).into_group_map();
+    let logs = others.iter().filter_map(|file| parse_batch(&file.location)).into_group_map();
     for (folder, mut batches) in logs {
         let last_compact = batches.iter().filter(|batch| batch.is_compact).map(|batch| batch.number).max();
         batches.retain(|batch| last_compact.is_none_or(|last| batch.number >= last));
-        let names = try_join_all(batches.iter().map(|batch| names_in(batch.file, store)).collect_vec()).await?;
+        let names = try_join_all(batches.iter().map(|batch| read_file_names(batch.file, store)).collect_vec()).await?;
         // Each name has a UUID, and stays the same when the folder is moved.
         let committed: HashSet<String> = names.into_iter().flatten().collect();
         members.retain_mut(|member| {
@@ -50,13 +50,13 @@ pub(super) async fn keep_committed(members: &mut Vec<Object>, others: &[ObjectMe
     Ok(())
 }
 
-/// Whether a stream writes to `folder`. A store that will not say is taken to have none.
+/// Whether a stream writes to `folder`. False too if the store cannot list it.
 pub(super) async fn writes_to(folder: &Path, store: &Store) -> bool {
     matches!(store.list(Some(&folder.clone().join(LOG_FOLDER))).next().await, Some(Ok(_)))
 }
 
-/// The folder that a file of a log describes, and its batch.
-fn batch_of(file: &Path) -> Option<(Path, Batch<'_>)> {
+/// Parses the path of a log file into the folder that it describes, and its batch.
+fn parse_batch(file: &Path) -> Option<(Path, Batch<'_>)> {
     let log = file.parent().filter(|folder| folder.filename() == Some(LOG_FOLDER))?;
     let name = file.filename()?;
     let compact = name.strip_suffix(".compact");
@@ -64,7 +64,7 @@ fn batch_of(file: &Path) -> Option<(Path, Batch<'_>)> {
     Some((log.parent().unwrap_or_default(), batch))
 }
 
-async fn names_in(batch: &Path, store: &Store) -> Result<Vec<String>> {
+async fn read_file_names(batch: &Path, store: &Store) -> Result<Vec<String>> {
     let bytes = store.get(batch).await?.bytes().await?;
     let unreadable = |problem: String| {
         let file = store.show(batch);

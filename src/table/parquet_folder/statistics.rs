@@ -17,13 +17,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::key::logical_type;
-use crate::table::blame::blame;
-use crate::table::shown;
+use crate::table::display_path;
+use crate::table::scan_errors::name_file_in_error;
 
 #[derive(Debug)]
 pub(super) struct CheckedStatistics {
     pub inner: Arc<dyn FileFormat>,
-    /// The table's.
+    /// The table's URL.
     pub url: ListingTableUrl,
 }
 
@@ -37,7 +37,8 @@ impl FileFormat for CheckedStatistics {
         file: &ObjectMeta,
     ) -> Result<FileMeta> {
         let read = self.inner.infer_stats_and_ordering(session, store, schema.clone(), file).await;
-        let mut read = read.map_err(|error| blame(&shown(&file.location, self.url.scheme() == "file"), error))?;
+        let mut read = read
+            .map_err(|error| name_file_in_error(&display_path(&file.location, self.url.scheme() == "file"), error))?;
         let rows = read.statistics.num_rows;
         for (column, field) in read.statistics.column_statistics.iter_mut().zip(schema.fields()) {
             let data_type = logical_type(field.data_type());

@@ -17,17 +17,17 @@ use parking_lot::Mutex;
 const FILE_EVENTS: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union(OWN_EVENTS);
 const FOLDER_EVENTS: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(OWN_EVENTS);
 const OWN_EVENTS: WatchMask = WatchMask::ATTRIB.union(WatchMask::DELETE_SELF).union(WatchMask::MOVE_SELF);
-/// We take one in this many of the marks that the user may have, and leave the rest to other programs.
+/// We use at most one in this many of the user's inotify watches, and leave the rest to other programs.
 const SHARE_OF_MARKS: usize = 4;
 const INOTIFY: Token = Token(0);
 const MOUNTS: Token = Token(1);
 
-/// Rises with each event of the marks that it listens to.
+/// Counts the events of the marks that it listens to.
 pub(super) type Counter = Arc<AtomicU64>;
 
 pub(super) struct Events {
     process: u32,
-    most_marks: usize,
+    max_marks: usize,
     queue: Mutex<Queue>,
 }
 
@@ -35,7 +35,7 @@ struct Queue {
     inotify: Inotify,
     /// A new mount causes no inotify event, but makes this file ready.
     _mounts: File,
-    /// Asks about both in one system call.
+    /// Polls both files in one system call.
     poll: Poll,
     ready: mio::Events,
     buffer: Vec<u8>,
@@ -44,7 +44,7 @@ struct Queue {
     losses: u64,
 }
 
-/// One counter's interest in one file or folder.
+/// One counter's subscription to the inotify watch of one file or folder.
 pub(super) struct Mark {
     descriptor: WatchDescriptor,
     losses: u64,
@@ -52,7 +52,7 @@ pub(super) struct Mark {
 
 impl Events {
     pub fn of_this_process() -> Option<&'static Self> {
-        // A forked child would take its parent's events, so it goes on to a queue of its own.
+        // A forked child would steal its parent's events, so it moves on to a queue of its own.
         static GENERATIONS: [OnceLock<Option<Events>>; 4] = [const { OnceLock::new() }; 4];
         GENERATIONS.iter().map_while(|slot| slot.get_or_init(Self::new).as_ref()).find(|events| events.is_ours())
     }
@@ -60,15 +60,15 @@ impl Events {
     pub(super) fn new() -> Option<Self> {
         let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?;
         let queue = Queue::new().ok()?;
-        let most_marks = limit.trim().parse::<usize>().ok()? / SHARE_OF_MARKS;
-        Some(Self { process: std::process::id(), most_marks, queue: Mutex::new(queue) })
+        let max_marks = limit.trim().parse::<usize>().ok()? / SHARE_OF_MARKS;
+        Some(Self { process: std::process::id(), max_marks, queue: Mutex::new(queue) })
     }
 
     fn is_ours(&self) -> bool {
         self.process == std::process::id()
     }
 
-    /// `counter`, once every event so far has been counted.
+    /// Drains the queue, and then reads `counter`.
     pub fn count(&self, counter: &Counter) -> Option<u64> {
         self.is_ours().then(|| self.queue.lock().drain())?;
         Some(counter.load(Ordering::SeqCst))
@@ -76,17 +76,17 @@ impl Events {
 
     pub fn mark(&self, path: &Path, is_folder: bool, counter: &Counter) -> io::Result<Mark> {
         let mut queue = self.queue.lock();
-        if queue.listeners.len() >= self.most_marks {
+        if queue.listeners.len() >= self.max_marks {
             return Err(io::Error::other("there are too many files for fs.inotify.max_user_watches"));
         }
-        // Another tree's mark must lose no events if the path has just become something else.
+        // `MASK_ADD` keeps another tree's events, in case the path has just changed between file and folder.
         let events = WatchMask::MASK_ADD | if is_folder { FOLDER_EVENTS } else { FILE_EVENTS };
         let descriptor = queue.inotify.watches().add(path, events)?;
         queue.listeners.entry(descriptor.clone()).or_default().push(counter.clone());
         Ok(Mark { descriptor, losses: queue.losses })
     }
 
-    /// A mark ends with its file, and a lost event may have said so.
+    /// Whether `mark` is still active. A mark ends with its file, and a lost event may have said so.
     pub fn still_has(&self, mark: &Mark) -> bool {
         let queue = self.queue.lock();
         queue.losses == mark.losses && queue.listeners.contains_key(&mark.descriptor)
@@ -101,7 +101,7 @@ impl Events {
             let Some(counters) = queue.listeners.get_mut(&descriptor) else {
                 continue;
             };
-            if let Some(position) = counters.iter().position(|own| Arc::ptr_eq(own, counter)) {
+            if let Some(position) = counters.iter().position(|listener| Arc::ptr_eq(listener, counter)) {
                 counters.swap_remove(position);
             }
             if counters.is_empty() {

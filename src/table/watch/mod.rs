@@ -1,8 +1,8 @@
-//! Knowing that a folder on disk has not changed, without listing it.
+//! Detects that a folder on disk has not changed, without listing it.
 //!
-//! Linux queues an inotify event before the call that causes it returns. So if the queue is emptied when a query
-//! begins, and holds nothing about a folder, a listing made after that folder was watched still stands. Other
-//! systems deliver their events later, so there every query lists.
+//! Linux queues an inotify event before the call that causes it returns. So if the queue is drained when a query
+//! begins, and holds nothing about a folder, a listing made after that folder was watched is still valid. Other systems
+//! deliver their events later, so there every query lists.
 
 #[cfg(target_os = "linux")]
 mod events;
@@ -17,26 +17,26 @@ use tokio::runtime::Handle;
 #[cfg(target_os = "linux")]
 use tree::TreeState;
 
-/// After this long a folder is listed anyway, since a write through a memory mapping causes no event until its
-/// file is closed. One that could not be watched is then tried again.
+/// After this long a folder is listed anyway, since a write through a memory mapping causes no event until its file is
+/// closed. A folder that could not be watched is then tried again.
 const LIFETIME: Duration = Duration::from_secs(60);
 
-/// A file or a tree of folders, from one moment on.
+/// Watches a file or a tree of folders for changes, from one moment on.
 #[derive(Clone)]
 pub(crate) struct Watch {
     since: Instant,
-    /// `None` if its events cannot be trusted.
+    /// `None` if the events cannot be trusted.
     state: Option<TreeState>,
 }
 
 impl Watch {
-    /// Starts a watch of `root`, less any index folder in it. List it only after this.
+    /// Starts watching `root`, except for any index folder in it. List `root` only after this returns.
     pub async fn start(root: PathBuf, earlier: Option<&Self>) -> Self {
         let since = Instant::now();
-        if let Some(refused) = earlier.filter(|own| own.state.is_none() && own.since.elapsed() < LIFETIME) {
+        if let Some(refused) = earlier.filter(|watch| watch.state.is_none() && watch.since.elapsed() < LIFETIME) {
             return refused.clone();
         }
-        let earlier = earlier.and_then(|own| own.state.clone());
+        let earlier = earlier.and_then(|watch| watch.state.clone());
         let mark = move || TreeState::mark(root, earlier);
         let state = match Handle::try_current() {
             Ok(_) => SpawnedTask::spawn_blocking(mark).await.ok().flatten(),
@@ -49,7 +49,7 @@ impl Watch {
         self.state.is_some()
     }
 
-    /// Whether nothing has changed since it started.
+    /// Whether nothing has changed since the watch started.
     pub fn is_quiet(&self) -> bool {
         self.state.as_ref().is_some_and(TreeState::is_current) && self.since.elapsed() < LIFETIME
     }

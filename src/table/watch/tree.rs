@@ -1,4 +1,4 @@
-//! Marking every folder and file of a tree.
+//! Puts an inotify watch, called a mark here, on every folder and file of a tree.
 //!
 //! A folder's mark would report writes to its files, but not those through a hard link that lies elsewhere, and
 //! such a link can be made at any time. So each file has a mark too.
@@ -50,20 +50,22 @@ struct Inode {
 }
 
 impl From<Metadata> for Inode {
-    fn from(about: Metadata) -> Self {
-        Self { device: about.dev(), number: about.ino() }
+    fn from(metadata: Metadata) -> Self {
+        Self { device: metadata.dev(), number: metadata.ino() }
     }
 }
 
 impl TreeState {
-    /// `None` if a change might cause no event. The marks of the `earlier` state are used again.
+    /// Marks the tree at `root`, reusing the `earlier` state's marks. `None` if a change might cause no event.
     pub fn mark(root: PathBuf, earlier: Option<Self>) -> Option<Self> {
         Self::mark_in(Events::of_this_process()?, root, earlier)
     }
 
     fn mark_in(events: &'static Events, root: PathBuf, earlier: Option<Self>) -> Option<Self> {
-        let earlier_root = earlier.as_ref().map(|own| own.root);
-        let tree = earlier.map(|own| own.tree).filter(|own| std::ptr::eq(own.events, events) && own.root == root);
+        let earlier_root = earlier.as_ref().map(|state| state.root);
+        let tree = earlier
+            .map(|earlier| earlier.tree)
+            .filter(|earlier| std::ptr::eq(earlier.events, events) && earlier.root == root);
         let tree =
             tree.unwrap_or_else(|| Arc::new(Tree { events, root, counter: <_>::default(), marks: <_>::default() }));
         let mut marks = tree.marks.lock();
@@ -88,14 +90,14 @@ impl TreeState {
 }
 
 impl Tree {
-    /// Each folder is marked before it is read, so whatever is added meanwhile causes an event.
+    /// Marks the whole tree. Each folder is marked before it is read, so whatever is added meanwhile causes an event.
     fn walk(&self, marks: &mut HashMap<Item, Mark>, earlier: &mut HashMap<Item, Mark>) -> io::Result<Inode> {
         let root = self.root.metadata()?;
         check_file_system(&self.root)?;
         let mut waiting = vec![Item { path: self.root.clone(), inode: root.ino(), is_folder: root.is_dir() }];
         while let Some(item) = waiting.pop() {
             // The root may now be on another device, with the same inode number.
-            let is_known = item.path != self.root && earlier.get(&item).is_some_and(|own| self.events.still_has(own));
+            let is_known = item.path != self.root && earlier.get(&item).is_some_and(|mark| self.events.still_has(mark));
             let mark = match is_known.then(|| earlier.remove(&item)).flatten() {
                 Some(mark) => Ok(mark),
                 None => self.events.mark(&item.path, item.is_folder, &self.counter),
@@ -105,7 +107,7 @@ impl Tree {
                 marks.insert(item, mark);
                 folder.map_or(Ok(()), |folder| add_items_of(&folder, &mut waiting))
             });
-            // Its removal has been counted.
+            // An item that has just been removed is no error, as its removal caused an event.
             if read.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound || marks.is_empty()) {
                 read?;
             }
@@ -149,20 +151,20 @@ mod tests {
 
     use super::*;
 
-    /// With a queue of its own, which no other test can overflow.
-    struct Scene {
+    /// A folder with its own event queue, which no other test can overflow.
+    struct Fixture {
         events: &'static Events,
         scratch: tempfile::TempDir,
     }
 
-    impl Scene {
+    impl Fixture {
         fn new() -> Self {
-            let scene =
+            let fixture =
                 Self { events: Box::leak(Box::new(Events::new().unwrap())), scratch: tempfile::tempdir().unwrap() };
-            fs::create_dir_all(scene.path("lake/t/day=1")).unwrap();
-            fs::create_dir_all(scene.path("lake/t/_indexes/log")).unwrap();
-            fs::write(scene.path("lake/t/day=1/a"), "a").unwrap();
-            scene
+            fs::create_dir_all(fixture.path("lake/t/day=1")).unwrap();
+            fs::create_dir_all(fixture.path("lake/t/_indexes/log")).unwrap();
+            fs::write(fixture.path("lake/t/day=1/a"), "a").unwrap();
+            fixture
         }
 
         fn path(&self, name: &str) -> PathBuf {
@@ -176,8 +178,8 @@ mod tests {
 
     #[test]
     fn every_change_ends_a_state_and_nothing_else_does() {
-        let scene = Scene::new();
-        let path = |name| scene.path(name);
+        let fixture = Fixture::new();
+        let path = |name| fixture.path(name);
         let changes: [(&str, &dyn Fn() -> io::Result<()>); 9] = [
             ("a new file", &|| fs::write(path("lake/t/day=1/b"), "b")),
             ("an overwritten file", &|| fs::write(path("lake/t/day=1/b"), "c")),
@@ -189,14 +191,14 @@ mod tests {
             ("a replaced ancestor", &|| fs::rename(path("lake"), path("old")).and(fs::create_dir_all(path("lake/t")))),
             ("a file under that", &|| fs::write(path("lake/t/d"), "d")),
         ];
-        let mut state = scene.mark(None).unwrap();
+        let mut state = fixture.mark(None).unwrap();
         fs::read(path("lake/t/day=1/a")).unwrap();
         fs::write(path("lake/t/_indexes/log/1"), "commit").unwrap();
         for (name, change) in changes {
             assert!(state.is_current(), "before {name}");
             change().unwrap();
             assert!(!state.is_current(), "after {name}");
-            let later = scene.mark(Some(state.clone())).unwrap();
+            let later = fixture.mark(Some(state.clone())).unwrap();
             assert!(!state.is_current(), "after {name} and new marks");
             state = later;
         }
@@ -204,32 +206,32 @@ mod tests {
 
     #[test]
     fn a_lost_event_ends_every_state() {
-        let scene = Scene::new();
-        let state = scene.mark(None).unwrap();
-        fs::create_dir(scene.path("busy")).unwrap();
-        fs::write(scene.path("busy/0"), "").unwrap();
-        let _busy = TreeState::mark_in(scene.events, scene.path("busy"), None).unwrap();
+        let fixture = Fixture::new();
+        let state = fixture.mark(None).unwrap();
+        fs::create_dir(fixture.path("busy")).unwrap();
+        fs::write(fixture.path("busy/0"), "").unwrap();
+        let _busy = TreeState::mark_in(fixture.events, fixture.path("busy"), None).unwrap();
         let room: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
         for turn in 0..room / 2 {
-            fs::rename(scene.path(&format!("busy/{}", turn % 2)), scene.path(&format!("busy/{}", 1 - turn % 2)))
+            fs::rename(fixture.path(&format!("busy/{}", turn % 2)), fixture.path(&format!("busy/{}", 1 - turn % 2)))
                 .unwrap();
         }
         // The new file is likely to get the old one's inode.
-        fs::remove_file(scene.path("lake/t/day=1/a")).unwrap();
-        fs::write(scene.path("lake/t/day=1/a"), "b").unwrap();
+        fs::remove_file(fixture.path("lake/t/day=1/a")).unwrap();
+        fs::write(fixture.path("lake/t/day=1/a"), "b").unwrap();
         assert!(!state.is_current());
 
-        let state = scene.mark(Some(state)).unwrap();
+        let state = fixture.mark(Some(state)).unwrap();
         assert!(state.is_current());
-        fs::write(scene.path("lake/t/day=1/a"), "c").unwrap();
+        fs::write(fixture.path("lake/t/day=1/a"), "c").unwrap();
         assert!(!state.is_current());
     }
 
     #[test]
     fn a_symbolic_link_or_another_kind_of_file_system_is_not_trusted() {
-        let scene = Scene::new();
-        std::os::unix::fs::symlink(scene.path("elsewhere"), scene.path("lake/t/day=1/link")).unwrap();
-        assert!(scene.mark(None).is_none());
-        assert!(TreeState::mark_in(scene.events, "/proc/sys/fs".into(), None).is_none());
+        let fixture = Fixture::new();
+        std::os::unix::fs::symlink(fixture.path("elsewhere"), fixture.path("lake/t/day=1/link")).unwrap();
+        assert!(fixture.mark(None).is_none());
+        assert!(TreeState::mark_in(fixture.events, "/proc/sys/fs".into(), None).is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! Reading some rows of one column chunk: its pages, and then what their codes need of its dictionary.
+//! Reads some rows of one column chunk: first its data pages, and then the dictionary entries that they refer to.
 
 use std::ops::Range;
 
@@ -7,22 +7,22 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use itertools::Itertools;
 
 use super::build::stored_range;
-use super::cut::{Cell, Selection};
+use super::extract::{Cell, Selection};
 use super::map::{ChunkMap, Coding, PageMap, Width};
-use super::plain::{Keeping, PlainBytes, Reading};
+use super::plain::{CachePolicy, PlainBytes, WindowReader};
 use super::window::windows;
 use crate::cache::{Cached, Name};
 use crate::table::fetch::WantedRows;
 
 /// A dictionary of up to this many plain bytes is read whole, and cached.
 const SMALL_DICTIONARY: usize = 64 << 10;
-/// On a remote store so is a larger one, which saves a round trip, if those of all row groups come to no more.
+/// On a remote store a larger one is too, to save a round trip, if all row groups' dictionaries fit in this size.
 const REMOTE_DICTIONARIES: usize = 32 << 20;
 
-/// Remembers that a part of a dictionary has been fetched.
-struct Consulted;
+/// A cache marker: part of this dictionary has been fetched before.
+struct SeenBefore;
 
-impl Cached for Consulted {
+impl Cached for SeenBefore {
     fn bytes(&self) -> usize {
         0
     }
@@ -30,16 +30,16 @@ impl Cached for Consulted {
 
 struct PageRead<'a> {
     selection: Selection<'a>,
-    reading: Reading<'a>,
+    reader: WindowReader<'a>,
 }
 
 enum Dictionary<'a> {
     /// Not read, unless codes turn up.
     Unread,
     /// To be read whole, along with the pages.
-    Early(Reading<'a>),
-    /// To be read after them, as far as their codes need.
-    Late(Reading<'a>),
+    Early(WindowReader<'a>),
+    /// To be read after the pages, and only where their codes point.
+    Late(WindowReader<'a>),
     Read(PlainBytes),
 }
 
@@ -52,7 +52,7 @@ pub(super) struct Column<'a> {
     pages: Vec<PageRead<'a>>,
     dictionary: Dictionary<'a>,
     cells: Vec<Cell>,
-    /// Those among the cells, ascending and distinct.
+    /// The dictionary codes among the cells, ascending and distinct.
     codes: Vec<usize>,
 }
 
@@ -68,27 +68,27 @@ impl<'a> Column<'a> {
         while !rows.is_empty() {
             let page = mapped.next()?;
             let end_row = first_row + page.rows();
-            let own = rows.split_off(..rows.partition_point(|row| *row < end_row))?;
-            if !own.is_empty() {
-                let selection = Selection::new(page, own.iter().map(|row| row - first_row).collect())?;
-                // A stretch of plain values holds too few rows to be needed again soon, and costs little to read.
+            let page_rows = rows.split_off(..rows.partition_point(|row| *row < end_row))?;
+            if !page_rows.is_empty() {
+                let selection = Selection::new(page, page_rows.iter().map(|row| row - first_row).collect())?;
+                // A window of PLAIN values holds too few rows to be needed again soon, and costs little to read.
                 let is_cheap =
                     read.file.listing.is_local && page.storage.seeks_within_pages() && page.coding == Coding::Plain;
-                let keeping = if is_cheap { Keeping::Nothing } else { Keeping::Repeats };
-                pages.push(PageRead { reading: reading_of(&selection, offset, read, keeping)?, selection });
+                let policy = if is_cheap { CachePolicy::Never } else { CachePolicy::OnSecondRead };
+                pages.push(PageRead { reader: plan_read(&selection, offset, read, policy)?, selection });
             }
             offset += page.extent();
             first_row = end_row;
         }
-        let has_codes = pages.iter().any(|own| own.selection.page.coding != Coding::Plain);
-        let dictionary = match map.dictionary.as_ref().filter(|own| has_codes && is_read_whole(own, stored.start, read))
-        {
-            Some(page) => {
-                let whole = windows(page, stored.start, std::iter::once(0..page.plain_length()))?;
-                Dictionary::Early(Reading::new(&read.file, page, stored.start, whole, Keeping::Whole))
-            }
-            None => Dictionary::Unread,
-        };
+        let has_codes = pages.iter().any(|read| read.selection.page.coding != Coding::Plain);
+        let dictionary =
+            match map.dictionary.as_ref().filter(|page| has_codes && should_read_whole(page, stored.start, read)) {
+                Some(page) => {
+                    let whole = windows(page, stored.start, std::iter::once(0..page.plain_length()))?;
+                    Dictionary::Early(WindowReader::new(&read.file, page, stored.start, whole, CachePolicy::WholePage))
+                }
+                None => Dictionary::Unread,
+            };
         let width = Width::of(chunk.column_descr()).filter(|_| offset <= stored.end)?;
         Some(Self {
             read,
@@ -103,38 +103,38 @@ impl<'a> Column<'a> {
         })
     }
 
-    /// What its next step needs of the file.
+    /// The file ranges that the next round needs.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         let dictionary = match &self.dictionary {
-            Dictionary::Early(reading) | Dictionary::Late(reading) => Some(reading),
+            Dictionary::Early(reader) | Dictionary::Late(reader) => Some(reader),
             Dictionary::Unread | Dictionary::Read(_) => None,
         };
-        dictionary.into_iter().chain(self.pages.iter().map(|page| &page.reading)).flat_map(Reading::ranges)
+        dictionary.into_iter().chain(self.pages.iter().map(|page| &page.reader)).flat_map(WindowReader::ranges)
     }
 
-    /// The first step: it cuts out the cells, and works out what they need of the dictionary.
-    pub fn cut_pages(&mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<()> {
+    /// Round one: extracts the cells from the data pages, and plans the dictionary read.
+    pub fn extract_cells(&mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<()> {
         self.read_dictionary(fetched)?;
-        for PageRead { selection, reading } in std::mem::take(&mut self.pages) {
-            selection.cut(&reading.decode(self.chunk, fetched)?, self.width, &mut self.cells)?;
+        for PageRead { selection, reader } in std::mem::take(&mut self.pages) {
+            selection.extract(&reader.decode(self.chunk, fetched)?, self.width, &mut self.cells)?;
         }
         let codes = self.cells.iter().filter_map(|cell| if let Cell::Code(code) = cell { Some(*code) } else { None });
         self.codes = codes.sorted_unstable().dedup().collect();
         if !self.codes.is_empty() && matches!(self.dictionary, Dictionary::Unread) {
             self.dictionary =
-                Dictionary::Late(reading_of(&self.entries_wanted()?, self.start, self.read, Keeping::Stretches)?);
+                Dictionary::Late(plan_read(&self.entries_wanted()?, self.start, self.read, CachePolicy::OnFirstRead)?);
         }
         Some(())
     }
 
-    /// The second: it looks the codes up.
+    /// Round two: replaces each code with its dictionary entry.
     pub fn into_cells(mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<Vec<Cell>> {
         self.read_dictionary(fetched)?;
         if let Dictionary::Read(plain) = &self.dictionary
             && !self.codes.is_empty()
         {
             let mut entries = Vec::with_capacity(self.codes.len());
-            self.entries_wanted()?.cut(plain, self.width, &mut entries)?;
+            self.entries_wanted()?.extract(plain, self.width, &mut entries)?;
             for cell in &mut self.cells {
                 if let Cell::Code(code) = cell {
                     *cell = entries[self.codes.binary_search(code).ok()?].clone();
@@ -152,8 +152,8 @@ impl<'a> Column<'a> {
 
     fn read_dictionary(&mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<()> {
         self.dictionary = match std::mem::replace(&mut self.dictionary, Dictionary::Unread) {
-            Dictionary::Early(reading) | Dictionary::Late(reading) => {
-                Dictionary::Read(reading.decode(self.chunk, fetched)?)
+            Dictionary::Early(reader) | Dictionary::Late(reader) => {
+                Dictionary::Read(reader.decode(self.chunk, fetched)?)
             }
             other => other,
         };
@@ -161,14 +161,25 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Of the page at the file offset `start`.
-fn reading_of<'a>(selection: &Selection<'a>, start: u64, read: &'a WantedRows, if_few: Keeping) -> Option<Reading<'a>> {
-    let keeping = if read.are_few { if_few } else { Keeping::Nothing };
-    Some(Reading::new(&read.file, selection.page, start, windows(selection.page, start, selection.needs())?, keeping))
+/// Plans the read of `selection` from the page at the file offset `start`.
+fn plan_read<'a>(
+    selection: &Selection<'a>,
+    start: u64,
+    read: &'a WantedRows,
+    small_fetch_policy: CachePolicy,
+) -> Option<WindowReader<'a>> {
+    let policy = if read.are_few { small_fetch_policy } else { CachePolicy::Never };
+    Some(WindowReader::new(
+        &read.file,
+        selection.page,
+        start,
+        windows(selection.page, start, selection.needed_ranges())?,
+        policy,
+    ))
 }
 
-/// A large one only once it is needed a second time, so that a single query fetches no more than it must.
-fn is_read_whole(dictionary: &PageMap, start: u64, read: &WantedRows) -> bool {
+/// Whether to read a whole dictionary. A large one must have been needed before, so one query fetches no extra bytes.
+fn should_read_whole(dictionary: &PageMap, start: u64, read: &WantedRows) -> bool {
     let length = dictionary.plain_length();
     if !dictionary.storage.seeks_within_pages() || length <= SMALL_DICTIONARY {
         return true;
@@ -179,9 +190,9 @@ fn is_read_whole(dictionary: &PageMap, start: u64, read: &WantedRows) -> bool {
         return false;
     }
     let name = Name { of: &file.cache_key, part: start };
-    let was_consulted = file.cache.get::<Consulted>(name).is_some();
-    if !was_consulted {
-        file.cache.insert(name, Consulted);
+    let was_seen = file.cache.get::<SeenBefore>(name).is_some();
+    if !was_seen {
+        file.cache.insert(name, SeenBefore);
     }
-    was_consulted
+    was_seen
 }

@@ -1,4 +1,4 @@
-//! What a seek map holds. Positions are lengths to be added up, which keeps the stored numbers small.
+//! The structure of a seek map. Positions are stored as lengths to be added up, which keeps the numbers small.
 
 use std::collections::BTreeMap;
 
@@ -10,22 +10,22 @@ use crate::cache::Cached;
 
 /// The mapped column chunks of one data file.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct SeekMap(pub(super) BTreeMap<ChunkPlace, ChunkMap>);
+pub(crate) struct SeekMap(pub(super) BTreeMap<ChunkId, ChunkMap>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct ChunkPlace {
+pub(super) struct ChunkId {
     pub row_group: u32,
     pub leaf: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ChunkMap {
-    /// It comes first in the chunk, and its rows are its entries.
+    /// The dictionary page, which comes first in the chunk. Its "rows" are its entries.
     pub dictionary: Option<PageMap>,
     pub pages: Vec<PageMap>,
 }
 
-/// "Stored" bytes are the file's. "Plain" bytes are those of the page's body once it is decompressed.
+/// The map of one page. "Stored" bytes are the file's, and "plain" bytes are the page's body once decompressed.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct PageMap {
     pub header_length: u32,
@@ -77,12 +77,12 @@ impl Storage {
     }
 }
 
-/// A boundary between two elements of a Snappy stream, as distances from the cut before it.
+/// A boundary between two elements of a Snappy stream, as distances from the previous cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cut {
     pub stored: u32,
     pub plain: u32,
-    /// Whether no later element refers to the bytes before it.
+    /// Whether decoding can start here: no later element refers to earlier bytes.
     pub is_restart: bool,
 }
 
@@ -97,7 +97,7 @@ pub(super) enum Coding {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Step {
     pub rows: u32,
-    /// In plain bytes.
+    /// The length in plain bytes.
     pub length: u32,
 }
 
@@ -111,7 +111,7 @@ pub(super) enum Width {
 }
 
 impl Width {
-    /// `None` for a column that is nested or repeated.
+    /// The layout of `column`. `None` if it is nested or repeated.
     pub fn of(column: &ColumnDescriptor) -> Option<Self> {
         if column.path().parts().len() != 1 || column.max_rep_level() != 0 {
             return None;
@@ -163,7 +163,7 @@ impl SeekMap {
     }
 
     pub(super) fn chunk(&self, row_group: usize, leaf: usize) -> Option<&ChunkMap> {
-        self.0.get(&ChunkPlace { row_group: row_group.try_into().ok()?, leaf: leaf.try_into().ok()? })
+        self.0.get(&ChunkId { row_group: row_group.try_into().ok()?, leaf: leaf.try_into().ok()? })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The plain bytes of a page's windows: decoded from the file, or found in the cache.
+//! Gets the plain (decompressed) bytes of a page's windows, from the file or the cache.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,23 +13,23 @@ use crate::cache::{Cached, Name, with_fragmentation};
 use crate::table::fetch::OpenFile;
 use crate::table::{decompress_zstd, pages_in};
 
-/// A page that decodes only from its start may be far longer. It is then worth its room only if its values are narrow.
-const LONGEST_STRETCH: usize = 192 << 10;
+/// A longer window, as of a page that decodes only from its start, is cached only if its values are narrow.
+const MAX_CACHED_WINDOW: usize = 192 << 10;
 const NARROW_VALUE: usize = 16;
 
-/// What of a page belongs in the cache.
+/// When a page's decompressed windows are cached.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Keeping {
-    Nothing,
-    /// Whatever has had to be decompressed twice.
-    Repeats,
-    /// Whatever has been decompressed. This suits a dictionary, which all rows of its chunk share.
-    Stretches,
-    /// Its one window, which is all of it.
-    Whole,
+pub(super) enum CachePolicy {
+    Never,
+    /// Cache a window when it has to be decompressed again.
+    OnSecondRead,
+    /// Cache a window at once. This suits a dictionary, which all rows of its chunk share.
+    OnFirstRead,
+    /// Cache the page's only window, which covers all of it.
+    WholePage,
 }
 
-/// The plain bytes from the start of a window on. With none, it only says that the window has been read.
+/// Cached plain bytes, from the start of a window on. If empty, it only records that the window has been read.
 struct Decoded(Bytes);
 
 impl Cached for Decoded {
@@ -38,7 +38,7 @@ impl Cached for Decoded {
     }
 }
 
-pub(super) struct Reading<'a> {
+pub(super) struct WindowReader<'a> {
     file: &'a OpenFile,
     page: &'a PageMap,
     parts: Vec<Part>,
@@ -46,65 +46,65 @@ pub(super) struct Reading<'a> {
 
 struct Part {
     window: Window,
-    is_kept: bool,
+    is_cacheable: bool,
     cached: Option<Bytes>,
 }
 
-fn name_of<'a>(window: &Window, file: &'a OpenFile) -> Name<'a> {
+fn cache_name<'a>(window: &Window, file: &'a OpenFile) -> Name<'a> {
     Name { of: &file.cache_key, part: window.stored.start }
 }
 
-fn is_worth_its_room(stretch: &Window, page: &PageMap, file: &OpenFile) -> bool {
-    let length = stretch.plain.len();
-    // What hardly compresses is as quickly copied from the disk's own cache.
+fn is_worth_caching(widened: &Window, page: &PageMap, file: &OpenFile) -> bool {
+    let length = widened.plain.len();
+    // Data that hardly compresses is as quickly copied from the operating system's cache.
     let is_costly =
-        !file.listing.is_local || (stretch.stored.end - stretch.stored.start) as usize <= length - length / 8;
-    is_costly && (length <= LONGEST_STRETCH || page.plain_length() <= NARROW_VALUE * page.rows())
+        !file.listing.is_local || (widened.stored.end - widened.stored.start) as usize <= length - length / 8;
+    is_costly && (length <= MAX_CACHED_WINDOW || page.plain_length() <= NARROW_VALUE * page.rows())
 }
 
-impl<'a> Reading<'a> {
-    /// `start` is the page's offset in the file.
-    pub fn new(file: &'a OpenFile, page: &'a PageMap, start: u64, windows: Vec<Window>, keeping: Keeping) -> Self {
-        let goes_by_stretch = matches!(keeping, Keeping::Repeats | Keeping::Stretches);
+impl<'a> WindowReader<'a> {
+    /// Plans the read of `windows`. `start` is the page's offset in the file.
+    pub fn new(file: &'a OpenFile, page: &'a PageMap, start: u64, windows: Vec<Window>, policy: CachePolicy) -> Self {
+        let may_widen = matches!(policy, CachePolicy::OnSecondRead | CachePolicy::OnFirstRead);
         let part = |window: Window| {
-            let stretch = (goes_by_stretch && !window.is_verbatim).then(|| window.widened(page, start));
-            let stretch = stretch.filter(|own| is_worth_its_room(own, page, file));
-            if keeping != Keeping::Whole && stretch.is_none() {
-                return Part { window, is_kept: false, cached: None };
+            let widened = (may_widen && !window.is_verbatim).then(|| window.widened(page, start));
+            let widened = widened.filter(|widened| is_worth_caching(widened, page, file));
+            if policy != CachePolicy::WholePage && widened.is_none() {
+                return Part { window, is_cacheable: false, cached: None };
             }
-            let name = name_of(&window, file);
+            let name = cache_name(&window, file);
             match file.cache.get::<Decoded>(name) {
                 Some(known) if known.0.len() >= window.plain.len() => {
-                    Part { window, is_kept: true, cached: Some(known.0.clone()) }
+                    Part { window, is_cacheable: true, cached: Some(known.0.clone()) }
                 }
-                None if keeping == Keeping::Repeats => {
+                None if policy == CachePolicy::OnSecondRead => {
                     file.cache.insert(name, Decoded(Bytes::new()));
-                    Part { window, is_kept: false, cached: None }
+                    Part { window, is_cacheable: false, cached: None }
                 }
-                // A first read decodes no more than it needs. A second shows the stretch to be worth having whole.
-                None => Part { window, is_kept: true, cached: None },
-                Some(_) => Part { window: stretch.unwrap_or(window), is_kept: true, cached: None },
+                // A first read decodes no more than it needs. A second shows that the widened window is worth caching.
+                None => Part { window, is_cacheable: true, cached: None },
+                Some(_) => Part { window: widened.unwrap_or(window), is_cacheable: true, cached: None },
             }
         };
         Self { file, page, parts: windows.into_iter().map(part).collect() }
     }
 
-    /// What it needs of the file.
+    /// The file ranges that must be fetched.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.parts.iter().filter(|part| part.cached.is_none()).map(|part| part.window.stored.clone())
     }
 
-    /// Takes the bytes of each of its ranges from `fetched`.
+    /// Decodes the windows, taking the bytes of each of [`Self::ranges`] from `fetched`.
     pub fn decode(self, chunk: &ColumnChunkMetaData, fetched: &mut impl Iterator<Item = Bytes>) -> Option<PlainBytes> {
         let Self { file, page, parts } = self;
-        let decode = |Part { window, is_kept, cached }| {
+        let decode = |Part { window, is_cacheable, cached }| {
             if let Some(bytes) = cached {
                 return Some(PlainPart { start: window.plain.start, bytes });
             }
             let stored = fetched.next()?;
             let bytes = match &page.storage {
-                // A copy keeps no larger read alive.
-                _ if window.is_verbatim && is_kept => Bytes::copy_from_slice(&stored),
+                // Copy, so that the cache does not keep a larger read alive.
+                _ if window.is_verbatim && is_cacheable => Bytes::copy_from_slice(&stored),
                 _ if window.is_verbatim => stored,
                 Storage::Snappy { .. } => snappy::decode(&stored, window.plain.len())?.into(),
                 Storage::Zstd { .. } => decompress_zstd(&stored, window.plain.len())?.into(),
@@ -116,8 +116,8 @@ impl<'a> Reading<'a> {
                 }
             };
             let bytes = Some(bytes).filter(|bytes| bytes.len() == window.plain.len())?;
-            if is_kept {
-                file.cache.insert(name_of(&window, file), Decoded(bytes.clone()));
+            if is_cacheable {
+                file.cache.insert(cache_name(&window, file), Decoded(bytes.clone()));
             }
             Some(PlainPart { start: window.plain.start, bytes })
         };

@@ -1,4 +1,4 @@
-//! Reading rows through a seek map, in at most two rounds of requests: pages, then dictionaries.
+//! Reads rows through a seek map, in at most two rounds of requests: pages, then dictionaries.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 
 use super::column::Column;
-use super::cut::{Cell, page_of};
+use super::extract::{Cell, build_page};
 use crate::table::fetch::{OpenFile, WantedRows};
 use crate::table::{Pages, decode_pages};
 
-/// With more than one row in this many wanted, the chunk reader's bulk decoding wins.
+/// If more than one row in this many is wanted, the chunk reader's bulk decoding is faster.
 pub(crate) const DENSEST_SEEK: usize = 8;
 
-/// Some rows' values, cut out of their pages and not yet decoded.
+/// Some rows' values, extracted from their pages and not yet decoded.
 pub(crate) struct CutRows {
-    /// The file of the first row. Those of the others are decoded alike.
+    /// The file of the first row. The other rows' files decode in the same way.
     file: Arc<OpenFile>,
     pub count: usize,
     leaves: Vec<LeafCells>,
@@ -29,13 +29,13 @@ struct LeafCells {
 }
 
 impl CutRows {
-    /// All of the wanted rows, in some of their [`chunks`](WantedRows::chunks).
+    /// Extracts all of the wanted rows from some of their [`chunks`](WantedRows::chunks).
     pub async fn of(read: &WantedRows, chunks: Range<usize>) -> Result<Option<Self>> {
         Self::of_leaves(read, &read.file.columns.all_leaves()[chunks], &read.rows).await
     }
 
-    /// Gives `None` if the file is not as its map describes it, or if the values prove far larger than a batch:
-    /// the chunk reader need not copy them.
+    /// Extracts `rows` of the columns `leaves`. Gives `None` if the file does not match its map, or if the values are
+    /// far larger than a batch, since the chunk reader need not copy them.
     pub(in crate::table::fetch) async fn of_leaves(
         read: &WantedRows,
         leaves: &[usize],
@@ -46,30 +46,30 @@ impl CutRows {
             return Ok(None);
         };
         let mut fetched = read.fetch(columns.iter().flat_map(Column::ranges).collect()).await?.into_iter();
-        if columns.iter_mut().try_for_each(|column| column.cut_pages(&mut fetched)).is_none() {
+        if columns.iter_mut().try_for_each(|column| column.extract_cells(&mut fetched)).is_none() {
             return Ok(None);
         }
         let mut fetched = read.fetch(columns.iter().flat_map(Column::ranges).collect()).await?.into_iter();
-        let of_leaf =
+        let finish =
             |(&leaf, column): (&usize, Column)| Some(LeafCells { leaf, cells: column.into_cells(&mut fetched)? });
-        let leaves = leaves.iter().zip(columns).map(of_leaf).collect::<Option<_>>();
+        let leaves = leaves.iter().zip(columns).map(finish).collect::<Option<_>>();
         Ok(leaves.map(|leaves| Self { file: read.file.clone(), count: rows.len(), leaves }))
     }
 
-    /// With the later chunks of the same rows.
+    /// Appends later column chunks of the same rows.
     pub fn beside(mut self, later: Self) -> Self {
         self.leaves.extend(later.leaves);
         self
     }
 
-    /// The same rows in the same order, with neighbours joined wherever they are decoded alike.
+    /// Concatenates neighbouring parts that decode in the same way, keeping the rows in order.
     pub fn joined(parts: Vec<Self>) -> Vec<Self> {
         let mut joined: Vec<Self> = Vec::new();
         for part in parts {
             match joined.last_mut().filter(|last| last.file.columns.decodes_like(&part.file.columns)) {
                 Some(last) => {
                     last.count += part.count;
-                    last.leaves.iter_mut().zip(part.leaves).for_each(|(own, more)| own.cells.extend(more.cells));
+                    last.leaves.iter_mut().zip(part.leaves).for_each(|(column, more)| column.cells.extend(more.cells));
                 }
                 None => joined.push(part),
             }
@@ -77,20 +77,23 @@ impl CutRows {
         joined
     }
 
-    /// All of the wanted columns, as the table has them.
+    /// Decodes all of the wanted columns, with the table's types.
     pub fn into_columns(self) -> Option<Vec<ArrayRef>> {
         let columns = &self.file.columns;
         columns.convert(0..columns.count(), &[self.decode()?], self.count).ok()
     }
 
-    /// The leaves, as the file has them.
+    /// Decodes the leaf columns, with the file's types.
     pub(in crate::table::fetch) fn decode(&self) -> Option<RecordBatch> {
         let file = &self.file.columns.file;
         let schema = file.parquet_schema();
-        let mask = ProjectionMask::leaves(schema, self.leaves.iter().map(|own| own.leaf));
+        let mask = ProjectionMask::leaves(schema, self.leaves.iter().map(|column| column.leaf));
         let levels = parquet_to_arrow_field_levels(schema, mask, Some(file.schema().fields())).ok()?;
         let page = |leaf: usize| {
-            page_of(&self.leaves.iter().find(|own| own.leaf == leaf)?.cells, schema.column(leaf).max_def_level() > 0)
+            build_page(
+                &self.leaves.iter().find(|column| column.leaf == leaf)?.cells,
+                schema.column(leaf).max_def_level() > 0,
+            )
         };
         decode_pages(&levels, file.metadata(), self.count, &|leaf| {
             Ok(Box::new(Pages(page(leaf).into_iter().collect())))

@@ -4,9 +4,9 @@ use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::buffer::BooleanBuffer;
 
 pub(super) struct Run<'a> {
-    /// The last run of a page may count padding too.
+    /// The number of values. The last run of a page may count padding too.
     pub count: usize,
-    /// Its size in bytes.
+    /// The encoded size in bytes.
     pub length: usize,
     is_packed: bool,
     width: usize,
@@ -25,7 +25,7 @@ pub(super) fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
-/// The runs of `width`-bit numbers in `bytes`, up to the first that is malformed.
+/// Iterates over the runs of `width`-bit numbers in `bytes`, up to the first that is malformed.
 pub(super) fn runs(mut bytes: &[u8], width: u8) -> impl Iterator<Item = Run<'_>> {
     let width = usize::from(width);
     std::iter::from_fn(move || {
@@ -41,8 +41,8 @@ pub(super) fn runs(mut bytes: &[u8], width: u8) -> impl Iterator<Item = Run<'_>>
     })
 }
 
-/// Which of the first `rows` rows have a value, by a flat column's definition levels.
-pub(super) fn presence(levels: &[u8], rows: usize) -> Option<BooleanBuffer> {
+/// Decodes a flat column's definition levels into a bitmap of which of the first `rows` rows are not NULL.
+pub(super) fn decode_levels(levels: &[u8], rows: usize) -> Option<BooleanBuffer> {
     let mut present = BooleanBufferBuilder::new(rows.min(1 << 20));
     let mut runs = runs(levels, 1);
     while present.len() < rows {
@@ -56,7 +56,7 @@ pub(super) fn presence(levels: &[u8], rows: usize) -> Option<BooleanBuffer> {
     Some(present.finish())
 }
 
-/// One bit-packed run of `bits`, with its length in front, as a V1 page holds its levels.
+/// Encodes `bits` as a V1 page's levels: a length, and then one bit-packed run.
 pub(super) fn encode_levels(bits: &BooleanBuffer) -> Option<Vec<u8>> {
     let groups = bits.len().div_ceil(8);
     let mut run = postcard::to_allocvec(&u32::try_from(groups << 1 | 1).ok()?).ok()?;

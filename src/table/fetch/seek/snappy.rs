@@ -1,4 +1,4 @@
-//! Entering and leaving a Snappy stream in the middle.
+//! Decodes part of a Snappy stream, starting and stopping in the middle.
 //!
 //! Common compressors work on 64 KiB of input at a time, and never refer back across that boundary.
 //! The format does not promise this, so each stream is checked.
@@ -7,24 +7,24 @@ use super::map::Cut;
 use super::runs::little_endian;
 
 pub(super) const LONGEST_COPY: usize = 64;
-const STRETCH: usize = 64 << 10;
+const BLOCK_BYTES: usize = 64 << 10;
 /// No element gives more plain bytes than this for each stored one.
 const MAX_EXPANSION: usize = 22;
 
-/// The start and end of `stream`, each stretch boundary, and the first element boundary at or after
-/// each of the ascending plain offsets `stops`.
+/// Finds the cuts of `stream`: its start and end, each block boundary, and the first element boundary at or after each
+/// of the ascending plain offsets `stops`.
 pub(super) fn cuts(stream: &[u8], stops: impl Iterator<Item = usize>) -> Option<Vec<Cut>> {
     let (_, elements) = postcard::take_from_bytes::<u32>(stream).ok()?;
     let mut at = Offsets { stored: stream.len() - elements.len(), plain: 0 };
     let mut last_cut = Offsets { stored: 0, plain: 0 };
-    let mut next_look = 0;
+    let mut next_cut = 0;
     let mut stops = stops.peekable();
     let mut cuts = Vec::new();
-    // Those that nothing has yet reached across.
+    // The restart points that no copy has yet reached across.
     let mut restarts: Vec<Restart> = Vec::new();
     loop {
-        if at.plain >= next_look || at.stored == stream.len() {
-            let is_restart = at.plain.is_multiple_of(STRETCH);
+        if at.plain >= next_cut || at.stored == stream.len() {
+            let is_restart = at.plain.is_multiple_of(BLOCK_BYTES);
             if is_restart {
                 restarts.push(Restart { plain: at.plain, cut: cuts.len() });
             }
@@ -35,7 +35,7 @@ pub(super) fn cuts(stream: &[u8], stops: impl Iterator<Item = usize>) -> Option<
             });
             last_cut = at;
             while stops.next_if(|stop| *stop <= at.plain).is_some() {}
-            next_look = (at.plain + 1).next_multiple_of(STRETCH).min(stops.peek().copied().unwrap_or(usize::MAX));
+            next_cut = (at.plain + 1).next_multiple_of(BLOCK_BYTES).min(stops.peek().copied().unwrap_or(usize::MAX));
         }
         if at.stored == stream.len() {
             return Some(cuts);
@@ -58,7 +58,7 @@ struct Offsets {
 
 struct Restart {
     plain: usize,
-    /// Its position among the cuts.
+    /// The restart point's position among the cuts.
     cut: usize,
 }
 
@@ -66,7 +66,7 @@ struct Restart {
 struct Element {
     stored: usize,
     plain: usize,
-    /// How far back it copies from.
+    /// How far back a copy's source is. Zero for a literal.
     distance: usize,
 }
 
@@ -87,7 +87,7 @@ impl Element {
     }
 }
 
-/// Decodes `elements`, which run from a restart to a cut and give `length` bytes.
+/// Decodes `elements`, which run from a restart point to a cut and must give `length` bytes.
 pub(super) fn decode(elements: &[u8], length: usize) -> Option<Vec<u8>> {
     if length > elements.len() * MAX_EXPANSION {
         return None;

@@ -1,11 +1,11 @@
-//! From ranges of a page's plain bytes to the ranges of the file that hold them.
+//! Translates ranges of a page's plain bytes to the ranges of the file that hold them.
 
 use std::ops::Range;
 
 use super::map::{Cut, PageMap, Storage};
 use super::snappy::LONGEST_COPY;
 
-/// A range of the file that decodes alone.
+/// A range of the file that can be decoded by itself.
 #[derive(Debug)]
 pub(super) struct Window {
     pub stored: Range<u64>,
@@ -22,12 +22,12 @@ struct Boundary {
     is_restart: bool,
 }
 
-/// The windows of the page at the file offset `start` that hold the ascending `wanted` ranges. Each of those is
-/// a step, the levels, or the whole page.
+/// Finds the windows that hold the ascending `wanted` ranges of the page at the file offset `start`. Each range is a
+/// step, the levels, or the whole page.
 pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = Range<usize>>) -> Option<Vec<Window>> {
     let body = start + u64::from(page.header_length);
     let end = start + page.extent();
-    let coded = |stored, plain| Window { stored, plain, is_verbatim: false };
+    let compressed = |stored, plain| Window { stored, plain, is_verbatim: false };
     let mut windows: Vec<Window> = Vec::new();
     for plain in wanted.filter(|plain| !plain.is_empty()) {
         if windows.last().is_some_and(|last| plain.end <= last.plain.end) {
@@ -37,11 +37,11 @@ pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = R
             storage if storage.is_verbatim(plain.start) => {
                 Window { stored: body + plain.start as u64..body + plain.end as u64, plain, is_verbatim: true }
             }
-            Storage::Snappy { .. } => in_snappy(page, start, plain)?,
-            Storage::Zstd { prefix } => coded(body + u64::from(*prefix)..end, *prefix as usize..plain.end),
-            Storage::Whole | Storage::Uncompressed => coded(start..end, 0..page.plain_length()),
+            Storage::Snappy { .. } => snappy_window(page, start, plain)?,
+            Storage::Zstd { prefix } => compressed(body + u64::from(*prefix)..end, *prefix as usize..plain.end),
+            Storage::Whole | Storage::Uncompressed => compressed(start..end, 0..page.plain_length()),
         };
-        // From its restart on, a window may take in parts of literals that were to be read alone.
+        // A window that goes back to a restart point may cover parts of literals that were to be read alone.
         while windows.pop_if(|last| last.is_verbatim && last.plain.start >= window.plain.start).is_some() {}
         let is_continued =
             |last: &&mut Window| window.stored.start <= last.stored.end && last.is_verbatim == window.is_verbatim;
@@ -56,7 +56,7 @@ pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = R
     windows.iter().all(|window| window.stored.start < window.stored.end && window.stored.end <= end).then_some(windows)
 }
 
-/// None unless the page is in Snappy.
+/// The page's cuts at absolute offsets. Empty unless the page is in Snappy.
 fn boundaries(page: &PageMap, start: u64) -> impl Iterator<Item = Boundary> {
     let (prefix, cuts) = match &page.storage {
         Storage::Snappy { prefix, cuts } => (*prefix, cuts.as_slice()),
@@ -70,8 +70,8 @@ fn boundaries(page: &PageMap, start: u64) -> impl Iterator<Item = Boundary> {
     })
 }
 
-/// From the last restart before `wanted` to the first cut after it, or just its part of a literal.
-fn in_snappy(page: &PageMap, start: u64, wanted: Range<usize>) -> Option<Window> {
+/// The window from the last restart point before `wanted` to the first cut after it, or just its part of a literal.
+fn snappy_window(page: &PageMap, start: u64, wanted: Range<usize>) -> Option<Window> {
     let starts_a_later_step = wanted.start >= page.values_start as usize + page.steps.first()?.length as usize;
     let mut restart = None;
     let mut last_cut = 0;
@@ -95,7 +95,7 @@ fn in_snappy(page: &PageMap, start: u64, wanted: Range<usize>) -> Option<Window>
 }
 
 impl Window {
-    /// A coded window, taken on to where the next could begin.
+    /// Extends a compressed window to the next restart point or the page's end. `None` if the map is inconsistent.
     pub fn widened(&self, page: &PageMap, start: u64) -> Self {
         let next = boundaries(page, start).find(|cut| cut.is_restart && cut.plain >= self.plain.end);
         let end =

@@ -16,65 +16,65 @@ use roaring::RoaringTreemap;
 use url::Url;
 
 use super::kernel::Kernel;
-use super::statistics::facts_of;
+use super::statistics::read_file_stats;
 use crate::error::{bail, failure};
 use crate::table::DataFile;
 use crate::table::lake::columns::Columns;
-use crate::table::lake::facts::{Facts, Owner};
-use crate::table::lake::place::check_same_store;
+use crate::table::lake::file_stats::{DataFileBuilder, FileStats};
+use crate::table::lake::urls::check_same_store;
 
 const CONCURRENT_READS: usize = 16;
 
-/// The deletion vector of each data file that has one. The next version reads only those that differ.
+/// The deletion vector of each data file that has one, cached so that the next version reads only those that differ.
 #[derive(Debug, Default)]
-pub(super) struct Vectors(HashMap<Path, Vector>);
+pub(super) struct DeletionVectors(HashMap<Path, DeletionVector>);
 
 #[derive(Debug, Clone)]
-struct Vector {
+struct DeletionVector {
     stored: DvInfo,
     rows: Arc<RoaringTreemap>,
 }
 
-/// An `add` action that still stands.
+/// An `add` action that no later `remove` has cancelled.
 struct Added {
     /// A URL, which may be relative to the table.
     path: String,
     size: u64,
     partition_values: Vec<ScalarValue>,
     vector: DvInfo,
-    facts: Facts,
+    stats: FileStats,
 }
 
 pub(super) async fn read(
     snapshot: Arc<Snapshot>,
     columns: &Arc<Columns>,
     kernel: &Kernel,
-    known: &Vectors,
-) -> Result<(Vec<DataFile>, Vectors)> {
-    let own_columns = columns.clone();
-    let added = kernel.run(move |engine| replay(snapshot, &own_columns, engine)).await?;
-    let owner = Owner {
+    known: &DeletionVectors,
+) -> Result<(Vec<DataFile>, DeletionVectors)> {
+    let shared_columns = columns.clone();
+    let added = kernel.run(move |engine| replay(snapshot, &shared_columns, engine)).await?;
+    let builder = DataFileBuilder {
         folder: &Path::from_url_path(kernel.root.path())?,
         is_local: kernel.root.scheme() == "file",
         table_id: &columns.ids.table,
     };
     let mut files = Vec::with_capacity(added.len());
     let mut reads = Vec::new();
-    for Added { path, size, partition_values, vector, facts } in added {
-        let location = location_of(&path, &kernel.root)?;
+    for Added { path, size, partition_values, vector, stats } in added {
+        let location = resolve_path(&path, &kernel.root)?;
         if vector.has_vector() {
-            if facts.rows.is_none() {
+            if stats.rows.is_none() {
                 bail!(Damaged, "the log of {} gives {path} a deletion vector, and no count of rows", kernel.root);
             }
             reads.push(read_vector(location.clone(), vector, kernel, known));
         }
-        files.push(DataFile { partition_values, ..owner.file(location, size, Arc::new(facts)) });
+        files.push(DataFile { partition_values, ..builder.file(location, size, Arc::new(stats)) });
     }
     let vectors: HashMap<_, _> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
     for file in &mut files {
         file.deleted_rows = vectors.get(&file.meta.location).map(|vector| vector.rows.clone());
     }
-    Ok((files, Vectors(vectors)))
+    Ok((files, DeletionVectors(vectors)))
 }
 
 fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> KernelResult<Vec<Added>> {
@@ -82,7 +82,7 @@ fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> Ke
     let partition_value = |file: &ScanFile, position: usize| {
         let data_type = schema.field_at_index(position).and_then(|field| field.data_type().as_primitive_opt());
         let data_type = data_type.ok_or_else(|| KernelError::unsupported("a partition column of a nested type"))?;
-        // The protocol takes an empty value for NULL.
+        // In the Delta protocol an empty value means NULL.
         let text = file.partition_values.get(columns.all[position].id.as_ref()).map_or("", String::as_str);
         ScalarValue::try_from_array(&data_type.parse_scalar(text)?.to_array(1)?, 0)
             .and_then(|value| value.cast_to(columns.schema.field(position).data_type()))
@@ -99,8 +99,12 @@ fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> Ke
         }
         for (row, file) in files.into_iter().enumerate() {
             added.push(Added {
-                partition_values: columns.partitions.iter().map(|&own| partition_value(&file, own)).try_collect()?,
-                facts: facts_of(&rows, row, columns),
+                partition_values: columns
+                    .partitions
+                    .iter()
+                    .map(|&column| partition_value(&file, column))
+                    .try_collect()?,
+                stats: read_file_stats(&rows, row, columns),
                 size: file.size.try_into().map_err(KernelError::generic_err)?,
                 path: file.path,
                 vector: file.dv_info,
@@ -110,13 +114,18 @@ fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> Ke
     Ok(added)
 }
 
-fn location_of(path: &str, root: &Url) -> Result<Path> {
+fn resolve_path(path: &str, root: &Url) -> Result<Path> {
     let url = root.join(path).map_err(|error| failure!(Damaged, "the log of {root} has the path {path}: {error}"))?;
     check_same_store(&url, root)?;
     Ok(Path::from_url_path(url.path())?)
 }
 
-async fn read_vector(file: Path, stored: DvInfo, kernel: &Kernel, known: &Vectors) -> Result<(Path, Vector)> {
+async fn read_vector(
+    file: Path,
+    stored: DvInfo,
+    kernel: &Kernel,
+    known: &DeletionVectors,
+) -> Result<(Path, DeletionVector)> {
     if let Some(known) = known.0.get(&file).filter(|known| known.stored == stored) {
         return Ok((file, known.clone()));
     }
@@ -124,7 +133,7 @@ async fn read_vector(file: Path, stored: DvInfo, kernel: &Kernel, known: &Vector
     let vector = kernel.run(move |engine| {
         let rows: RoaringTreemap = stored.get_row_indexes(engine, &root)?.into_iter().flatten().collect();
         match stored.cardinality()? == Some(rows.len()) {
-            true => Ok(Vector { stored, rows: Arc::new(rows) }),
+            true => Ok(DeletionVector { stored, rows: Arc::new(rows) }),
             false => Err(KernelError::deletion_vector("it has another number of rows than the log says")),
         }
     });

@@ -1,4 +1,4 @@
-//! Running `delta_kernel`, which blocks, on the session's own store and runtime.
+//! Runs `delta_kernel`, which blocks, on the session's own store and runtime.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub(super) struct Kernel {
 impl Kernel {
     pub fn new(store: &Store, folder: &ListingTableUrl) -> Self {
         let builder = DefaultEngineBuilder::new(Arc::new(OrderedStore(store.clone())))
-            .with_task_executor(Arc::new(OnRuntime(Handle::current())));
+            .with_task_executor(Arc::new(RuntimeExecutor(Handle::current())));
         Self { engine: Arc::new(builder.build()), root: folder.get_url().clone() }
     }
 
@@ -66,10 +66,10 @@ impl Kernel {
     }
 }
 
-/// The kernel's own executors start a thread each, or refuse a runtime that has only one.
-struct OnRuntime(Handle);
+/// Runs the kernel's tasks on our runtime. Its own executors start a thread each, or refuse a single-threaded runtime.
+struct RuntimeExecutor(Handle);
 
-impl TaskExecutor for OnRuntime {
+impl TaskExecutor for RuntimeExecutor {
     type Guard<'a> = EnterGuard<'a>;
 
     fn block_on<T: Future<Output: Send> + Send + 'static>(&self, task: T) -> T::Output {

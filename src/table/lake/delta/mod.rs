@@ -1,6 +1,6 @@
 //! Delta Lake, whose log `delta_kernel` reads.
 
-mod culprit;
+mod corrupt_file;
 mod files;
 mod kernel;
 mod schema;
@@ -18,13 +18,13 @@ use delta_kernel::{KernelError, Snapshot};
 use futures::FutureExt;
 use object_store::path::Path;
 
-use super::factory::{LakeFormat, Opened, Opening};
-use super::place::as_folder;
-use super::stamp::Stamp;
-use super::{Log, Version};
+use super::factory::{LakeFormat, OpenRequest, OpenedLog};
+use super::log_times::LogTimes;
+use super::urls::as_folder;
+use super::version::{Log, Version};
 use crate::error::{ErrorKind, IndexError, bail, failure, find_source};
 use crate::table::Store;
-use files::Vectors;
+use files::DeletionVectors;
 use kernel::Kernel;
 use tail::Tail;
 
@@ -32,38 +32,44 @@ pub(crate) const DELTA: LakeFormat = LakeFormat {
     keyword: "DELTA",
     described: "a Delta",
     options: &["version"],
-    open: |opening, _| std::future::ready(open(opening)).boxed(),
+    open: |request, _| std::future::ready(open(request)).boxed(),
 };
 
 const LOG_FOLDER: &str = "_delta_log";
 
-fn open(Opening { mut location, options, has_views }: Opening) -> Result<Opened> {
+fn open(OpenRequest { mut location, options, has_views }: OpenRequest) -> Result<OpenedLog> {
     let parse = |version: &String| {
         version.trim().parse().map_err(|_| failure!(Invalid, "the version '{version}' is not a number such as 0 or 12"))
     };
-    let chosen = options.get("version").map(parse).transpose()?;
+    let pinned = options.get("version").map(parse).transpose()?;
     if location.path_segments().and_then(|mut names| names.next_back()) == Some(LOG_FOLDER)
         && let Ok(mut names) = location.path_segments_mut()
     {
         names.pop();
     }
     let folder = as_folder(location)?;
-    let log =
-        DeltaLog { folder: folder.clone(), chosen, has_views, tail: None, stamp: None, vectors: Vectors::default() };
-    Ok(Opened { folder, log: Box::new(log) })
+    let log = DeltaLog {
+        folder: folder.clone(),
+        pinned,
+        has_views,
+        tail: None,
+        log_times: None,
+        vectors: DeletionVectors::default(),
+    };
+    Ok(OpenedLog { folder, log: Box::new(log) })
 }
 
 #[derive(Debug)]
 struct DeltaLog {
     folder: ListingTableUrl,
-    /// The version that it stays at.
-    chosen: Option<u64>,
+    /// The version that the table is pinned to, if any.
+    pinned: Option<u64>,
     has_views: bool,
-    /// From the version that was last read.
+    /// The end of the log, from the version that was last read.
     tail: Option<Tail>,
-    stamp: Option<Stamp>,
-    /// Of that version.
-    vectors: Vectors,
+    log_times: Option<LogTimes>,
+    /// The deletion vectors of the version that was last read.
+    vectors: DeletionVectors,
 }
 
 impl DeltaLog {
@@ -73,35 +79,35 @@ impl DeltaLog {
 
     async fn read(&mut self, store: &Store) -> Result<Version> {
         let kernel = Kernel::new(store, &self.folder);
-        let (root, chosen) = (kernel.root.clone(), self.chosen);
+        let (root, pinned) = (kernel.root.clone(), self.pinned);
         let snapshot = kernel.run(move |engine| {
             let builder = Snapshot::builder_for(root);
-            match chosen {
+            match pinned {
                 Some(version) => builder.at_version(version).build(engine),
                 None => builder.build(engine),
             }
         });
         let snapshot = snapshot.await?;
-        // The kernel takes an empty commit for one that changes nothing.
+        // The kernel treats an empty commit file as a commit that changes nothing.
         let commits = &snapshot.log_segment().listed.ascending_commit_files;
         if let Some(empty) = commits.iter().find(|commit| commit.location.size == 0) {
             bail!(Damaged, "the log file {} of {} is empty: restore it from a backup", empty.filename, self.folder);
         }
         let tail = Tail::list(store, &self.path(), snapshot.version()).await?;
-        let columns = Arc::new(schema::columns_of(&snapshot, self.has_views)?);
+        let columns = Arc::new(schema::convert_schema(&snapshot, self.has_views)?);
         let (files, vectors) = files::read(snapshot, &columns, &kernel, &self.vectors).await?;
-        (self.tail, self.stamp, self.vectors) = (Some(tail), None, vectors);
+        (self.tail, self.log_times, self.vectors) = (Some(tail), None, vectors);
         Ok(Version { columns, files: files.into() })
     }
 
     async fn explain(&self, error: DataFusionError, store: &Store) -> DataFusionError {
         let folder = &self.folder;
         if ErrorKind::Damaged.caused(&error)
-            && let Some(file) = culprit::find(store, &self.path()).await
+            && let Some(file) = corrupt_file::find(store, &self.path()).await
         {
             return failure!(Damaged, source: error, "the log file {file} of {folder} is corrupt: restore it from a backup");
         }
-        let Some(version) = self.chosen else {
+        let Some(version) = self.pinned else {
             return error;
         };
         match find_source(&error) {
@@ -115,16 +121,16 @@ impl DeltaLog {
 
 #[async_trait]
 impl Log for DeltaLog {
-    async fn newer(&mut self, session: &dyn Session) -> Result<Option<Version>> {
+    async fn read_if_changed(&mut self, session: &dyn Session) -> Result<Option<Version>> {
         let store = Store::of(&self.folder, session)?;
         let log = self.path();
         if let Some(tail) = &self.tail {
-            if self.chosen.is_some() || self.stamp.as_ref().is_some_and(|stamp| stamp.holds(&store)) {
+            if self.pinned.is_some() || self.log_times.as_ref().is_some_and(|log_times| log_times.is_current(&store)) {
                 return Ok(None);
             }
-            let stamp = Stamp::take(&store, vec![log.clone(), tail.next_commit(&log)]);
-            if tail.is_the_end() && Tail::list(&store, &log, tail.version).await? == *tail {
-                self.stamp = stamp;
+            let log_times = LogTimes::take(&store, vec![log.clone(), tail.next_commit(&log)]);
+            if tail.is_latest() && Tail::list(&store, &log, tail.version).await? == *tail {
+                self.log_times = log_times;
                 return Ok(None);
             }
         }
@@ -142,9 +148,9 @@ impl Log for DeltaLog {
     }
 
     async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
-        let Some(version) = self.chosen else {
+        let Some(version) = self.pinned else {
             return Ok(true);
         };
-        Ok(Tail::list(&Store::of(&self.folder, session)?, &self.path(), version).await?.is_the_end())
+        Ok(Tail::list(&Store::of(&self.folder, session)?, &self.path(), version).await?.is_latest())
     }
 }

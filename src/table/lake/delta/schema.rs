@@ -9,14 +9,14 @@ use delta_kernel::table_features::ColumnMappingMode;
 use itertools::Itertools;
 
 use crate::error::failure;
-use crate::table::lake::columns::{Absent, Column, Columns, ELEMENT, KEY, Shape, UTC, VALUE};
+use crate::table::lake::columns::{Absent, Column, ColumnKind, Columns, ELEMENT, KEY, UTC, VALUE};
 
-pub(super) fn columns_of(snapshot: &Snapshot, has_views: bool) -> Result<Columns> {
+pub(super) fn convert_schema(snapshot: &Snapshot, has_views: bool) -> Result<Columns> {
     let table = snapshot.table_configuration();
     let root = snapshot.table_root();
     let schema = snapshot.schema();
     let column = |field: &StructField| {
-        column_of(field, table.column_mapping_mode()).map_err(|data_type| {
+        convert_field(field, table.column_mapping_mode()).map_err(|data_type| {
             let name = field.name();
             failure!(
                 Invalid,
@@ -36,9 +36,9 @@ pub(super) fn columns_of(snapshot: &Snapshot, has_views: bool) -> Result<Columns
     ))
 }
 
-/// Its id is its physical name. That is unique in either mode, and stays when mapping is switched on.
-/// Fails with a type that is not supported.
-fn column_of(field: &StructField, mode: ColumnMappingMode) -> Result<Column, String> {
+/// Converts a field, or fails with the name of an unsupported type. The column's id is its physical name, which is
+/// unique in either mode, and stays when mapping is switched on.
+fn convert_field(field: &StructField, mode: ColumnMappingMode) -> Result<Column, String> {
     let physical_name = field.physical_name(mode);
     let is_by_id = mode == ColumnMappingMode::Id;
     Ok(Column {
@@ -48,17 +48,19 @@ fn column_of(field: &StructField, mode: ColumnMappingMode) -> Result<Column, Str
         names_in_files: if is_by_id { Vec::new() } else { vec![physical_name.into()] },
         is_nullable: field.is_nullable(),
         when_absent: if field.is_nullable() { Absent::Null } else { Absent::Refused },
-        shape: shape_of(field.data_type(), mode)?,
+        kind: convert_type(field.data_type(), mode)?,
     })
 }
 
-fn shape_of(data_type: &DataType, mode: ColumnMappingMode) -> Result<Shape, String> {
-    let item = |name, data_type| shape_of(data_type, mode).map(|shape| Column::item(name, shape));
+fn convert_type(data_type: &DataType, mode: ColumnMappingMode) -> Result<ColumnKind, String> {
+    let item = |name, data_type| convert_type(data_type, mode).map(|kind| Column::item(name, kind));
     Ok(match data_type {
-        DataType::Primitive(leaf) => Shape::Leaf(arrow_type(leaf).ok_or_else(|| leaf.to_string())?),
-        DataType::Struct(members) => Shape::Struct(members.fields().map(|field| column_of(field, mode)).try_collect()?),
-        DataType::Array(list) => Shape::List(item(ELEMENT, list.element_type())?.into()),
-        DataType::Map(map) => Shape::Map([item(KEY, map.key_type())?, item(VALUE, map.value_type())?].into()),
+        DataType::Primitive(leaf) => ColumnKind::Leaf(arrow_type(leaf).ok_or_else(|| leaf.to_string())?),
+        DataType::Struct(members) => {
+            ColumnKind::Struct(members.fields().map(|field| convert_field(field, mode)).try_collect()?)
+        }
+        DataType::Array(list) => ColumnKind::List(item(ELEMENT, list.element_type())?.into()),
+        DataType::Map(map) => ColumnKind::Map([item(KEY, map.key_type())?, item(VALUE, map.value_type())?].into()),
         DataType::Variant(_) => return Err("variant".into()),
     })
 }

@@ -1,4 +1,4 @@
-//! The session's store as the kernel needs it: with listings in order, which no store promises.
+//! Wraps the session's store for the kernel, which needs sorted listings. No store promises those.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ use crate::table::Store;
 
 type Objects = BoxStream<'static, Result<ObjectMeta>>;
 
-/// It refuses to write.
+/// A read-only store whose listings are sorted by path.
 #[derive(Debug)]
 pub(super) struct OrderedStore(pub Store);
 

@@ -5,11 +5,11 @@ use datafusion::arrow::datatypes::{DataType, Int64Type, i256};
 
 use crate::key::{KeyType, Value, share_a_key_domain};
 use crate::table::Limits;
-use crate::table::lake::columns::{Column, Columns, Shape};
-use crate::table::lake::facts::{ColumnFacts, Facts};
+use crate::table::lake::columns::{Column, ColumnKind, Columns};
+use crate::table::lake::file_stats::{ColumnStats, FileStats};
 
-/// Of the file in `row` of a batch from the kernel's scan.
-pub(super) fn facts_of(files: &RecordBatch, row: usize, columns: &Columns) -> Facts {
+/// Reads the statistics of the file in `row` of a batch from the kernel's scan.
+pub(super) fn read_file_stats(files: &RecordBatch, row: usize, columns: &Columns) -> FileStats {
     let at = |path: &[&str]| {
         let mut values = files.column_by_name("stats_parsed")?;
         for name in path {
@@ -18,22 +18,22 @@ pub(super) fn facts_of(files: &RecordBatch, row: usize, columns: &Columns) -> Fa
         values.is_valid(row).then_some(values)
     };
     let count = |values: &ArrayRef| u64::try_from(values.as_primitive_opt::<Int64Type>()?.value(row)).ok();
-    let of_column = |column: &Column| {
-        let Shape::Leaf(data_type) = &column.shape else {
+    let column_stats = |column: &Column| {
+        let ColumnKind::Leaf(data_type) = &column.kind else {
             return None;
         };
         let bound = |name| {
-            let values = at(&[name, &column.id]).filter(|own| share_a_key_domain(own.data_type(), data_type))?;
+            let values = at(&[name, &column.id]).filter(|bound| share_a_key_domain(bound.data_type(), data_type))?;
             Some(Value::at(values, row).into_owned())
         };
-        Some(ColumnFacts {
+        Some(ColumnStats {
             id: column.id.clone(),
             limits: bound("minValues").zip(bound("maxValues")).and_then(|(min, max)| widened(min, max, data_type)),
             nulls: at(&["nullCount", &column.id]).and_then(count),
             ..Default::default()
         })
     };
-    Facts::new(at(&["numRecords"]).and_then(count), columns.in_files().filter_map(of_column).collect())
+    FileStats::new(at(&["numRecords"]).and_then(count), columns.in_files().filter_map(column_stats).collect())
 }
 
 fn widened(min: Value<'static>, max: Value<'static>, data_type: &DataType) -> Option<Limits> {
@@ -44,12 +44,12 @@ fn widened(min: Value<'static>, max: Value<'static>, data_type: &DataType) -> Op
         other => other,
     };
     let (min, max) = match (data_type, max) {
-        // Cut to milliseconds, which before 1970 some writers do towards zero.
+        // Timestamps are truncated to milliseconds, which before 1970 some writers do towards zero.
         (DataType::Timestamp(..), max) => (by(min, -999), by(max, 999)),
-        // Some writers take a decimal through a double.
+        // Some writers convert a decimal through a double.
         (DataType::Decimal128(..=DOUBLE_DIGITS, _), max) => (by(min, -1), by(max, 1)),
         (DataType::Decimal128(..), _) => return None,
-        // A long string is cut short, and may then end with a character that is meant to sort last.
+        // A long string is truncated, and may then end with a character that is meant to sort last.
         (DataType::Utf8, Value::Bytes(max)) => {
             let start = std::str::from_utf8(&max).ok()?.trim_end_matches(['\u{7f}', '\u{fffd}', char::MAX]);
             (min, Value::bytes([start.as_bytes(), &[u8::MAX]].concat()))

@@ -1,4 +1,4 @@
-//! The end of a log, which one request shows and any commit changes.
+//! The end of a Delta log, which one request lists and any commit changes.
 
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -7,8 +7,8 @@ use object_store::path::Path;
 
 use crate::table::Store;
 
-/// The commits and checkpoints from one version on. That version's own are among them, so a table that was
-/// made anew differs even if it has as many commits.
+/// The commits and checkpoints from one version on. That version's own files are included, so a recreated table differs
+/// even if it has as many commits.
 #[derive(Debug, PartialEq)]
 pub(super) struct Tail {
     pub version: u64,
@@ -25,7 +25,7 @@ impl Tail {
     }
 
     /// Whether no later version has been written.
-    pub fn is_the_end(&self) -> bool {
+    pub fn is_latest(&self) -> bool {
         self.files.last().and_then(version_of) == Some(self.version)
     }
 

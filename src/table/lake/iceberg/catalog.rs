@@ -13,20 +13,20 @@ use iceberg::{Catalog, CatalogBuilder, ErrorKind, TableIdent};
 use iceberg_catalog_rest::{RestCatalog, RestCatalogBuilder};
 use url::{Position, Url, form_urlencoded};
 
-use super::Metadata;
+use super::metadata::{Metadata, Revision};
 use super::paths::url_as_written;
 use crate::error::{bail, failure};
 use crate::table::Store;
-use crate::table::lake::place::{as_folder, store_of};
+use crate::table::lake::urls::{as_folder, canonical_store_name};
 
 pub(super) struct CatalogTable {
     catalog: RestCatalog,
     ident: TableIdent,
-    /// Its name and its catalog's, for messages.
+    /// The table's and the catalog's names, for messages.
     described: String,
 }
 
-/// The catalog holds credentials.
+/// Omits the catalog, which holds credentials.
 impl fmt::Debug for CatalogTable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.described)
@@ -34,7 +34,7 @@ impl fmt::Debug for CatalogTable {
 }
 
 impl CatalogTable {
-    /// Each option but `catalog.table` is a property of the catalog.
+    /// Connects to the catalog. Each option but `catalog.table` is a catalog property.
     pub async fn connect(options: BTreeMap<String, String>) -> Result<Self> {
         let property = |(name, value): (String, String)| Some((name.strip_prefix("catalog.")?.to_owned(), value));
         let mut properties: HashMap<_, _> = options.into_iter().filter_map(property).collect();
@@ -46,12 +46,12 @@ impl CatalogTable {
         };
         uri.truncate(uri.trim_end_matches('/').len());
         let described = format!("the table {name} in the catalog at {}", without_secrets(uri)?);
-        // The client puts them into a URL as they are.
+        // The client puts names into a URL without escaping them.
         let escaped =
             |part: &str| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>().replace('+', "%20");
         let ident = TableIdent::from_strs(name.split('.').map(escaped))
             .map_err(|_| failure!(Invalid, "catalog.table is '{name}': write it as 'namespace.name'"))?;
-        // Its storage is never used: files are read through the session's stores.
+        // The client's storage is never used: files are read through the session's stores.
         let builder = RestCatalogBuilder::default().with_storage_factory(Arc::new(MemoryStorageFactory));
         let catalog = builder.load("rest", properties).await.map_err(|error| explain(error, &described))?;
         Ok(Self { catalog, ident, described })
@@ -60,17 +60,22 @@ impl CatalogTable {
     pub async fn current(&self) -> Result<Metadata> {
         let loaded = self.catalog.load_table(&self.ident).await.map_err(|error| explain(error, &self.described))?;
         let table = loaded.metadata_ref();
-        let token = (loaded.metadata_location(), table.uuid(), table.last_updated_ms(), table.current_snapshot_id());
-        Ok(Metadata { token: format!("{token:?}"), table })
+        let revision = Revision::Catalog {
+            file: loaded.metadata_location().map(String::from),
+            table: table.uuid(),
+            updated_ms: table.last_updated_ms(),
+            snapshot: table.current_snapshot_id(),
+        };
+        Ok(Metadata { revision, table })
     }
 
-    /// Where the catalog says that it is. The statement's `location` only names the store, perhaps by another scheme.
+    /// The table's folder according to the catalog. `location` only names the store, perhaps by another scheme.
     pub async fn folder(&self, location: &Url, session: &dyn Session) -> Result<ListingTableUrl> {
         let Metadata { table, .. } = self.current().await?;
         let (described, written) = (&self.described, table.location());
         let mut url =
             url_as_written(written).ok_or_else(|| failure!(Invalid, "{described} is at {written}, which is no URL"))?;
-        if store_of(&url) == store_of(location) {
+        if canonical_store_name(&url) == canonical_store_name(location) {
             let path = url.path().to_owned();
             url = location.clone();
             url.set_path(&path);
@@ -83,7 +88,7 @@ impl CatalogTable {
     }
 }
 
-/// A password or a token can be written into a URL.
+/// Strips the user, password and query from `uri`, since they can hold secrets.
 fn without_secrets(uri: &str) -> Result<String> {
     let url = Url::parse(uri).ok().filter(Url::has_host);
     let url = url.ok_or_else(|| failure!(Invalid, "catalog.uri is no URL: write it as 'https://host/path'"))?;
@@ -91,8 +96,8 @@ fn without_secrets(uri: &str) -> Result<String> {
     Ok(format!("{}://{}", url.scheme(), rest.trim_end_matches('/')))
 }
 
-/// The client's error quotes the whole reply, which can have a token or vended keys, and so can its JSON parser's. So only
-/// these parts of it are kept: its own message, the HTTP status, and the system's reason for a failed connection.
+/// Converts a client error, keeping only its own message, the HTTP status, and the system's reason for a failed
+/// connection. The rest, like its JSON parser's error, can quote the whole reply, with a token or vended keys.
 fn explain(error: iceberg::Error, described: &str) -> DataFusionError {
     if matches!(error.kind(), ErrorKind::TableNotFound | ErrorKind::NamespaceNotFound) {
         return failure!(NotFound, "{described} does not exist: check catalog.table and catalog.warehouse");

@@ -14,10 +14,10 @@ use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 
 use super::equality::may_share_a_key;
-use super::files::{CONCURRENT_READS, Reading};
-use super::manifest::{Content, Entry, Partition};
+use super::manifest::{Content, Entry, Partition, Pending, RowsByFile};
+use super::reader::{CONCURRENT_READS, SnapshotReader};
 use crate::error::{bail, failure};
-use crate::table::lake::columns::{Column, Columns, Shape};
+use crate::table::lake::columns::{Column, ColumnKind, Columns};
 
 /// The rows that some delete files remove from one data file.
 #[derive(Debug, Clone, Default)]
@@ -26,13 +26,7 @@ pub(super) struct Deleted {
     pub rows: Arc<RoaringTreemap>,
 }
 
-/// A data file, and the delete files that have yet to be applied to it.
-pub(super) struct Pending<'a> {
-    pub file: &'a Entry,
-    pub deletes: Vec<Arc<Entry>>,
-}
-
-/// Several deletion vectors may share a file.
+/// Identifies a delete file or deletion vector. Several vectors may share a file.
 #[derive(PartialEq, Eq, Hash, Clone, Copy)]
 pub(super) struct DeleteId<'a> {
     name: &'a str,
@@ -64,7 +58,7 @@ fn scope_of(delete: &Entry) -> Scope<'_> {
     }
 }
 
-fn applying_to(file: &Entry, by_scope: &HashMap<Scope, Vec<&Arc<Entry>>>, columns: &Columns) -> Vec<Arc<Entry>> {
+fn applicable_deletes(file: &Entry, by_scope: &HashMap<Scope, Vec<&Arc<Entry>>>, columns: &Columns) -> Vec<Arc<Entry>> {
     let scopes = [Scope::File(&file.name), Scope::Partition(&file.partition), Scope::Table];
     let applies = |delete: &&Arc<Entry>| match &delete.content {
         Content::EqualityDeletes { field_ids, .. } => {
@@ -74,18 +68,15 @@ fn applying_to(file: &Entry, by_scope: &HashMap<Scope, Vec<&Arc<Entry>>>, column
     };
     let in_scope = scopes.iter().filter_map(|scope| by_scope.get(scope)).flatten().copied();
     let mut deletes = in_scope.filter(applies).cloned().collect_vec();
-    // A vector holds all earlier position deletes.
+    // A deletion vector includes all earlier position deletes.
     if deletes.iter().any(|delete| matches!(delete.content, Content::DeletionVector { .. })) {
         deletes.retain(|delete| !matches!(delete.content, Content::PositionDeletes { .. }));
     }
     deletes
 }
 
-/// Rows, by the name of their data file.
-pub(super) type RowsByFile = HashMap<String, RoaringTreemap>;
-
-impl Reading<'_> {
-    /// By the name of each data file that has deletes. Only what `known` lacks is read.
+impl SnapshotReader<'_> {
+    /// Finds the deleted rows of each data file that has deletes, by its name. Only what `known` lacks is read.
     pub async fn deleted_rows(
         &self,
         data: &[&Arc<Entry>],
@@ -96,13 +87,13 @@ impl Reading<'_> {
         let mut deleted = HashMap::new();
         let mut pending = Vec::new();
         for file in data {
-            let by = applying_to(file, &by_scope, self.columns);
+            let by = applicable_deletes(file, &by_scope, self.columns);
             if by.is_empty() {
                 continue;
             }
             let ids: HashSet<_> = by.iter().map(|delete| delete.delete_id()).collect();
-            let still_stands = |known: &&Deleted| known.by.iter().all(|delete| ids.contains(&delete.delete_id()));
-            let base = known.get(&file.name).filter(still_stands).cloned().unwrap_or_default();
+            let is_reusable = |known: &&Deleted| known.by.iter().all(|delete| ids.contains(&delete.delete_id()));
+            let base = known.get(&file.name).filter(is_reusable).cloned().unwrap_or_default();
             let applied: HashSet<_> = base.by.iter().map(|delete| delete.delete_id()).collect();
             let deletes = by.iter().filter(|delete| !applied.contains(&delete.delete_id())).cloned().collect_vec();
             pending.extend((!deletes.is_empty()).then_some(Pending { file, deletes }));
@@ -118,7 +109,7 @@ impl Reading<'_> {
                 for more in deletes.iter().filter_map(|delete| by_position.get(&delete.delete_id())?.get(&file.name)) {
                     *rows |= more;
                 }
-                rows.remove_range(file.facts.rows.unwrap_or(u64::MAX)..);
+                rows.remove_range(file.stats.rows.unwrap_or(u64::MAX)..);
             }
         }
         Ok(deleted)
@@ -136,7 +127,7 @@ impl Reading<'_> {
             Ok((delete.delete_id(), rows))
         };
         let reads =
-            pending.iter().flat_map(|own| &own.deletes).unique_by(|&own| own.delete_id()).map(read).collect_vec();
+            pending.iter().flat_map(|item| &item.deletes).unique_by(|&item| item.delete_id()).map(read).collect_vec();
         stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await
     }
 
@@ -145,7 +136,7 @@ impl Reading<'_> {
             field_id: Some(id),
             names_in_files: vec![name.into()],
             is_nullable: false,
-            ..Column::item(name, Shape::Leaf(data_type))
+            ..Column::item(name, ColumnKind::Leaf(data_type))
         };
         let columns = vec![
             column("file_path", RESERVED_FIELD_ID_DELETE_FILE_PATH, DataType::Utf8View),
@@ -154,8 +145,8 @@ impl Reading<'_> {
         let mut rows = RowsByFile::new();
         let take = |batch: RecordBatch| {
             let positions = batch.column(1).as_primitive::<Int64Type>().values();
-            for (file, own) in &batch.column(0).as_string_view().iter().zip(positions).chunk_by(|(file, _)| *file) {
-                rows.entry(file.unwrap_or_default().into()).or_default().extend(own.map(|(_, &row)| row as u64));
+            for (file, group) in &batch.column(0).as_string_view().iter().zip(positions).chunk_by(|(file, _)| *file) {
+                rows.entry(file.unwrap_or_default().into()).or_default().extend(group.map(|(_, &row)| row as u64));
             }
             Ok(())
         };
@@ -163,7 +154,7 @@ impl Reading<'_> {
         Ok(rows)
     }
 
-    /// The `iceberg` crate keeps its reader of these private.
+    /// Reads a deletion vector. The `iceberg` crate keeps its own reader private.
     async fn read_vector(&self, delete: &Entry, bytes: Range<u64>) -> Result<RoaringTreemap> {
         const MAGIC: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];
         let path = &delete.location;

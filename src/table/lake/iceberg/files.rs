@@ -4,51 +4,42 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::catalog::Session;
 use datafusion::config::TableParquetOptions;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{ManifestFile, SnapshotRef, TableMetadata};
+use iceberg::spec::{ManifestFile, SnapshotRef};
 use itertools::Itertools;
 
 use super::deletes::Deleted;
 use super::manifest::{Content, Entry};
-use super::paths::Paths;
-use super::schema::Types;
+use super::reader::{CONCURRENT_READS, SnapshotReader};
 use crate::error::bail;
 use crate::table::lake::columns::{Column, Columns};
-use crate::table::lake::facts::Owner;
-use crate::table::lake::scan::{Scanner, with_int96_in_microseconds};
+use crate::table::lake::file_stats::DataFileBuilder;
+use crate::table::lake::scan::{ScanPlanner, with_int96_in_microseconds};
 use crate::table::{DataFile, FileScan, Listing};
 
-pub(super) const CONCURRENT_READS: usize = 16;
-
-/// What one snapshot is read with.
-pub(super) struct Reading<'a> {
-    pub paths: Paths<'a>,
-    pub table: &'a TableMetadata,
-    pub types: &'a Types<'a>,
-    pub columns: &'a Arc<Columns>,
-    pub session: &'a dyn Session,
-}
-
-/// What has been read of the last snapshot. The next shares most of it.
+/// What was read for the last snapshot, most of which the next one shares.
 #[derive(Debug, Default)]
-pub(super) struct Known {
-    /// Of the columns that the entries' facts are typed by.
+pub(super) struct SnapshotCache {
+    /// The fingerprint of the columns that typed the entries' statistics.
     fingerprint: u64,
     manifests: HashMap<String, Arc<[Arc<Entry>]>>,
-    /// By the name of each data file that has deletes.
+    /// The deleted rows of each data file that has deletes, by its name.
     deleted: HashMap<String, Deleted>,
 }
 
-impl Reading<'_> {
-    pub async fn files_of(&self, snapshot: Option<&SnapshotRef>, known: &Known) -> Result<(Vec<DataFile>, Known)> {
+impl SnapshotReader<'_> {
+    pub async fn files_of(
+        &self,
+        snapshot: Option<&SnapshotRef>,
+        known: &SnapshotCache,
+    ) -> Result<(Vec<DataFile>, SnapshotCache)> {
         let Some(snapshot) = snapshot else {
             return Ok(Default::default());
         };
         let fingerprint = self.columns.fingerprint;
-        let nothing = Known::default();
+        let nothing = SnapshotCache::default();
         let known = if known.fingerprint == fingerprint { known } else { &nothing };
         let read = |listed: ManifestFile| async move {
             let entries = match known.manifests.get(&listed.manifest_path) {
@@ -60,29 +51,31 @@ impl Reading<'_> {
         let reads = self.manifests_of(snapshot).await?.into_iter().map(read).collect_vec();
         let manifests: HashMap<_, _> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
 
-        let (data, deletes): (Vec<_>, Vec<_>) =
-            manifests.values().flat_map(|own| own.iter()).partition(|entry| matches!(entry.content, Content::Data));
+        let (data, deletes): (Vec<_>, Vec<_>) = manifests
+            .values()
+            .flat_map(|entries| entries.iter())
+            .partition(|entry| matches!(entry.content, Content::Data));
         if let Some(twice) = data.iter().map(|entry| &entry.name).duplicates().next() {
             bail!(Damaged, "the snapshot {} has the file {twice} twice", snapshot.snapshot_id());
         }
         let deleted = self.deleted_rows(&data, &deletes, &known.deleted).await?;
         let file = |entry: &&Arc<Entry>| DataFile {
-            deleted_rows: deleted.get(&entry.name).map(|own| own.rows.clone()).filter(|rows| !rows.is_empty()),
+            deleted_rows: deleted.get(&entry.name).map(|deleted| deleted.rows.clone()).filter(|rows| !rows.is_empty()),
             ..self.file_of(entry)
         };
-        Ok((data.iter().map(file).collect(), Known { fingerprint, manifests, deleted }))
+        Ok((data.iter().map(file).collect(), SnapshotCache { fingerprint, manifests, deleted }))
     }
 
     fn file_of(&self, entry: &Entry) -> DataFile {
-        let owner = Owner {
+        let builder = DataFileBuilder {
             folder: self.paths.folder.prefix(),
             is_local: self.paths.store.is_local(),
             table_id: &self.columns.ids.table,
         };
-        owner.file(entry.location.clone(), entry.size, entry.facts.clone())
+        builder.file(entry.location.clone(), entry.size, entry.stats.clone())
     }
 
-    /// Gives `take` these `columns` of every row of a data or delete file, in order.
+    /// Passes `take` these `columns` of every row of a data or delete file, in order.
     pub async fn read_rows(
         &self,
         entry: &Entry,
@@ -92,10 +85,10 @@ impl Reading<'_> {
         let columns = Arc::new(Columns::new(self.columns.ids.table.clone(), columns, Vec::new(), false));
         let folder = self.paths.folder;
         let file = self.file_of(entry);
-        let listing = Arc::new(Listing::of_one(file.clone(), self.paths.store.clone(), columns.clone()));
+        let listing = Arc::new(Listing::of_single_file(file.clone(), self.paths.store.clone(), columns.clone()));
         let options = with_int96_in_microseconds(TableParquetOptions::default());
-        let scanner = Scanner { columns: &columns, folder, options: &options, session: self.session };
-        let plan = scanner.plan(FileScan { wants_statistics: false, ..FileScan::of_all(&listing) })?;
+        let planner = ScanPlanner { columns: &columns, folder, options: &options, session: self.session };
+        let plan = planner.plan(FileScan { wants_statistics: false, ..FileScan::of_all(&listing) })?;
         let mut batches = plan.execute(0, self.session.task_ctx())?;
         while let Some(batch) = batches.next().await {
             take(batch.map_err(|error| match listing.is_outdated() {

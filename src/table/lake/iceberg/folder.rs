@@ -1,4 +1,4 @@
-//! Finding a table's current metadata file with no catalog, and reading one.
+//! Finds and reads a table's current metadata file, with no catalog.
 
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use url::Url;
 
-use super::Metadata;
+use super::metadata::{Metadata, Revision};
 use super::paths::url_as_written;
 use crate::error::{bail, failure};
 use crate::table::Store;
-use crate::table::lake::place::as_folder;
-use crate::table::lake::stamp::Stamp;
+use crate::table::lake::log_times::LogTimes;
+use crate::table::lake::urls::as_folder;
 
 const METADATA_FOLDER: &str = "metadata";
 const HINT: &str = "version-hint.text";
@@ -30,26 +30,26 @@ pub(super) fn is_metadata(name: &str) -> bool {
 }
 
 /// The number in `v7.metadata.json` or `00007-….metadata.json`.
-fn number_of(file: &ObjectMeta) -> Option<u64> {
+fn version_number(file: &ObjectMeta) -> Option<u64> {
     file.location.filename()?.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
 }
 
 #[derive(Debug)]
 pub(super) struct MetadataFolder {
     table: ListingTableUrl,
-    /// Whether the newest metadata file will do where there is no hint.
+    /// Whether to take the newest metadata file if there is no version hint.
     may_guess: bool,
-    last: Option<Last>,
+    last: Option<LastRead>,
 }
 
 #[derive(Debug)]
-struct Last {
+struct LastRead {
     found: Found,
     metadata: Metadata,
-    stamp: Option<Stamp>,
+    log_times: Option<LogTimes>,
 }
 
-/// The files that may be the current one.
+/// The metadata files that may be the current one.
 #[derive(Debug, PartialEq)]
 struct Found {
     candidates: Vec<ObjectMeta>,
@@ -67,10 +67,12 @@ impl MetadataFolder {
 
     pub async fn current(&mut self, session: &dyn Session) -> Result<Metadata> {
         let store = Store::of(&self.table, session)?;
-        if let Some(last) = self.last.as_ref().filter(|last| last.stamp.as_ref().is_some_and(|own| own.holds(&store))) {
+        if let Some(last) =
+            self.last.as_ref().filter(|last| last.log_times.as_ref().is_some_and(|times| times.is_current(&store)))
+        {
             return Ok(last.metadata.clone());
         }
-        let stamp = Stamp::take(&store, vec![self.path(), self.path().join(HINT)]);
+        let log_times = LogTimes::take(&store, vec![self.path(), self.path().join(HINT)]);
         let found = self.find(&store).await?;
         // A writer that numbers its files `v1`, `v2` commits by creating them, and removes the hint to replace it.
         let is_numbered = |file: &ObjectMeta| file.location.filename().is_some_and(|name| name.starts_with('v'));
@@ -86,26 +88,26 @@ impl MetadataFolder {
         }
         let metadata = match self.last.as_ref().filter(|last| last.found == found) {
             Some(last) => last.metadata.clone(),
-            None => latest_of(&found.candidates, &store).await?,
+            None => read_latest(&found.candidates, &store).await?,
         };
-        Ok(self.last.insert(Last { found, metadata, stamp }).metadata.clone())
+        Ok(self.last.insert(LastRead { found, metadata, log_times }).metadata.clone())
     }
 
     async fn find(&self, store: &Store) -> Result<Found> {
         let expects_hint = self.last.as_ref().is_none_or(|last| last.found.is_hinted);
-        if expects_hint && let Some(found) = self.by_hint(store).await? {
+        if expects_hint && let Some(found) = self.find_by_hint(store).await? {
             return Ok(found);
         }
         let mut files = store.list_with_delimiter(Some(&self.path())).await?.objects;
         if files.iter().any(|file| file.location.filename() == Some(HINT))
-            && let Some(found) = self.by_hint(store).await?
+            && let Some(found) = self.find_by_hint(store).await?
         {
             return Ok(found);
         }
         files.retain(|file| file.location.filename().is_some_and(|name| is_metadata(name) && !name.starts_with('.')));
-        // A table that was dropped and made again leaves higher numbers than the newest file's.
-        let written_last = files.iter().max_by_key(|file| (file.last_modified, number_of(file)));
-        let highest = files.iter().max_set_by_key(|file| number_of(file));
+        // A table that was dropped and recreated leaves files with higher numbers than the newest one's.
+        let written_last = files.iter().max_by_key(|file| (file.last_modified, version_number(file)));
+        let highest = files.iter().max_set_by_key(|file| version_number(file));
         let candidates = highest.into_iter().chain(written_last).sorted_by_key(|file| &file.location).dedup();
         let candidates = candidates.cloned().collect_vec();
         if candidates.is_empty() {
@@ -118,8 +120,9 @@ impl MetadataFolder {
         Ok(Found { candidates, is_hinted: false })
     }
 
-    /// A writer updates the hint after its commit, and not always at once, so later numbers count too.
-    async fn by_hint(&self, store: &Store) -> Result<Option<Found>> {
+    /// Finds the file that the version hint names. A writer updates the hint after its commit, so later numbers count
+    /// too.
+    async fn find_by_hint(&self, store: &Store) -> Result<Option<Found>> {
         let hint = match async { store.get(&self.path().join(HINT)).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
             bytes => String::from_utf8_lossy(&bytes?).trim_start_matches('\u{feff}').trim().to_owned(),
@@ -131,7 +134,9 @@ impl MetadataFolder {
         let stem = |number: u64| format!("v{number}");
         let first = match number {
             Some(number) => stem(number.into()),
-            None => EXTENSIONS.iter().rev().find_map(|own| hint.strip_suffix(own)).unwrap_or(&hint).to_owned(),
+            None => {
+                EXTENSIONS.iter().rev().find_map(|extension| hint.strip_suffix(extension)).unwrap_or(&hint).to_owned()
+            }
         };
         let mut numbers = number.into_iter().flat_map(|number| u64::from(number) + 1..);
         let named_next = |next: Option<u64>| async move {
@@ -159,9 +164,9 @@ impl MetadataFolder {
     }
 }
 
-async fn latest_of(candidates: &[ObjectMeta], store: &Store) -> Result<Metadata> {
+async fn read_latest(candidates: &[ObjectMeta], store: &Store) -> Result<Metadata> {
     let mut all = Vec::new();
-    for file in candidates.iter().sorted_by_key(|file| number_of(file)) {
+    for file in candidates.iter().sorted_by_key(|file| version_number(file)) {
         all.push(read(&file.location, store).await?);
     }
     let latest = all.into_iter().max_by_key(|metadata| metadata.table.last_updated_ms());
@@ -169,7 +174,7 @@ async fn latest_of(candidates: &[ObjectMeta], store: &Store) -> Result<Metadata>
 }
 
 async fn read(path: &Path, store: &Store) -> Result<Metadata> {
-    // Some writers fill the file in place, so one that is new may not be whole yet.
+    // Some writers fill the file in place, so a new one may not be complete yet.
     const ATTEMPTS: usize = 20;
     let name = store.show(path);
     let mut attempt = 0;
@@ -183,7 +188,7 @@ async fn read(path: &Path, store: &Store) -> Result<Metadata> {
         let meta = reply.meta.clone();
         attempt += 1;
         match parse(reply.bytes().await?).await {
-            Ok(table) => return Ok(Metadata { token: format!("{meta:?}"), table: table.into() }),
+            Ok(table) => return Ok(Metadata { revision: Revision::File(meta), table: table.into() }),
             Err(_) if attempt < ATTEMPTS && Utc::now() - meta.last_modified < TimeDelta::seconds(1) => {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
@@ -196,7 +201,7 @@ async fn read(path: &Path, store: &Store) -> Result<Metadata> {
     }
 }
 
-/// The crate reads metadata, which may be compressed, only from a file of its own.
+/// Parses metadata, which may be compressed. The `iceberg` crate reads that only through its own `FileIO`.
 async fn parse(bytes: Bytes) -> iceberg::Result<TableMetadata> {
     const NAME: &str = "memory:///metadata.json";
     let files = FileIO::new_with_memory();
@@ -204,11 +209,11 @@ async fn parse(bytes: Bytes) -> iceberg::Result<TableMetadata> {
     TableMetadata::read_from(&files, NAME).await
 }
 
-/// One that a statement has named.
+/// A metadata file that a statement names directly.
 #[derive(Debug)]
 pub(super) struct MetadataFile {
     pub metadata: Metadata,
-    /// The table's.
+    /// The table's folder.
     pub folder: ListingTableUrl,
 }
 
@@ -216,20 +221,20 @@ impl MetadataFile {
     pub async fn read(url: Url, session: &dyn Session) -> Result<Self> {
         let file = ListingTableUrl::try_new(url.clone(), None)?;
         let metadata = read(file.prefix(), &Store::of(&file, session)?).await?;
-        // A table can keep its metadata elsewhere, and must then be where that says.
-        let is_in_the_table = file.prefix().parent().is_some_and(|own| own.filename() == Some(METADATA_FOLDER));
+        // A table can keep its metadata elsewhere, and is then at the location that the metadata gives.
+        let is_in_the_table = file.prefix().parent().is_some_and(|parent| parent.filename() == Some(METADATA_FOLDER));
         let folder = if is_in_the_table { url.join("..").ok() } else { url_as_written(metadata.table.location()) };
         let folder =
             folder.ok_or_else(|| failure!(Invalid, "{url} is not in its table's metadata folder: put it back"))?;
         Ok(Self { metadata, folder: as_folder(folder)? })
     }
 
-    /// False too if the folder cannot say.
-    pub async fn is_the_newest(&self, session: &dyn Session) -> bool {
+    /// Whether this is the table's newest metadata file. False too if the folder cannot tell.
+    pub async fn is_newest(&self, session: &dyn Session) -> bool {
         let newest = async {
             let store = Store::of(&self.folder, session)?;
-            latest_of(&MetadataFolder::new(self.folder.clone(), true).find(&store).await?.candidates, &store).await
+            read_latest(&MetadataFolder::new(self.folder.clone(), true).find(&store).await?.candidates, &store).await
         };
-        newest.await.is_ok_and(|newest| newest.token == self.metadata.token)
+        newest.await.is_ok_and(|newest| newest.revision == self.metadata.revision)
     }
 }

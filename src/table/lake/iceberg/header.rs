@@ -1,7 +1,8 @@
-//! Mending the partition spec in a manifest's header, where the `iceberg` crate would refuse or misread it.
+//! Repairs the header of a manifest that the `iceberg` crate would refuse or misread.
 //!
-//! It refuses the `void` field that version 1 leaves of a dropped one. It finds partition values by name, though a
-//! writer must change a name that Avro does not allow. And it decodes the 16 bytes of a UUID as text.
+//! The crate refuses the `void` field that version 1 leaves for a dropped partition field. It finds partition values by
+//! name, though a writer must change a name that Avro does not allow. It refuses non-ASCII letters, which Iceberg's
+//! writers leave in such names. And it decodes the 16 bytes of a UUID as text.
 
 use apache_avro::schema::{RecordField, RecordSchema};
 use apache_avro::validator::{RecordFieldNameValidator, set_record_field_name_validator};
@@ -23,7 +24,7 @@ pub(super) fn allow_any_field_name() {
     let _already_set = set_record_field_name_validator(Box::new(AnyName));
 }
 
-pub(super) fn needs_mending(spec: &PartitionSpec, table: &TableMetadata) -> bool {
+pub(super) fn needs_repair(spec: &PartitionSpec, table: &TableMetadata) -> bool {
     let is_avro_name = |name: &str| {
         !name.starts_with(|first: char| first.is_ascii_digit())
             && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_')
@@ -39,9 +40,9 @@ pub(super) fn needs_mending(spec: &PartitionSpec, table: &TableMetadata) -> bool
     })
 }
 
-/// The same entries, under a spec that has no `void` field and the names that the entries have, and with
-/// each UUID as its bytes.
-pub(super) fn mended(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
+/// Rewrites a manifest with the same entries, but with each UUID as its bytes, and under a partition spec that has no
+/// `void` field and uses the entries' field names.
+pub(super) fn repair_manifest(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
     let manifest = without_uuid_annotations(manifest);
     let reader = Reader::new(manifest.as_slice())?;
     let schema = reader.writer_schema().clone();
@@ -53,7 +54,7 @@ pub(super) fn mended(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
     let mut writer = Writer::new(&schema, Vec::new());
     for (key, value) in reader.user_metadata() {
         let value = match key.as_str() {
-            "partition-spec" => mended_spec(value, stored)?,
+            "partition-spec" => repair_spec(value, stored)?,
             "schema" => {
                 let compact = serde_json::from_slice::<serde_json::Value>(value)?.to_string();
                 compact.replace(r#""type":"uuid""#, r#""type":"fixed[16]""#).into()
@@ -68,7 +69,7 @@ pub(super) fn mended(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
     Ok(writer.into_inner()?)
 }
 
-fn mended_spec(spec: &[u8], stored: &[RecordField]) -> Result<Vec<u8>, BoxedError> {
+fn repair_spec(spec: &[u8], stored: &[RecordField]) -> Result<Vec<u8>, BoxedError> {
     let mut fields: Vec<PartitionField> = serde_json::from_slice(spec)?;
     if fields.len() != stored.len() {
         return Err("its entries do not fit its partition spec".into());

@@ -1,5 +1,6 @@
-//! The entries of a manifest, with only what is needed of them.
+//! Reads manifests, keeping only the parts of their entries that we need.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,27 +15,28 @@ use iceberg::spec::{
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use roaring::RoaringTreemap;
 
-use super::files::Reading;
-use super::header::{mended, needs_mending};
-use super::values::{bucket_of, converted, limits_between, limits_in, scalar_of};
+use super::header::{needs_repair, repair_manifest};
+use super::reader::SnapshotReader;
+use super::values::{bucket_of, converted, limits_between, partition_limits, to_scalar};
 use crate::error::{BoxedError, bail, failure};
 use crate::key::{KeyType, Value};
 use crate::table::Limits;
-use crate::table::lake::columns::{Column, Shape};
-use crate::table::lake::facts::{Bucket, ColumnFacts, Facts};
+use crate::table::lake::columns::{Column, ColumnKind};
+use crate::table::lake::file_stats::{Bucket, ColumnStats, FileStats};
 
-/// A data file or a delete file that the snapshot has.
+/// A live data file or delete file of the snapshot.
 #[derive(Debug)]
 pub(super) struct Entry {
-    /// Its path as it is written, by which delete files name a data file.
+    /// The path as the manifest has it, by which delete files refer to a data file.
     pub name: String,
     pub location: Path,
     pub size: u64,
-    /// Its data sequence number.
+    /// The data sequence number.
     pub sequence: i64,
     pub partition: Partition,
-    pub facts: Arc<Facts>,
+    pub stats: Arc<FileStats>,
     pub content: Content,
 }
 
@@ -47,7 +49,7 @@ pub(super) struct Partition {
 #[derive(Debug)]
 pub(super) enum Content {
     Data,
-    /// Of one data file if that is named, and otherwise of any in its partition.
+    /// Deletes from `data_file` if that is named, and otherwise from any file in the partition.
     PositionDeletes {
         data_file: Option<String>,
     },
@@ -61,12 +63,21 @@ pub(super) enum Content {
     },
 }
 
-impl Reading<'_> {
+/// A data file, and the delete files that have yet to be applied to it.
+pub(super) struct Pending<'a> {
+    pub file: &'a Entry,
+    pub deletes: Vec<Arc<Entry>>,
+}
+
+/// Rows, by the name of their data file.
+pub(super) type RowsByFile = HashMap<String, RoaringTreemap>;
+
+impl SnapshotReader<'_> {
     pub async fn manifests_of(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
         let name = snapshot.manifest_list();
         let list = ManifestList::parse_with_version(&self.get(name).await?, self.table.format_version());
         let manifests = list.map_err(|error| corrupt(name, error))?.consume_entries().into_iter().collect_vec();
-        if is_cut_short(&manifests, snapshot) {
+        if is_truncated(&manifests, snapshot) {
             bail!(
                 Damaged,
                 "the manifest list {name} has been cut short: it lacks files that its snapshot counts. Restore it"
@@ -79,16 +90,16 @@ impl Reading<'_> {
         let name = &listed.manifest_path;
         let bytes = self.get(name).await?;
         let manifest = match self.table.partition_spec_by_id(listed.partition_spec_id) {
-            Some(spec) if needs_mending(spec, self.table) => {
-                Manifest::parse_avro(&mended(&bytes).map_err(|error| corrupt(name, error))?)
+            Some(spec) if needs_repair(spec, self.table) => {
+                Manifest::parse_avro(&repair_manifest(&bytes).map_err(|error| corrupt(name, error))?)
             }
             _ => Manifest::parse_avro(&bytes),
         };
         let manifest = manifest.map_err(|error| corrupt(name, error))?;
-        // An Avro file that ends between two blocks seems whole.
+        // An Avro file that is truncated between two blocks still parses.
         let live = manifest.entries().iter().filter(|entry| entry.is_alive());
         let is_short = (bytes.len() as i64) < listed.manifest_length;
-        if is_short && live_files_of(listed).is_none_or(|promised| (live.clone().count() as u64) < promised) {
+        if is_short && live_file_count(listed).is_none_or(|promised| (live.clone().count() as u64) < promised) {
             bail!(Damaged, "the manifest {name} is corrupt: it has been cut short");
         }
         let mut entries = Vec::new();
@@ -100,7 +111,7 @@ impl Reading<'_> {
                 size: file.file_size_in_bytes(),
                 sequence: entry.sequence_number().unwrap_or(listed.sequence_number),
                 partition: Partition { spec: listed.partition_spec_id, values: promoted(file.partition()) },
-                facts: Arc::new(self.facts_of(entry, manifest.metadata())),
+                stats: Arc::new(self.read_file_stats(entry, manifest.metadata())),
                 content: content_of(entry, manifest.metadata())?,
             }));
         }
@@ -125,52 +136,53 @@ impl Reading<'_> {
         }
     }
 
-    fn facts_of(&self, entry: &ManifestEntry, manifest: &ManifestMetadata) -> Facts {
+    fn read_file_stats(&self, entry: &ManifestEntry, manifest: &ManifestMetadata) -> FileStats {
         let file = entry.data_file();
         let partitions = manifest.partition_spec().fields().iter().zip(file.partition().iter()).collect_vec();
-        let of_column = |column: &Column| {
-            let (Some(id), Shape::Leaf(data_type)) = (column.field_id, &column.shape) else {
+        let column_stats = |column: &Column| {
+            let (Some(id), ColumnKind::Leaf(data_type)) = (column.field_id, &column.kind) else {
                 return None;
             };
             let bounds = file.lower_bounds().get(&id).zip(file.upper_bounds().get(&id));
-            let mut facts = ColumnFacts {
+            let mut stats = ColumnStats {
                 id: column.id.clone(),
                 limits: bounds.and_then(|(lower, upper)| limits_between(lower, upper, data_type)),
                 nulls: file.null_value_counts().get(&id).copied(),
                 ..Default::default()
             };
             for (field, value) in partitions.iter().filter(|(field, _)| field.source_id == id) {
-                add_partition(&mut facts, field, *value, data_type, entry, manifest);
+                add_partition(&mut stats, field, *value, data_type, entry, manifest);
             }
-            Some(facts)
+            Some(stats)
         };
-        Facts::new(Some(file.record_count()), self.columns.all.iter().filter_map(of_column).collect())
+        FileStats::new(Some(file.record_count()), self.columns.all.iter().filter_map(column_stats).collect())
     }
 }
 
-/// `None` if the list does not say, as one of version 1 need not.
-fn live_files_of(manifest: &ManifestFile) -> Option<u64> {
+/// The number of live files in a manifest. `None` if the list does not say, which version 1 allows.
+fn live_file_count(manifest: &ManifestFile) -> Option<u64> {
     Some(u64::from(manifest.added_files_count?) + u64::from(manifest.existing_files_count?))
 }
 
-/// An Avro file that ends between two blocks seems whole, and nothing records a manifest list's length. But the
-/// snapshot's summary counts its files.
-fn is_cut_short(manifests: &[ManifestFile], snapshot: &Snapshot) -> bool {
+/// Whether a manifest list has fewer files than the snapshot's summary counts. An Avro file that is truncated between
+/// two blocks still parses, and nothing records a manifest list's length.
+fn is_truncated(manifests: &[ManifestFile], snapshot: &Snapshot) -> bool {
     let counted =
-        |name: &str| snapshot.summary().additional_properties.get(name).and_then(|own| own.parse::<u64>().ok());
+        |name: &str| snapshot.summary().additional_properties.get(name).and_then(|count| count.parse::<u64>().ok());
     let has_too_few = |content, total| {
-        let listed: Option<u64> = manifests.iter().filter(|own| own.content == content).map(live_files_of).sum();
+        let listed: Option<u64> =
+            manifests.iter().filter(|manifest| manifest.content == content).map(live_file_count).sum();
         listed.zip(counted(total)).is_some_and(|(listed, total)| listed < total)
     };
-    let lacks_its_own = counted("added-data-files").is_some_and(|added| added > 0) && manifests.is_empty();
-    lacks_its_own
+    let lacks_added_files = counted("added-data-files").is_some_and(|added| added > 0) && manifests.is_empty();
+    lacks_added_files
         || has_too_few(ManifestContentType::Data, "total-data-files")
         || has_too_few(ManifestContentType::Deletes, "total-delete-files")
 }
 
-/// Adds what the `value` of one partition field shows of the column that it is made from.
+/// Adds to `stats` what the `value` of one partition field implies about its source column.
 fn add_partition(
-    facts: &mut ColumnFacts,
+    stats: &mut ColumnStats,
     field: &PartitionField,
     value: Option<&Literal>,
     data_type: &DataType,
@@ -180,27 +192,29 @@ fn add_partition(
     let value = value.and_then(Literal::as_primitive_literal);
     match (field.transform, value) {
         (Transform::Identity, None) => {
-            facts.nulls = Some(entry.record_count());
-            facts.constant = Some(ScalarValue::try_new_null(data_type).ok()?.into());
+            stats.nulls = Some(entry.record_count());
+            stats.constant = Some(ScalarValue::try_new_null(data_type).ok()?.into());
         }
         (Transform::Identity, Some(value)) => {
             let written_as = manifest.schema().field_by_id(field.source_id)?.field_type.as_primitive_type()?;
-            let value = converted(scalar_of(&value, written_as)?, data_type)?;
+            let value = converted(to_scalar(&value, written_as)?, data_type)?;
             let limit = Value::of(&value)?;
-            facts.constant = Some(value.into());
-            facts.limits = Limits::try_new(limit.clone(), limit, KeyType::of(data_type)?);
-            facts.nulls = Some(0);
+            stats.constant = Some(value.into());
+            stats.limits = Limits::try_new(limit.clone(), limit, KeyType::of(data_type)?);
+            stats.nulls = Some(0);
         }
         (Transform::Bucket(count), Some(PrimitiveLiteral::Int(number))) => {
-            facts.bucket = Some(Bucket { count, number, number_of: bucket_of });
+            stats.bucket = Some(Bucket { count, number, number_of: bucket_of });
         }
-        (transform, Some(value)) if facts.limits.is_none() => facts.limits = limits_in(transform, &value, data_type),
+        (transform, Some(value)) if stats.limits.is_none() => {
+            stats.limits = partition_limits(transform, &value, data_type)
+        }
         _ => {}
     }
     Some(())
 }
 
-/// Partition values that compare equal across a promotion of their column's type.
+/// Widens partition values, so that they compare equal across a promotion of their column's type.
 fn promoted(partition: &Struct) -> Struct {
     let widest = |value: &Literal| match value {
         Literal::Primitive(PrimitiveLiteral::Int(number)) => Literal::long(*number),

@@ -1,4 +1,4 @@
-//! Iceberg, whose metadata and manifests the `iceberg` crate parses. It has another Arrow, so it reads no rows.
+//! Iceberg tables. The `iceberg` crate parses metadata and manifests, but no rows, as it uses another Arrow version.
 
 mod catalog;
 mod deletes;
@@ -7,7 +7,9 @@ mod files;
 mod folder;
 mod header;
 mod manifest;
+mod metadata;
 mod paths;
+mod reader;
 mod schema;
 mod values;
 
@@ -20,24 +22,26 @@ use datafusion::error::Result;
 use futures::FutureExt;
 use iceberg::spec::{SnapshotRef, TableMetadata};
 
-use super::factory::{LakeFormat, Opened, Opening};
-use super::place::as_folder;
-use super::{Log, Version};
+use super::factory::{LakeFormat, OpenRequest, OpenedLog};
+use super::urls::as_folder;
+use super::version::{Log, Version};
 use crate::error::{bail, failure};
 use crate::table::Store;
 use catalog::CatalogTable;
-use files::{Known, Reading};
+use files::SnapshotCache;
 use folder::{MetadataFile, MetadataFolder};
+use metadata::{Metadata, Revision};
 use paths::Paths;
+use reader::SnapshotReader;
 
 pub(crate) const ICEBERG: LakeFormat = LakeFormat {
     keyword: "ICEBERG",
     described: "an Iceberg",
     options: &["snapshot", "guess_version", "catalog.uri", "catalog.table", "catalog.*"],
-    open: |opening, session| open(opening, session).boxed(),
+    open: |request, session| open(request, session).boxed(),
 };
 
-/// What says which metadata is the table's.
+/// Where the table's current metadata comes from.
 #[derive(Debug)]
 enum Source {
     Folder(MetadataFolder),
@@ -45,16 +49,8 @@ enum Source {
     Catalog(CatalogTable),
 }
 
-/// One metadata file's content.
-#[derive(Debug, Clone)]
-struct Metadata {
-    /// Changes with each commit.
-    token: String,
-    table: Arc<TableMetadata>,
-}
-
 impl Source {
-    /// What it gave last time costs little to give again.
+    /// Gets the current metadata, which is cheap if it has not changed.
     async fn current(&mut self, session: &dyn Session) -> Result<Metadata> {
         match self {
             Self::Folder(folder) => folder.current(session).await,
@@ -64,9 +60,12 @@ impl Source {
     }
 }
 
-async fn open(Opening { location, mut options, has_views }: Opening, session: &dyn Session) -> Result<Opened> {
+async fn open(
+    OpenRequest { location, mut options, has_views }: OpenRequest,
+    session: &dyn Session,
+) -> Result<OpenedLog> {
     header::allow_any_field_name();
-    let chosen = options.remove("snapshot");
+    let pinned = options.remove("snapshot");
     let as_boolean = |text: String| {
         text.to_lowercase().parse().map_err(|_| failure!(Invalid, "guess_version is '{text}': write true or false"))
     };
@@ -81,76 +80,83 @@ async fn open(Opening { location, mut options, has_views }: Opening, session: &d
         let folder = as_folder(location)?;
         (folder.clone(), Source::Folder(MetadataFolder::new(folder, may_guess)))
     };
-    let log = IcebergLog { folder: folder.clone(), source, chosen, has_views, token: None, known: Known::default() };
-    Ok(Opened { folder, log: Box::new(log) })
+    let log = IcebergLog {
+        folder: folder.clone(),
+        source,
+        pinned,
+        has_views,
+        revision: None,
+        known: SnapshotCache::default(),
+    };
+    Ok(OpenedLog { folder, log: Box::new(log) })
 }
 
 #[derive(Debug)]
 struct IcebergLog {
     folder: ListingTableUrl,
     source: Source,
-    /// The id of the snapshot that it stays at, or the name of a tag or branch.
-    chosen: Option<String>,
+    /// The snapshot id, tag or branch that the table is pinned to, if any.
+    pinned: Option<String>,
     has_views: bool,
-    /// Of the metadata that was last read.
-    token: Option<String>,
-    known: Known,
+    /// The revision of the metadata that was last read.
+    revision: Option<Revision>,
+    known: SnapshotCache,
 }
 
 impl IcebergLog {
-    fn chosen_in<'a>(&self, table: &'a TableMetadata) -> Result<Option<&'a SnapshotRef>> {
-        let find = |chosen: &String| {
-            let by_id = chosen.trim().parse().ok().and_then(|id| table.snapshot_by_id(id));
-            by_id.or_else(|| table.snapshot_for_ref(chosen)).ok_or_else(|| {
+    fn pinned_snapshot<'a>(&self, table: &'a TableMetadata) -> Result<Option<&'a SnapshotRef>> {
+        let find = |pinned: &String| {
+            let by_id = pinned.trim().parse().ok().and_then(|id| table.snapshot_by_id(id));
+            by_id.or_else(|| table.snapshot_for_ref(pinned)).ok_or_else(|| {
                 let folder = &self.folder;
                 failure!(
                     NotFound,
-                    "the Iceberg table at {folder} has no snapshot, tag or branch {chosen}: it may have expired"
+                    "the Iceberg table at {folder} has no snapshot, tag or branch {pinned}: it may have expired"
                 )
             })
         };
-        self.chosen.as_ref().map(find).transpose()
+        self.pinned.as_ref().map(find).transpose()
     }
 }
 
 #[async_trait]
 impl Log for IcebergLog {
-    async fn newer(&mut self, session: &dyn Session) -> Result<Option<Version>> {
-        if self.token.is_some() && self.chosen.is_some() {
+    async fn read_if_changed(&mut self, session: &dyn Session) -> Result<Option<Version>> {
+        if self.revision.is_some() && self.pinned.is_some() {
             return Ok(None);
         }
-        let Metadata { token, table } = self.source.current(session).await?;
-        if self.token.as_ref() == Some(&token) {
+        let Metadata { revision, table } = self.source.current(session).await?;
+        if self.revision.as_ref() == Some(&revision) {
             return Ok(None);
         }
         let folder = &self.folder;
-        let chosen = self.chosen_in(&table)?;
-        let snapshot = chosen.or(table.current_snapshot());
+        let pinned = self.pinned_snapshot(&table)?;
+        let snapshot = pinned.or(table.current_snapshot());
         if snapshot.is_some_and(|snapshot| snapshot.encryption_key_id().is_some()) {
             bail!(Invalid, "the Iceberg table at {folder} is encrypted, which is not supported");
         }
-        // An earlier snapshot has the columns of its time.
-        let schema = chosen.and_then(|snapshot| table.schema_by_id(snapshot.schema_id()?));
-        let types = schema::Types::of(&table, folder)?;
-        let columns = Arc::new(types.columns(schema.unwrap_or(table.current_schema()), self.has_views)?);
+        // A pinned snapshot is read with its own schema.
+        let schema = pinned.and_then(|snapshot| table.schema_by_id(snapshot.schema_id()?));
+        let converter = schema::SchemaConverter::of(&table, folder)?;
+        let columns = Arc::new(converter.columns(schema.unwrap_or(table.current_schema()), self.has_views)?);
         let store = Store::of(folder, session)?;
-        let is_where_it_says = matches!(self.source, Source::Catalog(_));
-        let reading = Reading {
-            paths: Paths::new(folder, Some(table.location()).filter(|_| !is_where_it_says), &store),
+        let is_from_catalog = matches!(self.source, Source::Catalog(_));
+        let reader = SnapshotReader {
+            paths: Paths::new(folder, Some(table.location()).filter(|_| !is_from_catalog), &store),
             table: &table,
-            types: &types,
+            converter: &converter,
             columns: &columns,
             session,
         };
-        let (files, known) = reading.files_of(snapshot, &self.known).await?;
-        (self.token, self.known) = (Some(token), known);
+        let (files, known) = reader.files_of(snapshot, &self.known).await?;
+        (self.revision, self.known) = (Some(revision), known);
         Ok(Some(Version { columns, files: files.into() }))
     }
 
     async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
         match &self.source {
-            _ if self.chosen.is_some() => Ok(false),
-            Source::File(file) => Ok(file.is_the_newest(session).await),
+            _ if self.pinned.is_some() => Ok(false),
+            Source::File(file) => Ok(file.is_newest(session).await),
             Source::Folder(_) | Source::Catalog(_) => Ok(true),
         }
     }

@@ -1,6 +1,6 @@
-//! From the paths in a table's metadata to those in its store.
+//! Resolves the paths in a table's metadata to paths in its store.
 //!
-//! They are absolute, and are not escaped as URLs are. A table that was copied or moved still has its old ones.
+//! Metadata paths are absolute, and not URL-escaped. A table that was copied or moved still has its old ones.
 
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
@@ -11,23 +11,23 @@ use url::Url;
 
 use crate::error::failure;
 use crate::table::Store;
-use crate::table::lake::place::{check_same_store, store_of};
+use crate::table::lake::urls::{canonical_store_name, check_same_store};
 
 pub(super) struct Paths<'a> {
     pub folder: &'a ListingTableUrl,
     pub store: &'a Store,
-    /// Where the metadata says that the table is, if that is not `folder`.
-    old_folder: Option<Written<'a>>,
+    /// The table's location according to its metadata, if that is not `folder`.
+    old_folder: Option<ParsedPath<'a>>,
 }
 
 #[derive(PartialEq)]
-struct Written<'a> {
+struct ParsedPath<'a> {
     /// `None` for a relative path, which some test tables have.
     store: Option<Url>,
     names: Vec<&'a str>,
 }
 
-impl<'a> Written<'a> {
+impl<'a> ParsedPath<'a> {
     fn of(text: &'a str) -> Self {
         let (store, path) = match text.split_once("://") {
             Some((scheme, rest)) => {
@@ -50,28 +50,28 @@ impl<'a> Written<'a> {
     }
 
     fn is_in_the_store_of(&self, other: &Self) -> bool {
-        self.store.as_ref().map(store_of) == other.store.as_ref().map(store_of)
+        self.store.as_ref().map(canonical_store_name) == other.store.as_ref().map(canonical_store_name)
     }
 }
 
 pub(super) fn url_as_written(text: &str) -> Option<Url> {
-    Written::of(text).url()
+    ParsedPath::of(text).url()
 }
 
 impl<'a> Paths<'a> {
-    /// `location` is the metadata's, if the table may have been moved from there.
+    /// `location` is the metadata's table location, given if the table may have been moved from there.
     pub fn new(folder: &'a ListingTableUrl, location: Option<&'a str>, store: &'a Store) -> Self {
-        let is_here = |old: &Written| {
-            old.store.as_ref().map(store_of) == Some(store_of(folder.get_url()))
+        let is_here = |old: &ParsedPath| {
+            old.store.as_ref().map(canonical_store_name) == Some(canonical_store_name(folder.get_url()))
                 && old.names.join("/") == folder.prefix().as_ref()
         };
-        Self { folder, store, old_folder: location.map(Written::of).filter(|old| !is_here(old)) }
+        Self { folder, store, old_folder: location.map(ParsedPath::of).filter(|old| !is_here(old)) }
     }
 
     pub async fn resolve(&self, text: &str) -> Result<Path> {
-        let written = Written::of(text);
+        let written = ParsedPath::of(text);
         if let Some(old) = self.old_folder.as_ref().filter(|old| old.is_in_the_store_of(&written)) {
-            let shared = old.names.iter().zip(&written.names).take_while(|(own, other)| own == other).count();
+            let shared = old.names.iter().zip(&written.names).take_while(|(name, other)| name == other).count();
             let steps_up = old.names.len() - shared;
             let here = self.folder.prefix().as_ref().split('/').collect_vec();
             if let Some(kept) = here.len().checked_sub(steps_up) {

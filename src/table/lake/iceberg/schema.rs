@@ -7,30 +7,30 @@ use datafusion::error::Result;
 use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, Schema, TableMetadata, TableProperties, Type};
 use itertools::Itertools;
 
-use super::values::{arrow_type, scalar_of};
+use super::values::{arrow_type, to_scalar};
 use crate::error::failure;
-use crate::table::lake::columns::{Absent, Column, Columns, ELEMENT, KEY, Shape, VALUE};
+use crate::table::lake::columns::{Absent, Column, ColumnKind, Columns, ELEMENT, KEY, VALUE};
 
 const NAME_MAPPING: &str = TableProperties::PROPERTY_DEFAULT_NAME_MAPPING;
 
-/// Turns the fields of any of a table's schemas into columns.
-pub(super) struct Types<'a> {
+/// Converts the fields of any of a table's schemas to columns.
+pub(super) struct SchemaConverter<'a> {
     table_id: String,
     folder: &'a ListingTableUrl,
     /// For each field id, its names in files that have no ids.
     name_mapping: HashMap<i32, Vec<String>>,
 }
 
-impl<'a> Types<'a> {
+impl<'a> SchemaConverter<'a> {
     pub fn of(table: &TableMetadata, folder: &'a ListingTableUrl) -> Result<Self> {
-        let mut types = Self { table_id: table.uuid().to_string(), folder, name_mapping: HashMap::new() };
+        let mut converter = Self { table_id: table.uuid().to_string(), folder, name_mapping: HashMap::new() };
         if let Some(json) = table.properties().get(NAME_MAPPING) {
             let mapping: NameMapping = serde_json::from_str(json).map_err(
                 |error| failure!(Damaged, source: error, "the {NAME_MAPPING} of {folder} cannot be read: {error}"),
             )?;
-            mapping.fields().iter().for_each(|field| types.map(field));
+            mapping.fields().iter().for_each(|field| converter.map(field));
         }
-        Ok(types)
+        Ok(converter)
     }
 
     fn map(&mut self, field: &MappedField) {
@@ -38,7 +38,7 @@ impl<'a> Types<'a> {
         field.fields().iter().for_each(|inner| self.map(inner));
     }
 
-    /// None counts as a partition column, since another spec may divide the next file in another way.
+    /// Converts `schema`. No column counts as a partition column, since the next file may have another partition spec.
     pub fn columns(&self, schema: &Schema, has_views: bool) -> Result<Columns> {
         let all = schema.as_struct().fields().iter().map(|field| self.column(field)).try_collect()?;
         Ok(Columns::new(self.table_id.clone(), all, Vec::new(), has_views))
@@ -53,20 +53,22 @@ impl<'a> Types<'a> {
                 self.folder
             )
         };
-        let item = |name, inner: &NestedField| self.column(inner).map(|inner| Column::item(name, inner.shape));
-        let shape = match field.field_type.as_ref() {
+        let item = |name, inner: &NestedField| self.column(inner).map(|inner| Column::item(name, inner.kind));
+        let kind = match field.field_type.as_ref() {
             Type::Primitive(leaf) => {
-                Shape::Leaf(arrow_type(leaf).ok_or_else(|| unsupported(&format!("the type {leaf}")))?)
+                ColumnKind::Leaf(arrow_type(leaf).ok_or_else(|| unsupported(&format!("the type {leaf}")))?)
             }
-            Type::Struct(members) => Shape::Struct(members.fields().iter().map(|own| self.column(own)).try_collect()?),
-            Type::List(list) => Shape::List(item(ELEMENT, &list.element_field)?.into()),
-            Type::Map(map) => Shape::Map([item(KEY, &map.key_field)?, item(VALUE, &map.value_field)?].into()),
+            Type::Struct(members) => {
+                ColumnKind::Struct(members.fields().iter().map(|member| self.column(member)).try_collect()?)
+            }
+            Type::List(list) => ColumnKind::List(item(ELEMENT, &list.element_field)?.into()),
+            Type::Map(map) => ColumnKind::Map([item(KEY, &map.key_field)?, item(VALUE, &map.value_field)?].into()),
             Type::Variant(_) => return Err(unsupported("the type variant")),
         };
         let when_absent = match (&field.initial_default, field.field_type.as_ref()) {
             (None, _) if field.required => Absent::Refused,
             (None, _) => Absent::Null,
-            (Some(Literal::Primitive(value)), Type::Primitive(leaf)) if let Some(value) = scalar_of(value, leaf) => {
+            (Some(Literal::Primitive(value)), Type::Primitive(leaf)) if let Some(value) = to_scalar(value, leaf) => {
                 Absent::Default(value)
             }
             (Some(_), _) => return Err(unsupported("a default of a nested type")),
@@ -78,7 +80,7 @@ impl<'a> Types<'a> {
             names_in_files: self.name_mapping.get(&field.id).cloned().unwrap_or_default(),
             is_nullable: !field.required,
             when_absent,
-            shape,
+            kind,
         })
     }
 }

@@ -35,7 +35,7 @@ pub(super) fn arrow_type(leaf: &PrimitiveType) -> Option<DataType> {
     })
 }
 
-pub(super) fn scalar_of(literal: &PrimitiveLiteral, leaf: &PrimitiveType) -> Option<ScalarValue> {
+pub(super) fn to_scalar(literal: &PrimitiveLiteral, leaf: &PrimitiveType) -> Option<ScalarValue> {
     let data_type = arrow_type(leaf)?;
     let plain = match (literal, &data_type) {
         (PrimitiveLiteral::Boolean(value), _) => ScalarValue::from(*value),
@@ -54,7 +54,7 @@ pub(super) fn scalar_of(literal: &PrimitiveLiteral, leaf: &PrimitiveType) -> Opt
     converted(plain, &data_type)
 }
 
-/// `value` as a column of `data_type` has it, which may have been promoted since.
+/// Casts `value` to its column's `data_type`, which may have been promoted since the value was written.
 pub(super) fn converted(value: ScalarValue, data_type: &DataType) -> Option<ScalarValue> {
     if value.data_type() == *data_type { Some(value) } else { value.cast_to(data_type).ok() }
 }
@@ -64,12 +64,16 @@ pub(super) fn limits_between(lower: &Datum, upper: &Datum, data_type: &DataType)
     if *data_type == DataType::FixedSizeBinary(16) {
         return None;
     }
-    let value = |bound: &Datum| Value::of(&converted(scalar_of(bound.literal(), bound.data_type())?, data_type)?);
+    let value = |bound: &Datum| Value::of(&converted(to_scalar(bound.literal(), bound.data_type())?, data_type)?);
     Limits::try_new(value(lower)?, value(upper)?, KeyType::of(data_type)?)
 }
 
-/// The limits of the values that `transform` takes to `partition`.
-pub(super) fn limits_in(transform: Transform, partition: &PrimitiveLiteral, data_type: &DataType) -> Option<Limits> {
+/// The min and max of the source values that `transform` maps to `partition`.
+pub(super) fn partition_limits(
+    transform: Transform,
+    partition: &PrimitiveLiteral,
+    data_type: &DataType,
+) -> Option<Limits> {
     const DAY: i128 = 86_400;
     let between = |min, max| Some(Limits { min: Value::int(min), max: Value::int(max) });
     let number = match (partition, transform) {
@@ -109,7 +113,7 @@ pub(super) fn limits_in(transform: Transform, partition: &PrimitiveLiteral, data
     between(in_units(seconds.start)?, in_units(seconds.end)? - 1)
 }
 
-/// `None` for a type whose buckets are not used to prune.
+/// Computes the bucket of `value`. `None` for a type whose buckets are not used to prune.
 pub(super) fn bucket_of(value: &Value, data_type: &DataType, count: u32) -> Option<i32> {
     // The spec hashes every integer, date and time as a long, and a string as its bytes.
     let datum = match (value, data_type) {

@@ -3,6 +3,7 @@
 //! DataFusion's own factory would infer partitions and columns from every file under the location, markers and
 //! hidden files included. Here they come from the table's data files alone.
 
+mod location;
 mod partitions;
 mod schema;
 
@@ -22,13 +23,13 @@ use itertools::Itertools;
 use object_store::memory::InMemory;
 
 use super::ParquetFolder;
-use super::list::Object;
-use super::membership::{NameSays, Selection, begins_as_parquet};
 use super::provider::FolderProvider;
 use super::registration::Registration;
 use super::scan::session_with_only;
-use crate::error::{bail, external};
-use crate::table::{INDEX_FOLDER, Location, OnIndexFolder};
+use crate::error::bail;
+use crate::table::OnIndexFolder;
+use location::ListedLocation;
+pub(super) use location::holds_parquet;
 
 pub(super) struct ParquetFactory {
     pub inner: Arc<dyn TableProviderFactory>,
@@ -41,14 +42,6 @@ impl fmt::Debug for ParquetFactory {
     }
 }
 
-/// One of a statement's locations, and what it holds.
-struct Surveyed {
-    url: ListingTableUrl,
-    location: Location,
-    files: Vec<Object>,
-    has_index_files: bool,
-}
-
 #[async_trait]
 impl TableProviderFactory for ParquetFactory {
     async fn create(&self, session: &dyn Session, statement: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
@@ -57,23 +50,24 @@ impl TableProviderFactory for ParquetFactory {
         };
         let mut locations = Vec::new();
         for location in &statement.locations {
-            locations.push(Surveyed::read(location, session).await?);
+            locations.push(ListedLocation::read(location, session).await?);
         }
         let indexed = locations.first().filter(|first| first.has_index_files);
-        let reading_ahead = OptionFuture::from(indexed.map(|first| (self.on_index_folder)(&first.url, session)));
+        let prefetch = OptionFuture::from(indexed.map(|first| (self.on_index_folder)(&first.url, session)));
         let mut in_files = match statement.schema.fields().is_empty() {
-            true => join(reading_ahead, schema::infer(&locations, &options.format, session)).await.1?,
-            false => join(reading_ahead, async { statement.schema.as_arrow().clone() }).await.1,
+            true => join(prefetch, schema::infer(&locations, &options.format, session)).await.1?,
+            false => join(prefetch, async { statement.schema.as_arrow().clone() }).await.1,
         };
         if !statement.schema.fields().is_empty() && statement.table_partition_cols.is_empty() {
             partitions::refuse_undeclared(&in_files, &locations, &options.format, session).await?;
         }
         options.table_partition_cols = partitions::take_columns(&mut in_files, &locations, statement, session)?;
-        // For a session that scans it without us, as one with another query planner does.
-        let mut paths = locations.iter().flat_map(|own| &own.files).map(|file| file.meta.location.as_ref());
+        // The extension matters only to a session that scans the table itself, such as one with another query planner.
+        let mut paths = locations.iter().flat_map(|listed| &listed.files).map(|file| file.meta.location.as_ref());
         options.file_extension = if paths.all(|path| path.ends_with(".parquet")) { ".parquet" } else { "" }.into();
 
-        let urls = locations.iter().map(|own| own.url.clone().with_table_ref(statement.name.clone())).collect_vec();
+        let urls =
+            locations.iter().map(|listed| listed.url.clone().with_table_ref(statement.name.clone())).collect_vec();
         let spans_folders = urls.iter().flat_map(ListingTableUrl::get_glob).any(|glob| glob.as_str().contains('/'));
         let config = ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options);
         let table = ListingTable::try_new(config.with_schema(Arc::new(in_files)))?
@@ -92,11 +86,11 @@ impl TableProviderFactory for ParquetFactory {
                 Registration::of(&table).ok_or_else(|| internal_datafusion_err!("not Parquet"))?,
             ))),
         };
-        // As DataFusion's factory does, so that the first query finds the statistics cached. It meets any failure too.
+        // Warm the statistics cache, as DataFusion's factory does. Errors are left for the first query to report.
         if session.config().collect_statistics()
             && let Some(Ok(table)) = ParquetFolder::open(&provider)
         {
-            let listed = locations.into_iter().flat_map(|own| own.files).map(|file| file.meta).collect();
+            let listed = locations.into_iter().flat_map(|listed| listed.files).map(|file| file.meta).collect();
             let _ = ParquetFolder { listed: Some(listed), ..table }.scan_all(session, None, &[], None).await;
         }
         Ok(provider)
@@ -104,8 +98,8 @@ impl TableProviderFactory for ParquetFactory {
 }
 
 impl ParquetFactory {
-    /// The options that the session's own factory gives the table, which it is asked for with no files in sight.
-    /// `None` if it makes another kind of table, as it does for `UNBOUNDED`.
+    /// Gets the options that the session's own factory would give the table, by running it on an empty store. `None` if
+    /// it makes another kind of table, as it does for `UNBOUNDED`.
     async fn listing_options(
         &self,
         session: &dyn Session,
@@ -123,53 +117,8 @@ impl ParquetFactory {
             table_partition_cols: Vec::new(),
             ..statement.clone()
         };
-        // A failure comes again when the factory is given the real statement.
+        // Any error recurs when the factory is given the real statement.
         let table = self.inner.create(&empty.build(), &declared).await.ok();
         Ok(table.and_then(|table| Some(table.downcast_ref::<ListingTable>()?.options().clone())))
-    }
-}
-
-impl Surveyed {
-    async fn read(written: &str, session: &dyn Session) -> Result<Self> {
-        let selection = Selection::new(&url_of(written)?, "");
-        let location = selection.locate(session).await?;
-        if location.file.is_some() {
-            let files = selection.list(&location, session).await?;
-            return Ok(Self { url: selection.url, location, files, has_index_files: false });
-        }
-        let objects = selection.objects_in(&location.folder, &location.store).await?;
-        let index_folder = location.folder.clone().join(INDEX_FOLDER);
-        let has_index_files = objects.iter().any(|object| object.meta.location.prefix_matches(&index_folder));
-        let files = selection.members(objects, &location, session).await?;
-        let mut url = selection.url;
-        // With its final slash, no query has to ask again whether it is a folder.
-        if !url.is_collection() && !files.is_empty() {
-            url = ListingTableUrl::try_new(format!("{}/", url.as_str()).parse().map_err(external)?, None)?;
-        }
-        Ok(Self { url, location, files, has_index_files })
-    }
-}
-
-/// DataFusion takes a `*` in a URL for part of a name.
-fn url_of(written: &str) -> Result<ListingTableUrl> {
-    let url = ListingTableUrl::parse(written)?;
-    let is_named_so = || url.get_url().to_file_path().is_ok_and(|path| path.exists());
-    let star = written.find('*').filter(|_| url.get_glob().is_none() && !is_named_so());
-    match star.and_then(|star| written[..star].rfind('/')) {
-        Some(slash) => ListingTableUrl::parse(&written[..=slash])?.with_glob(&written[slash + 1..]),
-        None => Ok(url),
-    }
-}
-
-/// Whether `location` is a Parquet file, or a folder or glob that has one.
-pub(super) async fn holds_parquet(location: &str, session: &dyn Session) -> Result<bool> {
-    let name_says = NameSays::of(location.rsplit('/').next().unwrap_or_default());
-    if name_says != NameSays::Nothing {
-        return Ok(name_says == NameSays::Parquet);
-    }
-    let Surveyed { location, files, .. } = Surveyed::read(location, session).await?;
-    match &location.file {
-        Some(file) => begins_as_parquet(file, &location.store).await,
-        None => Ok(!files.is_empty()),
     }
 }

@@ -9,19 +9,20 @@ use datafusion::error::Result;
 use datafusion::logical_expr::CreateExternalTable;
 use itertools::Itertools;
 
-use super::{Surveyed, schema};
+use super::location::ListedLocation;
+use super::schema;
 use crate::error::bail;
 use crate::table::parquet_folder::list::{Object, required_partition_values};
 
 type Columns = Vec<(String, DataType)>;
 
-/// The partition columns, which it takes out of `in_files`.
+/// Determines the partition columns, and removes them from `in_files`.
 ///
 /// A column that the files hold too, as Polars writes them, is read from the folders' names, which lets it prune. It has
 /// the files' type, if every name can be read as that.
 pub(super) fn take_columns(
     in_files: &mut Schema,
-    locations: &[Surveyed],
+    locations: &[ListedLocation],
     statement: &CreateExternalTable,
     session: &dyn Session,
 ) -> Result<Columns> {
@@ -40,9 +41,9 @@ pub(super) fn take_columns(
     for position in 0..columns.len() {
         let name = &columns[position].0;
         match fields.iter().position(|field| field.name() == name) {
-            Some(twin) => {
+            Some(in_file) => {
                 let mut typed = columns.clone();
-                typed[position].1 = fields.remove(twin).data_type().clone();
+                typed[position].1 = fields.remove(in_file).data_type().clone();
                 if is_declared || check_paths(&typed, locations).is_ok() {
                     columns = typed;
                 }
@@ -61,7 +62,7 @@ pub(super) fn take_columns(
 /// Fails if a `declared` column is only in the folders' names. Without `PARTITIONED BY` it would be NULL.
 pub(super) async fn refuse_undeclared(
     declared: &Schema,
-    locations: &[Surveyed],
+    locations: &[ListedLocation],
     format: &Arc<dyn FileFormat>,
     session: &dyn Session,
 ) -> Result<()> {
@@ -70,8 +71,8 @@ pub(super) async fn refuse_undeclared(
     if !keys.iter().any(|key| declared.index_of(key).is_ok()) {
         return Ok(());
     }
-    let Surveyed { url, location, files, .. } = first;
-    let sample = Surveyed { url: url.clone(), location: location.clone(), files: files[..1].to_vec(), ..*first };
+    let ListedLocation { url, location, files, .. } = first;
+    let sample = ListedLocation { url: url.clone(), location: location.clone(), files: files[..1].to_vec(), ..*first };
     let stored = schema::infer(&[sample], format, session).await?;
     if let Some(key) = keys.iter().find(|key| declared.index_of(key).is_ok() && stored.index_of(key).is_err()) {
         bail!(
@@ -83,8 +84,8 @@ pub(super) async fn refuse_undeclared(
     Ok(())
 }
 
-fn check_paths(columns: &Columns, locations: &[Surveyed]) -> Result<()> {
-    for Surveyed { url, location, files, .. } in locations {
+fn check_paths(columns: &Columns, locations: &[ListedLocation]) -> Result<()> {
+    for ListedLocation { url, location, files, .. } in locations {
         for file in files {
             required_partition_values(url, columns, &file.meta.location, &location.store)?;
         }
@@ -94,9 +95,9 @@ fn check_paths(columns: &Columns, locations: &[Surveyed]) -> Result<()> {
 
 /// The keys of the `key=value` folders with which the files' paths begin.
 ///
-/// Where the files disagree, a glob has no partition columns. A folder gets the longest list, so that the file which
-/// does not fit is named.
-fn inferred_names(Surveyed { url, files, .. }: &Surveyed) -> Vec<String> {
+/// If the files disagree, a glob has no partition columns. A folder gets the longest list, so that the error names the
+/// file which does not fit.
+fn inferred_names(ListedLocation { url, files, .. }: &ListedLocation) -> Vec<String> {
     let keys_of = |file: &Object| {
         let folder = file.meta.location.parent().unwrap_or_default();
         let names = url.strip_prefix(&folder).into_iter().flatten();

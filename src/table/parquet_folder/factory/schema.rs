@@ -1,4 +1,4 @@
-//! The columns of a table that declares none, from the footers of all its files.
+//! Infers the columns of a table that declares none, from the footers of all its files.
 
 use std::collections::HashMap;
 use std::slice;
@@ -11,22 +11,22 @@ use datafusion::error::{DataFusionError, Result};
 use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
 
-use super::Surveyed;
+use super::location::ListedLocation;
 use crate::error::{ErrorKind, bail, cause, failure, find_source};
 use crate::key::logical_type;
 use crate::table::parquet_folder::scan::PinnedSession;
 use crate::table::{DataFile, Listing, permissive_schema};
 
-/// A column as the files so far have it, and the first of them that did.
-struct Known<'a> {
+/// A column's type as merged so far, and the first file that had the column.
+struct MergedColumn<'a> {
     field: Field,
     position: usize,
     file: &'a DataFile,
 }
 
-/// An error names the file that is at fault.
+/// Merges the schemas of all the files. An error names the file at fault.
 pub(super) async fn infer(
-    locations: &[Surveyed],
+    locations: &[ListedLocation],
     format: &Arc<dyn FileFormat>,
     session: &dyn Session,
 ) -> Result<Schema> {
@@ -38,19 +38,20 @@ pub(super) async fn infer(
             empty.url.get_glob().as_ref().map_or("", |glob| glob.as_str())
         );
     }
-    let files =
-        locations.iter().flat_map(|own| own.files.iter().map(|file| file.clone().into_data_file(&own.location)));
-    let Some(Surveyed { url, location, .. }) = locations.first() else {
+    let files = locations
+        .iter()
+        .flat_map(|listed| listed.files.iter().map(|file| file.clone().into_data_file(&listed.location)));
+    let Some(ListedLocation { url, location, .. }) = locations.first() else {
         return Ok(Schema::empty());
     };
     let listing = Arc::new(Listing::of_files(files.collect_vec().into(), location.store.clone()));
-    let pinned = PinnedSession::showing(&listing, Vec::new(), session)?;
+    let pinned = PinnedSession::for_scan(&listing, Vec::new(), session)?;
     let store = pinned.runtime_env().object_store(url)?;
     let reads = listing.files.iter().map(|file| {
         format.infer_schema(&pinned, &store, slice::from_ref(&file.meta)).map(move |schema| (file, schema))
     });
-    let at_once = session.config_options().execution.meta_fetch_concurrency.get();
-    let mut schemas = stream::iter(reads.collect_vec()).buffered(at_once);
+    let concurrency = session.config_options().execution.meta_fetch_concurrency.get();
+    let mut schemas = stream::iter(reads.collect_vec()).buffered(concurrency);
 
     let mut columns = HashMap::new();
     let mut metadata = HashMap::new();
@@ -74,11 +75,14 @@ fn unreadable(file: &DataFile, error: DataFusionError) -> DataFusionError {
     failure!(Invalid, source: error, "cannot read the data file {path} ({cause}): mend or remove it, or leave it out with a glob")
 }
 
-fn add_columns<'a>(columns: &mut HashMap<String, Known<'a>>, schema: &Schema, file: &'a DataFile) -> Result<()> {
+fn add_columns<'a>(columns: &mut HashMap<String, MergedColumn<'a>>, schema: &Schema, file: &'a DataFile) -> Result<()> {
     for field in schema.fields() {
         let position = columns.len();
-        let known =
-            columns.entry(field.name().clone()).or_insert_with(|| Known { field: Field::clone(field), position, file });
+        let known = columns.entry(field.name().clone()).or_insert_with(|| MergedColumn {
+            field: Field::clone(field),
+            position,
+            file,
+        });
         let Some(both) = merged(&known.field, field) else {
             bail!(
                 Invalid,
@@ -96,9 +100,9 @@ fn add_columns<'a>(columns: &mut HashMap<String, Known<'a>>, schema: &Schema, fi
     Ok(())
 }
 
-/// One field that holds both. They may differ in encoding, as the strings of Polars and pyarrow do.
+/// Merges two fields into one that holds both. They may differ in encoding, as the strings of Polars and pyarrow do.
 fn merged(a: &Field, b: &Field) -> Option<Field> {
-    let merged = |mut own: Field, other: &Field| own.try_merge(other).is_ok().then_some(own);
+    let merged = |mut field: Field, other: &Field| field.try_merge(other).is_ok().then_some(field);
     let plain = |field: &Field| Field::new(field.name(), logical_type(field.data_type()), true);
     merged(a.clone(), b).or_else(|| merged(plain(a), &plain(b)))
 }

@@ -1,4 +1,4 @@
-//! Cutting the values of some rows out of a page, and making a new page of them.
+//! Extracts the values of some rows from a page, and builds a new page of them.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use datafusion::parquet::column::page::Page;
 
 use super::map::{Coding, Levels, PageMap, Width, prefixed_end};
 use super::plain::PlainBytes;
-use super::runs::{encode_levels, presence, runs};
+use super::runs::{decode_levels, encode_levels, runs};
 
 #[derive(Debug, Clone)]
 pub(super) enum Cell {
@@ -60,15 +60,15 @@ impl<'a> Selection<'a> {
         self.page.levels.map(|Levels { start, length }| start as usize..start as usize + length as usize)
     }
 
-    /// The plain bytes that [`Self::cut`] needs.
-    pub fn needs(&self) -> impl Iterator<Item = Range<usize>> {
+    /// The ranges of plain bytes that [`Self::extract`] needs.
+    pub fn needed_ranges(&self) -> impl Iterator<Item = Range<usize>> {
         self.levels().into_iter().chain(self.steps.iter().map(|step| step.plain.clone()))
     }
 
     /// Appends a cell for each row.
-    pub fn cut(&self, plain: &PlainBytes, width: Width, cells: &mut Vec<Cell>) -> Option<()> {
+    pub fn extract(&self, plain: &PlainBytes, width: Width, cells: &mut Vec<Cell>) -> Option<()> {
         let present = match self.levels() {
-            Some(levels) => Some(presence(&plain.get(levels)?, self.rows.last()? + 1)?),
+            Some(levels) => Some(decode_levels(&plain.get(levels)?, self.rows.last()? + 1)?),
             None => None,
         };
         for step in &self.steps {
@@ -99,7 +99,7 @@ struct Values {
     bytes: Bytes,
     width: Width,
     coding: Coding,
-    /// Of the value that was last read, or the first value of its run.
+    /// The position of the value that was last read, or of the first value of its run.
     position: usize,
     /// Where that value or run begins in `bytes`.
     offset: usize,
@@ -140,8 +140,8 @@ impl Values {
     }
 }
 
-/// A PLAIN page of `cells`, whose codes have been looked up.
-pub(super) fn page_of(cells: &[Cell], is_nullable: bool) -> Option<Page> {
+/// Builds a PLAIN page of `cells`, whose codes must have been looked up.
+pub(super) fn build_page(cells: &[Cell], is_nullable: bool) -> Option<Page> {
     let mut body = match is_nullable {
         true => encode_levels(&cells.iter().map(|cell| !matches!(cell, Cell::Null)).collect())?,
         false => Vec::new(),

@@ -1,4 +1,4 @@
-//! Mapping a column chunk, by decoding it once.
+//! Maps a column chunk by decoding it once.
 
 use std::sync::Arc;
 
@@ -8,20 +8,20 @@ use datafusion::parquet::column::page::Page;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
 use super::map::{ChunkMap, Coding, Levels, PageMap, Step, Storage, Width, prefixed_end};
-use super::runs::{presence, runs};
+use super::runs::{decode_levels, runs};
 use super::snappy;
 use crate::table::pages_in;
 
-/// The plain bytes of a step. A read stops at the end of one, so shorter steps decode less.
+/// The target size of a step, in plain bytes. A read stops at the end of a step, so shorter steps decode less.
 const STEP: usize = 8 << 10;
 /// Steps are lengthened to hold about this many stored bytes, which bounds the map's size.
-const LEAST_STORED_STEP: usize = 4 << 10;
+const MIN_STORED_STEP: usize = 4 << 10;
 
-/// `None` if the chunk has a page that the fast path cannot read.
+/// Maps the chunk in `bytes`. `None` if it has a page that cannot be read through a map.
 pub(super) fn map_chunk(chunk: &ColumnChunkMetaData, rows: usize, bytes: Bytes) -> Option<ChunkMap> {
     let column = chunk.column_descr_ptr();
     let codec = chunk.compression();
-    let survey = Survey { width: Width::of(&column)?, is_nullable: column.max_def_level() > 0, codec };
+    let mapper = PageMapper { width: Width::of(&column)?, is_nullable: column.max_def_level() > 0, codec };
     let pages_as = |codec| pages_in(Arc::new(bytes.clone()), 0..bytes.len(), column.clone(), codec).ok();
     let mut map = ChunkMap { dictionary: None, pages: Vec::new() };
     let mut page_start = 0;
@@ -32,7 +32,7 @@ pub(super) fn map_chunk(chunk: &ColumnChunkMetaData, rows: usize, bytes: Bytes) 
         let body = stored.buffer();
         let body_start =
             body.as_ptr().addr().checked_sub(bytes.as_ptr().addr()).filter(|start| *start <= bytes.len())?;
-        let mapped = survey.map_page(&page, body, body_start.checked_sub(page_start)?)?;
+        let mapped = mapper.map_page(&page, body, body_start.checked_sub(page_start)?)?;
         match page.is_dictionary_page() {
             true if page_start == 0 => map.dictionary = Some(mapped),
             true => return None,
@@ -43,20 +43,20 @@ pub(super) fn map_chunk(chunk: &ColumnChunkMetaData, rows: usize, bytes: Bytes) 
     (map.pages.iter().map(PageMap::rows).sum::<usize>() == rows).then_some(map)
 }
 
-struct Survey {
+struct PageMapper {
     width: Width,
     is_nullable: bool,
     codec: Compression,
 }
 
 struct StepStart {
-    /// Counted in values, and then, once NULLs are reckoned in, in rows.
+    /// The first value's number, which becomes a row number once NULLs are counted in.
     number: usize,
-    /// From the page's first value, in plain bytes.
+    /// The offset from the page's first value, in plain bytes.
     offset: usize,
 }
 
-impl Survey {
+impl PageMapper {
     fn map_page(&self, page: &Page, stored: &[u8], header_length: usize) -> Option<PageMap> {
         let plain = page.buffer();
         let rows = page.num_values() as usize;
@@ -72,7 +72,9 @@ impl Survey {
             _ => (0..0, 0, true),
         };
         let present = match self.is_nullable && page.is_data_page() {
-            true => Some(presence(plain.get(levels.clone())?, rows)?).filter(|present| present.count_set_bits() < rows),
+            true => {
+                Some(decode_levels(plain.get(levels.clone())?, rows)?).filter(|present| present.count_set_bits() < rows)
+            }
             false => None,
         };
         let values = present.as_ref().map_or(rows, |present| present.count_set_bits());
@@ -87,7 +89,7 @@ impl Survey {
             _ => return None,
         };
 
-        let step = STEP.max(LEAST_STORED_STEP * plain.len() / stored.len().max(1));
+        let step = STEP.max(MIN_STORED_STEP * plain.len() / stored.len().max(1));
         let mut starts = self.step_starts(plain.get(values_start..)?, coding, values, step)?;
         if let Some(present) = &present {
             let mut rows_with_values = present.set_indices();
@@ -127,7 +129,7 @@ impl Survey {
         })
     }
 
-    /// The first value, and one about every `step` bytes.
+    /// Finds where steps start: at the first value, and about every `step` bytes.
     fn step_starts(&self, bytes: &[u8], coding: Coding, values: usize, step: usize) -> Option<Vec<StepStart>> {
         let mut starts = vec![StepStart { number: 0, offset: 0 }];
         let mut runs = if let Coding::Runs(width) = coding { Some(runs(bytes, width)) } else { None };

@@ -1,4 +1,4 @@
-//! Where a table and its files are.
+//! The URLs of a table and its files.
 
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
@@ -7,8 +7,8 @@ use url::Url;
 use crate::error::{bail, failure};
 use crate::table::store_name;
 
-/// A table is never a glob, so `*` and `[` are parts of a name.
-pub(super) fn url_of(location: &str) -> Result<Url> {
+/// Parses a table's location. It is never a glob, so `*` and `[` are parts of a name.
+pub(super) fn parse_location(location: &str) -> Result<Url> {
     let refused = || failure!(Invalid, "the location '{location}' is neither a path nor a URL");
     let mut url = match Url::parse(location) {
         Ok(url) if !std::path::Path::new(location).is_absolute() => url,
@@ -30,8 +30,8 @@ pub(super) fn as_folder(mut url: Url) -> Result<ListingTableUrl> {
     ListingTableUrl::try_new(url, None)
 }
 
-/// What tells a URL's store from others. Hadoop has its own names for S3.
-pub(super) fn store_of(url: &Url) -> String {
+/// A canonical name for a URL's store. Hadoop has its own schemes for S3.
+pub(super) fn canonical_store_name(url: &Url) -> String {
     let name = store_name(url);
     match name.split_once("://") {
         Some(("s3a" | "s3n", bucket)) => format!("s3://{bucket}"),
@@ -40,9 +40,9 @@ pub(super) fn store_of(url: &Url) -> String {
     }
 }
 
-/// A listing has one store.
+/// Fails if `file` is in another store than `table`, since a listing has only one.
 pub(super) fn check_same_store(file: &Url, table: &Url) -> Result<()> {
-    if store_of(file) != store_of(table) {
+    if canonical_store_name(file) != canonical_store_name(table) {
         bail!(
             Invalid,
             "the table at {table} has the file {file}, and files in another store or bucket are not supported"

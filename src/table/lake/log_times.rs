@@ -1,4 +1,4 @@
-//! Seeing that a log on the plain disk has not changed, without listing it.
+//! Detects that a log on the local disk has not changed, without listing it.
 
 use std::fs::File;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,16 +13,16 @@ const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 /// The modification times of a log's folder, which change with each new file, and of some files in it.
 #[derive(Debug)]
-pub(super) struct Stamp {
+pub(super) struct LogTimes {
     paths: Vec<Path>,
     /// `None` for a file that is not there.
     times: Vec<Option<SystemTime>>,
     taken: Instant,
 }
 
-impl Stamp {
-    /// To be taken before the log is listed. The first of `paths` is its folder. `None` for another store, and if
-    /// a further change could leave a time as it is.
+impl LogTimes {
+    /// Reads the times, which must happen before the log is listed. The first of `paths` is the log's folder. `None` if
+    /// the store is not the local disk, or if a further change could leave a time as it is.
     pub fn take(store: &Store, paths: Vec<Path>) -> Option<Self> {
         let (taken, now) = (Instant::now(), SystemTime::now());
         let times = times_of(store, &paths)?;
@@ -30,7 +30,7 @@ impl Stamp {
         (times.first()?.is_some() && times.iter().flatten().all(has_settled)).then_some(Self { paths, times, taken })
     }
 
-    pub fn holds(&self, store: &Store) -> bool {
+    pub fn is_current(&self, store: &Store) -> bool {
         self.taken.elapsed() < TRUSTED_FOR && times_of(store, &self.paths).is_some_and(|times| times == self.times)
     }
 }

@@ -1,4 +1,4 @@
-//! What a log says of a data file, and which filters that rules out.
+//! The statistics that a log records for a data file, and pruning by them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,22 +12,22 @@ use object_store::path::Path;
 use crate::key::{KeyType, Value, ValueSet};
 use crate::table::{DataFile, FileIdentity, Limits};
 
-/// Deleted rows still count in all of it.
+/// A data file's statistics. Deleted rows are still counted in all of them.
 #[derive(Debug, Default)]
-pub(super) struct Facts {
+pub(super) struct FileStats {
     pub rows: Option<u64>,
-    /// In the order of their ids.
-    columns: Vec<ColumnFacts>,
+    /// Sorted by column id.
+    columns: Vec<ColumnStats>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct ColumnFacts {
+pub(super) struct ColumnStats {
     pub id: Arc<str>,
-    /// No value but NaN lies outside them, though none need reach them.
+    /// Bounds on every value but NaN. They need not be tight.
     pub limits: Option<Limits>,
     pub nulls: Option<u64>,
     pub bucket: Option<Bucket>,
-    /// Its value in every row, if the file is partitioned by it.
+    /// The column's value in every row, if the file is partitioned by it.
     pub constant: Option<Box<ScalarValue>>,
 }
 
@@ -36,14 +36,14 @@ pub(super) struct ColumnFacts {
 pub(super) struct Bucket {
     pub count: u32,
     pub number: i32,
-    /// The number of a value's bucket, given its type and the count.
+    /// Computes a value's bucket number, given its type and the bucket count.
     pub number_of: fn(&Value, &DataType, u32) -> Option<i32>,
 }
 
-impl Facts {
-    pub fn new(rows: Option<u64>, mut columns: Vec<ColumnFacts>) -> Self {
-        columns.retain(|own| {
-            own.limits.is_some() || own.nulls.is_some() || own.bucket.is_some() || own.constant.is_some()
+impl FileStats {
+    pub fn new(rows: Option<u64>, mut columns: Vec<ColumnStats>) -> Self {
+        columns.retain(|column| {
+            column.limits.is_some() || column.nulls.is_some() || column.bucket.is_some() || column.constant.is_some()
         });
         columns.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         columns.shrink_to_fit();
@@ -54,27 +54,27 @@ impl Facts {
         file.facts.as_ref()?.downcast_ref()
     }
 
-    /// In the order of their columns' ids.
+    /// The file's identity-partition values, in the order of their columns' ids.
     pub fn constants(&self) -> impl Iterator<Item = &ScalarValue> {
         self.columns.iter().filter_map(|column| column.constant.as_deref())
     }
 
-    pub fn column(&self, id: &str) -> Option<&ColumnFacts> {
-        self.columns.binary_search_by(|own| own.id.as_ref().cmp(id)).ok().map(|position| &self.columns[position])
+    pub fn column(&self, id: &str) -> Option<&ColumnStats> {
+        self.columns.binary_search_by(|column| column.id.as_ref().cmp(id)).ok().map(|position| &self.columns[position])
     }
 }
 
-/// The table that some files belong to.
-pub(super) struct Owner<'a> {
+/// Makes the `DataFile`s of one table.
+pub(super) struct DataFileBuilder<'a> {
     pub folder: &'a Path,
     pub is_local: bool,
     pub table_id: &'a str,
 }
 
-impl Owner<'_> {
-    /// A file with no partition values and no deleted rows. A log's times are not the store's, so it has none. The
-    /// table's id stands in for an ETag, and tells it from a like file of an earlier table at the same place.
-    pub fn file(&self, location: Path, size: u64, facts: Arc<Facts>) -> DataFile {
+impl DataFileBuilder<'_> {
+    /// Makes a file with no partition values or deleted rows. It has no time, since a log's times are not the store's.
+    /// The table's id serves as its ETag, to tell it from a similar file of an earlier table at the same location.
+    pub fn file(&self, location: Path, size: u64, stats: Arc<FileStats>) -> DataFile {
         let path = match location.prefix_match(self.folder) {
             Some(within) => Path::from_iter(within).to_string(),
             None => format!("/{location}"),
@@ -87,23 +87,23 @@ impl Owner<'_> {
             is_local: self.is_local,
             partition_values: Vec::new(),
             deleted_rows: None,
-            facts: Some(facts),
+            facts: Some(stats),
         }
     }
 }
 
-/// The values that a filter leaves of one column.
-pub(super) struct Wanted<'a> {
+/// The values of one column that can pass a filter.
+pub(super) struct ColumnFilter<'a> {
     id: &'a str,
     data_type: &'a DataType,
     null: bool,
     nan: bool,
     values: ValueSet,
-    /// For each count of buckets, the numbers of those values' buckets. `None` if there are too many values.
+    /// For each bucket count, the buckets that those values hash to. `None` if there are too many values.
     buckets: HashMap<u32, Option<Vec<i32>>>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> ColumnFilter<'a> {
     /// `None` for a type that has no order.
     pub fn try_new(id: &'a str, data_type: &'a DataType, set: &ValueSet) -> Option<Self> {
         let key_type = KeyType::of(data_type)?;
@@ -117,23 +117,24 @@ impl<'a> Wanted<'a> {
         })
     }
 
-    pub fn may_be_in(&mut self, file: &Facts) -> bool {
+    pub fn may_match(&mut self, file: &FileStats) -> bool {
         let Some(column) = file.column(self.id) else {
             return true;
         };
         let is_all_null = column.nulls.is_some() && column.nulls == file.rows;
-        let is_in_range = self.nan || column.limits.as_ref().is_none_or(|own| self.values.touches(&own.min, &own.max));
+        let is_in_range =
+            self.nan || column.limits.as_ref().is_none_or(|range| self.values.touches(&range.min, &range.max));
         (self.null && column.nulls != Some(0))
             || (!self.values.is_empty()
                 && !is_all_null
                 && is_in_range
-                && column.bucket.is_none_or(|own| self.hashes_to(own)))
+                && column.bucket.is_none_or(|bucket| self.hashes_to(bucket)))
     }
 
     fn hashes_to(&mut self, Bucket { count, number, number_of }: Bucket) -> bool {
-        const MOST_VALUES: usize = 1_000;
+        const MAX_VALUES: usize = 1_000;
         let numbers = self.buckets.entry(count).or_insert_with(|| {
-            self.values.members(MOST_VALUES)?.iter().map(|value| number_of(value, self.data_type, count)).collect()
+            self.values.members(MAX_VALUES)?.iter().map(|value| number_of(value, self.data_type, count)).collect()
         });
         numbers.as_ref().is_none_or(|numbers| numbers.contains(&number))
     }

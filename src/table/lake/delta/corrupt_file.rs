@@ -1,4 +1,4 @@
-//! Naming the log file that the kernel failed to decode, which its own error does not.
+//! Finds the log file that the kernel failed to decode, which its error does not name.
 
 use itertools::Itertools;
 use object_store::path::Path;
@@ -21,7 +21,7 @@ pub(super) async fn find(store: &Store, log: &Path) -> Option<String> {
 async fn is_well_formed(file: &ObjectMeta, store: &Store) -> Option<bool> {
     const PARQUET_END: &[u8] = b"PAR1";
     Some(match file.location.extension() {
-        // The kernel passes over an empty checkpoint.
+        // The kernel skips an empty checkpoint.
         _ if file.size == 0 => true,
         Some("json") => {
             let bytes = store.get(&file.location).await.ok()?.bytes().await.ok()?;

@@ -1,4 +1,4 @@
-//! Naming the data file that a scan failed to decode, which DataFusion's own error does not.
+//! Adds the data file's name to a scan's decoding error, which DataFusion leaves out.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,38 +18,40 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
 use futures::TryStreamExt;
 
-use super::lossless::Unconvertible;
-use super::{DataFile, Listing, LosslessAdapters, config_of, shown};
+use super::format::config_of;
+use super::listing::{DataFile, Listing};
+use super::lossless::{LosslessAdapterFactory, Unconvertible};
+use super::storage::display_path;
 use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 impl DataFile {
-    /// Puts this file's name on an error from reading it.
+    /// Adds this file's name to an error from reading it.
     pub fn blame(&self, error: DataFusionError) -> DataFusionError {
-        blame(&self.name(), error)
+        name_file_in_error(&self.name(), error)
     }
 }
 
-pub(super) fn blame(path: &str, error: DataFusionError) -> DataFusionError {
+pub(super) fn name_file_in_error(path: &str, error: DataFusionError) -> DataFusionError {
     let what = format!("cannot read the data file {path}");
     if ErrorKind::Retry.caused(&error) {
         error
     } else if let Some(problem) = find_source::<Unconvertible>(&error) {
         failure!(Invalid, "{what}: {problem}")
     } else if find_source::<object_store::Error>(&error).is_some() {
-        // The store failed, which says nothing of the file.
+        // A store failure does not mean that the file is damaged.
         error.context(what)
     } else {
         failure!(Damaged, source: error, "{what}: {}", cause(&error))
     }
 }
 
-/// `plan`, which is already optimized, with each of its Parquet scans wrapped so as to name such a
-/// file. `listings` are those that its scans are pinned to.
+/// Wraps each Parquet scan of the optimized `plan` so that its errors name the file at fault. `listings` are the
+/// listings that the scans are pinned to.
 pub(crate) fn naming_damaged_files(plan: Plan, listings: &[Arc<Listing>]) -> Result<Plan> {
     plan.transform_up(|node| match config_of(&node) {
-        Some(_) => Ok(Transformed::yes(Arc::new(Blaming { scan: node, listings: listings.into() }) as Plan)),
+        Some(_) => Ok(Transformed::yes(Arc::new(FileErrorExec { scan: node, listings: listings.into() }) as Plan)),
         None => Ok(Transformed::no(node)),
     })
     .data()
@@ -60,19 +62,23 @@ fn is_from_decoding(error: &DataFusionError) -> bool {
     IndexError::find(error).is_none() && (is_inside_arrow || find_source::<ParquetError>(error).is_some())
 }
 
-/// The query's own casts and arithmetic fail in these ways too.
+/// Whether `error` could come from converting a file's column. The query's own casts and arithmetic fail alike.
 fn may_be_from_converting(error: &DataFusionError) -> bool {
-    let is_of_a_cast =
+    let is_cast_error =
         matches!(error.find_root(), DataFusionError::Execution(message) if message.starts_with("Cannot cast"));
-    let is_of_arrow = matches!(
+    let is_arrow_error = matches!(
         find_source(error),
         Some(ArrowError::CastError(_) | ArrowError::ArithmeticOverflow(_) | ArrowError::InvalidArgumentError(_))
     );
-    is_of_a_cast || is_of_arrow || find_source::<Unconvertible>(error).is_some()
+    is_cast_error || is_arrow_error || find_source::<Unconvertible>(error).is_some()
 }
 
-/// Reads each file alone, until one fails.
-async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<TaskContext>) -> DataFusionError {
+/// Finds the file that caused `error`, by reading each file alone until one fails.
+async fn find_failing_file(
+    failed: FileErrorExec,
+    error: DataFusionError,
+    context: Arc<TaskContext>,
+) -> DataFusionError {
     let Some(config) = config_of(&failed.scan).filter(|_| is_from_decoding(&error) || may_be_from_converting(&error))
     else {
         return error;
@@ -86,7 +92,7 @@ async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<Task
             return listing.changed(path).into();
         }
     }
-    let adapter = config.expr_adapter_factory.clone().map(LosslessAdapters::checking_every_cast);
+    let adapter = config.expr_adapter_factory.clone().map(LosslessAdapterFactory::checking_every_cast);
     for file in files() {
         let alone = FileScanConfigBuilder::from(config.clone())
             .with_file_groups(vec![FileGroup::new(vec![file.clone()])])
@@ -96,31 +102,31 @@ async fn find_culprit(failed: Blaming, error: DataFusionError, context: Arc<Task
             batches.try_for_each(|_| std::future::ready(Ok(()))).await
         };
         match read.await {
-            Err(own) if is_from_decoding(&own) || find_source::<Unconvertible>(&own).is_some() => {
+            Err(failure) if is_from_decoding(&failure) || find_source::<Unconvertible>(&failure).is_some() => {
                 let is_local = config.object_store_url == ObjectStoreUrl::local_filesystem();
-                return blame(&shown(&file.object_meta.location, is_local), own);
+                return name_file_in_error(&display_path(&file.object_meta.location, is_local), failure);
             }
-            Err(own) if may_be_from_converting(&own) => break,
+            Err(failure) if may_be_from_converting(&failure) => break,
             _ => {}
         }
     }
     error
 }
 
-/// Looks like the scan that it wraps, to `EXPLAIN` and to downcasts.
+/// A scan whose errors name the failing file. `EXPLAIN` and downcasts see only the wrapped scan.
 #[derive(Debug, Clone)]
-struct Blaming {
+struct FileErrorExec {
     scan: Plan,
     listings: Arc<[Arc<Listing>]>,
 }
 
-impl DisplayAs for Blaming {
+impl DisplayAs for FileErrorExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.scan.fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for Blaming {
+impl ExecutionPlan for FileErrorExec {
     fn name(&self) -> &str {
         self.scan.name()
     }
@@ -167,8 +173,8 @@ impl ExecutionPlan for Blaming {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let this = self.clone();
         let named = self.scan.execute(partition, context.clone())?.or_else(move |error| {
-            let culprit = find_culprit(this.clone(), error, context.clone());
-            async { Err(culprit.await) }
+            let search = find_failing_file(this.clone(), error, context.clone());
+            async { Err(search.await) }
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), named)))
     }
