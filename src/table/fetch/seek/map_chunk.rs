@@ -43,10 +43,10 @@ pub(super) fn map_chunk(chunk: &ColumnChunkMetaData, rows: usize, bytes: Bytes) 
     (map.pages.iter().map(PageMap::rows).sum::<usize>() == rows).then_some(map)
 }
 
-struct PageMapper {
-    width: Width,
-    is_nullable: bool,
-    codec: Compression,
+pub(super) struct PageMapper {
+    pub width: Width,
+    pub is_nullable: bool,
+    pub codec: Compression,
 }
 
 struct StepStart {
@@ -57,7 +57,7 @@ struct StepStart {
 }
 
 impl PageMapper {
-    fn map_page(&self, page: &Page, stored: &[u8], header_length: usize) -> Option<PageMap> {
+    pub fn map_page(&self, page: &Page, stored: &[u8], header_length: usize) -> Option<PageMap> {
         let plain = page.buffer();
         let rows = page.num_values() as usize;
         let (levels, prefix, is_compressed) = match page {
@@ -96,7 +96,7 @@ impl PageMapper {
             let mut passed = 0;
             for start in starts.iter_mut().skip(1) {
                 let value = start.number;
-                start.number = rows_with_values.nth(value - passed)?;
+                start.number = rows_with_values.nth(value.checked_sub(passed)?)?;
                 passed = value + 1;
             }
         }
@@ -138,6 +138,10 @@ impl PageMapper {
         let mut step_end = step;
         while value < values {
             if offset >= step_end {
+                // A damaged header can claim far more values than the page holds.
+                if offset > bytes.len() {
+                    return None;
+                }
                 starts.push(StepStart { number: value, offset });
                 step_end = (offset + 1).next_multiple_of(step);
             }

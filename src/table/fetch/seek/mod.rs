@@ -10,6 +10,8 @@
 mod build;
 mod column;
 mod extract;
+#[cfg(test)]
+mod fuzz;
 mod map;
 mod map_chunk;
 mod plain;

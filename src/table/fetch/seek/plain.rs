@@ -67,7 +67,7 @@ impl<'a> WindowReader<'a> {
     pub fn new(file: &'a OpenFile, page: &'a PageMap, start: u64, windows: Vec<Window>, policy: CachePolicy) -> Self {
         let may_widen = matches!(policy, CachePolicy::OnSecondRead | CachePolicy::OnFirstRead);
         let part = |window: Window| {
-            let widened = (may_widen && !window.is_verbatim).then(|| window.widened(page, start));
+            let widened = (may_widen && !window.is_verbatim).then(|| window.widened(page, start)).flatten();
             let widened = widened.filter(|widened| is_worth_caching(widened, page, file));
             if policy != CachePolicy::WholePage && widened.is_none() {
                 return Part { window, is_cacheable: false, cached: None };

@@ -3,6 +3,9 @@
 use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::buffer::BooleanBuffer;
 
+/// The most levels that are decoded for a page, which take 8 MiB. A run of six bytes can claim billions.
+pub(super) const MAX_LEVELS: usize = 1 << 26;
+
 pub(super) struct Run<'a> {
     /// The number of values. The last run of a page may count padding too.
     pub count: usize,
@@ -43,6 +46,9 @@ pub(super) fn runs(mut bytes: &[u8], width: u8) -> impl Iterator<Item = Run<'_>>
 
 /// Decodes a flat column's definition levels into a bitmap of which of the first `rows` rows are not NULL.
 pub(super) fn decode_levels(levels: &[u8], rows: usize) -> Option<BooleanBuffer> {
+    if rows > MAX_LEVELS {
+        return None;
+    }
     let mut present = BooleanBufferBuilder::new(rows.min(1 << 20));
     let mut runs = runs(levels, 1);
     while present.len() < rows {

@@ -53,7 +53,8 @@ pub(super) fn windows(page: &PageMap, start: u64, wanted: impl Iterator<Item = R
             None => windows.push(window),
         }
     }
-    windows.iter().all(|window| window.stored.start < window.stored.end && window.stored.end <= end).then_some(windows)
+    let is_in_page = |Window { stored, .. }: &Window| start <= stored.start && !stored.is_empty() && stored.end <= end;
+    windows.iter().all(is_in_page).then_some(windows)
 }
 
 /// The page's cuts at absolute offsets. Empty unless the page is in Snappy.
@@ -96,10 +97,16 @@ fn snappy_window(page: &PageMap, start: u64, wanted: Range<usize>) -> Option<Win
 
 impl Window {
     /// Extends a compressed window to the next restart point or the page's end. `None` if the map is inconsistent.
-    pub fn widened(&self, page: &PageMap, start: u64) -> Self {
+    pub fn widened(&self, page: &PageMap, start: u64) -> Option<Self> {
         let next = boundaries(page, start).find(|cut| cut.is_restart && cut.plain >= self.plain.end);
         let end =
             next.unwrap_or(Boundary { stored: start + page.extent(), plain: page.plain_length(), is_restart: true });
-        Self { stored: self.stored.start..end.stored, plain: self.plain.start..end.plain, is_verbatim: false }
+        let is_consistent =
+            (self.stored.end..=start + page.extent()).contains(&end.stored) && end.plain >= self.plain.end;
+        is_consistent.then_some(Self {
+            stored: self.stored.start..end.stored,
+            plain: self.plain.start..end.plain,
+            is_verbatim: false,
+        })
     }
 }
