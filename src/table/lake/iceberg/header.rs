@@ -5,30 +5,14 @@
 //! writers leave in such names. And it decodes the 16 bytes of a UUID as text.
 
 use apache_avro::schema::{RecordField, RecordSchema};
-use apache_avro::validator::{RecordFieldNameValidator, set_record_field_name_validator};
-use apache_avro::{AvroResult, Reader, Schema, Writer};
+use apache_avro::types::Value;
+use apache_avro::{Reader, Schema, Writer, from_avro_datum, to_avro_datum};
 use iceberg::spec::{PartitionField, PartitionSpec, PrimitiveType, TableMetadata, Transform, Type};
-use itertools::Itertools;
+use serde_json::Value as Json;
 
 use crate::error::BoxedError;
 
-/// Iceberg's writers take any letter for one that Avro allows, and `apache_avro` has only this switch, for the whole
-/// process. It has no effect once that has read a schema.
-pub(super) fn allow_any_field_name() {
-    struct AnyName;
-    impl RecordFieldNameValidator for AnyName {
-        fn validate(&self, _: &str) -> AvroResult<()> {
-            Ok(())
-        }
-    }
-    let _already_set = set_record_field_name_validator(Box::new(AnyName));
-}
-
 pub(super) fn needs_repair(spec: &PartitionSpec, table: &TableMetadata) -> bool {
-    let is_avro_name = |name: &str| {
-        !name.starts_with(|first: char| first.is_ascii_digit())
-            && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_')
-    };
     let is_uuid = |id| {
         let mut fields = table.schemas_iter().filter_map(|schema| schema.field_by_id(id));
         fields.any(|field| *field.field_type == Type::Primitive(PrimitiveType::Uuid))
@@ -43,7 +27,7 @@ pub(super) fn needs_repair(spec: &PartitionSpec, table: &TableMetadata) -> bool 
 /// Rewrites a manifest with the same entries, but with each UUID as its bytes, and under a partition spec that has no
 /// `void` field and uses the entries' field names.
 pub(super) fn repair_manifest(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
-    let manifest = without_uuid_annotations(manifest);
+    let manifest = with_readable_schema(manifest)?;
     let reader = Reader::new(manifest.as_slice())?;
     let schema = reader.writer_schema().clone();
     let partition = ["data_file", "partition"].into_iter().try_fold(&schema, |parent, name| {
@@ -56,7 +40,7 @@ pub(super) fn repair_manifest(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
         let value = match key.as_str() {
             "partition-spec" => repair_spec(value, stored)?,
             "schema" => {
-                let compact = serde_json::from_slice::<serde_json::Value>(value)?.to_string();
+                let compact = serde_json::from_slice::<Json>(value)?.to_string();
                 compact.replace(r#""type":"uuid""#, r#""type":"fixed[16]""#).into()
             }
             _ => value.clone(),
@@ -79,17 +63,105 @@ fn repair_spec(spec: &[u8], stored: &[RecordField]) -> Result<Vec<u8>, BoxedErro
     Ok(serde_json::to_vec(&fields)?)
 }
 
-/// The reader cannot be given another schema, but passes over a logical type that it does not know.
-fn without_uuid_annotations(manifest: &[u8]) -> Vec<u8> {
-    let mut changed = manifest.to_vec();
-    for annotation in [&br#""logicalType":"uuid""#[..], br#""logicalType": "uuid""#] {
-        for start in manifest.windows(annotation.len()).positions(|bytes| bytes == annotation) {
-            changed[start + annotation.len() - 2] = b'_';
-        }
+/// Replaces the Avro schema in the header, since the reader can be given no other. Records are stored by position, so
+/// the data blocks stay as they are.
+fn with_readable_schema(manifest: &[u8]) -> Result<Vec<u8>, BoxedError> {
+    const MAGIC: &[u8] = b"Obj\x01";
+    let mut rest = manifest.strip_prefix(MAGIC).ok_or("it is not an Avro file")?;
+    let header_schema = Schema::map(Schema::Bytes);
+    let mut header = from_avro_datum(&header_schema, &mut rest, None)?;
+    if let Value::Map(entries) = &mut header
+        && let Some(Value::Bytes(text)) = entries.get_mut("avro.schema")
+    {
+        let mut schema = serde_json::from_slice(text)?;
+        sanitize(&mut schema);
+        *text = serde_json::to_vec(&schema)?;
     }
-    changed
+    Ok([MAGIC, &to_avro_datum(&header_schema, header)?, rest].concat())
+}
+
+/// Drops the UUID annotations from an Avro schema, and gives each field with an invalid name a valid, unused one.
+/// `apache_avro`'s own switch for name checks would affect the whole process.
+fn sanitize(schema: &mut Json) {
+    match schema {
+        Json::Array(items) => items.iter_mut().for_each(sanitize),
+        Json::Object(attributes) => {
+            attributes.retain(|key, value| key != "logicalType" || value != "uuid");
+            if let Some(Json::Array(fields)) = attributes.get_mut("fields") {
+                for position in 0..fields.len() {
+                    if fields[position]["name"].as_str().is_some_and(|name| !is_avro_name(name)) {
+                        let mut name = format!("_{position}");
+                        while fields.iter().any(|field| field["name"] == name) {
+                            name.push('_');
+                        }
+                        fields[position]["name"] = name.into();
+                    }
+                }
+            }
+            attributes.values_mut().for_each(sanitize);
+        }
+        _ => {}
+    }
+}
+
+fn is_avro_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_')
 }
 
 fn record(schema: &Schema) -> Option<&RecordSchema> {
     if let Schema::Record(record) = schema { Some(record) } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use iceberg::io::FileIO;
+    use iceberg::spec::{
+        DataContentType, DataFileBuilder, DataFileFormat, Literal, Manifest, ManifestWriterBuilder, NestedField, Struct,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn invalid_avro_names_are_read_without_relaxing_the_process_wide_check() {
+        // The last is the name that the first would otherwise get.
+        let names = ["été", "my column", "_0"];
+        let field = |(id, name)| NestedField::optional(id, name, Type::Primitive(PrimitiveType::Long)).into();
+        let schema = iceberg::spec::Schema::builder().with_fields((1..).zip(names).map(field)).build().unwrap();
+        let mut spec = PartitionSpec::builder(schema.clone());
+        for name in names {
+            spec = spec.add_partition_field(name, name, Transform::Identity).unwrap();
+        }
+        let partition = Struct::from_iter([Some(Literal::long(7)), None, Some(Literal::long(9))]);
+        let file = DataFileBuilder::default()
+            .content(DataContentType::Data)
+            .file_path("a.parquet".into())
+            .file_format(DataFileFormat::Parquet)
+            .partition(partition.clone())
+            .partition_spec_id(0)
+            .record_count(1)
+            .file_size_in_bytes(1)
+            .build();
+        let (files, path) = (FileIO::new_with_memory(), "memory:///manifest.avro");
+        let output = files.new_output(path).unwrap();
+        let mut writer =
+            ManifestWriterBuilder::new(output, Some(1), schema.into(), spec.build().unwrap()).build_v2_data();
+        writer.add_file(file.unwrap(), 1).unwrap();
+        writer.write_manifest_file().await.unwrap();
+        let written = files.new_input(path).unwrap().read().await.unwrap();
+
+        let manifest = Manifest::parse_avro(&repair_manifest(&written).unwrap()).unwrap();
+
+        assert_eq!(manifest.entries()[0].data_file().partition(), &partition);
+        assert!(Reader::new(&written[..]).is_err_and(|error| error.to_string().contains("été")));
+        assert!((0..written.len()).step_by(97).take(20).all(|end| repair_manifest(&written[..end]).is_err()));
+    }
+
+    #[test]
+    fn only_uuid_annotations_are_dropped() {
+        let date = serde_json::json!({"type": "int", "logicalType": "date"});
+        let mut union = serde_json::json!([{"type": "fixed", "name": "u", "size": 16, "logicalType": "uuid"}, date]);
+        sanitize(&mut union);
+        assert_eq!(union, serde_json::json!([{"type": "fixed", "name": "u", "size": 16}, date]));
+    }
 }

@@ -90,10 +90,8 @@ impl SnapshotReader<'_> {
         let name = &listed.manifest_path;
         let bytes = self.get(name).await?;
         let manifest = match self.table.partition_spec_by_id(listed.partition_spec_id) {
-            Some(spec) if needs_repair(spec, self.table) => {
-                Manifest::parse_avro(&repair_manifest(&bytes).map_err(|error| corrupt(name, error))?)
-            }
-            _ => Manifest::parse_avro(&bytes),
+            Some(spec) if !needs_repair(spec, self.table) => Manifest::parse_avro(&bytes),
+            _ => Manifest::parse_avro(&repair_manifest(&bytes).map_err(|error| corrupt(name, error))?),
         };
         let manifest = manifest.map_err(|error| corrupt(name, error))?;
         // An Avro file that is truncated between two blocks still parses.

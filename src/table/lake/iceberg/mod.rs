@@ -64,7 +64,6 @@ async fn open(
     OpenRequest { location, mut options, has_views }: OpenRequest,
     session: &dyn Session,
 ) -> Result<OpenedLog> {
-    header::allow_any_field_name();
     let pinned = options.remove("snapshot");
     let as_boolean = |text: String| {
         text.to_lowercase().parse().map_err(|_| failure!(Invalid, "guess_version is '{text}': write true or false"))
