@@ -3,6 +3,7 @@
 //! [`TableFormat`] and [`Table`] are the interface for table formats. The rest of the crate knows a table only through
 //! them, and every format shares the other files of this folder.
 
+mod blocking;
 mod caches;
 mod change_stamp;
 mod content;

@@ -20,7 +20,7 @@ use object_store::{Error, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore
 use tokio::runtime::Handle;
 use url::{Position, Url};
 
-use crate::cache::{Identity, StoreId, is_same_type};
+use crate::cache::{Identity, StoreId};
 
 /// Larger reads run on a blocking thread, so that a slow disk does not stall the runtime.
 const MAX_DIRECT_READ: u64 = 1 << 20;
@@ -147,16 +147,24 @@ impl Deref for Store {
 
 /// Whether `store` is the local file system that every DataFusion runtime starts with.
 fn is_default_local_store(store: &Arc<dyn ObjectStore>) -> bool {
-    struct Own {
+    struct DefaultStore {
         store: Arc<dyn ObjectStore>,
         name: String,
     }
-    static OWN: LazyLock<Option<Own>> = LazyLock::new(|| {
+    static DEFAULT: LazyLock<Option<DefaultStore>> = LazyLock::new(|| {
         let store = RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).ok()?;
-        Some(Own { name: store.to_string(), store })
+        Some(DefaultStore { name: store.to_string(), store })
     });
     // A `LocalFileSystem` gives its root in no other way, and one with a prefix is a chroot.
-    OWN.as_ref().is_some_and(|own| is_same_type(&own.store, store) && store.to_string() == own.name)
+    DEFAULT.as_ref().is_some_and(|default| is_same_type(&default.store, store) && store.to_string() == default.name)
+}
+
+/// Whether two stores have the same concrete type, judged by their vtables.
+///
+/// No other test is safe: `ObjectStore` has no downcast, and a wrapper, which must see every read, may forward `Debug`
+/// and `Display`. A type can have several vtables, so only `true` is certain, but a wrong `false` only costs speed.
+fn is_same_type(a: &Arc<dyn ObjectStore>, b: &Arc<dyn ObjectStore>) -> bool {
+    std::ptr::eq(Arc::as_ptr(a).with_addr(Arc::as_ptr(b).addr()), Arc::as_ptr(b))
 }
 
 /// Reads a small local file on this thread, since the store's hop to another takes longer than a cached read does.
@@ -251,4 +259,27 @@ pub(super) async fn read_in_parallel<F: Future<Output = Result<Bytes>>>(
         reply.slice(within(range.start)..within(range.end))
     };
     Ok(ranges.iter().map(part).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::prefix::PrefixStore;
+
+    use super::*;
+
+    #[test]
+    fn only_a_runtimes_default_store_counts_as_the_plain_disk() {
+        let default = || RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).unwrap();
+        assert!(is_default_local_store(&default()));
+
+        // `Arc<dyn ObjectStore>` is itself a store, which forwards everything.
+        let forwarding: Arc<dyn ObjectStore> = Arc::new(default());
+        assert_eq!(forwarding.to_string(), default().to_string());
+        assert_eq!(format!("{forwarding:?}"), format!("{:?}", default()));
+        let folder = tempfile::tempdir().unwrap();
+        let rooted = Arc::new(LocalFileSystem::new_with_prefix(folder.path()).unwrap());
+        for other in [forwarding, rooted, Arc::new(PrefixStore::new(default(), "data"))] {
+            assert!(!is_default_local_store(&other), "{other}");
+        }
+    }
 }

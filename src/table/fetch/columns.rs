@@ -1,18 +1,17 @@
 //! Converts one file's columns to the table's, with the same coercions and adapter as DataFusion's scan.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Schema, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::parquet::{Int96Coercer, apply_file_schema_type_coercions};
 use datafusion::error::Result;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
-use datafusion::parquet::schema::types::SchemaDescriptor;
+use datafusion::parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use datafusion::physical_expr::expressions::{Column, Literal, lit};
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
@@ -34,9 +33,6 @@ pub(crate) struct FileColumns {
     wanted: Vec<usize>,
     reader: u64,
     reader_fields: Option<u64>,
-    /// A hash of those leaves' Parquet and Arrow types. `None` if one is an Arrow dictionary,
-    /// which the values of several row groups could overflow.
-    decoding: Option<u64>,
 }
 
 impl Cached for FileColumns {
@@ -84,7 +80,6 @@ impl FileColumns {
         let leaves: Vec<_> = exprs.iter().map(|expr| leaves_read(expr, schema, &by_root)).try_collect()?;
         let all_leaves = leaves.iter().flatten().copied().sorted_unstable().dedup().collect_vec();
         Ok(Self {
-            decoding: decoding_of(&metadata, &all_leaves),
             wanted: columns.to_vec(),
             reader: reader.id,
             reader_fields: reader.fields,
@@ -109,7 +104,9 @@ impl FileColumns {
 
     /// Whether values extracted from the other file can be decoded together with this file's.
     pub(super) fn decodes_like(&self, other: &Self) -> bool {
-        self.decoding.is_some() && self.decoding == other.decoding && self.exprs == other.exprs
+        self.all_leaves == other.all_leaves
+            && self.exprs == other.exprs
+            && leaves_decode_alike(&self.file, &other.file, &self.all_leaves)
     }
 
     /// The file's leaf columns that the wanted columns at `positions` read, in order.
@@ -186,17 +183,15 @@ impl FileColumns {
     }
 }
 
-fn decoding_of(file: &ArrowReaderMetadata, leaves: &[usize]) -> Option<u64> {
-    let schema = file.parquet_schema();
-    let mut hasher = DefaultHasher::new();
-    for &leaf in leaves {
+/// Whether `leaves` have the same Parquet and Arrow types in both files. An Arrow dictionary never counts, since the
+/// values of several row groups could overflow its keys.
+fn leaves_decode_alike(a: &ArrowReaderMetadata, b: &ArrowReaderMetadata, leaves: &[usize]) -> bool {
+    fn types(file: &ArrowReaderMetadata, leaf: usize) -> Option<(&FieldRef, &ColumnDescPtr)> {
+        let schema = file.parquet_schema();
         let field = file.schema().fields().get(schema.get_column_root_idx(leaf))?;
-        if matches!(field.data_type(), DataType::Dictionary(..)) {
-            return None;
-        }
-        (leaf, field, format!("{:?}", schema.column(leaf))).hash(&mut hasher);
+        (!matches!(field.data_type(), DataType::Dictionary(..))).then_some((field, &schema.columns()[leaf]))
     }
-    Some(hasher.finish())
+    leaves.iter().all(|&leaf| types(a, leaf).is_some_and(|first| Some(first) == types(b, leaf)))
 }
 
 /// The leaf columns that `expr` reads: of a struct, only the accessed fields. `by_root` has each column's leaves.
@@ -229,4 +224,38 @@ fn time_unit(name: &str) -> Option<TimeUnit> {
         ("ns", TimeUnit::Nanosecond),
     ];
     units.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, unit)| unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::datatypes::Field;
+    use datafusion::parquet::file::metadata::FileMetaData;
+    use datafusion::parquet::schema::parser::parse_message_type;
+
+    use super::*;
+
+    fn file(columns: &str, options: ArrowReaderOptions) -> ArrowReaderMetadata {
+        let schema = SchemaDescriptor::new(parse_message_type(&format!("message m {{ {columns} }}")).unwrap().into());
+        let footer = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, schema.into(), None), Vec::new());
+        ArrowReaderMetadata::try_new(footer.into(), options).unwrap()
+    }
+
+    #[test]
+    fn leaves_decode_alike_only_with_the_same_parquet_and_arrow_types() {
+        let plain = |columns| file(columns, ArrowReaderOptions::new());
+        let narrow = plain("optional int32 a (DECIMAL(9,2)); optional int64 b;");
+        let wide = plain("optional int64 a (DECIMAL(9,2)); optional int64 b;");
+        assert_eq!(narrow.schema(), wide.schema());
+        assert!(!leaves_decode_alike(&narrow, &wide, &[0, 1]));
+        assert!(leaves_decode_alike(&narrow, &wide, &[1]));
+
+        let text = |data_type| {
+            let schema = Schema::new(vec![Field::new("a", data_type, true)]);
+            file("optional binary a (UTF8);", ArrowReaderOptions::new().with_schema(schema.into()))
+        };
+        let codes = text(DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into()));
+        assert!(leaves_decode_alike(&text(DataType::Utf8), &text(DataType::Utf8), &[0]));
+        assert!(!leaves_decode_alike(&text(DataType::Utf8), &text(DataType::Utf8View), &[0]));
+        assert!(!leaves_decode_alike(&codes, &codes, &[0]));
+    }
 }

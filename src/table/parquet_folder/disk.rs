@@ -7,17 +7,16 @@ use std::fs::{DirEntry, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use object_store::ObjectMeta;
 use object_store::path::Path;
-use tokio::runtime::Handle;
 
 use super::list::Object;
 use super::membership::{FileSelector, NameKind};
 use super::spark_stream;
 use crate::error::{bail, failure};
+use crate::table::blocking::run_blocking;
 use crate::table::{ChangeStamp, ManagedBy};
 
 /// Lists the files under `folder`, which is at `on_disk`. A folder that is hidden from the table at `url` is entered
@@ -27,12 +26,7 @@ pub(super) async fn list(on_disk: PathBuf, folder: Path, url: ListingTableUrl) -
         let mut walk = Walk { url, files: Vec::new(), links: Vec::new() };
         walk.folder(&on_disk, &folder).map(|()| walk.files)
     };
-    match Handle::try_current() {
-        Ok(_) => {
-            SpawnedTask::spawn_blocking(list).await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
-        }
-        Err(_) => list(),
-    }
+    run_blocking(list).await?
 }
 
 struct Walk {

@@ -13,6 +13,7 @@ mod provider;
 mod registration;
 mod relist;
 mod scan;
+mod session;
 mod spark_stream;
 mod statistics;
 

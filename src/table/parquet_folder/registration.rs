@@ -16,7 +16,7 @@ use super::ParquetFolder;
 use super::last_scan::LastScan;
 use super::membership::FileSelector;
 use super::provider::FolderProvider;
-use super::scan::session_with_only;
+use super::session::session_with_only;
 use super::statistics::CheckedStatistics;
 use crate::cache::Identity;
 use crate::definition::TableColumns;

@@ -3,40 +3,27 @@
 //! `ListingTable::scan` lists and reads through the session that it is given. Giving it a [`pinned_session`] keeps its
 //! statistics, file groups and orderings.
 
-use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::catalog::{CatalogProviderList, Session, TableProvider};
-use datafusion::common::{DFSchema, Statistics};
-use datafusion::config::TableOptions;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Statistics;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
-use datafusion::execution::cache::cache_manager::{CacheManager, CacheManagerConfig};
-use datafusion::execution::object_store::ObjectStoreRegistry;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
-use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableProviderFilterPushDown, WindowUDF,
-};
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
-use datafusion::prelude::SessionConfig;
+use datafusion::logical_expr::TableProviderFilterPushDown;
+use datafusion::physical_plan::ExecutionPlan;
 use itertools::{Either, Itertools};
-use object_store::ObjectStore;
 use object_store::path::Path;
-use url::Url;
 
 use super::last_scan::ScanKey;
 use super::registration::Registration;
+use super::session::pinned_session;
 use crate::predicate::conjoin;
-use crate::table::caches::{checked_footers, checked_statistics};
+use crate::table::caches::checked_statistics;
 use crate::table::scan_reader::ScanReaderFactory;
-use crate::table::{FileScan, Listing, PinnedStore, config_of, in_passing_partitions};
+use crate::table::{FileScan, config_of, in_passing_partitions};
 
 pub(super) async fn plan(
     table: &Registration,
@@ -64,12 +51,12 @@ pub(super) async fn plan(
     }
 
     let is_of_all_files = positions.len() == listing.files.len() && limit.is_none();
-    let mut pinned = PinnedSession::for_scan(listing, positions, session)?;
+    let mut pinned = pinned_session(listing, positions, session)?;
     if !wants_statistics {
-        pinned.config.options_mut().execution.collect_statistics = false;
+        pinned.config_mut().options_mut().execution.collect_statistics = false;
     }
     let format = table.unfiltered.options().format.as_ref();
-    let key = ScanKey::new(listing, table.columns.schema.fields().len(), pinned.config.options());
+    let key = ScanKey::new(listing, table.columns.schema.fields().len(), pinned.config().options());
     let key = key.filter(|_| is_of_all_files);
     let plan = if let Some(last) = key.as_ref().and_then(|key| table.last_scan.get(key, format)) {
         format.create_physical_plan(&pinned, last.with_projection_indices(projection.cloned())?.build()).await?
@@ -102,117 +89,4 @@ pub(super) async fn plan(
         builder = builder.with_file_groups(groups.collect()).with_statistics(unknown);
     }
     Ok(DataSourceExec::from_data_source(builder.build()))
-}
-
-/// A session builder that has `store` for every URL, and empty caches.
-pub(super) fn session_with_only(store: Arc<dyn ObjectStore>, config: SessionConfig) -> Result<SessionStateBuilder> {
-    let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(OnlyStore(store))).build_arc()?;
-    Ok(SessionStateBuilder::new().with_config(config).with_runtime_env(runtime))
-}
-
-/// A session whose only store lists some files of a [`Listing`].
-pub(super) struct PinnedSession<'a> {
-    session: &'a dyn Session,
-    runtime: Arc<RuntimeEnv>,
-    config: SessionConfig,
-    table_options: Option<TableOptions>,
-}
-
-impl<'a> PinnedSession<'a> {
-    pub fn for_scan(listing: &Arc<Listing>, positions: Vec<usize>, session: &'a dyn Session) -> Result<Self> {
-        let mut runtime = RuntimeEnv::clone(session.runtime_env());
-        runtime.object_store_registry =
-            Arc::new(OnlyStore(Arc::new(PinnedStore::for_scan(listing.clone(), positions))));
-        runtime.cache_manager = CacheManager::try_new(&CacheManagerConfig {
-            list_files_cache_limit: 0,
-            file_statistics_cache_limit: 0,
-            file_metadata_cache: Some(checked_footers(listing, session)),
-            metadata_cache_limit: runtime.cache_manager.get_metadata_cache_limit(),
-            ..Default::default()
-        })?;
-        let mut config = session.config().clone();
-        // The listing has already decided which files count.
-        config.options_mut().execution.listing_table_ignore_subdirectory = false;
-        Ok(Self { session, runtime: Arc::new(runtime), config, table_options: None })
-    }
-}
-
-#[derive(Debug)]
-struct OnlyStore(Arc<dyn ObjectStore>);
-
-impl ObjectStoreRegistry for OnlyStore {
-    fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
-        None
-    }
-
-    fn get_store(&self, _: &Url) -> Result<Arc<dyn ObjectStore>> {
-        Ok(self.0.clone())
-    }
-}
-
-#[async_trait]
-impl Session for PinnedSession<'_> {
-    fn config(&self) -> &SessionConfig {
-        &self.config
-    }
-
-    fn runtime_env(&self) -> &Arc<RuntimeEnv> {
-        &self.runtime
-    }
-
-    fn session_id(&self) -> &str {
-        self.session.session_id()
-    }
-
-    fn catalog_list(&self) -> Arc<dyn CatalogProviderList> {
-        self.session.catalog_list()
-    }
-
-    async fn create_physical_plan(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        self.session.create_physical_plan(plan).await
-    }
-
-    fn create_physical_expr(&self, expr: Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
-        self.session.create_physical_expr(expr, schema)
-    }
-
-    fn scalar_functions(&self) -> &HashMap<String, Arc<ScalarUDF>> {
-        self.session.scalar_functions()
-    }
-
-    fn higher_order_functions(&self) -> &HashMap<String, Arc<HigherOrderUDF>> {
-        self.session.higher_order_functions()
-    }
-
-    fn aggregate_functions(&self) -> &HashMap<String, Arc<AggregateUDF>> {
-        self.session.aggregate_functions()
-    }
-
-    fn window_functions(&self) -> &HashMap<String, Arc<WindowUDF>> {
-        self.session.window_functions()
-    }
-
-    fn extension_type_registry(&self) -> &ExtensionTypeRegistryRef {
-        self.session.extension_type_registry()
-    }
-
-    fn execution_props(&self) -> &ExecutionProps {
-        self.session.execution_props()
-    }
-
-    fn as_any(&self) -> &dyn Any {
-        self.session.as_any()
-    }
-
-    fn table_options(&self) -> &TableOptions {
-        self.table_options.as_ref().unwrap_or(self.session.table_options())
-    }
-
-    fn table_options_mut(&mut self) -> &mut TableOptions {
-        self.table_options.get_or_insert_with(|| self.session.table_options().clone())
-    }
-
-    fn task_ctx(&self) -> Arc<TaskContext> {
-        self.session.task_ctx()
-    }
 }

@@ -12,8 +12,7 @@ mod tree;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use datafusion::common::runtime::SpawnedTask;
-use tokio::runtime::Handle;
+use super::blocking::run_blocking;
 #[cfg(target_os = "linux")]
 use tree::TreeState;
 
@@ -37,11 +36,7 @@ impl Watch {
             return refused.clone();
         }
         let earlier = earlier.and_then(|watch| watch.state.clone());
-        let mark = move || TreeState::mark(root, earlier);
-        let state = match Handle::try_current() {
-            Ok(_) => SpawnedTask::spawn_blocking(mark).await.ok().flatten(),
-            Err(_) => mark(),
-        };
+        let state = run_blocking(move || TreeState::mark(root, earlier)).await.ok().flatten();
         Self { since, state }
     }
 

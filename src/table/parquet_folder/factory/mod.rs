@@ -25,7 +25,7 @@ use object_store::memory::InMemory;
 use super::ParquetFolder;
 use super::provider::FolderProvider;
 use super::registration::Registration;
-use super::scan::session_with_only;
+use super::session::session_with_only;
 use crate::error::bail;
 use crate::table::OnIndexFolder;
 use location::ListedLocation;

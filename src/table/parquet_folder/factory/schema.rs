@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::location::ListedLocation;
 use crate::error::{ErrorKind, bail, cause, failure, find_source};
 use crate::key::logical_type;
-use crate::table::parquet_folder::scan::PinnedSession;
+use crate::table::parquet_folder::session::pinned_session;
 use crate::table::{DataFile, Listing, permissive_schema};
 
 /// A column's type as merged so far, and the first file that had the column.
@@ -45,7 +45,7 @@ pub(super) async fn infer(
         return Ok(Schema::empty());
     };
     let listing = Arc::new(Listing::of_files(files.collect_vec().into(), location.store.clone()));
-    let pinned = PinnedSession::for_scan(&listing, Vec::new(), session)?;
+    let pinned = pinned_session(&listing, Vec::new(), session)?;
     let store = pinned.runtime_env().object_store(url)?;
     let reads = listing.files.iter().map(|file| {
         format.infer_schema(&pinned, &store, slice::from_ref(&file.meta)).map(move |schema| (file, schema))
