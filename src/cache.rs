@@ -59,12 +59,6 @@ impl<T: ?Sized> Hash for Identity<T> {
     }
 }
 
-/// Whether two trait objects have one type, where the trait allows no downcast and a wrapper could pass on all
-/// that an object says of itself. A type may have several vtables, so only `true` is certain.
-pub(crate) fn is_same_type<T: ?Sized>(a: &Arc<T>, b: &Arc<T>) -> bool {
-    std::ptr::eq(Arc::as_ptr(a).with_addr(Arc::as_ptr(b).addr()), Arc::as_ptr(b))
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum StoreId {
     /// The local file system. Every session has its own store for it, and all see the same files.

@@ -233,6 +233,8 @@ pub mod bindings;
 
 #[cfg(test)]
 mod extension_tests;
+#[cfg(test)]
+mod fuzz;
 
 pub use advisor::Suggestion;
 pub use api::{CommitInfo, FileInfo, IndexInfo, IndexStatus, MaintenanceTask, TableIndexes};

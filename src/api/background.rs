@@ -26,7 +26,7 @@ impl MaintenanceTask {
         let task = SpawnedTask::spawn(async move {
             let mut optimized_at = Instant::now();
             loop {
-                maintainer.table = maintainer.table.caught_up(maintainer.session.as_ref()).await;
+                maintainer.table = maintainer.table.at_latest_version(maintainer.session.as_ref()).await;
                 let mut failures =
                     Vec::from_iter(maintainer.refresh_all(false).await.into_iter().filter_map(Result::err));
                 if optimized_at.elapsed() >= optimize_every {

@@ -58,7 +58,7 @@ impl TableIndexes {
             Some(runtime) => runtime.for_session(session.as_ref()),
             None => IndexPlanner::of(&session).await?.runtime_in(session.as_ref()),
         };
-        let current = table.table.clone().caught_up(session.as_ref()).await;
+        let current = table.table.clone().at_latest_version(session.as_ref()).await;
         register_successor(name, table.table.as_ref(), session.as_ref()).await;
         Ok(Self::new(session, runtime, name, current))
     }

@@ -24,7 +24,7 @@ use crate::planner::{IndexedTable, ResolvedTable, plan_scans, with_guarded_filte
 use crate::runtime::{IndexRuntime, Snapshot};
 use crate::scan::ScanHints;
 use crate::store::Lineage;
-use crate::table::{Table, naming_damaged_files};
+use crate::table::{Table, name_files_in_scan_errors};
 
 /// Runs the [`Tasks`](crate::distributed::Tasks) of a [`Cluster`](crate::distributed::Cluster). It
 /// holds the cache, so keep one for the life of the process.
@@ -132,5 +132,5 @@ async fn plan_scan(scan: Scan, snapshot: Arc<Snapshot>, maintainer: Maintainer) 
         .build()?;
     let plan = plan_scans(plan, session).await?;
     let physical = session.query_planner().create_physical_plan(&plan, session).await?;
-    naming_damaged_files(with_guarded_filters(physical)?, &[listing])
+    name_files_in_scan_errors(with_guarded_filters(physical)?, &[listing])
 }

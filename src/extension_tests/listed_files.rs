@@ -132,7 +132,7 @@ impl Table for ListedFiles {
                 is_local: store.is_local(),
                 partition_values: Vec::new(),
                 deleted_rows,
-                facts: None,
+                format_data: None,
             });
         }
         Ok(files.into())

@@ -141,7 +141,7 @@ mod tests {
     use rand::{Rng, SeedableRng, rngs::StdRng};
 
     use super::*;
-    use crate::store::fuzz::{corrupt, for_each_seed};
+    use crate::fuzz::{corrupt, for_each_seed};
 
     fn encoded(granule_rows: u8, last_row: u16, granules: &[u16]) -> Vec<u8> {
         let mut bytes = Vec::new();

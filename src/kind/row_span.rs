@@ -11,7 +11,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, Int64Arr
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::common::HashMap;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,6 +20,7 @@ use itertools::Itertools;
 use super::postings::SpanLayout;
 use super::{Token, Tokenizer};
 use crate::batch::{Batches, compact};
+use crate::error::join_error;
 use crate::store::RowAddress;
 
 /// The key bytes at which a span ends. A span is held in memory, but longer ones make fewer entries.
@@ -146,9 +147,7 @@ pub(super) fn tokenize_rows(
             let mut batches = span.entries(tokenizer, schema);
             batches.by_ref().take(MAX_BUFFERED_TOKENS / BATCH_ENTRIES).collect_vec().into_iter().chain(batches)
         });
-        async {
-            task.join_unwind().await.map(stream::iter).map_err(|error| DataFusionError::ExecutionJoin(error.into()))
-        }
+        async { task.join_unwind().await.map(stream::iter).map_err(join_error) }
     };
     let spans = rows.map(Some).chain(stream::iter([None])).scan(None, cut).try_flatten();
     spans.map_ok(start).try_buffered(lanes).try_flatten().inspect(move |_| _ = &memory).boxed()

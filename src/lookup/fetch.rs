@@ -145,7 +145,7 @@ impl FetchBatch {
         WantedRows {
             rows: self.row_refs[row_refs.clone()].iter().map(|row_ref| (row_ref.row - first_row) as usize).collect(),
             batch: BatchSize { rows: size.rows_of_width(width), ..size },
-            are_few: self.schedule.has_few_rows,
+            is_small_fetch: self.schedule.has_few_rows,
             requests: self.schedule.requests.clone(),
             metrics: self.context.metrics.clone(),
             file: file.clone(),
@@ -193,7 +193,7 @@ impl FetchBatch {
         };
         let reads = try_join_all(group.readers.drain(..).map(next).collect_vec()).await;
         let mut fetched = Vec::new();
-        for (reader, columns) in reads.map_err(|error| group.wanted.file.data_file().blame(error))? {
+        for (reader, columns) in reads.map_err(|error| group.wanted.file.data_file().name_in_error(error))? {
             fetched.extend(reader.positions.iter().copied().zip(columns));
             group.readers.push(reader);
         }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 
 use crate::error::join_error;
-use crate::table::{CutRows, WantedRows};
+use crate::table::{ExtractedRows, WantedRows};
 
 /// Fewer column chunks than this are read from Snappy in the time that it takes to wake a thread.
 const CHUNKS_PER_THREAD: usize = 12;
@@ -32,11 +32,11 @@ struct Job {
 
 struct JobResult {
     job: usize,
-    rows: Option<CutRows>,
+    rows: Option<ExtractedRows>,
 }
 
 /// Extracts the encoded values of `row_groups`, in their order. `None` if any needs the chunk reader after all.
-pub(super) async fn extract_values(row_groups: Vec<WantedRows>, cores: usize) -> Result<Option<Vec<CutRows>>> {
+pub(super) async fn extract_values(row_groups: Vec<WantedRows>, cores: usize) -> Result<Option<Vec<ExtractedRows>>> {
     let are_cheap = row_groups.iter().all(|group| group.file.seeks_within_pages());
     let chunks: usize = row_groups.iter().map(WantedRows::chunks).sum();
     let threads = cores.min(if are_cheap { chunks / CHUNKS_PER_THREAD } else { chunks });
@@ -62,7 +62,7 @@ pub(super) async fn extract_values(row_groups: Vec<WantedRows>, cores: usize) ->
     let whole =
         |parts: &mut dyn Iterator<Item = JobResult>| parts.map(|done| done.rows).reduce(|a, b| Some(a?.beside(b?)))?;
     let rows: Option<Vec<_>> = by_row_group.into_iter().map(|(_, mut parts)| whole(&mut parts)).collect();
-    Ok(rows.map(CutRows::joined))
+    Ok(rows.map(ExtractedRows::joined))
 }
 
 impl Queue {
@@ -74,8 +74,8 @@ impl Queue {
                 return Ok(done);
             };
             let wanted = &self.row_groups[*group];
-            let rows = CutRows::of(wanted, chunks.clone()).await;
-            done.push(JobResult { job, rows: rows.map_err(|error| wanted.file.data_file().blame(error))? });
+            let rows = ExtractedRows::of(wanted, chunks.clone()).await;
+            done.push(JobResult { job, rows: rows.map_err(|error| wanted.file.data_file().name_in_error(error))? });
         }
     }
 }

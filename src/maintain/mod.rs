@@ -32,7 +32,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use itertools::Itertools;
 
-use crate::error::failure;
+use crate::error::{failure, join_error};
 use crate::runtime::{IndexRuntime, IndexSlot, OpenIndex, Snapshot};
 use crate::spelling::did_you_mean;
 use crate::store::{Commit, Head, Log, NewFiles, Operation};
@@ -58,7 +58,7 @@ fn spawn_task<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     let task = SpawnedTask::spawn(work);
-    async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))? }
+    async { task.join_unwind().await.map_err(join_error)? }
 }
 
 /// A writer of one table's indexes.

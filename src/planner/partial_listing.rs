@@ -17,7 +17,7 @@ use super::table_scans::{plain_table_of, scans_in};
 use crate::predicate::unqualified;
 use crate::runtime::{IndexRuntime, Snapshot};
 use crate::scan::has_candidates;
-use crate::table::{FileScan, Listing, Table, WantedFiles, config_of};
+use crate::table::{FileScan, Listing, Table, WantedFiles, parquet_scan_config};
 
 /// Listing fewer files takes about as long as matching the indexes a second time.
 const MANY_FILES: usize = 64;
@@ -92,7 +92,8 @@ impl PartialListing {
 
 /// The number of rows that the statistics of the files of `scan` guarantee.
 fn exact_rows(scan: &Plan) -> usize {
-    let files = config_of(scan).into_iter().flat_map(|config| &config.file_groups).flat_map(|group| group.files());
+    let files =
+        parquet_scan_config(scan).into_iter().flat_map(|config| &config.file_groups).flat_map(|group| group.files());
     let rows = files.filter_map(|file| Some(file.statistics.as_ref()?.num_rows));
     rows.filter(|rows| rows.is_exact() == Some(true)).filter_map(|rows| rows.get_value().copied()).sum()
 }

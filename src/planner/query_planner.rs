@@ -30,7 +30,7 @@ use super::workload::record_query;
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;
-use crate::table::{naming_damaged_files, refusing_null_partitions, without_pruned_files};
+use crate::table::{name_files_in_scan_errors, prune_scan_files, reject_null_partitions};
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 
@@ -98,13 +98,13 @@ impl IndexPlanner {
                 let physical = self.inner.create_physical_plan(&planned, session).await?;
                 // A probe may have found no join to drive it. An `EXPLAIN` keeps its plan only as text.
                 if uses_an_index(&physical)? || matches!(plan, LogicalPlan::Explain(_)) {
-                    return naming_damaged_files(physical, &listings);
+                    return name_files_in_scan_errors(physical, &listings);
                 }
             }
         }
         // With no index taking part, the plan is DataFusion's own, over our listings.
         let physical = self.inner.create_physical_plan(&plan, session).await?;
-        naming_damaged_files(if is_enabled { without_pruned_files(physical)? } else { physical }, &listings)
+        name_files_in_scan_errors(if is_enabled { prune_scan_files(physical)? } else { physical }, &listings)
     }
 
     async fn plan_on_cluster(
@@ -159,9 +159,9 @@ impl QueryPlanner for IndexPlanner {
                     runtime.note_write();
                     std::future::ready(())
                 };
-                Ok(Arc::new(AfterWriteExec::new(refusing_null_partitions(physical)?, note_write)))
+                Ok(Arc::new(AfterWriteExec::new(reject_null_partitions(physical)?, note_write)))
             }
-            LogicalPlan::Dml(_) => refusing_null_partitions(physical),
+            LogicalPlan::Dml(_) => reject_null_partitions(physical),
             _ => Ok(physical),
         }
     }

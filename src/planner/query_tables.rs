@@ -116,7 +116,7 @@ async fn snapshot_of(
 pub(super) fn with_fresh_listings(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let fresh = |scan: &TableScan| {
         let provider = source_as_provider(&scan.source).ok()?;
-        FORMATS.iter().find_map(|format| format.listing_for_itself(&provider))
+        FORMATS.iter().find_map(|format| format.self_listing_provider(&provider))
     };
     if scans_in(plan, fresh)?.is_empty() {
         return Ok(None);

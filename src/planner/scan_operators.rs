@@ -31,7 +31,7 @@ use super::exec::trial::IndexTrialExec;
 use crate::lookup::Trial;
 use crate::predicate::{compile, conjoin};
 use crate::scan::{Access, ExplainLog, Probe, ProbeSlot, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};
-use crate::table::{FileScan, keeping_nan};
+use crate::table::{FileScan, disable_float_pruning};
 
 /// Builds the operators of `plan`. `schema` is the provider's: the table's columns, and then the struct fields.
 pub(super) async fn scan_operators(plan: &ScanPlan, schema: &Schema, session: &dyn Session) -> Result<Plan> {
@@ -160,7 +160,7 @@ impl OperatorBuilder<'_> {
             wants_statistics,
             ..FileScan::of(&snapshot.listing, files)
         };
-        let scan = keeping_nan(table.scan(scan, self.session).await?, options).data;
+        let scan = disable_float_pruning(table.scan(scan, self.session).await?, options).data;
         let Some(filter) = conjoin(filters) else {
             return Ok(scan);
         };

@@ -47,7 +47,7 @@ impl CachedSnapshot {
     /// Whether the table's files can be watched: not if a watch has been refused, or the store has no notifications.
     pub fn can_be_watched(&self, table: &dyn Table) -> bool {
         let is_on_disk =
-            || table.listed_place().is_some_and(|path| self.snapshot.listing.store.on_disk(path).is_some());
+            || table.watched_path().is_some_and(|path| self.snapshot.listing.store.on_disk(path).is_some());
         self.watches.files.as_ref().map_or_else(is_on_disk, Watch::is_trusted)
     }
 
@@ -75,7 +75,7 @@ impl CachedSnapshot {
         let Snapshot { listing, log, head, .. } = self.snapshot.as_ref();
         let log_folder = (!head.listed.is_empty()).then(|| log.folder.log_folder());
         Watches {
-            files: renew_watch(&self.watches.files, unchanged.files, &listing.store, table.listed_place()).await,
+            files: renew_watch(&self.watches.files, unchanged.files, &listing.store, table.watched_path()).await,
             log: renew_watch(&self.watches.log, unchanged.log, &log.folder.store, log_folder.as_ref()).await,
         }
     }

@@ -114,7 +114,7 @@ impl Snapshot {
             Some(known) => known,
             None => {
                 let converted = FileColumns::try_new(reader, file, &footer.metadata, columns);
-                cache.insert(name, converted.map_err(|error| file.blame(error))?)
+                cache.insert(name, converted.map_err(|error| file.name_in_error(error))?)
             }
         };
         Ok(OpenFile {

@@ -13,7 +13,7 @@ use super::request::{ScanHints, ScanRequest};
 use crate::definition::TableColumns;
 use crate::predicate::{Premise, UsedFields, cannot_fail, conjoin, operands, or_splits, unqualified};
 use crate::runtime::{FileSet, Snapshot};
-use crate::table::{ColumnBound, in_passing_partitions};
+use crate::table::{ColumnBound, filter_by_partition};
 
 /// The most ORs of one filter that are tried.
 const MAX_OR_SPLITS: usize = 8;
@@ -75,7 +75,7 @@ impl BoundRequest {
         let Some(filter) = conjoin(self.file_filters.iter().cloned()) else {
             return Ok(self);
         };
-        let passing = in_passing_partitions(&filter, table, &snapshot.listing, &self.files.positions, session)?;
+        let passing = filter_by_partition(&filter, table, &snapshot.listing, &self.files.positions, session)?;
         Ok(Self { files: FileSet::new(passing.into(), &snapshot.file_ids), ..self })
     }
 

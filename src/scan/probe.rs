@@ -111,7 +111,7 @@ impl Probe {
             return Ok(Some(AcceptedProbe { lookups, cost: if self.is_forced() { entries } else { 0.0 } }));
         };
 
-        let model = comparison.from_footers(self.dynamic_filter_bound(&access)).await?;
+        let model = comparison.with_footers(self.dynamic_filter_bound(&access)).await?;
         let matches = access.source.matches(model.rows());
         let cost = model.access_cost(&access, EstimateKind::Expected, matches)
             + unsampled_keys * KEY_COST * model.inputs.cores;

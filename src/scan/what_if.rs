@@ -93,7 +93,7 @@ impl WhatIf {
 
         let request = request_on(hypothetical)?;
         let bounds = request.bounds(&mut request.premise(props));
-        let mut model = CostComparison::new(hypothetical, &request, bounds, session).from_footers(None).await?;
+        let mut model = CostComparison::new(hypothetical, &request, bounds, session).with_footers(None).await?;
         for profile in &mut model.profiles {
             profile.has_seek_map =
                 profile.ids.iter().filter_map(|id| hypothetical.lineage.get(id)).any(is_worth_mapping);

@@ -109,14 +109,14 @@ mod tests {
         for (filter, expected) in [
             ("a = 7 AND b <> 'it''s é' LIMIT 3", "a = $1 AND b <> $2 LIMIT 3 with 7, it's é"),
             ("a BETWEEN -1 AND 2 AND 3 < b;", "a BETWEEN $1 AND $2 AND 3 < b; with -1, 2"),
-            ("a IN (1, 2.5, f(3, 4)) OR g(5, 6)", "a IN ( $1 , 2.5, f(3, 4)) OR g(5, 6) with 1"),
+            ("a IN (1, 2.5, f(3, 4)) OR g(5, 6)", "a IN ($1, 2.5, f(3, 4)) OR g(5, 6) with 1"),
             (
                 "a = '1'::int AND b = 1 + 2 AND c = DATE '2026-01-01'",
                 "a = '1'::int AND b = 1 + 2 AND c = DATE '2026-01-01' with ",
             ),
             (
                 "contains(a, 'x') AND b ILIKE'y%'AND c LIKE 'z' ESCAPE '#'",
-                "contains(a, $1 ) AND b ILIKE $2 AND c LIKE 'z' ESCAPE '#' with x, y%",
+                "contains(a, $1) AND b ILIKE $2 AND c LIKE 'z' ESCAPE '#' with x, y%",
             ),
             ("a = 9223372036854775808 AND b = 1e3", "a = 9223372036854775808 AND b = 1e3 with "),
         ] {

@@ -37,13 +37,14 @@ pub(super) fn replace_spans(sql: &str, spans: &[Span], write: impl Fn(&mut Strin
     let mut offsets = Offsets::new(sql);
     let mut text = String::with_capacity(sql.len() + 8 * spans.len());
     let mut copied = 0;
+    // A space is added only where one is needed, so that `k = 7` and `k = $1` share a cached plan.
+    let could_join = |neighbour: char| !neighbour.is_whitespace() && !"(),;=<>".contains(neighbour);
     for (position, span) in spans.iter().enumerate() {
         text.push_str(&sql[copied..offsets.of(span.start)]);
-        // With a space on each side, it cannot join a neighbour to make another token.
-        text.push(' ');
-        write(&mut text, position);
-        text.push(' ');
         copied = offsets.of(span.end);
+        text.extend(text.ends_with(could_join).then_some(' '));
+        write(&mut text, position);
+        text.extend(sql[copied..].starts_with(could_join).then_some(' '));
     }
     text + &sql[copied..]
 }

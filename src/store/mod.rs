@@ -3,8 +3,6 @@
 //! `docs/format.md` describes the bytes. Nothing here knows of queries, or of how an index is built.
 
 mod folder;
-#[cfg(test)]
-pub(crate) mod fuzz;
 mod lineage;
 mod log;
 mod seek_map;

@@ -71,7 +71,7 @@ fn unframe<'a>(name: &RandomName, bytes: &'a [u8]) -> Option<&'a [u8]> {
 mod tests {
     use super::*;
     use crate::cache::Cached;
-    use crate::store::fuzz::{corrupt, for_each_seed};
+    use crate::fuzz::{corrupt, for_each_seed};
 
     /// A map as `docs/format.md` describes it.
     #[rustfmt::skip]

@@ -70,6 +70,9 @@ impl<'a> ContentHasher<'a> {
     }
 
     async fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        self.store.get_range(&self.file.meta.location, range).await.map_err(|error| self.file.blame(error.into()))
+        self.store
+            .get_range(&self.file.meta.location, range)
+            .await
+            .map_err(|error| self.file.name_in_error(error.into()))
     }
 }

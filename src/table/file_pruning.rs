@@ -14,14 +14,14 @@ use datafusion::error::Result;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::format::config_of;
+use super::format::parquet_scan_config;
 
 /// Removes from each Parquet scan of the optimized `plan` the files that their statistics rule out.
-pub(crate) fn without_pruned_files(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn prune_scan_files(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     plan.transform_up(|node| {
         // Another extension's wrapper may downcast to the scan inside it, and must not be dropped.
         let is_bare = (node.as_ref() as &dyn Any).is::<DataSourceExec>();
-        Ok(match config_of(&node).filter(|_| is_bare).and_then(pruned) {
+        Ok(match parquet_scan_config(&node).filter(|_| is_bare).and_then(pruned) {
             Some(config) => Transformed::yes(DataSourceExec::from_data_source(config) as _),
             None => Transformed::no(node),
         })

@@ -57,7 +57,7 @@ pub(crate) async fn read_footer(listing: &Arc<Listing>, file: &DataFile) -> Resu
         }
         Ok(RawFooter { metadata, checksum: crc32fast::hash(footer), mapped_fields })
     };
-    read.await.map_err(|error| file.blame(error))
+    read.await.map_err(|error| file.name_in_error(error))
 }
 
 /// Corrects a footer that counts fewer rows than its row groups hold, since the parquet crate caps its batches at that
@@ -121,7 +121,7 @@ impl Footer {
         let file_metadata = metadata.file_metadata();
         Ok(Self {
             schema: parquet_to_arrow_schema(file_metadata.schema_descr(), file_metadata.key_value_metadata())
-                .map_err(|error| file.blame(error.into()))?,
+                .map_err(|error| file.name_in_error(error.into()))?,
             metadata: Arc::new(metadata),
             row_group_starts,
             checksum,

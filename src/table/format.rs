@@ -57,7 +57,7 @@ pub(crate) trait TableFormat: Sync {
 
     /// A replacement that lists its files at each scan, for a `provider` of this format that cannot be opened and would
     /// miss new files.
-    fn listing_for_itself(&self, _provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
+    fn self_listing_provider(&self, _provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
         None
     }
 
@@ -108,7 +108,7 @@ pub(crate) trait Table: Debug + Send + Sync {
     }
 
     /// The file or folder to watch for changes, if the table's files come from listing the store.
-    fn listed_place(&self) -> Option<&Path> {
+    fn watched_path(&self) -> Option<&Path> {
         None
     }
 
@@ -185,7 +185,7 @@ impl dyn Table {
     }
 
     /// Checks for new commits, and returns the table with its current columns.
-    pub async fn caught_up(self: Arc<Self>, session: &dyn Session) -> Arc<Self> {
+    pub async fn at_latest_version(self: Arc<Self>, session: &dyn Session) -> Arc<Self> {
         let Some(versioned) = self.versioned() else {
             return self;
         };
@@ -269,7 +269,7 @@ impl<'a> FileScan<'a> {
 }
 
 /// The configuration of `plan`, if it is a scan of Parquet files.
-pub(crate) fn config_of(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
+pub(crate) fn parquet_scan_config(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
     Some(plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?.0)
 }
 

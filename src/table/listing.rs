@@ -52,7 +52,7 @@ pub(crate) struct DataFile {
     /// masks them.
     pub deleted_rows: Option<Arc<RoaringTreemap>>,
     /// Private data of the table's format, such as the log's statistics for the file.
-    pub facts: Option<Arc<dyn Any + Send + Sync>>,
+    pub format_data: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl DataFile {

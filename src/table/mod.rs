@@ -35,30 +35,31 @@ mod zstd;
 pub(crate) use change_stamp::ChangeStamp;
 pub(crate) use content::{ContentHash, ContentHasher};
 pub(crate) use fetch::{
-    ChangedFiles, CutRows, DENSEST_SEEK, FetchMetrics, FileColumns, LineageScan, OpenFile, RowReader, SeekMap,
-    WantedRows,
+    ChangedFiles, ExtractedRows, FetchMetrics, FileColumns, LineageScan, MIN_ROWS_PER_SEEK, OpenFile, RowReader,
+    SeekMap, WantedRows,
 };
-pub(crate) use file_pruning::without_pruned_files;
+pub(crate) use file_pruning::prune_scan_files;
 pub(crate) use footer::{Footer, RawFooter, read_footer};
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 use format::Versioned;
 pub(crate) use format::{
-    FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, WantedFiles, config_of, open_table,
+    FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, WantedFiles, open_table,
+    parquet_scan_config,
 };
 pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
 use lossless::{LosslessAdapterFactory, permissive_schema};
-pub(crate) use nan::keeping_nan;
-pub(crate) use null_partitions::refusing_null_partitions;
-pub(crate) use pages::{Pages, decode_pages, pages_in};
-pub(crate) use partitions::in_passing_partitions;
+pub(crate) use nan::disable_float_pruning;
+pub(crate) use null_partitions::reject_null_partitions;
+pub(crate) use pages::{Pages, decode_pages, read_pages};
+pub(crate) use partitions::filter_by_partition;
 pub(crate) use pinned::PinnedStore;
-pub(crate) use pruning::{ColumnBound, Limits, limits_of};
+pub(crate) use pruning::{ColumnBound, Limits, row_group_limits};
 pub(crate) use reader::DataReader;
 pub use recognition::format_at;
 use recognition::{ManagedBy, detect_table_format};
-pub(crate) use scan_errors::naming_damaged_files;
+pub(crate) use scan_errors::name_files_in_scan_errors;
 pub(crate) use spool::Spool;
-pub(crate) use storage::{Store, display_path, read_directly, store_name};
+pub(crate) use storage::{Store, display_path, read_small_file, store_name};
 pub(crate) use watch::Watch;
 
 pub(crate) use self::zstd::decompress_zstd;

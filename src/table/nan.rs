@@ -28,17 +28,17 @@ use datafusion::physical_expr_adapter::{
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-use super::format::config_of;
+use super::format::parquet_scan_config;
 use crate::key::logical_type;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// Hides the bounds of float columns from `plan`, if it is a Parquet scan that is not yet optimized.
-pub(crate) fn keeping_nan(
+pub(crate) fn disable_float_pruning(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Transformed<Arc<dyn ExecutionPlan>> {
-    let Some(config) = config_of(&plan) else {
+    let Some(config) = parquet_scan_config(&plan) else {
         return Transformed::no(plan);
     };
     let floats = config.file_schema().fields().iter().positions(|field| is_float(field)).collect_vec();

@@ -19,7 +19,7 @@ use itertools::Itertools;
 use crate::error::bail;
 
 /// Makes each Parquet writer in `plan` fail on a NULL partition value.
-pub(crate) fn refusing_null_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn reject_null_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     plan.transform_down(|node| {
         let writer = node.downcast_ref::<DataSinkExec>();
         let Some((writer, sink)) = writer.and_then(|exec| Some((exec, exec.sink().downcast_ref::<ParquetSink>()?)))

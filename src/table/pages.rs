@@ -16,7 +16,7 @@ use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
 /// Reads the pages, each with its header, that fill `range` of `bytes`.
-pub(crate) fn pages_in(
+pub(crate) fn read_pages(
     bytes: Arc<Bytes>,
     range: Range<usize>,
     column: ColumnDescPtr,

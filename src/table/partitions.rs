@@ -10,12 +10,12 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::listing::Listing;
-use crate::batch::in_parts_that_fit;
+use crate::batch::retry_in_halves;
 use crate::definition::TableColumns;
 use crate::predicate::{compile, guarded};
 
 /// Keeps the `positions` whose files pass `filter`, which reads only partition columns.
-pub(crate) fn in_passing_partitions(
+pub(crate) fn filter_by_partition(
     filter: &Expr,
     table: &TableColumns,
     listing: &Listing,

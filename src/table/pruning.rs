@@ -49,7 +49,7 @@ impl ColumnBound {
 }
 
 /// Reads the trustworthy minimum and maximum of the column `field` in each of `groups`. `schema` is the file's.
-pub(crate) fn limits_of(
+pub(crate) fn row_group_limits(
     field: &Field,
     schema: &Schema,
     metadata: &ParquetMetaData,

@@ -18,7 +18,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
 use futures::TryStreamExt;
 
-use super::format::config_of;
+use super::format::parquet_scan_config;
 use super::listing::{DataFile, Listing};
 use super::lossless::{LosslessAdapterFactory, Unconvertible};
 use super::storage::display_path;
@@ -28,7 +28,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 impl DataFile {
     /// Adds this file's name to an error from reading it.
-    pub fn blame(&self, error: DataFusionError) -> DataFusionError {
+    pub fn name_in_error(&self, error: DataFusionError) -> DataFusionError {
         name_file_in_error(&self.name(), error)
     }
 }
@@ -49,8 +49,8 @@ pub(super) fn name_file_in_error(path: &str, error: DataFusionError) -> DataFusi
 
 /// Wraps each Parquet scan of the optimized `plan` so that its errors name the file at fault. `listings` are the
 /// listings that the scans are pinned to.
-pub(crate) fn naming_damaged_files(plan: Plan, listings: &[Arc<Listing>]) -> Result<Plan> {
-    plan.transform_up(|node| match config_of(&node) {
+pub(crate) fn name_files_in_scan_errors(plan: Plan, listings: &[Arc<Listing>]) -> Result<Plan> {
+    plan.transform_up(|node| match parquet_scan_config(&node) {
         Some(_) => Ok(Transformed::yes(Arc::new(FileErrorExec { scan: node, listings: listings.into() }) as Plan)),
         None => Ok(Transformed::no(node)),
     })
@@ -79,7 +79,8 @@ async fn find_failing_file(
     error: DataFusionError,
     context: Arc<TaskContext>,
 ) -> DataFusionError {
-    let Some(config) = config_of(&failed.scan).filter(|_| is_from_decoding(&error) || may_be_from_converting(&error))
+    let Some(config) =
+        parquet_scan_config(&failed.scan).filter(|_| is_from_decoding(&error) || may_be_from_converting(&error))
     else {
         return error;
     };

@@ -169,7 +169,7 @@ fn is_same_type(a: &Arc<dyn ObjectStore>, b: &Arc<dyn ObjectStore>) -> bool {
 
 /// Reads a small local file on this thread, since the store's hop to another takes longer than a cached read does.
 /// After `None`, ask the store, which reads the file or explains the failure.
-pub(crate) fn read_directly(path: &std::path::Path) -> Option<Bytes> {
+pub(crate) fn read_small_file(path: &std::path::Path) -> Option<Bytes> {
     let whole = 0..path.metadata().ok()?.len();
     (whole.end <= MAX_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.0.pop())?
 }

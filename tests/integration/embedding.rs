@@ -64,7 +64,7 @@ async fn a_wrapper_that_shares_its_stores_cache_is_warm_and_sees_every_read() {
     look_up(&t, &watched).await;
     let requests = watched.store.take_requests();
     let gets = |part| requests.iter().filter(|request| request.is(Kind::Get, part)).count();
-    assert_eq!(["/log/", "/manifests/", "/lineage/", "/seek/", "/segments/"].map(gets), [0, 0, 0, 0, 1]);
+    assert_eq!(["/log/", "/manifests/", "/lineage/", "/seek/", "/segments/"].map(gets), [0; 5]);
     assert!(gets(".parquet") > 0 && bare.store.take_requests().is_empty());
 }
 

@@ -46,7 +46,7 @@ async fn ranges_and_prefixes_read_only_the_groups_that_overlap() {
 async fn an_or_across_indexes_gives_no_row_twice() {
     let t = indexed(&["by_k ON t (k)", "by_v ON t (v)"]).await;
     insta::assert_snapshot!(t.uses("by_k, by_v", "SELECT id FROM t WHERE k = 7 OR v = 'v107'").await.plan, @r"
-    LineageJoinExec: fetch=[id, k, v], filter=k@1 = 7 OR v@2 = v107
+    LineageJoinExec: fetch=[id, k, v], filter=(k@1 = 7 OR v@2 = v107)
       RowSetExec: operation=union
         IndexLookupExec: index=by_k, version=V2, file_groups=1/1
         IndexLookupExec: index=by_v, version=V2, file_groups=1/1

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use super::common::Plan;
 use crate::batch::{Batches, allowance};
+use crate::error::join_error;
 
 #[derive(Default)]
 pub(crate) struct KeySide {
@@ -105,10 +106,7 @@ async fn read_ahead(plan: Plan, exprs: Vec<Arc<dyn PhysicalExpr>>, context: Arc<
                 return buffered.await;
             }
             let joined = SpawnedTask::spawn(buffered).join_unwind().await;
-            joined.unwrap_or_else(|error| BufferedPartition {
-                rest: Some(error_stream(DataFusionError::ExecutionJoin(error.into()))),
-                ..failed
-            })
+            joined.unwrap_or_else(|error| BufferedPartition { rest: Some(error_stream(join_error(error))), ..failed })
         }
     };
     let partitions = join_all((0..count).map(buffer_partition).collect::<Vec<_>>()).await;

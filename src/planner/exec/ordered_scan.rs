@@ -11,7 +11,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -25,7 +25,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::common::Plan;
 use crate::batch::Batches;
-use crate::table::{config_of, naming_damaged_files};
+use crate::error::join_error;
+use crate::table::{name_files_in_scan_errors, parquet_scan_config};
 
 /// The file bytes in one chunk. A row group belongs to the chunk in which it begins.
 const CHUNK_BYTES: u64 = 16 << 20;
@@ -53,12 +54,12 @@ fn partition_by_chunk(plan: &Plan) -> Result<Option<Plan>> {
     if plan.fetch().is_some() {
         return Ok(None);
     }
-    if let Some(config) = config_of(plan) {
+    if let Some(config) = parquet_scan_config(plan) {
         let config = FileScanConfigBuilder::from(config.clone())
             .with_file_groups(chunk_file_groups(config))
             .with_output_ordering(Vec::new())
             .with_output_partitioning(None);
-        return naming_damaged_files(DataSourceExec::from_data_source(config.build()), &[]).map(Some);
+        return name_files_in_scan_errors(DataSourceExec::from_data_source(config.build()), &[]).map(Some);
     }
     if !(plan.is::<FilterExec>() || plan.is::<ProjectionExec>() || plan.is::<CooperativeExec>()) {
         return Ok(None);
@@ -138,7 +139,7 @@ pub(crate) fn read_in_order(chunks: Vec<Chunk>, context: &TaskContext) -> Result
                 started.push_front(first);
                 return Ok(Some((batch, (unstarted, started))));
             }
-            first.task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
+            first.task.join_unwind().await.map_err(join_error)??;
         }
     });
     Ok(batches.boxed())

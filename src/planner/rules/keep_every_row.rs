@@ -20,7 +20,7 @@ use crate::planner::exec::lineage_join::LineageJoinExec;
 use crate::planner::exec::lookup::IndexLookupExec;
 use crate::planner::exec::probe::IndexProbeExec;
 use crate::planner::exec::trial::IndexTrialExec;
-use crate::table::keeping_nan;
+use crate::table::disable_float_pruning;
 
 /// The first physical rule. It keeps Parquet scans from pruning NaN, and has
 /// a lookup read on past its limit if something between them drops rows.
@@ -38,7 +38,7 @@ impl PhysicalOptimizerRule for KeepEveryRow {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let plan = plan.transform_up(|node| Ok(keeping_nan(node, options))).data()?;
+        let plan = plan.transform_up(|node| Ok(disable_float_pruning(node, options))).data()?;
         if !uses_an_index(&plan)? {
             return Ok(plan);
         }

@@ -117,8 +117,8 @@ pub(crate) async fn choose_access(
     if mode == IndexMode::Auto && !searched.is_empty() {
         let may_prune =
             footers == FooterPolicy::ReadIfNeeded && bounds.iter().any(|bound| !searched.contains(&bound.column));
-        let from_footers = OptionFuture::from(may_prune.then(|| comparison.from_footers(None))).await.transpose()?;
-        finder.postings_budget = postings_budget(from_footers.as_ref().unwrap_or(rough));
+        let with_footers = OptionFuture::from(may_prune.then(|| comparison.with_footers(None))).await.transpose()?;
+        finder.postings_budget = postings_budget(with_footers.as_ref().unwrap_or(rough));
     }
     if !accesses.iter().any(|access| access.is_point_lookup() && access.covers_all_files(request)) {
         accesses.extend(finder.sized(searches, 1.0).await?);
@@ -133,12 +133,12 @@ pub(crate) async fn choose_access(
 
     // 3. Only if the scan could win, read the footers to see how much of it would be pruned.
     let scan_may_win = mode == IndexMode::Auto && !accesses.iter().any(|access| comparison.clearly_wins(access));
-    let from_footers = match scan_may_win && !accesses.is_empty() {
+    let with_footers = match scan_may_win && !accesses.is_empty() {
         true if footers == FooterPolicy::NeverRead => return Ok(Choice::default()),
-        true => Some(comparison.from_footers(None).await?),
+        true => Some(comparison.with_footers(None).await?),
         false => None,
     };
-    let model = from_footers.as_ref().unwrap_or(rough);
+    let model = with_footers.as_ref().unwrap_or(rough);
 
     // 4. Cost each access, and the intersections of the most selective, against the scan.
     accesses.extend(intersections(&accesses, request, model));

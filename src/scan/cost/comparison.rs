@@ -98,7 +98,7 @@ impl CostComparison {
     }
 
     /// Builds a cost model from the footers. `runtime_bound` is the dynamic filter that the scan will get.
-    pub async fn from_footers(&self, runtime_bound: Option<ColumnBound>) -> Result<CostModel> {
+    pub async fn with_footers(&self, runtime_bound: Option<ColumnBound>) -> Result<CostModel> {
         let footers = FileFooter::all(&self.snapshot, &self.files).await?;
         let threshold = self.top_n.as_ref().and_then(|top_n| top_n.bound(&footers, &self.table));
         let bounds: Vec<_> = self.bounds.iter().cloned().chain(runtime_bound).chain(threshold).collect();

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul};
 
 use super::row_groups::{Chunk, Codec, RowGroupProfile};
 use crate::lookup::Size;
-use crate::table::DENSEST_SEEK;
+use crate::table::MIN_ROWS_PER_SEEK;
 
 /// Setting up a reader for a block, and decoding one of its bytes.
 const BLOCK_COST: f64 = 50.0;
@@ -79,7 +79,7 @@ impl ReadCost {
             let bytes = chunk.compressed_bytes * if group.has_page_index { share } else { touched };
             Self { cpu: chunk.uncompressed_bytes * share * group.codec.byte_cost(), requests: 0.0, bytes }
         };
-        if !group.has_seek_map || spread.density * DENSEST_SEEK as f64 > 1.0 {
+        if !group.has_seek_map || spread.density * MIN_ROWS_PER_SEEK as f64 > 1.0 {
             return Self::of_opening() * touched
                 + chunks().map(unmapped).sum()
                 + Self { cpu: values, ..Self::default() };

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use crate::runtime::{AverageFile, FileSet, Snapshot};
-use crate::table::{ColumnBound, Footer, Limits, limits_of};
+use crate::table::{ColumnBound, Footer, Limits, row_group_limits};
 
 /// What most writers allow a page, before compression.
 const PAGE_BYTES: f64 = 1_048_576.0;
@@ -77,7 +77,7 @@ impl FileFooter {
     pub fn limits(&self, column: usize, table: &Schema) -> Vec<Option<Limits>> {
         let Footer { metadata, schema, .. } = self.footer.as_ref();
         let groups = metadata.row_groups().iter().collect_vec();
-        limits_of(table.field(column), schema, metadata, &groups).unwrap_or_else(|| vec![None; groups.len()])
+        row_group_limits(table.field(column), schema, metadata, &groups).unwrap_or_else(|| vec![None; groups.len()])
     }
 
     /// Whether DataFusion can take the column's `min` and `max` from here. Long strings are cut short.

@@ -23,9 +23,9 @@ use twox_hash::XxHash64;
 use url::Url;
 
 use crate::config::{IndexConfig, root_url};
-use crate::error::{BoxedError, cause, failure};
+use crate::error::{BoxedError, cause, failure, join_error};
 use crate::random::random;
-use crate::table::{DataFile, INDEX_FOLDER, Location, Store, Table, read_directly, store_name};
+use crate::table::{DataFile, INDEX_FOLDER, Location, Store, Table, read_small_file, store_name};
 
 pub(crate) use disk::StagedFile;
 pub(crate) use document::{Changes, Document, DocumentRef};
@@ -222,7 +222,7 @@ impl IndexFolder {
 
     /// Reads a whole file. Fails as `Damaged` if it is missing.
     pub async fn get(&self, path: &Path) -> Result<Bytes> {
-        if let Some(bytes) = self.store.on_disk(path).and_then(|path| read_directly(&path)) {
+        if let Some(bytes) = self.store.on_disk(path).and_then(|path| read_small_file(&path)) {
             return Ok(bytes);
         }
         match async { self.store.get(path).await?.bytes().await }.await {
@@ -276,7 +276,7 @@ impl IndexFolder {
 
     async fn run_blocking(&self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
         let done = SpawnedTask::spawn_blocking(work).join_unwind().await;
-        done.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?.map_err(|error| self.unwritable(error))
+        done.map_err(join_error)?.map_err(|error| self.unwritable(error))
     }
 
     pub fn damaged(&self, path: &Path, problem: impl fmt::Display) -> DataFusionError {

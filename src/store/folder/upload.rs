@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt};
@@ -16,6 +16,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use super::{FileKind, IndexFolder, RandomName};
+
+use crate::error::join_error;
 
 /// Tracks whether any statement still has files to commit or to delete.
 #[derive(Debug, Default)]
@@ -127,7 +129,7 @@ impl Upload {
 }
 
 pub(crate) async fn join_task<T>(task: &mut JoinHandle<Result<T>>) -> Result<T> {
-    task.await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
+    task.await.map_err(join_error)?
 }
 
 async fn store_parts(folder: &IndexFolder, path: &Path, mut parts: mpsc::Receiver<Part>) -> Result<()> {

@@ -14,7 +14,7 @@ use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::page_check::has_plausible_counts;
 use super::{Block, column_codec};
-use crate::table::{Pages, decode_pages, decompress_zstd, pages_in};
+use crate::table::{Pages, decode_pages, decompress_zstd, read_pages};
 
 #[derive(Debug)]
 pub(super) struct BlockDecoder {
@@ -73,7 +73,7 @@ impl BlockDecoder {
         let start: usize = block.chunks[..leaf].iter().map(|length| *length as usize).sum();
         let column = self.file.parquet_schema().column(leaf);
         // The parquet crate would make a new compressor and decompressor for each column.
-        let stored = pages_in(bytes.clone(), start..start + *length as usize, column, Compression::UNCOMPRESSED)?;
+        let stored = read_pages(bytes.clone(), start..start + *length as usize, column, Compression::UNCOMPRESSED)?;
         match column_codec(leaf, block.first.len()) {
             Compression::UNCOMPRESSED => stored.collect(),
             _ => stored.map(|page| decompress_page(page?)).collect(),
@@ -147,9 +147,9 @@ mod tests {
     use super::super::{Extent, Segment};
     use super::*;
     use crate::SessionContextIndexExt;
+    use crate::fuzz::{corrupt, for_each_seed};
     use crate::key::{Bounds, KeyRange, Value};
     use crate::store::Manifest;
-    use crate::store::fuzz::{corrupt, for_each_seed};
 
     const KEY_PARTS: usize = 2;
     /// A valid block of the sample decodes to under a tenth of this.

@@ -19,7 +19,7 @@ use itertools::Itertools;
 
 use crate::batch::batch_of;
 use crate::cache::Cached;
-use crate::table::{DataFile, DataReader, Limits, limits_of};
+use crate::table::{DataFile, DataReader, Limits, row_group_limits};
 
 #[derive(Debug)]
 pub(crate) struct FileColumns {
@@ -137,7 +137,7 @@ impl FileColumns {
         let schema = self.file.schema();
         let field = schema.field_with_name(self.exprs[position].downcast_ref::<Column>()?.name()).ok()?;
         let metadata = self.file.metadata();
-        limits_of(field, schema, metadata, &row_groups.map(|group| metadata.row_group(group)).collect_vec())
+        row_group_limits(field, schema, metadata, &row_groups.map(|group| metadata.row_group(group)).collect_vec())
     }
 
     fn chunks(&self, row_group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {

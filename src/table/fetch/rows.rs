@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::chunks::{ChunkRead, ChunkReader};
 use super::columns::FileColumns;
-use super::seek::{CutRows, DENSEST_SEEK, SeekMap};
+use super::seek::{ExtractedRows, MIN_ROWS_PER_SEEK, SeekMap};
 use crate::batch::BatchSize;
 use crate::cache::Cache;
 use crate::table::{DataFile, Footer, Listing, PinnedStore};
@@ -54,7 +54,7 @@ pub(crate) struct WantedRows {
     /// Every batch but the last has exactly this many rows.
     pub batch: BatchSize,
     /// Whether the whole fetch is so small that what it decodes may be kept in the cache.
-    pub are_few: bool,
+    pub is_small_fetch: bool,
     /// Bounds the whole fetch's requests to a remote store.
     pub requests: Arc<Semaphore>,
     pub metrics: FetchMetrics,
@@ -74,7 +74,7 @@ impl WantedRows {
 
     fn is_mapped(&self, leaf: usize) -> bool {
         let total_rows = self.file.columns.file.metadata().row_group(self.row_group).num_rows() as usize;
-        let is_sparse = self.rows.len() <= (total_rows / DENSEST_SEEK).max(DENSEST_SEEK);
+        let is_sparse = self.rows.len() <= (total_rows / MIN_ROWS_PER_SEEK).max(MIN_ROWS_PER_SEEK);
         is_sparse && self.file.seek_map.as_ref().is_some_and(|map| map.has_chunk(self.row_group, leaf))
     }
 
@@ -129,7 +129,7 @@ impl RowReader {
         let rows_left = &wanted.rows[self.rows_done..];
         let rows = &rows_left[..wanted.batch.rows.min(rows_left.len())];
         let (mapped, opened) = futures::join!(
-            CutRows::of_leaves(wanted, &self.mapped, rows),
+            ExtractedRows::of_leaves(wanted, &self.mapped, rows),
             wanted.open_chunks(std::mem::take(&mut self.unopened), rows_left)
         );
         self.readers.extend(opened?);

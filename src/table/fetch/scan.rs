@@ -76,7 +76,7 @@ impl LineageScan {
             group.only = Some(starts.flat_map(|start| start..start + wanted / runs).collect());
         }
         let batches = async { read.clone().row_group(share.clone(), group).await?.try_collect().await };
-        batches.await.map_err(|error| read.file(&share).blame(error))
+        batches.await.map_err(|error| read.file(&share).name_in_error(error))
     }
 
     pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
@@ -152,7 +152,7 @@ impl PartitionRead {
         stream::once(batches)
             .try_flatten()
             .take_while(should_continue)
-            .map_err(move |error| self.file(&share).blame(error))
+            .map_err(move |error| self.file(&share).name_in_error(error))
             .boxed()
     }
 

@@ -51,7 +51,7 @@ impl FileStats {
     }
 
     pub fn of(file: &DataFile) -> Option<&Self> {
-        file.facts.as_ref()?.downcast_ref()
+        file.format_data.as_ref()?.downcast_ref()
     }
 
     /// The file's identity-partition values, in the order of their columns' ids.
@@ -87,7 +87,7 @@ impl DataFileBuilder<'_> {
             is_local: self.is_local,
             partition_values: Vec::new(),
             deleted_rows: None,
-            facts: Some(stats),
+            format_data: Some(stats),
         }
     }
 }

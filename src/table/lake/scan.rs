@@ -25,9 +25,9 @@ use super::file_stats::{ColumnFilter, FileStats};
 use super::nested_filters::with_nested_filters_above;
 use crate::definition::TableColumns;
 use crate::key::Value;
-use crate::predicate::{Premise, coerced_filter, conjoin, needs_only_the_row};
+use crate::predicate::{Premise, coerced_filter, conjoin, is_row_local};
 use crate::table::scan_reader::ScanReaderFactory;
-use crate::table::{DataFile, FileScan, in_passing_partitions, keeping_nan};
+use crate::table::{DataFile, FileScan, disable_float_pruning, filter_by_partition};
 
 /// Reads INT96 as microseconds, which both formats use. In nanoseconds a distant year would wrap around.
 pub(super) fn with_int96_in_microseconds(mut options: TableParquetOptions) -> TableParquetOptions {
@@ -51,7 +51,7 @@ impl ScanPlanner<'_> {
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(Arc::new(table.schema.project(&projection)?))));
         }
-        let counted_limit = scan.limit.filter(|_| scan.filters.iter().all(|filter| table.decides_by_file(filter)));
+        let counted_limit = scan.limit.filter(|_| scan.filters.iter().all(|filter| table.is_partition_filter(filter)));
         let enough = counted_limit.map_or(files.len(), |limit| files_for_limit(limit, &files));
         let is_truncated = enough < files.len();
         files.truncate(enough);
@@ -97,7 +97,7 @@ impl ScanPlanner<'_> {
             .with_limit(counted_limit)
             .with_expr_adapter(Some(scan.adapter.clone().unwrap_or_else(default_adapter)));
         let settings = self.session.config_options();
-        let scan = keeping_nan(DataSourceExec::from_data_source(config.build()), settings).data;
+        let scan = disable_float_pruning(DataSourceExec::from_data_source(config.build()), settings).data;
         let filters_rows = self.options.global.pushdown_filters || settings.execution.parquet.pushdown_filters;
         Ok(if filters_rows { with_nested_filters_above(scan) } else { scan })
     }
@@ -113,7 +113,7 @@ impl ScanPlanner<'_> {
             }
         }
         let positions = match conjoin(by_file) {
-            Some(filter) => in_passing_partitions(&filter, table, scan.listing, &scan.positions, self.session)?,
+            Some(filter) => filter_by_partition(&filter, table, scan.listing, &scan.positions, self.session)?,
             None => scan.positions.clone(),
         };
 

@@ -106,7 +106,7 @@ impl Object {
             is_local: store.is_local(),
             partition_values: Vec::new(),
             deleted_rows: None,
-            facts: is_logged.then(|| Arc::new(Logged) as _),
+            format_data: is_logged.then(|| Arc::new(Logged) as _),
         }
     }
 }

@@ -67,7 +67,7 @@ impl TableFormat for ParquetFolderFormat {
         (!Arc::ptr_eq(&table.provider, provider)).then_some(table.provider)
     }
 
-    fn listing_for_itself(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
+    fn self_listing_provider(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
         let registration = ParquetFolder::open(provider)?.ok()?.registration;
         registration.check_indexable().is_err().then(|| Arc::new(FolderProvider(registration)) as _)
     }
@@ -146,7 +146,7 @@ impl Table for ParquetFolder {
         self.data_files(selector.members(objects, location, session).await?, selector, location, Some(last))
     }
 
-    fn listed_place(&self) -> Option<&Path> {
+    fn watched_path(&self) -> Option<&Path> {
         self.listed.is_none().then(|| self.url().prefix())
     }
 

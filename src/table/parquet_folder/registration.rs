@@ -20,7 +20,7 @@ use super::session::session_with_only;
 use super::statistics::CheckedStatistics;
 use crate::cache::Identity;
 use crate::definition::TableColumns;
-use crate::table::{Listing, LosslessAdapterFactory, PinnedStore, config_of, permissive_schema};
+use crate::table::{Listing, LosslessAdapterFactory, PinnedStore, parquet_scan_config, permissive_schema};
 
 /// Keeps the statistics that we cache apart from those that plain DataFusion caches for the same files.
 const STATISTICS_SCOPE: &str = "datafusion-index";
@@ -156,7 +156,7 @@ impl Registration {
             config.options_mut().execution.listing_table_ignore_subdirectory = false;
             let session = session_with_only(Arc::new(PinnedStore::for_scan(listing.clone(), vec![position])), config)?;
             let plan = self.registered.scan(&session.build(), None, &[], None).await?;
-            custom = config_of(&plan).and_then(|config| config.expr_adapter_factory.clone());
+            custom = parquet_scan_config(&plan).and_then(|config| config.expr_adapter_factory.clone());
         }
         let adapter =
             LosslessAdapterFactory::around(custom.unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory)));

@@ -36,7 +36,8 @@ impl ParquetFolder {
         let listed =
             |objects: Vec<ObjectMeta>| objects.into_iter().map(|object| Object::listed_by(store, object)).collect();
         // A partial listing would miss the log that says which files count.
-        let has_a_log = last.files.iter().any(|file| file.facts.as_ref().is_some_and(|facts| facts.is::<Logged>()));
+        let has_a_log =
+            last.files.iter().any(|file| file.format_data.as_ref().is_some_and(|facts| facts.is::<Logged>()));
         match (if has_a_log { WantedFiles::All } else { wanted }, last.files.first()) {
             (WantedFiles::Passing(filters), _)
                 if let Some(folders) = self.partition_folders(filters, last, location).await? =>

@@ -23,7 +23,7 @@ use super::session::pinned_session;
 use crate::predicate::conjoin;
 use crate::table::caches::checked_statistics;
 use crate::table::scan_reader::ScanReaderFactory;
-use crate::table::{FileScan, config_of, in_passing_partitions};
+use crate::table::{FileScan, filter_by_partition, parquet_scan_config};
 
 pub(super) async fn plan(
     table: &Registration,
@@ -38,7 +38,7 @@ pub(super) async fn plan(
             if support == TableProviderFilterPushDown::Exact { Either::Left(filter) } else { Either::Right(filter) }
         });
     if let Some(filter) = conjoin(by_file) {
-        positions = in_passing_partitions(&filter, &table.columns, listing, &positions, session)?;
+        positions = filter_by_partition(&filter, &table.columns, listing, &positions, session)?;
     }
 
     // A declared partitioning holds only for the groups that DataFusion makes of all the files. So it is
@@ -63,7 +63,7 @@ pub(super) async fn plan(
     } else {
         let listing_table = table.unfiltered.clone().with_cache(checked_statistics(listing, session));
         let plan = listing_table.scan(&pinned, projection, &by_row, limit).await?;
-        if let Some((key, config)) = key.zip(config_of(&plan)) {
+        if let Some((key, config)) = key.zip(parquet_scan_config(&plan)) {
             table.last_scan.set(key, config, format);
         }
         plan

@@ -84,7 +84,10 @@ async fn map_chunks(
                 let within = |offset: u64| ((offset - span.start) as usize).min(whole.len());
                 ranges.iter().map(|range| whole.slice(within(range.start)..within(range.end))).collect()
             }
-            None => store.get_ranges(&file.meta.location, &ranges).await.map_err(|error| file.blame(error.into()))?,
+            None => store
+                .get_ranges(&file.meta.location, &ranges)
+                .await
+                .map_err(|error| file.name_in_error(error.into()))?,
         };
         for (chunk, bytes) in chunks.iter().zip(fetched) {
             let chunk_bytes = bytes.len() as u64;

@@ -168,7 +168,7 @@ fn plan_read<'a>(
     read: &'a WantedRows,
     small_fetch_policy: CachePolicy,
 ) -> Option<WindowReader<'a>> {
-    let policy = if read.are_few { small_fetch_policy } else { CachePolicy::Never };
+    let policy = if read.is_small_fetch { small_fetch_policy } else { CachePolicy::Never };
     Some(WindowReader::new(
         &read.file,
         selection.page,
@@ -186,7 +186,7 @@ fn should_read_whole(dictionary: &PageMap, start: u64, read: &WantedRows) -> boo
     }
     let file = &read.file;
     let row_groups = file.listing.files.len() * file.footer.metadata.num_row_groups();
-    if file.listing.is_local || !read.are_few || length.saturating_mul(row_groups) > REMOTE_DICTIONARIES {
+    if file.listing.is_local || !read.is_small_fetch || length.saturating_mul(row_groups) > REMOTE_DICTIONARIES {
         return false;
     }
     let name = Name { of: &file.cache_key, part: start };

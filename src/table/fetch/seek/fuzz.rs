@@ -25,45 +25,17 @@ use tokio::sync::Semaphore;
 use super::build::stored_range;
 use super::map::{ChunkId, Cut, SeekMap, Storage, Width};
 use super::map_chunk::{PageMapper, map_chunk};
-use super::read::CutRows;
+use super::read::ExtractedRows;
 use super::runs::{MAX_LEVELS, decode_levels, encode_levels, runs};
 use super::snappy;
 use super::window::windows;
 use crate::batch::BatchSize;
 use crate::cache::{Cached, Scope, SharedCache, StoreId};
+use crate::fuzz::{corrupt, seeds};
 use crate::table::{DataReader, FetchMetrics, FileColumns, Footer, Listing, OpenFile, WantedRows, open_table};
 
 /// `u32::MAX` as a varint.
 const HUGE: [u8; 5] = [0xff, 0xff, 0xff, 0xff, 0x0f];
-
-/// Each seed with its generator. The seed is printed, so a failed test's output ends with the one to repeat.
-fn seeds(count: u64) -> impl Iterator<Item = (u64, StdRng)> {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = (number("FIRST_SEED").unwrap_or(0)..).take(number("FUZZ_SEEDS").unwrap_or(count) as usize);
-    seeds.inspect(|seed| println!("seed {seed}")).map(|seed| (seed, StdRng::seed_from_u64(seed)))
-}
-
-/// Mostly `valid` with a few edits, and sometimes random bytes.
-fn corrupt(valid: &[u8], rng: &mut StdRng) -> Vec<u8> {
-    if rng.random_ratio(1, 8) {
-        return (0..rng.random_range(0..64)).map(|_| rng.random()).collect();
-    }
-    let mut bytes = valid.to_vec();
-    for _ in 0..rng.random_range(1..=3) {
-        // Lengths and counts tend to come first.
-        let end = if rng.random_ratio(1, 4) { bytes.len().min(16) } else { bytes.len() };
-        let at = rng.random_range(0..end.max(1));
-        match (bytes.get_mut(at), rng.random_range(0..10)) {
-            (None, _) => break,
-            (Some(byte), 0..4) => *byte ^= 1 << rng.random_range(0..8),
-            (Some(byte), 4) => *byte = rng.random(),
-            (Some(byte), 5) => *byte = 0,
-            (_, 6..9) => drop(bytes.splice(at..=at, HUGE)),
-            _ => bytes.truncate(at),
-        }
-    }
-    bytes
-}
 
 /// Random literals mixed with repeats of earlier bytes.
 fn compressible(length: usize, rng: &mut StdRng) -> Vec<u8> {
@@ -264,7 +236,7 @@ impl MappedFile {
             row_group: 0,
             rows: (0..rng.random_range(1..8)).map(|_| rng.random_range(0..ROWS)).sorted().dedup().collect(),
             batch: BatchSize { rows: 8192, bytes: 1 << 20 },
-            are_few: rng.random_ratio(3, 4),
+            is_small_fetch: rng.random_ratio(3, 4),
             requests: Arc::new(Semaphore::new(1)),
             metrics: FetchMetrics { bytes_read: Count::new(), mapped_chunks_read: Count::new() },
         }
@@ -273,7 +245,7 @@ impl MappedFile {
 
 /// Panics on an error: a bad map must give `None`, so that the chunk reader takes over.
 async fn read_through_map(wanted: &WantedRows) -> Option<ArrayRef> {
-    CutRows::of(wanted, 0..1).await.unwrap()?.into_columns()?.pop()
+    ExtractedRows::of(wanted, 0..1).await.unwrap()?.into_columns()?.pop()
 }
 
 #[tokio::test]

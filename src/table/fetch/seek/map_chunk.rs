@@ -10,7 +10,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use super::map::{ChunkMap, Coding, Levels, PageMap, Step, Storage, Width, prefixed_end};
 use super::runs::{decode_levels, runs};
 use super::snappy;
-use crate::table::pages_in;
+use crate::table::read_pages;
 
 /// The target size of a step, in plain bytes. A read stops at the end of a step, so shorter steps decode less.
 const STEP: usize = 8 << 10;
@@ -22,7 +22,7 @@ pub(super) fn map_chunk(chunk: &ColumnChunkMetaData, rows: usize, bytes: Bytes) 
     let column = chunk.column_descr_ptr();
     let codec = chunk.compression();
     let mapper = PageMapper { width: Width::of(&column)?, is_nullable: column.max_def_level() > 0, codec };
-    let pages_as = |codec| pages_in(Arc::new(bytes.clone()), 0..bytes.len(), column.clone(), codec).ok();
+    let pages_as = |codec| read_pages(Arc::new(bytes.clone()), 0..bytes.len(), column.clone(), codec).ok();
     let mut map = ChunkMap { dictionary: None, pages: Vec::new() };
     let mut page_start = 0;
     // Read as uncompressed, a page is a slice of `bytes`, which shows where its header ends.

@@ -21,4 +21,4 @@ mod snappy;
 mod window;
 
 pub(crate) use map::SeekMap;
-pub(crate) use read::{CutRows, DENSEST_SEEK};
+pub(crate) use read::{ExtractedRows, MIN_ROWS_PER_SEEK};

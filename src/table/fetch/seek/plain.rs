@@ -11,7 +11,7 @@ use super::snappy;
 use super::window::Window;
 use crate::cache::{Cached, Name, with_fragmentation};
 use crate::table::fetch::OpenFile;
-use crate::table::{decompress_zstd, pages_in};
+use crate::table::{decompress_zstd, read_pages};
 
 /// A longer window, as of a page that decodes only from its start, is cached only if its values are narrow.
 const MAX_CACHED_WINDOW: usize = 192 << 10;
@@ -111,7 +111,7 @@ impl<'a> WindowReader<'a> {
                 Storage::Whole | Storage::Uncompressed => {
                     let whole = 0..stored.len();
                     let mut pages =
-                        pages_in(Arc::new(stored), whole, chunk.column_descr_ptr(), chunk.compression()).ok()?;
+                        read_pages(Arc::new(stored), whole, chunk.column_descr_ptr(), chunk.compression()).ok()?;
                     pages.next()?.ok()?.buffer().clone()
                 }
             };

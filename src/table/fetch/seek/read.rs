@@ -13,10 +13,10 @@ use crate::table::fetch::{OpenFile, WantedRows};
 use crate::table::{Pages, decode_pages};
 
 /// If more than one row in this many is wanted, the chunk reader's bulk decoding is faster.
-pub(crate) const DENSEST_SEEK: usize = 8;
+pub(crate) const MIN_ROWS_PER_SEEK: usize = 8;
 
 /// Some rows' values, extracted from their pages and not yet decoded.
-pub(crate) struct CutRows {
+pub(crate) struct ExtractedRows {
     /// The file of the first row. The other rows' files decode in the same way.
     file: Arc<OpenFile>,
     pub count: usize,
@@ -28,7 +28,7 @@ struct LeafCells {
     cells: Vec<Cell>,
 }
 
-impl CutRows {
+impl ExtractedRows {
     /// Extracts all of the wanted rows from some of their [`chunks`](WantedRows::chunks).
     pub async fn of(read: &WantedRows, chunks: Range<usize>) -> Result<Option<Self>> {
         Self::of_leaves(read, &read.file.columns.all_leaves()[chunks], &read.rows).await

@@ -93,7 +93,7 @@ impl SnapshotReader<'_> {
         while let Some(batch) = batches.next().await {
             take(batch.map_err(|error| match listing.is_outdated() {
                 true => listing.changed(&entry.location).into(),
-                false => file.blame(error),
+                false => file.name_in_error(error),
             })?)?;
         }
         Ok(())

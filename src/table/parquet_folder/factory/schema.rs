@@ -69,7 +69,7 @@ pub(super) async fn infer(
 
 fn unreadable(file: &DataFile, error: DataFusionError) -> DataFusionError {
     if ErrorKind::Retry.caused(&error) || find_source::<object_store::Error>(&error).is_some() {
-        return file.blame(error);
+        return file.name_in_error(error);
     }
     let (path, cause) = (file.name(), cause(&error));
     failure!(Invalid, source: error, "cannot read the data file {path} ({cause}): mend or remove it, or leave it out with a glob")
