@@ -77,8 +77,11 @@ impl ParameterizedPlan {
         let mut scan = None;
         physical.apply(|node| {
             if let Some(leaf) = node.downcast_ref::<ParameterizedScanExec>() {
-                let request =
-                    ScanRequest { filters: filters.clone(), projection: leaf.projection.clone(), ..request.clone() };
+                let request = ScanRequest {
+                    filters: filters.clone(),
+                    projection: leaf.operator.projection.clone(),
+                    ..request.clone()
+                };
                 scan = Some(ParameterizedScan::new(table.table().clone(), request, node.schema()));
             }
             Ok(TreeNodeRecursion::Continue)

@@ -26,7 +26,7 @@ use itertools::Itertools;
 use super::exec::common::Plan;
 use super::exec::index_read::read_operators;
 use super::exec::probe::{IndexProbeExec, PhysicalBranch, ProbeOption};
-use super::exec::table_order::{ScannedRun, TableOrderExec};
+use super::exec::table_order::{TableOrder, TableOrderExec};
 use super::exec::trial::IndexTrialExec;
 use crate::lookup::Trial;
 use crate::predicate::{compile, conjoin};
@@ -78,22 +78,21 @@ impl OperatorBuilder<'_> {
 
     async fn in_file_order(&self, access: &Access) -> Result<Plan> {
         let ScanPlan { request, snapshot, .. } = self.plan;
-        let mut runs = Vec::new();
+        let mut inputs = vec![self.index_read(access, &ReadOptions::default())?];
+        let mut run_starts = Vec::new();
         if !access.covers_all_files(request) {
             let path = |position: usize| &snapshot.file(position).meta.location;
             let by_path = request.files.positions.iter().copied().sorted_by_key(|file| path(*file)).collect_vec();
             let is_indexed = |position: &usize| self.plan.is_indexed(access, *position);
             for files in by_path.chunk_by(|a, b| is_indexed(a) == is_indexed(b)) {
                 if !is_indexed(&files[0]) {
-                    runs.push(ScannedRun {
-                        first: path(files[0]).clone(),
-                        plan: self.scan(files.into(), false).await?,
-                    });
+                    run_starts.push(path(files[0]).clone());
+                    inputs.push(self.scan(files.into(), false).await?);
                 }
             }
         }
-        let indexed = self.index_read(access, &ReadOptions::default())?;
-        Ok(Arc::new(TableOrderExec::try_new(indexed, runs, snapshot.clone())?))
+        let schema = Arc::new(request.schema.as_arrow().project(&request.columns)?);
+        Ok(TableOrderExec::plan(TableOrder { schema, run_starts, snapshot: snapshot.clone() }, inputs))
     }
 
     /// Plans `probe`. `None` if the scan does not return its key, since no operator above can then be comparing that.

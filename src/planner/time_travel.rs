@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, ide
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-use super::exec::lineage_join::LineageJoinExec;
+use super::exec::index_read::LineageJoinExec;
 use crate::batch::{batch_of, map_batches};
 use crate::definition::BoundIndex;
 use crate::error::{bail, failure};
@@ -158,10 +158,8 @@ impl TableProvider for TableAtCommit {
                 bounds: Vec::new(),
                 granule_rows: 1,
             };
-            return Ok(Arc::new(LineageJoinExec::new(
-                entries,
-                FetchStep { fetcher: Arc::new(fetcher), residual: None, limit: None, trial: None },
-            )));
+            let step = FetchStep { fetcher: Arc::new(fetcher), residual: None, limit: None, trial: None };
+            return Ok(LineageJoinExec::plan(step, vec![entries]));
         }
         let scan = LineageScan {
             splits_files: true,

@@ -99,11 +99,7 @@ impl IndexRead {
 }
 
 impl LookupStep {
-    pub fn schema(&self) -> &SchemaRef {
-        self.output.residual.as_ref().map_or(&self.output.schema, |residual| &residual.schema)
-    }
-
-    pub fn stream(&self, context: Arc<TaskContext>, metrics: &ExecutionPlanMetricsSet) -> Result<Batches> {
+    pub fn read(&self, context: Arc<TaskContext>, metrics: &ExecutionPlanMetricsSet) -> Result<Batches> {
         let probed = self.probe_slot.as_ref().and_then(|slot| slot.lock().clone());
         let entries = self.finder.entries(probed.as_ref().unwrap_or(&self.lookup), context, metrics)?;
         self.lookup.index.usage.count_lookup();
@@ -129,11 +125,7 @@ impl EntryOutput {
 }
 
 impl FetchStep {
-    pub fn schema(&self) -> &SchemaRef {
-        self.residual.as_ref().map_or(&self.fetcher.schema, |residual| &residual.schema)
-    }
-
-    pub fn stream(
+    pub fn read(
         &self,
         entries: Batches,
         context: Arc<TaskContext>,

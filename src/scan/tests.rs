@@ -138,7 +138,7 @@ async fn a_new_file_is_left_to_the_scan_and_file_order_adds_each_rows_address() 
 
     let session = t.context.state();
     let read = ReadBuilder::try_new(&plan, &session).await.unwrap().build(access, &ReadOptions::default()).unwrap();
-    let returned = read.fetch.unwrap().schema().clone();
+    let returned = read.fetch.unwrap().fetcher.schema.clone();
     assert_eq!((returned.field(0).name().as_str(), returned.fields().len()), ("v", 3));
 }
 

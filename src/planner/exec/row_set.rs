@@ -1,121 +1,71 @@
 //! `RowSetExec`: the union or intersection of some lookups, with no row twice.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Statistics;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::statistics::StatisticsArgs;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, execute_stream,
-};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
-use super::common::{Plan, display_operator, estimated_statistics, unordered_properties};
+use super::operator::{Operator, OperatorExec};
+use crate::batch::Batches;
 use crate::definition::BoundIndex;
 use crate::scan::SetOperation;
 use crate::store::RowAddress;
 use crate::table::FileId;
 
 /// A set of row addresses. It takes at most about one bit for each row of the table.
-type RowSet = BTreeMap<FileId, RoaringTreemap>;
+type Addresses = BTreeMap<FileId, RoaringTreemap>;
 
 /// Combines inputs of `(file_id, row_number)` into one output of the same columns.
-#[derive(Debug)]
-pub(crate) struct RowSetExec {
-    operation: SetOperation,
-    inputs: Vec<Plan>,
-    estimated_rows: usize,
-    properties: Arc<PlanProperties>,
+pub(crate) type RowSetExec = OperatorExec<RowSet>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct RowSet {
+    pub operation: SetOperation,
+    pub estimated_rows: usize,
 }
 
-impl RowSetExec {
-    pub fn new(operation: SetOperation, inputs: Vec<Plan>, estimated_rows: usize) -> Self {
-        Self { operation, inputs, estimated_rows, properties: unordered_properties(Self::row_schema(), 1) }
-    }
+impl Operator for RowSet {
+    const NAME: &'static str = "RowSetExec";
 
-    pub fn row_schema() -> SchemaRef {
+    fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(BoundIndex::lineage_fields().to_vec()))
     }
-}
 
-impl DisplayAs for RowSetExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        display_operator(self.name(), vec![("operation", self.operation.to_string())], format, f)
-    }
-}
-
-impl ExecutionPlan for RowSetExec {
-    fn name(&self) -> &str {
-        "RowSetExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.inputs.iter().collect()
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false; self.inputs.len()]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self::new(self.operation, children, self.estimated_rows)))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        Ok(estimated_statistics(Some(self.estimated_rows), &self.schema()))
-    }
-
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let operation = self.operation;
-        let schema = self.schema();
-        let batch_size = context.session_config().batch_size();
-        let inputs = self
-            .inputs
-            .iter()
-            .map(|input| execute_stream(input.clone(), context.clone()).map(collect))
-            .collect::<Result<Vec<_>>>()?;
-        let combined = async move {
-            let set =
-                try_join_all(inputs).await?.into_iter().reduce(|a, b| combine(operation, a, b)).unwrap_or_default();
+    fn stream(&self, exec: &RowSetExec, _: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let (operation, schema, batch_size) = (self.operation, self.schema(), context.session_config().batch_size());
+        let inputs = exec.inputs.iter().map(|input| execute_stream(input.clone(), context.clone()).map(collect));
+        let inputs = try_join_all(inputs.collect::<Result<Vec<_>>>()?);
+        let combined = inputs.map_ok(move |sets| {
+            let set = sets.into_iter().reduce(|a, b| combine(operation, a, b)).unwrap_or_default();
             let rows = set.into_iter().flat_map(|(file, rows)| rows.into_iter().map(move |row| (file, row as i64)));
-            Result::<_>::Ok(stream::iter(rows).chunks(batch_size).map(move |rows| {
+            stream::iter(rows).chunks(batch_size).map(move |rows| {
                 let (files, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
-                Ok(RecordBatch::try_new(
-                    schema.clone(),
-                    vec![Arc::new(UInt32Array::from(files)), Arc::new(Int64Array::from(rows))],
-                )?)
-            }))
-        };
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            stream::once(combined).try_flatten(),
-        ))))
+                let columns: [ArrayRef; 2] = [Arc::new(UInt32Array::from(files)), Arc::new(Int64Array::from(rows))];
+                Ok(RecordBatch::try_new(schema.clone(), columns.into())?)
+            })
+        });
+        Ok(combined.try_flatten_stream().boxed())
+    }
+
+    fn attributes(&self) -> Vec<(&'static str, String)> {
+        vec![("operation", self.operation.to_string())]
+    }
+
+    fn estimated_rows(&self, _: &[Arc<Statistics>]) -> Option<usize> {
+        Some(self.estimated_rows)
     }
 }
 
-async fn collect(mut input: SendableRecordBatchStream) -> Result<RowSet> {
-    let mut set = RowSet::new();
+async fn collect(mut input: SendableRecordBatchStream) -> Result<Addresses> {
+    let mut set = Addresses::new();
     while let Some(batch) = input.try_next().await? {
         for RowAddress { file, row } in RowAddress::all_in(&batch, 0) {
             set.entry(file).or_default().insert(row);
@@ -124,7 +74,7 @@ async fn collect(mut input: SendableRecordBatchStream) -> Result<RowSet> {
     Ok(set)
 }
 
-fn combine(operation: SetOperation, mut set: RowSet, mut other: RowSet) -> RowSet {
+fn combine(operation: SetOperation, mut set: Addresses, mut other: Addresses) -> Addresses {
     match operation {
         SetOperation::Union => other.into_iter().for_each(|(file, rows)| *set.entry(file).or_default() |= rows),
         SetOperation::Intersection => {

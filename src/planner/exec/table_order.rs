@@ -3,45 +3,37 @@
 //! File order is by path, and then by row number. The lookup's rows are buffered and sorted. Each run of other files is
 //! streamed at its position among those rows.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::compute::interleave;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, execute_stream,
-};
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, execute_stream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use itertools::Itertools;
 use object_store::path::Path;
 
-use super::common::{Plan, display_operator, unordered_properties};
+use super::common::Plan;
+use super::operator::{Operator, OperatorExec};
 use super::ordered_scan::{Chunk, read_in_order, split_into_chunks};
-use crate::batch::{batch_of, flatten, retry_in_halves};
+use crate::batch::{Batches, batch_of, flatten, retry_in_halves};
 use crate::runtime::Snapshot;
 use crate::store::RowAddress;
 
-#[derive(Debug, Clone)]
-pub(crate) struct TableOrderExec {
-    /// Returns the output columns, followed by a file id and a row number.
-    lookup: Plan,
-    runs: Vec<ScannedRun>,
-    snapshot: Arc<Snapshot>,
-    properties: Arc<PlanProperties>,
-}
+/// Its first input is the lookup, which returns the output columns followed by a file id and a row number. Each
+/// other input scans a run of consecutive files that the lookup does not cover.
+pub(crate) type TableOrderExec = OperatorExec<TableOrder>;
 
-/// Consecutive files that the lookup does not cover.
 #[derive(Debug, Clone)]
-pub(crate) struct ScannedRun {
-    pub first: Path,
-    pub plan: Plan,
+pub(crate) struct TableOrder {
+    pub schema: SchemaRef,
+    /// The first file of each run.
+    pub run_starts: Vec<Path>,
+    pub snapshot: Arc<Snapshot>,
 }
 
 /// The lookup's rows, buffered and sorted.
@@ -55,17 +47,28 @@ struct SortedRows {
     _memory: MemoryReservation,
 }
 
-impl TableOrderExec {
-    pub fn try_new(lookup: Plan, runs: Vec<ScannedRun>, snapshot: Arc<Snapshot>) -> Result<Self> {
-        let columns = (0..lookup.schema().fields().len() - 2).collect_vec();
-        let properties = unordered_properties(Arc::new(lookup.schema().project(&columns)?), 1);
-        Ok(Self { lookup, runs, snapshot, properties })
+impl Operator for TableOrder {
+    const NAME: &'static str = "TableOrderExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
     }
 
-    async fn sort_lookup_rows(&self, context: &Arc<TaskContext>) -> Result<SortedRows> {
-        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+    fn stream(&self, exec: &TableOrderExec, _: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let (this, inputs) = (self.clone(), exec.inputs.clone());
+        let rows = async move {
+            let sorted = this.sort_lookup_rows(&inputs[0], &context).await?;
+            read_in_order(Self::chunks(sorted, &inputs[1..], &context)?, &context)
+        };
+        Ok(rows.try_flatten_stream().boxed())
+    }
+}
+
+impl TableOrder {
+    async fn sort_lookup_rows(&self, lookup: &Plan, context: &Arc<TaskContext>) -> Result<SortedRows> {
+        let memory = MemoryConsumer::new(Self::NAME).register(context.memory_pool());
         let mut batches = Vec::new();
-        let mut input = execute_stream(self.lookup.clone(), context.clone())?;
+        let mut input = execute_stream(lookup.clone(), context.clone())?;
         while let Some(batch) = input.try_next().await? {
             memory.try_grow(batch.get_array_memory_size())?;
             batches.push(batch);
@@ -81,8 +84,8 @@ impl TableOrderExec {
         };
         let files = rows.chunk_by(|a, b| a.0.file == b.0.file).sorted_by_key(|file| path(file)).collect_vec();
         let mut later = files.iter().peekable();
-        let rows_before = self.runs.iter().scan(0, |rows, run| {
-            let earlier = later.peeking_take_while(|file| path(file) < Some(&run.first));
+        let rows_before = self.run_starts.iter().scan(0, |rows, start| {
+            let earlier = later.peeking_take_while(|file| path(file) < Some(start));
             *rows += earlier.map(|file| file.len()).sum::<usize>();
             Some(*rows)
         });
@@ -95,7 +98,7 @@ impl TableOrderExec {
         })
     }
 
-    fn chunks(&self, sorted: SortedRows, context: &Arc<TaskContext>) -> Result<Vec<Chunk>> {
+    fn chunks(sorted: SortedRows, runs: &[Plan], context: &Arc<TaskContext>) -> Result<Vec<Chunk>> {
         let sorted = Arc::new(sorted);
         let batch_size = context.session_config().batch_size();
         let lookup_chunk = |rows: Range<usize>| {
@@ -108,9 +111,9 @@ impl TableOrderExec {
         };
         let mut chunks = Vec::new();
         let mut start = 0;
-        for (run, &end) in self.runs.iter().zip(&sorted.rows_before) {
+        for (run, &end) in runs.iter().zip(&sorted.rows_before) {
             chunks.extend((start < end).then(|| lookup_chunk(start..end)));
-            chunks.extend(split_into_chunks(&run.plan, context)?);
+            chunks.extend(split_into_chunks(run, context)?);
             start = end;
         }
         chunks.push(lookup_chunk(start..sorted.order.len()));
@@ -125,50 +128,5 @@ impl SortedRows {
             interleave(&arrays, &self.order[rows.clone()])
         };
         batch_of(self.schema.clone(), (0..self.schema.fields().len()).map(column).try_collect()?, rows.len())
-    }
-}
-
-impl DisplayAs for TableOrderExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        display_operator(self.name(), Vec::new(), format, f)
-    }
-}
-
-impl ExecutionPlan for TableOrderExec {
-    fn name(&self) -> &str {
-        "TableOrderExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        std::iter::once(&self.lookup).chain(self.runs.iter().map(|run| &run.plan)).collect()
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false; 1 + self.runs.len()]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        let mut exec = Self::clone(&self);
-        let inputs = std::iter::once(&mut exec.lookup).chain(exec.runs.iter_mut().map(|run| &mut run.plan));
-        inputs.zip(children).for_each(|(input, child)| *input = child);
-        Ok(Arc::new(exec))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let this = self.clone();
-        let rows =
-            async move { read_in_order(this.chunks(this.sort_lookup_rows(&context).await?, &context)?, &context) };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.try_flatten_stream())))
     }
 }

@@ -16,8 +16,8 @@ use super::physical_join::PhysicalJoin;
 use super::side::Side;
 use crate::lookup::Stop;
 use crate::planner::exec::common::Plan;
-use crate::planner::exec::lineage_join::LineageJoinExec;
-use crate::planner::exec::lookup::IndexLookupExec;
+use crate::planner::exec::index_read::IndexLookupExec;
+use crate::planner::exec::index_read::LineageJoinExec;
 use crate::planner::exec::probe::IndexProbeExec;
 use crate::planner::exec::trial::IndexTrialExec;
 use crate::table::disable_float_pruning;
@@ -64,11 +64,17 @@ enum LimitAbove {
 /// runs after ours, as for row security, can put a filter or a join there.
 fn lift_unsafe_limits(plan: Plan, above: LimitAbove) -> Result<Transformed<Plan>> {
     if let Some(lookup) = plan.downcast_ref::<IndexLookupExec>() {
-        let counts_groups =
-            lookup.step.lookup.first.and_then(|first| first.order).is_some_and(|order| order.stop == Stop::AfterKeys);
+        let counts_groups = lookup
+            .operator
+            .lookup
+            .first
+            .and_then(|first| first.order)
+            .is_some_and(|order| order.stop == Stop::AfterKeys);
         let is_safe = above == LimitAbove::Limit || (above == LimitAbove::LimitOnGroups && counts_groups);
-        let unlimited = if is_safe { None } else { lookup.step.without_limit().map(IndexLookupExec::new) };
-        return Ok(unlimited.map_or(Transformed::no(plan), |lookup| Transformed::yes(Arc::new(lookup))));
+        let unlimited = if is_safe { None } else { lookup.operator.without_limit() };
+        return Ok(
+            unlimited.map_or(Transformed::no(plan), |step| Transformed::yes(IndexLookupExec::plan(step, Vec::new())))
+        );
     }
     let mut input_limits = match PhysicalJoin::of(&plan) {
         Some(join) => [Side::Left, Side::Right]

@@ -9,8 +9,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 
+use crate::planner::exec::index_read::IndexLookupExec;
 use crate::planner::exec::key_side::KeySide;
-use crate::planner::exec::lookup::IndexLookupExec;
 use crate::planner::exec::probe::IndexProbeExec;
 
 /// An input with no more rows than this is fit to drive a lookup, whatever the other side's size.

@@ -14,8 +14,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
-use crate::planner::exec::lineage_join::LineageJoinExec;
-use crate::planner::exec::lookup::IndexLookupExec;
+use crate::planner::exec::index_read::IndexLookupExec;
+use crate::planner::exec::index_read::LineageJoinExec;
 use crate::planner::exec::row_set::RowSetExec;
 
 /// The physical rule that keeps a small lookup on one thread. It goes after DataFusion has partitioned the plan.
@@ -49,7 +49,7 @@ impl PhysicalOptimizerRule for SmallLookups {
 
 fn is_small(plan: &Arc<dyn ExecutionPlan>, batch_size: usize) -> bool {
     match plan.downcast_ref::<IndexLookupExec>() {
-        Some(lookup) => lookup.step.estimated_rows.is_some_and(|rows| rows <= batch_size),
+        Some(lookup) => lookup.operator.estimated_rows.is_some_and(|rows| rows <= batch_size),
         None => {
             let adds_no_rows = plan.is::<LineageJoinExec>()
                 || plan.is::<RowSetExec>()
