@@ -171,13 +171,9 @@ async fn a_row_security_rule_applies_to_indexed_plans() {
                     "SELECT id FROM t WHERE k = 7 ORDER BY id LIMIT 2",
                     "SELECT k FROM t WHERE k = 7 LIMIT 3",
                 ] {
-                    let mut outcome = session.query(sql).await;
-                    outcome.rows.sort();
-                    let expected = t.expected(&sql.replace(" t ", " (SELECT * FROM t WHERE id >= 500) ")).await;
-                    assert!(
-                        outcome.rows == expected && outcome.indexes.contains("i"),
-                        "{number} {condition}: {outcome:?}"
-                    );
+                    let outcome = session.query(sql).await;
+                    t.check_outcome(&outcome, &sql.replace(" t ", " (SELECT * FROM t WHERE id >= 500) ")).await;
+                    assert!(outcome.indexes.contains("i"), "{number} {condition}: {outcome:?}");
                 }
             }
         }

@@ -1,5 +1,5 @@
 //! Random tables, indexes, queries, file changes and maintenance, with default settings.
-//! Every answer is judged against the in-memory twin.
+//! Every answer is judged against the in-memory twin, in order if the query has an `ORDER BY`.
 
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -22,6 +22,8 @@ struct Machine {
     /// Each index's name and predicate, now and at the savepoint.
     indexes: Vec<(String, Option<String>)>,
     saved: Option<Vec<(String, Option<String>)>>,
+    /// How many indexed queries have had an `ORDER BY`, and rows enough to be out of order.
+    ordered_queries: usize,
 }
 
 impl Machine {
@@ -35,6 +37,7 @@ impl Machine {
             next_number: 0,
             indexes: Vec::new(),
             saved: None,
+            ordered_queries: 0,
         };
         machine.dice.favour_odd_types();
         for _ in 0..3 {
@@ -153,16 +156,16 @@ impl Machine {
         let query = self.dice.query(&predicates);
         let plan = plan_of(&self.t.context, &query.sql).await;
         let has_index = plan.contains("IndexLookupExec");
-        let rows = sorted_rows(&self.t.context, &query.sql).await;
-        let in_memory = self.t.expected(&query.shielded).await;
-        if rows.as_ref().is_ok_and(|rows| *rows == in_memory) {
-            return has_index;
+        match rows_in(&self.t.context, &query.sql).await {
+            Ok(rows) => {
+                let verdict = self.t.compare(&rows, &query.shielded).await;
+                verdict.unwrap_or_else(|difference| panic!("{}\n{plan:.3000}\n{difference}", query.sql));
+                self.ordered_queries += usize::from(has_index && rows.len() > 1 && query.sql.contains("ORDER BY"));
+            }
+            // With no index, a guard holds by DataFusion's luck.
+            Err(error) => assert!(!has_index && query.sql != query.shielded, "{}\n{plan:.3000}\n{error}", query.sql),
         }
-        // With no index, a guard holds by DataFusion's luck.
-        if !has_index && rows.is_err() && query.sql != query.shielded {
-            return false;
-        }
-        panic!("{}\n{plan:.3000}\ngave {:.500}\nfor {:.500}", query.sql, format!("{rows:?}"), format!("{in_memory:?}"));
+        has_index
     }
 }
 
@@ -184,15 +187,15 @@ async fn the_public_provider_gives_the_twins_rows_in_any_session() {
                 let predicates: Vec<_> =
                     machine.indexes.iter().filter_map(|(_, predicate)| predicate.clone()).collect();
                 let query = machine.dice.query(&predicates);
-                let in_memory = machine.t.expected(&query.shielded).await;
                 for (number, session) in sessions.iter().enumerate() {
                     let plan = plan_of(&session.context, &query.sql).await;
                     let has_index = plan.contains("IndexLookupExec");
                     // With no index, a guard holds by DataFusion's luck. With no rule, so does one in a subquery.
                     let is_unguarded = !has_index || (number == 0 && query.sql.contains("kind = (SELECT"));
-                    match sorted_rows(&session.context, &query.sql).await {
+                    match rows_in(&session.context, &query.sql).await {
                         Ok(rows) => {
-                            assert!(rows == in_memory, "{}\n{plan:.3000}\ngave {:.500}", query.sql, format!("{rows:?}"))
+                            let verdict = machine.t.compare(&rows, &query.shielded).await;
+                            verdict.unwrap_or_else(|difference| panic!("{}\n{plan:.3000}\n{difference}", query.sql));
                         }
                         Err(error) => {
                             assert!(is_unguarded && query.sql != query.shielded, "{}\n{plan:.3000}\n{error}", query.sql)
@@ -220,7 +223,7 @@ async fn a_prepared_lookup_gives_the_twins_rows_for_every_value() {
             let (key, column) = dice.subject();
             let others = [vec!["true".into(), dice.condition(0)], predicates].concat();
             let columns = dice.pick(&["*", "id", "id, s, list", "word, nested"]);
-            let ending = dice.pick(&["", "", "ORDER BY id DESC LIMIT 3"]);
+            let ending = dice.pick(&["", "", "ORDER BY id DESC LIMIT 3", "ORDER BY i16 NULLS FIRST, s DESC"]);
             let other = dice.pick(&others);
             let sql = format!("SELECT {columns} FROM t WHERE {key} = $1 AND ({other}) {ending}");
             let query = t.context.prepare_query(&sql).await.unwrap();
@@ -230,13 +233,13 @@ async fn a_prepared_lookup_gives_the_twins_rows_for_every_value() {
                 let literal = if is_plain { text.into() } else { column.literal(text) };
                 let value = ScalarValue::try_from_array(select(&format!("SELECT {literal}")).await.column(0), 0);
                 let taken = t.shortcuts_taken();
-                let mut rows = rows_of(&query.collect([value.unwrap()]).await.unwrap());
-                rows.sort();
+                let rows = rows_of(&query.collect([value.unwrap()]).await.unwrap());
                 if t.shortcuts_taken() > taken {
                     // DataFusion's optimizer takes `x = f(1) AND f(1) = x` for a contradiction.
                     let shielded =
                         format!("SELECT {columns} FROM t WHERE {key} = {literal} AND (({other}) IS TRUE) {ending}");
-                    assert_eq!(rows, t.expected(&shielded).await, "{sql} with {literal}");
+                    let verdict = t.compare(&rows, &shielded).await;
+                    verdict.unwrap_or_else(|difference| panic!("{sql} with {literal}\n{difference}"));
                     straight += 1;
                 }
             }
@@ -256,15 +259,13 @@ async fn plan_of(context: &SessionContext, sql: &str) -> String {
     displayable(plan.as_ref()).indent(false).to_string()
 }
 
-async fn sorted_rows(context: &SessionContext, sql: &str) -> Result<Vec<String>> {
-    let mut rows = Outcome::of(context.sql(sql).await?).await?.rows;
-    rows.sort();
-    Ok(rows)
+async fn rows_in(context: &SessionContext, sql: &str) -> Result<Vec<String>> {
+    Ok(Outcome::of(context.sql(sql).await?).await?.rows)
 }
 
 /// Runs `steps` steps for each seed, with `queries` queries after each.
 async fn run(seeds: impl Iterator<Item = u64>, steps: usize, queries: usize, share_of_maintenance: f64) {
-    let (mut asked, mut indexed) = (0, 0);
+    let (mut asked, mut indexed, mut ordered) = (0, 0, 0);
     for seed in seeds {
         println!("seed {seed}");
         let mut machine = Machine::start(seed).await;
@@ -281,8 +282,10 @@ async fn run(seeds: impl Iterator<Item = u64>, steps: usize, queries: usize, sha
             assert_eq!(machine.t.get(&format!("VERIFY INDEX {index}"), "status, detail").await, ["ok|"]);
         }
         assert_eq!(take_warnings(), "");
+        ordered += machine.ordered_queries;
     }
     assert!(indexed * 3 > asked, "only {indexed} of {asked} queries used an index");
+    assert!(ordered * 20 > asked, "only {ordered} of {asked} queries put the rows of an index in order");
 }
 
 #[tokio::test]

@@ -60,9 +60,8 @@ async fn a_filter_that_a_later_planner_adds_is_applied() {
             ("SELECT id FROM t WHERE k = 7 {} ORDER BY id LIMIT 2", 2),
             ("SELECT k FROM t WHERE k = 7 {} LIMIT 3", 3),
         ] {
-            let mut outcome = Outcome::of(context.sql(&sql.replace("{}", "")).await.unwrap()).await.unwrap();
-            outcome.rows.sort();
-            assert_eq!(outcome.rows, t.expected(&sql.replace("{}", "AND id >= 500")).await, "{sql}");
+            let outcome = Outcome::of(context.sql(&sql.replace("{}", "")).await.unwrap()).await.unwrap();
+            t.check_outcome(&outcome, &sql.replace("{}", "AND id >= 500")).await;
             assert!(outcome.rows.len() == secured && outcome.indexes.contains("i"), "{outcome:?}");
         }
     }

@@ -11,9 +11,9 @@ const ROWS: &str = "SELECT value AS id, value % 100 - 50 AS a, CAST(value % 1000
 /// Checks `filter` against the twin's rows for `plain`, and that only a part of the index is read for it.
 async fn looks_up(t: &Fixture, filter: &str, plain: &str, order: &str) {
     let query = |filter| format!("SELECT id FROM t WHERE {filter} ORDER BY {order} LIMIT 10");
-    let mut outcome = Outcome::of(t.context.sql_with_indexes(&query(filter)).await.unwrap()).await.unwrap();
-    outcome.rows.sort();
-    assert!(!outcome.rows.is_empty() && outcome.rows == t.expected(&query(plain)).await, "{filter}");
+    let outcome = Outcome::of(t.context.sql_with_indexes(&query(filter)).await.unwrap()).await.unwrap();
+    t.check_outcome(&outcome, &query(plain)).await;
+    assert!(!outcome.rows.is_empty(), "{filter}");
     assert!(outcome.reads_no_data_file() && outcome.indexes.len() == 1, "{filter}\n{}", outcome.plan);
 }
 

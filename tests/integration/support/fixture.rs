@@ -29,6 +29,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
 
+use super::order::compare_rows;
 use super::{TestStore, take_warnings};
 
 const REMOTE: &str = "test://bucket";
@@ -64,6 +65,7 @@ pub fn parquet_bytes(batch: &RecordBatch, properties: WriterProperties) -> Vec<u
 /// What a query returned, and what ran to return it.
 #[derive(Debug, Default)]
 pub struct Outcome {
+    pub columns: Vec<String>,
     pub rows: Vec<String>,
     pub plan: String,
     /// The indexes whose lookups were executed.
@@ -75,6 +77,7 @@ impl Outcome {
     pub async fn of(frame: DataFrame) -> Result<Self> {
         let (context, plan) = (Arc::new(frame.task_ctx()), frame.create_physical_plan().await?);
         let mut outcome = Self { rows: rows_of(&collect(plan.clone(), context).await?), ..Self::default() };
+        outcome.columns = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
         outcome.plan = displayable(plan.as_ref()).indent(false).to_string();
         plan.apply(|node| {
             let metrics = node.metrics().unwrap_or_default();
@@ -222,7 +225,7 @@ impl Fixture {
         session
     }
 
-    /// The same, with the table wrapped in an `IndexedTable`.
+    /// Like [`Self::session_of`], with the table wrapped in an `IndexedTable`.
     pub async fn with_provider(&self, builder: SessionStateBuilder) -> Session {
         let session = self.session_of(builder).await;
         let own = session.context.deregister_table("t").unwrap().unwrap();
@@ -308,7 +311,7 @@ impl Fixture {
         self.put(&name, format!(r#"{{"checksum":{checksum},"commit":{commit}}}"#)).await;
     }
 
-    /// Loads the twin through stock DataFusion, without the file statistics that lose NaN.
+    /// Loads the twin through plain DataFusion, without the file statistics that lose NaN.
     pub async fn load_twin(&self) {
         if !self.twin_is_stale.swap(false, Ordering::Relaxed) {
             return;
@@ -335,40 +338,43 @@ impl Fixture {
         self.twin.sql(sql).await.unwrap().collect().await.unwrap();
     }
 
-    /// The twin's sorted answer.
+    /// The twin's sorted answer. To check a query that has an `ORDER BY`, use [`Self::compare`].
     pub async fn expected(&self, sql: &str) -> Vec<String> {
         self.load_twin().await;
         let frame = self.twin.sql(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
         rows_of(&frame.collect().await.unwrap()).into_iter().sorted().collect()
     }
 
-    /// Checks the rows against the twin's. They come back sorted.
+    /// Says how `rows` differ from the twin's answer to `sql`. Their order counts if `sql` has an `ORDER BY`.
+    pub async fn compare(&self, rows: &[String], sql: &str) -> Result<(), String> {
+        self.load_twin().await;
+        compare_rows(rows, self.twin.sql(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))).await
+    }
+
+    /// Checks an outcome's rows against the twin's answer to `sql`.
+    pub async fn check_outcome(&self, outcome: &Outcome, sql: &str) {
+        if let Err(difference) = self.compare(&outcome.rows, sql).await {
+            panic!("{sql:.2000}\n{:.2000}\n{difference}", outcome.plan);
+        }
+    }
+
+    /// Checks the rows against the twin's, in order if there is an `ORDER BY`. They come back sorted.
     pub async fn check(&self, sql: &str) -> Outcome {
         self.check_in(&self.session, sql).await
     }
 
     pub async fn check_in(&self, session: &Session, sql: &str) -> Outcome {
-        let (mut outcome, expected) = (session.query(sql).await, self.expected(sql).await);
+        let mut outcome = session.query(sql).await;
+        self.check_outcome(&outcome, sql).await;
         outcome.rows.sort();
-        let only_in =
-            |a: &[String], b: &[String]| a.iter().filter(|row| b.binary_search(row).is_err()).take(5).join("\n");
-        assert!(
-            outcome.rows == expected,
-            "{sql:.2000}\n{:.2000}\ngave {} rows for {}\nextra:\n{}\nmissing:\n{}",
-            outcome.plan,
-            outcome.rows.len(),
-            expected.len(),
-            only_in(&outcome.rows, &expected),
-            only_in(&expected, &outcome.rows),
-        );
         outcome
     }
 
-    /// Checks the rows of `collect_with_indexes`. Returns whether they came from an index, with no plan.
+    /// Checks the rows of `collect_with_indexes`. Returns whether the plan cache was hit.
     pub async fn goes_straight(&self, sql: &str) -> bool {
         let before = self.shortcuts_taken();
         let rows = self.context.collect_with_indexes(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
-        assert_eq!(rows_of(&rows).into_iter().sorted().collect_vec(), self.expected(sql).await, "{sql}");
+        self.compare(&rows_of(&rows), sql).await.unwrap_or_else(|difference| panic!("{sql}\n{difference}"));
         self.shortcuts_taken() > before
     }
 

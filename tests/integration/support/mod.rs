@@ -1,6 +1,7 @@
 //! What the tests share: a table with an in-memory twin, a store that can misbehave, and random SQL.
 
 mod fixture;
+mod order;
 pub mod random;
 mod sales;
 mod store;

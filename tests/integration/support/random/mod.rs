@@ -302,6 +302,11 @@ impl Dice {
                     "SELECT id FROM t WHERE struct({key}, id % 2) IN (struct({a}, 0), struct({b}, 1), struct({b}, 0))"
                 )
             }
+            // With no limit, so the keys may tie.
+            5 | 6 => {
+                let order = self.pick(&["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
+                format!("SELECT {columns} FROM t WHERE {filter} ORDER BY {key} {order}")
+            }
             _ => format!("SELECT {columns} FROM t WHERE {filter}"),
         }
     }
