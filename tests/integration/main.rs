@@ -1,9 +1,12 @@
 //! The library's tests, in one binary, since each would link all of DataFusion.
 
+#[path = "../conformance/suite.rs"]
+mod suite;
 mod support;
 
 mod cleaner;
 mod composition;
+mod conformance;
 mod copies;
 mod create;
 mod damage;
@@ -34,6 +37,7 @@ mod nested;
 mod never_slower;
 mod odd_files;
 mod one_meaning;
+mod other_engines;
 mod other_planners;
 mod parquet_testing;
 mod patches;
@@ -43,11 +47,12 @@ mod privacy;
 mod prover_properties;
 mod provider;
 mod purge;
-mod release_1;
 mod requests;
+mod result_columns;
 mod search;
 mod search_patterns;
 mod seek_map;
+mod settings;
 mod shapes;
 mod shortcuts;
 mod simulation;
@@ -59,6 +64,7 @@ mod suggest;
 mod table_formats;
 mod tables;
 mod tuples;
+mod typed_api;
 mod untrusted;
 mod uuids;
 mod wrappers;

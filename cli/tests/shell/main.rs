@@ -1,11 +1,15 @@
 //! The shell, as real processes.
 
 mod harness;
+#[path = "../../../tests/conformance/script.rs"]
+mod script;
+#[path = "../../../tests/conformance/suite.rs"]
+mod suite;
 
 mod basics;
+mod conformance;
 #[cfg(unix)]
 mod crashes;
 mod exports;
 mod http;
-mod release_1;
 mod s3;

@@ -2,7 +2,13 @@
 
 #[path = "../../../cli/tests/shell/harness.rs"]
 mod harness;
-mod release_1;
+#[path = "../../../tests/conformance/script.rs"]
+mod script;
+#[path = "../../../tests/conformance/suite.rs"]
+#[expect(dead_code, reason = "lookup counts leave out what executors read")]
+mod suite;
+
+mod conformance;
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -315,11 +321,52 @@ fn subqueries_nan_guards_and_struct_fields_survive_the_trip_to_the_executors() {
 }
 
 #[tokio::test]
-async fn connecting_keeps_the_tables_that_a_session_has() {
+async fn connecting_keeps_the_tables_that_a_session_has_and_adds_indexes() {
     use datafusion::prelude::SessionContext;
+    use datafusion_index::SessionContextIndexExt;
     let context = SessionContext::new();
     context.sql("CREATE VIEW v AS SELECT 1").await.unwrap();
     let scheduler = TcpListener::bind("127.0.0.1:0").unwrap();
     let state = dfindex_cluster::connect(&scheduler.local_addr().unwrap().to_string(), context.state()).await.unwrap();
-    assert!(SessionContext::from(state).table_exist("v").unwrap() && context.table_exist("v").unwrap());
+    let connected = SessionContext::from(state);
+    assert!(connected.table_exist("v").unwrap() && context.table_exist("v").unwrap());
+    let indexes = connected.sql_with_indexes("SHOW INDEXES").await.unwrap();
+    assert!(indexes.schema().has_column_with_unqualified_name("index_name"));
+}
+
+#[test]
+fn each_command_lists_its_flags() {
+    for (command, flags) in [
+        ("scheduler", "--bind --external-host --executor-timeout"),
+        ("executor", "--scheduler --bind --external-host --cores --work-dir"),
+        ("shell", "--scheduler --command --file --format --quiet"),
+    ] {
+        let output = Command::new(PROGRAM).args([command, "--help"]).output().unwrap();
+        let help = String::from_utf8(output.stdout).unwrap();
+        assert!(flags.split(' ').all(|flag| help.split_whitespace().any(|word| word == flag)), "{help}");
+    }
+}
+
+#[test]
+fn a_codec_passes_what_is_not_ours_to_the_codec_that_it_wraps() {
+    use std::sync::Arc;
+
+    use datafusion::arrow::datatypes::Schema;
+    use datafusion::execution::TaskContext;
+    use datafusion::physical_plan::empty::EmptyExec;
+    use datafusion_proto::logical_plan::{DefaultLogicalExtensionCodec, LogicalExtensionCodec};
+    use datafusion_proto::physical_plan::{
+        DefaultPhysicalExtensionCodec, DefaultPhysicalProtoConverter, PhysicalExtensionCodec,
+    };
+    use dfindex_cluster::{LogicalCodec, PhysicalCodec};
+
+    // DataFusion's default codecs refuse everything, by their own names.
+    let logical = LogicalCodec::wrapping(Arc::new(DefaultLogicalExtensionCodec {}));
+    let error = logical.try_decode(b"foreign", &[], &TaskContext::default()).unwrap_err();
+    assert!(error.to_string().contains("LogicalExtensionCodec is not provided"), "{error}");
+
+    let physical = PhysicalCodec::wrapping(Arc::new(DefaultPhysicalExtensionCodec {}));
+    let foreign = Arc::new(EmptyExec::new(Arc::new(Schema::empty())));
+    let error = physical.try_encode(foreign, &mut Vec::new(), &DefaultPhysicalProtoConverter {}).unwrap_err();
+    assert!(error.to_string().contains("PhysicalExtensionCodec is not provided"), "{error}");
 }
