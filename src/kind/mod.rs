@@ -7,6 +7,9 @@
 //!
 //! Both are sorted by key, so all kinds share segments, file groups and maintenance. A new kind implements
 //! [`Tokenizer`].
+//!
+//! Postings of single rows would make a text index larger than its text, and a fetch decodes a row's neighbours anyway,
+//! so those of grams are of granules of a few rows.
 
 mod entries;
 mod inverted;

@@ -1,4 +1,4 @@
-//! The write path: everything that writes to a table's log, and `VERIFY`.
+//! The write path: everything that writes to a table's log, and `VERIFY`. `build` is the place to start.
 
 mod adopt;
 mod advice;

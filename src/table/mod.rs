@@ -2,6 +2,10 @@
 //!
 //! [`TableFormat`] and [`Table`] are the interface for table formats. The rest of the crate knows a table only through
 //! them, and every format shares the other files of this folder.
+//!
+//! A `ListingTable` only describes a Parquet table. `parquet_folder/membership.rs` decides its files,
+//! `parquet_folder/factory/` its columns, `lossless/` how values are converted, and `parquet_folder/statistics.rs` and
+//! `nan.rs` which statistics may prune. Scans, lookups and builds all go by those.
 
 mod blocking;
 mod caches;

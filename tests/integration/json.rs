@@ -49,7 +49,7 @@ async fn a_lookup_of_a_field_needs_no_planning_and_its_definition_runs_again() {
     for filter in ["(j ->> 'user') = 'u{}'", "j->>'user' = 'u{}'", "(j -> 'n')::bigint = {}"] {
         for value in 3..7 {
             let sql = format!("SELECT id FROM t WHERE {}", filter.replace("{}", &value.to_string()));
-            assert_eq!(t.goes_straight(&sql).await, value > 3, "{sql}");
+            assert_eq!(t.uses_cached_plan(&sql).await, value > 3, "{sql}");
         }
     }
     for definition in t.get("SHOW INDEXES", "definition").await {

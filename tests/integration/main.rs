@@ -37,10 +37,12 @@ mod nested;
 mod never_slower;
 mod odd_files;
 mod one_meaning;
+#[cfg(feature = "distributed")]
 mod other_engines;
 mod other_planners;
 mod parquet_testing;
 mod patches;
+mod plan_cache;
 mod postgres_habits;
 #[cfg(unix)]
 mod privacy;
@@ -54,7 +56,6 @@ mod search_patterns;
 mod seek_map;
 mod settings;
 mod shapes;
-mod shortcuts;
 mod simulation;
 mod spellings;
 mod statement_size;

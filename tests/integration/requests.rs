@@ -99,9 +99,9 @@ fn a_lookup_of_a_known_shape_runs_while_its_table_is_listed() {
         let t = table().await;
         t.run("SET index.mode = 'auto'").await;
         for key in 0..60 {
-            t.goes_straight(&format!("{COVERED}{key}")).await;
+            t.uses_cached_plan(&format!("{COVERED}{key}")).await;
         }
-        let lookup = async { assert!(t.goes_straight(&format!("{COVERED}9999")).await) };
+        let lookup = async { assert!(t.uses_cached_plan(&format!("{COVERED}9999")).await) };
         let (round_trips, requests) = network.traffic_of(&t, lookup).await;
         assert_eq!((round_trips, requests.len()), (1, 3), "{requests:?}");
     });

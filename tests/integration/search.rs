@@ -293,8 +293,8 @@ async fn prepared_searches_take_each_new_value() {
     }
     t.on_both("PREPARE find(TEXT) AS SELECT id FROM t WHERE contains(message, $1)").await;
     t.uses("text", &format!("EXECUTE find('{ID}')")).await;
-    assert!(t.goes_straight("SELECT id FROM t WHERE contains(message, 'user35')").await);
-    assert!(!t.goes_straight("SELECT id FROM t WHERE contains(message, 'u')").await);
+    assert!(t.uses_cached_plan("SELECT id FROM t WHERE contains(message, 'user35')").await);
+    assert!(!t.uses_cached_plan("SELECT id FROM t WHERE contains(message, 'u')").await);
 }
 
 #[tokio::test]

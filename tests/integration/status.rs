@@ -49,7 +49,7 @@ async fn each_lookup_counts_once_planned_or_not_and_writes_nothing() {
 
     let before = chrono::Utc::now();
     for k in 0..5 {
-        t.goes_straight(&format!("SELECT v FROM t WHERE k = {k}")).await;
+        t.uses_cached_plan(&format!("SELECT v FROM t WHERE k = {k}")).await;
     }
     let used = status(&t).await;
     assert!((1..5).contains(&t.shortcuts_taken()));

@@ -371,7 +371,7 @@ impl Fixture {
     }
 
     /// Checks the rows of `collect_with_indexes`. Returns whether the plan cache was hit.
-    pub async fn goes_straight(&self, sql: &str) -> bool {
+    pub async fn uses_cached_plan(&self, sql: &str) -> bool {
         let before = self.shortcuts_taken();
         let rows = self.context.collect_with_indexes(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
         self.compare(&rows_of(&rows), sql).await.unwrap_or_else(|difference| panic!("{sql}\n{difference}"));

@@ -1,4 +1,4 @@
-"""Prepared lookups, and plain ones of a known shape, which are not planned again."""
+"""Prepared lookups, and plain ones that come again, which are not planned again."""
 
 import datetime as dt
 import os
@@ -17,7 +17,7 @@ def of_user(events, user):
     return [(row["id"], row["url"]) for row in events.filter(pc.field("user_id") == user).to_pylist()]
 
 
-def straight(db, read):
+def cached(db, read):
     before = db._native.shortcuts_taken
     rows = read()
     assert db._native.shortcuts_taken == before + 1
@@ -31,7 +31,7 @@ def warm(db, query=QUERY):
     return lookup
 
 
-def test_every_way_of_giving_values_goes_straight(indexed, events):
+def test_every_way_of_giving_values_uses_the_cached_plan(indexed, events):
     lookup = indexed.prepare(QUERY)
     for run in [
         lambda user: lookup.execute([user]),
@@ -42,10 +42,10 @@ def test_every_way_of_giving_values_goes_straight(indexed, events):
         for user in range(3):
             assert sorted(run(user).fetchall()) == of_user(events, user)
         rows = run(7)
-        assert sorted(straight(indexed, rows.fetchall)) == of_user(events, 7)
-        assert straight(indexed, rows.to_arrow).schema == events.select(["id", "url"]).schema
+        assert sorted(cached(indexed, rows.fetchall)) == of_user(events, 7)
+        assert cached(indexed, rows.to_arrow).schema == events.select(["id", "url"]).schema
         assert rows.columns == ["id", "url"] and "10 rows" in repr(rows)
-        assert straight(indexed, run(1_000_000).to_arrow).column_names == ["id", "url"]
+        assert cached(indexed, run(1_000_000).to_arrow).column_names == ["id", "url"]
 
 
 def test_a_result_reads_the_files_of_its_reading_and_the_table_of_its_statement(indexed, folder, events):
@@ -65,7 +65,7 @@ def test_times_of_another_zone_or_unit_are_compared_as_in_a_scan(db, tmp_path):
     db.sql("CREATE INDEX i ON t (ts)")
     lookup = db.prepare("SELECT id FROM t WHERE ts = $1")
     assert [lookup.execute([time]).fetchall() for time in times[:5]] == [[(id,)] for id in range(5)]
-    assert straight(db, lookup.execute([times[9]]).fetchall) == [(9,)]
+    assert cached(db, lookup.execute([times[9]]).fetchall) == [(9,)]
     others = [times[9] + dt.timedelta(microseconds=1), times[9].replace(tzinfo=dt.timezone(dt.timedelta(hours=2)))]
     found = [lookup.execute([time]).fetchall() for time in others]
     db.sql("SET index.mode = 'off'")
@@ -86,7 +86,7 @@ def test_a_delta_tables_deletes_and_new_columns_are_followed(db, tmp_path, event
     db.register("events", tmp_path)
     db.sql("CREATE INDEX i ON events (user_id)")
     lookup = warm(db, "SELECT * FROM events WHERE user_id = $1")
-    assert len(straight(db, lookup.execute([7]).fetchall)) == 10
+    assert len(cached(db, lookup.execute([7]).fetchall)) == 10
     more = pa.table({"id": [-1], "user_id": [7], "url": ["new"], "extra": [1]})
     deltalake.write_deltalake(tmp_path, more, mode="append", schema_mode="merge")
     assert min(lookup.execute([7]).fetchall()) == (-1, 7, "new", 1)

@@ -31,9 +31,9 @@ async fn indexed(t: Fixture, definition: &str) -> Fixture {
 /// Runs `template` until it is cached, and checks that it then needs no planning.
 async fn warm(t: &Fixture, template: &str) {
     for key in 1..3 {
-        t.goes_straight(&template.replace("{}", &key.to_string())).await;
+        t.uses_cached_plan(&template.replace("{}", &key.to_string())).await;
     }
-    assert!(t.goes_straight(&template.replace("{}", "3")).await, "{template}");
+    assert!(t.uses_cached_plan(&template.replace("{}", "3")).await, "{template}");
 }
 
 async fn count(session: &Session, sql: &str) -> usize {
@@ -57,9 +57,9 @@ async fn a_statement_that_comes_again_runs_its_cached_plan() {
             warm(&t, template).await;
             let sql = template.replace("{}", "4");
             let planned = t.context.sql(&sql).await.unwrap().collect().await.unwrap();
-            let straight = t.context.collect_with_indexes(&sql).await.unwrap();
-            assert!(straight.iter().zip(&planned).all(|(own, other)| own.schema() == other.schema()), "{sql}");
-            assert!(!sql.contains("ORDER") || rows_of(&straight) == rows_of(&planned), "{sql}");
+            let cached = t.context.collect_with_indexes(&sql).await.unwrap();
+            assert!(cached.iter().zip(&planned).all(|(own, other)| own.schema() == other.schema()), "{sql}");
+            assert!(!sql.contains("ORDER") || rows_of(&cached) == rows_of(&planned), "{sql}");
         }
         let taken = t.shortcuts_taken();
         for _ in 0..3 {
@@ -127,7 +127,7 @@ async fn any_other_statement_is_planned_however_often_it_comes() {
         "SELECT id FROM t WHERE k = 7 AND random() < 2",
     ] {
         for _ in 0..4 {
-            assert!(!t.goes_straight(sql).await, "{sql}");
+            assert!(!t.uses_cached_plan(sql).await, "{sql}");
         }
     }
     for _ in 0..4 {
@@ -181,24 +181,24 @@ async fn it_sees_new_files_other_sessions_commits_and_settings() {
         let (other, sql) = (t.another_session().await, BY_KEY.replace("{}", "7"));
         warm(&t, BY_KEY).await;
         t.write("2.parquet", &events(1200, 1500)).await;
-        assert!(!t.goes_straight(&sql).await);
+        assert!(!t.uses_cached_plan(&sql).await);
         other.run("REFRESH INDEX i").await;
         warm(&t, BY_KEY).await;
         t.remove("0.parquet").await;
-        assert!(t.goes_straight(&sql).await);
+        assert!(t.uses_cached_plan(&sql).await);
         t.write("1.parquet", &events(5000, 5100)).await;
-        assert!(!t.goes_straight(&sql).await);
+        assert!(!t.uses_cached_plan(&sql).await);
         other.run("REFRESH INDEX i").await;
         warm(&t, BY_KEY).await;
 
         t.run("SET index.mode = 'off'").await;
         for _ in 0..3 {
-            assert!(!t.goes_straight(&sql).await);
+            assert!(!t.uses_cached_plan(&sql).await);
         }
         t.run("SET index.mode = 'auto'").await;
         warm(&t, BY_KEY).await;
         other.run("DROP INDEX i").await;
-        assert!(!t.goes_straight(&sql).await);
+        assert!(!t.uses_cached_plan(&sql).await);
     }
 }
 
@@ -208,7 +208,7 @@ async fn a_partial_index_is_proved_for_each_value() {
     let sql = |key: i32, status: &str| format!("SELECT id FROM t WHERE k = {key} AND status = '{status}'");
     warm(&t, "SELECT id FROM t WHERE k = {} AND status = 'error'").await;
     for (key, status, is_proved) in [(49, "error", true), (50, "error", false), (7, "ok", false), (7, "error", true)] {
-        assert_eq!(t.goes_straight(&sql(key, status)).await, is_proved, "{key} {status}");
+        assert_eq!(t.uses_cached_plan(&sql(key, status)).await, is_proved, "{key} {status}");
     }
 }
 
@@ -219,8 +219,8 @@ async fn a_key_with_most_of_the_rows_is_left_to_the_scan() {
     t.run("CREATE INDEX i ON t (k)").await;
     t.run("SET index.mode = 'auto'").await;
     warm(&t, BY_KEY).await;
-    assert!(!t.goes_straight(&BY_KEY.replace("{}", "5000")).await);
-    assert!(t.goes_straight(&BY_KEY.replace("{}", "9")).await);
+    assert!(!t.uses_cached_plan(&BY_KEY.replace("{}", "5000")).await);
+    assert!(t.uses_cached_plan(&BY_KEY.replace("{}", "9")).await);
 }
 
 #[tokio::test]
@@ -240,7 +240,7 @@ async fn damage_is_left_to_the_plan_which_recovers() {
     warm(&t, BY_KEY).await;
     t.remove("_indexes/segments").await;
     for key in 10..20 {
-        t.goes_straight(&BY_KEY.replace("{}", &key.to_string())).await;
+        t.uses_cached_plan(&BY_KEY.replace("{}", &key.to_string())).await;
     }
     assert_mentions(&take_warnings(), &["index i", "is missing", "FULL"]);
 }
