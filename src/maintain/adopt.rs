@@ -173,10 +173,8 @@ impl Maintainer {
             }
         }
         wait_for_stable_change_times(unread.iter().copied()).await;
-        let mut reads = Vec::new();
-        for file in unread {
-            reads.push(async move { (file, FooterSummary::read(listing, file).await) });
-        }
+        let read = |file| async move { (file, FooterSummary::read(listing, file).await) };
+        let reads = unread.into_iter().map(read).collect_vec();
         let concurrency = self.session.config_options().execution.meta_fetch_concurrency.get();
         let mut reads = stream::iter(reads).buffer_unordered(concurrency);
         while let Some((file, summary)) = reads.next().await {
@@ -219,7 +217,6 @@ impl Maintainer {
         adoption.status = if dry_run { Status::DryRun } else { Status::Aborted };
         if !dry_run {
             adoption.commit_id = self.commit_metadata(Operation::Abort, "", |_, commit| abort(commit)).await?;
-            self.clean_after(adoption.commit_id).await;
         }
         Ok(adoption)
     }

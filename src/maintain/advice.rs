@@ -52,7 +52,7 @@ pub(crate) fn advice_on(index: &OpenIndex, snapshot: &Snapshot, is_at_the_head: 
 /// advice can be followed at once.
 fn replacement_for<'a>(index: &OpenIndex, snapshot: &'a Snapshot) -> Option<&'a str> {
     let definition = &index.bound.definition;
-    let others = snapshot.indexes.iter().flat_map(|slot| &slot.open).map(|other| &other.bound.definition);
+    let others = snapshot.open_indexes().map(|other| &other.bound.definition);
     others
         .filter(|other| other.can_replace(definition))
         .find(|other| other.name() < definition.name() || !definition.can_replace(other))

@@ -43,8 +43,7 @@ impl Maintainer {
         let mut attempts = Attempts::new();
         loop {
             let snapshot = self.snapshot().await?;
-            let mut usable = snapshot.indexes.iter().flat_map(|slot| &slot.open);
-            if let Some(same) = usable.find(|index| index.bound.definition.is_same_as(&wanted)) {
+            if let Some(same) = snapshot.open_indexes().find(|index| index.bound.definition.is_same_as(&wanted)) {
                 return Ok(IndexChange::new(same.bound.name(), Status::Skipped));
             }
             let name = spec.default_name(&self.table_name, |name| snapshot.slot(name).is_some());
@@ -99,9 +98,7 @@ impl Maintainer {
             }
             Ok(names.iter().filter(|name| commit.remove_index(name)).count() > 0)
         };
-        let commit_id = self.commit_metadata(Operation::Drop, &names.join(", "), remove).await?;
-        self.clean_after(commit_id).await;
-        Ok(commit_id)
+        self.commit_metadata(Operation::Drop, &names.join(", "), remove).await
     }
 
     pub async fn refresh(&self, name: &str, full: bool) -> Result<IndexChange> {
@@ -187,9 +184,8 @@ impl Maintainer {
         let slot = self.slot(snapshot, name)?;
         let is_unreachable = slot.open.as_ref().is_err_and(|problem| problem.kind() == ErrorKind::Retry);
         let Some(record) = slot.record.as_ref().filter(|_| full && !is_unreachable) else {
-            return self
-                .open(snapshot, name, "refresh")
-                .map(|open| Refreshable { index: open.bound.clone(), base: Some(open) });
+            let open = self.open(snapshot, name, "refresh")?;
+            return Ok(Refreshable { index: open.bound.clone(), base: Some(open) });
         };
         let columns = self.table.columns();
         let rebound = || {
@@ -197,13 +193,8 @@ impl Maintainer {
                 record.definition.check_int96(&columns)?;
             }
             let session = self.session.as_ref();
-            self.bind(
-                record
-                    .definition
-                    .clone()
-                    .follow_renames(&columns, session)?
-                    .with_current_fingerprints(&columns, session)?,
-            )
+            let renamed = record.definition.clone().follow_renames(&columns, session)?;
+            self.bind(renamed.with_current_fingerprints(&columns, session)?)
         };
         Ok(Refreshable { index: rebound().map_err(|error| self.cannot("refresh", name, error))?, base: None })
     }
@@ -217,12 +208,8 @@ impl Maintainer {
         status: Status,
         files: &Arc<NewFiles>,
     ) -> Result<Draft> {
-        let mut ids: Vec<_> = snapshot
-            .all_files
-            .ids
-            .iter()
-            .filter(|id| base.is_none_or(|base| !base.unretired_files.contains(*id)))
-            .collect();
+        let is_new = |id: &_| base.is_none_or(|base| !base.unretired_files.contains(*id));
+        let mut ids: Vec<_> = snapshot.all_files.ids.iter().filter(is_new).collect();
         let is_rebuild = status == Status::Refreshed && base.is_none();
         let mut hashes = if is_rebuild { Hashes::new() } else { snapshot.known_hashes() };
         let needs_a_hash = |id: &&_| !snapshot.listing.is_versioned() && !hashes.contains_key(*id);

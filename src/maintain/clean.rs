@@ -84,7 +84,9 @@ impl Maintainer {
     pub async fn set_clean_policy(&self, policy: CleanPolicy, mode: CleanMode) -> Result<Option<u64>> {
         policy.check()?;
         let detail = format!("{policy}, {mode}");
-        self.commit_metadata(Operation::SetCleanPolicy, &detail, |head, commit| {
+        // Setting a policy does not run it.
+        let this = Self { cleans: false, ..self.clone() };
+        this.commit_metadata(Operation::SetCleanPolicy, &detail, |head, commit| {
             commit.clean_policy = policy;
             commit.clean_mode = mode;
             Ok((head.commit.clean_policy, head.commit.clean_mode) != (policy, mode))

@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use roaring::RoaringBitmap;
 
 use super::attempts::Attempts;
+use super::clean::none_if_damaged;
 use super::{IndexChange, Maintainer};
 use crate::definition::Definition;
 use crate::error::{ErrorKind, bail};
@@ -73,9 +74,9 @@ impl Maintainer {
     ) -> Result<Option<IndexChange>> {
         let Draft { definition, manifest, mut change, is_rebuild } = draft;
         let name = change.index.clone();
-        let slot = snapshot.slot(&name);
-        change.count_differences(slot.and_then(|slot| slot.manifest.as_deref()), &manifest);
-        let earlier = slot.and_then(|slot| slot.record.as_ref());
+        let before = snapshot.manifest_of(&name);
+        change.count_differences(before, &manifest);
+        let earlier = snapshot.slot(&name).and_then(|slot| slot.record.as_ref());
         let refreshed_at = match operation {
             Operation::Create | Operation::Refresh => Some(Utc::now()),
             _ => earlier.and_then(|record| record.refreshed_at),
@@ -83,8 +84,7 @@ impl Maintainer {
         let earlier = earlier.map(|record| &record.manifest);
         let record = IndexRecord { definition, manifest: files.document(&manifest, earlier).await?, refreshed_at };
         // Check the ids that the draft drops too, since a copy may have taken over the id of a file that was absent.
-        let manifests = slot.and_then(|slot| slot.manifest.as_deref()).into_iter().chain([&manifest]);
-        let ids: RoaringBitmap = manifests.flat_map(|manifest| &manifest.files).map(|file| file.id).collect();
+        let ids: RoaringBitmap = before.into_iter().chain([&manifest]).flat_map(Manifest::file_ids).collect();
         let mut attempts = Attempts::new();
         loop {
             let head = snapshot.log.head().await?;
@@ -120,12 +120,9 @@ impl Maintainer {
 
 /// Whether a segment that was written for `manifest` has been deleted (rule 6).
 async fn has_lost_segment(snapshot: &Snapshot, index: &str, manifest: &Manifest) -> Result<bool> {
-    let folder = &snapshot.log.folder;
-    let stored = folder.list(FileKind::Segment).await?;
-    let stored = stored.iter().filter_map(|file| folder.name_of(FileKind::Segment, &file.location));
-    let earlier =
-        snapshot.slot(index).into_iter().flat_map(|slot| &slot.manifest).flat_map(|manifest| &manifest.segments);
-    let known: HashSet<_> = stored.chain(earlier.map(|segment| segment.name.clone())).collect();
+    let mut known = snapshot.log.folder.names(FileKind::Segment).await?;
+    let earlier = snapshot.manifest_of(index).into_iter().flat_map(|manifest| &manifest.segments);
+    known.extend(earlier.map(|segment| segment.name.clone()));
     Ok(manifest.segments.iter().any(|segment| !known.contains(&segment.name)))
 }
 
@@ -142,9 +139,9 @@ async fn ids_are_unchanged(snapshot: &Snapshot, head: &Commit, ids: &RoaringBitm
     if head.lineage == snapshot.head.commit.lineage {
         return Ok(true);
     }
-    let lineage = match snapshot.log.folder.read::<Lineage>(lineage, &snapshot.log.cache).await {
-        Err(error) if ErrorKind::Damaged.caused(&error) => return Ok(false),
-        other => other?,
+    let Some(lineage) = none_if_damaged(snapshot.log.folder.read::<Lineage>(lineage, &snapshot.log.cache).await)?
+    else {
+        return Ok(false);
     };
     let is_unchanged =
         |id| id < head.next_file_id && lineage.get(id).is_none_or(|now| Some(now) == snapshot.lineage.get(id));
@@ -153,7 +150,7 @@ async fn ids_are_unchanged(snapshot: &Snapshot, head: &Commit, ids: &RoaringBitm
 
 impl IndexChange {
     fn count_differences(&mut self, before: Option<&Manifest>, after: &Manifest) {
-        let ids: HashSet<_> = after.files.iter().map(|file| file.id).collect();
+        let ids: HashSet<_> = after.file_ids().collect();
         for gone in before.iter().flat_map(|before| &before.files).filter(|file| !ids.contains(&file.id)) {
             self.files_removed += 1;
             self.entries_removed += gone.entries;

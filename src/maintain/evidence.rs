@@ -1,4 +1,4 @@
-//! Recording what later shows that a file still has the rows that were indexed. `runtime/same_rows.rs` reads it.
+//! Recording what later shows that a file still has the rows that were indexed. `runtime/file_check.rs` reads it.
 
 use std::collections::HashMap;
 
@@ -55,7 +55,7 @@ impl Maintainer {
         }
         let hashes = snapshot.known_hashes();
         let manifests = snapshot.indexes.iter().flat_map(|slot| &slot.manifest);
-        let covered: RoaringBitmap = manifests.flat_map(|manifest| &manifest.files).map(|file| file.id).collect();
+        let covered: RoaringBitmap = manifests.flat_map(|manifest| manifest.file_ids()).collect();
         let needs_hash = |position: usize| {
             let has_entries = |id| covered.contains(id) || hashes.contains_key(&id);
             snapshot.file(position).stamp.is_some() && snapshot.file_ids[position].is_some_and(has_entries)

@@ -124,7 +124,7 @@ impl Maintainer {
     }
 
     /// Commits a change that needs only the head, retrying on conflicts. `change` returns false if there is nothing to
-    /// do. Returns the commit's number.
+    /// do. Runs the cleaner afterwards, and returns the commit's number.
     async fn commit_metadata(
         &self,
         operation: Operation,
@@ -140,6 +140,7 @@ impl Maintainer {
                 return Ok(None);
             }
             if self.try_commit(&log, &commit).await? {
+                self.clean_after(Some(commit.id)).await;
                 return Ok(Some(commit.id));
             }
             attempts.wait().await?;

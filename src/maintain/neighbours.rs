@@ -50,11 +50,8 @@ impl Maintainer {
             Some(file) => vec![file.clone()],
             None => files_under(&location.store, &location.folder).await?,
         };
-        let table = Table {
-            location: &location,
-            snapshot,
-            stored: stored.into_iter().map(|file| (file.location.clone(), file)).collect(),
-        };
+        let stored = stored.into_iter().map(|file| (file.location.clone(), file)).collect();
+        let table = Table { location: &location, snapshot, stored };
         let mut neighbours = self.neighbours_beside_data(&table).await?;
         neighbours.extend(self.neighbours_under_root(&table).await?);
         let mut with_traces = Vec::new();
@@ -141,9 +138,7 @@ impl Neighbour {
             }
         }
         // A build that was cut short can have left any entries.
-        let segments = log.folder.list(FileKind::Segment).await?;
-        let mut names = segments.iter().filter_map(|file| log.folder.name_of(FileKind::Segment, &file.location));
-        Ok(names.any(|name| !named.contains(&name)) || !log.folder.staged_files().is_empty())
+        Ok(!log.folder.names(FileKind::Segment).await?.is_subset(&named) || !log.folder.staged_files().is_empty())
     }
 }
 
@@ -161,10 +156,8 @@ impl Table<'_> {
             return listed.is_some_and(|file| file.meta.size == identity.size && recorded.has_erased_deletes_of(file));
         }
         let is_same = |now: &ObjectMeta| {
-            let has_same_tag = identity
-                .etag
-                .as_deref()
-                .is_none_or(|tag| now.e_tag.as_deref().map(|tag| tag.trim_matches('"')) == Some(tag));
+            let tag_now = now.e_tag.as_deref().map(|tag| tag.trim_matches('"'));
+            let has_same_tag = identity.etag.as_deref().is_none_or(|tag| tag_now == Some(tag));
             // A table's log gives no time, and its files never change.
             now.size == identity.size
                 && (identity.modified == DateTime::UNIX_EPOCH

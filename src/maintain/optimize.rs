@@ -79,17 +79,13 @@ impl Maintainer {
     pub async fn alter(&self, name: &str, options: &IndexOptions) -> Result<IndexChange> {
         let plan = |index: &OpenIndex, live| {
             let old = &index.bound.definition;
-            let new = index.bound.definition.altered(options)?;
+            let new = old.altered(options)?;
             let count = new.index_options.file_groups;
-            Ok(
-                if new.version != old.version
-                    || (count != old.index_options.file_groups && count != index.manifest.grouping.count())
-                {
-                    Some(Rewrite::regrouping(index, live, new))
-                } else {
-                    (new != *old).then(|| Rewrite { definition: new, ..Rewrite::merging(index, [].iter()) })
-                },
-            )
+            let has_new_count = count != old.index_options.file_groups && count != index.manifest.grouping.count();
+            if new.version != old.version || has_new_count {
+                return Ok(Some(Rewrite::regrouping(index, live, new)));
+            }
+            Ok((new != *old).then(|| Rewrite { definition: new, ..Rewrite::merging(index, [].iter()) }))
         };
         let change = self.rewrite(name, Operation::Alter, plan).await?;
         self.clean_after(change.commit_id).await;
@@ -186,17 +182,12 @@ impl Maintainer {
             .produce(Job { snapshot, index: &index.bound, source, strategy, whole: WholeFiles::default(), files })
             .await?;
         let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
+        let kept = index.manifest.segments.iter().filter(|segment| !replaced.contains(&segment.name));
         let mut manifest = Manifest {
             grouping: written.grouping,
             files: index.covered_among(&covered),
             first_counted_file: index.manifest.first_counted_file,
-            segments: index
-                .manifest
-                .segments
-                .iter()
-                .filter(|segment| !replaced.contains(&segment.name))
-                .cloned()
-                .collect(),
+            segments: kept.cloned().collect(),
         };
         manifest.append(written.segments);
         let change = IndexChange::new(definition.name(), status);

@@ -16,7 +16,7 @@ use crate::definition::BoundIndex;
 use crate::error::bail;
 use crate::kind::EntryScan;
 use crate::runtime::Snapshot;
-use crate::store::{NewFiles, Segment, SegmentReader};
+use crate::store::{NewFiles, Segment};
 use crate::table::{ChangedFiles, FileId};
 
 /// Where an index's entries come from.
@@ -102,12 +102,7 @@ impl Maintainer {
                     .plan(self.session.execution_props(), note_read)
             }
             Source::Segments { segments, ids } => {
-                let reader = SegmentReader {
-                    index: index.clone(),
-                    folder: snapshot.log.folder.clone(),
-                    cache: snapshot.log.cache.clone(),
-                };
-                read_entries(&reader, segments, ids.iter().collect(), partitions, note_read)
+                read_entries(&snapshot.segment_reader(index), segments, ids.iter().collect(), partitions, note_read)
             }
         }
     }

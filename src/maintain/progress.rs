@@ -39,6 +39,7 @@ pub(crate) struct Counts {
 }
 
 /// Counts the progress of one build, and reports it to the listener.
+#[derive(Default)]
 pub(crate) struct ProgressTracker {
     index: Arc<str>,
     listener: Option<Listener>,
@@ -50,14 +51,7 @@ pub(crate) struct ProgressTracker {
 
 impl ProgressTracker {
     pub fn new(index: &str, rows: u64, listener: &Option<Listener>) -> Arc<Self> {
-        Arc::new(Self {
-            index: index.into(),
-            listener: listener.clone(),
-            rows,
-            read: AtomicU64::new(0),
-            entries: AtomicU64::new(0),
-            written: AtomicU64::new(0),
-        })
+        Arc::new(Self { index: index.into(), listener: listener.clone(), rows, ..Self::default() })
     }
 
     pub fn note_read(&self, rows: usize) {

@@ -102,10 +102,8 @@ impl Maintainer {
             if traces.indexes.is_empty()
                 && let Some(report) = this.delete_history(&snapshot, traces).await?
             {
-                return Ok(PurgeReport {
-                    indexes_rewritten: rewritten.into_iter().sorted().dedup().collect(),
-                    ..report
-                });
+                let indexes_rewritten = rewritten.into_iter().sorted().dedup().collect();
+                return Ok(PurgeReport { indexes_rewritten, ..report });
             }
             attempts.wait().await?;
         }
@@ -169,10 +167,7 @@ impl Maintainer {
 async fn is_already_purged(snapshot: &Snapshot, garbage: &Garbage) -> Result<bool> {
     let commit = &snapshot.head.commit;
     let own_files = load_state(&snapshot.log, commit.clone()).await?.files().collect_vec();
-    let folder = &snapshot.log.folder;
-    let is_own = |path| {
-        FileKind::ALL.iter().filter_map(|kind| folder.name_of(*kind, path)).any(|name| own_files.contains(&name))
-    };
+    let is_own = |path| snapshot.log.folder.name_of_any_kind(path).is_some_and(|name| own_files.contains(&name));
     let own_commits = snapshot.head.listed.commits_and_copies().filter(|file| file.id == commit.id).count();
     Ok(commit.last_purge.as_ref() == Some(&commit.token)
         && garbage.commits.len() == own_commits

@@ -17,8 +17,7 @@ pub(super) struct CommitState {
 impl CommitState {
     /// The names of the manifest and lineage files that the commit needs.
     fn documents(&self) -> impl Iterator<Item = RandomName> {
-        let manifests =
-            self.commit.index_names().filter_map(|name| self.commit.index(name)?.ok()).map(|record| record.manifest);
+        let manifests = self.commit.readable_indexes().map(|record| record.manifest);
         manifests.chain(self.commit.lineage.clone()).flat_map(|document| document.names().cloned().collect::<Vec<_>>())
     }
 
@@ -32,13 +31,6 @@ impl CommitState {
 pub(super) struct Kept {
     pub commits: BTreeSet<u64>,
     pub files: HashSet<RandomName>,
-}
-
-impl Kept {
-    fn keep(&mut self, state: &CommitState) {
-        self.commits.insert(state.commit.id);
-        self.files.extend(state.files());
-    }
 }
 
 /// Applies `policy` to `history`, which is newest first.
@@ -63,7 +55,8 @@ pub(super) fn kept(history: &[CommitState], policy: CleanPolicy, now: DateTime<U
     let is_savepoint = |id| head.commit.savepoints.values().any(|saved| *saved == id);
     for state in history {
         if oldest_kept.is_none_or(|oldest| state.commit.id >= oldest.commit.id) || is_savepoint(state.commit.id) {
-            kept.keep(state);
+            kept.commits.insert(state.commit.id);
+            kept.files.extend(state.files());
         }
     }
     kept

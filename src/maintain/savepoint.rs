@@ -1,7 +1,5 @@
 //! Savepoints: commits that the cleaner keeps whole, and that the indexes can go back to.
 
-use std::collections::HashSet;
-
 use datafusion::error::Result;
 use itertools::Itertools;
 
@@ -12,7 +10,7 @@ use crate::store::{Commit, FileKind, Log, Manifest, Operation};
 impl Maintainer {
     /// Saves the head under `name`. Returns the number of the commit that records this.
     pub async fn create_savepoint(&self, name: &str) -> Result<Option<u64>> {
-        let commit_id = self.commit_metadata(Operation::CreateSavepoint, name, |head, commit| {
+        self.commit_metadata(Operation::CreateSavepoint, name, |head, commit| {
             if name.is_empty() || name.contains(',') {
                 bail!(Invalid, "a savepoint's name cannot be empty or hold a comma");
             }
@@ -31,20 +29,16 @@ impl Maintainer {
                 );
             }
             Ok(true)
-        });
-        let commit_id = commit_id.await?;
-        self.clean_after(commit_id).await;
-        Ok(commit_id)
+        })
+        .await
     }
 
     pub async fn drop_savepoint(&self, name: &str) -> Result<Option<u64>> {
-        let commit_id = self.commit_metadata(Operation::DropSavepoint, name, |_, commit| {
+        self.commit_metadata(Operation::DropSavepoint, name, |_, commit| {
             self.saved_id(commit, name)?;
             Ok(commit.savepoints.remove(name).is_some())
-        });
-        let commit_id = commit_id.await?;
-        self.clean_after(commit_id).await;
-        Ok(commit_id)
+        })
+        .await
     }
 
     /// Restores a savepoint's indexes. The lineage is not restored, so that no id is revived (rule 3).
@@ -61,16 +55,14 @@ impl Maintainer {
         let saved = saved.await.map_err(|error| {
             failure!(Damaged, source: error, "cannot restore savepoint {name} of {}: {}", self.table_name, cause(&error))
         })?;
-        let commit_id = self.commit_metadata(Operation::RestoreSavepoint, name, |_, commit| {
+        self.commit_metadata(Operation::RestoreSavepoint, name, |_, commit| {
             if self.saved_id(commit, name)? != id {
                 bail!(Retry, "savepoint {name} was replaced while it was being restored: retry the statement");
             }
             commit.copy_indexes_from(&saved);
             Ok(true)
-        });
-        let commit_id = commit_id.await?;
-        self.clean_after(commit_id).await;
-        Ok(commit_id)
+        })
+        .await
     }
 
     fn saved_id(&self, commit: &Commit, name: &str) -> Result<u64> {
@@ -85,12 +77,11 @@ impl Maintainer {
 }
 
 async fn check_files(log: &Log, commit: &Commit) -> Result<()> {
-    let present: HashSet<_> = log.folder.list(FileKind::Segment).await?.into_iter().map(|file| file.location).collect();
-    for record in commit.index_names().filter_map(|name| commit.index(name)?.ok()).collect_vec() {
+    let present = log.folder.names(FileKind::Segment).await?;
+    for record in commit.readable_indexes().collect_vec() {
         let manifest: Manifest = log.folder.read_uncached(&record.manifest).await?;
-        let mut paths = manifest.segments.iter().map(|segment| log.folder.file(FileKind::Segment, &segment.name));
-        if let Some(path) = paths.find(|path| !present.contains(path)) {
-            return Err(log.folder.damaged(&path, "it is missing"));
+        if let Some(lost) = manifest.segments.iter().find(|segment| !present.contains(&segment.name)) {
+            return Err(log.folder.damaged(&log.folder.file(FileKind::Segment, &lost.name), "it is missing"));
         }
     }
     Ok(())

@@ -1,7 +1,5 @@
 //! Which data files need a seek map, and checking those that are stored.
 
-use std::collections::HashSet;
-
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
@@ -30,10 +28,7 @@ fn mappable_files(snapshot: &Snapshot) -> Vec<FileId> {
 pub(super) async fn unmapped_files(snapshot: &Snapshot) -> Result<Vec<FileId>> {
     let mut ids = mappable_files(snapshot);
     if !ids.is_empty() {
-        let folder = &snapshot.log.folder;
-        let listed = folder.list(FileKind::SeekMap).await?;
-        let mapped: HashSet<_> =
-            listed.iter().filter_map(|file| folder.name_of(FileKind::SeekMap, &file.location)).collect();
+        let mapped = snapshot.log.folder.names(FileKind::SeekMap).await?;
         ids.retain(|id| snapshot.lineage.get(*id).is_some_and(|source| !mapped.contains(&seek_map_name(source))));
     }
     Ok(ids)

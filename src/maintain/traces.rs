@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 use super::clean::{load_state, none_if_damaged};
 use super::retention::CommitState;
 use crate::runtime::Snapshot;
-use crate::store::{FileKind, Grouping, Head, Lineage, Log, Manifest, RandomName, StagedFile, seek_map_name};
+use crate::store::{Grouping, Head, Lineage, Log, Manifest, RandomName, StagedFile, seek_map_name};
 
 pub(super) struct Traces {
     /// The indexes that must be rewritten.
@@ -55,8 +55,8 @@ fn holds_only(manifest: &Manifest, ids: &RoaringBitmap) -> bool {
 }
 
 pub(super) fn indexes_with_traces(snapshot: &Snapshot, ids: &RoaringBitmap) -> Vec<String> {
-    let indexes = snapshot.indexes.iter().flat_map(|slot| &slot.open);
-    indexes.filter(|index| !holds_only(&index.manifest, ids)).map(|index| index.bound.name().into()).collect()
+    let with_traces = snapshot.open_indexes().filter(|index| !holds_only(&index.manifest, ids));
+    with_traces.map(|index| index.bound.name().into()).collect()
 }
 
 impl Traces {
@@ -95,7 +95,7 @@ impl Traces {
             foreign: Vec::new(),
         };
         for file in folder.list_all().await? {
-            match FileKind::ALL.into_iter().find_map(|kind| folder.name_of(kind, &file.location)) {
+            match folder.name_of_any_kind(&file.location) {
                 Some(name) if self.kept_files.contains(&name) => {}
                 Some(_) => garbage.others.push(file),
                 // Other tables have their index folders there.
@@ -129,8 +129,7 @@ pub(super) async fn load_state_if_clean(
         let lineage = none_if_damaged(log.folder.read_uncached::<Lineage>(&document).await)?;
         is_clean &= lineage.is_some_and(|lineage| lineage.files.iter().all(|file| ids.contains(file.id)));
     }
-    let records = commit.index_names().filter_map(|name| commit.index(name)?.ok());
-    for document in records.flat_map(|record| record.manifest.history()).collect_vec() {
+    for document in commit.readable_indexes().flat_map(|record| record.manifest.history()).collect_vec() {
         let manifest = none_if_damaged(log.folder.read_uncached::<Manifest>(&document).await)?;
         is_clean &= manifest.is_some_and(|manifest| holds_only(&manifest, ids));
     }

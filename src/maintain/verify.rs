@@ -93,15 +93,9 @@ impl Maintainer {
         let tracker = ProgressTracker::new(index.bound.name(), rows, &self.listener);
         let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
         let partitions = sorter.lanes.div_ceil(2);
-        let expected = EntryScan {
-            reader: &reader,
-            index: &index.bound,
-            files,
-            lineage: &snapshot.lineage,
-            partitions,
-            changed: None,
-        }
-        .plan(self.session.execution_props(), move |rows| tracker.note_read(rows))?;
+        let lineage = &snapshot.lineage;
+        let scan = EntryScan { reader: &reader, index: &index.bound, files, lineage, partitions, changed: None };
+        let expected = scan.plan(self.session.execution_props(), move |rows| tracker.note_read(rows))?;
         let stored = read_entries(&index.segments, segments, index.live_files.clone(), partitions, |_| {})?;
         let both =
             UnionExec::try_new(vec![digests(expected, &index.bound, false)?, digests(stored, &index.bound, true)?])?;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use futures::{StreamExt, future, stream};
-use itertools::{EitherOrBoth, Itertools};
+use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::{Hashes, Maintainer, spawn_task};
 use crate::batch::SharedMemory;
 use crate::error::ErrorKind;
 use crate::runtime::Snapshot;
 use crate::store::write_seek_map;
-use crate::table::{ContentHash, ContentHasher, FileId, SeekMap};
+use crate::table::{ContentHasher, FileId, SeekMap};
 
 /// The files to read whole. The ids ascend.
 #[derive(Clone, Default)]
@@ -32,28 +32,29 @@ impl WholeFiles {
     }
 }
 
-#[derive(Clone, Copy)]
-struct FileRead {
-    id: FileId,
-    maps: bool,
-    hashes: bool,
-}
-
 impl Maintainer {
     /// Reads `files`, writes their seek maps, and returns their hashes.
     pub async fn read_whole(&self, snapshot: &Arc<Snapshot>, files: WholeFiles) -> Result<Hashes> {
-        let file_read = |wanted: EitherOrBoth<FileId>| FileRead {
-            maps: wanted.has_left(),
-            hashes: wanted.has_right(),
-            id: wanted.into_left(),
-        };
-        let file_reads = files.to_map.into_iter().merge_join_by(files.to_hash, Ord::cmp).map(file_read).collect_vec();
         let memory = Arc::new(SharedMemory::reserve("IndexSeekMaps", &self.session.task_ctx()));
-        let read = |file_read: FileRead| {
+        let read = |id: FileId| {
+            let maps = files.to_map.binary_search(&id).is_ok();
+            let hashes = files.to_hash.binary_search(&id).is_ok();
             let (snapshot, memory) = (snapshot.clone(), memory.clone());
-            async move { Ok(file_read.run(&snapshot, &memory).await?.map(|hash| (file_read.id, hash))) }
+            async move {
+                let (Some(position), Some(source)) = (snapshot.position(id), snapshot.lineage.get(id)) else {
+                    return Ok(None);
+                };
+                let file = snapshot.file(position);
+                let mut hasher = hashes.then(|| ContentHasher::new(&snapshot.listing, file));
+                if maps {
+                    let map = SeekMap::build(&snapshot.listing, file, hasher.as_mut(), &memory).await?;
+                    write_seek_map(&snapshot.log.folder, source, &map).await?;
+                }
+                let Some(hasher) = hasher else { return Ok(None) };
+                Ok(Some((id, hasher.finish().await?)))
+            }
         };
-        Ok(self.read_each(file_reads, read).await?.into_iter().flatten().collect())
+        Ok(self.read_each(files.ids(), read).await?.into_iter().flatten().collect())
     }
 
     /// Reads each of `files` in its own task. A file that changes meanwhile is skipped, since no query will read that
@@ -78,20 +79,5 @@ impl Maintainer {
             }
         }
         Ok(outcomes)
-    }
-}
-
-impl FileRead {
-    async fn run(self, snapshot: &Snapshot, memory: &SharedMemory) -> Result<Option<ContentHash>> {
-        let (Some(position), Some(source)) = (snapshot.position(self.id), snapshot.lineage.get(self.id)) else {
-            return Ok(None);
-        };
-        let file = snapshot.file(position);
-        let mut hasher = self.hashes.then(|| ContentHasher::new(&snapshot.listing, file));
-        if self.maps {
-            let map = SeekMap::build(&snapshot.listing, file, hasher.as_mut(), memory).await?;
-            write_seek_map(&snapshot.log.folder, source, &map).await?;
-        }
-        future::OptionFuture::from(hasher.map(ContentHasher::finish)).await.transpose()
     }
 }

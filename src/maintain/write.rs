@@ -99,10 +99,8 @@ pub(crate) async fn write_segments(
     output: Output,
 ) -> Result<BuildResult> {
     let sorted = sorted(entries, &strategy, sorter, &output).await?;
-    let lanes = sorted
-        .into_iter()
-        .map(|entries| spawn_task(GroupWriter::new(output.clone()).run(entries, strategy.clone())))
-        .collect_vec();
+    let write = |entries| spawn_task(GroupWriter::new(output.clone()).run(entries, strategy.clone()));
+    let lanes = sorted.into_iter().map(write).collect_vec();
     let grouping =
         if let GroupingStrategy::By(grouping) = &strategy { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
     let mut written = BuildResult::new(grouping);

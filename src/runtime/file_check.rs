@@ -63,17 +63,14 @@ pub(super) async fn confirm_ids(
     for (position, (file, id)) in listing.files.iter().zip(&mut ids).enumerate() {
         let Some(source) = id.and_then(|id| lineage.get(id)) else { continue };
         let evidence = &source.evidence;
-        if evidence
-            .partition_hash
-            .is_some_and(|before| renaming.and_then(|renaming| renaming.partition_hash(file)) != Some(before))
-        {
+        let partition_hash = || renaming?.partition_hash(file);
+        if evidence.partition_hash.is_some_and(|before| partition_hash() != Some(before)) {
             *id = None;
         } else if evidence.mapped_fields.is_some() && evidence.name_mapping != name_mapping {
             pending.push((position, FileCheck::MappedFields(evidence.mapped_fields)));
         } else if evidence.stamp.zip(file.stamp).is_some_and(|(before, now)| before != now) {
             let (hashes, covered) = recorded.get_or_insert_with(|| {
-                let covered: RoaringBitmap =
-                    manifests.iter().flat_map(|manifest| &manifest.files).map(|file| file.id).collect();
+                let covered: RoaringBitmap = manifests.iter().flat_map(|manifest| manifest.file_ids()).collect();
                 (recorded_hashes(lineage, manifests.iter().copied()), covered)
             });
             match hashes.get(&source.id) {

@@ -111,10 +111,8 @@ impl IndexRuntime {
     }
 
     pub(crate) fn table_key(&self, table: &dyn Table, session: &dyn Session) -> Result<TableKey> {
-        Ok(TableKey {
-            store: self.unwrapped_store(Store::of(table.url(), session)?.id()),
-            url: table.url().to_string(),
-        })
+        let store = self.unwrapped_store(Store::of(table.url(), session)?.id());
+        Ok(TableKey { store, url: table.url().to_string() })
     }
 
     pub(super) fn usage_of(&self, folder: &IndexFolder) -> TableUsage {

@@ -116,7 +116,7 @@ fn evict_superseded(earlier: &Snapshot, later: &Snapshot) {
         };
         let successor = later.slot(&slot.name);
         record.manifest.forget::<Manifest>(successor.and_then(|slot| Some(&slot.record.as_ref()?.manifest)), cache);
-        let segments = successor.into_iter().flat_map(|slot| &slot.manifest).flat_map(|manifest| &manifest.segments);
+        let segments = later.manifest_of(&slot.name).into_iter().flat_map(|manifest| &manifest.segments);
         let kept: HashSet<_> = segments.map(|segment| &segment.name).collect();
         for segment in index.manifest.segments.iter().filter(|segment| !kept.contains(&segment.name)) {
             index.segments.forget(segment);

@@ -63,12 +63,9 @@ impl Snapshot {
 
     /// Whether some index has written a seek map for the file.
     pub fn expects_seek_map(&self, position: usize) -> bool {
-        let mut indexes = self.indexes.iter().filter_map(|slot| slot.open.as_ref().ok());
-        self.source(position).is_some_and(|source| {
-            is_worth_mapping(source)
-                && indexes
-                    .any(|index| index.bound.definition.index_options.seek_map && index.live_files.contains(source.id))
-        })
+        let Some(source) = self.source(position).filter(|source| is_worth_mapping(source)) else { return false };
+        self.open_indexes()
+            .any(|index| index.bound.definition.index_options.seek_map && index.live_files.contains(source.id))
     }
 
     /// Loads the file's seek map. Without one, the chunk reader reads the file (rule 7 of the log).

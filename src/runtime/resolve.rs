@@ -73,7 +73,8 @@ impl IndexRuntime {
             let listing = Listing::read(table, &location, session).await?;
             let usage = self.usage_of(&log.folder);
             usage.forget_dropped(&head);
-            let snapshot = Snapshot::assemble(log, head, Arc::new(listing), usage, &table.columns(), session).await;
+            let stored = StoredCommit::read(log, head).await;
+            let snapshot = stored.into_snapshot(Arc::new(listing), usage, &table.columns(), session).await;
             // Files that seem to be missing were cleaned, if the log has moved on meanwhile.
             if !snapshot.seems_damaged() || snapshot.log.head().await?.commit.id == snapshot.head.commit.id {
                 return Ok(Arc::new(snapshot));
@@ -91,7 +92,8 @@ impl IndexRuntime {
         let Opened { location, log } = self.open(table, session).await?;
         let listing = Arc::new(Listing::read(table, &location, session).await?);
         let usage = self.usage_of(&log.folder);
-        Ok(Arc::new(Snapshot::assemble(log, Head::detached(commit), listing, usage, &table.columns(), session).await))
+        let stored = StoredCommit::read(log, Head::detached(commit)).await;
+        Ok(Arc::new(stored.into_snapshot(listing, usage, &table.columns(), session).await))
     }
 
     /// Returns the table's cached snapshot, if it loaded without problems. Nothing is listed.
@@ -151,14 +153,8 @@ impl IndexRuntime {
             None => Watches::default(),
         };
         let Opened { location, log } = self.open(table, session).await?;
-        let loader = SnapshotLoader {
-            table,
-            location,
-            usage: self.usage_of(&log.folder),
-            log,
-            round_trip: loaded_at.elapsed(),
-            session,
-        };
+        let usage = self.usage_of(&log.folder);
+        let loader = SnapshotLoader { table, location, log, usage, round_trip: loaded_at.elapsed(), session };
         let snapshot = match &cached {
             Some(cached) => Box::pin(loader.reload(&cached.snapshot, unchanged)).await?,
             None => Box::pin(loader.load()).await?,

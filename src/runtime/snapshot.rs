@@ -201,17 +201,6 @@ impl StoredCommit {
 }
 
 impl Snapshot {
-    pub(super) async fn assemble(
-        log: Log,
-        head: Head,
-        listing: Arc<Listing>,
-        usage: TableUsage,
-        columns: &TableColumns,
-        session: &dyn Session,
-    ) -> Self {
-        StoredCommit::read(log, head).await.into_snapshot(listing, usage, columns, session).await
-    }
-
     fn open(
         &self,
         StoredState { record, manifest }: &StoredState,
@@ -227,11 +216,8 @@ impl Snapshot {
         if let Some(problem) = &self.lineage_problem {
             return Err(problem.clone());
         }
-        if manifest
-            .segments
-            .iter()
-            .any(|segment| [&segment.first, &segment.last].iter().any(|key| key.len() != bound.key_types.len()))
-        {
+        let mut keys = manifest.segments.iter().flat_map(|segment| [&segment.first, &segment.last]);
+        if keys.any(|key| key.len() != bound.key_types.len()) {
             return Err(ErrorKind::Damaged.error("its manifest is another index's: run REFRESH INDEX … FULL"));
         }
         let live = || manifest.files.iter().filter(|file| self.positions.contains_key(&file.id));
@@ -242,18 +228,13 @@ impl Snapshot {
             bound,
             manifest: manifest.clone(),
             live_files: to_bitmap(live().map(|file| file.id)),
-            unretired_files: manifest
-                .files
-                .iter()
-                .map(|file| file.id)
-                .filter(|id| self.lineage.get(*id).is_some())
-                .collect(),
+            unretired_files: manifest.file_ids().filter(|id| self.lineage.get(*id).is_some()).collect(),
             live_entries: live().map(|file| file.entries).sum(),
             stored_entries: manifest.stored_entries(),
         }))
     }
 
-    pub(super) fn segment_reader(&self, index: &Arc<BoundIndex>) -> SegmentReader {
+    pub fn segment_reader(&self, index: &Arc<BoundIndex>) -> SegmentReader {
         SegmentReader { index: index.clone(), folder: self.log.folder.clone(), cache: self.log.cache.clone() }
     }
 
@@ -261,7 +242,8 @@ impl Snapshot {
     pub async fn at(&self, commit: Arc<Commit>, columns: &TableColumns, session: &dyn Session) -> Self {
         let mut head = self.head.clone();
         head.commit = commit;
-        Self::assemble(self.log.clone(), head, self.listing.clone(), self.usage.clone(), columns, session).await
+        let stored = StoredCommit::read(self.log.clone(), head).await;
+        stored.into_snapshot(self.listing.clone(), self.usage.clone(), columns, session).await
     }
 
     /// A snapshot of `listing` in which no file has an id.
@@ -281,6 +263,15 @@ impl Snapshot {
 
     pub fn slot(&self, name: &str) -> Option<&IndexSlot> {
         self.indexes.iter().find(|slot| slot.name == name)
+    }
+
+    pub fn manifest_of(&self, index: &str) -> Option<&Manifest> {
+        self.slot(index)?.manifest.as_deref()
+    }
+
+    /// The indexes that can serve queries.
+    pub fn open_indexes(&self) -> impl Iterator<Item = &Arc<OpenIndex>> {
+        self.indexes.iter().flat_map(|slot| &slot.open)
     }
 
     /// The listing position of the file with this id, if it is still there.
@@ -329,7 +320,7 @@ impl Snapshot {
 
     /// Whether `session` still has the functions that the indexes were bound with.
     pub(super) fn has_functions_of(&self, session: &dyn Session) -> bool {
-        self.indexes.iter().flat_map(|slot| &slot.open).all(|index| index.bound.has_functions_of(session))
+        self.open_indexes().all(|index| index.bound.has_functions_of(session))
     }
 
     pub(super) fn seems_damaged(&self) -> bool {

@@ -138,11 +138,8 @@ impl Lineage {
     /// For each listed file, the id of the file that has its identity.
     pub fn ids_in(&self, listing: &Listing) -> Vec<Option<FileId>> {
         let ids: HashMap<_, _> = self.files.iter().map(|file| (&file.identity, file)).collect();
-        listing
-            .files
-            .iter()
-            .map(|file| ids.get(&file.identity).filter(|known| known.fits(file)).map(|known| known.id))
-            .collect()
+        let id_of = |file: &DataFile| ids.get(&file.identity).filter(|known| known.fits(file)).map(|known| known.id);
+        listing.files.iter().map(id_of).collect()
     }
 
     pub fn is_erased(&self, address: RowAddress) -> bool {

@@ -55,11 +55,8 @@ impl Sorter {
         let mut reads = Vec::new();
         for partition in 0..partitions {
             let input = size.rebatch(entries.execute(partition, self.context.clone())?.boxed());
-            reads.push(spawn_task(buffer_partition(
-                input,
-                SortBuffer::new(order, MemoryShare::new(&self.context, partitions)),
-                spill.clone(),
-            )));
+            let buffer = SortBuffer::new(order, MemoryShare::new(&self.context, partitions));
+            reads.push(spawn_task(buffer_partition(input, buffer, spill.clone())));
         }
         let buffers = try_join_all(reads).await?;
         if spill.is_empty() {

@@ -37,15 +37,14 @@ struct Run {
 
 impl Spill {
     pub fn new(context: &TaskContext, schema: SchemaRef, order: SortOrder, size: BatchSize, lanes: usize) -> Self {
+        let lanes = if order.group.is_some() { lanes.min(MAX_LANES) } else { 1 };
         let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
         Self {
             files: SpillManager::new(context.runtime_env(), metrics, schema)
                 .with_compression_type(context.session_config().spill_compression()),
             key: SortKey(order.group.into_iter().chain(0..order.columns).collect()),
             size,
-            lanes: (0..if order.group.is_some() { lanes.min(MAX_LANES) } else { 1 })
-                .map(|_| Mutex::default())
-                .collect(),
+            lanes: (0..lanes).map(|_| Mutex::default()).collect(),
         }
     }
 

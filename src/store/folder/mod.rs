@@ -5,6 +5,7 @@ mod disk;
 mod document;
 mod upload;
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -186,13 +187,16 @@ impl IndexFolder {
         Ok(self.store.list_with_delimiter(Some(&self.subfolder(kind))).await?.objects)
     }
 
+    /// Lists the names of our files of one kind.
+    pub async fn names(&self, kind: FileKind) -> Result<HashSet<RandomName>> {
+        Ok(self.list(kind).await?.iter().filter_map(|file| self.name_of(kind, &file.location)).collect())
+    }
+
     /// Lists every file at any depth, ours or not. Empty files are skipped as folder markers, unless they have one of
     /// our names.
     pub async fn list_all(&self) -> Result<Vec<ObjectMeta>> {
         let mut files: Vec<ObjectMeta> = self.store.list(Some(&self.path)).try_collect().await?;
-        files.retain(|file| {
-            file.size > 0 || FileKind::ALL.iter().any(|kind| self.name_of(*kind, &file.location).is_some())
-        });
+        files.retain(|file| file.size > 0 || self.name_of_any_kind(&file.location).is_some());
         Ok(files)
     }
 
@@ -244,6 +248,10 @@ impl IndexFolder {
     pub fn name_of(&self, kind: FileKind, path: &Path) -> Option<RandomName> {
         let stem = path.filename()?.split('.').next()?;
         RandomName::try_from(stem.to_owned()).ok().filter(|name| self.file(kind, name) == *path)
+    }
+
+    pub fn name_of_any_kind(&self, path: &Path) -> Option<RandomName> {
+        FileKind::ALL.into_iter().find_map(|kind| self.name_of(kind, path))
     }
 
     /// Gives a new local file the folder's permissions, and flushes it. The local store never calls fsync, so a commit

@@ -171,7 +171,12 @@ impl Commit {
 
     /// Parses an index's record. `Some(Err(_))` if the index exists, but this release cannot read it.
     pub fn index(&self, name: &str) -> Option<Result<IndexRecord>> {
-        self.index_definitions.get(&Definition::key_of(name)).map(parse_record)
+        self.index_state(name).map(parse_record)
+    }
+
+    /// The records that this release can read.
+    pub fn readable_indexes(&self) -> impl Iterator<Item = IndexRecord> {
+        self.index_names().filter_map(|name| self.index(name)?.ok())
     }
 
     /// The index's raw record, which can be compared for changes even if it cannot be parsed.

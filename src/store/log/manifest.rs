@@ -34,6 +34,10 @@ impl Manifest {
         self.segments.chunk_by(|a, b| a.group == b.group)
     }
 
+    pub fn file_ids(&self) -> impl Iterator<Item = FileId> {
+        self.files.iter().map(|file| file.id)
+    }
+
     /// Adds segments, each as the newest of its group.
     pub fn append(&mut self, segments: Vec<Segment>) {
         self.segments.extend(segments);

@@ -5,7 +5,7 @@ use std::fmt;
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::error::bail;
+use crate::error::{bail, failure};
 
 /// Which old index files the cleaner keeps. The newest and the savepointed ones always stay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,12 +89,8 @@ pub enum CleanMode {
 
 impl CleanMode {
     pub(crate) fn parse(name: &str) -> Result<Self> {
-        match [Self::Inline, Self::Background, Self::Off]
-            .into_iter()
-            .find(|mode| mode.to_string().eq_ignore_ascii_case(name))
-        {
-            Some(mode) => Ok(mode),
-            None => bail!(Invalid, "unknown clean mode '{name}': use 'inline', 'background' or 'off'"),
-        }
+        let mut modes = [Self::Inline, Self::Background, Self::Off].into_iter();
+        let unknown = || failure!(Invalid, "unknown clean mode '{name}': use 'inline', 'background' or 'off'");
+        modes.find(|mode| mode.to_string().eq_ignore_ascii_case(name)).ok_or_else(unknown)
     }
 }

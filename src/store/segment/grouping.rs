@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::UInt32Type;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Segment;
@@ -93,10 +94,7 @@ impl Grouping {
             return slice.filter_map(|position| read(position, &ranges)).collect();
         }
         // Positions in `ranges`: those of each single group, and under `None` those of every group.
-        let mut routed: HashMap<Option<u32>, Vec<usize>> = HashMap::new();
-        for (position, range) in ranges.iter().enumerate() {
-            routed.entry(group_of(range)).or_default().push(position);
-        }
+        let mut routed = (0..ranges.len()).into_group_map_by(|&position| group_of(&ranges[position]));
         let everywhere = routed.remove(&None).unwrap_or_default();
         let with_shared = |positions: &[usize]| -> Arc<[KeyRange]> {
             itertools::merge(positions, &everywhere).map(|&position| ranges[position].clone()).collect()

@@ -41,6 +41,10 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + key_bytes(&self.first) + key_bytes(&self.last)
+    }
+
     /// The cache key of a block. It includes the checksum, so the cache serves only what a read would have accepted.
     fn cache_name(&self, block: usize) -> Name<'_> {
         Name { of: self.name.as_str(), part: u64::from(self.directory.checksum) << 32 | block as u64 }
@@ -94,10 +98,4 @@ fn column_codec(leaf: usize, key_parts: usize) -> Compression {
 
 fn key_bytes(key: &Key) -> usize {
     key.iter().map(|part| size_of::<Value>() + part.heap_bytes()).sum()
-}
-
-impl Segment {
-    pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + key_bytes(&self.first) + key_bytes(&self.last)
-    }
 }

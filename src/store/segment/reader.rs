@@ -107,10 +107,8 @@ impl SegmentReader {
             for extent in run {
                 let part = bytes.split_to(bytes.len().min(extent.length as usize));
                 if Extent::of(&part, extent.offset) != *extent {
-                    return Err(self.folder.damaged(
-                        &path,
-                        format!("the checksum of the block at byte {} does not match", extent.offset),
-                    ));
+                    let problem = format!("the checksum of the block at byte {} does not match", extent.offset);
+                    return Err(self.folder.damaged(&path, problem));
                 }
                 parts.push(part);
             }
