@@ -118,6 +118,7 @@ pub struct CommitInfo {
 pub(crate) async fn commits(log: &Log) -> Result<Vec<CommitInfo>> {
     let head = log.head().await?;
     head.check_format()?;
+    let savepoints_of = |id| head.commit.savepoints.iter().filter(move |(_, saved)| **saved == id);
     let mut commits = Vec::new();
     for entry in &head.files {
         match log.read(entry).await {
@@ -126,13 +127,7 @@ pub(crate) async fn commits(log: &Log) -> Result<Vec<CommitInfo>> {
                 time: commit.time,
                 operation: commit.operation.clone(),
                 detail: commit.detail.clone(),
-                savepoints: head
-                    .commit
-                    .savepoints
-                    .iter()
-                    .filter(|(_, id)| **id == commit.id)
-                    .map(|(name, _)| name.clone())
-                    .collect(),
+                savepoints: savepoints_of(commit.id).map(|(name, _)| name.clone()).collect(),
                 indexes: commit.index_names().map(String::from).collect(),
             }),
             Err(error) if ErrorKind::Damaged.caused(&error) => log::warn!("passing over a commit: {}", cause(&error)),

@@ -15,9 +15,8 @@ use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, PurgeReport, Verification};
 use crate::planner::{IndexPlanner, Indexable, IndexedTable, register_successor};
-use crate::runtime::{IndexRuntime, IndexSlot, Snapshot};
+use crate::runtime::{IndexSlot, Snapshot};
 use crate::store::{CleanMode, CleanPolicy};
-use crate::table::Table;
 
 /// One table's indexes, from [`table_indexes`](crate::SessionContextIndexExt::table_indexes).
 ///
@@ -42,7 +41,7 @@ impl IndexedTable {
     /// cannot find, as when another provider wraps it. `name` is what messages and definitions call it.
     pub fn indexes(&self, name: impl Into<TableReference>, session: SessionState) -> TableIndexes {
         let runtime = self.runtime_in(&session);
-        TableIndexes::new(Arc::new(session), runtime, &name.into(), self.table().clone())
+        TableIndexes(Maintainer::new(Arc::new(session), runtime, self.table().clone(), name.into().to_quoted_string()))
     }
 }
 
@@ -60,16 +59,7 @@ impl TableIndexes {
         };
         let current = table.table.clone().at_latest_version(session.as_ref()).await;
         register_successor(name, table.table.as_ref(), session.as_ref()).await;
-        Ok(Self::new(session, runtime, name, current))
-    }
-
-    fn new(
-        session: Arc<SessionState>,
-        runtime: Arc<IndexRuntime>,
-        name: &TableReference,
-        table: Arc<dyn Table>,
-    ) -> Self {
-        Self(Maintainer::new(session, runtime, table, name.to_quoted_string()))
+        Ok(Self(Maintainer::new(session, runtime, current, name.to_quoted_string())))
     }
 
     /// Calls `listener` often while an index is built, rewritten or verified.

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::SessionConfig;
 
 use super::cluster::{Attached, Cluster};
-use super::scan::{ScanTasks, can_send};
+use super::scan::can_send;
 use super::small_sides::SmallSides;
 use crate::maintain::RemoteProducer;
 use crate::planner::{Distribution, Distributor};
@@ -33,10 +33,10 @@ impl Distributor for Attached {
         planner: &(dyn QueryPlanner + Send + Sync),
         session: &dyn Session,
     ) -> Result<LogicalPlan> {
-        SmallSides::new(planner, ScanTasks(self.0.as_ref()), session).inline_small_sides(plan).await
+        SmallSides::new(planner, self, session).inline_small_sides(plan).await
     }
 
     fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-        ScanTasks(self.0.as_ref()).distribute(plan, session)
+        self.replace_scans(plan, session)
     }
 }

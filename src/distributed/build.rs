@@ -17,7 +17,7 @@ use itertools::Itertools;
 use super::build_tasks::{parse_reports, report_schema};
 use super::cluster::Attached;
 use super::notes::Notes;
-use super::task::{Entries, Share, Task, Work};
+use super::task::{Entries, Share, Task, Work, split_into_shares};
 use super::{Cluster, Tasks};
 use crate::definition::BoundIndex;
 use crate::error::bail;
@@ -28,7 +28,6 @@ use crate::maintain::{
 };
 use crate::runtime::Snapshot;
 use crate::store::{FileKind, Grouping};
-use crate::table::FileId;
 
 const SAMPLES_PER_GROUP: u64 = 64;
 const MIN_SAMPLES: u64 = 4_096;
@@ -56,10 +55,6 @@ impl Producer for Attached {
         written.changed_files.extend(changed);
         Ok(written)
     }
-}
-
-fn positions_of(ids: &[FileId], snapshot: &Snapshot) -> Vec<usize> {
-    ids.iter().filter_map(|id| snapshot.position(*id)).collect()
 }
 
 impl Maintainer {
@@ -113,10 +108,6 @@ impl Maintainer {
         Ok(written)
     }
 
-    fn split_into_shares<'a, T>(&self, items: &'a [T]) -> std::slice::Chunks<'a, T> {
-        items.chunks(items.len().div_ceil(self.session.config().target_partitions().max(1)).max(1))
-    }
-
     /// Divides `source` into tasks. `work` is given each share, and its number.
     fn tasks(
         &self,
@@ -127,27 +118,26 @@ impl Maintainer {
         summary: String,
         work: impl Fn(usize, Share) -> Work,
     ) -> Result<Tasks> {
+        let session = self.session.as_ref();
         let shares = match source {
-            Source::Files { ids } => self
-                .split_into_shares(ids)
+            Source::Files { ids } => split_into_shares(ids, session)
                 .map(|ids| Share { ids: ids.iter().copied().collect(), segments: None })
                 .collect_vec(),
             Source::Segments { segments, ids } => {
                 let wanted: HashSet<_> = segments.iter().map(|segment| &segment.name).collect();
-                let manifest = snapshot.slot(index.name()).and_then(|slot| slot.manifest.as_ref());
-                let stored = manifest.into_iter().flat_map(|manifest| &manifest.segments);
+                let stored = snapshot.manifest_of(index.name()).into_iter().flat_map(|manifest| &manifest.segments);
                 let positions = stored.positions(|segment| wanted.contains(&segment.name)).collect_vec();
                 let share = |positions: &[usize]| Share {
                     ids: ids.iter().copied().collect(),
                     segments: Some(positions.iter().map(|position| *position as u32).collect()),
                 };
-                self.split_into_shares(&positions).map(share).collect()
+                split_into_shares(&positions, session).map(share).collect()
             }
         };
         let encode = |(number, share): (usize, Share)| {
-            let positions =
-                if share.segments.is_none() { positions_of(&share.ids.ids(), snapshot) } else { Vec::new() };
-            Task::encode(work(number, share), &self.table, snapshot, &positions, self.session.as_ref())
+            let data_files = if share.segments.is_none() { share.ids.ids() } else { Vec::new() };
+            let positions = data_files.into_iter().filter_map(|id| snapshot.position(id)).collect_vec();
+            Task::encode(work(number, share), &self.table, snapshot, &positions, session)
         };
         Ok(Tasks { schema, summary, encoded: shares.into_iter().enumerate().map(encode).try_collect()? })
     }
@@ -169,13 +159,9 @@ impl Maintainer {
         let one_in = (size / MIN_SAMPLES.max(SAMPLES_PER_GROUP * most_groups)).max(1);
         let work = |_, share| Work::Sample { definition: index.definition.clone(), share, one_in };
         let schema = Arc::new(index.entry_schema.project(&[0])?);
-        let samples = cluster
-            .run(
-                self.tasks(snapshot, index, source, schema, format!("sample the keys of {}", index.name()), work)?,
-                None,
-                &self.session,
-            )
-            .await?;
+        let tasks =
+            self.tasks(snapshot, index, source, schema, format!("sample the keys of {}", index.name()), work)?;
+        let samples = cluster.run(tasks, None, &self.session).await?;
         let keys = samples
             .iter()
             .flat_map(|batch| (0..batch.num_rows()).map(|row| Value::at(batch.column(0), row)))

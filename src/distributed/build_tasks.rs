@@ -56,7 +56,7 @@ impl Maintainer {
     pub(super) async fn grouped_entries(&self, snapshot: &Arc<Snapshot>, work: Entries) -> Result<Plan> {
         let Entries { definition, share, grouping, to_map, to_hash, note, reports_progress } = work;
         let index = self.bind(definition)?;
-        let tracker = ProgressTracker::new(index.name(), 0, &None);
+        let tracker = Arc::<ProgressTracker>::default();
         let entries =
             add_group_column(self.share_entries(&share, snapshot, &index, tracker.clone()).await?, index, grouping)?;
         let hashes = self.read_whole(snapshot, WholeFiles { to_map: to_map.ids(), to_hash: to_hash.ids() }).await?;
@@ -81,7 +81,7 @@ impl Maintainer {
         one_in: u64,
     ) -> Result<Plan> {
         let index = self.bind(definition)?;
-        let entries = self.share_entries(share, snapshot, &index, ProgressTracker::new(index.name(), 0, &None)).await?;
+        let entries = self.share_entries(share, snapshot, &index, Arc::default()).await?;
         map_batches(entries, Arc::new(index.entry_schema.project(&[0])?), move |batch| {
             let lots = Grouping::EntryHash(one_in.try_into().unwrap_or(u32::MAX)).groups_of(&index, &batch);
             Ok(filter_record_batch(&batch.project(&[0])?, &BooleanArray::from_unary(&lots, |lot| lot == 0))?)
@@ -99,7 +99,7 @@ impl Maintainer {
         let source = match &share.segments {
             None => Source::Files { ids },
             Some(positions) => {
-                let manifest = snapshot.slot(index.name()).and_then(|slot| slot.manifest.as_ref());
+                let manifest = snapshot.manifest_of(index.name());
                 let segments = positions.0.iter().map(|position| manifest?.segments.get(position as usize).cloned());
                 let lost =
                     || failure!(Retry, "the manifest of {} can no longer be read: retry the statement", index.name());
@@ -132,7 +132,7 @@ impl Maintainer {
             };
             Ok(input.and_then(move |batch| future::ready(without_group(batch).map_err(Into::into))).boxed())
         })?;
-        let tracker = ProgressTracker::new(index.name(), 0, &None);
+        let tracker = Arc::<ProgressTracker>::default();
         let output = Output { tracker: tracker.clone(), index, files: files.clone(), changed: Arc::default() };
         // The previous stage has counted the entries.
         let counts = move || Counts { written: tracker.counts().written, ..Counts::default() };

@@ -16,20 +16,17 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, TableScan};
 use itertools::Itertools;
 
-use super::cluster::{Cluster, Tasks};
-use super::task::{Message, Scan, SortKey, Task, Work};
+use super::cluster::{Attached, Tasks};
+use super::task::{Message, Scan, SortKey, Task, Work, split_into_shares};
 use crate::definition::Node;
 use crate::planner::IndexedTable;
 use crate::scan::{FileSplit, ScanPlan};
-
-/// Sends the planned scans of a query to a cluster.
-pub(super) struct ScanTasks<'a>(pub &'a dyn Cluster);
 
 pub(super) fn can_send(condition: &Expr) -> bool {
     Node::encode(condition).is_ok()
 }
 
-impl ScanTasks<'_> {
+impl Attached {
     /// Makes a table of `rows` that can be sent with a plan. `origin` has the scans that produced them, for `EXPLAIN`.
     pub fn table_of(
         &self,
@@ -47,7 +44,7 @@ impl ScanTasks<'_> {
     }
 
     /// Replaces each planned scan of `plan` with a table of tasks.
-    pub fn distribute(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    pub fn replace_scans(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         let mut count = 0;
         plan.transform_up_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = &node
@@ -102,15 +99,10 @@ fn tasks(scan: &TableScan, plan: &ScanPlan, session: &dyn Session) -> Result<Tas
         let filters = request.filters().map(Node::encode).filter_map(Result::ok).collect();
         encoded.push(encode(Scan { uses_indexes: true, filters, ..work.clone() }, &indexed)?);
     }
-    for share in unindexed.chunks(unindexed.len().div_ceil(session.config().target_partitions().max(1)).max(1)) {
+    for share in split_into_shares(&unindexed, session) {
         encoded.push(encode(work.clone(), share)?);
     }
-    let lookups = describe_lookups(plan);
-    Ok(Tasks {
-        schema: Arc::new(scan.projected_schema.as_arrow().clone()),
-        summary: lookups
-            .chain([format!("files_looked_up={}, files_scanned={}", indexed.len(), unindexed.len())])
-            .join(", "),
-        encoded,
-    })
+    let counts = format!("files_looked_up={}, files_scanned={}", indexed.len(), unindexed.len());
+    let summary = describe_lookups(plan).chain([counts]).join(", ");
+    Ok(Tasks { schema: Arc::new(scan.projected_schema.as_arrow().clone()), summary, encoded })
 }

@@ -28,7 +28,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::scan::ScanTasks;
+use super::cluster::Attached;
 use crate::batch::{compact, row_widths};
 use crate::config::{IndexConfig, IndexMode};
 use crate::key::KeyType;
@@ -43,7 +43,7 @@ const MAX_BYTES: usize = 4 << 20;
 
 pub(super) struct SmallSides<'a> {
     planner: &'a (dyn QueryPlanner + Send + Sync),
-    cluster: ScanTasks<'a>,
+    cluster: &'a Attached,
     session: &'a dyn Session,
     /// How many sides have been read.
     count: AtomicUsize,
@@ -56,11 +56,7 @@ struct KeyPair<'a> {
 }
 
 impl<'a> SmallSides<'a> {
-    pub fn new(
-        planner: &'a (dyn QueryPlanner + Send + Sync),
-        cluster: ScanTasks<'a>,
-        session: &'a dyn Session,
-    ) -> Self {
+    pub fn new(planner: &'a (dyn QueryPlanner + Send + Sync), cluster: &'a Attached, session: &'a dyn Session) -> Self {
         Self { planner, cluster, session, count: AtomicUsize::new(0) }
     }
 
@@ -137,7 +133,7 @@ impl<'a> SmallSides<'a> {
 
     async fn collect_if_small(&self, query: LogicalPlan) -> Result<Option<Vec<RecordBatch>>> {
         let physical =
-            self.planner.create_physical_plan(&self.cluster.distribute(query, self.session)?, self.session).await?;
+            self.planner.create_physical_plan(&self.cluster.replace_scans(query, self.session)?, self.session).await?;
         let mut batches = execute_stream(physical, self.session.task_ctx())?;
         let mut kept = Vec::new();
         let (mut rows, mut bytes) = (0, 0);
@@ -208,8 +204,7 @@ fn has_index_on_join_keys(side: Side, join: &Join, session: &dyn Session) -> Res
         let filters: Vec<_> = scan.filters.iter().cloned().map(unqualified).try_collect()?;
         let schema = DFSchema::try_from(resolved.table.columns().schema)?;
         let mut premise = Premise::new(&filters, &schema, session.execution_props());
-        let indexes =
-            resolved.snapshot.indexes.iter().flat_map(|slot| &slot.open).filter(|index| index.kind.is_ordered());
+        let indexes = resolved.snapshot.open_indexes().filter(|index| index.kind.is_ordered());
         let mut fitting = indexes
             .map(|index| &index.bound)
             .filter(|index| index.keys().iter().any(|key| compared.contains(&key.column_refs())));

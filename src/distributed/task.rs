@@ -52,6 +52,11 @@ pub(super) struct Share {
     pub segments: Option<StoredBitmap>,
 }
 
+/// Divides `items` into at most one share for each of the session's partitions.
+pub(super) fn split_into_shares<'a, T>(items: &'a [T], session: &dyn Session) -> std::slice::Chunks<'a, T> {
+    items.chunks(items.len().div_ceil(session.config().target_partitions().max(1)).max(1))
+}
+
 /// What a worker is sent.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {

@@ -94,13 +94,8 @@ impl PatternReader {
         if self.case == Case::Lowered && characters.contains(&'\u{307}') {
             return self.gap();
         }
-        let forms = characters
-            .iter()
-            .flat_map(|letter| case_forms(*letter, self.case))
-            .map(fold)
-            .sorted()
-            .dedup()
-            .collect_vec();
+        let forms = characters.iter().flat_map(|letter| case_forms(*letter, self.case));
+        let forms = forms.map(fold).sorted().dedup().collect_vec();
         let grams = self.tails.iter().flat_map(|tail| forms.iter().map(|form| tail.then(*form))).collect_vec();
         if grams.len() <= MAX_ALTERNATIVES.min(self.grams_left) && grams.iter().all(|gram| gram.is_whole()) {
             self.grams_left -= grams.len();
