@@ -79,11 +79,9 @@ impl<'a> Evaluator<'a> {
         let spec = self.to_spec(design)?;
         let definition = Definition::try_new(&spec, &find_kind(design.kind)?, &self.columns, self.session)?;
         let bound = bind(definition, &self.columns, self.session)?;
-        let has_row = bound
-            .predicate
-            .as_ref()
-            .map_or(Some(vec![true; self.sample.rows]), |predicate| self.sample.passing(predicate));
-        let Some(has_row) = has_row else {
+        let every_row = Some(vec![true; self.sample.rows]);
+        let Some(has_row) = bound.predicate.as_ref().map_or(every_row, |predicate| self.sample.passing(predicate))
+        else {
             return Ok(None);
         };
         let entries = self.sorted_entries(&bound).await?;

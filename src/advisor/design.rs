@@ -8,10 +8,10 @@ use itertools::Itertools;
 
 use super::sample::Sample;
 use super::slow_scan::SlowScan;
-use super::terms::{Term, contains, possible_keys, terms};
+use super::terms::{Term, possible_keys, terms};
 use crate::definition::Definition;
 use crate::kind::{TokenFilter, find_kind, token_kind_names};
-use crate::predicate::conjoin;
+use crate::predicate::{conjoin, contains};
 use crate::scan::BoundRequest;
 
 const MAX_KEYS: usize = 3;
@@ -43,13 +43,8 @@ pub(super) fn columns_to_sample(request: &BoundRequest) -> BTreeSet<usize> {
 pub(super) fn designs(scan: &SlowScan, sample: &mut Sample, props: &ExecutionProps) -> Vec<Design> {
     let request = &scan.what_if.request;
     let terms = terms(request, sample, props);
-    let predicate = conjoin(
-        scan.constant_filters
-            .iter()
-            .filter(|filter| suits_partial_index(filter, request, sample))
-            .cloned()
-            .collect_vec(),
-    );
+    let suitable = scan.constant_filters.iter().filter(|filter| suits_partial_index(filter, request, sample));
+    let predicate = conjoin(suitable.cloned());
     let mut designs = token_designs(request, &terms);
     for predicate in [None, predicate].into_iter().dedup() {
         let is_in_predicate =
@@ -84,12 +79,9 @@ fn suits_partial_index(condition: &Expr, request: &BoundRequest, sample: &mut Sa
 /// Designs ordered indexes. Keys with listed values come first, and then a key with a range, or the sort key.
 fn ordered_designs(request: &BoundRequest, terms: &[&Term]) -> Vec<Design> {
     let (listed, ranged): (Vec<&Term>, Vec<&Term>) = terms.iter().partition(|term| term.values.is_some());
-    let design = |leading: &[&Term], last: Option<&Expr>| Design {
-        kind: Definition::ORDERED,
-        keys: leading.iter().map(|term| &term.expr).chain(last).unique().cloned().collect(),
-        is_btree: leading.is_empty(),
-        include: BTreeSet::new(),
-        predicate: None,
+    let design = |leading: &[&Term], last: Option<&Expr>| {
+        let keys = leading.iter().map(|term| &term.expr).chain(last).unique().cloned().collect();
+        Design { is_btree: leading.is_empty(), ..Design::plain(Definition::ORDERED, keys) }
     };
     let mut designs = (1..=listed.len().min(MAX_KEYS)).map(|count| design(&listed[..count], None)).collect_vec();
     if let Some(range) = ranged.first() {
@@ -116,19 +108,17 @@ fn token_designs(request: &BoundRequest, terms: &[Term]) -> Vec<Design> {
             && subject.get_type(&request.schema).is_ok_and(|data_type| tokenizer.check_type(&data_type).is_ok())
             && request.row_filters.iter().any(yields_tokens)
         {
-            designs.push(Design {
-                kind,
-                keys: vec![subject.clone()],
-                is_btree: false,
-                include: BTreeSet::new(),
-                predicate: None,
-            });
+            designs.push(Design::plain(kind, vec![subject.clone()]));
         }
     }
     designs
 }
 
 impl Design {
+    fn plain(kind: &'static str, keys: Vec<Expr>) -> Self {
+        Self { kind, keys, is_btree: false, include: BTreeSet::new(), predicate: None }
+    }
+
     /// Adds the other columns that `request` needs as included columns, if they are few and not the whole table.
     fn covering(&self, request: &BoundRequest) -> Option<Self> {
         let is_answered = |filter: &&Expr| {

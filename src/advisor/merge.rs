@@ -27,8 +27,6 @@ pub(super) struct Proposal<'a> {
 pub(super) struct ServedScan<'a> {
     pub scan: &'a SlowScan,
     pub estimate: WhatIfEstimate,
-    /// The longest that a proposal may take for this scan.
-    max_milliseconds: f64,
 }
 
 /// A slow scan paired with one candidate.
@@ -81,7 +79,7 @@ async fn best_candidate<'a>(scan: &'a SlowScan, evaluator: &mut Evaluator<'_>) -
         if let Some(candidate) = evaluator.candidate(design).await
             && let Some(estimate) = evaluator.estimate(&candidate, scan)?
         {
-            pairings.push(Pairing { candidate, served: ServedScan { scan, estimate, max_milliseconds: 0.0 } });
+            pairings.push(Pairing { candidate, served: ServedScan { scan, estimate } });
         }
     }
     let enough =
@@ -90,11 +88,7 @@ async fn best_candidate<'a>(scan: &'a SlowScan, evaluator: &mut Evaluator<'_>) -
     let price = |pair: &Pairing| {
         (pair.candidate.bytes.max(NEGLIGIBLE_SIZE_SHARE * evaluator.table_bytes()), pair.served.estimate.milliseconds)
     };
-    let smallest = pairings.into_iter().min_by(|a, b| price(a).partial_cmp(&price(b)).unwrap_or(Ordering::Equal));
-    Ok(smallest.map(|Pairing { candidate, served }| Pairing {
-        candidate,
-        served: ServedScan { max_milliseconds: tolerated_millis(served.estimate.milliseconds), ..served },
-    }))
+    Ok(pairings.into_iter().min_by(|a, b| price(a).partial_cmp(&price(b)).unwrap_or(Ordering::Equal)))
 }
 
 fn tolerated_millis(milliseconds: f64) -> f64 {
@@ -126,9 +120,13 @@ async fn add_to_existing<'a>(
     Ok(false)
 }
 
+/// Whether `candidate` is as good, for each scan, as that scan's best candidate.
 fn serves_all(candidate: &Candidate, served: &[ServedScan], evaluator: &mut Evaluator) -> Result<bool> {
-    for ServedScan { scan, max_milliseconds, .. } in served {
-        if evaluator.estimate(candidate, scan)?.is_none_or(|cost| cost.milliseconds > *max_milliseconds) {
+    for ServedScan { scan, estimate: best } in served {
+        if evaluator
+            .estimate(candidate, scan)?
+            .is_none_or(|cost| cost.milliseconds > tolerated_millis(best.milliseconds))
+        {
             return Ok(false);
         }
     }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::sample::Sample;
 use crate::key::{Value, ValueSet};
-use crate::predicate::{Premise, cannot_fail};
+use crate::predicate::{Premise, cannot_fail, contains};
 use crate::scan::BoundRequest;
 
 const MAX_POSSIBLE_KEYS: usize = 32;
@@ -54,10 +54,6 @@ pub(super) fn possible_keys(request: &BoundRequest) -> Vec<&Expr> {
         .take(MAX_POSSIBLE_KEYS)
         .filter(|part| cannot_fail(part, &request.schema, is_trusted))
         .collect()
-}
-
-pub(super) fn contains(expr: &Expr, part: &Expr) -> bool {
-    expr.exists(|node| Ok(node == part)).unwrap_or(false)
 }
 
 /// The terms that the filter constrains, most selective first. Where the prover can bound a column through a function,

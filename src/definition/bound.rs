@@ -76,12 +76,8 @@ impl BoundIndex {
             bail!(Damaged, "its stored definition has more than its one key: drop the index and create it again");
         }
         // Decided from the stored form alone, so that the entry's columns never shift.
-        let is_key = |name: &&String| {
-            definition.keys.iter().any(|key| matches!(&key.clause.expr, Node::Column(column) if column == *name))
-        };
-        stored.extend(
-            definition.include.iter().filter(|name| !is_key(name)).map(|name| Expr::Column(Column::from_name(name))),
-        );
+        let included = definition.include.iter().filter(|name| !definition.has_key_column(name));
+        stored.extend(included.map(|name| Expr::Column(Column::from_name(name))));
 
         let field = |(position, expr): (usize, &Expr)| -> Result<Field> {
             let name = match position.checked_sub(key_types.len()) {

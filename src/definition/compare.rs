@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::codec::Node;
 use super::spec::IndexLayout;
 use super::stored::Definition;
 
@@ -23,10 +22,7 @@ impl Definition {
                 other_key.clause.expr == key.clause.expr
                     && (other_key.descending == key.descending || other.keys.len() == 1)
             });
-        let holds = |column: &String| {
-            self.include.contains(column)
-                || self.keys.iter().any(|key| matches!(&key.clause.expr, Node::Column(name) if name == column))
-        };
+        let holds = |column: &String| self.include.contains(column) || self.has_key_column(column);
         let finds_as_fast = (self.layout, self.version) == (other.layout, other.version)
             || (self.layout, other.layout) == (IndexLayout::BTree, IndexLayout::Hash);
         // A partial index is smaller than a whole one, and its queries need not fetch the predicate's columns.

@@ -17,7 +17,7 @@ use super::fingerprint::{Fingerprints, fingerprints};
 use super::ids::ColumnIds;
 use super::normalize::{apply_function_rewrites, normalize};
 use super::spec::{self, Clause, IndexLayout, IndexOptions, IndexSpec, IndexVersion, KeySpec};
-use crate::error::{bail, failure};
+use crate::error::bail;
 use crate::key::logical_type;
 use crate::spelling::did_you_mean;
 
@@ -178,9 +178,7 @@ impl Definition {
             }
             let expr = normalize(apply_function_rewrites(clause.expr.clone(), &schema, session)?, &schema, session)?;
             read.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
-            let node = Node::encode(&expr)?;
-            let sql = clause.sql.clone();
-            Ok((StoredClause { expr: node, sql }, expr))
+            Ok((StoredClause { expr: Node::encode(&expr)?, sql: clause.sql.clone() }, expr))
         };
 
         let mut keys: Vec<StoredKey> = Vec::new();
@@ -211,15 +209,13 @@ impl Definition {
             source_fields.extend(expr.column_refs().into_iter().map(|column| column.name.clone()).sorted());
             keys.push(StoredKey { clause, data_type: data_type.to_string(), descending: *descending });
         }
-        let predicate = spec.predicate.as_ref().map(|predicate| {
+        let predicate = spec.predicate.as_ref().map(|predicate| -> Result<_> {
             let (clause, expr) = store(predicate)?;
             match expr.get_type(&schema)? {
                 DataType::Boolean => Ok(clause),
-                other => Err(failure!(
-                    Invalid,
-                    "WHERE {} has type {other}: an index's predicate must be a condition",
-                    clause.sql
-                )),
+                other => {
+                    bail!(Invalid, "WHERE {} has type {other}: an index's predicate must be a condition", clause.sql)
+                }
             }
         });
         let predicate = predicate.transpose()?;
@@ -250,6 +246,11 @@ impl Definition {
     /// The keys, and then the predicate.
     pub(super) fn clauses(&self) -> impl Iterator<Item = &Node> {
         self.keys.iter().map(|key| &key.clause).chain(&self.predicate).map(|clause| &clause.expr)
+    }
+
+    /// Whether the column of this name is itself a key.
+    pub(super) fn has_key_column(&self, name: &str) -> bool {
+        self.keys.iter().any(|key| matches!(&key.clause.expr, Node::Column(column) if column == name))
     }
 
     /// A copy with the fingerprints of `session`'s functions, for a build in that session.

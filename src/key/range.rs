@@ -28,10 +28,6 @@ impl KeyRange {
         Self { prefix: Vec::new(), bounds: None }
     }
 
-    fn single_value(value: Value<'static>) -> Self {
-        Self { prefix: vec![value], bounds: None }
-    }
-
     /// Ascending, disjoint ranges that hold every key whose parts lie in `sets`. A run of up to
     /// `widest` values becomes a range for each, so that it can be hashed and narrowed further.
     pub fn covering(sets: &[ValueSet], widest: usize) -> Vec<Self> {
@@ -39,12 +35,11 @@ impl KeyRange {
         for set in sets.iter().take_while(|set| !set.is_all()) {
             let mut steps = Vec::new();
             for (start, end) in set.ranges() {
-                match ValueSet::range_members(start, end, widest) {
-                    Some(members) => steps.extend(members.into_iter().map(Self::single_value)),
-                    None => steps.push(Self {
-                        prefix: Vec::new(),
-                        bounds: Some(Bounds { start: start.clone(), end: end.cloned() }),
-                    }),
+                if let Some(members) = ValueSet::range_members(start, end, widest) {
+                    steps.extend(members.into_iter().map(|member| Self { prefix: vec![member], bounds: None }));
+                } else {
+                    let bounds = Bounds { start: start.clone(), end: end.cloned() };
+                    steps.push(Self { prefix: Vec::new(), bounds: Some(bounds) });
                 }
             }
             // One prefix is always narrowed, so the parts of a lookup that share it stay disjoint.

@@ -1,7 +1,7 @@
 //! Sets of values, as unions of half-open ranges.
 
 use datafusion::arrow::datatypes::i256;
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
 
 use super::value::Value;
 
@@ -132,8 +132,7 @@ impl ValueSet {
             in_self ^= step.has_left();
             in_other ^= step.has_right();
             if keep(in_self, in_other) != (edges.len() % 2 == 1) {
-                let (EitherOrBoth::Left(edge) | EitherOrBoth::Right(edge) | EitherOrBoth::Both(edge, _)) = step;
-                edges.push(edge.clone());
+                edges.push(step.into_left().clone());
             }
         }
         Self(edges)

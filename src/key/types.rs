@@ -120,13 +120,10 @@ impl KeyType {
 
     /// The half-open range of the values that SQL does not distinguish from `value`.
     pub fn equal_to(self, value: Value<'static>) -> (Value<'static>, Value<'static>) {
-        if value == Value::Null {
-            return (value, self.lowest());
-        }
         if self.is_float() && matches!(value, Value::Int(i256::ZERO | i256::MINUS_ONE)) {
             return (Value::int(-1), Value::int(1));
         }
-        let end = value.successor();
+        let end = self.after(&value);
         (value, end)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue};
@@ -13,10 +12,9 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use itertools::Itertools;
 
+use crate::batch::batch_of;
 use crate::error::bail;
 use crate::key::Value;
-
-const ZEROS: [f64; 2] = [0.0, -0.0];
 
 /// `expr` without table qualifiers and aliases.
 pub(crate) fn unqualified(expr: Expr) -> Result<Expr> {
@@ -46,6 +44,10 @@ pub(crate) fn operands(expr: &Expr, chained: Operator) -> Vec<&Expr> {
 /// The conjunction of `conjuncts`, as a balanced tree.
 pub(crate) fn conjoin(conjuncts: impl IntoIterator<Item = Expr>) -> Option<Expr> {
     conjuncts.into_iter().tree_reduce(Expr::and)
+}
+
+pub(crate) fn contains(expr: &Expr, part: &Expr) -> bool {
+    expr.exists(|node| Ok(node == part)).unwrap_or(false)
 }
 
 /// The first part of `expr` that is not a fixed function of the row's own columns.
@@ -115,9 +117,7 @@ pub(super) fn evaluate(expr: &Expr, row: &[(&str, ScalarValue)], props: &Executi
     let fields = row.iter().map(|(name, value)| Field::new(*name, value.data_type(), true));
     let schema = Arc::new(Schema::new(fields.collect_vec()));
     let columns = row.iter().map(|(_, value)| value.to_array()).try_collect()?;
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &one_row)?;
-    let value = compile(expr, &schema, props)?.evaluate(&batch)?;
+    let value = compile(expr, &schema, props)?.evaluate(&batch_of(schema.clone(), columns, 1)?)?;
     ScalarValue::try_from_array(&value.into_array(1)?, 0)
 }
 
@@ -149,9 +149,7 @@ pub(crate) fn may_equate_signed_zeros(condition: &Expr, schema: &DFSchema) -> bo
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
         return false;
     };
-    let may_be_zero = |side: &Expr| {
-        side.as_literal().and_then(Value::of).is_none_or(|value| ZEROS.map(Value::float).contains(&value))
-    };
+    let may_be_zero = |side: &Expr| side.as_literal().and_then(Value::of).is_none_or(is_float_zero);
     left.get_type(schema).is_ok_and(|data_type| data_type.is_floating()) && may_be_zero(left) && may_be_zero(right)
 }
 
@@ -160,11 +158,15 @@ pub(crate) fn may_equate_signed_zeros(condition: &Expr, schema: &DFSchema) -> bo
 pub(crate) fn has_float_zero_in_list(condition: &Expr) -> Result<bool> {
     let is_zero = |item: &Expr| {
         let float = constant(item).filter(|value| value.data_type().is_floating());
-        float.as_ref().and_then(Value::of).is_some_and(|value| ZEROS.map(Value::float).contains(&value))
+        float.as_ref().and_then(Value::of).is_some_and(is_float_zero)
     };
     condition.exists(|part| {
         Ok(matches!(part, Expr::InList(test) if test.expr.try_as_col().is_none() && test.list.iter().any(is_zero)))
     })
+}
+
+fn is_float_zero(value: Value) -> bool {
+    [0.0, -0.0].map(Value::float).contains(&value)
 }
 
 /// The value of a literal, after the casts that coercion puts on it.

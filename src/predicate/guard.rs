@@ -18,6 +18,7 @@ use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::physical_expr::utils::{split_conjunction, split_disjunction};
 
 use super::fields::field_path;
 use crate::key::logical_type;
@@ -72,11 +73,12 @@ pub(crate) fn guarded(filter: Condition) -> Result<Condition> {
     guard(filter, true)
 }
 
+/// The operator of `part`, if it is an AND or an OR.
+fn chain_of(part: &Condition) -> Option<Operator> {
+    Some(*part.downcast_ref::<BinaryExpr>()?.op()).filter(Operator::is_logic_operator)
+}
+
 fn guard(condition: Condition, null_is_false: bool) -> Result<Condition> {
-    let chain_of = |part: &Condition| {
-        let op = *part.downcast_ref::<BinaryExpr>()?.op();
-        matches!(op, Operator::And | Operator::Or).then_some(op)
-    };
     if let Some(op) = chain_of(&condition) {
         return Ok(Arc::new(Guarded { chain: [condition], op, null_is_false }));
     }
@@ -95,7 +97,7 @@ fn guard(condition: Condition, null_is_false: bool) -> Result<Condition> {
 pub(crate) fn needs_guarding(filter: &Condition) -> Result<bool> {
     let mut found = false;
     filter.apply(|part| {
-        found |= matches!(part.downcast_ref::<BinaryExpr>().map(BinaryExpr::op), Some(Operator::And | Operator::Or));
+        found |= chain_of(part).is_some();
         Ok(if found || part.is::<Guarded>() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
     })?;
     Ok(found)
@@ -118,19 +120,6 @@ struct PendingOperand {
 }
 
 impl Guarded {
-    fn operands(&self) -> Result<Vec<PendingOperand>> {
-        let mut pending = vec![&self.chain[0]];
-        let mut found = Vec::new();
-        while let Some(part) = pending.pop() {
-            match part.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == self.op) {
-                Some(binary) => pending.extend([binary.right(), binary.left()]),
-                None => found
-                    .push(PendingOperand { operand: guard(part.clone(), self.null_is_false)?, failed_on: usize::MAX }),
-            }
-        }
-        Ok(found)
-    }
-
     /// Evaluates each operand on the rows that are still undecided, and defers an operand that fails.
     fn evaluate_by_operand(&self, batch: &RecordBatch, mut failure: DataFusionError) -> Result<BooleanArray> {
         let is_and = self.op == Operator::And;
@@ -138,7 +127,12 @@ impl Guarded {
         let is_undecided =
             |so_far: Option<bool>| so_far.map_or(!(is_and && self.null_is_false), |value| value == is_and);
         let mut result = BooleanArray::from(vec![is_and; batch.num_rows()]);
-        let mut waiting = self.operands()?;
+        let operands = if is_and { split_conjunction(&self.chain[0]) } else { split_disjunction(&self.chain[0]) };
+        let mut waiting = Vec::new();
+        for operand in operands {
+            waiting
+                .push(PendingOperand { operand: guard(operand.clone(), self.null_is_false)?, failed_on: usize::MAX });
+        }
         while !waiting.is_empty() {
             let undecided = BooleanArray::from(result.iter().map(is_undecided).collect::<Vec<_>>());
             let count = undecided.true_count();

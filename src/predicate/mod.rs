@@ -32,8 +32,8 @@ mod witness;
 
 pub(crate) use alternatives::{MAX_BRANCHES, branches, or_splits};
 pub(crate) use expr::{
-    coerced_filter, compile, conjoin, find_mutable_part, has_float_zero_in_list, is_row_local, may_equate_signed_zeros,
-    operands, unqualified,
+    coerced_filter, compile, conjoin, contains, find_mutable_part, has_float_zero_in_list, is_row_local,
+    may_equate_signed_zeros, operands, unqualified,
 };
 pub(crate) use fields::{UsedFields, field_path};
 pub(crate) use guard::{cannot_fail, guarded, needs_guarding};

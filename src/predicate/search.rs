@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::formula::Formula;
 use super::terms::{TermId, Terms};
-use crate::key::{Value, ValueSet};
+use crate::key::ValueSet;
 
 /// The work allowed beyond reading the input, in units of about one comparison of set edges.
 const BUDGET: usize = 500_000;
@@ -171,7 +171,7 @@ impl<'s, 'a> Search<'s, 'a> {
             if let Some((&input, values)) = inputs.iter().zip(&members).find(|(_, values)| values.len() > 1) {
                 for value in values {
                     self.spend(candidates.len())?;
-                    candidates[input] = Rc::new(only(value, &self.terms.all[input].key_type.lowest()));
+                    candidates[input] = Rc::new(self.terms.all[input].key_type.only(value.clone()));
                     if let Some(found) = self.check_computed(candidates.clone(), id)? {
                         return Ok(Some(found));
                     }
@@ -195,11 +195,6 @@ struct OpenDisjunction<'f> {
     parts: &'f [Formula],
     open: Vec<&'f Formula>,
     distance: usize,
-}
-
-fn only(value: &Value<'static>, lowest: &Value<'static>) -> ValueSet {
-    let end = if *value == Value::Null { lowest.clone() } else { value.successor() };
-    ValueSet::range(value.clone(), Some(end))
 }
 
 fn distances(terms: &Terms, premise: &Formula, goal: &Formula) -> Vec<usize> {

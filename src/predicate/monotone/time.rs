@@ -40,7 +40,8 @@ struct Shift<'a> {
     from: Scale,
     to: Scale,
     by: RangeInclusive<Nanoseconds>,
-    offset: ZoneOffset,
+    /// `None` if no zone affects the result.
+    offset: Option<(Tz, ZoneOffset)>,
     /// Whether the function may overflow on a time that nanoseconds cannot count: before 1678, or after 2261.
     counts_nanoseconds: bool,
 }
@@ -55,15 +56,14 @@ struct Scale {
 /// What a function does with a zone's offset from UTC.
 #[derive(Clone, Copy)]
 enum ZoneOffset {
-    Ignored,
     /// Converts an instant to local time.
-    Added(Tz),
+    Added,
     /// Converts local time to an instant.
-    Removed(Tz),
+    Removed,
     /// Computes in local time, and returns an instant.
-    AddedAndRemoved(Tz),
+    AddedAndRemoved,
     /// Might do any of the above.
-    Unknown(Tz),
+    Unknown,
 }
 
 pub(super) fn bound_argument<'a>(wrapper: &'a Expr, results: &ValueSet, schema: &DFSchema) -> Option<Bound<'a>> {
@@ -97,53 +97,47 @@ impl<'a> Shift<'a> {
         // A timestamp is rounded toward 1970, from either side.
         let lost = (to.unit - from.unit).max(0);
         let by = -lost..=if to.unit == DAY { 0 } else { lost };
-        Self { argument, from, to, by, offset: ZoneOffset::Ignored, counts_nanoseconds: false }
+        Self { argument, from, to, by, offset: None, counts_nanoseconds: false }
     }
 
     fn widen_by(self, more: RangeInclusive<Nanoseconds>) -> Self {
         Self { by: self.by.start() + more.start()..=self.by.end() + more.end(), ..self }
     }
 
-    fn with_offset(self, zone: Option<Tz>, offset: fn(Tz) -> ZoneOffset) -> Self {
-        Self { offset: zone.map_or(ZoneOffset::Ignored, offset), ..self }
+    fn with_offset(self, zone: Option<Tz>, offset: ZoneOffset) -> Self {
+        Self { offset: zone.map(|zone| (zone, offset)), ..self }
     }
 
     fn arguments_giving(&self, result: i128) -> RangeInclusive<i128> {
         let result = result * self.to.unit;
         let earliest = result - self.by.end();
         let latest = result - self.by.start();
-        let offsets = |zone| offsets_near(zone, [result, earliest, latest]);
-        let (least, most) = match self.offset {
-            ZoneOffset::Ignored => (0, 0),
-            ZoneOffset::Added(zone) => offsets(zone).into_inner(),
-            ZoneOffset::Removed(zone) => {
-                let (least, most) = offsets(zone).into_inner();
-                (-most, -least)
+        let (least, most) = self.offset.map_or((0, 0), |(zone, offset)| {
+            let (least, most) = offsets_near(zone, [result, earliest, latest]);
+            match offset {
+                ZoneOffset::Added => (least, most),
+                ZoneOffset::Removed => (-most, -least),
+                ZoneOffset::AddedAndRemoved => (least - most, most - least),
+                ZoneOffset::Unknown => {
+                    let widest = most.max(0) - least.min(0);
+                    (-widest, widest)
+                }
             }
-            ZoneOffset::AddedAndRemoved(zone) => {
-                let (least, most) = offsets(zone).into_inner();
-                (least - most, most - least)
-            }
-            ZoneOffset::Unknown(zone) => {
-                let (least, most) = offsets(zone).into_inner();
-                let widest = most.max(0) - least.min(0);
-                (-widest, widest)
-            }
-        };
+        });
         (earliest - most + self.from.unit - 1).div_euclid(self.from.unit)..=(latest - least).div_euclid(self.from.unit)
     }
 }
 
-/// The offsets that `zone` has within three days of any of `times`. No offset has ever been a day, or
+/// The least and greatest offset that `zone` has within three days of any of `times`. No offset has ever been a day, or
 /// lasted under half a day.
-fn offsets_near(zone: Tz, times: [Nanoseconds; 3]) -> RangeInclusive<Nanoseconds> {
+fn offsets_near(zone: Tz, times: [Nanoseconds; 3]) -> (Nanoseconds, Nanoseconds) {
     let offset_at = |time: Nanoseconds| {
         let utc = DateTime::from_timestamp(time.div_euclid(SECOND).try_into().ok()?, 0)?.naive_utc();
         Some(Nanoseconds::from(zone.offset_from_utc_datetime(&utc).fix().local_minus_utc()) * SECOND)
     };
     let samples = times.into_iter().dedup().cartesian_product(-6..=6).map(|(time, step)| time + step * 12 * HOUR);
     let offsets = samples.flat_map(|time| offset_at(time).map_or([-DAY, DAY], |offset| [offset; 2]));
-    offsets.minmax().into_option().map_or(-DAY..=DAY, |(least, most)| least..=most)
+    offsets.minmax().into_option().unwrap_or((-DAY, DAY))
 }
 
 impl Scale {

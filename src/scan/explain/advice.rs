@@ -1,14 +1,13 @@
 //! Advice on how to make a query use an index that it cannot use now.
 
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
 use crate::key::KeyType;
 use crate::kind::Tokenizer;
-use crate::predicate::{Implication, operands};
+use crate::predicate::{Implication, contains, operands};
 use crate::runtime::OpenIndex;
 use crate::scan::bound_request::BoundRequest;
 use crate::scan::request::Obstacle;
@@ -24,10 +23,8 @@ pub(crate) fn not_implied(index: &OpenIndex, request: &BoundRequest, session: &d
             format!("the query can return rows with {}, which the index leaves out", row.restrict_to(predicate))
         }
         Some((Implication::NotProved(row), predicate)) => {
-            format!(
-                "not proved: the query may return rows with {}, which the index leaves out",
-                row.restrict_to(predicate)
-            )
+            let row = row.restrict_to(predicate);
+            format!("not proved: the query may return rows with {row}, which the index leaves out")
         }
         _ => "not proved: the conditions are too complex for the prover's work budget".into(),
     };
@@ -53,10 +50,9 @@ pub(crate) fn not_narrowed(index: &OpenIndex, request: &BoundRequest) -> String 
 
 fn not_searched(index: &OpenIndex, tokenizer: &dyn Tokenizer, request: &BoundRequest) -> String {
     let (key, sql) = (&index.bound.keys()[0], index.bound.definition.key_sql(0));
-    let has_the_key = |test: &&Expr| test.exists(|part| Ok(part == key)).unwrap_or(false);
     let read = |test: &Expr| tokenizer.read(key, test, &request.schema);
     let tests = request.row_filters.iter().flat_map(|filter| operands(filter, Operator::Or));
-    let mut tests = tests.flat_map(|branch| operands(branch, Operator::And)).filter(has_the_key);
+    let mut tests = tests.flat_map(|branch| operands(branch, Operator::And)).filter(|test| contains(test, key));
     let advice = tokenizer.advice();
     match tests.find(|test| read(test).is_none_or(|filter| filter.token_query.matches_all())) {
         Some(test) if is_negation(test) => {
@@ -65,10 +61,10 @@ fn not_searched(index: &OpenIndex, tokenizer: &dyn Tokenizer, request: &BoundReq
         Some(test) => {
             format!("{} {}", sql_of(test), read(test).map_or(advice.if_unsupported, |_| advice.if_no_tokens))
         }
-        None if request.row_filters.iter().any(|filter| has_the_key(&filter)) => {
+        None if request.row_filters.iter().any(|filter| contains(filter, key)) => {
             format!("the search of {sql} is one branch of an OR, or has too many branches")
         }
-        None if request.file_filters.iter().any(|filter| has_the_key(&filter)) => {
+        None if request.file_filters.iter().any(|filter| contains(filter, key)) => {
             format!("the partition folders already answer the filter on {sql}")
         }
         None => format!("the query does not search {sql} for a constant"),
