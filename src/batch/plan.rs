@@ -49,19 +49,9 @@ pub(crate) fn streams(
     open: impl Fn(usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync + 'static,
 ) -> Result<Plan> {
     let open: Arc<Open> = Arc::new(open);
-    let partition = |number| {
-        let schema = schema.clone();
-        let open = open.clone();
-        Arc::new(Partition { schema, number, open }) as _
-    };
-    Ok(Arc::new(StreamingTableExec::try_new(
-        schema.clone(),
-        (0..partitions).map(partition).collect(),
-        None,
-        [],
-        false,
-        None,
-    )?))
+    let partition = |number| Arc::new(Partition { schema: schema.clone(), number, open: open.clone() }) as _;
+    let partitions = (0..partitions).map(partition).collect();
+    Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
 }
 
 struct Partition {

@@ -23,8 +23,7 @@ use super::command::{Action, Command, Create, IndexName, Target};
 use super::permission::{check_reset, check_write};
 use super::planning::plan_statement;
 use super::procedures::{call_procedure, is_dry_run};
-use super::results;
-use super::results::Committed;
+use super::results::{self, Committed};
 use super::suggest::suggest;
 use crate::api::{TableIndexes, provider_of};
 use crate::config::IndexConfig;
@@ -74,8 +73,12 @@ impl<'a> Runner<'a> {
         table
     }
 
+    async fn open(&self, table: &TableReference) -> Result<TableIndexes> {
+        Ok(self.attach_listener(TableIndexes::open(self.session.clone(), table).await?))
+    }
+
     async fn create(&self, Create { table: name, mut spec, keys, predicate }: Create) -> Result<RecordBatch> {
-        let table = self.attach_listener(TableIndexes::open(self.session.clone(), &name).await?);
+        let table = self.open(&name).await?;
         let schema = DFSchema::try_from_qualified_schema(name, &table.0.table.columns().schema)?;
         spec.keys = keys
             .into_iter()
@@ -106,11 +109,10 @@ impl<'a> Runner<'a> {
     }
 
     async fn table_of(&self, IndexName { name, table }: &IndexName) -> Result<TableIndexes> {
-        let table = match table {
-            Some(table) => TableIndexes::open(self.session.clone(), table).await?,
-            None => table_with_index(&self.session, name).await?,
-        };
-        Ok(self.attach_listener(table))
+        match table {
+            Some(table) => self.open(table).await,
+            None => Ok(self.attach_listener(table_with_index(&self.session, name).await?)),
+        }
     }
 
     async fn maintain(&self, target: Target, action: Action) -> Result<RecordBatch> {
@@ -126,7 +128,7 @@ impl<'a> Runner<'a> {
                 }
             }
             Target::AllOf(table) => {
-                let table = self.attach_listener(TableIndexes::open(self.session.clone(), &table).await?);
+                let table = self.open(&table).await?;
                 match action {
                     Action::Refresh { full: false } => results::changes(&table.refresh_all().await?),
                     Action::Refresh { full: true } => results::changes(&table.rebuild_all().await?),
@@ -151,11 +153,8 @@ impl<'a> Runner<'a> {
                 found => found?,
             };
             if !if_exists || table.0.index_names().await?.contains(name) {
-                by_table
-                    .entry(table.0.table_name.clone())
-                    .or_insert(ToDrop { table, names: Vec::new() })
-                    .names
-                    .push(name);
+                let to_drop = by_table.entry(table.0.table_name.clone()).or_insert(ToDrop { table, names: Vec::new() });
+                to_drop.names.push(name);
             }
         }
         let mut commit_ids = HashMap::new();

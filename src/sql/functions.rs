@@ -19,19 +19,16 @@ use crate::planner::{Indexable, TableAtCommit};
 use crate::runtime::IndexRuntime;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 enum Kind {
-    #[strum(to_string = "index_status")]
-    Status,
-    #[strum(to_string = "index_commits")]
-    Commits,
-    #[strum(to_string = "index_lineage")]
-    Lineage,
-    #[strum(to_string = "table_snapshot")]
-    Snapshot,
+    IndexStatus,
+    IndexCommits,
+    IndexLineage,
+    TableSnapshot,
 }
 
 pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> [(String, Arc<TableFunction>); 4] {
-    [Kind::Status, Kind::Commits, Kind::Lineage, Kind::Snapshot].map(|kind| {
+    [Kind::IndexStatus, Kind::IndexCommits, Kind::IndexLineage, Kind::TableSnapshot].map(|kind| {
         let function = Function { kind, runtime: runtime.clone() };
         (kind.to_string(), Arc::new(TableFunction::new(kind.to_string(), Arc::new(function))))
     })
@@ -46,14 +43,14 @@ struct Function {
 impl TableFunctionImpl for Function {
     fn call_with_args(&self, arguments: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         let function = self.kind;
-        let optional = if self.kind == Kind::Snapshot { " [, commit_id]" } else { "" };
+        let optional = if self.kind == Kind::TableSnapshot { " [, commit_id]" } else { "" };
         let usage = || failure!(Invalid, "{function} takes constants: write {function}('table'{optional})");
         let (name, commit_id) = match arguments.exprs() {
-            [] if self.kind == Kind::Status => {
+            [] if self.kind == Kind::IndexStatus => {
                 return named_scan(format!("{function}()"), Report::Status(None).into_table()?);
             }
             [Expr::Literal(name, _)] => (name, None),
-            [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::Snapshot => {
+            [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::TableSnapshot => {
                 (name, Some(commit_id(id)?))
             }
             _ => return Err(usage()),
@@ -72,10 +69,10 @@ impl TableFunctionImpl for Function {
         let Indexable { table, .. } = indexable(&name, &provider?)?;
         let runtime = self.runtime.for_session(arguments.session());
         let provider: Arc<dyn TableProvider> = match self.kind {
-            Kind::Status => Report::Status(Some(name.clone())).into_table()?,
-            Kind::Snapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, runtime, commit_id)?),
-            Kind::Commits => Report::Commits(table, runtime).into_table()?,
-            Kind::Lineage => Report::Lineage(table, runtime).into_table()?,
+            Kind::IndexStatus => Report::Status(Some(name.clone())).into_table()?,
+            Kind::TableSnapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, runtime, commit_id)?),
+            Kind::IndexCommits => Report::Commits(table, runtime).into_table()?,
+            Kind::IndexLineage => Report::Lineage(table, runtime).into_table()?,
         };
         let commit = commit_id.map(|id| format!(", {id}")).unwrap_or_default();
         named_scan(format!("{function}({}{commit})", name.to_quoted_string()), provider)

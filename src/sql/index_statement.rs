@@ -60,9 +60,8 @@ impl IndexStatement {
     }
 
     /// Calls `listener` often while an index is built, rewritten or verified.
-    pub fn with_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.listener = Some(Arc::new(listener));
-        self
+    pub fn with_progress(self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.with_listener(Some(Arc::new(listener)))
     }
 
     /// Whether this is `VERIFY … STRICT`.

@@ -10,8 +10,7 @@ use strum::VariantNames;
 
 use super::catalog::parse_table_name;
 use super::command::Argument;
-use super::results;
-use super::results::Committed;
+use super::results::{self, Committed};
 use crate::api::TableIndexes;
 use crate::error::{bail, failure};
 use crate::maintain::{Listener, Status};

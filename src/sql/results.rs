@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+    Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use datafusion::error::Result;
 use itertools::Itertools;
@@ -30,8 +30,8 @@ impl<'a, T> Rows<'a, T> {
         Self::of(std::slice::from_ref(item))
     }
 
-    fn column(mut self, name: &'static str, values: impl Fn(std::slice::Iter<'a, T>) -> ArrayRef) -> Self {
-        self.columns.push((name, values(self.items.iter())));
+    fn column(mut self, name: &'static str, values: impl Array + 'static) -> Self {
+        self.columns.push((name, Arc::new(values)));
         self
     }
 
@@ -40,36 +40,33 @@ impl<'a, T> Rows<'a, T> {
     }
 
     fn maybe_text<V: ToString>(self, name: &'static str, value: impl Fn(&'a T) -> Option<V>) -> Self {
-        self.column(name, |items| {
-            Arc::new(StringArray::from_iter(items.map(|item| value(item).map(|value| value.to_string()))))
-        })
+        let texts = self.items.iter().map(|item| value(item).map(|value| value.to_string()));
+        self.column(name, StringArray::from_iter(texts))
     }
 
     fn count<V: Into<Option<u64>>>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
-        self.column(name, |items| {
-            Arc::new(Int64Array::from_iter(items.map(|item| value(item).into().map(|count| count as i64))))
-        })
+        let counts = self.items.iter().map(|item| value(item).into().map(|count| count as i64));
+        self.column(name, Int64Array::from_iter(counts))
     }
 
     fn number(self, name: &'static str, value: impl Fn(&'a T) -> f64) -> Self {
-        self.column(name, |items| Arc::new(Float64Array::from_iter_values(items.map(&value))))
+        let numbers = self.items.iter().map(value);
+        self.column(name, Float64Array::from_iter_values(numbers))
     }
 
     fn flag(self, name: &'static str, value: impl Fn(&'a T) -> bool) -> Self {
-        self.column(name, |items| Arc::new(BooleanArray::from_iter(items.map(|item| Some(value(item))))))
+        let flags = self.items.iter().map(|item| Some(value(item)));
+        self.column(name, BooleanArray::from_iter(flags))
     }
 
     fn time<V: Into<Option<DateTime<Utc>>>>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
-        self.column(name, |items| {
-            let times = items.map(|item| value(item).into().map(|time| time.timestamp_micros()));
-            Arc::new(TimestampMicrosecondArray::from_iter(times).with_timezone_utc())
-        })
+        let times = self.items.iter().map(|item| value(item).into().map(|time| time.timestamp_micros()));
+        self.column(name, TimestampMicrosecondArray::from_iter(times).with_timezone_utc())
     }
 
     fn finish(self) -> Result<RecordBatch> {
-        Ok(RecordBatch::try_from_iter_with_nullable(
-            self.columns.into_iter().map(|(name, values)| (name, values, true)),
-        )?)
+        let nullable = self.columns.into_iter().map(|(name, values)| (name, values, true));
+        Ok(RecordBatch::try_from_iter_with_nullable(nullable)?)
     }
 }
 

@@ -109,10 +109,9 @@ impl HintPushdown {
 
     /// Replaces the hints of any earlier pass, since another rule may have changed the plan above.
     fn rewrite_scan(&self, scan: &TableScan, table: &IndexedTable, required: Requirements) -> Result<LogicalPlan> {
-        let mut hints =
-            ScanHints { scan_only: self.scan_only, is_rechecked: table.hints().is_rechecked, ..ScanHints::default() };
-        required.write_hints(&mut hints, scan, self.obstacle);
-        let mut table = table.with_hints(hints)?;
+        let hints = required.into_hints(scan, self.obstacle);
+        let is_rechecked = table.hints().is_rechecked;
+        let mut table = table.with_hints(ScanHints { scan_only: self.scan_only, is_rechecked, ..hints })?;
         // A scan that has already accepted a filter must go on applying it.
         if self.keeps_filters_above && scan.filters.is_empty() {
             table = table.keeping_filters_above();

@@ -80,27 +80,26 @@ impl Requirements {
         vec![only]
     }
 
-    /// Writes the requirements on `scan` into `hints`. `obstacle` applies to every runtime filter.
-    pub fn write_hints(self, hints: &mut ScanHints, scan: &TableScan, obstacle: Option<Obstacle>) {
+    /// Converts the requirements on `scan` to hints. `obstacle` applies to every runtime filter.
+    pub fn into_hints(mut self, scan: &TableScan, obstacle: Option<Obstacle>) -> ScanHints {
         let on_table = |expr: &Expr| is_row_local(expr).ok()?.then(|| unqualified(expr.clone()).ok())?;
-        let mut required = self;
-        for sort in &mut required.first.order {
+        for sort in &mut self.first.order {
             sort.expr = without_widening(&sort.expr, &scan.projected_schema).clone();
         }
         // Many timestamps share a date, so ordering by the timestamp works only if ties may be broken freely.
-        if let [sort] = &mut required.first.order[..]
-            && !matches!(required.first.limit_kind, LimitKind::RowsAndTies | LimitKind::Groups)
+        if let [sort] = &mut self.first.order[..]
+            && !matches!(self.first.limit_kind, LimitKind::RowsAndTies | LimitKind::Groups)
             && let Some(time) = timestamp_under_date_cast(&sort.expr, &scan.projected_schema)
         {
             sort.expr = time.clone();
         }
         let Self { first: FirstRows { order, limit, limit_kind }, soft_limit, runtime_filters } =
-            required.translated(on_table);
+            self.translated(on_table);
         let is_runtime =
             |condition: &RuntimeFilter| condition.branches.iter().any(|branch| !branch.compared.is_empty());
         let runtime_filters = runtime_filters.into_iter().filter(is_runtime);
         let runtime_filters = runtime_filters.map(|filter| filter.or_obstacle(obstacle)).collect();
-        *hints = ScanHints { order, limit, limit_kind, soft_limit, runtime_filters, ..hints.clone() };
+        ScanHints { order, limit, limit_kind, soft_limit, runtime_filters, ..ScanHints::default() }
     }
 
     fn translated(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Self {
@@ -131,12 +130,8 @@ impl Requirements {
             return Self::default();
         }
         // `DISTINCT ON (key)` gives its key as `first_value(key)`.
-        let key_at = |at: usize| match groups
-            .aggr_expr
-            .get(at.wrapping_sub(groups.group_expr.len()))
-            .cloned()
-            .map(Expr::unalias)
-        {
+        let aggregate_at = |at: usize| groups.aggr_expr.get(at.checked_sub(groups.group_expr.len())?);
+        let key_at = |at: usize| match aggregate_at(at).cloned().map(Expr::unalias) {
             Some(Expr::AggregateFunction(call)) if call.func == first_value_udaf() && call.params.filter.is_none() => {
                 call.params.args.into_iter().map(Expr::unalias).find(|argument| groups.group_expr.contains(argument))
             }

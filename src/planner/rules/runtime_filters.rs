@@ -23,12 +23,8 @@ pub(super) fn runtime_filters(
                 Expr::BinaryExpr(BinaryExpr { left, op, right })
                     if compares(*op) && (is_runtime(left) || is_runtime(right)) =>
                 {
-                    parts.compared.extend(
-                        [left, right]
-                            .into_iter()
-                            .filter(|side| !is_runtime(side) && is_on_input(side))
-                            .map(|side| Expr::clone(side)),
-                    );
+                    let sides = [&**left, &**right].into_iter();
+                    parts.compared.extend(sides.filter(|side| !is_runtime(side) && is_on_input(side)).cloned());
                 }
                 _ if is_on_input(test) => parts.known.push(test.clone()),
                 _ => {}
@@ -39,14 +35,11 @@ pub(super) fn runtime_filters(
     // A bare column may be a join's mark.
     let may_be_runtime = |conjunct: &&Expr| {
         let is_or = matches!(conjunct, Expr::BinaryExpr(or) if or.op == Operator::Or);
-        (is_or
-            && operands(conjunct, Operator::Or)
-                .iter()
-                .flat_map(|branch| operands(branch, Operator::And))
-                .any(|test| test.try_as_col().is_some()))
-            || conjunct
-                .exists(|part| Ok(matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) && is_runtime(part)))
-                .unwrap_or(false)
+        let has_bare_column = |branch| operands(branch, Operator::And).iter().any(|test| test.try_as_col().is_some());
+        let is_runtime_value =
+            |part: &Expr| matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) && is_runtime(part);
+        (is_or && operands(conjunct, Operator::Or).into_iter().any(has_bare_column))
+            || conjunct.exists(|part| Ok(is_runtime_value(part))).unwrap_or(false)
     };
     let conjuncts = operands(predicate, Operator::And).into_iter().filter(may_be_runtime);
     // `= ANY (SELECT …)` has become `mark OR NULL`.

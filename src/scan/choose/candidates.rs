@@ -52,7 +52,7 @@ impl Candidates {
 
     /// The keys of the indexes whose postings would be read.
     pub fn searched_keys(&self) -> Vec<&Expr> {
-        let branches = self.disjunctions.iter().chain(&self.runtime).flat_map(|disjunction| &disjunction.branches);
+        let branches = self.disjunctions.iter().chain(&self.runtime).flatten();
         let paths = self.searches.iter().chain(branches.flat_map(Branch::paths));
         paths.filter(|path| path.search.is_some()).map(|path| &path.lookup.index.bound.keys()[0]).collect()
     }
@@ -84,9 +84,7 @@ impl Candidates {
             self.direct.push(path.clone().apply_limit(request));
         }
         let keys = probe_keys.into_iter().unique_by(|key| key.compared.clone());
-        self.runtime.extend(keys.map(|key| Disjunction {
-            branches: vec![Branch::Runtime { path: Box::new(path.clone()), key, known: Vec::new() }],
-        }));
+        self.runtime.extend(keys.map(|key| vec![Branch::Runtime { path: Box::new(path.clone()), key, known: vec![] }]));
         IndexOutcome::Candidate
     }
 }

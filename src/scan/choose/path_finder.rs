@@ -30,9 +30,7 @@ pub(crate) struct PathFinder<'a> {
 }
 
 /// An OR with an index path for every branch.
-pub(crate) struct Disjunction {
-    pub branches: Vec<Branch>,
-}
+pub(crate) type Disjunction = Vec<Branch>;
 
 /// One branch of a [`Disjunction`]. `known` has the conditions that its paths rely on, besides the request's filters.
 pub(crate) enum Branch {
@@ -139,7 +137,7 @@ impl<'a> PathFinder<'a> {
         conditions_of: impl Fn(usize) -> Vec<Expr>,
     ) -> Option<Disjunction> {
         let Some(unindexed) = branches.iter().position(Option::is_none) else {
-            return Some(Disjunction { branches: branches.into_iter().flatten().collect() });
+            return Some(branches.into_iter().flatten().collect());
         };
         let paths = branches.iter().flatten().flat_map(Branch::paths);
         let names = paths.map(|path| path.index_name().into());
@@ -151,7 +149,7 @@ impl<'a> PathFinder<'a> {
     pub async fn union(&mut self, disjunction: Disjunction, model: &CostModel) -> Result<Option<ProbedAccess>> {
         let mut accesses = Vec::new();
         let mut branches = Vec::new();
-        for branch in disjunction.branches {
+        for branch in disjunction {
             let (access, branch) = match branch {
                 Branch::Runtime { path, key, known } => {
                     (path.into_access(Sizes::default(), self.request), ProbeBranch { known, probe_key: Some(key) })

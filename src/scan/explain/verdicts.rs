@@ -114,12 +114,8 @@ impl Explainer<'_> {
             return Status::Chosen.because(self.describe_probe(probe));
         }
         if let Some(access) = choice.access.as_ref().filter(|access| access.uses(name)) {
-            return Status::Chosen.because(format!(
-                "{}{}{}",
-                self.describe_reads(access),
-                self.describe_trial(),
-                self.describe_coverage(access)
-            ));
+            let parts = [self.describe_reads(access), self.describe_trial(), self.describe_coverage(access)];
+            return Status::Chosen.because(parts.concat());
         }
         if probe_with(ProbeOutcome::OtherSideIsLarger).is_some() {
             return Status::Usable.because(
@@ -249,25 +245,20 @@ impl Explainer<'_> {
     /// Describes the columns and files that the access does not cover.
     fn describe_coverage(&self, access: &Access) -> String {
         let missing = access.fetched.iter().map(|&column| self.request.schema.field(column).name()).join(", ");
-        let mut describe_coverage = match &access.source {
+        let mut text = match &access.source {
             RowSource::Lookup(..) if missing.is_empty() => "; it covers the query".into(),
             RowSource::Lookup(..) if self.index.kind.is_ordered() => {
                 format!("; it is not covering, since it lacks {missing}: add to INCLUDE to read no data file")
             }
             _ => String::new(),
         };
-        let uncovered = self.uncovered(&access.files);
+        let files = &self.request.files;
+        let uncovered = files.positions.len() - files.ids.intersection_len(&access.files) as usize;
         if uncovered > 0 {
-            describe_coverage += &format!(
-                "; {} to be scanned: run REFRESH INDEX",
-                counted(uncovered, "newer file has", "newer files have")
-            );
+            let newer = counted(uncovered, "newer file has", "newer files have");
+            text += &format!("; {newer} to be scanned: run REFRESH INDEX");
         }
-        describe_coverage
-    }
-
-    fn uncovered(&self, covered: &roaring::RoaringBitmap) -> usize {
-        self.request.files.positions.len() - self.request.files.ids.intersection_len(covered) as usize
+        text
     }
 }
 
