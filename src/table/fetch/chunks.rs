@@ -7,36 +7,31 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::DecodeResult;
 use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use datafusion::parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 
-use super::columns::FileColumns;
 use crate::error::failure;
 
-/// What to decode of one row group.
-pub(super) struct ChunkRead<'a> {
-    pub columns: &'a FileColumns,
-    pub row_group: usize,
-    pub leaves: Vec<usize>,
-    /// Strictly ascending row numbers within the row group. `None` for all.
-    pub rows: Option<&'a [usize]>,
-    pub batch_rows: usize,
-}
+pub(super) struct ChunkReader(ParquetRecordBatchReader);
 
-impl ChunkRead<'_> {
-    /// Fetches the column chunks or, if the footer has an offset index, only the pages that hold the rows.
-    pub async fn open<F>(self, fetch: impl Fn(Vec<Range<u64>>) -> F) -> Result<ChunkReader>
-    where
-        F: Future<Output = Result<Vec<Bytes>>>,
-    {
-        let file = &self.columns.file;
-        let total_rows = file.metadata().row_group(self.row_group).num_rows() as usize;
+impl ChunkReader {
+    /// Fetches the column chunks or, if the footer has an offset index, only the pages that hold the `rows`. Those are
+    /// strictly ascending row numbers within the row group, or `None` for all.
+    pub async fn open<F: Future<Output = Result<Vec<Bytes>>>>(
+        file: &ArrowReaderMetadata,
+        row_group: usize,
+        leaves: Vec<usize>,
+        rows: Option<&[usize]>,
+        batch_rows: usize,
+        fetch: impl Fn(Vec<Range<u64>>) -> F,
+    ) -> Result<Self> {
+        let total_rows = file.metadata().row_group(row_group).num_rows() as usize;
         let mut builder = ParquetPushDecoderBuilder::new_with_metadata(file.clone())
-            .with_projection(ProjectionMask::leaves(file.parquet_schema(), self.leaves))
-            .with_row_groups(vec![self.row_group])
+            .with_projection(ProjectionMask::leaves(file.parquet_schema(), leaves))
+            .with_row_groups(vec![row_group])
             // The reader allocates room for a whole batch.
-            .with_batch_size(self.batch_rows.min(self.rows.map_or(total_rows, <[_]>::len)));
-        if let Some(rows) = self.rows {
+            .with_batch_size(batch_rows.min(rows.map_or(total_rows, <[_]>::len)));
+        if let Some(rows) = rows {
             let runs = rows.iter().map(|&row| row..row + 1);
             builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(runs, total_rows));
         }
@@ -44,16 +39,12 @@ impl ChunkRead<'_> {
         loop {
             match decoder.try_next_reader()? {
                 DecodeResult::NeedsData(ranges) => decoder.push_ranges(ranges.clone(), fetch(ranges).await?)?,
-                DecodeResult::Data(reader) => return Ok(ChunkReader(reader)),
+                DecodeResult::Data(reader) => return Ok(Self(reader)),
                 DecodeResult::Finished => return Err(too_few_rows()),
             }
         }
     }
-}
 
-pub(super) struct ChunkReader(ParquetRecordBatchReader);
-
-impl ChunkReader {
     /// The next batch, which must have `rows` rows.
     pub fn next(&mut self, rows: usize) -> Result<RecordBatch> {
         self.0.next().transpose()?.filter(|batch| batch.num_rows() == rows).ok_or_else(too_few_rows)

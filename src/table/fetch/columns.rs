@@ -8,17 +8,17 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::parquet::{Int96Coercer, apply_file_schema_type_coercions};
 use datafusion::error::Result;
-use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
-use datafusion::physical_expr::expressions::{Column, Literal, lit};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{Column, lit};
 use datafusion::physical_expr::utils::reassign_expr_columns;
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use itertools::Itertools;
 
 use crate::batch::batch_of;
 use crate::cache::Cached;
+use crate::table::lossless::field_access;
 use crate::table::{DataFile, DataReader, Limits, row_group_limits};
 
 #[derive(Debug)]
@@ -28,9 +28,9 @@ pub(crate) struct FileColumns {
     exprs: Vec<Arc<dyn PhysicalExpr>>,
     /// For each wanted column, the leaf columns that it reads.
     leaves: Vec<Vec<usize>>,
-    all_leaves: Vec<usize>,
+    pub(super) all_leaves: Vec<usize>,
     /// The wanted table columns, and the `DataReader` that this was built for.
-    wanted: Vec<usize>,
+    pub(super) wanted: Vec<usize>,
     reader: u64,
     reader_fields: Option<u64>,
 }
@@ -92,14 +92,6 @@ impl FileColumns {
 
     pub fn is_for(&self, reader: &DataReader, columns: &[usize]) -> bool {
         (self.reader, self.reader_fields) == (reader.id, reader.fields) && self.wanted == columns
-    }
-
-    pub(super) fn count(&self) -> usize {
-        self.wanted.len()
-    }
-
-    pub(super) fn all_leaves(&self) -> &[usize] {
-        &self.all_leaves
     }
 
     /// Whether values extracted from the other file can be decoded together with this file's.
@@ -202,12 +194,10 @@ fn leaves_read(
 ) -> Result<Vec<usize>> {
     let mut leaves = Vec::new();
     expr.apply(|part| {
-        let call = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(part.as_ref());
-        let (base, names) = call.and_then(|call| call.args().split_first()).unwrap_or((part, &[]));
+        let (base, names) = field_access(part).unwrap_or((part, Vec::new()));
         let Some(all) = base.downcast_ref::<Column>().and_then(|column| by_root.get(column.name())) else {
             return Ok(TreeNodeRecursion::Continue);
         };
-        let names = names.iter().map_while(|name| name.downcast_ref::<Literal>()?.value().try_as_str()?).collect_vec();
         let is_named = |leaf: &&usize| schema.column(**leaf).path().parts()[1..].iter().take(names.len()).eq(&names);
         let named = all.iter().filter(is_named).copied().collect_vec();
         leaves.extend(if named.is_empty() { all } else { &named });

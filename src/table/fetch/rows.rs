@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
 use tokio::sync::Semaphore;
 
-use super::chunks::{ChunkRead, ChunkReader};
+use super::chunks::ChunkReader;
 use super::columns::FileColumns;
 use super::seek::{ExtractedRows, MIN_ROWS_PER_SEEK, SeekMap};
 use crate::batch::BatchSize;
@@ -63,13 +63,13 @@ pub(crate) struct WantedRows {
 impl WantedRows {
     /// Whether all of the wanted columns should be read through the seek map.
     pub fn are_all_mapped(&self) -> bool {
-        let leaves = self.file.columns.all_leaves();
+        let leaves = &self.file.columns.all_leaves;
         !leaves.is_empty() && leaves.iter().all(|leaf| self.is_mapped(*leaf))
     }
 
     /// The number of column chunks to read.
     pub fn chunks(&self) -> usize {
-        self.file.columns.all_leaves().len()
+        self.file.columns.all_leaves.len()
     }
 
     fn is_mapped(&self, leaf: usize) -> bool {
@@ -92,14 +92,10 @@ impl WantedRows {
         if leaves.is_empty() {
             return Ok(None);
         }
-        let read = ChunkRead {
-            columns: &self.file.columns,
-            row_group: self.row_group,
-            leaves,
-            rows: Some(rows),
-            batch_rows: self.batch.rows,
-        };
-        read.open(|ranges| self.fetch(ranges)).await.map(Some)
+        let fetch = |ranges| self.fetch(ranges);
+        ChunkReader::open(&self.file.columns.file, self.row_group, leaves, Some(rows), self.batch.rows, fetch)
+            .await
+            .map(Some)
     }
 }
 

@@ -17,7 +17,7 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::chunks::ChunkRead;
+use super::chunks::ChunkReader;
 use super::columns::FileColumns;
 use crate::batch::{BatchSize, Batches, streams};
 use crate::definition::BoundIndex;
@@ -61,11 +61,11 @@ impl LineageScan {
 
     /// Samples a row group of the first file, in evenly spaced runs of `run_rows`. `size` bounds the whole sample.
     pub async fn sample(self, row_group: usize, run_rows: usize, size: BatchSize) -> Result<Vec<RecordBatch>> {
-        let Some(share) = self.file_parts(0).into_iter().next().map(Arc::new) else {
+        let Some(part) = self.file_parts(0).into_iter().next() else {
             return Ok(Vec::new());
         };
-        let read = Arc::new(PartitionRead { schema: self.schema()?, scan: Arc::new(self), size });
-        let Some(mut group) = read.row_groups(&share).await?.into_iter().find(|group| group.number == row_group) else {
+        let read = Arc::new(PartRead { schema: self.schema()?, scan: Arc::new(self), size, part });
+        let Some(mut group) = read.row_groups().await?.into_iter().find(|group| group.number == row_group) else {
             return Ok(Vec::new());
         };
         let rows = (group.rows.end - group.rows.start) as usize;
@@ -75,17 +75,18 @@ impl LineageScan {
             let starts = (0..runs).map(|run| run * (rows / runs));
             group.only = Some(starts.flat_map(|start| start..start + wanted / runs).collect());
         }
-        let batches = async { read.clone().row_group(share.clone(), group).await?.try_collect().await };
-        batches.await.map_err(|error| read.file(&share).name_in_error(error))
+        let batches = async { read.clone().row_group(group).await?.try_collect().await };
+        batches.await.map_err(|error| read.file().name_in_error(error))
     }
 
     pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = self.schema()?;
         let this = Arc::new(self);
         streams(schema.clone(), this.partitions, move |partition, context| {
+            let (scan, schema, size) = (this.clone(), schema.clone(), BatchSize::of(&context));
             let read =
-                Arc::new(PartitionRead { scan: this.clone(), schema: schema.clone(), size: BatchSize::of(&context) });
-            Ok(stream::iter(this.file_parts(partition)).flat_map(move |share| read.clone().share(share)).boxed())
+                move |part| Arc::new(PartRead { scan: scan.clone(), schema: schema.clone(), size, part }).batches();
+            Ok(stream::iter(this.file_parts(partition)).flat_map(read).boxed())
         })
     }
 
@@ -96,7 +97,7 @@ impl LineageScan {
         let total: u64 = self.files.iter().map(|file| size_of(file.position)).sum();
         let each = total.div_ceil(self.partitions as u64);
         let assigned = each * partition as u64..each * (partition as u64 + 1);
-        let mut shares = Vec::new();
+        let mut parts = Vec::new();
         let mut start = 0;
         for &ListedFile { position, id } in &self.files {
             let size = size_of(position);
@@ -104,17 +105,18 @@ impl LineageScan {
                 true => 0..if assigned.contains(&start) { size } else { 0 },
                 false => assigned.start.saturating_sub(start)..assigned.end.saturating_sub(start).min(size),
             };
-            shares.extend((!bytes.is_empty()).then_some(FilePart { position, id, bytes }));
+            parts.extend((!bytes.is_empty()).then_some(FilePart { position, id, bytes }));
             start += size;
         }
-        shares
+        parts
     }
 }
 
-struct PartitionRead {
+struct PartRead {
     scan: Arc<LineageScan>,
     schema: SchemaRef,
     size: BatchSize,
+    part: FilePart,
 }
 
 /// A row group to read.
@@ -127,44 +129,36 @@ struct RowGroup {
     only: Option<Vec<usize>>,
 }
 
-impl PartitionRead {
-    fn file(&self, share: &FilePart) -> &DataFile {
-        &self.scan.reader.listing.files[share.position]
+impl PartRead {
+    fn file(&self) -> &DataFile {
+        &self.scan.reader.listing.files[self.part.position]
     }
 
-    fn share(self: Arc<Self>, share: FilePart) -> Batches {
+    fn batches(self: Arc<Self>) -> Batches {
         let this = self.clone();
-        let share = Arc::new(share);
-        let part = share.clone();
         let batches = async move {
-            let groups = stream::iter(this.row_groups(&part).await?);
-            Result::<_>::Ok(groups.then(move |group| this.clone().row_group(part.clone(), group)).try_flatten())
+            let groups = stream::iter(this.row_groups().await?);
+            Result::<_>::Ok(groups.then(move |group| this.clone().row_group(group)).try_flatten())
         };
-        let should_continue = {
-            let changed = self.scan.changed.clone();
-            let id = share.id;
-            move |batch: &Result<RecordBatch>| {
-                let has_changed = batch.as_ref().is_err_and(|error| ErrorKind::Retry.caused(error));
-                let noted = changed.as_ref().filter(|_| has_changed).map(|changed| changed.lock().insert(id));
-                future::ready(noted.is_none())
-            }
+        let (changed, id) = (self.scan.changed.clone(), self.part.id);
+        let should_continue = move |batch: &Result<RecordBatch>| {
+            let has_changed = batch.as_ref().is_err_and(|error| ErrorKind::Retry.caused(error));
+            let noted = changed.as_ref().filter(|_| has_changed).map(|changed| changed.lock().insert(id));
+            future::ready(noted.is_none())
         };
-        stream::once(batches)
-            .try_flatten()
-            .take_while(should_continue)
-            .map_err(move |error| self.file(&share).name_in_error(error))
-            .boxed()
+        let batches = stream::once(batches).try_flatten().take_while(should_continue);
+        batches.map_err(move |error| self.file().name_in_error(error)).boxed()
     }
 
-    async fn row_groups(&self, share: &FilePart) -> Result<Vec<RowGroup>> {
+    async fn row_groups(&self) -> Result<Vec<RowGroup>> {
         let reader = &self.scan.reader;
-        let file = self.file(share);
+        let file = self.file();
         let metadata = Arc::new(read_footer(&reader.listing, file).await?.metadata);
         let columns = Arc::new(FileColumns::try_new(reader, file, &metadata, &self.scan.columns)?);
         let group_at = |offset: u64| {
             (u128::from(offset) * metadata.num_row_groups() as u128 / u128::from(file.meta.size)) as usize
         };
-        let assigned = group_at(share.bytes.start)..group_at(share.bytes.end);
+        let assigned = group_at(self.part.bytes.start)..group_at(self.part.bytes.end);
         let mut groups = Vec::new();
         let mut first_row = 0;
         for (number, group) in metadata.row_groups().iter().enumerate() {
@@ -177,25 +171,20 @@ impl PartitionRead {
         Ok(groups)
     }
 
-    async fn row_group(self: Arc<Self>, share: Arc<FilePart>, group: RowGroup) -> Result<Batches> {
+    async fn row_group(self: Arc<Self>, group: RowGroup) -> Result<Batches> {
         let RowGroup { columns, number, rows, only } = group;
         let batch_rows = self.size.rows_of_width(columns.row_width(number));
-        let read = ChunkRead {
-            leaves: columns.leaves_of(0..self.scan.columns.len()),
-            columns: &columns,
-            row_group: number,
-            rows: only.as_deref(),
-            batch_rows,
-        };
         let store = &PinnedStore::new(self.scan.reader.listing.clone());
-        let path = &self.file(&share).meta.location;
-        let mut reader = read.open(|ranges| async move { Ok(store.get_ranges(path, &ranges).await?) }).await?;
+        let path = &self.file().meta.location;
+        let fetch = |ranges: Vec<_>| async move { Ok(store.get_ranges(path, &ranges).await?) };
+        let leaves = columns.all_leaves.clone();
+        let mut reader = ChunkReader::open(&columns.file, number, leaves, only.as_deref(), batch_rows, fetch).await?;
         let total = only.as_ref().map_or((rows.end - rows.start) as usize, Vec::len);
         let batch = move |done: usize| {
             let count = batch_rows.min(total - done);
             let number_of = |read: usize| rows.start + only.as_ref().map_or(read, |only| only[read]) as i64;
             let mut values = columns.convert(0..self.scan.columns.len(), &[reader.next(count)?], count)?;
-            values.push(Arc::new(UInt32Array::from_value(share.id, count)));
+            values.push(Arc::new(UInt32Array::from_value(self.part.id, count)));
             values.push(Arc::new(Int64Array::from_iter_values((done..done + count).map(number_of))));
             let typed = values.iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
             Ok(RecordBatch::try_new(self.schema.clone(), typed.try_collect()?)?)

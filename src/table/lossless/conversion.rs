@@ -40,7 +40,7 @@ impl fmt::Display for Unconvertible {
 impl Error for Unconvertible {}
 
 /// Splits `base['a']['b']` into its base and field names.
-pub(super) fn field_access(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
+pub(in crate::table) fn field_access(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
     let (base, names) = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref())?.args().split_first()?;
     let names = names.iter().map(|name| name.downcast_ref::<Literal>()?.value().try_as_str()?);
     Some((base, names.collect::<Option<_>>()?))

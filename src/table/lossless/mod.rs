@@ -16,8 +16,8 @@ use datafusion::physical_expr::expressions::{CastExpr, Column, Literal};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 use itertools::Itertools;
 
-use conversion::{Conversion, Expr, field_access};
-pub(super) use conversion::{Unconvertible, parse_exactly};
+use conversion::{Conversion, Expr};
+pub(super) use conversion::{Unconvertible, field_access, parse_exactly};
 use risk::{Risk, has_required_member};
 pub(crate) use schema::permissive_schema;
 

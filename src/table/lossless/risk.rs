@@ -1,6 +1,6 @@
 //! What a cast from a file's type to the table's can do to a value.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 
 use crate::key::logical_type;
 
@@ -21,22 +21,19 @@ impl Risk {
     fn between(stored: &DataType, wanted: &DataType) -> Self {
         use DataType::*;
         let width = |data_type: &DataType| data_type.primitive_width();
+        let of_fields =
+            |(stored, wanted): (&FieldRef, &FieldRef)| Self::between(stored.data_type(), wanted.data_type());
         match (stored, wanted) {
             _ if stored == wanted => Self::None,
             (Null, _) => Self::None,
             (Struct(stored), Struct(wanted)) => {
                 let pairs = wanted.iter().filter_map(|field| Some((stored.find(field.name())?.1, field)));
-                pairs
-                    .map(|(stored, field)| Self::between(stored.data_type(), field.data_type()))
-                    .max()
-                    .unwrap_or(Self::None)
+                pairs.map(of_fields).max().unwrap_or(Self::None)
             }
-            (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => {
-                Self::between(a.data_type(), b.data_type())
-            }
+            (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => of_fields((a, b)),
             // A map's keys and values go by position, whatever their names.
             (Map(a, _), Map(b, _)) if let (Struct(a), Struct(b)) = (a.data_type(), b.data_type()) => {
-                a.iter().zip(b).map(|(a, b)| Self::between(a.data_type(), b.data_type())).max().unwrap_or(Self::None)
+                a.iter().zip(b).map(of_fields).max().unwrap_or(Self::None)
             }
             (_, Utf8 | Binary) => Self::Fails,
             (Utf8, _) if wanted.is_decimal() || *wanted == Date32 => Self::ChangesValues,

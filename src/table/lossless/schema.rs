@@ -9,10 +9,8 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 /// Every field allows NULL: a writer may mark a column required only because that file has no NULL in it. Dictionaries
 /// have keys of at least 32 bits, since one file's few categories say nothing of how many the table has.
 pub(crate) fn permissive_schema(schema: &Schema) -> Schema {
-    Schema::new_with_metadata(
-        schema.fields().iter().map(permissive_field).collect::<Vec<_>>(),
-        schema.metadata().clone(),
-    )
+    let fields: Vec<_> = schema.fields().iter().map(permissive_field).collect();
+    Schema::new_with_metadata(fields, schema.metadata().clone())
 }
 
 fn permissive_field(field: &FieldRef) -> FieldRef {

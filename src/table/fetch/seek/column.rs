@@ -36,10 +36,8 @@ struct PageRead<'a> {
 enum Dictionary<'a> {
     /// Not read, unless codes turn up.
     Unread,
-    /// To be read whole, along with the pages.
-    Early(WindowReader<'a>),
-    /// To be read after the pages, and only where their codes point.
-    Late(WindowReader<'a>),
+    /// To be read in the next round: whole along with the pages, or after them and only where their codes point.
+    Planned(WindowReader<'a>),
     Read(PlainBytes),
 }
 
@@ -60,8 +58,8 @@ impl<'a> Column<'a> {
     pub fn try_new(read: &'a WantedRows, leaf: usize, mut rows: &[usize]) -> Option<Self> {
         let chunk = read.file.columns.file.metadata().row_group(read.row_group).column(leaf);
         let map = read.file.seek_map.as_ref()?.chunk(read.row_group, leaf)?;
-        let stored = stored_range(chunk)?;
-        let mut offset = stored.start + map.dictionary.as_ref().map_or(0, PageMap::extent);
+        let Range { start, end } = stored_range(chunk)?;
+        let mut offset = start + map.dictionary.as_ref().map_or(0, PageMap::extent);
         let mut pages = Vec::new();
         let mut first_row = 0;
         let mut mapped = map.pages.iter();
@@ -81,32 +79,22 @@ impl<'a> Column<'a> {
             first_row = end_row;
         }
         let has_codes = pages.iter().any(|read| read.selection.page.coding != Coding::Plain);
-        let dictionary =
-            match map.dictionary.as_ref().filter(|page| has_codes && should_read_whole(page, stored.start, read)) {
-                Some(page) => {
-                    let whole = windows(page, stored.start, std::iter::once(0..page.plain_length()))?;
-                    Dictionary::Early(WindowReader::new(&read.file, page, stored.start, whole, CachePolicy::WholePage))
-                }
-                None => Dictionary::Unread,
-            };
-        let width = Width::of(chunk.column_descr()).filter(|_| offset <= stored.end)?;
-        Some(Self {
-            read,
-            chunk,
-            map,
-            width,
-            start: stored.start,
-            pages,
-            dictionary,
-            cells: Vec::new(),
-            codes: Vec::new(),
-        })
+        let dictionary = match map.dictionary.as_ref().filter(|page| has_codes && should_read_whole(page, start, read))
+        {
+            Some(page) => {
+                let whole = windows(page, start, std::iter::once(0..page.plain_length()))?;
+                Dictionary::Planned(WindowReader::new(&read.file, page, start, whole, CachePolicy::WholePage))
+            }
+            None => Dictionary::Unread,
+        };
+        let width = Width::of(chunk.column_descr()).filter(|_| offset <= end)?;
+        Some(Self { read, chunk, map, width, start, pages, dictionary, cells: Vec::new(), codes: Vec::new() })
     }
 
     /// The file ranges that the next round needs.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         let dictionary = match &self.dictionary {
-            Dictionary::Early(reader) | Dictionary::Late(reader) => Some(reader),
+            Dictionary::Planned(reader) => Some(reader),
             Dictionary::Unread | Dictionary::Read(_) => None,
         };
         dictionary.into_iter().chain(self.pages.iter().map(|page| &page.reader)).flat_map(WindowReader::ranges)
@@ -121,8 +109,8 @@ impl<'a> Column<'a> {
         let codes = self.cells.iter().filter_map(|cell| if let Cell::Code(code) = cell { Some(*code) } else { None });
         self.codes = codes.sorted_unstable().dedup().collect();
         if !self.codes.is_empty() && matches!(self.dictionary, Dictionary::Unread) {
-            self.dictionary =
-                Dictionary::Late(plan_read(&self.entries_wanted()?, self.start, self.read, CachePolicy::OnFirstRead)?);
+            let reader = plan_read(&self.entries_wanted()?, self.start, self.read, CachePolicy::OnFirstRead)?;
+            self.dictionary = Dictionary::Planned(reader);
         }
         Some(())
     }
@@ -152,9 +140,7 @@ impl<'a> Column<'a> {
 
     fn read_dictionary(&mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<()> {
         self.dictionary = match std::mem::replace(&mut self.dictionary, Dictionary::Unread) {
-            Dictionary::Early(reader) | Dictionary::Late(reader) => {
-                Dictionary::Read(reader.decode(self.chunk, fetched)?)
-            }
+            Dictionary::Planned(reader) => Dictionary::Read(reader.decode(self.chunk, fetched)?),
             other => other,
         };
         Some(())
@@ -169,13 +155,8 @@ fn plan_read<'a>(
     small_fetch_policy: CachePolicy,
 ) -> Option<WindowReader<'a>> {
     let policy = if read.is_small_fetch { small_fetch_policy } else { CachePolicy::Never };
-    Some(WindowReader::new(
-        &read.file,
-        selection.page,
-        start,
-        windows(selection.page, start, selection.needed_ranges())?,
-        policy,
-    ))
+    let windows = windows(selection.page, start, selection.needed_ranges())?;
+    Some(WindowReader::new(&read.file, selection.page, start, windows, policy))
 }
 
 /// Whether to read a whole dictionary. A large one must have been needed before, so one query fetches no extra bytes.

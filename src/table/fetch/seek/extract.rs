@@ -72,13 +72,8 @@ impl<'a> Selection<'a> {
             None => None,
         };
         for step in &self.steps {
-            let mut values = Values {
-                bytes: plain.get(step.plain.clone())?,
-                width,
-                coding: self.page.coding,
-                position: 0,
-                offset: 0,
-            };
+            let bytes = plain.get(step.plain.clone())?;
+            let mut values = Values { bytes, width, coding: self.page.coding, position: 0, offset: 0 };
             let mut counted_to = step.first_row;
             let mut position = 0;
             for &row in &self.rows[step.selected.clone()] {
@@ -112,12 +107,8 @@ impl Values {
             (Coding::Runs(bits), width) => {
                 for run in runs(&self.bytes[*offset..], bits) {
                     if position < *first + run.count {
-                        let number = run.get(position - *first)?;
-                        return Some(if width == Width::Bit {
-                            Cell::Boolean(number == 1)
-                        } else {
-                            Cell::Code(number as usize)
-                        });
+                        let number = run.get(position - *first)? as usize;
+                        return Some(if width == Width::Bit { Cell::Boolean(number == 1) } else { Cell::Code(number) });
                     }
                     *first += run.count;
                     *offset += run.length;

@@ -34,9 +34,6 @@ use crate::cache::{Cached, Scope, SharedCache, StoreId};
 use crate::fuzz::{corrupt, seeds};
 use crate::table::{DataReader, FetchMetrics, FileColumns, Footer, Listing, OpenFile, WantedRows, open_table};
 
-/// `u32::MAX` as a varint.
-const HUGE: [u8; 5] = [0xff, 0xff, 0xff, 0xff, 0x0f];
-
 /// Random literals mixed with repeats of earlier bytes.
 fn compressible(length: usize, rng: &mut StdRng) -> Vec<u8> {
     let mut bytes = vec![0];

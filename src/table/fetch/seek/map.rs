@@ -151,11 +151,8 @@ impl PageMap {
 impl SeekMap {
     /// Whether a value can be read without its whole page. Writers give all columns one codec.
     pub fn seeks_within_pages(&self) -> bool {
-        self.0
-            .values()
-            .next()
-            .and_then(|chunk| chunk.pages.first())
-            .is_some_and(|page| page.storage.seeks_within_pages())
+        let first_page = self.0.values().next().and_then(|chunk| chunk.pages.first());
+        first_page.is_some_and(|page| page.storage.seeks_within_pages())
     }
 
     pub fn has_chunk(&self, row_group: usize, leaf: usize) -> bool {

@@ -31,7 +31,7 @@ struct LeafCells {
 impl ExtractedRows {
     /// Extracts all of the wanted rows from some of their [`chunks`](WantedRows::chunks).
     pub async fn of(read: &WantedRows, chunks: Range<usize>) -> Result<Option<Self>> {
-        Self::of_leaves(read, &read.file.columns.all_leaves()[chunks], &read.rows).await
+        Self::of_leaves(read, &read.file.columns.all_leaves[chunks], &read.rows).await
     }
 
     /// Extracts `rows` of the columns `leaves`. Gives `None` if the file does not match its map, or if the values are
@@ -80,7 +80,7 @@ impl ExtractedRows {
     /// Decodes all of the wanted columns, with the table's types.
     pub fn into_columns(self) -> Option<Vec<ArrayRef>> {
         let columns = &self.file.columns;
-        columns.convert(0..columns.count(), &[self.decode()?], self.count).ok()
+        columns.convert(0..columns.wanted.len(), &[self.decode()?], self.count).ok()
     }
 
     /// Decodes the leaf columns, with the file's types.
@@ -89,15 +89,11 @@ impl ExtractedRows {
         let schema = file.parquet_schema();
         let mask = ProjectionMask::leaves(schema, self.leaves.iter().map(|column| column.leaf));
         let levels = parquet_to_arrow_field_levels(schema, mask, Some(file.schema().fields())).ok()?;
-        let page = |leaf: usize| {
-            build_page(
-                &self.leaves.iter().find(|column| column.leaf == leaf)?.cells,
-                schema.column(leaf).max_def_level() > 0,
-            )
+        let pages = |leaf: usize| {
+            let column = self.leaves.iter().find(|column| column.leaf == leaf);
+            let page = column.and_then(|column| build_page(&column.cells, schema.column(leaf).max_def_level() > 0));
+            Ok(Box::new(Pages(page.into_iter().collect())) as _)
         };
-        decode_pages(&levels, file.metadata(), self.count, &|leaf| {
-            Ok(Box::new(Pages(page(leaf).into_iter().collect())))
-        })
-        .ok()
+        decode_pages(&levels, file.metadata(), self.count, &pages).ok()
     }
 }
