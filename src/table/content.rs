@@ -70,9 +70,7 @@ impl<'a> ContentHasher<'a> {
     }
 
     async fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        self.store
-            .get_range(&self.file.meta.location, range)
-            .await
-            .map_err(|error| self.file.name_in_error(error.into()))
+        let read = self.store.get_range(&self.file.meta.location, range).await;
+        read.map_err(|error| self.file.name_in_error(error.into()))
     }
 }

@@ -15,8 +15,8 @@ use datafusion::parquet::file::metadata::{
 };
 use datafusion::parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use datafusion::parquet::schema::types::SchemaDescPtr;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
@@ -76,17 +76,9 @@ pub(super) fn with_file_metadata(
     key_values: Option<Vec<KeyValue>>,
     schema: SchemaDescPtr,
 ) -> ParquetMetaData {
-    let file_metadata = footer.file_metadata();
-    let writer = file_metadata.created_by().map(String::from);
-    let file_metadata = FileMetaData::new(
-        file_metadata.version(),
-        rows,
-        writer,
-        key_values,
-        schema,
-        file_metadata.column_orders().cloned(),
-    );
-    ParquetMetaDataBuilder::new(file_metadata)
+    let old = footer.file_metadata();
+    let (writer, orders) = (old.created_by().map(String::from), old.column_orders().cloned());
+    ParquetMetaDataBuilder::new(FileMetaData::new(old.version(), rows, writer, key_values, schema, orders))
         .set_row_groups(footer.row_groups().to_vec())
         .set_column_index(footer.column_index().cloned())
         .set_offset_index(footer.offset_index().cloned())
@@ -170,12 +162,7 @@ struct Fetch<'a> {
 
 impl MetadataFetch for Fetch<'_> {
     fn fetch(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
-        async {
-            self.store
-                .get_range(&self.file.meta.location, range)
-                .await
-                .map_err(|error| ParquetError::External(error.into()))
-        }
-        .boxed()
+        let read = self.store.get_range(&self.file.meta.location, range);
+        read.map_err(|error| ParquetError::External(error.into())).boxed()
     }
 }

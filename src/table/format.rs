@@ -193,6 +193,18 @@ impl dyn Table {
         versioned.successor().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
     }
 
+    /// Lists the table, and plans a scan of what it finds.
+    pub(super) async fn scan_all(
+        self: Arc<Self>,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let listing = Arc::new(Listing::read(&self, &self.locate(session).await?, session).await?);
+        self.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
+    }
+
     /// Whether both tables come from one registration.
     pub fn is(&self, other: &dyn Table) -> bool {
         Identity::of(self.provider()) == Identity::of(other.provider())

@@ -161,12 +161,6 @@ impl Listing {
         }
     }
 
-    /// A listing for reading one data file or delete file that a versioned table's log names.
-    #[cfg(feature = "iceberg")]
-    pub(super) fn of_single_file(file: DataFile, store: Store, renaming: Arc<dyn Renaming>) -> Self {
-        Self { renaming: Some(renaming), ..Self::of_files(vec![file].into(), store) }
-    }
-
     fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
         Self {
             trusts_page_index: table.trusts_page_index(session),

@@ -55,10 +55,6 @@ fn check(column: &Field, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
     };
     let types = vec![column.data_type().clone()];
     let function = create_udf("check_not_null", types, DataType::Boolean, Volatility::Volatile, Arc::new(check));
-    Ok(Arc::new(ScalarFunctionExpr::try_new(
-        function.into(),
-        vec![col(column.name(), schema)?],
-        schema,
-        Arc::default(),
-    )?))
+    let arguments = vec![col(column.name(), schema)?];
+    Ok(Arc::new(ScalarFunctionExpr::try_new(function.into(), arguments, schema, Arc::default())?))
 }

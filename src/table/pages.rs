@@ -40,12 +40,8 @@ pub(crate) fn decode_pages(
     rows: usize,
     pages_of: &PagesOf,
 ) -> Result<RecordBatch> {
-    let mut batches = ParquetRecordBatchReader::try_new_with_row_groups(
-        levels,
-        &InMemoryRowGroup { metadata, rows, pages_of },
-        rows,
-        None,
-    )?;
+    let group = InMemoryRowGroup { metadata, rows, pages_of };
+    let mut batches = ParquetRecordBatchReader::try_new_with_row_groups(levels, &group, rows, None)?;
     let batch = batches.next().transpose()?.filter(|batch| batch.num_rows() == rows);
     batch.ok_or_else(|| ParquetError::EOF(format!("the pages hold fewer than {rows} rows")))
 }

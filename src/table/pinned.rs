@@ -12,8 +12,9 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload,
+    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions,
+    PutPayload, PutResult, Result,
 };
 use tokio::sync::Semaphore;
 
@@ -50,13 +51,7 @@ impl PinnedStore {
 
     /// A store for DataFusion's scan, which lists the `shown` files. It makes the same requests as the scan would.
     pub fn for_scan(listing: Arc<Listing>, shown: Vec<usize>) -> Self {
-        Self {
-            listing,
-            shown,
-            gap: object_store::OBJECT_STORE_COALESCE_DEFAULT,
-            allocator: Allocator::Reader,
-            requests: None,
-        }
+        Self { shown, gap: OBJECT_STORE_COALESCE_DEFAULT, allocator: Allocator::Reader, ..Self::new(listing) }
     }
 
     fn file(&self, path: &Path) -> Result<&DataFile> {
@@ -171,21 +166,14 @@ fn unsupported<T>() -> Result<T> {
 impl ObjectStore for PinnedStore {
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
         let meta = self.file(location)?.meta.clone();
-        let range = options
-            .range
-            .unwrap_or(GetRange::Offset(0))
-            .as_range(meta.size)
-            .map_err(|error| Error::Generic { store: "datafusion-index", source: error.into() })?;
+        let range = options.range.unwrap_or(GetRange::Offset(0)).as_range(meta.size);
+        let range = range.map_err(|error| Error::Generic { store: "datafusion-index", source: error.into() })?;
         let bytes = match options.head {
             true => Vec::new(),
             false => self.get_ranges(location, std::slice::from_ref(&range)).await?,
         };
-        Ok(GetResult {
-            payload: GetResultPayload::Stream(stream::iter(bytes).map(Ok).boxed()),
-            meta,
-            range,
-            attributes: Default::default(),
-        })
+        let payload = GetResultPayload::Stream(stream::iter(bytes).map(Ok).boxed());
+        Ok(GetResult { payload, meta, range, attributes: Default::default() })
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

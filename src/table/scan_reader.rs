@@ -35,11 +35,8 @@ pub(super) struct ScanReaderFactory {
 impl ScanReaderFactory {
     pub fn new(renaming: Option<Arc<dyn Renaming>>, listing: &Arc<Listing>, session: &dyn Session) -> Self {
         let store = Arc::new(PinnedStore::for_scan(listing.clone(), Vec::new()));
-        Self {
-            inner: CachedParquetFileReaderFactory::new(store, checked_footers(listing, session)),
-            renaming,
-            listing: listing.clone(),
-        }
+        let inner = CachedParquetFileReaderFactory::new(store, checked_footers(listing, session));
+        Self { inner, renaming, listing: listing.clone() }
     }
 }
 

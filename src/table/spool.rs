@@ -71,16 +71,9 @@ impl Spool {
         // The sorts spill under the same limit.
         let disk_left =
             if disks.tmp_files_enabled() { MAX_DISK_BYTES.min(disks.max_temp_directory_size() / 4) } else { 0 };
-        Self {
-            files: Mutex::new(Files {
-                by_identity: HashMap::new(),
-                memory_left: allowance(&context) as u64,
-                disk_left,
-            }),
-            memory: MemoryConsumer::new("IndexSpool").register(context.memory_pool()),
-            disk: Mutex::default(),
-            context,
-        }
+        let files = Files { by_identity: HashMap::new(), memory_left: allowance(&context) as u64, disk_left };
+        let memory = MemoryConsumer::new("IndexSpool").register(context.memory_pool());
+        Self { context, files: Mutex::new(files), memory, disk: Mutex::default() }
     }
 
     /// Registers the files at `positions` for spooling, as far as there is room.
@@ -126,10 +119,8 @@ impl Spool {
                 .push(try_join_all(numbers.map(|number| self.part(file, number, range.clone(), &fetch)).collect_vec()));
         }
         let parts: Vec<Vec<Bytes>> = stream::iter(reads).buffered(CONCURRENT_RANGES).try_collect().await?;
-        Ok(parts
-            .into_iter()
-            .map(|parts| if let [only] = &parts[..] { only.clone() } else { parts.concat().into() })
-            .collect())
+        let joined = |parts: Vec<Bytes>| if let [only] = &parts[..] { only.clone() } else { parts.concat().into() };
+        Ok(parts.into_iter().map(joined).collect())
     }
 
     /// Reads the part of `range` that lies in block `number`.

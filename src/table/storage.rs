@@ -126,15 +126,22 @@ pub(super) async fn read_file(
     ranges: &[Range<u64>],
     allocator: Allocator,
 ) -> Option<(Vec<Bytes>, File)> {
-    let mut read = DiskRead::open(path, ranges)?;
-    if read.is_small() {
-        return read.run();
+    let file = File::open(path).ok()?;
+    if ranges.iter().map(length_of).fold(0, u64::saturating_add) <= MAX_DIRECT_READ {
+        return fill(file, ranges, Vec::new());
+    }
+    // A damaged footer can ask for any length.
+    let size = file.metadata().ok()?.len();
+    if ranges.iter().any(|range| length_of(range) > MAX_DIRECT_READ && range.end > size) {
+        return None;
     }
     Handle::try_current().ok()?;
-    if allocator == Allocator::Caller {
-        read.buffers.iter_mut().for_each(|buffer| buffer.bytes = vec![0; buffer.length]);
-    }
-    SpawnedTask::spawn_blocking(|| read.run()).await.ok()?
+    let buffers = match allocator {
+        Allocator::Caller => ranges.iter().map(|range| vec![0; length_of(range) as usize]).collect(),
+        Allocator::Reader => Vec::new(),
+    };
+    let ranges = ranges.to_vec();
+    SpawnedTask::spawn_blocking(move || fill(file, &ranges, buffers)).await.ok()?
 }
 
 impl Deref for Store {
@@ -147,16 +154,12 @@ impl Deref for Store {
 
 /// Whether `store` is the local file system that every DataFusion runtime starts with.
 fn is_default_local_store(store: &Arc<dyn ObjectStore>) -> bool {
-    struct DefaultStore {
-        store: Arc<dyn ObjectStore>,
-        name: String,
-    }
-    static DEFAULT: LazyLock<Option<DefaultStore>> = LazyLock::new(|| {
+    static DEFAULT: LazyLock<Option<(String, Arc<dyn ObjectStore>)>> = LazyLock::new(|| {
         let store = RuntimeEnv::default().object_store(ObjectStoreUrl::local_filesystem()).ok()?;
-        Some(DefaultStore { name: store.to_string(), store })
+        Some((store.to_string(), store))
     });
     // A `LocalFileSystem` gives its root in no other way, and one with a prefix is a chroot.
-    DEFAULT.as_ref().is_some_and(|default| is_same_type(&default.store, store) && store.to_string() == default.name)
+    DEFAULT.as_ref().is_some_and(|(name, default)| is_same_type(default, store) && store.to_string() == *name)
 }
 
 /// Whether two stores have the same concrete type, judged by their vtables.
@@ -171,7 +174,7 @@ fn is_same_type(a: &Arc<dyn ObjectStore>, b: &Arc<dyn ObjectStore>) -> bool {
 /// After `None`, ask the store, which reads the file or explains the failure.
 pub(crate) fn read_small_file(path: &std::path::Path) -> Option<Bytes> {
     let whole = 0..path.metadata().ok()?.len();
-    (whole.end <= MAX_DIRECT_READ).then(|| DiskRead::open(path, &[whole])?.run()?.0.pop())?
+    (whole.end <= MAX_DIRECT_READ).then(|| fill(File::open(path).ok()?, &[whole], Vec::new())?.0.pop())?
 }
 
 /// Which thread allocates the buffers of a large read.
@@ -184,40 +187,18 @@ pub(super) enum Allocator {
     Reader,
 }
 
-struct DiskRead {
-    file: File,
-    buffers: Vec<Buffer>,
+fn length_of(range: &Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
 }
 
-struct Buffer {
-    start: u64,
-    length: usize,
-    bytes: Vec<u8>,
-}
-
-impl DiskRead {
-    fn open(path: &std::path::Path, ranges: &[Range<u64>]) -> Option<Self> {
-        let file = File::open(path).ok()?;
-        let buffer = |range: &Range<u64>| {
-            let length = range.end.saturating_sub(range.start);
-            // A damaged footer can ask for any length.
-            let is_possible = length <= MAX_DIRECT_READ || range.end <= file.metadata().ok()?.len();
-            is_possible.then(|| Buffer { start: range.start, length: length as usize, bytes: Vec::new() })
-        };
-        Some(Self { buffers: ranges.iter().map(buffer).collect::<Option<_>>()?, file })
+/// Reads each range into its buffer, or into a new one if `buffers` has none for it.
+fn fill(file: File, ranges: &[Range<u64>], mut buffers: Vec<Vec<u8>>) -> Option<(Vec<Bytes>, File)> {
+    buffers.resize(ranges.len(), Vec::new());
+    for (range, buffer) in ranges.iter().zip(&mut buffers) {
+        buffer.resize(length_of(range) as usize, 0);
+        read_at(&file, range.start, buffer).ok()?;
     }
-
-    fn is_small(&self) -> bool {
-        self.buffers.iter().map(|buffer| buffer.length as u64).sum::<u64>() <= MAX_DIRECT_READ
-    }
-
-    fn run(self) -> Option<(Vec<Bytes>, File)> {
-        let fill = |Buffer { start, length, mut bytes }| {
-            bytes.resize(length, 0);
-            read_at(&self.file, start, &mut bytes).ok().map(|()| bytes.into())
-        };
-        Some((self.buffers.into_iter().map(fill).collect::<Option<_>>()?, self.file))
-    }
+    Some((buffers.into_iter().map(Bytes::from).collect(), file))
 }
 
 #[cfg(unix)]

@@ -157,11 +157,7 @@ impl Columns {
     }
 
     pub fn in_files(&self) -> impl Iterator<Item = &Column> + Clone {
-        self.all
-            .iter()
-            .enumerate()
-            .filter(|(position, _)| !self.partitions.contains(position))
-            .map(|(_, column)| column)
+        (0..self.all.len()).filter(|position| !self.partitions.contains(position)).map(|position| &self.all[position])
     }
 
     /// Whether the files of a version with the `later` columns can still be read with these columns.

@@ -92,7 +92,7 @@ impl Column {
 }
 
 /// An expression that converts a file's nested column to the table's `column`.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Conformed {
     pub stored: [Arc<dyn PhysicalExpr>; 1],
     pub column: Column,
@@ -124,11 +124,7 @@ impl PhysicalExpr for Conformed {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn PhysicalExpr>>) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(Arc::new(Self {
-            stored: [children[0].clone()],
-            column: self.column.clone(),
-            data_type: self.data_type.clone(),
-        }))
+        Ok(Arc::new(Self { stored: [children[0].clone()], ..Arc::unwrap_or_clone(self) }))
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::DateTime;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::datasource::listing::ListingTableUrl;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
@@ -64,31 +65,28 @@ impl FileStats {
     }
 }
 
-/// Makes the `DataFile`s of one table.
-pub(super) struct DataFileBuilder<'a> {
-    pub folder: &'a Path,
-    pub is_local: bool,
-    pub table_id: &'a str,
-}
-
-impl DataFileBuilder<'_> {
-    /// Makes a file with no partition values or deleted rows. It has no time, since a log's times are not the store's.
-    /// The table's id serves as its ETag, to tell it from a similar file of an earlier table at the same location.
-    pub fn file(&self, location: Path, size: u64, stats: Arc<FileStats>) -> DataFile {
-        let path = match location.prefix_match(self.folder) {
-            Some(within) => Path::from_iter(within).to_string(),
-            None => format!("/{location}"),
-        };
-        let (modified, etag) = (DateTime::UNIX_EPOCH, Some(self.table_id.to_owned()));
-        DataFile {
-            meta: ObjectMeta { location, last_modified: modified, size, e_tag: etag.clone(), version: None },
-            identity: FileIdentity { path, size, modified, etag },
-            stamp: None,
-            is_local: self.is_local,
-            partition_values: Vec::new(),
-            deleted_rows: None,
-            format_data: Some(stats),
-        }
+/// Makes a file with no partition values or deleted rows. It has no time, since a log's times are not the store's.
+/// The table's id serves as its ETag, to tell it from a similar file of an earlier table at the same location.
+pub(super) fn data_file(
+    folder: &ListingTableUrl,
+    table_id: &str,
+    location: Path,
+    size: u64,
+    stats: Arc<FileStats>,
+) -> DataFile {
+    let path = match location.prefix_match(folder.prefix()) {
+        Some(within) => Path::from_iter(within).to_string(),
+        None => format!("/{location}"),
+    };
+    let (modified, etag) = (DateTime::UNIX_EPOCH, Some(table_id.to_owned()));
+    DataFile {
+        meta: ObjectMeta { location, last_modified: modified, size, e_tag: etag.clone(), version: None },
+        identity: FileIdentity { path, size, modified, etag },
+        stamp: None,
+        is_local: folder.scheme() == "file",
+        partition_values: Vec::new(),
+        deleted_rows: None,
+        format_data: Some(stats),
     }
 }
 

@@ -18,7 +18,7 @@ use super::follower::LogFollower;
 use super::table::LakeTable;
 use crate::error::failure;
 use crate::predicate::is_row_local;
-use crate::table::{FileScan, Listing, Table};
+use crate::table::Table;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -90,8 +90,7 @@ impl TableProvider for LakeProvider {
         limit: Option<usize>,
     ) -> Result<Plan> {
         let table: Arc<dyn Table> = Arc::new(LakeTable(Arc::new(self.clone())));
-        let listing = Arc::new(Listing::read(&table, &table.locate(session).await?, session).await?);
-        table.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
+        table.scan_all(session, projection, filters, limit).await
     }
 
     async fn insert_into(&self, _: &dyn Session, _: Plan, _: InsertOp) -> Result<Plan> {

@@ -78,13 +78,10 @@ impl ScanPlanner<'_> {
             false => Statistics::new_unknown(schema.table_schema()),
         };
 
+        let readers = ScanReaderFactory::new(Some(self.columns.clone()), scan.listing, self.session);
         let mut source = ParquetSource::new(schema)
             .with_table_parquet_options(self.options.clone())
-            .with_parquet_file_reader_factory(Arc::new(ScanReaderFactory::new(
-                Some(self.columns.clone()),
-                scan.listing,
-                self.session,
-            )));
+            .with_parquet_file_reader_factory(Arc::new(readers));
         if let Some(bytes) = self.options.global.metadata_size_hint {
             source = source.with_metadata_size_hint(bytes);
         }
@@ -123,11 +120,8 @@ impl ScanPlanner<'_> {
         let mut wanted = Vec::new();
         for (position, column) in &filtered {
             let data_type = table.schema.field(*position).data_type();
-            wanted.extend(ColumnFilter::try_new(
-                &self.columns.all[*position].id,
-                data_type,
-                &premise.values_of(column),
-            ));
+            let values = premise.values_of(column);
+            wanted.extend(ColumnFilter::try_new(&self.columns.all[*position].id, data_type, &values));
         }
         let may_pass = |file: &&DataFile| {
             live_rows(file) != Some(0)

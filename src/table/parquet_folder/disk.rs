@@ -3,7 +3,7 @@
 //! `object_store` enters every hidden folder, gives no change times, and fails on a name that it cannot represent,
 //! such as the `Icon\r` that macOS leaves.
 
-use std::fs::{DirEntry, Metadata};
+use std::fs::DirEntry;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
@@ -68,7 +68,9 @@ impl Walk {
             return self.folder(&on_disk, &path);
         }
         if metadata.is_file() && !is_being_uploaded(&name) {
-            self.files.push(object(path, &metadata)?);
+            let (last_modified, size) = (metadata.modified()?.into(), metadata.len());
+            let meta = ObjectMeta { location: path, last_modified, size, e_tag: None, version: None };
+            self.files.push(Object::stamped(meta, ChangeStamp::of(&metadata)));
         }
         Ok(())
     }
@@ -83,17 +85,6 @@ impl Walk {
         self.links.pop();
         Ok(())
     }
-}
-
-fn object(location: Path, metadata: &Metadata) -> Result<Object> {
-    let meta = ObjectMeta {
-        location,
-        last_modified: metadata.modified()?.into(),
-        size: metadata.len(),
-        e_tag: None,
-        version: None,
-    };
-    Ok(Object::stamped(meta, ChangeStamp::of(metadata)))
 }
 
 /// `object_store` writes `NAME#1`, and then renames it.

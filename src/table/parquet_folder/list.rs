@@ -31,12 +31,6 @@ pub(super) struct Object {
 /// The `format_data` of a data file that [is logged](Object::is_logged).
 pub(super) struct Logged;
 
-impl From<ObjectMeta> for Object {
-    fn from(meta: ObjectMeta) -> Self {
-        Self { meta, stamp: None, is_logged: false }
-    }
-}
-
 impl Object {
     /// Makes the stamp the file's ETag, by which every cache tells one version of a file from another.
     pub fn stamped(meta: ObjectMeta, stamp: Option<ChangeStamp>) -> Self {
@@ -51,6 +45,22 @@ impl Object {
         let same = on_disk
             .filter(|found| found.len() == meta.size && found.modified().ok() == Some(meta.last_modified.into()));
         Self::stamped(meta, same.as_ref().and_then(ChangeStamp::of))
+    }
+
+    /// Makes a data file with no partition values.
+    pub fn into_data_file(self, Location { store, folder, .. }: &Location) -> DataFile {
+        let Self { meta, stamp, is_logged } = self;
+        let path = meta.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default().trim_start_matches('/');
+        let etag = meta.e_tag.as_ref().filter(|_| !store.is_local()).map(|etag| etag.trim_matches('"').into());
+        DataFile {
+            identity: FileIdentity { path: path.into(), size: meta.size, modified: meta.last_modified, etag },
+            meta,
+            stamp,
+            is_local: store.is_local(),
+            partition_values: Vec::new(),
+            deleted_rows: None,
+            format_data: is_logged.then(|| Arc::new(Logged) as _),
+        }
     }
 }
 
@@ -90,24 +100,6 @@ impl ParquetFolder {
             Ok(DataFile { partition_values, ..member.into_data_file(location) })
         };
         members.into_iter().map(describe).collect::<Result<Vec<_>>>().map(Into::into)
-    }
-}
-
-impl Object {
-    /// Makes a data file with no partition values.
-    pub fn into_data_file(self, Location { store, folder, .. }: &Location) -> DataFile {
-        let Self { meta, stamp, is_logged } = self;
-        let path = meta.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default().trim_start_matches('/');
-        let etag = meta.e_tag.as_ref().filter(|_| !store.is_local()).map(|etag| etag.trim_matches('"').into());
-        DataFile {
-            identity: FileIdentity { path: path.into(), size: meta.size, modified: meta.last_modified, etag },
-            meta,
-            stamp,
-            is_local: store.is_local(),
-            partition_values: Vec::new(),
-            deleted_rows: None,
-            format_data: is_logged.then(|| Arc::new(Logged) as _),
-        }
     }
 }
 

@@ -181,12 +181,8 @@ impl FileSelector {
             }
         }
         // Paimon's metadata has no extension, so the formats are looked for before any file is read.
-        let unknown_paths = || unknown.iter().map(|object| &object.meta.location);
-        other_formats::refuse_managed(
-            others.iter().map(|file| &file.location).chain(unknown_paths()),
-            &members,
-            location,
-        )?;
+        let listed = others.iter().chain(unknown.iter().map(|object| &object.meta)).map(|file| &file.location);
+        other_formats::refuse_managed(listed, &members, location)?;
         if self.has_plain_ancestors.get().is_none() {
             other_formats::refuse_managed_ancestor(location).await?;
             self.has_plain_ancestors.get_or_init(|| ());

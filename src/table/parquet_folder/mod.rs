@@ -36,6 +36,7 @@ use super::{
 };
 use crate::definition::TableColumns;
 use factory::ParquetFactory;
+use list::Object;
 use provider::FolderProvider;
 use registration::Registration;
 
@@ -118,9 +119,10 @@ impl Table for ParquetFolder {
     }
 
     async fn files(&self, location: &Location, session: &dyn Session) -> Result<DataFiles> {
-        let Registration { selectors, .. } = self.registration.as_ref();
+        let selectors = &self.registration.selectors;
         if let Some(listed) = &self.listed {
-            return self.data_files(listed.iter().cloned().map(Into::into).collect(), &selectors[0], location, None);
+            let objects = listed.iter().map(|meta| Object::stamped(meta.clone(), None)).collect();
+            return self.data_files(objects, &selectors[0], location, None);
         }
         let mut files = self.data_files(selectors[0].list(location, session).await?, &selectors[0], location, None)?;
         for selector in &selectors[1..] {

@@ -43,9 +43,9 @@ struct File {
     #[serde(rename = "s")]
     size: u64,
     #[serde(rename = "t")]
-    modified: DateTime<Utc>,
+    last_modified: DateTime<Utc>,
     #[serde(rename = "e")]
-    etag: Option<String>,
+    e_tag: Option<String>,
 }
 
 pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde_json::Value> {
@@ -55,8 +55,8 @@ pub(super) fn encode(table: &ParquetFolder, files: &[&DataFile]) -> Result<serde
     let file = |DataFile { meta, .. }: &DataFile| File {
         path: meta.location.to_string(),
         size: meta.size,
-        modified: meta.last_modified,
-        etag: meta.e_tag.clone(),
+        last_modified: meta.last_modified,
+        e_tag: meta.e_tag.clone(),
     };
     let description = Description {
         url: table.url().get_url().to_string(),
@@ -73,14 +73,8 @@ pub(super) fn decode(description: serde_json::Value, more: Vec<ObjectMeta>) -> R
     let description: Description = serde_json::from_value(description).map_err(external)?;
     let table = ParquetFolder::open(&description.provider()?).and_then(Result::ok);
     let table = table.ok_or_else(|| internal_datafusion_err!("the task's table is not of Parquet files"))?;
-    let meta = |File { path, size, modified, etag }| {
-        Path::parse(path).map(|location| ObjectMeta {
-            location,
-            last_modified: modified,
-            size,
-            e_tag: etag,
-            version: None,
-        })
+    let meta = |File { path, size, last_modified, e_tag }| {
+        Path::parse(path).map(|location| ObjectMeta { location, last_modified, size, e_tag, version: None })
     };
     let listed = description.files.into_iter().map(meta).chain(more.into_iter().map(Ok));
     Ok(ParquetFolder { listed: Some(listed.try_collect().map_err(external)?), ..table })

@@ -18,7 +18,7 @@ use object_store::path::Path;
 use super::registration::Registration;
 use super::{ParquetFolder, spark_stream};
 use crate::error::bail;
-use crate::table::{FileScan, Listing, Store, Table};
+use crate::table::{Store, Table};
 
 #[derive(Debug, Clone)]
 pub(super) struct FolderProvider(pub Arc<Registration>);
@@ -57,7 +57,7 @@ impl TableProvider for FolderProvider {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let table = ParquetFolder { provider: Arc::new(self.clone()), registration: self.0.clone(), listed: None };
-        table.scan_all(session, projection, filters, limit).await
+        <dyn Table>::scan_all(Arc::new(table), session, projection, filters, limit).await
     }
 
     async fn insert_into(
@@ -82,20 +82,5 @@ impl TableProvider for FolderProvider {
             bail!(Invalid, "{} has only the files that its Spark stream commits: write to another table", selector.url);
         }
         self.0.registered.insert_into(session, input, operation).await
-    }
-}
-
-impl ParquetFolder {
-    /// Lists the table, and plans a scan of what it finds.
-    pub async fn scan_all(
-        self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let table: Arc<dyn Table> = Arc::new(self);
-        let listing = Arc::new(Listing::read(&table, &table.locate(session).await?, session).await?);
-        table.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
     }
 }

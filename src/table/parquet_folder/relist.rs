@@ -48,13 +48,8 @@ impl ParquetFolder {
             // Starting among the data files skips the index folder, if that comes first.
             (WantedFiles::Few, Some(first)) if store.on_disk(folder).is_none() => {
                 let objects = store.list_with_offset(Some(folder), &first.meta.location);
-                Ok(listed(
-                    objects
-                        .try_filter(|object| ready(!is_index_file(object, folder)))
-                        .take(FEW_FILES)
-                        .try_collect()
-                        .await?,
-                ))
+                let data = objects.try_filter(|object| ready(!is_index_file(object, folder)));
+                Ok(listed(data.take(FEW_FILES).try_collect().await?))
             }
             // In a flat folder, one request returns every data file and no index file.
             (_, Some(_)) if !last.is_local && last.is_flat() => {

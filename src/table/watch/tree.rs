@@ -4,7 +4,6 @@
 //! such a link can be made at any time. So each file has a mark too.
 
 use std::collections::HashMap;
-use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -43,17 +42,8 @@ struct Item {
     is_folder: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Inode {
-    device: u64,
-    number: u64,
-}
-
-impl From<Metadata> for Inode {
-    fn from(metadata: Metadata) -> Self {
-        Self { device: metadata.dev(), number: metadata.ino() }
-    }
-}
+/// A device and an inode number.
+type Inode = (u64, u64);
 
 impl TreeState {
     /// Marks the tree at `root`, reusing the `earlier` state's marks. `None` if a change might cause no event.
@@ -85,7 +75,7 @@ impl TreeState {
     pub fn is_current(&self) -> bool {
         // No event tells of a renamed ancestor, or of a symbolic link on the way to the root.
         self.tree.events.count(&self.tree.counter) == Some(self.events_counted)
-            && self.tree.root.metadata().is_ok_and(|root| Inode::from(root) == self.root)
+            && self.tree.root.metadata().is_ok_and(|root| (root.dev(), root.ino()) == self.root)
     }
 }
 
@@ -112,7 +102,7 @@ impl Tree {
                 read?;
             }
         }
-        Ok(root.into())
+        Ok((root.dev(), root.ino()))
     }
 }
 

@@ -20,7 +20,7 @@ use super::statistics::read_file_stats;
 use crate::error::{bail, failure};
 use crate::table::DataFile;
 use crate::table::lake::columns::Columns;
-use crate::table::lake::file_stats::{DataFileBuilder, FileStats};
+use crate::table::lake::file_stats::{FileStats, data_file};
 use crate::table::lake::urls::check_same_store;
 
 const CONCURRENT_READS: usize = 16;
@@ -53,22 +53,18 @@ pub(super) async fn read(
 ) -> Result<(Vec<DataFile>, DeletionVectors)> {
     let shared_columns = columns.clone();
     let added = kernel.run(move |engine| replay(snapshot, &shared_columns, engine)).await?;
-    let builder = DataFileBuilder {
-        folder: &Path::from_url_path(kernel.root.path())?,
-        is_local: kernel.root.scheme() == "file",
-        table_id: &columns.ids.table,
-    };
     let mut files = Vec::with_capacity(added.len());
     let mut reads = Vec::new();
     for Added { path, size, partition_values, vector, stats } in added {
-        let location = resolve_path(&path, &kernel.root)?;
+        let location = resolve_path(&path, kernel.folder.get_url())?;
         if vector.has_vector() {
             if stats.rows.is_none() {
-                bail!(Damaged, "the log of {} gives {path} a deletion vector, and no count of rows", kernel.root);
+                bail!(Damaged, "the log of {} gives {path} a deletion vector, and no count of rows", kernel.folder);
             }
             reads.push(read_vector(location.clone(), vector, kernel, known));
         }
-        files.push(DataFile { partition_values, ..builder.file(location, size, Arc::new(stats)) });
+        let file = data_file(&kernel.folder, &columns.ids.table, location, size, Arc::new(stats));
+        files.push(DataFile { partition_values, ..file });
     }
     let vectors: HashMap<_, _> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
     for file in &mut files {
@@ -98,12 +94,9 @@ fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> Ke
             return Err(KernelError::generic("an add action has no path"));
         }
         for (row, file) in files.into_iter().enumerate() {
+            let partition_values = columns.partitions.iter().map(|&column| partition_value(&file, column));
             added.push(Added {
-                partition_values: columns
-                    .partitions
-                    .iter()
-                    .map(|&column| partition_value(&file, column))
-                    .try_collect()?,
+                partition_values: partition_values.try_collect()?,
                 stats: read_file_stats(&rows, row, columns),
                 size: file.size.try_into().map_err(KernelError::generic_err)?,
                 path: file.path,
@@ -129,7 +122,7 @@ async fn read_vector(
     if let Some(known) = known.0.get(&file).filter(|known| known.stored == stored) {
         return Ok((file, known.clone()));
     }
-    let root = kernel.root.clone();
+    let root = kernel.folder.get_url().clone();
     let vector = kernel.run(move |engine| {
         let rows: RoaringTreemap = stored.get_row_indexes(engine, &root)?.into_iter().flatten().collect();
         match stored.cardinality()? == Some(rows.len()) {

@@ -11,7 +11,6 @@ use delta_kernel_default_engine::executor::TaskExecutor;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::{EnterGuard, Handle};
-use url::Url;
 
 use super::sorted_listings::OrderedStore;
 use crate::error::failure;
@@ -19,14 +18,14 @@ use crate::table::Store;
 
 pub(super) struct Kernel {
     engine: Arc<dyn Engine>,
-    pub root: Url,
+    pub folder: ListingTableUrl,
 }
 
 impl Kernel {
     pub fn new(store: &Store, folder: &ListingTableUrl) -> Self {
         let builder = DefaultEngineBuilder::new(Arc::new(OrderedStore(store.clone())))
             .with_task_executor(Arc::new(RuntimeExecutor(Handle::current())));
-        Self { engine: Arc::new(builder.build()), root: folder.get_url().clone() }
+        Self { engine: Arc::new(builder.build()), folder: folder.clone() }
     }
 
     pub async fn run<T: Send + 'static>(
@@ -39,7 +38,7 @@ impl Kernel {
     }
 
     fn explain(&self, error: KernelError) -> DataFusionError {
-        let root = &self.root;
+        let root = &self.folder;
         match error {
             KernelError::Backtraced { source, .. } => self.explain(*source),
             KernelError::ObjectStore(error) => error.into(),

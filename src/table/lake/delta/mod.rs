@@ -79,7 +79,7 @@ impl DeltaLog {
 
     async fn read(&mut self, store: &Store) -> Result<Version> {
         let kernel = Kernel::new(store, &self.folder);
-        let (root, pinned) = (kernel.root.clone(), self.pinned);
+        let (root, pinned) = (self.folder.get_url().clone(), self.pinned);
         let snapshot = kernel.run(move |engine| {
             let builder = Snapshot::builder_for(root);
             match pinned {

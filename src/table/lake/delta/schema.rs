@@ -1,15 +1,14 @@
 //! A Delta table's columns.
 
-use datafusion::arrow::datatypes::DataType as ArrowType;
-use datafusion::arrow::datatypes::TimeUnit::Microsecond;
 use datafusion::error::Result;
 use delta_kernel::Snapshot;
-use delta_kernel::schema::{DataType, PrimitiveType, StructField};
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use delta_kernel::schema::{DataType, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
 use itertools::Itertools;
 
 use crate::error::failure;
-use crate::table::lake::columns::{Absent, Column, ColumnKind, Columns, ELEMENT, KEY, UTC, VALUE};
+use crate::table::lake::columns::{Absent, Column, ColumnKind, Columns, ELEMENT, KEY, VALUE};
 
 pub(super) fn convert_schema(snapshot: &Snapshot, has_views: bool) -> Result<Columns> {
     let table = snapshot.table_configuration();
@@ -55,32 +54,14 @@ fn convert_field(field: &StructField, mode: ColumnMappingMode) -> Result<Column,
 fn convert_type(data_type: &DataType, mode: ColumnMappingMode) -> Result<ColumnKind, String> {
     let item = |name, data_type| convert_type(data_type, mode).map(|kind| Column::item(name, kind));
     Ok(match data_type {
-        DataType::Primitive(leaf) => ColumnKind::Leaf(arrow_type(leaf).ok_or_else(|| leaf.to_string())?),
+        // The kernel would give an interval as a bare integer.
+        DataType::Primitive(leaf) if leaf.is_interval() => return Err(leaf.to_string()),
+        DataType::Primitive(leaf) => ColumnKind::Leaf(data_type.try_into_arrow().map_err(|_| leaf.to_string())?),
         DataType::Struct(members) => {
             ColumnKind::Struct(members.fields().map(|field| convert_field(field, mode)).try_collect()?)
         }
         DataType::Array(list) => ColumnKind::List(item(ELEMENT, list.element_type())?.into()),
         DataType::Map(map) => ColumnKind::Map([item(KEY, map.key_type())?, item(VALUE, map.value_type())?].into()),
         DataType::Variant(_) => return Err("variant".into()),
-    })
-}
-
-fn arrow_type(leaf: &PrimitiveType) -> Option<ArrowType> {
-    Some(match leaf {
-        PrimitiveType::String => ArrowType::Utf8,
-        PrimitiveType::Long => ArrowType::Int64,
-        PrimitiveType::Integer => ArrowType::Int32,
-        PrimitiveType::Short => ArrowType::Int16,
-        PrimitiveType::Byte => ArrowType::Int8,
-        PrimitiveType::Float => ArrowType::Float32,
-        PrimitiveType::Double => ArrowType::Float64,
-        PrimitiveType::Boolean => ArrowType::Boolean,
-        PrimitiveType::Binary => ArrowType::Binary,
-        PrimitiveType::Date => ArrowType::Date32,
-        PrimitiveType::Timestamp => ArrowType::Timestamp(Microsecond, Some(UTC.into())),
-        PrimitiveType::TimestampNtz => ArrowType::Timestamp(Microsecond, None),
-        PrimitiveType::Void => ArrowType::Null,
-        PrimitiveType::Decimal(decimal) => ArrowType::Decimal128(decimal.precision(), decimal.scale().try_into().ok()?),
-        _ => return None,
     })
 }

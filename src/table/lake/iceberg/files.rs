@@ -15,7 +15,7 @@ use super::manifest::{Content, Entry};
 use super::reader::{CONCURRENT_READS, SnapshotReader};
 use crate::error::bail;
 use crate::table::lake::columns::{Column, Columns};
-use crate::table::lake::file_stats::DataFileBuilder;
+use crate::table::lake::file_stats::data_file;
 use crate::table::lake::scan::{ScanPlanner, with_int96_in_microseconds};
 use crate::table::{DataFile, FileScan, Listing};
 
@@ -67,12 +67,7 @@ impl SnapshotReader<'_> {
     }
 
     fn file_of(&self, entry: &Entry) -> DataFile {
-        let builder = DataFileBuilder {
-            folder: self.paths.folder.prefix(),
-            is_local: self.paths.store.is_local(),
-            table_id: &self.columns.ids.table,
-        };
-        builder.file(entry.location.clone(), entry.size, entry.stats.clone())
+        data_file(self.paths.folder, &self.columns.ids.table, entry.location.clone(), entry.size, entry.stats.clone())
     }
 
     /// Passes `take` these `columns` of every row of a data or delete file, in order.
@@ -85,7 +80,9 @@ impl SnapshotReader<'_> {
         let columns = Arc::new(Columns::new(self.columns.ids.table.clone(), columns, Vec::new(), false));
         let folder = self.paths.folder;
         let file = self.file_of(entry);
-        let listing = Arc::new(Listing::of_single_file(file.clone(), self.paths.store.clone(), columns.clone()));
+        let mut listing = Listing::of_files(vec![file.clone()].into(), self.paths.store.clone());
+        listing.renaming = Some(columns.clone());
+        let listing = Arc::new(listing);
         let options = with_int96_in_microseconds(TableParquetOptions::default());
         let planner = ScanPlanner { columns: &columns, folder, options: &options, session: self.session };
         let plan = planner.plan(FileScan { wants_statistics: false, ..FileScan::of_all(&listing) })?;

@@ -27,7 +27,7 @@ use super::provider::FolderProvider;
 use super::registration::Registration;
 use super::session::session_with_only;
 use crate::error::bail;
-use crate::table::OnIndexFolder;
+use crate::table::{OnIndexFolder, Table};
 use location::ListedLocation;
 pub(super) use location::holds_parquet;
 
@@ -91,7 +91,8 @@ impl TableProviderFactory for ParquetFactory {
             && let Some(Ok(table)) = ParquetFolder::open(&provider)
         {
             let listed = locations.into_iter().flat_map(|listed| listed.files).map(|file| file.meta).collect();
-            let _ = ParquetFolder { listed: Some(listed), ..table }.scan_all(session, None, &[], None).await;
+            let table: Arc<dyn Table> = Arc::new(ParquetFolder { listed: Some(listed), ..table });
+            let _ = table.scan_all(session, None, &[], None).await;
         }
         Ok(provider)
     }
