@@ -1,5 +1,5 @@
 //! An app that embeds DataFusion: it shows each user their failed requests while a logger keeps
-//! adding files, and leaves the index's upkeep to a background task.
+//! adding files, and leaves the index's maintenance to a background task.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ async fn main() -> Result<()> {
         .with_predicate(col("status").gt_eq(lit(500)))
         .with_if_not_exists(true);
     println!("{} entries indexed", indexes.create(failures).await?.entries_added);
-    let upkeep = indexes.maintain_in_background(Duration::from_millis(500), Duration::from_secs(3600));
+    let maintenance = indexes.maintain_in_background(Duration::from_millis(500), Duration::from_secs(3600));
 
     // A new file shows at once. It is scanned until the background task has indexed it.
     write_log_file(&folder, 1).await?;
@@ -39,7 +39,7 @@ async fn main() -> Result<()> {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     failures_of(&ctx, 7).await?.show().await?;
-    upkeep.stop().await;
+    maintenance.stop().await;
     Ok(())
 }
 

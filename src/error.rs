@@ -133,4 +133,5 @@ macro_rules! bail {
     };
 }
 
-pub(crate) use {bail, failure};
+pub(crate) use bail;
+pub(crate) use failure;

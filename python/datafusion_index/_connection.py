@@ -6,7 +6,6 @@ from types import TracebackType
 from typing import Literal, Self
 
 from . import _locations, _native
-from ._progress import Progress
 from ._result import Result
 from ._table import Table
 from .errors import InvalidError
@@ -109,11 +108,7 @@ class Connection:
     def _run(self, statement: str | _native.Prepared, parameters: Parameters) -> Result:
         if isinstance(parameters, _TEXT) or not hasattr(parameters, "__getitem__"):
             raise TypeError(f"parameters must be a list or a dict, as in [{parameters!r}]")
-        progress = Progress()
-        try:
-            return Result(self._native.execute(statement, parameters, progress.show))
-        finally:
-            progress.clear()
+        return Result(self._native.execute(statement, parameters))
 
 
 class PreparedStatement:

@@ -80,14 +80,8 @@ impl Connection {
         Ok(Prepared { statement, stack })
     }
 
-    /// Plans a query, or runs anything else. During index work, `show` gets the index's name and the fraction done.
-    fn execute(
-        &self,
-        py: Python<'_>,
-        statement: &Bound<'_, PyAny>,
-        parameters: &Bound<'_, PyAny>,
-        show: Py<PyAny>,
-    ) -> PyResult<Query> {
+    /// Plans a query, or runs anything else. Index work shows its progress.
+    fn execute(&self, py: Python<'_>, statement: &Bound<'_, PyAny>, parameters: &Bound<'_, PyAny>) -> PyResult<Query> {
         let (statement, stack) = match statement.cast::<Prepared>().map(Bound::get) {
             Ok(prepared) => (Cow::Borrowed(&prepared.statement), prepared.stack),
             Err(_) => {
@@ -101,9 +95,16 @@ impl Connection {
             let latest_progress = latest_progress.clone();
             move |progress| IndexProgress::update(&mut latest_progress.lock(), progress)
         };
+        // The bar is made at the first report, so that a lookup does not pay for it.
+        let mut bar = None;
         let tick = |py: Python<'_>| {
             let latest = latest_progress.lock().as_ref().map(|latest| (latest.index.to_string(), latest.fraction));
-            latest.map_or(Ok(()), |arguments| show.call1(py, arguments).map(drop))
+            let Some(arguments) = latest else { return Ok(()) };
+            let bar = match &bar {
+                Some(bar) => bar,
+                None => bar.insert(py.import("datafusion_index._progress")?.call_method0("Progress")?.unbind()),
+            };
+            bar.call_method1(py, "show", arguments).map(drop)
         };
         let options = RunOptions::default().with_progress(listener);
         let run = async |session: &Session| statement.execute(&session.context, &values, options).await;
@@ -114,7 +115,9 @@ impl Connection {
         {
             py.detach(|| finish_writes(&session));
         }
-        Ok(Query::new(self.engine.clone(), outcome?, stack))
+        let cleared = bar.map(|bar| bar.call_method0(py, "clear")).transpose();
+        let query = Query::new(self.engine.clone(), outcome?, stack);
+        cleared.map(|_| query)
     }
 
     fn register(

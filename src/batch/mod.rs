@@ -7,7 +7,7 @@ mod util;
 mod width;
 
 pub(crate) use memory::{SharedMemory, allowance, allowance_in, memory_limit};
-pub(crate) use plan::{map_batches, map_streams, streams};
+pub(crate) use plan::{Plan, map_batches, map_streams, streams};
 pub(crate) use size::BatchSize;
 pub(crate) use util::{Batches, batch_of, flatten, map_in_parts, retry_in_halves};
 pub(crate) use width::{compact, row_widths};

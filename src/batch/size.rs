@@ -50,7 +50,10 @@ impl BatchSize {
 
     /// Slices of `batch`, none of them empty or too large.
     pub fn split(self, batch: &RecordBatch) -> Vec<RecordBatch> {
-        self.cuts(row_widths(batch)).into_iter().map(|rows| batch.slice(rows.start, rows.len())).collect()
+        match &self.cuts(row_widths(batch))[..] {
+            [_] => vec![batch.clone()],
+            cuts => cuts.iter().map(|rows| batch.slice(rows.start, rows.len())).collect(),
+        }
     }
 
     pub fn split_each(self, batches: Batches) -> Batches {

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use super::notes::{JobName, Reporter};
 use super::task::{Entries, Share};
-use crate::batch::{map_batches, map_streams, streams};
+use crate::batch::{Plan, map_batches, map_streams, streams};
 use crate::definition::{BoundIndex, Definition};
 use crate::error::{external, failure};
 use crate::maintain::{
@@ -27,8 +27,6 @@ use crate::maintain::{
 };
 use crate::runtime::Snapshot;
 use crate::store::Grouping;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// A task reports in several rows, since each must fit in a message.
 const ITEMS_PER_REPORT: usize = 2_000;

@@ -39,7 +39,8 @@ impl<'a> Value<'a> {
 
     /// The value at `row`. The array's type must be a [`KeyType`](super::KeyType).
     pub fn at(array: &'a dyn Array, row: usize) -> Self {
-        use {DataType as T, TimeUnit::*};
+        use DataType as T;
+        use TimeUnit::*;
         macro_rules! native {
             ($type:ty) => {
                 array.as_primitive::<$type>().value(row)

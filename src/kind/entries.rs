@@ -15,13 +15,11 @@ use roaring::RoaringBitmap;
 
 use super::find_kind;
 use super::row_span::tokenize_rows;
-use crate::batch::{BatchSize, map_batches, map_streams};
+use crate::batch::{BatchSize, Plan, map_batches, map_streams};
 use crate::definition::BoundIndex;
 use crate::predicate::{UsedFields, compile, guarded};
 use crate::store::{Lineage, RowAddress};
 use crate::table::{ChangedFiles, DataReader, LineageScan, ListedFile};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Makes the entries of some data files, in no order.
 pub(crate) struct EntryScan<'a> {

@@ -138,7 +138,8 @@ fn decode_gaps(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
 #[cfg(test)]
 mod tests {
     use itertools::Itertools;
-    use rand::{Rng, SeedableRng, rngs::StdRng};
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
 
     use super::*;
     use crate::fuzz::{corrupt, for_each_seed};

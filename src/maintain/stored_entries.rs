@@ -1,19 +1,14 @@
 //! Reading an index's entries back from its segments.
 
-use std::sync::Arc;
-
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use crate::batch::{BatchSize, Batches, allowance, map_batches, streams};
+use crate::batch::{BatchSize, Batches, Plan, allowance, map_batches, streams};
 use crate::key::KeyRange;
 use crate::kind::of_files;
 use crate::store::{BLOCKS_PER_READ, Segment, SegmentReader};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Plans a read of the entries of `segments` that belong to one of `files`.
 pub(super) fn read_entries(

@@ -25,12 +25,12 @@ use itertools::Itertools;
 use parking_lot::RwLock;
 
 use super::cacheable::{SplitPlan, split_cacheable};
-use super::exec::common::Plan;
 use super::exec::index_read::read_operators;
 use super::exec::placeholder::{ParameterizedScanExec, PlaceholderTable};
 use super::pushdown::{push_down_to_all_tables, requests_in};
 use super::query_planner::IndexPlanner;
 use super::table_scans::with_providers;
+use crate::batch::Plan;
 use crate::error::cause;
 use crate::runtime::{IndexRuntime, LastSnapshot, Snapshot};
 use crate::scan::{IndexRead, ParameterizedScan, ScanRequest};

@@ -10,10 +10,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use itertools::Itertools;
 
-use super::exec::common::Plan;
 use super::indexed_table::table_of;
 use super::pushdown::{push_down_to_all_tables, requests_in};
 use super::table_scans::{plain_table_of, scans_in};
+use crate::batch::Plan;
 use crate::predicate::unqualified;
 use crate::runtime::{IndexRuntime, Snapshot};
 use crate::scan::has_candidates;

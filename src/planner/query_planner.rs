@@ -19,7 +19,6 @@ use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
 use super::exec::after_write::AfterWriteExec;
-use super::exec::common::Plan;
 use super::hooks::{Distribution, Distributor, with_refresh_hook};
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
@@ -27,6 +26,7 @@ use super::query_tables::{QueryTables, ReplaceScope, with_fresh_listings};
 use super::rules::index_scans::reader_function;
 use super::rules::keep_every_row::uses_an_index;
 use super::workload::record_query;
+use crate::batch::Plan;
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;

@@ -23,11 +23,11 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
-use super::exec::common::Plan;
 use super::exec::index_read::read_operators;
 use super::exec::probe::{IndexProbeExec, PhysicalBranch, ProbeOption};
 use super::exec::table_order::{TableOrder, TableOrderExec};
 use super::exec::trial::IndexTrialExec;
+use crate::batch::Plan;
 use crate::lookup::Trial;
 use crate::predicate::{compile, conjoin};
 use crate::scan::{Access, ExplainLog, Probe, ProbeSlot, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};

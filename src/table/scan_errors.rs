@@ -22,9 +22,8 @@ use super::format::parquet_scan_config;
 use super::listing::{DataFile, Listing};
 use super::lossless::{LosslessAdapterFactory, Unconvertible};
 use super::storage::display_path;
+use crate::batch::Plan;
 use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 impl DataFile {
     /// Adds this file's name to an error from reading it.

@@ -230,19 +230,21 @@ async fn a_partial_index_serves_only_filters_that_imply_its_predicate() {
 }
 
 #[tokio::test]
-async fn no_posting_is_lost_or_left_by_any_upkeep() {
+async fn no_posting_is_lost_or_left_by_any_maintenance() {
     for t in [Fixture::on_disk(), Fixture::remote()] {
         let t = indexed(t).await;
         t.write("2.parquet", &logs("5000, 5600")).await;
         t.write("0.parquet", &logs("1200, 1900")).await;
         t.remove("1.parquet").await;
-        for upkeep in ["SELECT '{}'", "REFRESH INDEX {}", "OPTIMIZE INDEX {}", "ALTER INDEX {} SET (file_groups = 3)"] {
+        for maintenance in
+            ["SELECT '{}'", "REFRESH INDEX {}", "OPTIMIZE INDEX {}", "ALTER INDEX {} SET (file_groups = 3)"]
+        {
             for (index, filter) in [("text", "message LIKE '%user34%'"), ("tags", "array_has(tags, 't34')")] {
-                t.run(&upkeep.replace("{}", index)).await;
+                t.run(&maintenance.replace("{}", index)).await;
                 t.run("CALL clean('t', retain => 1)").await;
                 t.run(&format!("VERIFY INDEX {index} STRICT")).await;
                 let outcome = t.check(&format!("SELECT * FROM t WHERE {filter}")).await;
-                assert_eq!(outcome.indexes.contains(index), !upkeep.starts_with("SELECT"));
+                assert_eq!(outcome.indexes.contains(index), !maintenance.starts_with("SELECT"));
             }
         }
         t.write("3.parquet", &logs("6000, 6600")).await;

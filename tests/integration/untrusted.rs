@@ -201,7 +201,8 @@ async fn mutate_stored(t: &Fixture, rng: &mut StdRng) {
 /// A forged file can make an answer wrong. It must not make us panic, or touch anything else.
 #[tokio::test]
 async fn a_forged_stored_file_is_used_or_refused_and_never_panics() {
-    use datafusion::parquet::{basic::Compression, file::properties::WriterProperties};
+    use datafusion::parquet::basic::Compression;
+    use datafusion::parquet::file::properties::WriterProperties;
     let mut t = Fixture::remote();
     let rows = crate::support::select(
         "SELECT value % 500 AS k, nullif(value % 3, 0) AS n, md5('' || value) AS v FROM range(2500)",

@@ -11,7 +11,8 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Phy
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 
-use super::common::{Plan, display_operator, only_child};
+use super::common::{display_operator, only_child};
+use crate::batch::Plan;
 
 type Step = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 

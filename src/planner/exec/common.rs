@@ -9,10 +9,10 @@ use datafusion::common::{Statistics, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
 use itertools::Itertools;
 
-pub(crate) type Plan = Arc<dyn ExecutionPlan>;
+use crate::batch::Plan;
 
 /// The properties of an operator that has no output order, and whose streams yield cooperatively.
 pub(crate) fn unordered_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {

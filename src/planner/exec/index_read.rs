@@ -10,10 +10,9 @@ use datafusion::physical_plan::{ExecutionPlanProperties, PhysicalExpr};
 use futures::StreamExt;
 use itertools::Itertools;
 
-use super::common::Plan;
 use super::operator::{Operator, OperatorExec};
 use super::row_set::{RowSet, RowSetExec};
-use crate::batch::Batches;
+use crate::batch::{Batches, Plan};
 use crate::definition::IndexLayout;
 use crate::lookup::{KeyOrder, Stop};
 use crate::scan::{EntrySource, FetchStep, IndexRead, LookupStep};

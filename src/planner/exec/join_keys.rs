@@ -17,8 +17,9 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Phy
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::common::{Plan, display_operator, only_child};
+use super::common::{display_operator, only_child};
 use super::key_side::KeySide;
+use crate::batch::Plan;
 
 pub(crate) type JoinKeysExec = PassThroughExec<Arc<KeySide>>;
 pub(crate) type KeyExchangeExec = PassThroughExec<Exchange>;

@@ -16,8 +16,7 @@ use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::common::Plan;
-use crate::batch::{Batches, allowance};
+use crate::batch::{Batches, Plan, allowance};
 use crate::error::join_error;
 
 #[derive(Default)]

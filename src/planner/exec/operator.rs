@@ -18,8 +18,8 @@ use datafusion::physical_plan::{
 };
 use futures::TryStreamExt;
 
-use super::common::{Plan, display_operator, estimated_statistics, unordered_properties};
-use crate::batch::Batches;
+use super::common::{display_operator, estimated_statistics, unordered_properties};
+use crate::batch::{Batches, Plan};
 
 /// What one operator does. [`OperatorExec`] holds its inputs and metrics.
 pub(crate) trait Operator: Clone + fmt::Debug + Send + Sync + 'static {

@@ -23,8 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::common::Plan;
-use crate::batch::Batches;
+use crate::batch::{Batches, Plan};
 use crate::error::join_error;
 use crate::table::{name_files_in_scan_errors, parquet_scan_config};
 

@@ -13,9 +13,8 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::common::Plan;
 use super::operator::{Operator, OperatorExec};
-use crate::batch::Batches;
+use crate::batch::{Batches, Plan};
 
 /// A table with this schema, whose scan is a [`ParameterizedScanExec`].
 #[derive(Debug)]

@@ -10,9 +10,9 @@ use futures::future::join_all;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::common::Plan;
 use super::probe_values::{ProbeCondition, ProbeInput};
 use super::switch::{Chosen, Selector, SwitchExec};
+use crate::batch::Plan;
 use crate::error::{ErrorKind, cause};
 use crate::scan::{AcceptedProbe, ExplainLog, Probe, ProbeOutcome, ProbeSlot};
 

@@ -23,8 +23,8 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::common::{Plan, display_operator, estimated_statistics, unordered_properties};
-use crate::batch::Batches;
+use super::common::{display_operator, estimated_statistics, unordered_properties};
+use crate::batch::{Batches, Plan};
 
 /// Chooses the plan that a [`SwitchExec`] runs.
 pub(crate) trait Selector: Clone + Debug + Send + Sync + 'static {

@@ -17,10 +17,9 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use itertools::Itertools;
 use object_store::path::Path;
 
-use super::common::Plan;
 use super::operator::{Operator, OperatorExec};
 use super::ordered_scan::{Chunk, read_in_order, split_into_chunks};
-use crate::batch::{Batches, batch_of, flatten, retry_in_halves};
+use crate::batch::{Batches, Plan, batch_of, flatten, retry_in_halves};
 use crate::runtime::Snapshot;
 use crate::store::RowAddress;
 

@@ -11,8 +11,8 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
-use super::common::Plan;
 use super::switch::{Chosen, Selector, SwitchExec};
+use crate::batch::Plan;
 use crate::lookup::Trial;
 
 pub(crate) type IndexTrialExec = SwitchExec<Arc<Trial>>;

@@ -14,10 +14,9 @@ use datafusion::physical_plan::union::UnionExec;
 
 use super::physical_join::PhysicalJoin;
 use super::side::Side;
+use crate::batch::Plan;
 use crate::lookup::Stop;
-use crate::planner::exec::common::Plan;
-use crate::planner::exec::index_read::IndexLookupExec;
-use crate::planner::exec::index_read::LineageJoinExec;
+use crate::planner::exec::index_read::{IndexLookupExec, LineageJoinExec};
 use crate::planner::exec::probe::IndexProbeExec;
 use crate::planner::exec::trial::IndexTrialExec;
 use crate::table::disable_float_pruning;

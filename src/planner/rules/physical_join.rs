@@ -14,7 +14,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use super::restriction::{Branch, Expr, Operands, Restriction, RuntimeComparison};
 use super::restriction_pushdown::{column_of, substitute};
 use super::side::Side;
-use crate::planner::exec::common::Plan;
+use crate::batch::Plan;
 use crate::planner::exec::key_side::KeySide;
 use crate::planner::exec::probe_values::{Comparison, ValueSource};
 

@@ -20,7 +20,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use itertools::Itertools;
 
 use super::restriction::{Expr, Restriction};
-use crate::planner::exec::common::Plan;
+use crate::batch::Plan;
 
 /// Translates `restrictions` on the output of `plan` to its `input`.
 pub(super) fn push_to_input(input: &Plan, plan: &Plan, restrictions: &[Restriction]) -> Vec<Restriction> {

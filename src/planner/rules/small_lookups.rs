@@ -14,8 +14,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
-use crate::planner::exec::index_read::IndexLookupExec;
-use crate::planner::exec::index_read::LineageJoinExec;
+use crate::planner::exec::index_read::{IndexLookupExec, LineageJoinExec};
 use crate::planner::exec::row_set::RowSetExec;
 
 /// The physical rule that keeps a small lookup on one thread. It goes after DataFusion has partitioned the plan.

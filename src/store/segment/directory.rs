@@ -91,8 +91,8 @@ impl Directory {
         let mut reads: Vec<BlockRead> = Vec::new();
         for (position, range) in ranges.iter().enumerate() {
             let start = self.blocks.partition_point(|block| range.locate_key(&block.last) == Ordering::Less);
-            let end = self.blocks.partition_point(|block| range.locate_key(&block.first) != Ordering::Greater);
-            for block in start..end {
+            let is_reached = |block: &usize| range.locate_key(&self.blocks[*block].first) != Ordering::Greater;
+            for block in (start..self.blocks.len()).take_while(is_reached) {
                 match reads.last_mut() {
                     Some(read) if read.block == block => read.ranges.end = position + 1,
                     _ => reads.push(BlockRead { block, ranges: position..position + 1 }),

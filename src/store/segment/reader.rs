@@ -134,7 +134,13 @@ pub(super) fn select(columns: &[ArrayRef], ranges: &[KeyRange]) -> Result<Vec<Ar
         let locate = |row| range.locate(|part| Value::at(&columns[part], row));
         let from = runs.last().map_or(0, |run| run.end);
         let start = partition_point(from, rows, |row| locate(row) == Ordering::Less);
-        runs.push(start..partition_point(start, rows, |row| locate(row) != Ordering::Greater));
+        // Most runs are short, so gallop to the end of this one before bisecting.
+        let is_inside = |row| locate(row) != Ordering::Greater;
+        let mut width = 1;
+        while start + width <= rows && is_inside(start + width - 1) {
+            width *= 2;
+        }
+        runs.push(start..partition_point(start + width / 2, rows.min(start + width - 1), is_inside));
     }
     if let [run] = &runs[..] {
         return Ok(columns.iter().map(|column| column.slice(run.start, run.len())).collect());

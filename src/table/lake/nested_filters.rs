@@ -17,7 +17,7 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
 use itertools::Itertools;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::batch::Plan;
 
 pub(super) fn with_nested_filters_above(scan: Plan) -> Plan {
     match scan.schema().fields().iter().any(|field| field.data_type().is_nested()) {

@@ -16,11 +16,10 @@ use super::columns::Columns;
 use super::factory::LakeFormat;
 use super::follower::LogFollower;
 use super::table::LakeTable;
+use crate::batch::Plan;
 use crate::error::failure;
 use crate::predicate::is_row_local;
 use crate::table::Table;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// The state that one `CREATE EXTERNAL TABLE` opened.
 #[derive(Debug)]
