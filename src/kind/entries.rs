@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{cast, ident};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::batch_filter;
 use itertools::Itertools;
 use roaring::RoaringBitmap;

@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 
-use super::exec::after_write::AfterWriteExec;
+use super::exec::after_write::after_write;
 use super::indexed_table::IndexedTable;
 use crate::runtime::IndexRuntime;
 use crate::table::Table;
@@ -76,5 +76,5 @@ pub(super) fn with_refresh_hook(
         let refreshing = refresh.zip(inserted.clone()).map(|(refresh, inserted)| refresh(inserted));
         OptionFuture::from(refreshing).map(drop)
     };
-    Arc::new(AfterWriteExec::new(write, step))
+    after_write(write, step)
 }

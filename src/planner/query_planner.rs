@@ -18,7 +18,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
-use super::exec::after_write::AfterWriteExec;
+use super::exec::after_write::after_write;
 use super::hooks::{Distribution, Distributor, with_refresh_hook};
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
@@ -159,7 +159,7 @@ impl QueryPlanner for IndexPlanner {
                     runtime.note_write();
                     std::future::ready(())
                 };
-                Ok(Arc::new(AfterWriteExec::new(reject_null_partitions(physical)?, note_write)))
+                Ok(after_write(reject_null_partitions(physical)?, note_write))
             }
             LogicalPlan::Dml(_) => reject_null_partitions(physical),
             _ => Ok(physical),

@@ -4,15 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::{Statistics, internal_datafusion_err};
-use datafusion::error::Result;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
 use itertools::Itertools;
-
-use crate::batch::Plan;
 
 /// The properties of an operator that has no output order, and whose streams yield cooperatively.
 pub(crate) fn unordered_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
@@ -29,11 +26,6 @@ pub(crate) fn unordered_properties(schema: SchemaRef, partitions: usize) -> Arc<
 /// Statistics with an inexact row count. DataFusion would answer `count(*)` from an exact one.
 pub(crate) fn estimated_statistics(rows: Option<usize>, schema: &SchemaRef) -> Arc<Statistics> {
     Arc::new(Statistics::new_unknown(schema).with_num_rows(rows.map_or(Precision::Absent, Precision::Inexact)))
-}
-
-pub(crate) fn only_child(children: Vec<Plan>) -> Result<Plan> {
-    let [child] = children.try_into().map_err(|_| internal_datafusion_err!("expected one input"))?;
-    Ok(child)
 }
 
 /// `Name: a=1, b=2` on one line, or an attribute on each line of a tree's box.
