@@ -107,8 +107,8 @@ pub(crate) struct Access {
     pub checked: Vec<usize>,
     /// The columns that its indexes restrict or are ordered by.
     pub(super) searched: BTreeSet<usize>,
-    /// Two if the lookup runs in both directions, and otherwise one.
-    pub directions: f64,
+    /// Whether the lookup runs in both directions, as for `min` and `max` together.
+    pub reads_both_ends: bool,
 }
 
 impl Access {
@@ -129,18 +129,23 @@ impl Access {
         supplied.retain(|column, _| needed.contains(column));
         let lookups = source.lookups();
         let first = lookups.first().and_then(|sized| sized.lookup.first);
-        let has_both_ends = request.hints.limit_kind == LimitKind::BothExtremes && first.is_some();
+        let reads_both_ends = request.hints.limit_kind == LimitKind::BothExtremes && first.is_some();
         let checked = residual.iter().filter(|_| first.is_some_and(|first| first.is_checked));
         Self {
             checked: request.columns_in(checked).into_iter().collect(),
             searched: request.columns_in(lookups.iter().flat_map(|sized| searched_exprs(&sized.lookup))),
-            directions: if has_both_ends { 2.0 } else { 1.0 },
+            reads_both_ends,
             fetched: needed.into_iter().filter(|column| !supplied.contains_key(column)).collect(),
             files: files.unwrap_or_default(),
             source,
             residual,
             supplied,
         }
+    }
+
+    /// How many times the lookup runs.
+    pub(super) fn passes(&self) -> f64 {
+        if self.reads_both_ends { 2.0 } else { 1.0 }
     }
 
     /// Restricts the access to `files`.
@@ -151,7 +156,7 @@ impl Access {
     /// The lookup in reverse order, if the query needs the first rows in both directions.
     pub fn reverse_direction(&self) -> Option<Self> {
         match &self.source {
-            RowSource::Lookup(sized) if self.directions > 1.0 => {
+            RowSource::Lookup(sized) if self.reads_both_ends => {
                 Some(Self { source: RowSource::lookup(sized.lookup.reversed(), sized.sizes), ..self.clone() })
             }
             _ => None,

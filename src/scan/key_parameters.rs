@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchemaRef, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, col};
 
-use crate::definition::normalize;
+use crate::definition::{BoundIndex, normalize};
 use crate::dialect::{UUID, parse_uuid, rewritten};
 use crate::key::{KeyType, Value};
 use crate::lookup::Lookup;
@@ -48,11 +48,21 @@ impl KeyParameter {
                 others.chain(&index.predicate).chain(residual).flat_map(Expr::column_refs).collect();
             let is_independent = read_elsewhere.is_disjoint(&compared.column_refs())
                 && !all_but(filters, position).any(|other| has_parameter(other, |at| at == parameter))
-                && !columns.is_partition_filter(&compared);
+                // The files that are kept would depend on the value.
+                && !compared.column_refs().into_iter().any(|column| columns.is_partition_filter(&col(column.clone())));
             let found = Self { parameter, key, key_type: index.entry_schema.field(key).data_type().clone() };
             (is_independent && found.key_value(values) == lookup.key_sets[key].single()).then_some(found)
         };
         filters.iter().enumerate().filter_map(key_parameter).collect()
+    }
+
+    /// Whether `entry_filter` came from this parameter's filter. That may have been simplified to read an included
+    /// column and not the key, as `CAST(i AS BIGINT) = 7` is to `i = 7`. No other filter reads the key's columns.
+    pub fn is_origin_of(&self, entry_filter: &Expr, index: &BoundIndex) -> bool {
+        let (key_columns, read) = (index.keys()[self.key].column_refs(), entry_filter.column_refs());
+        index.stored().any(|(on_table, field)| {
+            read.iter().any(|column| column.name == *field.name()) && !on_table.column_refs().is_disjoint(&key_columns)
+        })
     }
 
     /// The parameter's value as a key. `None` if comparing the two types rounds, changes units or parses a non-UUID.

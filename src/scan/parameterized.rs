@@ -140,10 +140,9 @@ impl ParameterizedScan {
         let filters = &self.request.filters;
         let key_parameters =
             KeyParameter::find_all(lookup, &access.residual, filters, values, self.table.as_ref(), &schema, session);
-        // The search is exact for these keys, and their filters have this run's values in them.
-        let entry = lookup.index.bound.entry_schema.clone();
-        let is_rebound = |name: &String| key_parameters.iter().any(|found| entry.field(found.key).name() == name);
-        lookup.entry_filters.retain(|filter| !filter.column_refs().iter().any(|column| is_rebound(&column.name)));
+        // The search is exact for these keys. Their filters hold this run's values, so the next run must not have them.
+        let index = &lookup.index.bound;
+        lookup.entry_filters.retain(|filter| !key_parameters.iter().any(|found| found.is_origin_of(filter, index)));
 
         let builder = ReadBuilder::try_new(&plan, session).await?;
         // The snapshot does not keep a reader of only some fields alive.
@@ -166,7 +165,7 @@ fn small_lookup_of(ScanPlan { request, choice, .. }: &ScanPlan) -> Option<(Acces
     let access = choice.access.as_ref().filter(|_| choice.trial.is_none() && choice.probes.is_empty())?;
     let is_simple = access.is_small() && access.covers_all_files(request) && access.checked.is_empty();
     match &access.source {
-        RowSource::Lookup(sized) if is_simple && access.directions == 1.0 => Some((access.clone(), sized.sizes)),
+        RowSource::Lookup(sized) if is_simple && !access.reads_both_ends => Some((access.clone(), sized.sizes)),
         _ => None,
     }
 }
@@ -189,11 +188,14 @@ impl GenericRead {
         key_parameters: Vec<KeyParameter>,
         budget: Work,
     ) -> Option<Self> {
-        let EntrySource::Lookup(LookupStep { lookup, finder, output, .. }) = read.entries else {
+        // Every field is named, so that a new one cannot be lost here unnoticed.
+        let EntrySource::Lookup(LookupStep { lookup, finder, output, probe_slot: None, estimated_rows: _ }) =
+            read.entries
+        else {
             return None;
         };
-        let Lookup { index, files, key_sets, parts, first, matches, .. } = Arc::unwrap_or_clone(lookup);
-        let fetch = read.fetch.map(|FetchStep { fetcher, residual, limit, .. }| GenericFetch {
+        let Lookup { index, files, key_sets, parts, first, matches, entry_filters: _ } = Arc::unwrap_or_clone(lookup);
+        let fetch = read.fetch.map(|FetchStep { fetcher, residual, limit, trial: _ }| GenericFetch {
             data: Arc::downgrade(&fetcher.data),
             fetched: fetcher.fetched.clone(),
             outputs: fetcher.outputs.clone(),

@@ -41,6 +41,28 @@ async fn count(session: &Session, sql: &str) -> usize {
 }
 
 #[tokio::test]
+async fn a_key_whose_filter_is_simplified_to_another_column_takes_each_new_value() {
+    for (key, value) in [
+        ("CAST(k AS VARCHAR)", "'{}'"),
+        ("CAST(k AS DECIMAL(30, 0))", "{}"),
+        ("TRY_CAST(k AS VARCHAR)", "'{}'"),
+        ("CAST(id AS VARCHAR)", "'{}'"),
+        ("k + 1", "{}"),
+        ("coalesce(k, 4)", "{}"),
+        ("CASE WHEN status = 'error' THEN k END", "{}"),
+    ] {
+        for include in ["", "INCLUDE (k, id, status)"] {
+            let t = indexed(Fixture::on_disk(), &format!("(({key})) {include}")).await;
+            for number in 1..7 {
+                let sql = format!("SELECT id, v FROM t WHERE {key} = {}", value.replace("{}", &number.to_string()));
+                let is_cached = t.uses_cached_plan(&sql).await;
+                assert!(is_cached || number < 3 || include.is_empty() || !key.ends_with("VARCHAR)"), "{sql}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_statement_that_comes_again_runs_its_cached_plan() {
     for fixture in [Fixture::on_disk, Fixture::remote] {
         let t = indexed(fixture(), "(k) INCLUDE (id)").await;

@@ -80,7 +80,7 @@ fn trial_budget(access: &Access, fallback: f64, matches: f64, model: &CostModel)
     let largest = |from: f64, fits: &dyn Fn(f64) -> bool| {
         let larger = std::iter::successors(Some(from.max(1.0)), |amount| Some(amount * 1.5));
         let last = larger.take_while(|&amount| amount <= 2.0 * model.rows() && fits(amount)).last();
-        (last.unwrap_or(from).ceil() * access.directions) as usize
+        (last.unwrap_or(from).ceil() * access.passes()) as usize
     };
     let entries = access.source.entries(model.rows(), EstimateKind::Expected);
     let fetched = largest(entries, &|entries| {

@@ -108,7 +108,7 @@ impl CostModel {
             let entries = access.source.entries(self.rows(), estimate_kind).min(max_entries);
             let fetch = self.fetch_cost(&covered, access, &access.fetched, entries, scenario);
             let indexed = self.lookup_cost(&covered, access, estimate_kind, scenario) + fetch;
-            access.directions * indexed + planning + self.scan_cost_of(&uncovered, uncovered_matches, scenario)
+            access.passes() * indexed + planning + self.scan_cost_of(&uncovered, uncovered_matches, scenario)
         })
     }
 
@@ -116,7 +116,7 @@ impl CostModel {
     pub fn cost_before_fetch(&self, access: &Access, matches: f64) -> f64 {
         let covered = self.split_by_coverage(access).covered;
         self.worst_scenario_cost(access, matches, |scenario| {
-            access.directions * self.lookup_cost(&covered, access, EstimateKind::Expected, scenario)
+            access.passes() * self.lookup_cost(&covered, access, EstimateKind::Expected, scenario)
         })
     }
 
