@@ -220,7 +220,8 @@ impl Maintainer {
         if let Some(spool) = &self.spool {
             // Fetching all of a file that is too small for a seek map takes no longer than fetching one column.
             let small = ids.iter().copied().filter(|id| !snapshot.lineage.get(*id).is_some_and(is_worth_mapping));
-            spool.admit(&snapshot.listing, whole.ids().into_iter().chain(small).filter_map(|id| snapshot.position(id)));
+            let positions = whole.ids().into_iter().chain(small).filter_map(|id| snapshot.position(id));
+            spool.admit(&snapshot.listing.store, positions.map(|position| snapshot.file(position)));
         }
         let source = Source::Files { ids: ids.clone() };
         let covered = base.map(|base| base.covered_among(&base.unretired_files)).unwrap_or_default();

@@ -9,7 +9,8 @@ use hex::{FromHex, FromHexError};
 use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
 
-use super::listing::{DataFile, Listing};
+use super::data_file::DataFile;
+use super::listing::Listing;
 use super::pinned::PinnedStore;
 
 const BYTES_PER_READ: u64 = 4 << 20;

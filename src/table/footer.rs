@@ -20,7 +20,8 @@ use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
-use super::listing::{DataFile, Listing};
+use super::data_file::DataFile;
+use super::listing::Listing;
 use super::pinned::PinnedStore;
 use crate::cache::Cached;
 

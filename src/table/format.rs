@@ -13,7 +13,6 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::{BoxFuture, OptionFuture};
@@ -21,12 +20,12 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use super::FORMATS;
-use super::listing::{DataFile, DataFiles, Listing};
+use super::data_file::{DataFile, DataFiles};
+use super::listing::{Listing, Renaming};
 use super::storage::Store;
 use crate::cache::Identity;
 use crate::definition::TableColumns;
-use crate::error::{bail, failure};
+use crate::error::bail;
 
 /// A callback for a table whose registration found an index folder. Its future prefetches for the first query, and is
 /// best run concurrently with the registration's own requests.
@@ -161,36 +160,9 @@ pub(crate) trait Versioned: Sync {
     fn successor(&self) -> Option<Arc<dyn TableProvider>>;
 }
 
-/// Renames the columns in a file's footer to the table's names, so that every reader can match columns by name.
-pub(crate) trait Renaming: Debug + Send + Sync {
-    /// Identifies this renaming in cache keys.
-    fn fingerprint(&self) -> u64;
-
-    fn rename(&self, footer: &ParquetMetaData, file: &DataFile) -> Result<ParquetMetaData>;
-
-    /// A stable hash of the table's name mapping, which finds the columns of files that have no field ids. `None` if
-    /// it has none.
-    fn name_mapping(&self) -> Option<u64>;
-
-    /// A stable hash of the column that each of a file's fields maps to. `None` if field ids alone decide that.
-    fn mapped_fields(&self, footer: &ParquetMetaData) -> Result<Option<u64>>;
-
-    /// A stable hash of a file's partition values, as the log gives them. `None` if it gives none.
-    fn partition_hash(&self, file: &DataFile) -> Option<u64>;
-}
-
 impl dyn Table {
     pub async fn is_at_the_head(&self, session: &dyn Session) -> Result<bool> {
         OptionFuture::from(self.versioned().map(|log| log.is_at_the_head(session))).await.unwrap_or(Ok(true))
-    }
-
-    /// Checks for new commits, and returns the table with its current columns.
-    pub async fn at_latest_version(self: Arc<Self>, session: &dyn Session) -> Arc<Self> {
-        let Some(versioned) = self.versioned() else {
-            return self;
-        };
-        versioned.catch_up(session).await;
-        versioned.successor().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
     }
 
     /// Lists the table, and plans a scan of what it finds.
@@ -215,11 +187,26 @@ impl dyn Table {
     }
 }
 
-/// Opens the table behind `provider`, or gives the reason that it cannot be indexed.
-pub(crate) fn open_table(provider: &Arc<dyn TableProvider>) -> Result<Arc<dyn Table>, &'static str> {
-    let unknown_format =
-        "it is not a table of Parquet files; write it out with COPY … STORED AS PARQUET and register that";
-    FORMATS.iter().find_map(|format| format.open(provider)).unwrap_or(Err(unknown_format))
+impl Listing {
+    pub async fn read(table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Result<Self> {
+        Ok(Self::of(table.files(location, session).await?, table, location, session))
+    }
+
+    /// Lists the same table again. The result has at least the `wanted` files.
+    pub async fn read_again(
+        &self,
+        wanted: WantedFiles<'_>,
+        table: &Arc<dyn Table>,
+        location: &Location,
+        session: &dyn Session,
+    ) -> Result<Self> {
+        Ok(Self::of(table.relist_files(self, wanted, location, session).await?, table, location, session))
+    }
+
+    fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
+        let renaming = table.versioned().map(|log| log.renaming());
+        Self::new(files, location.store.clone(), table.trusts_page_index(session), renaming)
+    }
 }
 
 /// Where a table is stored, which decides where its indexes go.
@@ -291,13 +278,4 @@ pub(crate) struct PortableTable {
     /// The table's [`TableFormat::name`].
     pub format: String,
     pub description: serde_json::Value,
-}
-
-impl PortableTable {
-    pub fn open(&self, more_files: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
-        let format = FORMATS.iter().find(|format| format.name() == self.format);
-        let lacking =
-            || failure!(Invalid, "this executor cannot read {} tables: build it with that format", self.format);
-        format.ok_or_else(lacking)?.decode(self.description.clone(), more_files)
-    }
 }

@@ -1,106 +1,20 @@
 //! A table's data files at one moment.
 
-use std::any::Any;
-use std::ops::Deref;
+use std::fmt::Debug;
 use std::sync::{Arc, OnceLock, Weak};
 
-use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::catalog::Session;
-use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use itertools::Itertools;
-use object_store::ObjectMeta;
+use datafusion::parquet::file::metadata::ParquetMetaData;
 use object_store::path::Path;
-use roaring::RoaringTreemap;
-use serde::{Deserialize, Serialize};
 
-use super::change_stamp::ChangeStamp;
-use super::format::{Location, Renaming, Table, WantedFiles};
+use super::data_file::{DataFile, DataFiles, FileId};
 use super::spool::Spool;
-use super::storage::{Store, display_path};
+use super::storage::Store;
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
 pub(crate) const INDEX_FOLDER: &str = "_indexes";
-
-/// A data file's id. It is never reused: a rewritten or returning file gets a new one. A copy that replaces its
-/// original keeps the id.
-pub(crate) type FileId = u32;
-
-/// What makes a data file the same file from one listing to the next.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct FileIdentity {
-    /// Relative to the table, so that a table can be moved.
-    pub path: String,
-    pub size: u64,
-    pub modified: DateTime<Utc>,
-    /// Only on a remote store: a local ETag holds the inode, which changes on a restore.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub etag: Option<String>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct DataFile {
-    pub meta: ObjectMeta,
-    pub identity: FileIdentity,
-    /// Only for a file on the local disk that another program could overwrite.
-    pub stamp: Option<ChangeStamp>,
-    pub is_local: bool,
-    pub partition_values: Vec<ScalarValue>,
-    /// The numbers of the file's deleted rows. They are no part of its identity: their entries stay, and each lookup
-    /// masks them.
-    pub deleted_rows: Option<Arc<RoaringTreemap>>,
-    /// Private data of the table's format, such as the log's statistics for the file.
-    pub format_data: Option<Arc<dyn Any + Send + Sync>>,
-}
-
-impl DataFile {
-    /// The file's path, for messages.
-    pub fn name(&self) -> String {
-        display_path(&self.meta.location, self.is_local)
-    }
-}
-
-impl PartialEq for DataFile {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.meta, &self.partition_values, &self.deleted_rows)
-            == (&other.meta, &other.partition_values, &other.deleted_rows)
-    }
-}
-
-/// Data files in path order. Clones share them, so a format that sees no change returns them in constant time.
-#[derive(Debug, Clone)]
-pub(crate) struct DataFiles(Arc<[DataFile]>);
-
-impl From<Vec<DataFile>> for DataFiles {
-    fn from(mut files: Vec<DataFile>) -> Self {
-        files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
-        Self(files.into())
-    }
-}
-
-impl DataFiles {
-    /// The union of both lists, by path.
-    pub(super) fn merged(&self, other: &Self) -> Self {
-        let all = self.iter().merge_by(other.iter(), |a, b| a.meta.location <= b.meta.location);
-        Self(all.dedup_by(|a, b| a.meta.location == b.meta.location).cloned().collect())
-    }
-}
-
-impl Deref for DataFiles {
-    type Target = [DataFile];
-
-    fn deref(&self) -> &[DataFile] {
-        &self.0
-    }
-}
-
-impl PartialEq for DataFiles {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
-    }
-}
 
 /// A table's data files at one moment.
 #[derive(Debug)]
@@ -131,41 +45,22 @@ pub(crate) struct ListedFile {
 }
 
 impl Listing {
-    pub async fn read(table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Result<Self> {
-        Ok(Self::of(table.files(location, session).await?, table, location, session))
-    }
-
-    /// Lists the same table again. The result has at least the `wanted` files.
-    pub async fn read_again(
-        &self,
-        wanted: WantedFiles<'_>,
-        table: &Arc<dyn Table>,
-        location: &Location,
-        session: &dyn Session,
-    ) -> Result<Self> {
-        Ok(Self::of(table.relist_files(self, wanted, location, session).await?, table, location, session))
-    }
-
-    /// A listing for reading files that are not yet known to be a table's.
-    pub(super) fn of_files(files: DataFiles, store: Store) -> Self {
+    pub(super) fn new(
+        files: DataFiles,
+        store: Store,
+        trusts_page_index: bool,
+        renaming: Option<Arc<dyn Renaming>>,
+    ) -> Self {
         Self {
             is_local: store.is_local(),
             store,
-            trusts_page_index: false,
+            trusts_page_index,
             files,
-            renaming: None,
+            renaming,
             partition_values: OnceLock::new(),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
             spool: OnceLock::new(),
-        }
-    }
-
-    fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
-        Self {
-            trusts_page_index: table.trusts_page_index(session),
-            renaming: table.versioned().map(|log| log.renaming()),
-            ..Self::of_files(files, location.store.clone())
         }
     }
 
@@ -228,4 +123,22 @@ impl Listing {
             )),
         }
     }
+}
+
+/// Renames the columns in a file's footer to the table's names, so that every reader can match columns by name.
+pub(crate) trait Renaming: Debug + Send + Sync {
+    /// Identifies this renaming in cache keys.
+    fn fingerprint(&self) -> u64;
+
+    fn rename(&self, footer: &ParquetMetaData, file: &DataFile) -> Result<ParquetMetaData>;
+
+    /// A stable hash of the table's name mapping, which finds the columns of files that have no field ids. `None` if
+    /// it has none.
+    fn name_mapping(&self) -> Option<u64>;
+
+    /// A stable hash of the column that each of a file's fields maps to. `None` if field ids alone decide that.
+    fn mapped_fields(&self, footer: &ParquetMetaData) -> Result<Option<u64>>;
+
+    /// A stable hash of a file's partition values, as the log gives them. `None` if it gives none.
+    fn partition_hash(&self, file: &DataFile) -> Option<u64>;
 }

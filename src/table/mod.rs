@@ -11,6 +11,7 @@ mod blocking;
 mod caches;
 mod change_stamp;
 mod content;
+mod data_file;
 mod fetch;
 mod file_pruning;
 mod footer;
@@ -21,6 +22,7 @@ mod listing;
 mod lossless;
 mod nan;
 mod null_partitions;
+mod open;
 mod pages;
 mod parquet_folder;
 mod partial_struct;
@@ -38,6 +40,7 @@ mod zstd;
 
 pub(crate) use change_stamp::ChangeStamp;
 pub(crate) use content::{ContentHash, ContentHasher};
+pub(crate) use data_file::{DataFile, DataFiles, FileId, FileIdentity};
 pub(crate) use fetch::{
     ChangedFiles, ExtractedRows, FetchMetrics, FileColumns, LineageScan, MIN_ROWS_PER_SEEK, OpenFile, RowReader,
     SeekMap, WantedRows,
@@ -47,19 +50,19 @@ pub(crate) use footer::{Footer, RawFooter, read_footer};
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 use format::Versioned;
 pub(crate) use format::{
-    FileScan, Location, OnIndexFolder, PortableTable, Renaming, Table, TableFormat, WantedFiles, open_table,
-    parquet_scan_config,
+    FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, WantedFiles, parquet_scan_config,
 };
-pub(crate) use listing::{DataFile, DataFiles, FileId, FileIdentity, INDEX_FOLDER, ListedFile, Listing};
+pub(crate) use listing::{INDEX_FOLDER, ListedFile, Listing, Renaming};
 use lossless::{LosslessAdapterFactory, permissive_schema};
 pub(crate) use nan::disable_float_pruning;
 pub(crate) use null_partitions::reject_null_partitions;
+pub use open::format_at;
+pub(crate) use open::open_table;
 pub(crate) use pages::{Pages, decode_pages, read_pages};
 pub(crate) use partitions::filter_by_partition;
 pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, row_group_limits};
 pub(crate) use reader::DataReader;
-pub use recognition::format_at;
 use recognition::{ManagedBy, detect_table_format};
 pub(crate) use scan_errors::name_files_in_scan_errors;
 pub(crate) use spool::Spool;

@@ -19,7 +19,8 @@ use object_store::{
 use tokio::sync::Semaphore;
 
 use super::change_stamp::ChangeStamp;
-use super::listing::{DataFile, Listing};
+use super::data_file::DataFile;
+use super::listing::Listing;
 use super::storage::{Allocator, LOOKUP_GAP, read_in_parallel};
 
 /// The prefix of a weak ETag.

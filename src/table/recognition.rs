@@ -1,13 +1,7 @@
 //! Detects from a folder's contents which table format manages it.
 
-use datafusion::catalog::Session;
-use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::error::Result;
 use object_store::ObjectStore;
 use object_store::path::Path;
-
-use super::FORMATS;
-use super::storage::Store;
 
 /// A table format whose log says which rows of a folder's Parquet files count.
 ///
@@ -62,32 +56,4 @@ pub(crate) async fn detect_table_format(store: &dyn ObjectStore, root: &Path) ->
         }
     }
     None
-}
-
-/// The word for `STORED AS` that opens `location`. `None` if it holds no table of any format of ours.
-///
-/// # Errors
-///
-/// If it cannot be listed, or holds a table that we cannot read correctly.
-pub async fn format_at(location: &str, session: &dyn Session) -> Result<Option<&'static str>> {
-    if [".metadata.json", ".metadata.json.gz"].iter().any(|end| location.ends_with(end)) {
-        return Ok(Some("ICEBERG"));
-    }
-    let url = ListingTableUrl::parse(location)?;
-    let may_be_a_folder = url.get_glob().is_none() && (url.is_collection() || url.file_extension() != Some("parquet"));
-    // A web server lists no folder, and its client would try for seconds.
-    if may_be_a_folder && !url.scheme().starts_with("http") {
-        match detect_table_format(Store::of(&url, session)?.as_ref(), url.prefix()).await {
-            Some(ManagedBy::Delta) => return Ok(Some("DELTA")),
-            Some(ManagedBy::Iceberg) => return Ok(Some("ICEBERG")),
-            // The search for Parquet files below reports these formats as unsupported.
-            Some(ManagedBy::Hudi | ManagedBy::Paimon) | None => {}
-        }
-    }
-    for format in FORMATS {
-        if format.has_files_at(location, session).await? {
-            return Ok(Some(format.name()));
-        }
-    }
-    Ok(None)
 }

@@ -18,33 +18,13 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
 use futures::TryStreamExt;
 
+use super::data_file::name_file_in_error;
 use super::format::parquet_scan_config;
-use super::listing::{DataFile, Listing};
+use super::listing::Listing;
 use super::lossless::{LosslessAdapterFactory, Unconvertible};
 use super::storage::display_path;
 use crate::batch::Plan;
-use crate::error::{ErrorKind, IndexError, cause, failure, find_source};
-
-impl DataFile {
-    /// Adds this file's name to an error from reading it.
-    pub fn name_in_error(&self, error: DataFusionError) -> DataFusionError {
-        name_file_in_error(&self.name(), error)
-    }
-}
-
-pub(super) fn name_file_in_error(path: &str, error: DataFusionError) -> DataFusionError {
-    let what = format!("cannot read the data file {path}");
-    if ErrorKind::Retry.caused(&error) {
-        error
-    } else if let Some(problem) = find_source::<Unconvertible>(&error) {
-        failure!(Invalid, "{what}: {problem}")
-    } else if find_source::<object_store::Error>(&error).is_some() {
-        // A store failure does not mean that the file is damaged.
-        error.context(what)
-    } else {
-        failure!(Damaged, source: error, "{what}: {}", cause(&error))
-    }
-}
+use crate::error::{IndexError, find_source};
 
 /// Wraps each Parquet scan of the optimized `plan` so that its errors name the file at fault. `listings` are the
 /// listings that the scans are pinned to.

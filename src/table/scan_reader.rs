@@ -20,9 +20,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::caches::checked_footers;
+use super::data_file::DataFile;
 use super::footer::with_corrected_row_count;
-use super::format::Renaming;
-use super::listing::{DataFile, Listing};
+use super::listing::{Listing, Renaming};
 use super::pinned::PinnedStore;
 
 #[derive(Debug)]

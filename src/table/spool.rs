@@ -17,8 +17,8 @@ use object_store::Result;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::listing::{DataFile, FileIdentity, Listing};
-use super::storage::{Allocator, read_file};
+use super::data_file::{DataFile, FileIdentity};
+use super::storage::{Allocator, Store, read_file};
 use crate::batch::allowance;
 use crate::cache::StoreId;
 
@@ -76,12 +76,12 @@ impl Spool {
         Self { context, files: Mutex::new(files), memory, disk: Mutex::default() }
     }
 
-    /// Registers the files at `positions` for spooling, as far as there is room.
-    pub fn admit(&self, listing: &Listing, positions: impl Iterator<Item = usize>) {
+    /// Registers the `wanted` files of `store` for spooling, as far as there is room.
+    pub fn admit<'a>(&self, store: &Store, wanted: impl Iterator<Item = &'a DataFile>) {
         // Copying a local file to disk gains nothing, as the system caches the original too.
-        let gains_by_disk = listing.store.id() != StoreId::PlainDisk;
+        let gains_by_disk = store.id() != StoreId::PlainDisk;
         let mut files = self.files.lock();
-        for DataFile { identity, meta, .. } in positions.map(|position| &listing.files[position]) {
+        for DataFile { identity, meta, .. } in wanted {
             if files.by_identity.contains_key(identity) {
                 continue;
             }

@@ -17,8 +17,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::key::logical_type;
+use crate::table::data_file::name_file_in_error;
 use crate::table::display_path;
-use crate::table::scan_errors::name_file_in_error;
 
 #[derive(Debug)]
 pub(super) struct CheckedStatistics {
