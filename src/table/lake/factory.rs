@@ -6,49 +6,21 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::logical_expr::CreateExternalTable;
-use futures::future::BoxFuture;
 use itertools::Itertools;
-use url::Url;
 
 use super::follower::LogFollower;
-use super::provider::{LakeProvider, Registration};
+use super::registration::{LakeProvider, Registration};
 use super::scan::with_int96_in_microseconds;
 use super::table::LakeTable;
 use super::urls::parse_location;
-use super::version::Log;
+use super::version::{LakeFormat, OpenRequest, OpenedLog};
 use crate::error::bail;
 use crate::table::{OnIndexFolder, Table, TableFormat};
 
 /// The namespaces of the options with which a shell sets up an object store.
 const STORE_OPTIONS: [&str; 4] = ["aws.", "cos.", "gcp.", "oss."];
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct LakeFormat {
-    /// The word after `STORED AS`.
-    pub(super) keyword: &'static str,
-    /// The format's name with its article, as in "a Delta table".
-    pub(super) described: &'static str,
-    /// The accepted options. A name that ends with `*` matches by prefix.
-    pub(super) options: &'static [&'static str],
-    pub(super) open: for<'a> fn(OpenRequest, &'a dyn Session) -> BoxFuture<'a, Result<OpenedLog>>,
-}
-
-/// The location and options of a `CREATE EXTERNAL TABLE`.
-pub(super) struct OpenRequest {
-    /// The location, with no final slash unless it is the root of its store.
-    pub location: Url,
-    pub options: BTreeMap<String, String>,
-    /// Whether strings and binary values get view types.
-    pub has_views: bool,
-}
-
-pub(super) struct OpenedLog {
-    pub folder: ListingTableUrl,
-    pub log: Box<dyn Log>,
-}
 
 impl TableFormat for LakeFormat {
     fn name(&self) -> &'static str {

@@ -23,6 +23,7 @@ mod iceberg;
 mod log_times;
 mod nested_filters;
 mod provider;
+mod registration;
 mod rename;
 mod scan;
 mod table;

@@ -5,45 +5,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::config::TableParquetOptions;
-use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 
-use super::columns::Columns;
-use super::factory::LakeFormat;
-use super::follower::LogFollower;
+use super::registration::{LakeProvider, Registration};
 use super::table::LakeTable;
 use crate::batch::Plan;
 use crate::error::failure;
 use crate::predicate::is_row_local;
 use crate::table::Table;
 
-/// The state that one `CREATE EXTERNAL TABLE` opened.
-#[derive(Debug)]
-pub(super) struct Registration {
-    pub format: LakeFormat,
-    pub folder: ListingTableUrl,
-    /// A hash of the location and options that chose the table and its version.
-    pub selection: u64,
-    pub parquet: TableParquetOptions,
-    pub definition: Option<String>,
-    pub follower: LogFollower,
-}
-
-/// A provider with fixed columns. It reads the files of later versions too, with those same columns.
-#[derive(Debug, Clone)]
-pub(super) struct LakeProvider {
-    pub registration: Arc<Registration>,
-    pub columns: Arc<Columns>,
-}
-
 impl LakeProvider {
-    pub fn as_last_seen(registration: Arc<Registration>) -> Self {
-        Self { columns: registration.follower.last_seen().columns.clone(), registration }
-    }
-
     fn read_only(&self, statement: &str) -> DataFusionError {
         let Registration { format, folder, .. } = self.registration.as_ref();
         failure!(

@@ -12,7 +12,7 @@ use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::adapter::LakeAdapterFactory;
-use super::provider::{LakeProvider, Registration};
+use super::registration::{LakeProvider, Registration};
 use super::scan::ScanPlanner;
 use super::version::Version;
 use crate::definition::TableColumns;

@@ -1,14 +1,43 @@
-//! The interface to a table's log, and the versions that it gives.
+//! The interface that a lake format implements: opening a table's log, and reading its versions.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
+use futures::future::BoxFuture;
+use url::Url;
 
 use super::columns::Columns;
 use crate::table::DataFiles;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LakeFormat {
+    /// The word after `STORED AS`.
+    pub(super) keyword: &'static str,
+    /// The format's name with its article, as in "a Delta table".
+    pub(super) described: &'static str,
+    /// The accepted options. A name that ends with `*` matches by prefix.
+    pub(super) options: &'static [&'static str],
+    pub(super) open: for<'a> fn(OpenRequest, &'a dyn Session) -> BoxFuture<'a, Result<OpenedLog>>,
+}
+
+/// The location and options of a `CREATE EXTERNAL TABLE`.
+pub(super) struct OpenRequest {
+    /// The location, with no final slash unless it is the root of its store.
+    pub location: Url,
+    pub options: BTreeMap<String, String>,
+    /// Whether strings and binary values get view types.
+    pub has_views: bool,
+}
+
+pub(super) struct OpenedLog {
+    pub folder: ListingTableUrl,
+    pub log: Box<dyn Log>,
+}
 
 /// A table as one commit left it.
 #[derive(Debug)]

@@ -18,10 +18,9 @@ use delta_kernel::{KernelError, Snapshot};
 use futures::FutureExt;
 use object_store::path::Path;
 
-use super::factory::{LakeFormat, OpenRequest, OpenedLog};
 use super::log_times::LogTimes;
 use super::urls::as_folder;
-use super::version::{Log, Version};
+use super::version::{LakeFormat, Log, OpenRequest, OpenedLog, Version};
 use crate::error::{ErrorKind, IndexError, bail, failure, find_source};
 use crate::table::Store;
 use files::DeletionVectors;

@@ -14,7 +14,7 @@ use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 
 use super::equality::may_share_a_key;
-use super::manifest::{Content, Entry, Partition, Pending, RowsByFile};
+use super::manifest::{Content, DeleteId, Entry, Partition, Pending, RowsByFile};
 use super::reader::{CONCURRENT_READS, SnapshotReader};
 use crate::error::{bail, failure};
 use crate::table::lake::columns::{Column, ColumnKind, Columns};
@@ -24,20 +24,6 @@ use crate::table::lake::columns::{Column, ColumnKind, Columns};
 pub(super) struct Deleted {
     by: Vec<Arc<Entry>>,
     pub rows: Arc<RoaringTreemap>,
-}
-
-/// Identifies a delete file or deletion vector. Several vectors may share a file.
-#[derive(PartialEq, Eq, Hash, Clone, Copy)]
-pub(super) struct DeleteId<'a> {
-    name: &'a str,
-    offset: u64,
-}
-
-impl Entry {
-    pub fn delete_id(&self) -> DeleteId<'_> {
-        let offset = if let Content::DeletionVector { bytes, .. } = &self.content { bytes.start } else { 0 };
-        DeleteId { name: &self.name, offset }
-    }
 }
 
 /// The data files that a delete file may apply to.

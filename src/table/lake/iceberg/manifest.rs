@@ -40,6 +40,20 @@ pub(super) struct Entry {
     pub content: Content,
 }
 
+/// Identifies a delete file or deletion vector. Several vectors may share a file.
+#[derive(PartialEq, Eq, Hash, Clone, Copy)]
+pub(super) struct DeleteId<'a> {
+    name: &'a str,
+    offset: u64,
+}
+
+impl Entry {
+    pub fn delete_id(&self) -> DeleteId<'_> {
+        let offset = if let Content::DeletionVector { bytes, .. } = &self.content { bytes.start } else { 0 };
+        DeleteId { name: &self.name, offset }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Partition {
     pub spec: i32,

@@ -22,9 +22,8 @@ use datafusion::error::Result;
 use futures::FutureExt;
 use iceberg::spec::{SnapshotRef, TableMetadata};
 
-use super::factory::{LakeFormat, OpenRequest, OpenedLog};
 use super::urls::as_folder;
-use super::version::{Log, Version};
+use super::version::{LakeFormat, Log, OpenRequest, OpenedLog, Version};
 use crate::error::{bail, failure};
 use crate::table::Store;
 use catalog::CatalogTable;
