@@ -12,8 +12,8 @@ use datafusion::error::Result;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::list::Object;
 use super::membership::{FileSelector, NameKind};
+use super::object::Object;
 use super::spark_stream;
 use crate::error::{bail, failure};
 use crate::table::blocking::run_blocking;

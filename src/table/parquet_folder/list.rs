@@ -1,7 +1,5 @@
 //! Lists a table's files, and reads their partition values from their paths.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
@@ -10,59 +8,15 @@ use datafusion::datasource::listing::helpers::parse_partitions_for_path;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 use itertools::Itertools;
-use object_store::ObjectMeta;
 use object_store::path::Path;
 
+use super::disk;
 use super::membership::FileSelector;
-use super::{ParquetFolder, disk};
+use super::object::Object;
+use super::registration::ParquetFolder;
 use crate::error::{bail, cause, failure};
 use crate::table::lossless::parse_exactly;
-use crate::table::{ChangeStamp, DataFile, DataFiles, FileIdentity, Listing, Location, Store};
-
-/// A listed file, which may or may not be data.
-#[derive(Clone)]
-pub(super) struct Object {
-    pub meta: ObjectMeta,
-    pub stamp: Option<ChangeStamp>,
-    /// Whether a Spark streaming log, and not the listing alone, says that the file belongs.
-    pub is_logged: bool,
-}
-
-/// The `format_data` of a data file that [is logged](Object::is_logged).
-pub(super) struct Logged;
-
-impl Object {
-    /// Makes the stamp the file's ETag, by which every cache tells one version of a file from another.
-    pub fn stamped(meta: ObjectMeta, stamp: Option<ChangeStamp>) -> Self {
-        let e_tag = stamp.map(ChangeStamp::to_etag).or(meta.e_tag);
-        Self { meta: ObjectMeta { e_tag, ..meta }, stamp, is_logged: false }
-    }
-
-    /// Wraps a file that `store` has listed. A custom store may serve `file://` from anywhere, so a file gets a stamp
-    /// only if the disk agrees on its size and time.
-    pub fn listed_by(store: &Store, meta: ObjectMeta) -> Self {
-        let on_disk = store.is_local().then(|| std::fs::metadata(store.show(&meta.location)).ok()).flatten();
-        let same = on_disk
-            .filter(|found| found.len() == meta.size && found.modified().ok() == Some(meta.last_modified.into()));
-        Self::stamped(meta, same.as_ref().and_then(ChangeStamp::of))
-    }
-
-    /// Makes a data file with no partition values.
-    pub fn into_data_file(self, Location { store, folder, .. }: &Location) -> DataFile {
-        let Self { meta, stamp, is_logged } = self;
-        let path = meta.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default().trim_start_matches('/');
-        let etag = meta.e_tag.as_ref().filter(|_| !store.is_local()).map(|etag| etag.trim_matches('"').into());
-        DataFile {
-            identity: FileIdentity { path: path.into(), size: meta.size, modified: meta.last_modified, etag },
-            meta,
-            stamp,
-            is_local: store.is_local(),
-            partition_values: Vec::new(),
-            deleted_rows: None,
-            format_data: is_logged.then(|| Arc::new(Logged) as _),
-        }
-    }
-}
+use crate::table::{DataFile, DataFiles, Listing, Location, Store};
 
 impl FileSelector {
     /// Lists the data files. It asks the store itself, since DataFusion's cached listing never expires.

@@ -21,7 +21,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parking_lot::Mutex;
 
-use super::list::Object;
+use super::object::Object;
 use super::{other_formats, spark_stream};
 use crate::table::{INDEX_FOLDER, Location, Store};
 

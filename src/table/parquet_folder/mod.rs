@@ -7,6 +7,7 @@ mod factory;
 mod last_scan;
 mod list;
 mod membership;
+mod object;
 mod other_formats;
 mod portable;
 mod provider;
@@ -36,9 +37,8 @@ use super::{
 };
 use crate::definition::TableColumns;
 use factory::ParquetFactory;
-use list::Object;
-use provider::FolderProvider;
-use registration::Registration;
+use object::Object;
+use registration::{FolderProvider, ParquetFolder};
 
 pub(super) struct ParquetFolderFormat;
 
@@ -80,15 +80,6 @@ impl TableFormat for ParquetFolderFormat {
     fn decode(&self, description: serde_json::Value, more: Vec<ObjectMeta>) -> Result<Arc<dyn Table>> {
         Ok(Arc::new(portable::decode(description, more)?))
     }
-}
-
-#[derive(Debug)]
-struct ParquetFolder {
-    /// A `ListingTable` or [`FolderProvider`], with the registration's columns.
-    provider: Arc<dyn TableProvider>,
-    registration: Arc<Registration>,
-    /// The files, if they have been listed already, as by the process that sent a cluster's task.
-    listed: Option<Vec<ObjectMeta>>,
 }
 
 #[async_trait]

@@ -5,7 +5,7 @@ use datafusion::error::{DataFusionError, Result};
 use itertools::Itertools;
 use object_store::path::Path;
 
-use super::list::Object;
+use super::object::Object;
 use super::spark_stream::writes_to;
 use crate::error::{bail, failure};
 use crate::table::{Location, ManagedBy, Store, detect_table_format};

@@ -19,7 +19,7 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::ParquetFolder;
+use super::registration::ParquetFolder;
 use crate::error::external;
 use crate::table::{DataFile, Table};
 

@@ -15,13 +15,10 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use object_store::path::Path;
 
-use super::registration::Registration;
-use super::{ParquetFolder, spark_stream};
+use super::registration::{FolderProvider, ParquetFolder};
+use super::spark_stream;
 use crate::error::bail;
 use crate::table::{Store, Table};
-
-#[derive(Debug, Clone)]
-pub(super) struct FolderProvider(pub Arc<Registration>);
 
 #[async_trait]
 impl TableProvider for FolderProvider {

@@ -10,12 +10,11 @@ use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTable
 use datafusion::error::Result;
 use datafusion::physical_expr_adapter::{DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory};
 use datafusion::prelude::SessionConfig;
+use object_store::ObjectMeta;
 use parking_lot::RwLock;
 
-use super::ParquetFolder;
 use super::last_scan::LastScan;
 use super::membership::FileSelector;
-use super::provider::FolderProvider;
 use super::session::session_with_only;
 use super::statistics::CheckedStatistics;
 use crate::cache::Identity;
@@ -38,6 +37,20 @@ pub(super) struct Registration {
     pub last_scan: LastScan,
     adapter: OnceLock<Arc<dyn PhysicalExprAdapterFactory>>,
 }
+
+/// A registration as a [`Table`](crate::table::Table).
+#[derive(Debug)]
+pub(super) struct ParquetFolder {
+    /// A `ListingTable` or [`FolderProvider`], with the registration's columns.
+    pub provider: Arc<dyn TableProvider>,
+    pub registration: Arc<Registration>,
+    /// The files, if they have been listed already, as by the process that sent a cluster's task.
+    pub listed: Option<Vec<ObjectMeta>>,
+}
+
+/// A registration as a provider that lists its files at each scan.
+#[derive(Debug, Clone)]
+pub(super) struct FolderProvider(pub Arc<Registration>);
 
 /// The cached result of opening a `ListingTable`.
 #[derive(Clone)]

@@ -9,8 +9,9 @@ use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta};
 
-use super::ParquetFolder;
-use super::list::{Logged, Object, partition_values};
+use super::list::partition_values;
+use super::object::{Logged, Object};
+use super::registration::ParquetFolder;
 use crate::predicate::operands;
 use crate::table::{INDEX_FOLDER, Listing, Location, Table, WantedFiles};
 

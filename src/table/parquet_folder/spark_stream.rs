@@ -14,7 +14,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::Deserialize;
 
-use super::list::Object;
+use super::object::Object;
 use crate::error::failure;
 use crate::table::Store;
 

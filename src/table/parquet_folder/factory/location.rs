@@ -5,8 +5,8 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 
 use crate::error::external;
-use crate::table::parquet_folder::list::Object;
 use crate::table::parquet_folder::membership::{FileSelector, NameKind, has_parquet_magic};
+use crate::table::parquet_folder::object::Object;
 use crate::table::{INDEX_FOLDER, Location};
 
 /// One of a statement's locations, with its data files.

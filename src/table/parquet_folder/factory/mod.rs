@@ -22,9 +22,7 @@ use futures::future::{OptionFuture, join};
 use itertools::Itertools;
 use object_store::memory::InMemory;
 
-use super::ParquetFolder;
-use super::provider::FolderProvider;
-use super::registration::Registration;
+use super::registration::{FolderProvider, ParquetFolder, Registration};
 use super::session::session_with_only;
 use crate::error::bail;
 use crate::table::{OnIndexFolder, Table};

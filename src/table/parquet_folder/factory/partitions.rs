@@ -12,7 +12,8 @@ use itertools::Itertools;
 use super::location::ListedLocation;
 use super::schema;
 use crate::error::bail;
-use crate::table::parquet_folder::list::{Object, required_partition_values};
+use crate::table::parquet_folder::list::required_partition_values;
+use crate::table::parquet_folder::object::Object;
 
 type Columns = Vec<(String, DataType)>;
 
