@@ -4,7 +4,6 @@
 //! once wins back the time spent listing the log.
 
 use std::any::Any;
-use std::sync::Arc;
 
 use datafusion::common::pruning::PrunableStatistics;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -12,12 +11,12 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanC
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::format::parquet_scan_config;
+use crate::batch::Plan;
 
 /// Removes from each Parquet scan of the optimized `plan` the files that their statistics rule out.
-pub(crate) fn prune_scan_files(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn prune_scan_files(plan: Plan) -> Result<Plan> {
     plan.transform_up(|node| {
         // Another extension's wrapper may downcast to the scan inside it, and must not be dropped.
         let is_bare = (node.as_ref() as &dyn Any).is::<DataSourceExec>();

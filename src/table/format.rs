@@ -14,7 +14,6 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::future::{BoxFuture, OptionFuture};
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -23,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::data_file::{DataFile, DataFiles};
 use super::listing::{Listing, Renaming};
 use super::storage::Store;
+use crate::batch::Plan;
 use crate::cache::Identity;
 use crate::definition::TableColumns;
 use crate::error::bail;
@@ -122,15 +122,10 @@ pub(crate) trait Table: Debug + Send + Sync {
     ///
     /// The scan must read through a [`PinnedStore`](super::PinnedStore), so that a file that has changed since it was
     /// listed fails the query, and is never mixed with the entries of its old rows.
-    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>>;
+    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan>;
 
     /// Plans an `INSERT`, like `TableProvider::insert_into`.
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        operation: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn insert_into(&self, session: &dyn Session, input: Plan, operation: InsertOp) -> Result<Plan> {
         self.provider().insert_into(session, input, operation).await
     }
 
@@ -172,7 +167,7 @@ impl dyn Table {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let listing = Arc::new(Listing::read(&self, &self.locate(session).await?, session).await?);
         self.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
     }
@@ -268,7 +263,7 @@ impl<'a> FileScan<'a> {
 }
 
 /// The configuration of `plan`, if it is a scan of Parquet files.
-pub(crate) fn parquet_scan_config(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
+pub(crate) fn parquet_scan_config(plan: &Plan) -> Option<&FileScanConfig> {
     Some(plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?.0)
 }
 

@@ -25,19 +25,16 @@ use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
-use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
 use super::format::parquet_scan_config;
+use crate::batch::Plan;
 use crate::key::logical_type;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// Hides the bounds of float columns from `plan`, if it is a Parquet scan that is not yet optimized.
-pub(crate) fn disable_float_pruning(
-    plan: Arc<dyn ExecutionPlan>,
-    options: &ConfigOptions,
-) -> Transformed<Arc<dyn ExecutionPlan>> {
+pub(crate) fn disable_float_pruning(plan: Plan, options: &ConfigOptions) -> Transformed<Plan> {
     let Some(config) = parquet_scan_config(&plan) else {
         return Transformed::no(plan);
     };

@@ -13,13 +13,14 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction};
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
+use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use itertools::Itertools;
 
+use crate::batch::Plan;
 use crate::error::bail;
 
 /// Makes each Parquet writer in `plan` fail on a NULL partition value.
-pub(crate) fn reject_null_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn reject_null_partitions(plan: Plan) -> Result<Plan> {
     plan.transform_down(|node| {
         let writer = node.downcast_ref::<DataSinkExec>();
         let Some((writer, sink)) = writer.and_then(|exec| Some((exec, exec.sink().downcast_ref::<ParquetSink>()?)))

@@ -15,7 +15,6 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ident};
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
@@ -23,6 +22,7 @@ use super::adapter::LakeAdapterFactory;
 use super::columns::{Columns, UTC};
 use super::file_stats::{ColumnFilter, FileStats};
 use super::nested_filters::with_nested_filters_above;
+use crate::batch::Plan;
 use crate::definition::TableColumns;
 use crate::key::Value;
 use crate::predicate::{Premise, coerced_filter, conjoin, is_row_local};
@@ -44,7 +44,7 @@ pub(super) struct ScanPlanner<'a> {
 }
 
 impl ScanPlanner<'_> {
-    pub fn plan(&self, scan: FileScan) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn plan(&self, scan: FileScan) -> Result<Plan> {
         let table = self.columns.table_columns();
         let projection = scan.projection.cloned().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
         let mut files = self.wanted_files(&scan, &table)?;

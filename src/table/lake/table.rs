@@ -9,12 +9,12 @@ use datafusion::config::TableParquetOptions;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::adapter::LakeAdapterFactory;
 use super::registration::{LakeProvider, Registration};
 use super::scan::ScanPlanner;
 use super::version::Version;
+use crate::batch::Plan;
 use crate::definition::TableColumns;
 use crate::error::bail;
 use crate::table::{
@@ -101,7 +101,7 @@ impl Table for LakeTable {
         Ok(Arc::new(LakeAdapterFactory { columns: self.lake().columns.clone(), listing: listing.clone() }))
     }
 
-    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
         ScanPlanner { columns: &self.lake().columns, folder: self.url(), options: self.parquet_options(), session }
             .plan(scan)
     }

@@ -28,13 +28,13 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
-use datafusion::physical_plan::ExecutionPlan;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::{
     DataFile, DataFiles, FileScan, Listing, Location, OnIndexFolder, PortableTable, Table, TableFormat, WantedFiles,
 };
+use crate::batch::Plan;
 use crate::definition::TableColumns;
 use factory::ParquetFactory;
 use object::Object;
@@ -151,16 +151,11 @@ impl Table for ParquetFolder {
         self.registration.adapter(listing).await
     }
 
-    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
         scan::plan(&self.registration, scan, session).await
     }
 
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        operation: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn insert_into(&self, session: &dyn Session, input: Plan, operation: InsertOp) -> Result<Plan> {
         FolderProvider(self.registration.clone()).insert_into(session, input, operation).await
     }
 

@@ -12,11 +12,11 @@ use datafusion::common::Constraints;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use object_store::path::Path;
 
 use super::registration::{FolderProvider, ParquetFolder};
 use super::spark_stream;
+use crate::batch::Plan;
 use crate::error::bail;
 use crate::table::{Store, Table};
 
@@ -52,17 +52,12 @@ impl TableProvider for FolderProvider {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let table = ParquetFolder { provider: Arc::new(self.clone()), registration: self.0.clone(), listed: None };
         <dyn Table>::scan_all(Arc::new(table), session, projection, filters, limit).await
     }
 
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        operation: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn insert_into(&self, session: &dyn Session, input: Plan, operation: InsertOp) -> Result<Plan> {
         // The new file must match the table's glob. DataFusion names it with 16 random letters and digits.
         let selector = &self.0.selectors[0];
         let partitions = self.0.partition_columns().iter().map(|(name, _)| format!("{name}=value"));

@@ -13,23 +13,19 @@ use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::logical_expr::TableProviderFilterPushDown;
-use datafusion::physical_plan::ExecutionPlan;
 use itertools::{Either, Itertools};
 use object_store::path::Path;
 
 use super::last_scan::ScanKey;
 use super::registration::Registration;
 use super::session::pinned_session;
+use crate::batch::Plan;
 use crate::predicate::conjoin;
 use crate::table::caches::checked_statistics;
 use crate::table::scan_reader::ScanReaderFactory;
 use crate::table::{FileScan, filter_by_partition, parquet_scan_config};
 
-pub(super) async fn plan(
-    table: &Registration,
-    scan: FileScan<'_>,
-    session: &dyn Session,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) async fn plan(table: &Registration, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
     let FileScan { listing, mut positions, projection, filters, limit, adapter, wants_statistics, .. } = scan;
     // DataFusion would compile the filters on partition columns once for each file.
     let support = table.unfiltered.supports_filters_pushdown(&filters.iter().collect_vec())?;
