@@ -103,8 +103,7 @@ impl Settings {
             let lower = source.to_lowercase();
             let name = lower.split_once('.').filter(|(prefix, _)| (*prefix == "gcp") != service.is_s3());
             let Some((name, _)) = name.and_then(|(_, name)| service.option_named(name)) else {
-                let known: Vec<_> =
-                    service.options.iter().map(|(name, _)| format!("{}.{name}", service.option_prefix)).collect();
+                let mut known = service.options.iter().map(|(name, _)| format!("{}.{name}", service.option_prefix));
                 return config_err!("{source} is no option of this store: use {}", known.join(", "));
             };
             explicit
@@ -156,9 +155,8 @@ fn from_variables(service: &Service) -> BTreeMap<String, SourcedValue> {
         let (name, rank) = service.option_named(&name).map_or((name, 0), |(option, rank)| (option.into(), rank));
         Some((rank, name, SourcedValue { value, source: format!("the variable {source}") }))
     };
-    let mut variables: Vec<_> = std::env::vars_os().filter_map(variable).collect();
-    variables.sort_by_key(|(rank, ..)| *rank);
-    variables.into_iter().map(|(_, name, given)| (name, given)).collect()
+    let variables = std::env::vars_os().filter_map(variable).sorted_by_key(|(rank, ..)| *rank);
+    variables.map(|(_, name, given)| (name, given)).collect()
 }
 
 fn is_false(text: &str) -> bool {

@@ -125,9 +125,9 @@ impl Maintainer {
                 return internal_err!("a task's input can be read only once");
             };
             let without_group = move |batch: RecordBatch| {
-                RecordBatch::try_new(schema.clone(), batch.columns()[..schema.fields().len()].to_vec())
+                Ok(RecordBatch::try_new(schema.clone(), batch.columns()[..schema.fields().len()].to_vec())?)
             };
-            Ok(input.and_then(move |batch| future::ready(without_group(batch).map_err(Into::into))).boxed())
+            Ok(input.map(move |batch| without_group(batch?)).boxed())
         })?;
         let tracker = Arc::<ProgressTracker>::default();
         let output = Output { tracker: tracker.clone(), index, files: files.clone(), changed: Arc::default() };

@@ -139,10 +139,13 @@ impl Task {
         Message::Task(Box::new(task)).encode()
     }
 
+    pub fn is_lookup(&self) -> bool {
+        matches!(self.work, Work::Scan(Scan { uses_indexes: true, .. }))
+    }
+
     /// Applies to `config` the settings of the session that made the task.
     pub fn configure(&self, mut config: SessionConfig) -> SessionConfig {
-        let uses_indexes = matches!(self.work, Work::Scan(Scan { uses_indexes: true, .. }));
-        let mode = if uses_indexes { IndexMode::Force } else { IndexMode::Off };
+        let mode = if self.is_lookup() { IndexMode::Force } else { IndexMode::Off };
         config.options_mut().execution.listing_table_ignore_subdirectory = self.ignores_subdirectories;
         config.with_option_extension(IndexConfig {
             mode,

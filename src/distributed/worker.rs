@@ -92,12 +92,7 @@ fn plan_rows(stream: &str) -> Result<Arc<dyn ExecutionPlan>> {
 
 fn session_for(task: &Task, context: &TaskContext) -> Result<SessionState> {
     // The cluster gives each task a core. A lookup is alone in its query, so it may take them all.
-    let cores = match task.work {
-        Work::Scan(Scan { uses_indexes: true, .. }) => {
-            std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
-        }
-        _ => 1,
-    };
+    let cores = if task.is_lookup() { std::thread::available_parallelism().map_or(1, NonZeroUsize::get) } else { 1 };
     let config = task.configure(context.session_config().clone()).with_target_partitions(cores);
     let mut session = SessionStateBuilder::new_with_default_features()
         .with_config(config)

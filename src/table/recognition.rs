@@ -1,5 +1,6 @@
 //! Detects from a folder's contents which table format manages it.
 
+use itertools::Itertools;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
@@ -42,10 +43,8 @@ impl ManagedBy {
 /// Detects the format that manages `root`. `None` also if the folder cannot be listed.
 pub(crate) async fn detect_table_format(store: &dyn ObjectStore, root: &Path) -> Option<ManagedBy> {
     let folders = store.list_with_delimiter(Some(root)).await.ok()?.common_prefixes;
-    let mut candidates: Vec<_> =
-        folders.iter().filter_map(|folder| Some((ManagedBy::of_folder(folder.filename()?)?, folder))).collect();
-    candidates.sort();
-    for (format, folder) in candidates {
+    let candidates = folders.iter().filter_map(|folder| Some((ManagedBy::of_folder(folder.filename()?)?, folder)));
+    for (format, folder) in candidates.sorted() {
         // These folder names are unambiguous, and the folders can be large.
         if matches!(format, ManagedBy::Delta | ManagedBy::Hudi) {
             return Some(format);

@@ -69,12 +69,12 @@ impl Store {
     /// The file's path on disk, if the store is DataFusion's default local one. Any other store must see every read.
     pub fn on_disk(&self, path: &Path) -> Option<PathBuf> {
         static DISK: LazyLock<LocalFileSystem> = LazyLock::new(LocalFileSystem::new);
+        if !self.is_plain_disk {
+            return None;
+        }
         // The store converts paths through a URL, which takes longer than a cached read.
         let is_ordinary = cfg!(unix) && !path.is_root() && !path.as_ref().contains('#');
-        match is_ordinary {
-            true => self.is_plain_disk.then(|| ["/", path.as_ref()].concat().into()),
-            false => self.is_plain_disk.then(|| DISK.path_to_filesystem(path).ok())?,
-        }
+        if is_ordinary { Some(["/", path.as_ref()].concat().into()) } else { DISK.path_to_filesystem(path).ok() }
     }
 
     pub fn id(&self) -> StoreId {

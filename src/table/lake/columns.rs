@@ -101,9 +101,8 @@ impl Column {
 
     fn ids(&self) -> FieldId {
         let inner = self.inner().iter().map(Self::ids).collect();
-        let mut ids = FieldId { name: self.name.clone(), id: self.id.to_string(), members: vec![], items: vec![] };
-        *if matches!(self.kind, ColumnKind::Struct(_)) { &mut ids.members } else { &mut ids.items } = inner;
-        ids
+        let (members, items) = if let ColumnKind::Struct(_) = self.kind { (inner, vec![]) } else { (vec![], inner) };
+        FieldId { name: self.name.clone(), id: self.id.to_string(), members, items }
     }
 
     /// Whether `later` still has this column, with the same type.

@@ -105,8 +105,8 @@ impl ScanPlanner<'_> {
         let (mut by_file, mut by_row) = (Vec::new(), scan.applied_above.to_vec());
         for filter in scan.filters {
             if is_row_local(filter)? {
-                if table.is_partition_filter(filter) { &mut by_file } else { &mut by_row }
-                    .push(coerced_filter(filter, &schema)?);
+                let conditions = if table.is_partition_filter(filter) { &mut by_file } else { &mut by_row };
+                conditions.push(coerced_filter(filter, &schema)?);
             }
         }
         let positions = match conjoin(by_file) {

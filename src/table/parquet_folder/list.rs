@@ -14,7 +14,7 @@ use super::disk;
 use super::membership::FileSelector;
 use super::object::Object;
 use super::registration::ParquetFolder;
-use crate::error::{bail, cause, failure};
+use crate::error::{cause, failure};
 use crate::table::lossless::parse_exactly;
 use crate::table::{DataFile, DataFiles, Listing, Location, Store};
 
@@ -72,17 +72,16 @@ pub(super) fn required_partition_values(
             store.show(path),
             cause(&error)
         )
-    });
-    let Some(values) = values? else {
-        bail!(
+    })?;
+    values.ok_or_else(|| {
+        failure!(
             Invalid,
             "the table is partitioned as {}, and the data file {} is not in such a folder: \
              check PARTITIONED BY, move the file into one, or leave it out with a glob such as folder/*/*",
             columns.iter().map(|(name, _)| format!("{name}=…/")).join(""),
             store.show(path)
-        );
-    };
-    Ok(values)
+        )
+    })
 }
 
 /// Parses a path's partition values. `None` for a path outside the table's partition folders.

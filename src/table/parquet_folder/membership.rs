@@ -199,15 +199,10 @@ impl FileSelector {
         session: &dyn Session,
     ) -> Result<Vec<Object>> {
         let sniff = |file: Object| async move {
-            let known = self
-                .sniffed
-                .lock()
-                .get(&file.meta.location)
-                .filter(|(read, _)| *read == file.meta)
-                .map(|verdict| verdict.1);
+            let known = self.sniffed.lock().get(&file.meta.location).cloned();
             let is_parquet = match known {
-                Some(is_parquet) => is_parquet,
-                None => has_parquet_magic(&file.meta, store).await?,
+                Some((read, is_parquet)) if read == file.meta => is_parquet,
+                _ => has_parquet_magic(&file.meta, store).await?,
             };
             Result::<_>::Ok((file, is_parquet))
         };

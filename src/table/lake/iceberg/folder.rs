@@ -67,10 +67,10 @@ impl MetadataFolder {
 
     pub async fn current(&mut self, session: &dyn Session) -> Result<Metadata> {
         let store = Store::of(&self.table, session)?;
-        if let Some(last) =
-            self.last.as_ref().filter(|last| last.log_times.as_ref().is_some_and(|times| times.is_current(&store)))
+        if let Some(LastRead { metadata, log_times: Some(times), .. }) = &self.last
+            && times.is_current(&store)
         {
-            return Ok(last.metadata.clone());
+            return Ok(metadata.clone());
         }
         let log_times = LogTimes::take(&store, vec![self.path(), self.path().join(HINT)]);
         let found = self.find(&store).await?;
