@@ -199,8 +199,10 @@ impl Listing {
     }
 
     fn of(files: DataFiles, table: &Arc<dyn Table>, location: &Location, session: &dyn Session) -> Self {
-        let renaming = table.versioned().map(|log| log.renaming());
-        Self::new(files, location.store.clone(), table.trusts_page_index(session), renaming)
+        let mut listing = Self::of_files(files, location.store.clone());
+        listing.trusts_page_index = table.trusts_page_index(session);
+        listing.renaming = table.versioned().map(|log| log.renaming());
+        listing
     }
 }
 

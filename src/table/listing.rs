@@ -45,18 +45,14 @@ pub(crate) struct ListedFile {
 }
 
 impl Listing {
-    pub(super) fn new(
-        files: DataFiles,
-        store: Store,
-        trusts_page_index: bool,
-        renaming: Option<Arc<dyn Renaming>>,
-    ) -> Self {
+    /// A listing for reading files that are not yet known to be a table's.
+    pub(super) fn of_files(files: DataFiles, store: Store) -> Self {
         Self {
             is_local: store.is_local(),
             store,
-            trusts_page_index,
+            trusts_page_index: false,
             files,
-            renaming,
+            renaming: None,
             partition_values: OnceLock::new(),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),

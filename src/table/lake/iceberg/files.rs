@@ -80,8 +80,9 @@ impl SnapshotReader<'_> {
         let columns = Arc::new(Columns::new(self.columns.ids.table.clone(), columns, Vec::new(), false));
         let folder = self.paths.folder;
         let file = self.file_of(entry);
-        let store = self.paths.store.clone();
-        let listing = Arc::new(Listing::new(vec![file.clone()].into(), store, false, Some(columns.clone())));
+        let mut listing = Listing::of_files(vec![file.clone()].into(), self.paths.store.clone());
+        listing.renaming = Some(columns.clone());
+        let listing = Arc::new(listing);
         let options = with_int96_in_microseconds(TableParquetOptions::default());
         let planner = ScanPlanner { columns: &columns, folder, options: &options, session: self.session };
         let plan = planner.plan(FileScan { wants_statistics: false, ..FileScan::of_all(&listing) })?;

@@ -44,7 +44,7 @@ pub(super) async fn infer(
     let Some(ListedLocation { url, location, .. }) = locations.first() else {
         return Ok(Schema::empty());
     };
-    let listing = Arc::new(Listing::new(files.collect_vec().into(), location.store.clone(), false, None));
+    let listing = Arc::new(Listing::of_files(files.collect_vec().into(), location.store.clone()));
     let pinned = pinned_session(&listing, Vec::new(), session)?;
     let store = pinned.runtime_env().object_store(url)?;
     let reads = listing.files.iter().map(|file| {
