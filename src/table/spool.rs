@@ -1,7 +1,6 @@
 //! Keeps what one statement has read of new data files, so that each of its indexes need not read them again.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -171,11 +170,5 @@ impl Spool {
         disk.writer = Some(writer);
         disk.length += bytes.len() as u64;
         Some(block)
-    }
-}
-
-impl fmt::Debug for Spool {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Spool")
     }
 }
