@@ -20,14 +20,6 @@ use crate::table::{FileId, FileIdentity};
 /// Limits how often the table is listed again, since a busy table always has a newer file.
 const MAX_ROUNDS: usize = 3;
 
-/// Which footers an adoption reads.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
-    NewFiles,
-    /// Known files too, to find an overwrite that no change time shows.
-    AllFiles,
-}
-
 /// What an adoption is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -36,6 +28,8 @@ pub(super) enum Purpose {
     DryRun,
     /// A build, which skips an unreadable file: another program may still be writing it.
     Build,
+    /// As for a build. The footers of known files are read too, to find an overwrite that no change time shows.
+    FullRefresh,
     /// As for a build. A file with deleted rows also gets a new id, under which they are erased.
     Purge,
 }
@@ -51,13 +45,13 @@ pub(super) struct Adopted {
 impl Maintainer {
     pub async fn adopt(&self, dry_run: bool) -> Result<Adoption> {
         let purpose = if dry_run { Purpose::DryRun } else { Purpose::Adopt };
-        let Adopted { adoption, .. } = self.adopt_files(Scope::NewFiles, purpose).await?;
+        let Adopted { adoption, .. } = self.adopt_files(purpose).await?;
         self.clean_after(adoption.commit_id).await;
         Ok(adoption)
     }
 
     /// Brings the lineage up to date (rule 1).
-    pub(super) async fn adopt_files(&self, scope: Scope, purpose: Purpose) -> Result<Adopted> {
+    pub(super) async fn adopt_files(&self, purpose: Purpose) -> Result<Adopted> {
         let mut adoption = Adoption::nothing();
         let mut survey = Survey::default();
         let mut attempts = Attempts::new();
@@ -85,7 +79,7 @@ impl Maintainer {
                 // Leave known files to the current table. A second id could bring a file's erased rows back.
                 survey.skipped = snapshot.lineage.files.iter().map(|file| file.identity.clone()).collect();
             }
-            let outdated = self.read_footers(&snapshot, scope, purpose, &mut survey).await?;
+            let outdated = self.read_footers(&snapshot, purpose, &mut survey).await?;
             let renewed = self.renew_records(&snapshot, &outdated, &mut survey).await?;
             let originals = self.find_originals(&snapshot, &mut survey).await?;
             let mut lineage = next_lineage(&snapshot, &survey.footers, &renewed, &originals, purpose, &mut commit)?;
@@ -97,7 +91,7 @@ impl Maintainer {
             }
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
-            if added + removed + copies + renewed.len() == 0 && is_lineage_readable(&snapshot, scope).await? {
+            if added + removed + copies + renewed.len() == 0 && is_lineage_readable(&snapshot, purpose).await? {
                 if !snapshot.listing.is_outdated() {
                     break snapshot;
                 }
@@ -140,19 +134,13 @@ impl Maintainer {
     /// The ids that an adoption would hand on to copies.
     pub(super) async fn ids_of_copied_files(&self, snapshot: &Arc<Snapshot>) -> Result<Vec<FileId>> {
         let mut survey = Survey::default();
-        self.read_footers(snapshot, Scope::NewFiles, Purpose::Purge, &mut survey).await?;
+        self.read_footers(snapshot, Purpose::Purge, &mut survey).await?;
         Ok(self.find_originals(snapshot, &mut survey).await?.values().map(|original| original.id).collect())
     }
 
-    /// Reads the footers in `scope` that `survey` lacks, and those of the files whose evidence is outdated. Returns the
-    /// positions of the latter.
-    async fn read_footers(
-        &self,
-        snapshot: &Snapshot,
-        scope: Scope,
-        purpose: Purpose,
-        survey: &mut Survey,
-    ) -> Result<Vec<usize>> {
+    /// Reads the footers that `purpose` needs and `survey` lacks, and those of the files whose evidence is outdated.
+    /// Returns the positions of the latter.
+    async fn read_footers(&self, snapshot: &Snapshot, purpose: Purpose, survey: &mut Survey) -> Result<Vec<usize>> {
         let listing = &snapshot.listing;
         let name_mapping = listing.renaming.as_ref().and_then(|renaming| renaming.name_mapping());
         let (mut outdated, mut unread) = (Vec::new(), Vec::new());
@@ -166,7 +154,7 @@ impl Maintainer {
             let known = snapshot.source(position);
             let needs_renewal = known.is_some_and(|known| is_outdated(&known.evidence, file, listing, name_mapping));
             outdated.extend(needs_renewal.then_some(position));
-            if (known.is_none() || needs_renewal || scope == Scope::AllFiles)
+            if (known.is_none() || needs_renewal || purpose == Purpose::FullRefresh)
                 && !survey.footers.contains_key(&file.identity)
             {
                 unread.push(file);
@@ -177,6 +165,7 @@ impl Maintainer {
         let reads = unread.into_iter().map(read).collect_vec();
         let concurrency = self.session.config_options().execution.meta_fetch_concurrency.get();
         let mut reads = stream::iter(reads).buffer_unordered(concurrency);
+        let skips_unreadable = matches!(purpose, Purpose::Build | Purpose::FullRefresh | Purpose::Purge);
         while let Some((file, summary)) = reads.next().await {
             let failure = match summary {
                 Ok(summary) => {
@@ -184,11 +173,7 @@ impl Maintainer {
                     None
                 }
                 Err(error) if ErrorKind::Retry.caused(&error) => None,
-                Err(error)
-                    if ErrorKind::Damaged.caused(&error) && matches!(purpose, Purpose::Build | Purpose::Purge) =>
-                {
-                    Some(cause(&error))
-                }
+                Err(error) if ErrorKind::Damaged.caused(&error) && skips_unreadable => Some(cause(&error)),
                 Err(error) => return Err(error),
             };
             survey.tried.insert(file.meta.location.clone(), failure);
@@ -229,11 +214,11 @@ impl Adoption {
 }
 
 /// Whether the stored lineage can be read. A full refresh does not trust the snapshot's, which may be cached.
-async fn is_lineage_readable(snapshot: &Snapshot, scope: Scope) -> Result<bool> {
+async fn is_lineage_readable(snapshot: &Snapshot, purpose: Purpose) -> Result<bool> {
     let Some(lineage) = snapshot.head.commit.lineage.as_ref().filter(|_| snapshot.lineage_problem.is_none()) else {
         return Ok(false);
     };
-    Ok(scope == Scope::NewFiles
+    Ok(purpose != Purpose::FullRefresh
         || none_if_damaged(snapshot.log.folder.read_uncached::<Lineage>(lineage).await)?.is_some())
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 
-use super::adopt::{Adopted, Purpose, Scope};
+use super::adopt::{Adopted, Purpose};
 use super::attempts::Attempts;
 use super::draft::Draft;
 use super::optimize::has_too_many_deltas;
@@ -71,7 +71,7 @@ impl Maintainer {
         let mut attempts = Attempts::new();
         // Check before adopting, so that a refusal writes nothing.
         while !exists(&self.log().await?.head().await?.commit)? {
-            let Adopted { snapshot, .. } = self.adopt_files(Scope::NewFiles, Purpose::Build).await.map_err(cannot)?;
+            let Adopted { snapshot, .. } = self.adopt_files(Purpose::Build).await.map_err(cannot)?;
             if exists(&snapshot.head.commit)? {
                 break;
             }
@@ -152,8 +152,8 @@ impl Maintainer {
         loop {
             // Check before adopting, so that a refusal writes nothing.
             self.refreshable(self.snapshot().await?.as_ref(), name, full)?;
-            let scope = if full { Scope::AllFiles } else { Scope::NewFiles };
-            let adopted = self.adopt_files(scope, Purpose::Build).await.map_err(cannot)?;
+            let purpose = if full { Purpose::FullRefresh } else { Purpose::Build };
+            let adopted = self.adopt_files(purpose).await.map_err(cannot)?;
             *copies_recognised_in = adopted.copies_recognised_in.or(*copies_recognised_in);
             let snapshot = adopted.snapshot;
             let Refreshable { index, base } = self.refreshable(&snapshot, name, full)?;

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::adopt::{Purpose, Scope};
+use super::adopt::Purpose;
 use super::attempts::Attempts;
 use super::clean::load_state;
 use super::traces::{Garbage, Traces, indexes_with_traces};
@@ -79,7 +79,7 @@ impl Maintainer {
         let this = Self { cleans: false, ..self.clone() };
         let mut rewritten = Vec::new();
         if snapshot.head.commit.lineage.is_some() || !snapshot.indexes.is_empty() {
-            let adopted = Box::pin(this.adopt_files(Scope::NewFiles, Purpose::Purge)).await?.snapshot;
+            let adopted = Box::pin(this.adopt_files(Purpose::Purge)).await?.snapshot;
             // The refresh alone may be enough for these.
             rewritten = indexes_with_traces(&adopted, &adopted.all_files.ids);
         }
