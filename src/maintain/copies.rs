@@ -83,13 +83,12 @@ impl Maintainer {
         positions: &[usize],
         hashes: &mut HashMap<FileIdentity, ContentHash>,
     ) -> Result<()> {
-        let unread =
-            positions.iter().copied().filter(|position| !hashes.contains_key(&snapshot.file(*position).identity));
+        let is_unread = |position: &usize| !hashes.contains_key(&snapshot.file(*position).identity);
+        let unread = positions.iter().copied().filter(is_unread).collect_vec();
         let read = |position: usize| {
             let (listing, cache) = (snapshot.listing.clone(), snapshot.log.cache.clone());
             async move { Ok((listing.files[position].identity.clone(), content_hash(&listing, position, &cache).await?)) }
         };
-        let unread = unread.collect_vec();
         hashes.extend(self.read_each(unread, read).await?);
         Ok(())
     }

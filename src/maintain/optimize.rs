@@ -178,9 +178,8 @@ impl Maintainer {
     ) -> Result<Draft> {
         let Rewrite { definition, replaced, strategy, files: covered } = rewrite;
         let source = Source::Segments { segments: replaced.clone(), ids: covered.iter().collect() };
-        let written = self
-            .produce(Job { snapshot, index: &index.bound, source, strategy, whole: WholeFiles::default(), files })
-            .await?;
+        let job = Job { snapshot, index: &index.bound, source, strategy, whole: WholeFiles::default(), files };
+        let written = self.produce(job).await?;
         let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
         let kept = index.manifest.segments.iter().filter(|segment| !replaced.contains(&segment.name));
         let mut manifest = Manifest {
@@ -206,11 +205,8 @@ fn plan_optimize(index: &OpenIndex, live: LiveFiles) -> Option<Rewrite> {
         Grouping::SourceFile => !live.files.contains(slice[0].group),
         _ => has_dead_entries || slice.len() > 1,
     };
-    let rewrite = Rewrite {
-        files: live.files.clone(),
-        ..Rewrite::merging(index, manifest.slices().filter(needs_merging).flatten())
-    };
-    (!rewrite.replaced.is_empty()).then_some(rewrite)
+    let merge = Rewrite::merging(index, manifest.slices().filter(needs_merging).flatten());
+    (!merge.replaced.is_empty()).then_some(Rewrite { files: live.files, ..merge })
 }
 
 /// Why `OPTIMIZE` would be worth its rewrite, if it would.

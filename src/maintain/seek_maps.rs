@@ -1,7 +1,7 @@
 //! Which data files need a seek map, and checking those that are stored.
 
 use datafusion::error::Result;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future, stream};
 use itertools::Itertools;
 
 use crate::definition::BoundIndex;
@@ -39,10 +39,5 @@ pub(super) async fn damaged_maps(snapshot: &Snapshot, index: &OpenIndex) -> Vec<
     let files = index.live_files.iter().filter_map(|id| snapshot.lineage.get(id));
     let mapped = files.filter(|file| index.bound.definition.index_options.seek_map && is_worth_mapping(file));
     let reads = mapped.map(|file| read_seek_map(&snapshot.log.folder, file)).collect_vec();
-    let mut reads = stream::iter(reads).buffered(16);
-    let mut damage = Vec::new();
-    while let Some(read) = reads.next().await {
-        damage.extend(read.err().as_ref().map(cause));
-    }
-    damage
+    stream::iter(reads).buffered(16).filter_map(|read| future::ready(read.err().as_ref().map(cause))).collect().await
 }

@@ -30,14 +30,10 @@ impl Maintainer {
     pub async fn verify(&self, name: &str) -> Result<Verification> {
         let snapshot = self.snapshot().await?;
         let slot = self.slot(&snapshot, name)?;
-        let mut report = Verification {
-            index: name.into(),
-            damage: snapshot.head.problems.iter().map(ToString::to_string).collect(),
-            ..Default::default()
-        };
-        let corrupt =
-            snapshot.log.corrupt_files(&snapshot.head).await?.into_iter().map(|file| file.problem.to_string());
-        report.damage = report.damage.into_iter().chain(corrupt).unique().collect();
+        let corrupt = snapshot.log.corrupt_files(&snapshot.head).await?;
+        let problems = snapshot.head.problems.iter().chain(corrupt.iter().map(|file| &file.problem));
+        let damage = problems.map(ToString::to_string).unique().collect();
+        let mut report = Verification { index: name.into(), damage, ..Default::default() };
         let (index, record) = match (&slot.open, &slot.record) {
             (Ok(index), Some(record)) => (index, record),
             (Err(problem), Some(_)) if problem.kind() == ErrorKind::Damaged => {
