@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::OptionFuture;
 use object_store::path::Path;
 
 use super::snapshot::Snapshot;
@@ -85,7 +84,8 @@ async fn renew_watch(earlier: &Option<Watch>, is_unchanged: bool, store: &Store,
     if is_unchanged {
         return earlier.clone();
     }
-    OptionFuture::from(store.on_disk(path?).map(|root| Watch::start(root, earlier.as_ref()))).await
+    let root = store.on_disk(path?)?;
+    Some(Watch::start(root, earlier.as_ref()).await)
 }
 
 impl Cached for CachedSnapshot {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use futures::TryFutureExt;
 
 use super::cached_snapshot::Unchanged;
 use super::snapshot::{Snapshot, StoredCommit};
@@ -55,7 +54,7 @@ impl SnapshotLoader<'_> {
         };
         let listing = async {
             let read = || previous.listing.read_again(WantedFiles::All, self.table, &self.location, self.session);
-            if unchanged.files { Ok(previous.listing.clone()) } else { read().map_ok(Arc::new).await }
+            if unchanged.files { Ok(previous.listing.clone()) } else { read().await.map(Arc::new) }
         };
         let (commits, listing) = futures::join!(commits, listing);
         let listing = listing?;

@@ -25,21 +25,16 @@ pub(crate) struct LastSnapshot {
     pub is_fresh: bool,
 }
 
-/// A table's location and log.
-struct Opened {
-    location: Location,
-    log: Log,
-}
-
 impl IndexRuntime {
-    async fn open(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Opened> {
+    async fn open(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<(Location, Log)> {
         let location = table.locate(session).await?;
         let cache = self.cache_for(&location.store, session)?;
-        Ok(Opened { log: Log { folder: IndexFolder::of(table, &location, session)?, cache }, location })
+        let folder = IndexFolder::of(table, &location, session)?;
+        Ok((location, Log { folder, cache }))
     }
 
     pub(crate) async fn log(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Log> {
-        Ok(self.open(table, session).await?.log)
+        self.open(table, session).await.map(|(_, log)| log)
     }
 
     /// Prefetches the newest commit of a remote folder into the cache. A failure is left for a query to report.
@@ -64,7 +59,7 @@ impl IndexRuntime {
     /// the listing lacks is really gone.
     pub(crate) async fn current(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<Snapshot>> {
         loop {
-            let Opened { location, log } = self.open(table, session).await?;
+            let (location, log) = self.open(table, session).await?;
             let head = log.head().await?;
             let location = match table.url().is_collection() {
                 true => location,
@@ -89,7 +84,7 @@ impl IndexRuntime {
         commit: Arc<Commit>,
         session: &dyn Session,
     ) -> Result<Arc<Snapshot>> {
-        let Opened { location, log } = self.open(table, session).await?;
+        let (location, log) = self.open(table, session).await?;
         let listing = Arc::new(Listing::read(table, &location, session).await?);
         let usage = self.usage_of(&log.folder);
         let stored = StoredCommit::read(log, Head::detached(commit)).await;
@@ -152,7 +147,7 @@ impl IndexRuntime {
             Some(cached) => cached.next_watches(unchanged, table.as_ref()).await,
             None => Watches::default(),
         };
-        let Opened { location, log } = self.open(table, session).await?;
+        let (location, log) = self.open(table, session).await?;
         let usage = self.usage_of(&log.folder);
         let loader = SnapshotLoader { table, location, log, usage, round_trip: loaded_at.elapsed(), session };
         let snapshot = match &cached {

@@ -109,24 +109,18 @@ impl OpenIndex {
 /// An index of a commit, before it is bound to the table.
 struct StoredIndex {
     name: String,
-    state: Result<StoredState, IndexError>,
-}
-
-struct StoredState {
-    record: IndexRecord,
+    record: Result<IndexRecord, IndexError>,
     manifest: Result<Arc<Manifest>, IndexError>,
 }
 
 impl StoredIndex {
     async fn read(name: &str, commit: &Commit, log: &Log) -> Option<Self> {
-        let state = match commit.index(name)? {
-            Ok(record) => {
-                let manifest = log.folder.read(&record.manifest, &log.cache).await.map_err(classify_read_error);
-                Ok(StoredState { record, manifest })
-            }
-            Err(error) => Err(as_index_error(error)),
+        let record = commit.index(name)?.map_err(as_index_error);
+        let manifest = match &record {
+            Ok(record) => log.folder.read(&record.manifest, &log.cache).await.map_err(classify_read_error),
+            Err(problem) => Err(problem.clone()),
         };
-        Some(Self { name: name.into(), state })
+        Some(Self { name: name.into(), record, manifest })
     }
 }
 
@@ -162,7 +156,7 @@ impl StoredCommit {
         let Self { log, head, lineage, indexes } = self;
         let lineage_problem = lineage.as_ref().err().cloned();
         let lineage = lineage.unwrap_or_default();
-        let manifests = indexes.iter().flat_map(|index| &index.state).flat_map(|state| &state.manifest).collect_vec();
+        let manifests = indexes.iter().flat_map(|index| &index.manifest).collect_vec();
         let ConfirmedIds { ids: file_ids, problem } = confirm_ids(&lineage, &manifests, &listing, &log.cache).await;
         let lineage_problem = lineage_problem.or(problem.map(classify_read_error));
         let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
@@ -184,17 +178,10 @@ impl StoredCommit {
             indexes: Vec::new(),
             usage,
         };
-        for StoredIndex { name, state } in indexes {
-            let slot = match state {
-                Ok(state) => IndexSlot {
-                    name,
-                    open: snapshot.open(&state, columns, session),
-                    record: Some(state.record),
-                    manifest: state.manifest.ok(),
-                },
-                Err(problem) => IndexSlot { name, record: None, manifest: None, open: Err(problem) },
-            };
-            snapshot.indexes.push(slot);
+        for index in indexes {
+            let open = snapshot.open(&index, columns, session);
+            let StoredIndex { name, record, manifest } = index;
+            snapshot.indexes.push(IndexSlot { name, record: record.ok(), manifest: manifest.ok(), open });
         }
         snapshot
     }
@@ -203,16 +190,17 @@ impl StoredCommit {
 impl Snapshot {
     fn open(
         &self,
-        StoredState { record, manifest }: &StoredState,
+        index: &StoredIndex,
         columns: &TableColumns,
         session: &dyn Session,
     ) -> Result<Arc<OpenIndex>, IndexError> {
+        let record = index.record.as_ref().map_err(IndexError::clone)?;
         let kind = find_kind(record.definition.kind()).map_err(as_index_error)?;
         let bound = bind(record.definition.clone(), columns, session).map_err(as_index_error)?;
         if self.has_int96() {
             record.definition.check_int96(columns).map_err(as_index_error)?;
         }
-        let manifest = manifest.as_ref().map_err(IndexError::clone)?;
+        let manifest = index.manifest.as_ref().map_err(IndexError::clone)?;
         if let Some(problem) = &self.lineage_problem {
             return Err(problem.clone());
         }
