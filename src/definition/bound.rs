@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{Column, DFSchema, DFSchemaRef};
+use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF};
+use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, ident};
 use itertools::Itertools;
 
 use super::codec::Node;
@@ -58,12 +58,8 @@ impl BoundIndex {
             let entry_type = kind.entry_type(&without_dictionaries(&expr.get_type(&schema)?)).ok();
             let entry_type = entry_type.filter(|_| is_same_type(&key.data_type, &data_type.to_string()));
             let Some(key_type) = entry_type.as_ref().and_then(KeyType::of) else {
-                bail!(
-                    Invalid,
-                    "the type of key {} changed from {} to {data_type}: {REMEDY}",
-                    key.clause.sql,
-                    key.data_type
-                );
+                let (sql, before) = (&key.clause.sql, &key.data_type);
+                bail!(Invalid, "the type of key {sql} changed from {before} to {data_type}: {REMEDY}");
             };
             key_types.push(key_type);
             entry_types.extend(entry_type);
@@ -77,7 +73,7 @@ impl BoundIndex {
         }
         // Decided from the stored form alone, so that the entry's columns never shift.
         let included = definition.include.iter().filter(|name| !definition.has_key_column(name));
-        stored.extend(included.map(|name| Expr::Column(Column::from_name(name))));
+        stored.extend(included.map(ident));
 
         let field = |(position, expr): (usize, &Expr)| -> Result<Field> {
             let name = match position.checked_sub(key_types.len()) {
@@ -143,7 +139,7 @@ impl BoundIndex {
 }
 
 fn check_columns(definition: &Definition, table: &TableColumns, session: &dyn Session) -> Result<()> {
-    let included = definition.include.iter().map(|name| Ok(Expr::Column(Column::from_name(name))));
+    let included = definition.include.iter().map(|name| Ok(ident(name)));
     let exprs: Vec<_> = definition.clauses().map(|node| node.decode(session)).chain(included).try_collect()?;
     let used = UsedFields::of(&exprs, &table.schema);
     for stored in &definition.columns {
@@ -151,17 +147,12 @@ fn check_columns(definition: &Definition, table: &TableColumns, session: &dyn Se
         let Ok(current) = table.describe(name) else {
             bail!(Invalid, "it reads the column {name}, which the table no longer has: {REMEDY}");
         };
+        let (before, now) = (&stored.data_type, &current.data_type);
         // A struct's other fields may come and go.
         let used_part = |data_type: &str| Some(logical_type(&used.field(name)?.narrow(&data_type.parse().ok()?)));
-        let is_same_where_used =
-            || used_part(&stored.data_type).is_some_and(|part| Some(part) == used_part(&current.data_type));
-        if !is_same_type(&stored.data_type, &current.data_type) && !is_same_where_used() {
-            bail!(
-                Invalid,
-                "the type of column {name} changed from {} to {}: {REMEDY}",
-                stored.data_type,
-                current.data_type
-            );
+        let is_same_where_used = || used_part(before).is_some_and(|part| Some(part) == used_part(now));
+        if !is_same_type(before, now) && !is_same_where_used() {
+            bail!(Invalid, "the type of column {name} changed from {before} to {now}: {REMEDY}");
         }
         if stored.partition != current.partition {
             bail!(Invalid, "the column {name} moved between the files and the partition folders: {REMEDY}");

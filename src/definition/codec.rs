@@ -10,9 +10,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::catalog::Session;
-use datafusion::common::{Column, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Like, Operator, binary_expr, cast, lit, try_cast};
+use datafusion::logical_expr::{
+    Between, BinaryExpr, Case, Expr, Like, Operator, binary_expr, cast, ident, lit, try_cast,
+};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -161,7 +163,7 @@ impl Node {
     pub fn decode(&self, session: &dyn Session) -> Result<Expr> {
         let all = |nodes: &[Node]| nodes.iter().map(|node| node.decode(session)).collect::<Result<Vec<_>>>();
         let decoded = match self {
-            Self::Column(name) => Some(Expr::Column(Column::from_name(name))),
+            Self::Column(name) => Some(ident(name)),
             Self::Literal(data_type, value) => value.to_scalar(&data_type.parse()?).map(lit),
             Self::Arrow(stream) => decode_arrow(stream).map(lit),
             Self::Op(name, operands) => decode_op(name, all(operands)?),

@@ -9,7 +9,7 @@ use super::codec::Node;
 use super::ids::FieldId;
 use super::spec::Clause;
 use super::stored::{Definition, TableColumns};
-use crate::error::{bail, failure};
+use crate::error::bail;
 use crate::key::Value;
 
 const REMEDY: &str = "drop the index and create it again";
@@ -44,18 +44,14 @@ impl<'a> FieldMapping<'a> {
     fn path(mut self, path: &[String]) -> Result<Vec<String>> {
         let mut renamed = path.to_vec();
         for (depth, name) in path.iter().enumerate() {
-            let so_far = || path[..=depth].join(".");
-            let field = self.follow(name).ok_or_else(|| {
-                failure!(
-                    Invalid,
-                    "it reads the column {}, which was dropped or is of a later version: {REMEDY}",
-                    so_far()
-                )
-            })?;
+            let column = path[..=depth].iter().format(".");
+            let Some(field) = self.follow(name) else {
+                bail!(Invalid, "it reads the column {column}, which was dropped or is of a later version: {REMEDY}");
+            };
             renamed[depth] = field.current.name.clone();
             if depth + 1 == path.len() || field.stored.members.is_empty() {
                 if (&field.stored.members, &field.stored.items) != (&field.current.members, &field.current.items) {
-                    bail!(Invalid, "it reads all of the column {}, whose fields have changed: {REMEDY}", so_far());
+                    bail!(Invalid, "it reads all of the column {column}, whose fields have changed: {REMEDY}");
                 }
                 break;
             }

@@ -186,39 +186,29 @@ impl Definition {
         for KeySpec { key, descending } in &spec.keys {
             let (clause, expr) = store(key)?;
             let data_type = logical_type(&expr.get_type(&schema)?);
+            let sql = &key.sql;
             if !expr.any_column_refs() {
-                bail!(
-                    Invalid,
-                    "the key {} is a constant: name a column, in double quotes if it needs quoting",
-                    key.sql
-                );
+                bail!(Invalid, "the key {sql} is a constant: name a column, in double quotes if it needs quoting");
             }
             if let DataType::Union(..) = data_type {
-                bail!(
-                    Invalid,
-                    "the key {} can be of several types: cast it to one, or take JSON as text with ->>",
-                    key.sql
-                );
+                bail!(Invalid, "the key {sql} can be of several types: cast it to one, or take JSON as text with ->>");
             }
             if let Err(problem) = kind.entry_type(&data_type) {
-                bail!(Invalid, "the key {} has type {data_type}, {problem}", key.sql);
+                bail!(Invalid, "the key {sql} has type {data_type}, {problem}");
             }
             if keys.iter().any(|earlier| earlier.clause.expr == clause.expr) {
-                bail!(Invalid, "the key {} is given twice: keep one", key.sql);
+                bail!(Invalid, "the key {sql} is given twice: keep one");
             }
             source_fields.extend(expr.column_refs().into_iter().map(|column| column.name.clone()).sorted());
             keys.push(StoredKey { clause, data_type: data_type.to_string(), descending: *descending });
         }
-        let predicate = spec.predicate.as_ref().map(|predicate| -> Result<_> {
-            let (clause, expr) = store(predicate)?;
-            match expr.get_type(&schema)? {
-                DataType::Boolean => Ok(clause),
-                other => {
-                    bail!(Invalid, "WHERE {} has type {other}: an index's predicate must be a condition", clause.sql)
-                }
+        let predicate = spec.predicate.as_ref().map(store).transpose()?;
+        if let Some((clause, expr)) = &predicate {
+            let data_type = expr.get_type(&schema)?;
+            if data_type != DataType::Boolean {
+                bail!(Invalid, "WHERE {} has type {data_type}: an index's predicate must be a condition", clause.sql);
             }
-        });
-        let predicate = predicate.transpose()?;
+        }
 
         let is_plain = keys.iter().all(|key| matches!(key.clause.expr, Node::Column(_)));
         let definition = Self {
@@ -234,7 +224,7 @@ impl Definition {
             layout: spec.layout,
             keys,
             include,
-            predicate,
+            predicate: predicate.map(|(clause, _)| clause),
             columns: read.iter().map(|name| table.describe(name)).try_collect()?,
             column_ids: table.ids.as_ref().map(|ids| ids.select(&read)),
             coerce_int96: table.coerce_int96.clone(),
