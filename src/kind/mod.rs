@@ -30,7 +30,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use crate::definition::{BoundIndex, Definition, KeyRules, TableColumns};
-use crate::error::failure;
+use crate::error::bail;
 use crate::key::KeyType;
 
 pub(crate) use query::{Token, TokenFilter, TokenQuery};
@@ -117,13 +117,12 @@ pub(crate) fn token_kind_names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn find_kind(name: &str) -> Result<IndexKind> {
-    let tokenizer = TOKENIZERS.iter().copied().find(|tokenizer| tokenizer.name() == name);
-    tokenizer.map(IndexKind::Tokens).or((name == Definition::ORDERED).then_some(IndexKind::Ordered)).ok_or_else(|| {
-        failure!(
-            Damaged,
-            "its kind, {name}, is unknown: upgrade datafusion-index, or drop the index and create it again"
-        )
-    })
+    const REMEDY: &str = "upgrade datafusion-index, or drop the index and create it again";
+    match TOKENIZERS.iter().find(|tokenizer| tokenizer.name() == name) {
+        Some(tokenizer) => Ok(IndexKind::Tokens(*tokenizer)),
+        None if name == Definition::ORDERED => Ok(IndexKind::Ordered),
+        None => bail!(Damaged, "its kind, {name}, is unknown: {REMEDY}"),
+    }
 }
 
 /// Applies `definition` to a table's present schema, by the rules of its kind.

@@ -78,10 +78,8 @@ impl RowSpan {
         to_token: fn(T) -> Token,
     ) -> Postings {
         let Self { first, layout, parts, .. } = self;
-        let mut rows = (0..parts.len()).flat_map({
-            let lengths = parts.iter().map(RecordBatch::num_rows).collect_vec();
-            move |part| std::iter::repeat(part).zip(0..lengths[part])
-        });
+        let lengths = parts.iter().map(RecordBatch::num_rows).collect_vec();
+        let mut rows = (0..parts.len()).flat_map(move |part| std::iter::repeat(part).zip(0..lengths[part]));
         let next_tokens = move || {
             let mut collector = TokenCollector { granule: 0, granules_by_token: HashMap::default() };
             while collector.granules_by_token.len() < MAX_BUFFERED_TOKENS

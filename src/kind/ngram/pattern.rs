@@ -184,15 +184,13 @@ fn case_forms(character: char, case: Case) -> Vec<char> {
 
 /// The characters of a class, or `None` if there are too many.
 fn class_members(class: &Class) -> Option<Vec<char>> {
-    let members = |class: &ClassUnicode| {
-        let members = class.iter().flat_map(|range| range.start()..=range.end());
-        Some(members.take(2 * MAX_ALTERNATIVES + 1).collect_vec())
-            .filter(|members| members.len() <= 2 * MAX_ALTERNATIVES)
+    let class = match class {
+        Class::Unicode(class) => class,
+        Class::Bytes(class) => &class.to_unicode_class()?,
     };
-    match class {
-        Class::Unicode(class) => members(class),
-        Class::Bytes(class) => members(&class.to_unicode_class()?),
-    }
+    let members = class.iter().flat_map(|range| range.start()..=range.end());
+    let members = members.take(2 * MAX_ALTERNATIVES + 1).collect_vec();
+    (members.len() <= 2 * MAX_ALTERNATIVES).then_some(members)
 }
 
 #[cfg(test)]
