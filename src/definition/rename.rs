@@ -44,7 +44,7 @@ impl<'a> FieldMapping<'a> {
     fn path(mut self, path: &[String]) -> Result<Vec<String>> {
         let mut renamed = path.to_vec();
         for (depth, name) in path.iter().enumerate() {
-            let column = path[..=depth].iter().format(".");
+            let column = path[..=depth].join(".");
             let Some(field) = self.follow(name) else {
                 bail!(Invalid, "it reads the column {column}, which was dropped or is of a later version: {REMEDY}");
             };
