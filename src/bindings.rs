@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 pub use crate::cloud::from_environment;
 pub use crate::config::parse_size;
 pub use crate::dialect::functions;
-use crate::planner::{InFileOrder, follow_columns, read_in_order, split_into_chunks};
+use crate::planner::{InFileOrder, read_in_order, refresh_schema, split_into_chunks};
 pub use crate::session::{QueryResult, Rows, RunOptions, Statement, register_table};
 pub use crate::sql::{Offsets, Parameters, dialect_of, without_bom};
 use crate::table::open_table;
@@ -23,7 +23,7 @@ use crate::table::open_table;
 /// The provider of the table `name`, with the columns that the table has now.
 pub async fn current_provider(context: &SessionContext, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
     if let Ok(table) = open_table(&context.table_provider(name.clone()).await?) {
-        follow_columns(name, table.as_ref(), &context.state()).await;
+        refresh_schema(name, table.as_ref(), &context.state()).await;
     }
     context.table_provider(name.clone()).await
 }

@@ -79,7 +79,7 @@ impl Sample {
         let count = places.len();
         let size =
             BatchSize { rows: SAMPLE_ROWS / count.max(1), bytes: allowance(&session.task_ctx()) / 2 / count.max(1) };
-        let reader = snapshot.data_reader(table, session).await?;
+        let reader = snapshot.data_reader(table).await?;
         let scan_of = |files| LineageScan {
             reader: reader.as_ref().clone(),
             files,

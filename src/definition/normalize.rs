@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::spec::Clause;
-use crate::dialect::rewritten;
+use crate::dialect::with_function_rewrites;
 use crate::error::bail;
 use crate::predicate::{find_mutable_part, unqualified};
 
@@ -54,7 +54,7 @@ pub(crate) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session)
 pub(super) fn apply_function_rewrites(expr: Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Expr> {
     let written = unqualified(expr)?;
     let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
-    let new = rewritten(written.clone(), schema, session)?;
+    let new = with_function_rewrites(written.clone(), schema, session)?;
     Ok(match &new {
         // `(j -> 'n')::int` has become a cast of a BIGINT, which the optimizer takes out of a comparison.
         Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. })

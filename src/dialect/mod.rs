@@ -43,7 +43,7 @@ pub fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
 }
 
 /// `expr` after the session's function rewrites, which DataFusion applies only to whole plans.
-pub(crate) fn rewritten(expr: Expr, schema: &DFSchema, session: &dyn Session) -> Result<Expr> {
+pub(crate) fn with_function_rewrites(expr: Expr, schema: &DFSchema, session: &dyn Session) -> Result<Expr> {
     let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
         return Ok(expr);
     };

@@ -138,12 +138,12 @@ impl Table for ListedFiles {
         Ok(files.into())
     }
 
-    async fn column_mapping(&self, _: &Arc<Listing>, _: &dyn Session) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
+    async fn column_mapping(&self, _: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
         Ok(Arc::new(DefaultPhysicalExprAdapterFactory))
     }
 
-    async fn scan(&self, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
-        let adapter = scan.adapter.unwrap_or(self.column_mapping(scan.listing, session).await?);
+    async fn scan(&self, scan: FileScan<'_>, _: &dyn Session) -> Result<Plan> {
+        let adapter = scan.adapter.unwrap_or(self.column_mapping(scan.listing).await?);
         let readers = DefaultParquetFileReaderFactory::new(Arc::new(PinnedStore::new(scan.listing.clone())));
         let source = ParquetSource::new(self.inner.schema()).with_parquet_file_reader_factory(Arc::new(readers));
         let mut config = FileScanConfigBuilder::new(self.url().object_store(), Arc::new(source))

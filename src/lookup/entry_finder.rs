@@ -61,7 +61,7 @@ impl EntryFinder {
         if let Some(matches) = &lookup.matches {
             return Ok(reader.token_matches(matches));
         }
-        let checked = |entries| match self.selection.checks_row_numbers {
+        let with_valid_rows = |entries| match self.selection.checks_row_numbers {
             true => with_row_number_check(entries, reader.clone()),
             false => entries,
         };
@@ -77,7 +77,7 @@ impl EntryFinder {
                     metrics: metrics.clone(),
                 });
                 let passing = |entries| match checker.clone() {
-                    Some(checker) => checker.passing(checked(entries), first.count),
+                    Some(checker) => checker.passing(with_valid_rows(entries), first.count),
                     None => entries,
                 };
                 let entries = first_entries(&reader, lookup, first, passing, &context)?;
@@ -85,7 +85,7 @@ impl EntryFinder {
                 if self.trial.is_some() { flatten(stream::once(entries.try_collect())) } else { entries }
             }
         };
-        let entries = checked(entries);
+        let entries = with_valid_rows(entries);
         Ok(match self.recovery.clone() {
             Some(recovery) => with_recovery(entries, reader.clone(), recovery.rescan(reader, context)),
             None => entries,

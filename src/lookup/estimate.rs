@@ -46,7 +46,7 @@ impl Lookup {
         let wanted = self.entries_wanted(first).await?;
         let checked = |size: Size, selectivity: f64| {
             // A round that is started is checked in full.
-            let needed = if first.is_checked { wanted / selectivity } else { 0.0 };
+            let needed = if first.counts_after_residual { wanted / selectivity } else { 0.0 };
             self.rounds(size.entries).fold(0.0, |taken, round| if taken < needed { taken + round } else { taken })
         };
         let on_keys_alone =
@@ -62,7 +62,7 @@ impl Lookup {
         };
         let expected = limited(whole.expected, blocks, selectivity);
         let is_certain =
-            !first.is_checked && self.entry_filters.iter().all(|filter| self.is_answered_by_search(filter));
+            !first.counts_after_residual && self.entry_filters.iter().all(|filter| self.is_answered_by_search(filter));
         Ok(Sizes { expected, worst: if is_certain { expected } else { limited(whole.worst, f64::MAX, 0.0) }, deltas })
     }
 

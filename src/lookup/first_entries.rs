@@ -24,11 +24,11 @@ use crate::key::Value;
 use crate::store::{BLOCK_ENTRIES, Segment, SegmentRead};
 
 /// Streams the entries up to the lookup's limit. `passing` drops those that fail the residual filter, if the lookup is
-/// [checked](FirstEntries::is_checked).
+/// [checked](FirstEntries::counts_after_residual).
 pub(super) fn first_entries(
     reader: &Arc<EntryReader>,
     lookup: &Arc<Lookup>,
-    FirstEntries { count, order, is_checked }: FirstEntries,
+    FirstEntries { count, order, counts_after_residual }: FirstEntries,
     passing: impl Fn(Batches) -> Batches,
     context: &TaskContext,
 ) -> Result<Batches> {
@@ -51,14 +51,16 @@ pub(super) fn first_entries(
     let compacted = |entries: Batches| entries.map(|batch| compact(batch?)).boxed();
 
     // A merge holds a batch of every run. Without memory for that, each run returns its own first entries.
-    let held = if is_checked || order.stop == Stop::AfterKeys { BLOCK_ENTRIES } else { count.min(BLOCK_ENTRIES) };
+    let held =
+        if counts_after_residual || order.stop == Stop::AfterKeys { BLOCK_ENTRIES } else { count.min(BLOCK_ENTRIES) };
     let bytes_per_run = held.saturating_mul(guess_entry_bytes(reader));
     if memory_limit(context).is_some() && most_runs > 1 && most_runs.saturating_mul(bytes_per_run) > reader.allowance {
         let limit = limit_for(count, order.by_one_key());
         let runs = parts.into_iter().flatten().map(|run| compacted(take_until(passing(run), limit.clone(), None)));
         return Ok(stream::iter(runs.collect_vec()).flatten().boxed());
     }
-    let limit_run = |run| compacted(if is_checked { run } else { take_until(run, limit_for(count, order), None) });
+    let limit_run =
+        |run| compacted(if counts_after_residual { run } else { take_until(run, limit_for(count, order), None) });
     // One more than is wanted shows whether the last has ties.
     let batch_rows = held.max(count).saturating_add(1).max(64);
     let merge =

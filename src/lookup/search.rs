@@ -41,7 +41,7 @@ pub(crate) struct FirstEntries {
     /// `None` if any entries will do.
     pub order: Option<KeyOrder>,
     /// Whether an entry counts only if its row passes a residual.
-    pub is_checked: bool,
+    pub counts_after_residual: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -97,7 +97,7 @@ impl Maintainer {
                 if files.len() != ids.len() {
                     bail!(Retry, "the file ids of {} can no longer be read: retry the statement", self.table_name);
                 }
-                let reader = snapshot.data_reader(&self.table, self.session.as_ref()).await?;
+                let reader = snapshot.data_reader(&self.table).await?;
                 EntryScan { reader: &reader, index, files, lineage: &snapshot.lineage, partitions, changed }
                     .plan(self.session.execution_props(), note_read)
             }

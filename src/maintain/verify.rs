@@ -87,7 +87,7 @@ impl Maintainer {
         let rows = files.iter().filter_map(|file| snapshot.source(file.position)).map(|source| source.rows).sum();
         let sorter = Sorter::new(&self.session);
         let tracker = ProgressTracker::new(index.bound.name(), rows, &self.listener);
-        let reader = DataReader::try_new(&self.table, &snapshot.listing, self.session.as_ref()).await?;
+        let reader = DataReader::try_new(&self.table, &snapshot.listing).await?;
         let partitions = sorter.lanes.div_ceil(2);
         let lineage = &snapshot.lineage;
         let scan = EntryScan { reader: &reader, index: &index.bound, files, lineage, partitions, changed: None };

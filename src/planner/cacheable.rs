@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator, SkipType};
 use itertools::Itertools;
 
-use super::rules::index_scans::reader_function;
+use super::rules::index_scans::scan_only_function;
 use crate::parameter::bind_expr;
 use crate::predicate::{find_mutable_part, operands, unqualified};
 
@@ -23,7 +23,7 @@ pub(super) fn split_cacheable(plan: &LogicalPlan, values: &[ScalarValue]) -> Res
     let Some(predicate) = filter_of(plan) else {
         return Ok(None);
     };
-    if !depends_only_on_the_row(&bind_expr(predicate.clone(), values)?.data) || reader_function(plan)?.is_some() {
+    if !depends_only_on_the_row(&bind_expr(predicate.clone(), values)?.data) || scan_only_function(plan)?.is_some() {
         return Ok(None);
     }
     let filters = operands(predicate, Operator::And).into_iter().cloned().map(unqualified).try_collect()?;

@@ -173,7 +173,7 @@ impl IndexedTable {
     pub(super) async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
         match &self.resolved {
             Some(resolved) => Ok(resolved.snapshot.clone()),
-            None => self.runtime_in(session).for_query(&self.table, session).await,
+            None => self.runtime_in(session).snapshot_for_query(&self.table, session).await,
         }
     }
 

@@ -40,7 +40,7 @@ pub use rules::probe_joins::ProbeJoins;
 pub(crate) use rules::side::Side;
 pub use rules::small_lookups::SmallLookups;
 pub use schema_changes::replace_table;
-pub(crate) use schema_changes::{follow_columns, follow_scanned_columns, register_successor};
+pub(crate) use schema_changes::{refresh_scanned_schemas, refresh_schema, register_successor};
 pub(crate) use table_scans::scans_in;
 pub(crate) use time_travel::TableAtCommit;
 pub(crate) use workload::scans_wanted_by;

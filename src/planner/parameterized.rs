@@ -116,7 +116,8 @@ impl ParameterizedPlan {
                 Box::pin(run.list_and_start(&snapshot, runtime)).await?
             }
         };
-        let has_the_same_columns = self.table().versioned().is_none_or(|table| table.successor().is_none());
+        let has_the_same_columns =
+            self.table().versioned().is_none_or(|table| table.provider_with_new_schema().is_none());
         Ok(started.filter(|_| has_the_same_columns))
     }
 }
@@ -149,7 +150,7 @@ impl Run<'_> {
         let session = self.state();
         let is_remote = !last.listing.is_local || !last.log.folder.is_local();
         let ahead = OptionFuture::from(is_remote.then(|| self.start_on(last)));
-        match futures::join!(runtime.for_query(self.plan.table(), &session), ahead) {
+        match futures::join!(runtime.snapshot_for_query(self.plan.table(), &session), ahead) {
             (Ok(current), Some(started)) if Arc::ptr_eq(&current, last) => started,
             (current, _) => self.start_on(&current?).await,
         }

@@ -23,7 +23,7 @@ use super::hooks::{Distribution, Distributor, with_refresh_hook};
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
 use super::query_tables::{QueryTables, ReplaceScope, with_fresh_listings};
-use super::rules::index_scans::reader_function;
+use super::rules::index_scans::scan_only_function;
 use super::rules::keep_every_row::uses_an_index;
 use super::workload::record_query;
 use crate::batch::Plan;
@@ -116,7 +116,7 @@ impl IndexPlanner {
     ) -> Result<Plan> {
         let mut rewritten = tables.replace_providers(plan, ReplaceScope::Scans)?;
         // Cluster tasks cannot report a row's file, so a query that needs it is read locally.
-        if reader_function(plan)?.is_none() {
+        if scan_only_function(plan)?.is_none() {
             rewritten = cluster.read_small_sides(rewritten, self.inner.as_ref(), session).await?;
             rewritten =
                 cluster.distribute(plan_scans(push_down_to_scans(rewritten, session)?, session).await?, session)?;

@@ -109,7 +109,7 @@ async fn snapshot_of(
     {
         return Ok(snapshot);
     }
-    runtime.for_query(table, session).await
+    runtime.snapshot_for_query(table, session).await
 }
 
 /// Makes each Parquet table that can have no snapshot list its files afresh. `None` if `plan` has no such table.

@@ -18,18 +18,18 @@ use crate::table::Table;
 /// whether it did.
 pub(crate) async fn register_successor(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
     let replace = async {
-        let successor = table.versioned()?.successor()?;
+        let provider = table.versioned()?.provider_with_new_schema()?;
         let tables = session.as_any().downcast_ref::<SessionState>()?.schema_for_ref(name.clone()).ok()?;
         tables.table_exist(name.table()).then_some(())?;
         let registered = tables.table(name.table()).await.ok()??;
         (Identity::of(&registered) == Identity::of(table.provider())).then_some(())?;
-        replace_table(tables.as_ref(), name.table(), successor).ok()
+        replace_table(tables.as_ref(), name.table(), provider).ok()
     };
     replace.await.is_some()
 }
 
 /// Checks for new commits, and then calls [`register_successor`].
-pub(crate) async fn follow_columns(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
+pub(crate) async fn refresh_schema(name: &TableReference, table: &dyn Table, session: &dyn Session) -> bool {
     let Some(versioned) = table.versioned() else {
         return false;
     };
@@ -37,15 +37,15 @@ pub(crate) async fn follow_columns(name: &TableReference, table: &dyn Table, ses
     register_successor(name, table, session).await
 }
 
-/// Calls [`follow_columns`] for each table that `plan` scans. Returns whether the plan is now out of date.
-pub(crate) async fn follow_scanned_columns(plan: &LogicalPlan, session: &dyn Session) -> Result<bool> {
+/// Calls [`refresh_schema`] for each table that `plan` scans. Returns whether the plan is now out of date.
+pub(crate) async fn refresh_scanned_schemas(plan: &LogicalPlan, session: &dyn Session) -> Result<bool> {
     let tables = scans_in(plan, |scan| {
         plain_table_of(scan).filter(|table| table.versioned().is_some()).map(|table| (scan.table_name.clone(), table))
     })?;
     let mut has_changed = false;
     for (position, (name, table)) in tables.iter().enumerate() {
         if !tables[..position].iter().any(|(_, earlier)| earlier.is(table.as_ref())) {
-            has_changed |= follow_columns(name, table.as_ref(), session).await;
+            has_changed |= refresh_schema(name, table.as_ref(), session).await;
         }
     }
     Ok(has_changed)

@@ -143,7 +143,7 @@ impl TableProvider for TableAtCommit {
         };
         let outputs = columns.iter().filter_map(position_of).collect_vec();
         let schema = Arc::new(self.schema.project(&columns)?);
-        let data = snapshot.data_reader(&self.table, session).await?;
+        let data = snapshot.data_reader(&self.table).await?;
 
         if let Some(entries) = (!row_ids.is_all()).then(|| entries_of(&files)).flatten() {
             let entries = snapshot.without_deleted_rows(entries, 0)?;

@@ -3,7 +3,6 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -25,13 +24,13 @@ impl Cached for NoSeekMap {
 
 impl Snapshot {
     /// Returns the reader of this listing's files, with the column types of `table`.
-    pub async fn data_reader(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<DataReader>> {
+    pub async fn data_reader(&self, table: &Arc<dyn Table>) -> Result<Arc<DataReader>> {
         // Sessions that share a runtime share its snapshots, and each has registered the table itself.
         const MAX_READERS: usize = 16;
         if let Some(reader) = self.readers.lock().iter().find(|reader| reader.table.is(table.as_ref())) {
             return Ok(reader.clone());
         }
-        let reader = Arc::new(DataReader::try_new(table, &self.listing, session).await?);
+        let reader = Arc::new(DataReader::try_new(table, &self.listing).await?);
         let mut readers = self.readers.lock();
         readers.truncate(MAX_READERS - 1);
         readers.push_front(reader.clone());

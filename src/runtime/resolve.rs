@@ -131,7 +131,11 @@ impl IndexRuntime {
     }
 
     /// Returns the snapshot for a query. For a table with no log, it has only the listing.
-    pub(crate) async fn for_query(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<Snapshot>> {
+    pub(crate) async fn snapshot_for_query(
+        &self,
+        table: &Arc<dyn Table>,
+        session: &dyn Session,
+    ) -> Result<Arc<Snapshot>> {
         let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
         let key = cache_key(table, session);
         let loaded_at = Instant::now();

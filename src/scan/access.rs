@@ -130,7 +130,7 @@ impl Access {
         let lookups = source.lookups();
         let first = lookups.first().and_then(|sized| sized.lookup.first);
         let reads_both_ends = request.hints.limit_kind == LimitKind::BothExtremes && first.is_some();
-        let checked = residual.iter().filter(|_| first.is_some_and(|first| first.is_checked));
+        let checked = residual.iter().filter(|_| first.is_some_and(|first| first.counts_after_residual));
         Self {
             checked: request.columns_in(checked).into_iter().collect(),
             searched: request.columns_in(lookups.iter().flat_map(|sized| searched_exprs(&sized.lookup))),

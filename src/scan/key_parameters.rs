@@ -8,7 +8,7 @@ use datafusion::common::{DFSchemaRef, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, col};
 
 use crate::definition::{BoundIndex, normalize};
-use crate::dialect::{UUID, parse_uuid, rewritten};
+use crate::dialect::{UUID, parse_uuid, with_function_rewrites};
 use crate::key::{KeyType, Value};
 use crate::lookup::Lookup;
 use crate::parameter::{has_parameter, position_of};
@@ -41,7 +41,8 @@ impl KeyParameter {
         let columns = table.columns();
         let key_parameter = |(position, filter): (usize, &Expr)| {
             let (compared, parameter) = as_equality(filter)?;
-            let compared = normalize(rewritten(compared.clone(), schema, session).ok()?, schema, session).ok()?;
+            let compared =
+                normalize(with_function_rewrites(compared.clone(), schema, session).ok()?, schema, session).ok()?;
             let key = index.keys()[..fixed_keys].iter().position(|key| *key == compared)?;
             let others = all_but(filters, position).chain(all_but(index.keys(), key));
             let read_elsewhere: HashSet<_> =

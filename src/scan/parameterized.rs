@@ -23,7 +23,7 @@ use super::read::{EntryOutput, EntrySource, FetchStep, IndexRead, LookupStep, Re
 use super::read_builder::{ReadBuilder, ReadOptions};
 use super::request::ScanRequest;
 use crate::cache::Identity;
-use crate::dialect::rewritten;
+use crate::dialect::with_function_rewrites;
 use crate::key::ValueSet;
 use crate::lookup::{
     EntryFinder, EntrySelection, FirstEntries, Lookup, Matches, RowFetcher, SMALL_LOOKUP_BLOCKS, Sizes, Trial, Work,
@@ -123,7 +123,7 @@ impl ParameterizedScan {
         let schema = Arc::new(DFSchema::try_from(self.table.columns().schema)?);
         let mut request = self.request.clone();
         for filter in &mut request.filters {
-            let bound = rewritten(bind_expr(std::mem::take(filter), values)?.data, &schema, session)?;
+            let bound = with_function_rewrites(bind_expr(std::mem::take(filter), values)?.data, &schema, session)?;
             if pushdown_support(&bound, &schema, false)? != TableProviderFilterPushDown::Exact {
                 return Ok(None);
             }

@@ -225,7 +225,8 @@ impl IndexPath {
         let count = request.hints.limit.filter(|_| self.lookup.index.kind.is_ordered() && self.residual.is_empty());
         let order = self.ordering_key(request);
         let is_in_order = request.hints.order.is_empty() || order.is_some();
-        self.lookup.first = count.filter(|_| is_in_order).map(|count| FirstEntries { count, order, is_checked: false });
+        self.lookup.first =
+            count.filter(|_| is_in_order).map(|count| FirstEntries { count, order, counts_after_residual: false });
         self
     }
 
@@ -234,7 +235,7 @@ impl IndexPath {
         let needs_the_files =
             request.columns_in(&self.residual).iter().any(|column| !self.supplied.contains_key(column));
         let count = request.hints.limit.filter(|_| needs_the_files)?;
-        let first = FirstEntries { count, order: Some(self.ordering_key(request)?), is_checked: true };
+        let first = FirstEntries { count, order: Some(self.ordering_key(request)?), counts_after_residual: true };
         Some(Self { lookup: Lookup { first: Some(first), ..self.lookup.clone() }, ..self.clone() })
     }
 

@@ -42,7 +42,7 @@ pub(crate) struct ReadOptions<'a> {
 impl<'a> ReadBuilder<'a> {
     pub async fn try_new(plan: &'a ScanPlan, session: &'a dyn Session) -> Result<Self> {
         let props = session.execution_props();
-        let whole = plan.snapshot.data_reader(&plan.table, session).await?;
+        let whole = plan.snapshot.data_reader(&plan.table).await?;
         let data = whole.only(&plan.request.used_fields()).map_or_else(|| whole.clone(), Arc::new);
         Ok(Self { plan, props, data, recovery: Arc::new(Recovery { data: whole, props: props.clone() }) })
     }

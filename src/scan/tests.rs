@@ -56,7 +56,7 @@ impl Fixture {
     async fn snapshot(&self) -> (Arc<dyn Table>, Arc<Snapshot>) {
         let table = open_table(&self.context.table_provider("t").await.unwrap()).unwrap();
         let runtime = self.context.copied_config().get_extension::<IndexRuntime>().unwrap();
-        (table.clone(), runtime.for_query(&table, &self.context.state()).await.unwrap())
+        (table.clone(), runtime.snapshot_for_query(&table, &self.context.state()).await.unwrap())
     }
 
     async fn request(&self, columns: &[&str], filter: &str) -> ScanRequest {

@@ -30,7 +30,7 @@ use super::rows::Rows;
 use crate::cache::{Cached, Identity, Name};
 use crate::error::cause;
 use crate::parameter::{bind_plan, position_of};
-use crate::planner::{IndexPlanner, ParameterizedPlan, StartedRun, follow_columns, scans_in};
+use crate::planner::{IndexPlanner, ParameterizedPlan, StartedRun, refresh_schema, scans_in};
 use crate::runtime::IndexRuntime;
 use crate::sql::{called_names, classify, parse_statement, plan_statement, replace_placeholders, tokenize};
 
@@ -40,7 +40,7 @@ const MAX_VALUE_BYTES: usize = 16 << 10;
 /// A cached plan, and the values of one run.
 #[derive(Debug)]
 pub(super) struct CachedQuery {
-    entry: Arc<Entry>,
+    entry: Arc<CachedStatement>,
     plan: Arc<CachedPlan>,
     values: Vec<ScalarValue>,
     options: Arc<ConfigOptions>,
@@ -52,7 +52,7 @@ struct SeenOnce;
 
 /// Uses weak references to avoid a cycle: session → cache → this entry.
 #[derive(Debug)]
-struct Entry {
+struct CachedStatement {
     text_bytes: usize,
     types: Vec<DataType>,
     fingerprint: Fingerprint,
@@ -91,13 +91,13 @@ impl CachedQuery {
         let name = Name { of: text, part: variant.finish() };
 
         let cache = runtime.store_independent_cache();
-        let entry = match cache.get::<Entry>(name) {
+        let entry = match cache.get::<CachedStatement>(name) {
             Some(entry) if entry.is_valid(values, &session).await => entry,
             None if cache.remove::<SeenOnce>(name).is_none() => {
                 cache.insert(name, SeenOnce);
                 return None;
             }
-            _ => cache.insert(name, Box::pin(Entry::new(text, values, context)).await),
+            _ => cache.insert(name, Box::pin(CachedStatement::new(text, values, context)).await),
         };
         Some(Self { plan: entry.plan.clone()?, entry, values: values.to_vec(), options, runtime })
     }
@@ -107,7 +107,7 @@ impl CachedQuery {
         let table = self.plan.physical.table();
         match self.entry.table.as_ref().filter(|_| table.versioned().is_some()) {
             Some(named) => {
-                !Box::pin(async { follow_columns(&named.name, table.as_ref(), &context.state()).await }).await
+                !Box::pin(async { refresh_schema(&named.name, table.as_ref(), &context.state()).await }).await
             }
             None => true,
         }
@@ -139,7 +139,7 @@ impl CachedQuery {
     }
 }
 
-impl Entry {
+impl CachedStatement {
     async fn new(text: &str, values: &[ScalarValue], context: &SessionContext) -> Self {
         let state = context.state();
         let types = values.iter().map(ScalarValue::data_type).collect_vec();
@@ -200,7 +200,7 @@ impl Cached for SeenOnce {
     }
 }
 
-impl Cached for Entry {
+impl Cached for CachedStatement {
     fn bytes(&self) -> usize {
         const PER_TEXT_BYTE: usize = 150;
         // The logical plan has each of the table's columns, and so may the physical one.

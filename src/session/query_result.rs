@@ -17,19 +17,19 @@ pub struct QueryResult(Source);
 
 #[derive(Debug)]
 enum Source {
-    Planned(Box<PlannedQuery>),
+    Planned(Box<BoundQuery>),
     Cached(CachedQuery),
 }
 
 /// A logical plan, and the session that it was made in.
 #[derive(Debug, Clone)]
-pub(super) struct PlannedQuery {
+pub(super) struct BoundQuery {
     pub session: SessionState,
     pub plan: LogicalPlan,
     pub is_report: bool,
 }
 
-impl PlannedQuery {
+impl BoundQuery {
     pub fn new(frame: DataFrame, is_report: bool) -> Box<Self> {
         let (session, plan) = frame.into_parts();
         Box::new(Self { session, plan, is_report })
@@ -50,7 +50,7 @@ impl PlannedQuery {
 }
 
 impl QueryResult {
-    pub(super) fn planned(query: Box<PlannedQuery>) -> Self {
+    pub(super) fn planned(query: Box<BoundQuery>) -> Self {
         Self(Source::Planned(query))
     }
 
@@ -87,7 +87,7 @@ impl QueryResult {
                 if let Some(rows) = query.start(context).await {
                     return Ok(rows);
                 }
-                let planned = PlannedQuery::new(query.frame(context)?, false);
+                let planned = BoundQuery::new(query.frame(context)?, false);
                 planned.start().await
             }),
         }

@@ -16,7 +16,7 @@ use futures::future::BoxFuture;
 use super::external::{Standalone, copy_to, create_external_table};
 use super::paths::intercept_url_tables;
 use super::plan_cache::CachedQuery;
-use super::query_result::{PlannedQuery, QueryResult};
+use super::query_result::{BoundQuery, QueryResult};
 use super::rows::Rows;
 use crate::error::IndexError;
 use crate::maintain::{Listener, Progress};
@@ -102,7 +102,7 @@ impl Statement {
             let planned = async {
                 let mut query = self.dispatch_bound(context, values, options).await?;
                 if has_effects(&query.plan)? {
-                    query = PlannedQuery::new(context.read_batches(query.into_frame().collect().await?)?, true);
+                    query = BoundQuery::new(context.read_batches(query.into_frame().collect().await?)?, true);
                 }
                 Ok(QueryResult::planned(query))
             };
@@ -156,7 +156,7 @@ impl Statement {
         context: &SessionContext,
         values: &[ScalarValue],
         options: RunOptions,
-    ) -> Result<Box<PlannedQuery>> {
+    ) -> Result<Box<BoundQuery>> {
         let dispatched = self.dispatch(context, values, options).await?;
         if self.sql.contains(['$', '?', ':'])
             && let Some(name) = dispatched.plan.get_parameter_names()?.into_iter().min()
@@ -172,7 +172,7 @@ impl Statement {
         context: &SessionContext,
         values: &[ScalarValue],
         options: RunOptions,
-    ) -> Result<Box<PlannedQuery>> {
+    ) -> Result<Box<BoundQuery>> {
         let session = self.session(context, values)?;
         let is_report = match classify(&self.sql, session.config_options())? {
             StatementKind::Other { is_report } => is_report,
@@ -180,7 +180,7 @@ impl Statement {
                 self.check_parameters_of(&statement)?;
                 let context = if values.is_empty() { Cow::Borrowed(context) } else { Cow::Owned(session.into()) };
                 let frame = statement.with_listener(options.listener).start(&context, options.permissions).await?;
-                return Ok(PlannedQuery::new(frame, true));
+                return Ok(BoundQuery::new(frame, true));
             }
         };
         let plan = bind_plan(plan_with_current_columns(&self.sql, &session).await?, values)?;
@@ -195,7 +195,7 @@ impl Statement {
             // The context would copy its state again, which takes a thirtieth of a planned lookup.
             query => DataFrame::new(session, query),
         };
-        Ok(PlannedQuery::new(frame, is_report))
+        Ok(BoundQuery::new(frame, is_report))
     }
 
     fn session(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<SessionState> {

@@ -9,7 +9,7 @@ use datafusion::sql::parser::Statement;
 use super::limits::with_large_stack;
 use super::planning::{parse_statement, plan_statement};
 use crate::api::provider_of;
-use crate::planner::{follow_columns, follow_scanned_columns};
+use crate::planner::{refresh_scanned_schemas, refresh_schema};
 use crate::table::open_table;
 
 /// Plans `sql`, and plans it again if another program has changed the columns of one of its tables.
@@ -17,9 +17,9 @@ pub(crate) async fn plan_with_current_columns(sql: &str, session: &SessionState)
     let plan = || async { plan_statement(parse_statement(sql, session)?, session).await };
     let planned = plan().await;
     let has_changed = match &planned {
-        Ok(plan) if !describes_a_table(plan)? => follow_scanned_columns(plan, session).await?,
+        Ok(plan) if !describes_a_table(plan)? => refresh_scanned_schemas(plan, session).await?,
         _ => match parse_statement(sql, session) {
-            Ok(statement) => update_table_columns(&statement, session).await,
+            Ok(statement) => refresh_named_schemas(&statement, session).await,
             Err(_) => false,
         },
     };
@@ -27,12 +27,12 @@ pub(crate) async fn plan_with_current_columns(sql: &str, session: &SessionState)
 }
 
 /// Updates the columns of each table that `statement` names. Returns whether any have changed.
-pub(super) async fn update_table_columns(statement: &Statement, session: &SessionState) -> bool {
+pub(super) async fn refresh_named_schemas(statement: &Statement, session: &SessionState) -> bool {
     let mut has_changed = false;
     for name in with_large_stack(|| session.resolve_table_references(statement)).unwrap_or_default() {
         let is_registered = session.schema_for_ref(name.clone()).is_ok_and(|tables| tables.table_exist(name.table()));
         if is_registered && let Ok(Ok(table)) = provider_of(session, &name).await.as_ref().map(open_table) {
-            has_changed |= follow_columns(&name, table.as_ref(), session).await;
+            has_changed |= refresh_schema(&name, table.as_ref(), session).await;
         }
     }
     has_changed

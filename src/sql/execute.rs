@@ -18,7 +18,7 @@ use futures::future::OptionFuture;
 use itertools::Itertools;
 
 use super::catalog::{indexed_tables, table_with_index};
-use super::columns::update_table_columns;
+use super::columns::refresh_named_schemas;
 use super::command::{Action, Command, Create, IndexName, Target};
 use super::permission::{check_reset, check_write};
 use super::planning::plan_statement;
@@ -199,7 +199,7 @@ impl<'a> Runner<'a> {
 
     /// Plans the `query` that follows `words`, without optimizing it.
     async fn plan_of(&self, query: parser::Statement, words: &str) -> Result<LogicalPlan> {
-        update_table_columns(&query, &self.session).await;
+        refresh_named_schemas(&query, &self.session).await;
         let plan = plan_statement(query, &self.session).await?;
         self.options.verify_plan(&plan)?;
         Ok(match plan {

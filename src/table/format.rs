@@ -112,11 +112,7 @@ pub(crate) trait Table: Debug + Send + Sync {
     }
 
     /// The adapter that maps any file's columns to the table's, by name or by field id.
-    async fn column_mapping(
-        &self,
-        listing: &Arc<Listing>,
-        session: &dyn Session,
-    ) -> Result<Arc<dyn PhysicalExprAdapterFactory>>;
+    async fn column_mapping(&self, listing: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>>;
 
     /// Plans a scan of some listed files, without their deleted rows.
     ///
@@ -152,7 +148,7 @@ pub(crate) trait Versioned: Sync {
     async fn catch_up(&self, session: &dyn Session);
 
     /// A provider with the table's last seen columns, if they differ from this provider's.
-    fn successor(&self) -> Option<Arc<dyn TableProvider>>;
+    fn provider_with_new_schema(&self) -> Option<Arc<dyn TableProvider>>;
 }
 
 impl dyn Table {

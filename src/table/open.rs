@@ -27,7 +27,7 @@ impl dyn Table {
             return self;
         };
         versioned.catch_up(session).await;
-        versioned.successor().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
+        versioned.provider_with_new_schema().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 
@@ -32,7 +31,7 @@ pub(crate) struct DataReader {
 }
 
 impl DataReader {
-    pub async fn try_new(table: &Arc<dyn Table>, listing: &Arc<Listing>, session: &dyn Session) -> Result<Self> {
+    pub async fn try_new(table: &Arc<dyn Table>, listing: &Arc<Listing>) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let columns = table.columns();
         Ok(Self {
@@ -42,7 +41,7 @@ impl DataReader {
             listing: listing.clone(),
             file_schema: Arc::new(columns.schema.project(&columns.in_files())?),
             partitions: columns.partitions,
-            adapter: table.column_mapping(listing, session).await?,
+            adapter: table.column_mapping(listing).await?,
         })
     }
 

@@ -80,7 +80,7 @@ impl Operator for LookupStep {
                     keys.map(|(key, options)| format!("{} {options}", definition.key_sql(key))).join(" then ")
                 )
             };
-            let passing = if first.is_checked { " passing" } else { "" };
+            let passing = if first.counts_after_residual { " passing" } else { "" };
             attributes.push(("first", format!("{}{passing}{}", first.count, first.order.map(by).unwrap_or_default())));
         }
         attributes.extend(self.output.residual.as_ref().map(|residual| ("filter", residual.predicate.to_string())));

@@ -44,14 +44,14 @@ impl OptimizerRule for IndexScans {
 
 /// Sets the hints of each indexed scan. `can_probe` is false on a cluster, where join keys cannot reach a lookup.
 pub(crate) fn push_down_hints(plan: LogicalPlan, can_probe: bool) -> Result<LogicalPlan> {
-    let scan_only = reader_function(&plan)?;
+    let scan_only = scan_only_function(&plan)?;
     let keeps_filters_above = scan_only.is_some() || has_unpushable_condition(&plan)?;
     let pushdown = HintPushdown { scan_only, keeps_filters_above, obstacle: (!can_probe).then_some(Obstacle::Cluster) };
     pushdown.visit(plan, Requirements::default()).data()
 }
 
 /// A function in `plan` that only DataFusion's file reader can evaluate, with no filter of ours between them.
-pub(crate) fn reader_function(plan: &LogicalPlan) -> Result<Option<&'static str>> {
+pub(crate) fn scan_only_function(plan: &LogicalPlan) -> Result<Option<&'static str>> {
     let mut found = None;
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {

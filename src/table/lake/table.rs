@@ -93,11 +93,7 @@ impl Table for LakeTable {
         self.files_of(&*self.registration().follower.for_query(session).await?)
     }
 
-    async fn column_mapping(
-        &self,
-        listing: &Arc<Listing>,
-        _: &dyn Session,
-    ) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
+    async fn column_mapping(&self, listing: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
         Ok(Arc::new(LakeAdapterFactory { columns: self.lake().columns.clone(), listing: listing.clone() }))
     }
 
@@ -134,7 +130,7 @@ impl Versioned for LakeTable {
         self.registration().follower.catch_up(session).await;
     }
 
-    fn successor(&self) -> Option<Arc<dyn TableProvider>> {
+    fn provider_with_new_schema(&self) -> Option<Arc<dyn TableProvider>> {
         let latest = LakeProvider::as_last_seen(self.lake().registration.clone());
         (latest.columns.fingerprint != self.lake().columns.fingerprint).then(|| Arc::new(latest) as _)
     }

@@ -143,11 +143,7 @@ impl Table for ParquetFolder {
         self.listed.is_none().then(|| self.url().prefix())
     }
 
-    async fn column_mapping(
-        &self,
-        listing: &Arc<Listing>,
-        _: &dyn Session,
-    ) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
+    async fn column_mapping(&self, listing: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {
         self.registration.adapter(listing).await
     }
 

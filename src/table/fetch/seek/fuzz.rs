@@ -211,7 +211,7 @@ impl MappedFile {
             postcard::to_allocvec(&SeekMap([(ChunkId { row_group: 0, leaf }, map)].into())).unwrap()
         });
         let maps = maps.collect();
-        let reader = DataReader::try_new(&table, &listing, &session).await.unwrap();
+        let reader = DataReader::try_new(&table, &listing).await.unwrap();
         Self { batch, reader, footer, maps, _folder: folder }
     }
 
