@@ -39,7 +39,7 @@ fn code_of(file: &Path) -> Vec<String> {
     let text = std::fs::read_to_string(file).unwrap();
     let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with("//"));
     let mut code = Vec::new();
-    if file.ends_with("tests.rs") {
+    if file.ends_with("tests.rs") || file.ends_with("fuzz.rs") {
         return code;
     }
     while let Some(line) = lines.next() {

@@ -163,12 +163,14 @@ fn a_chain_past_the_limit_is_refused_and_a_long_one_runs() {
 fn store_profiling_sees_every_read_once_from_when_it_is_turned_on() {
     let shell = with_table(1000);
     shell.run("CREATE INDEX i ON t (k)");
+    // This caches the index's directory, and of its block only the keys.
+    let keys = "SELECT k FROM t WHERE k = 7";
     let script = format!(
-        "{0} DROP TABLE t; {0} {LOOKUP};\n\\quiet false\n\\object_store_profiling trace\n{LOOKUP};",
+        "{0} DROP TABLE t; {0} {keys};\n\\quiet false\n\\object_store_profiling trace\n{LOOKUP};",
         shell.register()
     );
     let (success, output, errors) = finished(shell.command().args(["-c", &script]).spawn().unwrap());
-    assert!(success && output == shell.run(LOOKUP).repeat(2), "{output}{errors}");
+    assert!(success && output == shell.run(keys) + &shell.run(LOOKUP), "{output}{errors}");
     let gets = |file: &str| errors.lines().filter(|line| line.contains("operation=Get") && line.contains(file)).count();
     assert!(gets(".dfi") == 1 && gets("a.parquet") > 0 && gets("b.parquet") > 0, "{errors}");
 }
