@@ -151,7 +151,7 @@ def test_a_parameter_keeps_its_own_type(indexed, events):
         ("SELECT $1, ?", [1], dfi.InvalidError, "mixes kinds"),
         ("SELECT 1 IN $1", [[1]], dfi.InvalidError, r"write = ANY\(\$1\)"),
         ("SELECT interval ?", ["1 day"], dfi.InvalidError, r"write CAST\(\? AS interval\)"),
-        ("SELECT :a", {"a": 1}, dfi.InvalidError, r"or \$name and give a dict"),
+        ("SELECT :a", {"a": 1}, dfi.InvalidError, r"or \$name and pass it"),
         ("SELECT $0", [1], dfi.InvalidError, "numbered from 1"),
         ("SELECT $1", "a", TypeError, "a list or a dict"),
         ("SELECT $1", 7, TypeError, "a list or a dict"),

@@ -189,8 +189,14 @@ impl GenericRead {
         budget: Work,
     ) -> Option<Self> {
         // Every field is named, so that a new one cannot be lost here unnoticed.
-        let EntrySource::Lookup(LookupStep { lookup, finder, output, probe_slot: None, estimated_rows: _ }) =
-            read.entries
+        let EntrySource::Lookup(LookupStep {
+            lookup,
+            finder,
+            output,
+            probe_slot: None,
+            estimated_rows: _,
+            is_cached: _,
+        }) = read.entries
         else {
             return None;
         };
@@ -247,8 +253,8 @@ impl GenericRead {
             trial: Some(trial),
             recovery: None,
         };
-        let output = self.output.clone();
-        let step = LookupStep { lookup: Arc::new(lookup), probe_slot: None, finder, output, estimated_rows: None };
+        let (lookup, output) = (Arc::new(lookup), self.output.clone());
+        let step = LookupStep { lookup, probe_slot: None, finder, output, estimated_rows: None, is_cached: true };
         Some(IndexRead { entries: EntrySource::Lookup(step), fetch })
     }
 }

@@ -57,6 +57,8 @@ pub(crate) struct LookupStep {
     pub finder: EntryFinder,
     pub output: Arc<EntryOutput>,
     pub estimated_rows: Option<usize>,
+    /// Whether it is a run of a cached plan.
+    pub is_cached: bool,
 }
 
 /// What a lookup returns for each entry: the row itself, or its address and the columns to carry through the fetch.

@@ -149,6 +149,7 @@ impl<'a> ReadBuilder<'a> {
             },
             output: Arc::new(EntryOutput { exprs, schema, residual }),
             estimated_rows: slot.is_none().then(|| sizes.expected.entries.ceil() as usize),
+            is_cached: false,
         })
     }
 

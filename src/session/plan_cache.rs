@@ -117,10 +117,14 @@ impl CachedQuery {
         self.plan.logical.schema().inner()
     }
 
+    /// False if the session has changed since [`Self::find`], so that the plan must not run.
+    pub fn is_still_valid(&self, context: &SessionContext) -> bool {
+        self.entry.fingerprint.matches(&context.state_ref().read())
+    }
+
     /// Runs the plan on the current files. After `None`, plan the statement: that also reports any error.
     pub async fn start(&self, context: &SessionContext) -> Option<Rows> {
         let session = context.state_ref();
-        self.entry.fingerprint.matches(&session.read()).then_some(())?;
         let started = self.plan.physical.start(&self.values, &session, &self.runtime).await;
         let started = started.inspect_err(|error| log::debug!("planning a lookup that failed: {}", cause(error)));
         let StartedRun { first, rest } = started.ok()??;

@@ -84,7 +84,9 @@ impl QueryResult {
         match &self.0 {
             Source::Planned(query) => query.start(),
             Source::Cached(query) => Box::pin(async move {
-                if let Some(rows) = query.start(context).await {
+                if query.is_still_valid(context)
+                    && let Some(rows) = query.start(context).await
+                {
                     return Ok(rows);
                 }
                 let planned = BoundQuery::new(query.frame(context)?, false);

@@ -161,7 +161,9 @@ impl Statement {
         if self.sql.contains(['$', '?', ':'])
             && let Some(name) = dispatched.plan.get_parameter_names()?.into_iter().min()
         {
-            return plan_err!("the parameter {name} has no value: give it one, or write the value in the statement");
+            return plan_err!(
+                "the parameter {name} has no value: write the value in the statement, or write $1, ? or $name and pass it"
+            );
         }
         Ok(dispatched)
     }

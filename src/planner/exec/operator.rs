@@ -29,6 +29,11 @@ pub(crate) trait Operator: Clone + fmt::Debug + Send + Sync + 'static {
 
     fn stream(&self, exec: &OperatorExec<Self>, partition: usize, context: Arc<TaskContext>) -> Result<Batches>;
 
+    /// False in a cached plan's run, whose metrics nobody can see. They would take a tenth of a warm lookup.
+    fn is_explainable(&self) -> bool {
+        true
+    }
+
     /// What `EXPLAIN` shows.
     fn attributes(&self) -> Vec<(&'static str, String)> {
         Vec::new()
@@ -119,8 +124,12 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let baseline = BaselineMetrics::new(&self.metrics, partition);
-        let rows = self.operator.stream(self, partition, context)?.map_ok(move |rows| rows.record_output(&baseline));
+        let baseline = self.operator.is_explainable().then(|| BaselineMetrics::new(&self.metrics, partition));
+        let rows = self.operator.stream(self, partition, context)?.inspect_ok(move |rows| {
+            if let Some(baseline) = &baseline {
+                rows.record_output(baseline);
+            }
+        });
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows))))
     }
 }
