@@ -21,12 +21,6 @@ def batches_of(stream: _native.Stream, wait_for_more: bool = False) -> Iterator[
         yield from batches
 
 
-def _rows_of(query: _native.Query, wait_for_more: bool) -> Iterator[Row]:
-    stream = query.start()
-    while rows := stream.next_tuples(wait_for_more):
-        yield from rows
-
-
 class Result:
     """The rows of a statement.
 
@@ -45,7 +39,9 @@ class Result:
 
     def __iter__(self) -> Iterator[Row]:
         """Stream the rows as tuples."""
-        return _rows_of(self._query, wait_for_more=False)
+        stream = self._query.start()
+        while rows := stream.next_tuples(False):
+            yield from rows
 
     def fetchone(self) -> Row | None:
         """The first row, on the next call the second, and after the last `None`."""
@@ -54,7 +50,12 @@ class Result:
 
     def fetchall(self) -> list[Row]:
         """All rows as tuples, less any that `fetchone` has returned."""
-        return list(self._cursor or _rows_of(self._query, wait_for_more=True))
+        if self._cursor:
+            return list(self._cursor)
+        stream, rows = self._query.start(), []
+        while more := stream.next_tuples(True):
+            rows += more
+        return rows
 
     def to_reader(self) -> pa.RecordBatchReader:
         """Stream the rows as Arrow batches, with no copy."""
