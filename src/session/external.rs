@@ -52,8 +52,15 @@ pub async fn register_table(context: &SessionContext, statement: &CreateExternal
             statement.file_type = detect_format(&statement, &session).await?.into();
         }
         let format = statement.file_type.to_uppercase();
-        let unknown =
-            || exec_datafusion_err!("{format} is no format: use PARQUET, DELTA, ICEBERG, CSV, JSON, AVRO or ARROW");
+        let unknown = || match format.as_str() {
+            "DELTA" | "ICEBERG" => {
+                exec_datafusion_err!(
+                    "this build lacks {format}: build it with the cargo feature {}",
+                    format.to_lowercase()
+                )
+            }
+            _ => exec_datafusion_err!("{format} is no format: use PARQUET, DELTA, ICEBERG, CSV, JSON, AVRO or ARROW"),
+        };
         // DataFusion would give the new table the listing that it has cached for the old.
         if let Some(listings) = session.runtime_env().cache_manager.get_list_files_cache() {
             listings.drop_table_entries(&statement.name)?;
