@@ -41,6 +41,22 @@ async fn count(session: &Session, sql: &str) -> usize {
 }
 
 #[tokio::test]
+async fn a_key_that_reads_a_partition_column_keeps_the_files_of_each_new_value() {
+    const KEY: &str = "CASE WHEN part = 'a' THEN 1 WHEN part = 'b' THEN 2 ELSE id END";
+    let mut t = Fixture::on_disk();
+    for (part, first) in [("a", 0), ("b", 10), ("c", 20)] {
+        t.write(&format!("part={part}/0.parquet"), &events(first, first + 10)).await;
+    }
+    t.register("STORED AS PARQUET LOCATION '{}' PARTITIONED BY (part)").await;
+    t.run(&format!("CREATE INDEX i ON t (({KEY}))")).await;
+    let mut hits = 0;
+    for key in [1, 2, 1, 21, 22, 2, 23, 1] {
+        hits += usize::from(t.uses_cached_plan(&format!("SELECT id FROM t WHERE {KEY} = {key}")).await);
+    }
+    assert!(hits > 0);
+}
+
+#[tokio::test]
 async fn a_key_whose_filter_is_simplified_to_another_column_takes_each_new_value() {
     for (key, value) in [
         ("CAST(k AS VARCHAR)", "'{}'"),
