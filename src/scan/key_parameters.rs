@@ -18,6 +18,8 @@ use crate::table::Table;
 #[derive(Debug)]
 pub(super) struct KeyParameter {
     pub parameter: usize,
+    /// The position among the filters.
+    pub filter: usize,
     /// The position among the index's keys.
     pub key: usize,
     key_type: DataType,
@@ -51,7 +53,8 @@ impl KeyParameter {
                 && !all_but(filters, position).any(|other| has_parameter(other, |at| at == parameter))
                 // The files that are kept would depend on the value.
                 && !compared.column_refs().into_iter().any(|column| columns.is_partition_filter(&col(column.clone())));
-            let found = Self { parameter, key, key_type: index.entry_schema.field(key).data_type().clone() };
+            let key_type = index.entry_schema.field(key).data_type().clone();
+            let found = Self { parameter, filter: position, key, key_type };
             (is_independent && found.key_value(values) == lookup.key_sets[key].single()).then_some(found)
         };
         filters.iter().enumerate().filter_map(key_parameter).collect()

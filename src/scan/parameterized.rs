@@ -29,6 +29,7 @@ use crate::lookup::{
     EntryFinder, EntrySelection, FirstEntries, Lookup, Matches, RowFetcher, SMALL_LOOKUP_BLOCKS, Sizes, Trial, Work,
 };
 use crate::parameter::bind_expr;
+use crate::predicate::Premise;
 use crate::runtime::Snapshot;
 use crate::table::{DataReader, Table};
 
@@ -129,7 +130,7 @@ impl ParameterizedScan {
             }
             *filter = simplify_filter(&bound, &schema, session)?;
         }
-        let plan = ScanPlan::choose(request, &self.table, snapshot, FooterPolicy::NeverRead, session).await?;
+        let plan = ScanPlan::choose(request.clone(), &self.table, snapshot, FooterPolicy::NeverRead, session).await?;
         let Some((mut access, sizes)) = small_lookup_of(&plan) else {
             return Ok(None);
         };
@@ -138,10 +139,17 @@ impl ParameterizedScan {
         };
         let lookup = &mut sized.lookup;
         let filters = &self.request.filters;
-        let key_parameters =
+        let mut key_parameters =
             KeyParameter::find_all(lookup, &access.residual, filters, values, self.table.as_ref(), &schema, session);
-        // The search is exact for these keys. Their filters hold this run's values, so the next run must not have them.
         let index = &lookup.index.bound;
+        // A value that its key can never have implies any predicate, so the proof must hold without the keys' filters.
+        let is_fixed = |at: &usize| key_parameters.iter().all(|found| found.filter != *at);
+        let fixed = (0..filters.len()).filter(is_fixed).map(|at| &request.filters[at]);
+        let mut premise = Premise::new(fixed, &schema, session.execution_props());
+        if index.predicate.as_ref().is_some_and(|predicate| !premise.proves(predicate)) {
+            key_parameters.clear();
+        }
+        // The search is exact for these keys. Their filters hold this run's values, so the next run must not have them.
         lookup.entry_filters.retain(|filter| !key_parameters.iter().any(|found| found.is_origin_of(filter, index)));
 
         let builder = ReadBuilder::try_new(&plan, session).await?;

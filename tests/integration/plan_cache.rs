@@ -41,6 +41,21 @@ async fn count(session: &Session, sql: &str) -> usize {
 }
 
 #[tokio::test]
+async fn a_key_that_no_row_can_have_proves_nothing_for_the_next() {
+    const KEY: &str = "CASE WHEN small = 7 THEN 1 ELSE narrow END";
+    let rows = "SELECT CAST(value AS INT) AS narrow, value % 2 AS small, value % 3 AS flag FROM range(300)";
+    let t = Fixture::on_disk().with(&[rows]).await;
+    t.run(&format!("CREATE INDEX i ON t (({KEY})) WHERE flag > 0")).await;
+    for filter in ["", "AND flag = 1"] {
+        let mut is_cached = false;
+        for key in [1_i64 << 40, 1 << 40, 1 << 40, 21, 22] {
+            is_cached = t.uses_cached_plan(&format!("SELECT narrow FROM t WHERE {KEY} = {key} {filter}")).await;
+        }
+        assert_eq!(is_cached, !filter.is_empty());
+    }
+}
+
+#[tokio::test]
 async fn a_key_that_reads_a_partition_column_keeps_the_files_of_each_new_value() {
     const KEY: &str = "CASE WHEN part = 'a' THEN 1 WHEN part = 'b' THEN 2 ELSE id END";
     let mut t = Fixture::on_disk();
