@@ -149,6 +149,21 @@ def test_a_table_outlives_its_connections_name(folder):
     assert frame.filter(pl.col("id") == 1).collect().height == 1
 
 
+def test_python_exits_cleanly_while_a_daemon_thread_runs_a_query(python):
+    process = python(
+        script=f"""
+        import threading, time, datafusion_index
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+        slow = SlowExit()
+        threading.Thread(target=datafusion_index.connect().sql({ENDLESS!r}).fetchall, daemon=True).start()
+        time.sleep(0.1)
+        """
+    )
+    assert (*process.communicate(), process.returncode) == ("", "", 0)
+
+
 def test_a_forked_child_is_refused_and_can_connect_again(python, folder):
     process = python(
         script=f"""
