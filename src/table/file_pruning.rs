@@ -10,6 +10,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
+use datafusion::physical_expr::utils::{collect_columns, conjunction_opt, split_conjunction};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
 use super::format::parquet_scan_config;
@@ -37,6 +38,9 @@ fn pruned(config: &FileScanConfig) -> Option<FileScanConfig> {
         return None;
     }
     let schema = config.file_schema();
+    // Partition columns come after the file's own, and have no statistics here.
+    let is_on_the_file = |part: &&_| collect_columns(part).iter().all(|column| column.index() < schema.fields().len());
+    let filter = conjunction_opt(split_conjunction(&filter).into_iter().filter(is_on_the_file).cloned())?;
     let predicate = PruningPredicateBuilder::new().with_file_schema(schema.clone()).build(filter)?;
     let may_match = predicate.prune(&PrunableStatistics::new(statistics, schema.clone())).ok()?;
     if !may_match.contains(&false) {

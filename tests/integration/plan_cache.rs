@@ -63,6 +63,7 @@ async fn a_key_that_reads_a_partition_column_keeps_the_files_of_each_new_value()
         t.write(&format!("part={part}/0.parquet"), &events(first, first + 10)).await;
     }
     t.register("STORED AS PARQUET LOCATION '{}' PARTITIONED BY (part)").await;
+    t.scans(&format!("SELECT id FROM t WHERE {KEY} = 21 AND id > 15")).await;
     t.run(&format!("CREATE INDEX i ON t (({KEY}))")).await;
     let mut hits = 0;
     for key in [1, 2, 1, 21, 22, 2, 23, 1] {
