@@ -140,12 +140,8 @@ impl Engine {
                 if let Some(outcome) = stack.run(|| session.threads.run_for(TICK, &mut work)) {
                     return outcome.unwrap_or_else(|_| Err(panicked())).map_err(exception);
                 }
-                let Some(checked) = Python::try_attach(|py| py.check_signals().and_then(|()| tick(py))) else {
-                    // Python is exiting, and this daemon thread must never return to it.
-                    loop {
-                        std::thread::park();
-                    }
-                };
+                // While Python exits, a daemon thread can no longer attach to it.
+                let checked = Python::try_attach(|py| py.check_signals().and_then(|()| tick(py))).unwrap_or(Ok(()));
                 if let Err(interruption) = checked.and_then(|()| Ok(self.session().map(drop)?)) {
                     break interruption;
                 }
