@@ -119,7 +119,8 @@ async fn find_garbage(log: &Log, head: &Head, policy: CleanPolicy) -> Result<Vec
             Some(name) => named.contains(&name) || now - file.last_modified > ORPHAN_GRACE,
             None => false,
         });
-        files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+        // Oldest first. In the order of their random names, no interrupted clean could be repeated.
+        files.sort_by_key(|file| (file.last_modified, file.location.clone()));
         rounds.push(files);
     }
     // Only an interrupted cluster build leaves notes, so a clean with nothing else to do does not list them.
