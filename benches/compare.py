@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from application import application, python_threads
 from formats import formats
 from memory import long_reader, memory
 from never_slower import never_slower, sweep
@@ -22,7 +23,7 @@ SCENARIOS = {
     for scenario in [
         *(lookups, prepared, zstd, many_files, remote, star, builds, writers, sizes, never_slower, sweep),
         *(search, search_builds, search_scaling, common_search, source_code, suggestions),
-        *(engines, unserved, streaming),
+        *(application, python_threads, engines, unserved, streaming),
         *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
     ]
 }

@@ -39,6 +39,11 @@ impl<T: ?Sized> Identity<T> {
     }
 }
 
+/// Whether `objects` are the `known` ones.
+pub(crate) fn are<T: ?Sized>(known: &[Identity<T>], objects: &[Arc<T>]) -> bool {
+    known.len() == objects.len() && known.iter().zip(objects).all(|(own, object)| own.is(object))
+}
+
 impl<T: ?Sized> Clone for Identity<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

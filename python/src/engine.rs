@@ -114,6 +114,13 @@ impl Engine {
         if self.is_forked() { None } else { self.session.write().take() }
     }
 
+    /// Runs `work`, which must not wait for anything, with the GIL held.
+    pub fn at_once<T>(&self, stack: Stack, work: impl FnOnce(&Session) -> T) -> PyResult<T> {
+        let session = self.session()?;
+        let _runtime_guard = session.threads.handle.enter();
+        Ok(stack.run(|| work(&session)))
+    }
+
     /// Runs `work` on the calling thread, since a hop to a worker and back would add a tenth to a lookup.
     pub fn wait<T: Send>(
         &self,

@@ -156,7 +156,7 @@ def test_a_parameter_keeps_its_own_type(indexed, events):
         ("SELECT $1", "a", TypeError, "a list or a dict"),
         ("SELECT $1", 7, TypeError, "a list or a dict"),
         ("SELECT $1", [object()], TypeError, "has no SQL type"),
-        ("CREATE INDEX i ON t (a) WHERE a = $1", [1], dfi.InvalidError, "only EXPLAIN INDEXES takes parameters"),
+        ("CREATE INDEX i ON t (a) WHERE a = $1", [1], dfi.InvalidError, "SUGGEST INDEXES FOR take parameters"),
     ],
 )
 def test_wrong_parameters_are_refused(db, statement, parameters, error, words):

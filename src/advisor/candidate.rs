@@ -28,7 +28,7 @@ use crate::scan::{BoundRequest, SampledLookup, WhatIfEstimate};
 use crate::store::encoded_bytes;
 
 /// A filter that passes more than this share of the rows is left to a scan.
-const MAX_LOOKUP_SELECTIVITY: f64 = 0.05;
+pub(super) const MAX_LOOKUP_SELECTIVITY: f64 = 0.05;
 /// The estimates are rough, so a smaller gain may be none.
 const MIN_SPEEDUP: f64 = 2.0;
 /// A query this fast would gain only planning time, which not every caller can skip.

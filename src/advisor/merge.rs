@@ -85,6 +85,12 @@ async fn best_candidate<'a>(scan: &'a SlowScan, evaluator: &mut Evaluator<'_>) -
     let enough =
         tolerated_millis(pairings.iter().map(|pair| pair.served.estimate.milliseconds).fold(f64::INFINITY, f64::min));
     pairings.retain(|pair| pair.served.estimate.milliseconds <= enough);
+    // A typical key has few rows, but one that has many needs them in order to stop early.
+    let order = scan.what_if.request.hints.order.first();
+    let gives_the_order = |pair: &Pairing| order.is_some_and(|sort| pair.candidate.design.keys.contains(&sort.expr));
+    if pairings.iter().any(gives_the_order) {
+        pairings.retain(gives_the_order);
+    }
     let price = |pair: &Pairing| {
         (pair.candidate.bytes.max(NEGLIGIBLE_SIZE_SHARE * evaluator.table_bytes()), pair.served.estimate.milliseconds)
     };

@@ -13,6 +13,7 @@ mod merge;
 mod sample;
 mod slow_scan;
 mod terms;
+mod typical_values;
 
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ use candidate::Evaluator;
 use merge::{Proposal, choose_proposals};
 use sample::Sample;
 use slow_scan::{QueryId, SlowScan};
+pub(crate) use typical_values::with_typical_values;
 
 /// A row of `SUGGEST INDEXES`.
 #[derive(Debug, Clone)]
@@ -86,7 +88,7 @@ impl Advisor<'_> {
                         continue;
                     };
                     let is_constant = |filter: &&Expr| {
-                        examples.iter().all(|other| other.get(at).is_some_and(|other| other.filters.contains(filter)))
+                        !scan.made_up.contains(filter) && examples.iter().all(|other| other.get(at).is_some_and(|other| other.filters.contains(filter)))
                     };
                     slow_scans.push(SlowScan {
                         constant_filters: what_if.request.row_filters.iter().filter(is_constant).cloned().collect(),

@@ -16,7 +16,6 @@ pub(crate) use codec::Node;
 pub(crate) use ids::ColumnIds;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use ids::FieldId;
-pub(crate) use normalize::normalize;
 pub(crate) use spec::{Clause, KeySpec};
 pub use spec::{IndexLayout, IndexOptions, IndexSpec, IndexVersion};
 pub(crate) use stored::{Definition, KeyRules, TableColumns};

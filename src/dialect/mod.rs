@@ -17,7 +17,6 @@ use datafusion::logical_expr::{Expr, ScalarUDF};
 
 use map_keys::TypedMapKeys;
 use to_uuid::{TO_UUID, TRY_TO_UUID};
-pub(crate) use to_uuid::{UUID, parse_uuid};
 use uuid_text::UuidText;
 
 pub(crate) fn add_to(builder: &mut SessionStateBuilder) {

@@ -6,6 +6,7 @@ use datafusion::arrow::array::{ArrayData, make_array};
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, i256};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Operator;
 
 use super::set::ValueSet;
 use super::value::{Value, float_rank};
@@ -118,6 +119,18 @@ impl KeyType {
         )
     }
 
+    /// The values that are below or above `value`, as `op` says. For any other operator, those that equal it.
+    pub fn compared(self, op: Operator, value: Value<'static>) -> ValueSet {
+        let (start, end) = self.equal_to(value);
+        match op {
+            Operator::Lt => ValueSet::range(self.lowest(), Some(start)),
+            Operator::LtEq => ValueSet::range(self.lowest(), Some(end)),
+            Operator::Gt => ValueSet::range(end, None),
+            Operator::GtEq => ValueSet::range(start, None),
+            _ => ValueSet::range(start, Some(end)),
+        }
+    }
+
     /// The half-open range of the values that SQL does not distinguish from `value`.
     pub fn equal_to(self, value: Value<'static>) -> (Value<'static>, Value<'static>) {
         if self.is_float() && matches!(value, Value::Int(i256::ZERO | i256::MINUS_ONE)) {
@@ -135,7 +148,7 @@ impl Value<'_> {
             _ if scalar.is_null() => Some(Value::Null),
             // The common literals need no array.
             ScalarValue::Int64(Some(value)) => Some(Value::int(*value)),
-            ScalarValue::Utf8(Some(text)) | ScalarValue::Utf8View(Some(text)) => Some(Value::bytes(text.as_str())),
+            ScalarValue::Utf8(Some(text)) | ScalarValue::LargeUtf8(Some(text)) | ScalarValue::Utf8View(Some(text)) => Some(Value::bytes(text.as_str())),
             _ => {
                 KeyType::of(&scalar.data_type())?;
                 Some(Value::at(&scalar.to_array().ok()?, 0).into_owned())

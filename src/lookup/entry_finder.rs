@@ -66,7 +66,7 @@ impl EntryFinder {
             false => entries,
         };
         let entries = match lookup.first {
-            None if self.selection.is_small => reader.all_at_once(lookup.reads()),
+            None if lookup.is_brief => reader.all_at_once(lookup.reads()),
             None => reader.unordered(lookup.reads(), context.session_config().target_partitions()),
             Some(first) => {
                 let checker = self.check.clone().map(|check| Checker {

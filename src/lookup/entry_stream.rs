@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 use super::matches::Matches;
 use super::search::Lookup;
 use super::selection::EntrySelection;
-use super::size::SMALL_LOOKUP_BLOCKS;
 use super::spawn::{CONCURRENT_REQUESTS, spawn_if};
 use super::trial::{Trial, Work};
 use crate::batch::{BatchSize, Batches, flatten, map_in_parts};
@@ -61,7 +60,7 @@ struct ReadTask {
 }
 
 impl EntryReader {
-    /// Reads every match of a small lookup, in no order. Setting up a pipeline would take longer than its reads.
+    /// Reads every match of a brief lookup, in no order. Setting up a pipeline would take longer than its reads.
     pub fn all_at_once(self: &Arc<Self>, reads: Vec<SegmentRead>) -> Batches {
         let this = self.clone();
         flatten(stream::once(async move {
@@ -157,14 +156,14 @@ impl EntryReader {
         self.filtered(entries)
     }
 
-    /// Reads a task's blocks. Only a small lookup's are cached, since a large one would evict everything else.
+    /// Reads a task's blocks. Only a brief lookup's are cached, since a large one would evict everything else.
     async fn read_blocks(&self, ReadTask { read, directory, blocks }: &ReadTask) -> Result<RecordBatch> {
         let (index, columns) = (&self.lookup.index, &self.selection.columns);
         let segment = &index.manifest.segments[read.segment];
         let cached = |block| index.segments.cached_entries(segment, directory, block, read.ranges(), columns);
         match &blocks[..] {
-            [block] if self.selection.is_small => cached(block).await,
-            blocks if self.selection.is_small && blocks.len() <= SMALL_LOOKUP_BLOCKS => {
+            [block] if self.lookup.is_brief => cached(block).await,
+            blocks if self.lookup.is_brief => {
                 Ok(concat_batches(&columns.schema, &try_join_all(blocks.iter().map(cached)).await?)?)
             }
             blocks => {

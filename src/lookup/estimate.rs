@@ -4,7 +4,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{Expr, Operator};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::StreamExt;
+use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::fetch_batches::Growth;
@@ -24,17 +25,18 @@ impl Lookup {
         let index = &self.index;
         let reads = self.reads();
         let deltas = self.count_deltas(&reads);
-        let sizes = reads.into_iter().map(|read| self.size_of(read)).collect_vec();
-        let segments = sizes.len();
-        let sizes = stream::iter(sizes).buffer_unordered(CONCURRENT_REQUESTS);
-        let stored = sizes.try_fold(Size::default(), |sum, size| async move { Ok(sum.plus(size)) }).await?;
-
+        let segments = reads.len();
+        let mut stored = Size::default();
+        for reads in reads.chunks(CONCURRENT_REQUESTS) {
+            let sizes = try_join_all(reads.iter().map(|read| self.size_of(read))).await?;
+            stored = sizes.into_iter().fold(stored, Size::plus);
+        }
         // Unless each file has its own group, the blocks also hold entries of unwanted files.
         let mut share = 1.0;
         let mut most = stored.entries;
         if index.manifest.grouping != Grouping::SourceFile && self.has_unwanted_files() {
-            let wanted: u64 = index.covered_among(&self.files).iter().map(|file| file.entries).sum();
-            share = wanted as f64 / index.manifest.stored_entries().max(1) as f64;
+            let wanted = index.entries_of(&self.files);
+            share = wanted as f64 / index.stored_entries.max(1) as f64;
             most = most.min(wanted as f64);
         }
         let of = |entries| Size { entries, matches: entries, ..stored };
@@ -82,7 +84,7 @@ impl Lookup {
         self.index.manifest.segments.iter().map(|segment| segment.entries.div_ceil(BLOCK_ENTRIES as u64) as f64).sum()
     }
 
-    async fn size_of(&self, read: SegmentRead) -> Result<Size> {
+    async fn size_of(&self, read: &SegmentRead) -> Result<Size> {
         let segment = &self.index.manifest.segments[read.segment];
         let directory = self.index.segments.directory(segment).await?;
         let blocks = directory.search(read.ranges());

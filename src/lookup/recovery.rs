@@ -11,9 +11,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::entry_stream::EntryReader;
+use super::search::Lookup;
 use super::spawn::CONCURRENT_REQUESTS;
 use crate::batch::{Batches, flatten};
 use crate::error::{ErrorKind, bail, cause};
+use crate::key::Value;
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::store::{BLOCK_ENTRIES, RowAddress};
 use crate::table::{FileId, ListedFile};
@@ -60,8 +62,18 @@ impl Recovering {
     fn continue_from_data_files(self) -> Batches {
         let Self { mut emitted, rescan, reader, .. } = self;
         emitted.fold_recent();
-        flatten(rescan.map(move |batch| reader.filtered(reader.selected(&emitted.without(&batch?)?)?)))
+        let wanted = move |entries: RecordBatch| {
+            reader.filtered(reader.selected(&with_wanted_keys(&emitted.without(&entries)?, &reader.lookup)?)?)
+        };
+        flatten(rescan.map(move |entries| wanted(entries?)))
     }
+}
+
+/// Does the work of the key search, on which a cached plan relies.
+fn with_wanted_keys(entries: &RecordBatch, lookup: &Lookup) -> Result<RecordBatch> {
+    let keys = || lookup.key_sets.iter().zip(entries.columns()).filter(|(set, _)| !set.is_all());
+    let is_wanted = |row| keys().all(|(set, key)| set.contains(&Value::at(key, row)));
+    Ok(filter_record_batch(entries, &(0..entries.num_rows()).map(is_wanted).collect::<Vec<_>>().into())?)
 }
 
 /// Streams `entries`, and fails as damaged at any whose row number an older writer got wrong. Only the file's footer

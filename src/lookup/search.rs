@@ -9,6 +9,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::matches::Matches;
+use super::parameters::{Bindings, KeyParameters};
 use crate::key::{KeyRange, ValueSet};
 use crate::runtime::OpenIndex;
 use crate::store::{Grouping, SegmentRead};
@@ -28,10 +29,14 @@ pub(crate) struct Lookup {
     /// If not empty, every wanted entry also lies in one of these, which ascend and have a set for each key.
     pub parts: Vec<Vec<ValueSet>>,
     /// The conditions that entries can answer, on the entry's columns.
-    pub entry_filters: Vec<Expr>,
+    pub entry_filters: Arc<[Expr]>,
     pub first: Option<FirstEntries>,
     /// The result of searching a token index. The key's set then holds the tokens that were searched for.
     pub matches: Option<Arc<Matches>>,
+    /// Whether it [reads few blocks](super::Sizes::is_brief). These are cached, and all read before any entry is returned.
+    pub is_brief: bool,
+    /// Set in a cached plan. Conditions that the key search answers exactly are then not among `entry_filters`.
+    pub parameters: Option<Arc<KeyParameters>>,
 }
 
 /// A limit: the lookup may stop after `count` entries.
@@ -81,6 +86,26 @@ impl Lookup {
         let mut narrowed = self.clone();
         narrowed.key_sets[key] = self.key_sets[key].intersect(values);
         narrowed
+    }
+
+    /// Returns this lookup for another run. `None` if its keys no longer give the order that it was planned for.
+    pub fn bind(&self, bindings: Bindings) -> Option<Self> {
+        let key_sets = match &self.parameters {
+            Some(parameters) => parameters.key_sets(&self.index.bound.key_types, bindings.values)?,
+            None => self.key_sets.clone(),
+        };
+        let constant_keys = self.first.and_then(|first| first.order).map_or(0, |order| order.key);
+        key_sets[..constant_keys].iter().all(|set| set.members(1).is_some()).then(|| Self {
+            index: self.index.clone(),
+            files: bindings.files.unwrap_or(&self.files).clone(),
+            key_sets,
+            parts: self.parts.clone(),
+            entry_filters: self.entry_filters.clone(),
+            first: self.first.map(|first| FirstEntries { count: bindings.limit.unwrap_or(first.count), ..first }),
+            matches: self.matches.clone(),
+            is_brief: self.is_brief,
+            parameters: self.parameters.clone(),
+        })
     }
 
     /// Returns this lookup with its sort direction reversed.
@@ -137,11 +162,16 @@ impl Lookup {
 
     /// Whether an older writer, which could misnumber rows, indexed some of the lookup's files.
     pub(super) fn may_misnumber(&self) -> bool {
-        self.files.min().is_some_and(|file| self.index.manifest.may_misnumber(file))
+        let files = if self.has_variable_files() { &self.index.live_files } else { &self.files };
+        files.min().is_some_and(|file| self.index.manifest.may_misnumber(file))
+    }
+
+    fn has_variable_files(&self) -> bool {
+        self.parameters.as_ref().is_some_and(|parameters| parameters.has_variable_files)
     }
 
     /// Whether the index stores entries of files that are gone or not wanted.
     pub(super) fn has_unwanted_files(&self) -> bool {
-        self.index.has_dead_entries() || self.files != self.index.live_files
+        self.index.has_dead_entries() || self.has_variable_files() || self.files != self.index.live_files
     }
 }

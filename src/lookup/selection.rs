@@ -21,9 +21,7 @@ pub(crate) struct EntrySelection {
     /// The keys, then the row's address unless nothing needs it, then the included columns that are used.
     pub columns: Arc<EntryColumns>,
     pub filter: Option<Arc<dyn PhysicalExpr>>,
-    /// Whether the lookup reads a block or two. These are cached, and all are read before any entry is returned.
-    pub is_small: bool,
-    pub(super) has_addresses: bool,
+    pub has_addresses: bool,
     /// Whether the index stores entries of files that are gone or not wanted.
     pub(super) has_unwanted_files: bool,
     /// Whether rows will be fetched by row numbers that may be wrong: see `Manifest::first_counted_file`.
@@ -35,17 +33,17 @@ impl EntrySelection {
     pub fn try_new(
         lookup: &Lookup,
         outputs: &[Expr],
-        is_small: bool,
+        can_recover: bool,
         snapshot: &Snapshot,
         props: &ExecutionProps,
     ) -> Result<Self> {
         let index = &lookup.index.bound;
-        let read = outputs.iter().chain(&lookup.entry_filters).flat_map(Expr::column_refs).collect_vec();
+        let read = outputs.iter().chain(lookup.entry_filters.iter()).flat_map(Expr::column_refs).collect_vec();
         let is_read = |name: &str| read.iter().any(|column| column.name == name);
         let fetches = is_read(BoundIndex::ROW_NUMBER);
         let has_unwanted_files = lookup.has_unwanted_files();
         // To recover from damage halfway through, a lookup must know which rows it has returned.
-        let can_fail_halfway = !is_small || lookup.first.is_some();
+        let can_fail_halfway = can_recover && (!lookup.is_brief || lookup.first.is_some());
         let has_addresses = fetches || has_unwanted_files || snapshot.has_deleted_rows || can_fail_halfway;
 
         let leading = index.file_id_position() + if has_addresses { 2 } else { 0 };
@@ -56,7 +54,6 @@ impl EntrySelection {
         Ok(Self {
             filter: filter.map(|filter| guarded(compile(&filter, &schema, props)?)).transpose()?,
             columns: Arc::new(EntryColumns { positions, schema }),
-            is_small,
             has_addresses,
             has_unwanted_files,
             checks_row_numbers: fetches && lookup.may_misnumber(),

@@ -24,6 +24,18 @@ pub(crate) struct Sizes {
     pub deltas: usize,
 }
 
+impl Sizes {
+    /// Whether the lookup reads a block or two, or takes a few entries from each of some more, as a list of keys does.
+    pub fn is_brief(&self) -> bool {
+        const MAX_BLOCKS: f64 = 128.0;
+        const MAX_BYTES: f64 = (2 << 20) as f64;
+        const MAX_MATCHES_PER_BLOCK: f64 = 64.0;
+        let Size { blocks, block_bytes, matches, .. } = self.worst;
+        blocks <= (SMALL_LOOKUP_BLOCKS + self.deltas) as f64
+            || (blocks <= MAX_BLOCKS && block_bytes <= MAX_BYTES && matches <= MAX_MATCHES_PER_BLOCK * blocks)
+    }
+}
+
 impl Size {
     pub(super) fn plus(self, other: Self) -> Self {
         Self {

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::hooks::Distribution;
 use super::indexed_table::{Indexable, ResolvedTable};
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
-use super::query_planner::IndexPlanner;
+use super::query_planner::{IndexPlanner, optimize_afresh};
 use super::query_tables::{QueryTables, ReplaceScope};
 use super::table_scans::scans_in;
 use crate::scan::{ExplainLog, IndexVerdict, verdicts};
@@ -27,7 +27,7 @@ impl IndexPlanner {
         // Resolved before optimizing, which drops a table whose filter is a contradiction.
         let tables = QueryTables::resolve(plan, &[], &self.runtime_in(session), session).await?;
         warn_of_unindexed_tables(plan, &tables)?;
-        let mut plan = tables.replace_providers(&session.optimize(plan)?, ReplaceScope::Scans)?;
+        let mut plan = tables.replace_providers(&optimize_afresh(plan, session)?, ReplaceScope::Scans)?;
         let cluster = Distribution::of(session);
         if let Some(cluster) = &cluster {
             plan = cluster.read_small_sides(plan, self.inner.as_ref(), session).await?;

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, TableScan};
 
 use crate::error::failure;
 use crate::runtime::{IndexRuntime, Snapshot};
-use crate::scan::{FooterPolicy, ScanHints, ScanPlan, ScanRequest};
+use crate::scan::{ScanHints, ScanPlan, ScanRequest};
 use crate::table::{Table, open_table};
 
 /// A table whose scans use its indexes, in any session.
@@ -167,6 +167,7 @@ impl IndexedTable {
             projection: projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect()),
             hints: self.hints.clone(),
             in_file_order: session.config().get_extension::<InFileOrder>().is_some(),
+            sample: Vec::new(),
         }
     }
 
@@ -179,7 +180,7 @@ impl IndexedTable {
 
     pub(super) async fn choose(&self, request: ScanRequest, session: &dyn Session) -> Result<Arc<ScanPlan>> {
         let snapshot = self.snapshot(session).await?;
-        ScanPlan::choose(request, &self.table, &snapshot, FooterPolicy::ReadIfNeeded, session).await.map(Arc::new)
+        ScanPlan::choose(request, &self.table, &snapshot, session).await.map(Arc::new)
     }
 
     pub(crate) fn keeps_filters_above(&self) -> bool {

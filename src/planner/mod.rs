@@ -2,12 +2,12 @@
 //!
 //! `query_planner` is the place to start. The write path and clusters are reached only through [`hooks`].
 
-mod cacheable;
+mod cache;
 mod exec;
 mod explain;
 mod hooks;
 mod indexed_table;
-mod parameterized;
+mod join_graph;
 mod partial_listing;
 mod provider;
 mod pushdown;
@@ -20,13 +20,13 @@ mod table_scans;
 mod time_travel;
 mod workload;
 
+pub(crate) use cache::{ParameterizedPlan, RunSession, Shape, StartedRun, WeakPlan, pinned_parameters, plan_bytes};
 pub(crate) use exec::ordered_scan::{read_in_order, split_into_chunks};
 pub(crate) use hooks::{AfterInsert, Distribution, Distributor, Inserted};
 pub use indexed_table::IndexedTable;
 pub(crate) use indexed_table::{InFileOrder, Indexable, ResolvedTable};
-pub(crate) use parameterized::{ParameterizedPlan, StartedRun};
 pub(crate) use pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
-pub(crate) use query_planner::IndexPlanner;
+pub(crate) use query_planner::{FrameCache, IndexPlanner, optimize_afresh};
 pub(crate) use rules::absorb_filters::absorb_filters;
 pub use rules::blow_ups::RefuseBlowUps;
 pub(crate) use rules::blow_ups::check_growth;
@@ -35,6 +35,7 @@ pub(crate) use rules::guard_filters::with_guarded_filters;
 pub use rules::index_scans::IndexScans;
 pub(crate) use rules::index_scans::push_down_hints;
 pub use rules::keep_every_row::KeepEveryRow;
+pub(crate) use rules::keep_every_row::uses_an_index;
 pub use rules::permissive_columns::PermissiveColumns;
 pub use rules::probe_joins::ProbeJoins;
 pub(crate) use rules::side::Side;

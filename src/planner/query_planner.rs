@@ -16,6 +16,7 @@ use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::exec::after_write::after_write;
@@ -35,13 +36,29 @@ use crate::table::{name_files_in_scan_errors, prune_scan_files, reject_null_part
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 
 /// DataFusion's default planner. Its type is private, so this is the only way to get one.
-static DEFAULT_PLANNER: LazyLock<Planner> =
+pub(super) static DEFAULT_PLANNER: LazyLock<Planner> =
     LazyLock::new(|| SessionStateBuilder::new().build().query_planner().clone());
 
 #[derive(Debug, Clone)]
 pub(crate) struct IndexPlanner {
     pub(super) inner: Planner,
     runtime: Arc<IndexRuntime>,
+}
+
+/// The config extension through which a `DataFrame` reaches the plan cache, which lies in a layer above.
+pub(crate) struct FrameCache {
+    /// Takes the place of [`IndexPlanner::plan_afresh`].
+    pub plan: for<'a> fn(&'a LogicalPlan, &'a SessionState, &'a IndexPlanner) -> BoxFuture<'a, Result<Plan>>,
+    /// As `SessionState::optimize`, but never from the cache.
+    pub optimize: fn(&LogicalPlan, &SessionState) -> Result<LogicalPlan>,
+}
+
+/// Optimizes `plan` for its own values.
+pub(crate) fn optimize_afresh(plan: &LogicalPlan, session: &SessionState) -> Result<LogicalPlan> {
+    match session.config().get_extension::<FrameCache>() {
+        Some(cache) => (cache.optimize)(plan, session),
+        None => session.optimize(plan),
+    }
 }
 
 /// A config extension in which an [`IndexPlanner`] records itself, to show that a session's queries reach it.
@@ -86,6 +103,37 @@ impl IndexPlanner {
 
     pub fn runtime_in(&self, session: &dyn Session) -> Arc<IndexRuntime> {
         self.runtime.for_session(session)
+    }
+
+    /// Plans the optimized `plan` for its own values.
+    pub async fn plan_afresh(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let runtime = self.runtime_in(session);
+        record_query(plan, &runtime, session);
+        let fresh = with_fresh_listings(plan)?;
+        let plan = fresh.as_ref().unwrap_or(plan);
+        let cluster = Distribution::of(session);
+        let partial = match cluster.is_none() && self.wraps_the_default_planner() {
+            true => tables_to_list_partially(plan, &runtime, session)?,
+            false => Vec::new(),
+        };
+        let tables = QueryTables::resolve(plan, &partial, &runtime, session).await?;
+        let physical = match cluster {
+            _ if tables.all.is_empty() => self.inner.create_physical_plan(plan, session).await?,
+            Some(cluster) => self.plan_on_cluster(cluster.as_ref(), plan, &tables, session).await?,
+            None => self.plan_locally(plan, &tables, session).await?,
+        };
+        match plan {
+            // Any session of the runtime may be reusing a listing of the folder that this adds files to.
+            LogicalPlan::Copy(_) => {
+                let note_write = move || {
+                    runtime.note_write();
+                    std::future::ready(())
+                };
+                Ok(after_write(reject_null_partitions(physical)?, note_write))
+            }
+            LogicalPlan::Dml(_) => reject_null_partitions(physical),
+            _ => Ok(physical),
+        }
     }
 
     async fn plan_locally(&self, plan: &LogicalPlan, tables: &QueryTables, session: &dyn Session) -> Result<Plan> {
@@ -137,32 +185,9 @@ impl QueryPlanner for IndexPlanner {
         if let Some(detector) = session.config().get_extension::<PlannerDetector>() {
             detector.0.get_or_init(|| self.clone());
         }
-        let runtime = self.runtime_in(session);
-        record_query(plan, &runtime, session);
-        let fresh = with_fresh_listings(plan)?;
-        let plan = fresh.as_ref().unwrap_or(plan);
-        let cluster = Distribution::of(session);
-        let partial = match cluster.is_none() && self.wraps_the_default_planner() {
-            true => tables_to_list_partially(plan, &runtime, session)?,
-            false => Vec::new(),
-        };
-        let tables = QueryTables::resolve(plan, &partial, &runtime, session).await?;
-        let physical = match cluster {
-            _ if tables.all.is_empty() => self.inner.create_physical_plan(plan, session).await?,
-            Some(cluster) => self.plan_on_cluster(cluster.as_ref(), plan, &tables, session).await?,
-            None => self.plan_locally(plan, &tables, session).await?,
-        };
-        match plan {
-            // Any session of the runtime may be reusing a listing of the folder that this adds files to.
-            LogicalPlan::Copy(_) => {
-                let note_write = move || {
-                    runtime.note_write();
-                    std::future::ready(())
-                };
-                Ok(after_write(reject_null_partitions(physical)?, note_write))
-            }
-            LogicalPlan::Dml(_) => reject_null_partitions(physical),
-            _ => Ok(physical),
+        match session.config().get_extension::<FrameCache>().zip(session.as_any().downcast_ref()) {
+            Some((cache, session)) => (cache.plan)(plan, session, self).await,
+            None => self.plan_afresh(plan, session).await,
         }
     }
 }

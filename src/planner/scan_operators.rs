@@ -12,12 +12,15 @@
 //!       DataSourceExec           the files that the index does not cover
 //! ```
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
@@ -27,53 +30,97 @@ use super::exec::index_read::read_operators;
 use super::exec::probe::{IndexProbeExec, PhysicalBranch, ProbeOption};
 use super::exec::table_order::{TableOrder, TableOrderExec};
 use super::exec::trial::IndexTrialExec;
+use super::rules::guard_filters::with_guarded_filters;
 use crate::batch::Plan;
 use crate::lookup::Trial;
 use crate::predicate::{compile, conjoin};
-use crate::scan::{Access, ExplainLog, Probe, ProbeSlot, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};
-use crate::table::{FileScan, disable_float_pruning};
+use crate::scan::{Access, ExplainLog, Probe, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};
+use crate::table::{FileScan, disable_float_pruning, name_files_in_scan_errors};
 
 /// Builds the operators of `plan`. `schema` is the provider's: the table's columns, and then the struct fields.
 pub(super) async fn scan_operators(plan: &ScanPlan, schema: &Schema, session: &dyn Session) -> Result<Plan> {
-    let builder = OperatorBuilder { plan, reads: ReadBuilder::try_new(plan, session).await?, session };
+    let builder = OperatorBuilder::try_new(plan, Purpose::PlannedQuery, session).await?;
     let rows = match &plan.choice.access {
         Some(access) if plan.in_file_order => builder.in_file_order(access).await?,
         _ => builder.in_any_order().await?,
     };
-    let request = &plan.request;
-    if request.hints.struct_fields.is_empty() {
-        return Ok(rows);
-    }
-    let output = |(expr, &position): (&Expr, &usize)| {
-        let expr = compile(expr, &rows.schema(), session.execution_props())?;
-        Result::<_>::Ok((expr, schema.field(position).name().clone()))
+    builder.with_struct_fields(rows, schema)
+}
+
+/// The operators of a scan in a cached plan. They are ready to run, as no optimizer rule will see them.
+#[derive(Debug, Clone)]
+pub(super) struct CachedOperators {
+    /// `None` if the scan has too many rows without a probe.
+    pub rows: Option<Plan>,
+    pub probes: Vec<ProbeOption>,
+}
+
+/// As [`scan_operators`], for a cached plan.
+pub(super) async fn cached_operators(plan: &ScanPlan, schema: &Schema, session: &dyn Session) -> Result<CachedOperators> {
+    let builder = OperatorBuilder::try_new(plan, Purpose::CachedPlan, session).await?;
+    let rows = match plan.has_few_rows() {
+        true => Some(builder.with_struct_fields(builder.without_probes().await?, schema)?),
+        false => None,
     };
-    let outputs: Vec<_> = request.outputs().zip(&request.projection).map(output).try_collect()?;
-    Ok(Arc::new(ProjectionExec::try_new(outputs, rows)?))
+    let mut probes = Vec::new();
+    for probe in plan.choice.probes.iter().filter(|probe| plan.covers_nearly_all(&probe.access)) {
+        if let Some(option) = builder.probe_option(probe).await? {
+            probes.push(ProbeOption { plan: builder.with_struct_fields(option.plan.clone(), schema)?, ..option });
+        }
+    }
+    Ok(CachedOperators { rows, probes })
 }
 
 /// Builds subplans that return the request's columns, for the rows that pass its filters.
 struct OperatorBuilder<'a> {
     plan: &'a ScanPlan,
+    purpose: Purpose,
     reads: ReadBuilder<'a>,
     session: &'a dyn Session,
 }
 
-impl OperatorBuilder<'_> {
-    async fn in_any_order(&self) -> Result<Plan> {
-        let ScanPlan { request, choice, .. } = self.plan;
-        let files = &request.files.positions;
-        let rows = match (&choice.access, &choice.trial) {
-            (Some(access), Some(trial)) => {
-                self.union_with_unindexed_files(self.trial(access, trial).await?, access, files).await?
-            }
-            (access, _) => self.index_and_scan(access.as_ref(), files).await?,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    PlannedQuery,
+    CachedPlan,
+}
+
+impl<'a> OperatorBuilder<'a> {
+    async fn try_new(plan: &'a ScanPlan, purpose: Purpose, session: &'a dyn Session) -> Result<Self> {
+        Ok(Self { plan, purpose, reads: ReadBuilder::try_new(plan, session).await?, session })
+    }
+
+    fn with_struct_fields(&self, rows: Plan, schema: &Schema) -> Result<Plan> {
+        let request = &self.plan.request;
+        if request.hints.struct_fields.is_empty() {
+            return Ok(rows);
+        }
+        let output = |(expr, &position): (&Expr, &usize)| {
+            let expr = compile(expr, &rows.schema(), self.session.execution_props())?;
+            Result::<_>::Ok((expr, schema.field(position).name().clone()))
         };
+        let outputs: Vec<_> = request.outputs().zip(&request.projection).map(output).try_collect()?;
+        Ok(Arc::new(ProjectionExec::try_new(outputs, rows)?))
+    }
+
+    async fn in_any_order(&self) -> Result<Plan> {
+        let rows = self.without_probes().await?;
         let mut options = Vec::new();
-        for probe in &choice.probes {
-            options.extend(self.probe_option(probe, &rows.schema()).await?);
+        for probe in &self.plan.choice.probes {
+            options.extend(self.probe_option(probe).await?);
         }
         Ok(if options.is_empty() { rows } else { Arc::new(IndexProbeExec::pending(options, rows)) })
+    }
+
+    async fn without_probes(&self) -> Result<Plan> {
+        let ScanPlan { request, choice, .. } = self.plan;
+        let files = &request.files.positions;
+        match (&choice.access, &choice.trial) {
+            (Some(access), Some(trial)) => {
+                self.union_with_unindexed_files(self.trial(access, trial).await?, access, files).await
+            }
+            (access, _) => self.index_and_scan(access.as_ref(), files).await,
+        }
     }
 
     async fn in_file_order(&self, access: &Access) -> Result<Plan> {
@@ -95,19 +142,16 @@ impl OperatorBuilder<'_> {
         Ok(TableOrderExec::plan(TableOrder { schema, run_starts, snapshot: snapshot.clone() }, inputs))
     }
 
-    /// Plans `probe`. `None` if the scan does not return its key, since no operator above can then be comparing that.
-    async fn probe_option(&self, probe: &Arc<Probe>, schema: &SchemaRef) -> Result<Option<ProbeOption>> {
-        let physical = |expr: &Expr| compile(expr, schema, self.session.execution_props());
-        let mut branches = Vec::new();
-        for branch in &probe.branches {
-            let compared = branch.probe_key.as_ref().map(|key| physical(&key.compared)).transpose();
-            let (Ok(known), Ok(compared)) = (branch.known.iter().map(physical).try_collect(), compared) else {
-                return Ok(None);
-            };
-            branches.push(PhysicalBranch { known, compared, slot: ProbeSlot::default() });
-        }
+    async fn probe_option(&self, probe: &Arc<Probe>) -> Result<Option<ProbeOption>> {
+        let request = &self.plan.request;
+        let schema = Arc::new(request.schema.as_arrow().project(&request.columns)?);
+        let Some(branches) = PhysicalBranch::all(probe, &schema, self.session.execution_props()) else {
+            return Ok(None);
+        };
         let slots = branches.iter().map(|branch| branch.compared.as_ref().map(|_| branch.slot.clone())).collect_vec();
-        let indexed = self.index_read(&probe.access, &ReadOptions { probe_slots: &slots, ..ReadOptions::default() })?;
+        // A cached plan that has a probe returns no row until it has them all.
+        let fails_on_damage = self.purpose == Purpose::CachedPlan;
+        let indexed = self.index_read(&probe.access, &ReadOptions { probe_slots: &slots, fails_on_damage, trial: None })?;
         let plan = self.union_with_unindexed_files(indexed, &probe.access, &self.plan.request.files.positions).await?;
         let explain = ExplainLog::of(self.session);
         Ok(Some(ProbeOption { probe: probe.clone(), plan, branches, conditions: Vec::new(), explain }))
@@ -148,6 +192,19 @@ impl OperatorBuilder<'_> {
 
     /// Plans a filtered scan of `files`. Without `wants_statistics`, planning reads no footer.
     async fn scan(&self, files: Vec<usize>, wants_statistics: bool) -> Result<Plan> {
+        if self.purpose == Purpose::PlannedQuery {
+            return self.filtered_scan(files, wants_statistics).await;
+        }
+        // The rules push the filter into the files and spread them over the cores.
+        let (mut scan, options) = (self.filtered_scan(files, false).await?, self.session.config_options());
+        for rule in self.session.physical_optimizers() {
+            scan = rule.optimize(scan, options)?;
+        }
+        let scan = name_files_in_scan_errors(with_guarded_filters(scan)?, from_ref(&self.plan.snapshot.listing))?;
+        Ok(if scan.output_partitioning().partition_count() == 1 { scan } else { Arc::new(CoalescePartitionsExec::new(scan)) })
+    }
+
+    async fn filtered_scan(&self, files: Vec<usize>, wants_statistics: bool) -> Result<Plan> {
         let ScanPlan { table, snapshot, request, .. } = self.plan;
         let options = self.session.config_options();
         let filters = request.filters_to_apply(&request.row_filters);

@@ -7,12 +7,15 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, ident};
 use itertools::Itertools;
 
-use super::indexed_table::table_of;
+use super::indexed_table::{IndexedTable, table_of};
+use super::join_graph::{Origin, equalities};
 use super::pushdown::{push_down_to_all_tables, requests_in};
-use crate::runtime::{IndexRuntime, RecordedQuery, RecordedScan};
+use super::table_scans::scans_in;
+use crate::predicate::contains;
+use crate::runtime::{IndexRuntime, RecordedJoin, RecordedQuery, RecordedScan};
 use crate::scan::{LimitKind, ScanRequest};
 use crate::table::Table;
 
@@ -25,7 +28,7 @@ pub(super) fn record_query(plan: &LogicalPlan, runtime: &Arc<IndexRuntime>, sess
     }
 }
 
-/// Hashes `plan` without its literals. `None` unless it filters or sorts, and reads a table that can have indexes.
+/// Hashes `plan` without its literals. `None` unless it filters, joins or sorts, and reads a table that can have indexes.
 fn fingerprint_of(plan: &LogicalPlan) -> Result<Option<u64>> {
     let mut fingerprint = DefaultHasher::new();
     let mut is_indexable = false;
@@ -39,7 +42,7 @@ fn fingerprint_of(plan: &LogicalPlan) -> Result<Option<u64>> {
                 filters_or_sorts |= !scan.filters.is_empty();
                 (table.as_ref().map(|table| table.url()), &scan.projection).hash(&mut fingerprint);
             }
-            LogicalPlan::Filter(_) | LogicalPlan::Sort(_) => filters_or_sorts = true,
+            LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Join(_) => filters_or_sorts = true,
             LogicalPlan::Projection(_) => {}
             _ => return Ok(TreeNodeRecursion::Continue),
         }
@@ -65,17 +68,34 @@ pub(crate) fn scans_wanted_by(
     runtime: &Arc<IndexRuntime>,
     session: &dyn Session,
 ) -> Result<RecordedQuery> {
-    let requests = requests_in(&push_down_to_all_tables(plan.clone(), runtime, session)?, session)?;
-    let indexable = requests.into_iter().filter(|(_, request)| request.hints.scan_only.is_none());
-    indexable.map(|(table, request)| wanted_scan(request, table.table().as_ref(), runtime, session)).collect()
+    let plan = push_down_to_all_tables(plan.clone(), runtime, session)?;
+    // Each scan has its own provider by now, which tells it from any other of the same table.
+    let sources = scans_in(&plan, |scan| IndexedTable::of(scan).map(|_| scan.source.clone()))?;
+    let position_of = |scan: &TableScan| sources.iter().position(|source| Arc::ptr_eq(source, &scan.source));
+    let mut joins = vec![Vec::new(); sources.len()];
+    for [driven, other] in equalities(&plan)?.into_iter().flat_map(|[a, b]| [[a, b], [b, a]]) {
+        if let Origin::Table { scan, column } = driven
+            && let Some(at) = position_of(scan)
+        {
+            let source = if let Origin::Table { scan, .. } = other { position_of(scan) } else { None };
+            joins[at].push(RecordedJoin { key: ident(column), source });
+        }
+    }
+    let requests = requests_in(&plan, session)?.into_iter().zip(joins);
+    let indexable = requests.filter(|((_, request), _)| request.hints.scan_only.is_none());
+    indexable.map(|((table, request), joins)| wanted_scan(request, joins, table.table().as_ref(), runtime, session)).collect()
 }
 
 fn wanted_scan(
     ScanRequest { filters, projection, hints, .. }: ScanRequest,
+    mut joins: Vec<RecordedJoin>,
     table: &dyn Table,
     runtime: &IndexRuntime,
     session: &dyn Session,
 ) -> Result<RecordedScan> {
+    let probes = hints.runtime_filters.iter().filter(|filter| filter.obstacle.is_none());
+    let probed = probes.filter_map(|filter| filter.branches.iter().exactly_one().ok()).flat_map(|only| &only.compared);
+    joins.retain(|join| probed.clone().any(|compared| contains(compared, &join.key)));
     let schema = table.columns().schema;
     let names_at = |position: usize| match schema.fields().get(position) {
         Some(field) => vec![field.name().clone()],
@@ -92,5 +112,7 @@ fn wanted_scan(
         columns: projection.into_iter().flat_map(names_at).unique().collect(),
         order: if limit.is_some() { hints.order.clone() } else { Vec::new() },
         limit,
+        joins,
+        made_up: Vec::new(),
     })
 }

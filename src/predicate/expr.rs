@@ -15,6 +15,7 @@ use itertools::Itertools;
 use crate::batch::batch_of;
 use crate::error::bail;
 use crate::key::Value;
+use crate::parameter::{Slot, has_parameter, position_of};
 
 /// `expr` without table qualifiers and aliases.
 pub(crate) fn unqualified(expr: Expr) -> Result<Expr> {
@@ -88,17 +89,21 @@ pub(crate) fn is_row_local(expr: &Expr) -> Result<bool> {
                 | Expr::Exists(_)
                 | Expr::SetComparison(_)
                 | Expr::OuterReferenceColumn(..)
-                | Expr::Placeholder(_)
                 | Expr::AggregateFunction(_)
         );
+        let is_unbound = matches!(part, Expr::Placeholder(_)) && position_of(part).is_none();
         let is_async = matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some());
-        Ok(is_outside || is_async || part.is_volatile_node())
+        Ok(is_outside || is_unbound || is_async || part.is_volatile_node())
     })?;
     Ok(!needs_more)
 }
 
-/// The physical form of a coerced expression over batches of `schema`.
+/// The physical form of a coerced expression over batches of `schema`. Any parameter must be
+/// [bound](crate::parameter::bind_physical) before it is evaluated.
 pub(crate) fn compile(expr: &Expr, schema: &SchemaRef, props: &ExecutionProps) -> Result<Arc<dyn PhysicalExpr>> {
+    if has_parameter(expr) {
+        return compile(&Slot::default().connect(expr.clone())?.data, schema, props);
+    }
     if !expr.exists(|part| Ok(matches!(part, Expr::Lambda(_))))? {
         return create_physical_expr(expr, &DFSchema::try_from(schema.clone())?, props, &Default::default());
     }

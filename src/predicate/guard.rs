@@ -22,6 +22,7 @@ use datafusion::physical_expr::utils::{split_conjunction, split_disjunction};
 
 use super::fields::field_path;
 use crate::key::logical_type;
+use crate::parameter::{as_in_list, position_of};
 
 type Condition = Arc<dyn PhysicalExpr>;
 
@@ -52,7 +53,8 @@ fn is_total(expr: &Expr, schema: &DFSchema) -> bool {
             _ => false,
         },
         Expr::Like(like) => like.pattern.as_literal().is_some(),
-        Expr::ScalarFunction(call) => call.func.inner().is::<StructFunc>(),
+        Expr::ScalarFunction(call) => call.func.inner().is::<StructFunc>() || as_in_list(expr).is_some(),
+        Expr::Placeholder(_) => position_of(expr).is_some(),
         Expr::Cast(cast) => {
             let from = type_of(&cast.expr);
             let to = logical_type(cast.field.data_type());

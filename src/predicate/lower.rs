@@ -416,14 +416,7 @@ fn comparison(key_type: KeyType, op: Operator, value: Value<'static>) -> (ValueS
     if value == Value::Null && !is_distinctness {
         return (ValueSet::empty(), ValueSet::empty());
     }
-    let (start, end) = key_type.equal_to(value);
-    let yes = match op {
-        Operator::Lt => ValueSet::range(key_type.lowest(), Some(start)),
-        Operator::LtEq => ValueSet::range(key_type.lowest(), Some(end)),
-        Operator::Gt => ValueSet::range(end, None),
-        Operator::GtEq => ValueSet::range(start, None),
-        _ => ValueSet::range(start, Some(end)),
-    };
+    let yes = key_type.compared(op, value);
     let no = if is_distinctness { yes.clone().complement() } else { key_type.not_null().minus(&yes) };
     match op {
         Operator::NotEq | Operator::IsDistinctFrom => (no, yes),

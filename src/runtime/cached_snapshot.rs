@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use object_store::path::Path;
 
+use super::per_snapshot::ReleaseOnDrop;
 use super::snapshot::Snapshot;
 use crate::cache::Cached;
 use crate::config::IndexConfig;
@@ -21,12 +22,14 @@ pub(super) struct CachedSnapshot {
     /// When the log was last listed.
     pub log_listed_at: Instant,
     pub watches: Watches,
+    /// Passed on when a reload finds the snapshot unchanged.
+    pub release: Arc<ReleaseOnDrop>,
 }
 
 /// Change notifications for the data files and the log. Each began before its folder was listed.
 #[derive(Default)]
 pub(super) struct Watches {
-    files: Option<Watch>,
+    pub files: Option<Watch>,
     log: Option<Watch>,
 }
 

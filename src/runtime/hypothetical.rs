@@ -48,6 +48,7 @@ impl Snapshot {
             stored_entries: 0,
             unretired_files: self.all_files.ids.clone(),
             usage: Arc::default(),
+            entries_by_file: <_>::default(),
         }))
     }
 }

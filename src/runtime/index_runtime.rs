@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
@@ -37,6 +37,7 @@ pub struct IndexRuntime {
     /// Counts this runtime's own writes. Each one makes all earlier snapshots stale.
     pub(super) writes: AtomicU64,
     plan_cache_hits: AtomicU64,
+    pub(super) has_seen_an_index: AtomicBool,
     /// The store behind each wrapper that shares its cache.
     wrapped: Mutex<HashMap<StoreId, StoreId>>,
     usage: AllUsage,
@@ -52,6 +53,7 @@ impl IndexRuntime {
             has_fixed_bound: true,
             writes: AtomicU64::new(0),
             plan_cache_hits: AtomicU64::new(0),
+            has_seen_an_index: AtomicBool::new(false),
             wrapped: Mutex::default(),
             usage: AllUsage::default(),
             workload: Workload::default(),
@@ -95,6 +97,11 @@ impl IndexRuntime {
     /// The runtime in `session`'s config, or else this one.
     pub(crate) fn for_session(self: &Arc<Self>, session: &dyn Session) -> Arc<Self> {
         session.config().get_extension().unwrap_or_else(|| self.clone())
+    }
+
+    /// Whether any table that a query has read had an index. Until then, the plan cache need not look at queries.
+    pub(crate) fn has_seen_an_index(&self) -> bool {
+        self.has_seen_an_index.load(Ordering::Relaxed)
     }
 
     pub(crate) fn note_plan_cache_hit(&self) {

@@ -6,6 +6,7 @@ mod hypothetical;
 mod index_runtime;
 mod loader;
 mod open_files;
+mod per_snapshot;
 mod resolve;
 mod snapshot;
 mod table_key;
@@ -14,6 +15,7 @@ mod workload;
 
 pub(crate) use file_check::{Hashes, content_hash};
 pub use index_runtime::IndexRuntime;
-pub(crate) use resolve::LastSnapshot;
+pub(crate) use per_snapshot::PerSnapshot;
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
-pub(crate) use workload::{QueryPattern, RecordedQuery, RecordedScan};
+pub(crate) use workload::{QueryPattern, RecordedJoin, RecordedQuery, RecordedScan};
+pub(crate) use table_key::TableKey;

@@ -12,6 +12,7 @@ use datafusion::error::Result;
 use super::cached_snapshot::{CachedSnapshot, Watches};
 use super::index_runtime::IndexRuntime;
 use super::loader::SnapshotLoader;
+use super::per_snapshot::ReleaseOnDrop;
 use super::snapshot::{Snapshot, StoredCommit};
 use crate::cache::Name;
 use crate::config::IndexConfig;
@@ -147,7 +148,7 @@ impl IndexRuntime {
 
         // Watches start before the table is located, since for a single file that is its listing.
         let unchanged = cached.as_ref().map(|cached| cached.unchanged(writes)).unwrap_or_default();
-        let watches = match &cached {
+        let mut watches = match &cached {
             Some(cached) => cached.next_watches(unchanged, table.as_ref()).await,
             None => Watches::default(),
         };
@@ -158,8 +159,16 @@ impl IndexRuntime {
             Some(cached) => Box::pin(loader.reload(&cached.snapshot, unchanged)).await?,
             None => Box::pin(loader.load()).await?,
         };
+        self.has_seen_an_index.fetch_or(!snapshot.indexes.is_empty(), Ordering::Relaxed);
+        // Another registration of the table may share this snapshot, and must look at the log to learn of the columns.
+        watches.files.take_if(|_| table.has_new_columns());
+        let release = match cached.as_ref().filter(|cached| Arc::ptr_eq(&cached.snapshot, &snapshot)) {
+            Some(cached) => cached.release.clone(),
+            None => Arc::new(ReleaseOnDrop(snapshot.dependents.clone())),
+        };
         let log_listed_at = cached.filter(|_| unchanged.log).map_or(loaded_at, |cached| cached.log_listed_at);
-        cache.insert(key, CachedSnapshot { snapshot: snapshot.clone(), loaded_at, writes, log_listed_at, watches });
+        let cached = CachedSnapshot { snapshot: snapshot.clone(), loaded_at, writes, log_listed_at, watches, release };
+        cache.insert(key, cached);
         Ok(snapshot)
     }
 }

@@ -1,11 +1,12 @@
 //! A snapshot: one commit, matched against one listing. Any commit, however old, is safe to read this way.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::catalog::Session;
+use datafusion::common::ScalarValue;
 use datafusion::error::{DataFusionError, Result};
 use futures::future::{OptionFuture, join_all};
 use itertools::Itertools;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::file_check::{ConfirmedIds, Hashes, confirm_ids, recorded_hashes};
+use super::per_snapshot::Dependents;
 use super::usage::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};
@@ -20,7 +22,7 @@ use crate::kind::{IndexKind, bind, find_kind};
 use crate::store::{
     Commit, CoveredFile, Head, IndexRecord, Lineage, Log, Manifest, RowAddress, SegmentReader, SourceFile,
 };
-use crate::table::{DataFile, DataReader, FileId, ListedFile, Listing};
+use crate::table::{DataFile, DataReader, FileId, ListedFile, Listing, PartitionFilter};
 
 #[derive(Debug)]
 pub(crate) struct Snapshot {
@@ -38,6 +40,8 @@ pub(crate) struct Snapshot {
     pub has_deleted_rows: bool,
     pub indexes: Vec<IndexSlot>,
     pub usage: TableUsage,
+    /// What a [`PerSnapshot`](super::PerSnapshot) knows it by.
+    pub dependents: Arc<Dependents>,
     /// The readers of recently used table providers, newest first.
     pub(super) readers: Mutex<VecDeque<Arc<DataReader>>>,
 }
@@ -94,11 +98,22 @@ pub(crate) struct OpenIndex {
     /// covered while any of its entries is stored, or it would be indexed twice.
     pub unretired_files: RoaringBitmap,
     pub usage: Arc<Usage>,
+    /// Set once a partition filter has needed it.
+    pub(super) entries_by_file: OnceLock<HashMap<FileId, u64>>,
 }
 
 impl OpenIndex {
     pub fn covered_among(&self, ids: &RoaringBitmap) -> Vec<CoveredFile> {
         self.manifest.files.iter().filter(|file| ids.contains(file.id)).copied().collect()
+    }
+
+    /// How many entries the files with these ids have.
+    pub fn entries_of(&self, ids: &RoaringBitmap) -> u64 {
+        if *ids == self.live_files {
+            return self.live_entries;
+        }
+        let by_file = self.entries_by_file.get_or_init(|| self.manifest.files.iter().map(|file| (file.id, file.entries)).collect());
+        ids.iter().filter_map(|id| by_file.get(&id)).sum()
     }
 
     pub fn has_dead_entries(&self) -> bool {
@@ -167,6 +182,7 @@ impl StoredCommit {
                 bytes: average(listing.files.iter().map(|file| file.meta.size).sum(), listing.files.len()),
             },
             has_deleted_rows: listing.files.iter().any(|file| file.deleted_rows.is_some()),
+            dependents: Arc::default(),
             readers: Mutex::default(),
             positions: file_ids.iter().enumerate().filter_map(|(position, id)| Some(((*id)?, position))).collect(),
             log,
@@ -219,6 +235,7 @@ impl Snapshot {
             unretired_files: manifest.file_ids().filter(|id| self.lineage.get(*id).is_some()).collect(),
             live_entries: live().map(|file| file.entries).sum(),
             stored_entries: manifest.stored_entries(),
+            entries_by_file: OnceLock::new(),
         }))
     }
 
@@ -270,6 +287,11 @@ impl Snapshot {
     /// The files among `ids` that are still listed.
     pub fn listed(&self, ids: &RoaringBitmap) -> Vec<ListedFile> {
         ids.iter().filter_map(|id| Some(ListedFile { position: self.position(id)?, id })).collect()
+    }
+
+    /// The files that pass `filter`, with these values for its parameters.
+    pub fn files_passing(&self, filter: &PartitionFilter, parameters: &[ScalarValue]) -> Result<FileSet> {
+        Ok(FileSet::new(self.listing.files_passing(filter, parameters)?.into(), &self.file_ids))
     }
 
     /// Drops the table's deleted rows from `batch`, whose column at `file_id` is followed by the row numbers.

@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 8 << 20;
 const MAX_EXAMPLE_BYTES: usize = 256 << 10;
 
 /// One table scan of a recorded query. It holds no provider, so it keeps no table alive.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct RecordedScan {
     pub table: TableKey,
     pub filters: Vec<Expr>,
@@ -25,6 +25,17 @@ pub(crate) struct RecordedScan {
     pub columns: Vec<String>,
     pub order: Vec<SortExpr>,
     pub limit: Option<usize>,
+    pub joins: Vec<RecordedJoin>,
+    /// Those of `filters` that stand for values which vary, and so must not become an index's predicate.
+    pub made_up: Vec<Expr>,
+}
+
+/// A join that could look up the rows of a scan by `key`.
+#[derive(Debug, Clone)]
+pub(crate) struct RecordedJoin {
+    pub key: Expr,
+    /// The position of the scan that gives the keys, among the query's. `None` for a few rows from anywhere else.
+    pub source: Option<usize>,
 }
 
 /// The scans of one query.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use datafusion::catalog::Session;
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator};
@@ -11,9 +11,10 @@ use itertools::Itertools;
 
 use super::request::{ScanHints, ScanRequest};
 use crate::definition::TableColumns;
+use crate::parameter::has_parameter;
 use crate::predicate::{Premise, UsedFields, cannot_fail, conjoin, operands, or_splits, unqualified};
 use crate::runtime::{FileSet, Snapshot};
-use crate::table::{ColumnBound, filter_by_partition};
+use crate::table::{ColumnBound, PartitionFilter};
 
 /// The most ORs of one filter that are tried.
 const MAX_OR_SPLITS: usize = 8;
@@ -36,13 +37,15 @@ pub(crate) struct BoundRequest {
     pub hints: ScanHints,
     /// All files, or those that pass `file_filters`.
     pub files: FileSet,
+    /// See [`ScanRequest::sample`].
+    pub(super) sample: Vec<ScalarValue>,
 }
 
 impl BoundRequest {
     pub fn try_new(
         table: &TableColumns,
         snapshot: &Snapshot,
-        ScanRequest { filters, projection, hints, .. }: ScanRequest,
+        ScanRequest { filters, projection, hints, sample, .. }: ScanRequest,
     ) -> Result<Self> {
         let conjuncts = filters.iter().flat_map(|filter| operands(filter, Operator::And));
         let conjuncts: Vec<Expr> = conjuncts.cloned().map(unqualified).try_collect()?;
@@ -63,6 +66,7 @@ impl BoundRequest {
             columns: projection.clone(),
             projection,
             hints,
+            sample,
         };
         if !request.hints.struct_fields.is_empty() {
             request.columns = request.columns_in(request.outputs()).into_iter().collect();
@@ -72,11 +76,19 @@ impl BoundRequest {
 
     /// Drops the files that fail `file_filters`.
     pub fn prune_partitions(self, table: &TableColumns, snapshot: &Snapshot, session: &dyn Session) -> Result<Self> {
-        let Some(filter) = conjoin(self.file_filters.iter().cloned()) else {
+        let Some(filter) = self.partition_filter(table, session.execution_props())? else {
             return Ok(self);
         };
-        let passing = filter_by_partition(&filter, table, &snapshot.listing, &self.files.positions, session)?;
-        Ok(Self { files: FileSet::new(passing.into(), &snapshot.file_ids), ..self })
+        Ok(Self { files: snapshot.files_passing(&filter, &self.sample)?, ..self })
+    }
+
+    pub fn partition_filter(&self, table: &TableColumns, props: &ExecutionProps) -> Result<Option<PartitionFilter>> {
+        conjoin(self.file_filters.iter().cloned()).map(|filter| PartitionFilter::try_new(&filter, table, props)).transpose()
+    }
+
+    /// Whether a parameter decides which files are wanted.
+    pub fn has_variable_files(&self) -> bool {
+        self.file_filters.iter().any(has_parameter)
     }
 
     pub fn filters(&self) -> impl Iterator<Item = &Expr> {

@@ -8,11 +8,12 @@
 
 mod access;
 mod bound_request;
+mod budget;
 mod choose;
 mod cost;
 mod explain;
 mod filters;
-mod key_parameters;
+mod key_conditions;
 mod parameterized;
 mod path;
 mod plan;
@@ -26,14 +27,15 @@ mod what_if;
 
 pub(crate) use access::Access;
 pub(crate) use bound_request::BoundRequest;
-pub(crate) use choose::steps::{FooterPolicy, has_candidates};
+pub(crate) use choose::steps::{has_candidates};
 pub(crate) use explain::log::{ExplainLog, ProbeOutcome};
 pub use explain::verdicts::IndexVerdict;
 pub(crate) use explain::verdicts::verdicts;
 pub(crate) use filters::{pushdown_support, simplify_filter};
-pub(crate) use parameterized::ParameterizedScan;
+pub(crate) use key_conditions::ParameterTest;
+pub(crate) use parameterized::{GenericPlan, MAX_ROWS, ParameterizedRequest};
 pub(crate) use plan::{FileSplit, ScanPlan, TrialPlan};
-pub(crate) use probe::{AcceptedProbe, Probe, ProbeValues};
+pub(crate) use probe::{AcceptedProbe, Probe, ProbeBranch, ProbeValues};
 pub(crate) use read::{EntrySource, FetchStep, IndexRead, LookupStep, ProbeSlot, SetOperation};
 pub(crate) use read_builder::{ReadBuilder, ReadOptions, positions_in};
 pub(crate) use request::{LimitKind, Obstacle, RuntimeBranch, RuntimeFilter, ScanHints, ScanRequest};

@@ -1,283 +1,257 @@
-//! A scan whose filters have parameters, as the plan cache keeps it.
+//! Planning a scan whose filters have parameters.
 //!
-//! The scan plan of one run is reused by the next if the snapshot is the same, and only [`KeyParameter`]s have other
-//! values. Otherwise the indexes are proved and chosen again. Only a small lookup that covers every file is run this way.
+//! As in PostgreSQL, a *custom* plan is proved and costed for one run's values. A *generic* plan is proved without them,
+//! and so is right for any. It is used only where it does as well as the custom plan, and only within a [`Budget`].
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::tree_node::TransformedResult;
+use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::TableProviderFilterPushDown;
-use parking_lot::Mutex;
-use roaring::RoaringBitmap;
+use datafusion::logical_expr::{Expr, Operator};
+use itertools::Itertools;
 
-use super::access::{Access, POINT_LOOKUP_ROWS, RowSource};
-use super::choose::steps::FooterPolicy;
-use super::filters::{pushdown_support, simplify_filter};
-use super::key_parameters::KeyParameter;
+use super::access::{Access, EstimateKind, RowSource, SizedLookup};
+use super::budget::Budget;
+use super::filters::simplify_filter;
+use super::key_conditions::ParameterTest;
 use super::plan::ScanPlan;
-use super::read::{EntryOutput, EntrySource, FetchStep, IndexRead, LookupStep, Residual};
-use super::read_builder::{ReadBuilder, ReadOptions};
-use super::request::ScanRequest;
-use crate::cache::Identity;
-use crate::dialect::with_function_rewrites;
-use crate::key::ValueSet;
-use crate::lookup::{
-    EntryFinder, EntrySelection, FirstEntries, Lookup, Matches, RowFetcher, SMALL_LOOKUP_BLOCKS, Sizes, Trial, Work,
-};
-use crate::parameter::bind_expr;
-use crate::predicate::Premise;
-use crate::runtime::Snapshot;
-use crate::table::{DataReader, Table};
+use super::request::{RuntimeFilter, ScanRequest};
+use crate::lookup::{Bindings, Lookup};
+use crate::parameter::{bind_expr, has_parameter, positions_in};
+use crate::predicate::{Premise, cannot_fail, operands};
+use crate::runtime::{FileSet, Snapshot};
+use crate::table::{PartitionFilter, Table};
 
-/// After so many runs in a row that had no small lookup, only one in [`RETRY_EVERY`] looks for one.
-const MAX_MISSES: usize = 4;
-const RETRY_EVERY: usize = 16;
+/// The most rows that a scan gives to a cached plan. More are worth planning for, to use every core.
+pub(crate) const MAX_ROWS: f64 = 32_768.0;
+/// Files of up to this many bytes in all are read whole, whatever they hold.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// A generic plan keeps its sample, which must not be many more bytes than the plan is counted as.
+const MAX_SAMPLE_BYTES: usize = 16 << 10;
 
+/// A scan request with parameters. It depends on no snapshot.
 #[derive(Debug)]
-pub(crate) struct ParameterizedScan {
+pub(crate) struct ParameterizedRequest {
     pub table: Arc<dyn Table>,
     request: ScanRequest,
-    /// The request's columns, under the names that the query gives them.
-    schema: SchemaRef,
-    history: Mutex<History>,
+    schema: DFSchemaRef,
+    /// Those of its filters.
+    parameters: Vec<usize>,
 }
 
-#[derive(Debug, Default)]
-struct History {
-    last_read: Option<Arc<GenericRead>>,
-    /// How many runs in a row have had no small lookup, and on which snapshot.
-    misses: usize,
-    missed_on: Option<Identity<Snapshot>>,
-}
-
-/// An [`IndexRead`] of one lookup, without its snapshot, which it may outlast in the cache.
+/// A scan plan that other values can use, on the same snapshot.
 #[derive(Debug)]
-struct GenericRead {
-    snapshot: Identity<Snapshot>,
-    /// The values that it was proved for.
-    values: Vec<ScalarValue>,
-    key_parameters: Vec<KeyParameter>,
-    /// With other keys, a run that exceeds this must be planned again.
-    budget: Work,
-    /// The index's position in the snapshot.
-    slot: usize,
-    files: RoaringBitmap,
-    key_sets: Vec<ValueSet>,
-    parts: Vec<Vec<ValueSet>>,
-    first: Option<FirstEntries>,
-    matches: Option<Arc<Matches>>,
-    selection: Arc<EntrySelection>,
-    output: Arc<EntryOutput>,
-    fetch: Option<GenericFetch>,
+pub(crate) struct GenericPlan {
+    pub plan: Arc<ScanPlan>,
+    /// The parameters that its proofs did rely on, as `status = $2` proves the predicate `status = 'error'`.
+    fixed: Vec<(usize, ScalarValue)>,
+    /// Set if it has a parameter.
+    partition_filter: Option<PartitionFilter>,
+    budget: Budget,
 }
 
-#[derive(Debug)]
-struct GenericFetch {
-    data: Weak<DataReader>,
-    fetched: Vec<usize>,
-    outputs: Vec<usize>,
-    schema: SchemaRef,
-    granule_rows: usize,
-    residual: Option<Arc<Residual>>,
-    limit: Option<usize>,
-}
-
-impl ParameterizedScan {
-    pub fn new(table: Arc<dyn Table>, request: ScanRequest, schema: SchemaRef) -> Self {
-        Self { table, request, schema, history: Mutex::default() }
-    }
-
-    /// The last run's read with the keys in `values`, unless they or the snapshot need a new plan. If the new keys
-    /// match far more rows, the read fails before it returns any.
-    pub fn reuse(&self, values: &[ScalarValue], snapshot: &Arc<Snapshot>) -> Option<IndexRead> {
-        let last = self.history.lock().last_read.clone()?;
-        last.bind(values, snapshot, last.budget)
-    }
-
-    /// Proves and chooses an index for `values`. `None` unless a small lookup is plainly the best way to all the rows.
-    pub async fn replan(
-        &self,
-        values: &[ScalarValue],
-        snapshot: &Arc<Snapshot>,
-        session: impl FnOnce() -> SessionState,
-    ) -> Result<Option<IndexRead>> {
-        if snapshot.indexes.is_empty() || !self.history.lock().should_try(snapshot) {
-            return Ok(None);
+impl ParameterizedRequest {
+    pub fn try_new(table: Arc<dyn Table>, mut request: ScanRequest) -> Result<Self> {
+        request.filters = request.filters.iter().flat_map(|filter| operands(filter, Operator::And)).cloned().collect();
+        // No index fits a hint that has a parameter.
+        let hints = &mut request.hints;
+        let without_parameters = |filter: &RuntimeFilter| filter.translated(|expr| (!has_parameter(expr)).then(|| expr.clone()));
+        hints.runtime_filters = hints.runtime_filters.iter().filter_map(without_parameters).collect();
+        if hints.order.iter().any(|sort| has_parameter(&sort.expr)) {
+            (hints.order, hints.limit) = (Vec::new(), None);
         }
-        let Some(read) = self.plan(values, snapshot, &session()).await?.map(Arc::new) else {
+        let parameters = request.filters.iter().flat_map(positions_in).unique().collect();
+        Ok(Self { schema: Arc::new(DFSchema::try_from(table.columns().schema)?), table, request, parameters })
+    }
+
+    pub async fn custom_plan(&self, bindings: Bindings<'_>, snapshot: &Arc<Snapshot>, session: &dyn Session) -> Result<ScanPlan> {
+        ScanPlan::choose(self.bind(&self.parameters, bindings, session)?, &self.table, snapshot, session).await
+    }
+
+    /// The generic plan that does as well as `custom` for the values that it was made for, if there is one.
+    pub async fn generic_plan(
+        &self,
+        custom: &Arc<ScanPlan>,
+        bindings: Bindings<'_>,
+        session: &dyn Session,
+    ) -> Result<Option<GenericPlan>> {
+        let sample_bytes: usize = self.parameters.iter().map(|&at| bindings.values[at].size()).sum();
+        let Some(wanted) = reusable_lookups(custom).filter(|_| sample_bytes <= MAX_SAMPLE_BYTES) else {
             return Ok(None);
         };
-        *self.history.lock() = History { last_read: Some(read.clone()), ..History::default() };
-        Ok(read.bind(values, snapshot, Work::UNLIMITED))
-    }
-
-    async fn plan(
-        &self,
-        values: &[ScalarValue],
-        snapshot: &Arc<Snapshot>,
-        session: &dyn Session,
-    ) -> Result<Option<GenericRead>> {
-        let schema = Arc::new(DFSchema::try_from(self.table.columns().schema)?);
-        let mut request = self.request.clone();
-        for filter in &mut request.filters {
-            let bound = with_function_rewrites(bind_expr(std::mem::take(filter), values)?.data, &schema, session)?;
-            if pushdown_support(&bound, &schema, false)? != TableProviderFilterPushDown::Exact {
+        let fixed = self.parameters_to_fix(custom, &wanted, session);
+        let plan = if fixed.len() == self.parameters.len() {
+            custom.clone()
+        } else {
+            let mut request = self.bind(&fixed, bindings, session)?;
+            // Without its value, a filter is not simplified, and may then fail where a planned query would not.
+            if request.filters.iter().any(|filter| has_parameter(filter) && !self.is_safe_to_evaluate(filter)) {
                 return Ok(None);
             }
-            *filter = simplify_filter(&bound, &schema, session)?;
+            let is_used = |at: usize| self.parameters.contains(&at);
+            let sample = bindings.values.iter().enumerate();
+            request.sample = sample.map(|(at, value)| if is_used(at) { value.clone() } else { ScalarValue::Null }).collect();
+            Arc::new(ScanPlan::choose(request, &self.table, &custom.snapshot, session).await?)
+        };
+        let is_as_good = |found: Vec<_>| found.len() == wanted.len() && found.iter().zip(&wanted).all(|(own, other)| is_as_good(own, other));
+        if !reusable_lookups(&plan).is_some_and(is_as_good) || plan.choice.access.is_some() != custom.choice.access.is_some() {
+            return Ok(None);
         }
-        let plan = ScanPlan::choose(request.clone(), &self.table, snapshot, FooterPolicy::NeverRead, session).await?;
-        let Some((mut access, sizes)) = small_lookup_of(&plan) else {
-            return Ok(None);
+        let generic = GenericPlan {
+            fixed: fixed.into_iter().map(|at| (at, bindings.values[at].clone())).collect(),
+            partition_filter: match plan.request.has_variable_files() {
+                true => plan.request.partition_filter(&self.table.columns(), session.execution_props())?,
+                false => None,
+            },
+            budget: Budget::default(),
+            plan,
         };
-        let RowSource::Lookup(sized) = &mut access.source else {
-            return Ok(None);
-        };
-        let lookup = &mut sized.lookup;
+        generic.allow(custom);
+        Ok(Some(generic))
+    }
+
+    /// A test of a key is answered by the index, which has computed the key already.
+    fn is_safe_to_evaluate(&self, filter: &Expr) -> bool {
+        let tested = ParameterTest::of(filter).map(|test| test.tested).filter(|tested| !matches!(tested, Expr::Cast(_)));
+        cannot_fail(filter, &self.schema, |part| Some(part) == tested && !has_parameter(part))
+    }
+
+    /// The parameters that a partial index's predicate cannot be proved without, and those that pick a probe's files.
+    fn parameters_to_fix(&self, custom: &ScanPlan, lookups: &[(&Access, &SizedLookup)], session: &dyn Session) -> Vec<usize> {
         let filters = &self.request.filters;
-        let mut key_parameters =
-            KeyParameter::find_all(lookup, &access.residual, filters, values, self.table.as_ref(), &schema, session);
-        let index = &lookup.index.bound;
-        // A value that its key can never have implies any predicate, so the proof must hold without the keys' filters.
-        let is_fixed = |at: &usize| key_parameters.iter().all(|found| found.filter != *at);
-        let fixed = (0..filters.len()).filter(is_fixed).map(|at| &request.filters[at]);
-        let mut premise = Premise::new(fixed, &schema, session.execution_props());
-        if index.predicate.as_ref().is_some_and(|predicate| !premise.proves(predicate)) {
-            key_parameters.clear();
-        }
-        // The search is exact for these keys. Their filters hold this run's values, so the next run must not have them.
-        lookup.entry_filters.retain(|filter| !key_parameters.iter().any(|found| found.is_origin_of(filter, index)));
-
-        let builder = ReadBuilder::try_new(&plan, session).await?;
-        // The snapshot does not keep a reader of only some fields alive.
-        if builder.partial_struct_adapter().is_some() && !access.fetched.is_empty() {
-            return Ok(None);
-        }
-        let read =
-            builder.build(&access, &ReadOptions { schema: Some(self.schema.clone()), ..ReadOptions::default() })?;
-        let budget = Work {
-            blocks: SMALL_LOOKUP_BLOCKS + sizes.deltas,
-            fetched: 2 * POINT_LOOKUP_ROWS.max(sizes.expected.entries as usize),
-            checked: 0,
+        let mut premise = Premise::new(filters, &self.schema, session.execution_props());
+        let predicates = lookups.iter().filter_map(|(_, sized)| sized.lookup.index.bound.predicate.as_ref());
+        let unproved = predicates.flat_map(|predicate| operands(predicate, Operator::And)).filter(|part| !premise.proves(part));
+        let proof_reads = unproved.flat_map(Expr::column_refs).collect_vec();
+        let columns = self.table.columns();
+        let is_needed = |filter: &&Expr| {
+            filter.column_refs().iter().any(|column| proof_reads.contains(column))
+                || (!custom.choice.probes.is_empty() && columns.is_partition_filter(filter))
         };
-        Ok(GenericRead::detach(read, values, key_parameters, budget))
+        filters.iter().filter(is_needed).flat_map(positions_in).unique().collect()
+    }
+
+    /// The request, with the values of `parameters` in its filters.
+    fn bind(&self, parameters: &[usize], bindings: Bindings, session: &dyn Session) -> Result<ScanRequest> {
+        let mut request = self.request.clone();
+        request.hints.limit = bindings.limit.filter(|_| request.hints.limit.is_some()).or(request.hints.limit);
+        let value_of = |at: usize| bindings.values.get(at).filter(|_| parameters.contains(&at));
+        for filter in request.filters.iter_mut().filter(|filter| has_parameter(filter)) {
+            let is_simplest = ParameterTest::of(filter).is_some_and(|test| matches!(test.tested, Expr::Column(_)));
+            *filter = bind_expr(std::mem::take(filter), &value_of).data()?;
+            if !is_simplest && !has_parameter(filter) {
+                let simplified = simplify_filter(filter, &self.schema, session)?;
+                // Whether a filter above repeats this one was decided by whether it can fail.
+                let is_total = |filter: &Expr| cannot_fail(filter, &self.schema, |_| false);
+                if !request.hints.is_rechecked || is_total(&simplified) || !is_total(filter) {
+                    *filter = simplified;
+                }
+            }
+        }
+        Ok(request)
     }
 }
 
-/// The plan's access and its sizes, if that is one small lookup with no fallback, and no file has to be scanned.
-fn small_lookup_of(ScanPlan { request, choice, .. }: &ScanPlan) -> Option<(Access, Sizes)> {
-    let access = choice.access.as_ref().filter(|_| choice.trial.is_none() && choice.probes.is_empty())?;
-    let is_simple = access.is_small() && access.covers_all_files(request) && access.checked.is_empty();
-    match &access.source {
-        RowSource::Lookup(sized) if is_simple && !access.reads_both_ends => Some((access.clone(), sized.sizes)),
+/// The lookup of the plan's access, and then those of its probes. `None` unless each is a single search by key that
+/// covers every file. Any other plan depends on its values, or keeps state.
+fn reusable_lookups(plan: &ScanPlan) -> Option<Vec<(&Access, &SizedLookup)>> {
+    let choice = &plan.choice;
+    let accesses = choice.access.iter().chain(choice.probes.iter().map(|probe| &probe.access));
+    let lookups = accesses.map(|access| match &access.source {
+        RowSource::Lookup(sized) if sized.lookup.index.kind.is_ordered() => {
+            (access.covers_all_files(&plan.request) && access.checked.is_empty()).then_some((access, sized.as_ref()))
+        }
         _ => None,
-    }
+    });
+    let scans = choice.access.is_none() && plan.has_few_rows();
+    lookups.collect::<Option<_>>().filter(|_| choice.trial.is_none() && !scans)
 }
 
-impl History {
-    /// Counts the try as a miss, until it succeeds.
-    fn should_try(&mut self, snapshot: &Arc<Snapshot>) -> bool {
-        if !self.missed_on.as_ref().is_some_and(|missed| missed.is(snapshot)) {
-            (self.misses, self.missed_on) = (0, Some(Identity::of(snapshot)));
+fn is_as_good((access, sized): &(&Access, &SizedLookup), (other_access, other): &(&Access, &SizedLookup)) -> bool {
+    let within_domain = |lookup: &Lookup| {
+        let sets = lookup.key_sets.iter().zip(&lookup.index.bound.key_types);
+        sets.map(|(set, key_type)| set.intersect(&key_type.domain())).collect_vec()
+    };
+    sized.index_name() == other.index_name()
+        && within_domain(&sized.lookup) == within_domain(&other.lookup)
+        && sized.lookup.parts.len() == other.lookup.parts.len()
+        && sized.lookup.first.is_some() == other.lookup.first.is_some()
+        && access.fetched.len() <= other_access.fetched.len()
+}
+
+impl GenericPlan {
+    /// Whether its proofs hold for `values`.
+    pub fn holds_for(&self, values: &[ScalarValue]) -> bool {
+        self.fixed.iter().all(|(at, value)| values[*at] == *value)
+    }
+
+    /// The wanted files, if they depend on `values`.
+    pub fn files_for(&self, values: &[ScalarValue]) -> Result<Option<FileSet>> {
+        self.partition_filter.as_ref().map(|filter| self.plan.snapshot.files_passing(filter, values)).transpose()
+    }
+
+    pub fn covers(&self, FileSet { positions, ids }: &FileSet) -> bool {
+        ids.len() as usize == positions.len() && self.lookup().is_some_and(|own| ids.is_subset(&own.index.live_files))
+    }
+
+    fn lookup(&self) -> Option<&Lookup> {
+        match &self.plan.choice.access.as_ref()?.source {
+            RowSource::Lookup(sized) => Some(&sized.lookup),
+            _ => None,
         }
-        self.misses += 1;
-        self.misses <= MAX_MISSES || self.misses.is_multiple_of(RETRY_EVERY)
+    }
+
+    /// The estimated rows of `lookup`, which is this plan's with other values. `None` if it has to be costed.
+    pub async fn rows_within_budget(&self, lookup: &Lookup) -> Result<Option<f64>> {
+        let sizes = lookup.sizes(1.0).await?;
+        Ok((self.budget.allows(&sizes) && (sizes.is_brief() || !lookup.is_brief)).then_some(sizes.expected.entries))
+    }
+
+    /// Raises the budget to the size of `custom`, if that has chosen the same index.
+    pub fn allow(&self, custom: &ScanPlan) {
+        let chosen = custom.choice.access.iter().flat_map(|access| access.source.lookups()).exactly_one().ok();
+        if let Some((own, chosen)) = self.lookup().zip(chosen)
+            && Arc::ptr_eq(&own.index, &chosen.lookup.index)
+            && custom.choice.trial.is_none()
+        {
+            self.budget.raise_to(&chosen.sizes);
+        }
     }
 }
 
-impl GenericRead {
-    fn detach(
-        read: IndexRead,
-        values: &[ScalarValue],
-        key_parameters: Vec<KeyParameter>,
-        budget: Work,
-    ) -> Option<Self> {
-        // Every field is named, so that a new one cannot be lost here unnoticed.
-        let EntrySource::Lookup(LookupStep {
-            lookup,
-            finder,
-            output,
-            probe_slot: None,
-            estimated_rows: _,
-            is_cached: _,
-        }) = read.entries
-        else {
-            return None;
-        };
-        let Lookup { index, files, key_sets, parts, first, matches, entry_filters: _ } = Arc::unwrap_or_clone(lookup);
-        let fetch = read.fetch.map(|FetchStep { fetcher, residual, limit, trial: _ }| GenericFetch {
-            data: Arc::downgrade(&fetcher.data),
-            fetched: fetcher.fetched.clone(),
-            outputs: fetcher.outputs.clone(),
-            schema: fetcher.schema.clone(),
-            granule_rows: fetcher.granule_rows,
-            residual,
-            limit,
-        });
-        Some(Self {
-            snapshot: Identity::of(&finder.snapshot),
-            values: values.to_vec(),
-            slot: finder.snapshot.indexes.iter().position(|slot| slot.name == index.bound.name())?,
-            selection: finder.selection,
-            key_parameters,
-            budget,
-            files,
-            key_sets,
-            parts,
-            first,
-            matches,
-            output,
-            fetch,
+impl ScanPlan {
+    /// The estimated number of rows that the plan returns with no probe.
+    pub fn estimated_rows(&self) -> f64 {
+        /// For files that have no id, and so no known row count.
+        const BYTES_PER_ROW: f64 = 32.0;
+        let (file, files) = (self.snapshot.average_file, self.request.files.positions.len() as f64);
+        let rows = files * if file.rows > 0.0 { file.rows } else { file.bytes / BYTES_PER_ROW };
+        self.choice.access.as_ref().map_or(rows, |access| {
+            access.source.entries(rows, EstimateKind::Expected) * files / access.files.len().max(1) as f64
         })
     }
 
-    fn bind(&self, values: &[ScalarValue], snapshot: &Arc<Snapshot>, budget: Work) -> Option<IndexRead> {
-        let is_a_key = |at: usize| self.key_parameters.iter().any(|found| found.parameter == at);
-        (self.snapshot.is(snapshot) && (0..values.len()).all(|at| is_a_key(at) || values[at] == self.values[at]))
-            .then_some(())?;
-        let index = snapshot.indexes[self.slot].open.as_ref().ok()?.clone();
-        let mut key_sets = self.key_sets.clone();
-        for found in &self.key_parameters {
-            key_sets[found.key] = index.bound.key_types[found.key].only(found.key_value(values)?);
+    /// Whether the plan suits a cached plan with no probe: its lookup finds few rows, or its files are small.
+    pub fn has_few_rows(&self) -> bool {
+        match self.choice.access {
+            Some(_) => self.estimated_rows() <= MAX_ROWS,
+            None => self.are_small(&self.request.files.positions),
         }
-        let (files, parts, matches) = (self.files.clone(), self.parts.clone(), self.matches.clone());
-        let lookup = Lookup { index, files, key_sets, parts, entry_filters: Vec::new(), first: self.first, matches };
-
-        let trial = Arc::new(Trial::new(budget));
-        trial.open();
-        let fetch = match &self.fetch {
-            Some(fetch) => Some(fetch.bind(snapshot, &trial)?),
-            None => None,
-        };
-        // Damage fails the read, and is left to a planned query to report and recover from. The snapshot may only be old.
-        let finder = EntryFinder {
-            selection: self.selection.clone(),
-            snapshot: snapshot.clone(),
-            check: None,
-            trial: Some(trial),
-            recovery: None,
-        };
-        let (lookup, output) = (Arc::new(lookup), self.output.clone());
-        let step = LookupStep { lookup, probe_slot: None, finder, output, estimated_rows: None, is_cached: true };
-        Some(IndexRead { entries: EntrySource::Lookup(step), fetch })
     }
-}
 
-impl GenericFetch {
-    fn bind(&self, snapshot: &Arc<Snapshot>, trial: &Arc<Trial>) -> Option<FetchStep> {
-        let fetcher = Arc::new(RowFetcher {
-            snapshot: snapshot.clone(),
-            data: self.data.upgrade()?,
-            fetched: self.fetched.clone(),
-            outputs: self.outputs.clone(),
-            schema: self.schema.clone(),
-            bounds: Vec::new(),
-            granule_rows: self.granule_rows,
-        });
-        Some(FetchStep { fetcher, residual: self.residual.clone(), limit: self.limit, trial: Some(trial.clone()) })
+    /// Whether the files that `access` does not cover are small.
+    pub fn covers_nearly_all(&self, access: &Access) -> bool {
+        access.covers_all_files(&self.request)
+            || self.are_small(&self.split_files(Some(access), &self.request.files.positions).unindexed)
+    }
+
+    fn are_small(&self, files: &[usize]) -> bool {
+        let mut bytes = 0;
+        files.iter().all(|&position| {
+            bytes += self.snapshot.file(position).meta.size;
+            bytes <= SMALL_FILE_BYTES
+        })
     }
 }

@@ -12,11 +12,12 @@ use itertools::Itertools;
 
 use super::access::{Access, RowSource, enumerated_keys};
 use super::bound_request::BoundRequest;
+use super::key_conditions::{is_exact, key_conditions};
 use super::request::LimitKind;
 use crate::definition::BoundIndex;
 use crate::key::{KeyType, Value, ValueSet};
 use crate::kind::{TokenFilter, TokenQuery, Tokenizer};
-use crate::lookup::{FirstEntries, KeyOrder, Lookup, Matches, Sizes, Stop};
+use crate::lookup::{FirstEntries, KeyOrder, KeyParameters, Lookup, Matches, Sizes, Stop};
 use crate::predicate::{Guarantee, Premise, cannot_fail, key_values};
 use crate::runtime::OpenIndex;
 
@@ -42,7 +43,7 @@ pub(super) struct TokenSearch {
 }
 
 /// An index key whose values come at run time.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ProbeKey {
     /// The position among the index's keys.
     pub position: usize,
@@ -83,9 +84,11 @@ impl IndexPath {
             files: &index.live_files & &request.files.ids,
             key_sets: vec![ValueSet::all()],
             parts: Vec::new(),
-            entry_filters: Vec::new(),
+            entry_filters: Arc::default(),
             first: None,
             matches: None,
+            is_brief: false,
+            parameters: None,
         };
         let mut path = Self { lookup, search: None, residual: Vec::new(), supplied: BTreeMap::new() };
         match index.kind.tokenizer() {
@@ -93,10 +96,32 @@ impl IndexPath {
             None => {
                 path.lookup.key_sets = bound.keys().iter().map(|key| premise.values_of(key)).collect();
                 path.lookup.parts = premise.split_key_sets(bound.keys(), &path.lookup.key_sets);
-                path.split_filters(bound, filters, guards, request, props)?;
+                let filters = path.narrow_by_parameters(filters, request);
+                path.split_filters(bound, &filters, guards, request, props)?;
             }
         }
         Ok(Some(path))
+    }
+
+    /// Restricts the keys by the request's sample values. Returns the `filters` that the key search does not answer.
+    fn narrow_by_parameters<'a>(&mut self, filters: &[&'a Expr], request: &BoundRequest) -> Vec<&'a Expr> {
+        if request.sample.is_empty() {
+            return filters.to_vec();
+        }
+        let Lookup { index, key_sets, parts, parameters, .. } = &mut self.lookup;
+        let found = key_conditions(filters, &index.bound, &request.schema);
+        let own = KeyParameters {
+            fixed_sets: key_sets.clone(),
+            conditions: found.iter().flatten().copied().collect(),
+            has_variable_files: request.has_variable_files(),
+        };
+        let is_answered = |condition| parts.is_empty() && is_exact(condition, &own.conditions, key_sets, &index.bound);
+        let kept = filters.iter().zip(found).filter(|(_, condition)| !condition.is_some_and(is_answered));
+        let kept = kept.map(|(filter, _)| *filter).collect();
+        // If a value has no order, no run can bind the lookup either.
+        *key_sets = own.key_sets(&index.bound.key_types, &request.sample).unwrap_or_else(|| key_sets.clone());
+        *parameters = Some(Arc::new(own));
+        kept
     }
 
     fn plan_token_search<'a>(
@@ -264,6 +289,7 @@ impl IndexPath {
     ) -> Result<Option<Access>> {
         let Some(TokenSearch { token_query, residual_if_exact }) = self.search.take() else {
             let sizes = self.lookup.sizes(selectivity).await?;
+            self.lookup.is_brief = sizes.is_brief();
             return Ok(Some(self.into_access(sizes, request)));
         };
         let Some(matches) = self.lookup.search(token_query, residual_if_exact.is_some(), postings_budget).await? else {

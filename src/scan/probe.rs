@@ -8,17 +8,18 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use super::access::{Access, EstimateKind, RowSource, SizedLookup, exact_sizes};
+use super::budget::Budget;
 use super::cost::comparison::CostComparison;
 use super::path::ProbeKey;
 use crate::key::ValueSet;
-use crate::lookup::{Lookup, Size};
+use crate::lookup::{Bindings, Lookup, Size};
 use crate::predicate::key_values;
 use crate::table::ColumnBound;
 
 /// The cost of collecting one key and finding its file group and block. The other cores wait meanwhile.
 const KEY_COST: f64 = 2.0;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Probe {
     /// With several branches, the access is a union with one source for each.
     pub access: Access,
@@ -31,7 +32,7 @@ pub(crate) struct Probe {
 }
 
 /// One branch of a probe's OR. A plain join has just one.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ProbeBranch {
     /// The conditions that its lookup relies on.
     pub known: Vec<Expr>,
@@ -43,6 +44,8 @@ pub(super) struct Alternatives {
     pub comparison: Arc<CostComparison>,
     /// The access that runs instead of the probe. `None` for the scan.
     pub access: Option<Access>,
+    /// What has beaten them in earlier runs of a cached plan.
+    pub budget: Arc<Budget>,
 }
 
 /// The values that a branch compares with, or a sample of them.
@@ -59,6 +62,7 @@ pub(crate) struct AcceptedProbe {
     pub lookups: Vec<Option<Lookup>>,
     /// Zero if nothing could be much cheaper.
     pub cost: f64,
+    pub estimated_rows: f64,
 }
 
 impl Probe {
@@ -77,15 +81,25 @@ impl Probe {
         self.alternatives.is_none()
     }
 
+    /// This probe for another run of a cached plan.
+    pub fn bind(self: &Arc<Self>, bindings: Bindings) -> Option<Arc<Self>> {
+        let RowSource::Lookup(sized) = &self.access.source else {
+            return Some(self.clone());
+        };
+        if sized.lookup.parameters.as_ref().is_none_or(|parameters| parameters.conditions.is_empty()) {
+            return Some(self.clone());
+        }
+        let source = RowSource::lookup(sized.lookup.bind(bindings)?, sized.sizes);
+        Some(Arc::new(Self { access: Access { source, ..self.access.clone() }, ..Self::clone(self) }))
+    }
+
     /// Builds the lookups for `values`, one for each branch. `None` if an alternative is cheaper.
     pub async fn accept_if_cheapest(&self, values: Vec<ProbeValues>) -> Result<Option<AcceptedProbe>> {
-        let mut sources = Vec::new();
-        let mut lookups = Vec::new();
+        let mut probed = Vec::new();
         let mut unsampled_keys = 0.0;
         for ((branch, source), ProbeValues { set, scale }) in self.branches.iter().zip(self.sources()).zip(values) {
             let (Some(key), RowSource::Lookup(unrestricted)) = (&branch.probe_key, source) else {
-                sources.push(source.clone());
-                lookups.push(None);
+                probed.push(None);
                 continue;
             };
             let sampled = set.size() as f64 / 2.0;
@@ -95,30 +109,52 @@ impl Probe {
                 return Ok(None);
             };
             // A file that another index of the union lacks is scanned, so its entries must not count.
-            let lookup =
+            let mut lookup =
                 Lookup { files: self.access.files.clone(), ..unrestricted.lookup.narrowed(key.position, &set) };
-            let size = extrapolate(lookup.sizes(1.0).await?.expected, &lookup, sampled, scale);
+            let sizes = lookup.sizes(1.0).await?;
+            lookup.is_brief = sizes.is_brief();
+            let size = extrapolate(sizes.expected, &lookup, sampled, scale);
             unsampled_keys += if scale > 1.0 { sampled * scale } else { 0.0 };
-            sources.push(RowSource::lookup(lookup.clone(), exact_sizes(size)));
-            lookups.push(Some(lookup));
+            probed.push(Some(SizedLookup { lookup, sizes: exact_sizes(size) }));
         }
+        let only_sizes = if let [Some(only)] = &probed[..] { Some(only.sizes) } else { None };
+        let estimated_rows = probed.iter().flatten().map(|sized| sized.sizes.expected.entries).sum();
+        let cost = match &self.alternatives {
+            None => Some(estimated_rows),
+            Some(alternatives) if only_sizes.is_some_and(|sizes| alternatives.budget.allows(&sizes)) => Some(0.0),
+            Some(alternatives) => {
+                let cost = Box::pin(self.cost_if_cheapest(&probed, unsampled_keys, alternatives)).await?;
+                cost.and(only_sizes).inspect(|sizes| alternatives.budget.raise_to(sizes));
+                cost
+            }
+        };
+        let lookups = probed.into_iter().map(|sized| Some(sized?.lookup)).collect();
+        Ok(cost.map(|cost| AcceptedProbe { lookups, cost, estimated_rows }))
+    }
+
+    /// The cost with the `probed` lookups in place of the unrestricted ones. `None` if an alternative is cheaper.
+    async fn cost_if_cheapest(
+        &self,
+        probed: &[Option<SizedLookup>],
+        unsampled_keys: f64,
+        Alternatives { comparison, access: fallback, .. }: &Alternatives,
+    ) -> Result<Option<f64>> {
+        let source_of = |(probed, planned): (&Option<SizedLookup>, &RowSource)| {
+            probed.clone().map_or_else(|| planned.clone(), |sized| RowSource::Lookup(Box::new(sized)))
+        };
+        let mut sources: Vec<_> = probed.iter().zip(self.sources()).map(source_of).collect();
         let source = if self.branches.len() == 1 { sources.remove(0) } else { RowSource::Union(sources) };
         let access = Access { source, ..self.access.clone() };
-        let Some(Alternatives { comparison, access: fallback }) =
-            self.alternatives.as_ref().filter(|alternatives| !alternatives.comparison.clearly_wins(&access))
-        else {
-            let entries: f64 = access.source.lookups().iter().map(|sized| sized.sizes.expected.entries).sum();
-            return Ok(Some(AcceptedProbe { lookups, cost: if self.is_forced() { entries } else { 0.0 } }));
-        };
-
+        if comparison.clearly_wins(&access) {
+            return Ok(Some(0.0));
+        }
         let model = comparison.with_footers(self.dynamic_filter_bound(&access)).await?;
         let matches = access.source.matches(model.rows());
         let cost = model.access_cost(&access, EstimateKind::Expected, matches)
             + unsampled_keys * KEY_COST * model.inputs.cores;
         let fallback =
             fallback.as_ref().map_or(f64::MAX, |fallback| model.access_cost(fallback, EstimateKind::Expected, matches));
-        Ok((cost <= model.max_cost(&access, model.scan_cost(matches)).min(fallback))
-            .then_some(AcceptedProbe { lookups, cost }))
+        Ok((cost <= model.max_cost(&access, model.scan_cost(matches)).min(fallback)).then_some(cost))
     }
 
     /// The bound by which the fallback scan would prune: a join passes down its key range, and a subquery its value.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::PhysicalExpr;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 
 use crate::batch::{Batches, batch_of, compact, flatten, map_in_parts};
 use crate::lookup::{EntryFinder, Lookup, RowFetcher, Trial, Work};
+use crate::parameter::bind_physical;
 
 /// The compiled steps that return the rows of one [`Access`](super::Access). Every indexed read is one of these.
 #[derive(Debug)]
@@ -57,12 +59,10 @@ pub(crate) struct LookupStep {
     pub finder: EntryFinder,
     pub output: Arc<EntryOutput>,
     pub estimated_rows: Option<usize>,
-    /// Whether it is a run of a cached plan.
-    pub is_cached: bool,
 }
 
 /// What a lookup returns for each entry: the row itself, or its address and the columns to carry through the fetch.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct EntryOutput {
     /// One for each field of `schema`.
     pub exprs: Vec<Arc<dyn PhysicalExpr>>,
@@ -82,22 +82,12 @@ pub(crate) struct FetchStep {
 }
 
 /// The conditions that entries cannot answer.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Residual {
     pub predicate: Arc<dyn PhysicalExpr>,
     /// For each field of `schema`, its position in the input. Columns that only the predicate reads are dropped.
     pub kept: Vec<usize>,
     pub schema: SchemaRef,
-}
-
-impl IndexRead {
-    /// The budget of its only lookup, if it has one.
-    pub fn trial(&self) -> Option<Arc<Trial>> {
-        match &self.entries {
-            EntrySource::Lookup(step) => step.finder.trial.clone(),
-            EntrySource::Combined { .. } => None,
-        }
-    }
 }
 
 impl LookupStep {
@@ -112,10 +102,25 @@ impl LookupStep {
 
     /// The same step reading every match, if this one stops early.
     pub fn without_limit(&self) -> Option<Self> {
-        let lookup = self.lookup.first.map(|_| Lookup { first: None, ..Lookup::clone(&self.lookup) })?;
-        let mut step = Self { lookup: Arc::new(lookup), estimated_rows: None, ..self.clone() };
-        Arc::make_mut(&mut step.finder.selection).is_small = false;
-        Some(step)
+        let whole = |_| Lookup { first: None, is_brief: false, ..Lookup::clone(&self.lookup) };
+        Some(Self { lookup: Arc::new(self.lookup.first.map(whole)?), estimated_rows: None, ..self.clone() })
+    }
+
+    /// Puts `values` in place of the parameters of its filters.
+    pub fn bind_filters(&mut self, values: &[ScalarValue]) -> Result<()> {
+        if let Some(filter) = self.finder.selection.filter.clone() {
+            Arc::make_mut(&mut self.finder.selection).filter = Some(bind_physical(&filter, values)?);
+        }
+        if let Some(residual) = self.output.residual.clone() {
+            Arc::make_mut(&mut self.output).residual = Some(residual.bind(values)?);
+        }
+        Ok(())
+    }
+}
+
+impl Residual {
+    pub fn bind(&self, values: &[ScalarValue]) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { predicate: bind_physical(&self.predicate, values)?, ..self.clone() }))
     }
 }
 

@@ -35,8 +35,8 @@ pub(crate) struct ReadOptions<'a> {
     pub trial: Option<Arc<Trial>>,
     /// A slot for each branch of a probe whose keys come at run time.
     pub probe_slots: &'a [Option<ProbeSlot>],
-    /// Gives the request's columns other names.
-    pub schema: Option<SchemaRef>,
+    /// Whether a damaged index fails the read, because the caller can start again. The lookup then decodes less.
+    pub fails_on_damage: bool,
 }
 
 impl<'a> ReadBuilder<'a> {
@@ -58,7 +58,7 @@ impl<'a> ReadBuilder<'a> {
         let request = &self.plan.request;
         let address = &ADDRESS[..if self.plan.in_file_order { 2 } else { 0 }];
         let returned = [&request.columns[..], address].concat();
-        let returned_schema = options.schema.clone().unwrap_or_else(|| self.schema_of(&returned));
+        let returned_schema = self.schema_of(&returned);
         let (columns, schema, residual) = match conjoin(access.residual.iter().cloned()) {
             None => (returned, returned_schema, None),
             Some(filter) => {
@@ -134,8 +134,7 @@ impl<'a> ReadBuilder<'a> {
         let snapshot = &self.plan.snapshot;
         // A file that another index of the access lacks is scanned, so its entries must not count.
         let lookup = Lookup { files: access.files.clone(), ..lookup.clone() };
-        let is_small = slot.is_none() && access.is_small();
-        let selection = EntrySelection::try_new(&lookup, exprs, is_small, snapshot, self.props)?;
+        let selection = EntrySelection::try_new(&lookup, exprs, !options.fails_on_damage, snapshot, self.props)?;
         let exprs = exprs.iter().map(|expr| compile(expr, &selection.columns.schema, self.props)).try_collect()?;
         Ok(LookupStep {
             lookup: Arc::new(lookup),
@@ -145,11 +144,10 @@ impl<'a> ReadBuilder<'a> {
                 snapshot: snapshot.clone(),
                 check: self.check(access)?.map(Arc::new),
                 trial: options.trial.clone(),
-                recovery: Some(self.recovery.clone()),
+                recovery: (!options.fails_on_damage).then(|| self.recovery.clone()),
             },
             output: Arc::new(EntryOutput { exprs, schema, residual }),
             estimated_rows: slot.is_none().then(|| sizes.expected.entries.ceil() as usize),
-            is_cached: false,
         })
     }
 

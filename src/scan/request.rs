@@ -1,5 +1,6 @@
 //! What a query asks of one table.
 
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, SortExpr};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ pub(crate) struct ScanRequest {
     pub hints: ScanHints,
     /// Whether rows must come in the order of the files' paths, and of the rows in each file.
     pub in_file_order: bool,
+    /// Typical values for the parameters in `filters`. They size the lookups, and take no part in any proof.
+    pub sample: Vec<ScalarValue>,
 }
 
 /// What the plan above a scan does with its rows. `TableProvider::scan` is not told this, so our rules push it down.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, col};
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -10,10 +11,12 @@ use tempfile::TempDir;
 
 use super::access::{Access, RowSource};
 use super::read::EntrySource;
-use super::{FileSplit, FooterPolicy, ParameterizedScan, ReadBuilder, ReadOptions, ScanHints, ScanPlan, ScanRequest};
+use super::{FileSplit, ParameterizedRequest, ReadBuilder, ReadOptions, ScanHints, ScanPlan, ScanRequest};
+use crate::lookup::Bindings;
+use crate::parameter::placeholder;
 use crate::runtime::Snapshot;
 use crate::table::{Table, open_table};
-use crate::{IndexRuntime, SessionContextIndexExt, parameter};
+use crate::{IndexRuntime, SessionContextIndexExt};
 
 const COLUMNS: [&str; 4] = ["id", "k", "status", "v"];
 
@@ -71,7 +74,7 @@ impl Fixture {
 
     async fn choose(&self, request: ScanRequest) -> ScanPlan {
         let (table, snapshot) = self.snapshot().await;
-        ScanPlan::choose(request, &table, &snapshot, FooterPolicy::ReadIfNeeded, &self.context.state()).await.unwrap()
+        ScanPlan::choose(request, &table, &snapshot, &self.context.state()).await.unwrap()
     }
 
     /// The plan in a few words.
@@ -143,24 +146,21 @@ async fn a_new_file_is_left_to_the_scan_and_file_order_adds_each_rows_address() 
 }
 
 #[tokio::test]
-async fn a_parameterized_scan_is_reused_only_for_other_keys_on_the_same_snapshot_which_it_does_not_hold() {
-    let t = Fixture::with_indexes(&["by_k ON t (k)"]).await;
-    let (table, snapshot) = t.snapshot().await;
-    let parameter = |at: usize| parameter::function(at, String::new(), ScalarValue::Int64(None)).call(Vec::new());
+async fn a_generic_plan_fixes_only_the_parameters_that_its_proof_needs() {
+    let t = Fixture::with_indexes(&["by_k ON t (k) WHERE id > 5"]).await;
+    let ((table, snapshot), session) = (t.snapshot().await, t.context.state());
+    let parameter = |at: usize| placeholder(at, DataType::Int64);
     let filters: Vec<Expr> = vec![col("k").eq(parameter(0)), col("id").gt(parameter(1))];
-    let schema = Arc::new(table.columns().schema.project(&[3]).unwrap());
-    let scan = ParameterizedScan::new(table, ScanRequest { filters, projection: vec![3], ..<_>::default() }, schema);
+    let request = ScanRequest { filters, projection: vec![3], ..<_>::default() };
+    let request = ParameterizedRequest::try_new(table, request).unwrap();
     let values = |key: i64, least_id: i64| [key.into(), least_id.into()];
 
-    let holders = Arc::strong_count(&snapshot);
-    assert!(scan.reuse(&values(7, 0), &snapshot).is_none());
-    assert!(scan.replan(&values(7, 0), &snapshot, || t.context.state()).await.unwrap().is_some());
-    assert_eq!(Arc::strong_count(&snapshot), holders);
+    let bindings = Bindings { values: &values(7, 5), ..<_>::default() };
+    let custom = Arc::new(request.custom_plan(bindings, &snapshot, &session).await.unwrap());
+    let generic = request.generic_plan(&custom, bindings, &session).await.unwrap().unwrap();
+    assert!(generic.holds_for(&values(8, 5)) && !generic.holds_for(&values(7, 4)));
 
-    let EntrySource::Lookup(step) = scan.reuse(&values(8, 0), &snapshot).unwrap().entries else { panic!("no lookup") };
-    assert_eq!(step.lookup.key_sets[0].single(), Some(crate::key::Value::int(8)));
-    assert!(scan.reuse(&values(7, 1), &snapshot).is_none());
-    t.write(2).await;
-    t.run("REFRESH INDEX by_k").await;
-    assert!(scan.reuse(&values(7, 0), &t.snapshot().await.1).is_none());
+    let lookup = &generic.plan.choice.access.as_ref().unwrap().source.lookups()[0].lookup;
+    let other = lookup.bind(Bindings { values: &values(8, 5), ..bindings }).unwrap();
+    assert_eq!(other.key_sets[0].single(), Some(crate::key::Value::int(8)));
 }

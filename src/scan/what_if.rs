@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::access::{Access, EstimateKind, exact_sizes};
 use super::bound_request::BoundRequest;
-use super::choose::steps::{FooterPolicy, choose_access};
+use super::choose::steps::{choose_access};
 use super::cost::comparison::CostComparison;
 use super::cost::model::CostModel;
 use super::path::{Guards, IndexPath};
@@ -77,12 +77,12 @@ impl WhatIf {
         let request_on = |snapshot: &Snapshot| {
             let projection = wanted.columns.iter().flat_map(|name| table.schema.index_of(name)).collect();
             let hints = ScanHints { order: wanted.order.clone(), limit: wanted.limit, ..ScanHints::default() };
-            let request = ScanRequest { filters: wanted.filters.clone(), projection, hints, in_file_order: false };
+            let request = ScanRequest { filters: wanted.filters.clone(), projection, hints, ..ScanRequest::default() };
             BoundRequest::try_new(table, snapshot, request)?.prune_partitions(table, snapshot, session)
         };
         let props = session.execution_props();
         let current = request_on(real)?;
-        let choice = choose_access(real, &current, FooterPolicy::ReadIfNeeded, session).await?;
+        let choice = choose_access(real, &current, session).await?;
         if choice.access.as_ref().is_some_and(Access::is_small) {
             return Ok(None);
         }

@@ -56,13 +56,13 @@ pub trait SessionContextIndexExt: sealed::Sealed + Sized {
     {
         let context: &SessionContext = self.borrow();
         let options = RunOptions::default().with_permissions(options);
-        Box::pin(async move { Statement::new(sql, context).to_frame(context, options).await })
+        Box::pin(async move { Statement::uncached(sql).to_frame(context, options).await })
     }
 
     /// Runs any statement, and gives all of its rows.
     ///
-    /// This is the fastest way to run a lookup whose values are written in its text. Once the session has run
-    /// the statement with other values, it is neither parsed nor planned, which a [`DataFrame`] always is.
+    /// This is the fastest way to run a query whose values are written in its text. Once the session has run
+    /// the statement with other values, it is not even parsed, which the text of a [`DataFrame`] always is.
     fn collect_with_indexes<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Vec<RecordBatch>>>
     where
         Self: Borrow<SessionContext>,

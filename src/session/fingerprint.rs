@@ -1,24 +1,23 @@
-//! The parts of a session that planning reads, and whether any of them is the app's own.
+//! The parts of a session that planning reads.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
 use std::fmt::Debug;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use itertools::Itertools;
 
-use super::install::install;
-use crate::cache::Identity;
-use crate::planner::{Distribution, InFileOrder, IndexPlanner};
+use crate::cache::{Identity, are};
+use crate::parameter::position_of;
+use crate::planner::{Distribution, InFileOrder};
 
 /// Identifies each part by a weak reference, so a part that is replaced never matches again.
 #[derive(Debug)]
@@ -38,12 +37,38 @@ pub(super) struct Fingerprint {
 #[derive(Debug)]
 struct NamedFunction {
     name: String,
-    function: Option<Identity<ScalarUDF>>,
+    scalar: Option<Identity<ScalarUDF>>,
+    higher_order: Option<Identity<HigherOrderUDF>>,
+    aggregate: Option<Identity<AggregateUDF>>,
+    window: Option<Identity<WindowUDF>>,
+}
+
+impl NamedFunction {
+    fn of(name: String, state: &SessionState) -> Self {
+        Self {
+            scalar: state.scalar_functions().get(&name).map(Identity::of),
+            higher_order: state.higher_order_functions().get(&name).map(Identity::of),
+            aggregate: state.aggregate_functions().get(&name).map(Identity::of),
+            window: state.window_functions().get(&name).map(Identity::of),
+            name,
+        }
+    }
+
+    fn matches(&self, state: &SessionState) -> bool {
+        fn is<T>(known: &Option<Identity<T>>, function: Option<&Arc<T>>) -> bool {
+            are(known.as_slice(), function.map(std::slice::from_ref).unwrap_or_default())
+        }
+        // The SQL planner looks for a scalar function first.
+        is(&self.scalar, state.scalar_functions().get(&self.name))
+            && (self.scalar.is_some()
+                || is(&self.higher_order, state.higher_order_functions().get(&self.name))
+                    && is(&self.aggregate, state.aggregate_functions().get(&self.name))
+                    && is(&self.window, state.window_functions().get(&self.name)))
+    }
 }
 
 impl Fingerprint {
-    pub fn of(state: &SessionState, functions: impl Iterator<Item = String>) -> Self {
-        let named = |name| NamedFunction { function: state.scalar_functions().get(&name).map(Identity::of), name };
+    pub fn of(state: &SessionState, functions: impl IntoIterator<Item = String>) -> Self {
         Self {
             options: Identity::of(state.config_options()),
             runtime: Identity::of(state.runtime_env()),
@@ -53,13 +78,15 @@ impl Fingerprint {
             analyzers: state.analyzer().rules.iter().map(Identity::of).collect(),
             optimizers: state.optimizers().iter().map(Identity::of).collect(),
             physical_optimizers: state.physical_optimizers().iter().map(Identity::of).collect(),
-            functions: functions.map(named).collect(),
+            functions: functions.into_iter().unique().map(|name| NamedFunction::of(name, state)).collect(),
         }
     }
 
+    pub fn has_options(&self, options: &Arc<ConfigOptions>) -> bool {
+        self.options.is(options)
+    }
+
     pub fn matches(&self, state: &SessionState) -> bool {
-        let is_unchanged =
-            |own: &NamedFunction| own.function == state.scalar_functions().get(&own.name).map(Identity::of);
         self.options.is(state.config_options())
             && self.runtime.is(state.runtime_env())
             && self.planner.is(state.query_planner())
@@ -68,12 +95,8 @@ impl Fingerprint {
             && are(&self.analyzers, &state.analyzer().rules)
             && are(&self.optimizers, state.optimizers())
             && are(&self.physical_optimizers, state.physical_optimizers())
-            && self.functions.iter().all(is_unchanged)
+            && self.functions.iter().all(|function| function.matches(state))
     }
-}
-
-fn are<T: ?Sized>(known: &[Identity<T>], objects: &[Arc<T>]) -> bool {
-    known.len() == objects.len() && known.iter().zip(objects).all(|(own, object)| own.is(object))
 }
 
 /// Whether the session is free of the hooks that DataFusion has none of by default.
@@ -84,37 +107,19 @@ pub(super) fn has_no_extra_hooks(state: &SessionState) -> bool {
         && state.config().get_extension::<InFileOrder>().is_none()
 }
 
-/// Whether each of the session's rules and planners is DataFusion's or ours. Any other may depend on a statement's
-/// values or on outside state, as row security does, and so must see every statement.
-pub(super) fn has_only_builtin_rules(state: &SessionState) -> bool {
-    static BUILTIN: LazyLock<HashMap<RuleKind, usize>> =
-        LazyLock::new(|| count_rules(&install(SessionStateBuilder::new_with_default_features()).build()));
-    IndexPlanner::downcast(state.query_planner().as_ref()).is_some_and(IndexPlanner::wraps_the_default_planner)
-        && count_rules(state).iter().all(|(kind, count)| BUILTIN.get(kind).is_some_and(|builtin| count <= builtin))
-}
-
-/// What tells one rule from another.
-#[derive(PartialEq, Eq, Hash)]
-enum RuleKind {
-    Physical(TypeId),
-    /// These traits allow no downcast, and a rule can take any `name()`. So a rule is known by its size and how it prints,
-    /// which are only compared with those of a live built-in rule.
-    Logical {
-        size: usize,
-        printed: String,
-    },
-}
-
-fn count_rules(state: &SessionState) -> HashMap<RuleKind, usize> {
-    fn logical<T: ?Sized + Debug>(rules: &[Arc<T>]) -> impl Iterator<Item = RuleKind> {
-        rules.iter().map(|rule| RuleKind::Logical { size: size_of_val(rule.as_ref()), printed: format!("{rule:?}") })
-    }
-    let physical =
-        state.physical_optimizers().iter().map(|rule| RuleKind::Physical((rule.as_ref() as &dyn Any).type_id()));
-    physical
-        .chain(logical(state.expr_planners()))
-        .chain(logical(state.analyzer().function_rewrites()))
-        .chain(logical(&state.analyzer().rules))
-        .chain(logical(state.optimizers()))
-        .counts()
+/// The names of the functions that `plan` calls.
+pub(super) fn functions_in(plan: &LogicalPlan) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut note = |part: &Expr| {
+        let name = match part {
+            Expr::ScalarFunction(call) if position_of(part).is_none() => Some(call.name()),
+            Expr::AggregateFunction(call) => Some(call.func.name()),
+            Expr::WindowFunction(call) => Some(call.fun.name()),
+            _ => None,
+        };
+        names.extend(name.map(String::from));
+        Ok(TreeNodeRecursion::Continue)
+    };
+    let _infallible = plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut note)));
+    names
 }

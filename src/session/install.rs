@@ -13,6 +13,8 @@ use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::builtin_rules::Install;
+use super::frame_cache::{CachedPlans, FRAME_CACHE};
 use crate::config::IndexConfig;
 use crate::dialect;
 use crate::error::cause;
@@ -28,7 +30,7 @@ use crate::table::{FORMATS, OnIndexFolder};
 /// Adds to `builder` whichever of these it lacks.
 pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let runtime = add_to_config(builder.config().get_or_insert_default());
-    add_logical_rules(&mut builder);
+    add_logical_rules(&mut builder, &runtime);
     add_physical_rules(&mut builder.physical_optimizers().get_or_insert_default().rules);
     if builder.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
         return builder;
@@ -48,10 +50,12 @@ fn add_to_config(config: &mut SessionConfig) -> Arc<IndexRuntime> {
     let runtime = config.get_extension().unwrap_or_else(IndexRuntime::sized_by_config);
     config.set_extension(runtime.clone());
     config.set_extension(Arc::new(AfterInsert(refresh)));
+    config.set_extension(Arc::new(FRAME_CACHE));
+    config.set_extension(Arc::new(Install(install)));
     runtime
 }
 
-fn add_logical_rules(builder: &mut SessionStateBuilder) {
+fn add_logical_rules(builder: &mut SessionStateBuilder, runtime: &Arc<IndexRuntime>) {
     let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
     for ours in [Arc::new(PermissiveColumns) as Arc<dyn AnalyzerRule + Send + Sync>, Arc::new(RefuseBlowUps)] {
         if !analyzers.iter().any(|rule| rule.name() == ours.name()) {
@@ -61,6 +65,10 @@ fn add_logical_rules(builder: &mut SessionStateBuilder) {
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     if !rules.iter().any(|rule| rule.name() == IndexScans.name()) {
         rules.insert(0, Arc::new(IndexScans));
+    }
+    if !rules.iter().any(|rule| rule.name() == CachedPlans::Last.name()) {
+        rules.insert(0, Arc::new(CachedPlans::First(runtime.clone())));
+        rules.push(Arc::new(CachedPlans::Last));
     }
 }
 

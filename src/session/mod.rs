@@ -1,17 +1,19 @@
 //! Adding indexes to a session, and running its statements. `statement` is the place to start.
 
+mod builtin_rules;
 mod carry_over;
 mod extension;
 mod external;
 mod fingerprint;
+mod frame_cache;
 mod install;
 mod paths;
-mod plan_cache;
 mod prepared_query;
 mod query_result;
 mod rows;
 mod standalone;
 mod statement;
+mod statement_cache;
 
 pub use extension::SessionContextIndexExt;
 pub use external::register_table;

@@ -14,7 +14,7 @@ use crate::error::bail;
 
 /// A query with parameters, from [`prepare_query`](crate::SessionContextIndexExt::prepare_query).
 ///
-/// Each run sees the files, indexes, settings, rules and tables of its time. A lookup of a few rows is not parsed
+/// Each run sees the files, indexes, settings, rules and tables of its time. A query of few rows is not parsed
 /// or planned again. A value keeps its own type, and never becomes SQL text.
 ///
 /// ```

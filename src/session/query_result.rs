@@ -8,7 +8,7 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::future::BoxFuture;
 
-use super::plan_cache::CachedQuery;
+use super::statement_cache::CachedQuery;
 use super::rows::Rows;
 
 /// A query with its values, tables and settings fixed. It runs each time that it is read, on the files of that time.
@@ -71,7 +71,7 @@ impl QueryResult {
         matches!(&self.0, Source::Planned(query) if query.is_report)
     }
 
-    /// The query as a frame, which is always planned.
+    /// The query as a frame.
     pub fn frame(&self, context: &SessionContext) -> Result<DataFrame> {
         match &self.0 {
             Source::Planned(query) => Ok(query.clone().into_frame()),

@@ -11,18 +11,19 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::external::{Standalone, copy_to, create_external_table};
 use super::paths::intercept_url_tables;
-use super::plan_cache::CachedQuery;
+use super::statement_cache::CachedQuery;
 use super::query_result::{BoundQuery, QueryResult};
 use super::rows::Rows;
 use crate::error::IndexError;
 use crate::maintain::{Listener, Progress};
 use crate::parameter::bind_plan;
 use crate::sql::{
-    IndexStatement, LONGEST_CACHED_STATEMENT, Normalized, Parameters, StatementKind, classify, may_be_a_lookup,
+    IndexStatement, Normalized, Parameters, StatementKind, classify, may_be_a_query,
     normalize, parse_statement, plan_with_current_columns, replace_placeholders, tokenize, without_bom,
 };
 
@@ -47,11 +48,17 @@ impl Statement {
     /// A statement with its values in its text. Any placeholder is left to DataFusion, as for `PREPARE`.
     pub fn new(sql: &str, context: &SessionContext) -> Self {
         let sql = without_bom(sql);
-        let tokens = (sql.len() < LONGEST_CACHED_STATEMENT).then(|| tokenize(sql, &options_of(context).sql_parser));
-        // The parser reports a statement that cannot be tokenized.
-        let tokens = tokens.and_then(Result::ok).filter(|tokens| may_be_a_lookup(tokens));
-        let normalized = tokens.and_then(|tokens| normalize(sql, &tokens));
-        Self { sql: sql.into(), parameters: Parameters::Numbered(0), normalized }
+        let normalized = may_be_a_query(sql).then(|| {
+            let options = options_of(context);
+            // The parser reports a statement that cannot be tokenized.
+            normalize(sql, &tokenize(sql, &options.sql_parser).ok()?, &options.sql_parser)
+        });
+        Self { normalized: normalized.flatten(), ..Self::uncached(sql) }
+    }
+
+    /// As [`Self::new`], for a statement that only becomes a `DataFrame`. That is cached by its plan.
+    pub(super) fn uncached(sql: &str) -> Self {
+        Self { sql: without_bom(sql).into(), parameters: Parameters::Numbered(0), normalized: None }
     }
 
     /// A statement that is given a value for each `$1`, `?` or `$name` when it runs.
@@ -59,9 +66,7 @@ impl Statement {
         let sql = without_bom(sql);
         let tokens = tokenize(sql, &options_of(context).sql_parser)?;
         let (with_calls, parameters) = replace_placeholders(sql, &tokens)?;
-        let may_be_cached = sql.len() < LONGEST_CACHED_STATEMENT && may_be_a_lookup(&tokens);
-        let normalized = may_be_cached.then(|| Normalized { text: sql.into(), literals: Vec::new() });
-        Ok(Self { sql: with_calls, parameters, normalized })
+        Ok(Self { sql: with_calls, parameters, normalized: Normalized::with_placeholders(sql) })
     }
 
     /// The parameters that each run needs values for, in their order.
@@ -110,6 +115,13 @@ impl Statement {
         })
     }
 
+    /// As [`Self::execute`], if that has nothing to plan or wait for. A caller can then keep a lock, such as Python's.
+    pub fn execute_if_cached(&self, context: &SessionContext, values: &[ScalarValue]) -> Option<QueryResult> {
+        self.parameters.check_count(values.len()).ok()?;
+        let cached = CachedQuery::find(context, self.normalized.as_ref()?, values).now_or_never()??;
+        cached.is_known_to_have_current_columns(context).then(|| QueryResult::cached(cached))
+    }
+
     /// As `SessionContext::sql`: DDL and index statements run now, and anything else when the frame is collected.
     pub(super) fn to_frame<'a>(
         &'a self,
@@ -143,11 +155,10 @@ impl Statement {
 
     async fn cached(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<Option<CachedQuery>> {
         self.parameters.check_count(values.len())?;
-        let Some(Normalized { text, literals }) = &self.normalized else {
-            return Ok(None);
-        };
-        let values = if literals.is_empty() { values } else { literals };
-        Ok(CachedQuery::find(context, text, values).await)
+        Ok(match &self.normalized {
+            Some(normalized) => CachedQuery::find_or_plan(context, normalized, values).await,
+            None => None,
+        })
     }
 
     /// As [`Self::dispatch`], for a statement that is about to run, and so must have no placeholder left.
@@ -185,7 +196,8 @@ impl Statement {
                 return Ok(BoundQuery::new(frame, true));
             }
         };
-        let plan = bind_plan(plan_with_current_columns(&self.sql, &session).await?, values)?;
+        let plan = plan_with_current_columns(&self.sql, &session).await?;
+        let plan = if values.is_empty() { plan } else { bind_plan(plan, &|position| values.get(position))? };
         options.permissions.verify_plan(&plan)?;
         let is_standalone = session.config().get_extension::<Standalone>().is_some();
         let frame = match plan {
@@ -208,10 +220,10 @@ impl Statement {
     }
 
     fn check_parameters_of(&self, statement: &IndexStatement) -> Result<()> {
-        if self.parameters.count() == 0 || statement.is_explain() {
+        if self.parameters.count() == 0 || statement.has_a_query() {
             return Ok(());
         }
-        plan_err!("of the index statements, only EXPLAIN INDEXES takes parameters: write the values in the statement")
+        plan_err!("of the index statements, only EXPLAIN INDEXES and SUGGEST INDEXES FOR take parameters: write the values in the statement")
     }
 }
 

@@ -50,9 +50,9 @@ impl IndexStatement {
         })
     }
 
-    /// Whether this is `EXPLAIN INDEXES`, the only index statement that can have parameters.
-    pub(crate) fn is_explain(&self) -> bool {
-        matches!(self.command, Command::Explain(_))
+    /// Whether it holds a query, and so can have parameters.
+    pub(crate) fn has_a_query(&self) -> bool {
+        matches!(self.command, Command::Explain(_) | Command::Suggest(Some(_)))
     }
 
     pub(crate) fn with_listener(self, listener: Option<Listener>) -> Self {

@@ -24,7 +24,7 @@ pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;
 pub use index_statement::IndexStatement;
 pub(crate) use index_statement::{StatementKind, classify};
-pub(crate) use normalize::{LONGEST_CACHED_STATEMENT, Normalized, called_names, may_be_a_lookup, normalize};
+pub(crate) use normalize::{Normalized, called_names, may_be_a_query, normalize};
 pub use placeholders::Parameters;
 pub(crate) use placeholders::replace_placeholders;
 pub(crate) use planning::{parse_statement, plan_statement};

@@ -4,64 +4,219 @@
 use std::fmt::Write;
 
 use datafusion::common::ScalarValue;
+use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::config::SqlParserOptions;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use itertools::Itertools;
 
 use super::tokens::{keyword_of, replace_spans};
+use crate::parameter::SEARCH_FUNCTIONS;
 
-/// A longer statement is assumed not to be a point lookup.
-pub(crate) const LONGEST_CACHED_STATEMENT: usize = 2_000;
-
-/// The functions whose arguments may become parameters. The SQL planner does not look at their values.
-const SEARCH_FUNCTIONS: [&str; 6] = ["array_has", "contains", "ends_with", "regexp_like", "starts_with", "strpos"];
+/// A longer text is not cached. An `IN` list of any length counts as one parameter.
+const MAX_TEXT_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Normalized {
     pub text: String,
-    /// The literals that `$1`, `$2` and so on stand for, as the SQL planner would type them.
+    /// The literals that `$1`, `$2` and so on stand for, as the SQL planner would type them. That of an `IN` list has all
+    /// its items. Empty if the statement has placeholders of its own.
     pub literals: Vec<ScalarValue>,
 }
 
-/// Whether `tokens` are one `SELECT` with a `WHERE`. The plan cache takes nothing else.
-pub(crate) fn may_be_a_lookup(tokens: &[TokenWithSpan]) -> bool {
-    let keywords = || tokens.iter().map(|token| keyword_of(&token.token));
-    let has_one = |keyword| keywords().filter(|found| *found == keyword).count() == 1;
-    keywords().next() == Some(Keyword::SELECT) && has_one(Keyword::SELECT) && has_one(Keyword::WHERE)
+/// Whether `sql` may be a query, by its first word or a comment before that. Any other is not worth tokenizing.
+pub(crate) fn may_be_a_query(sql: &str) -> bool {
+    let start = sql.trim_start().as_bytes();
+    let starts_with = |word: &str| start.get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes()));
+    ["SELECT", "WITH", "FROM", "(", "--", "/*"].into_iter().any(starts_with)
 }
 
-/// Replaces the literals of `sql` with placeholders. `None` if it already has placeholders.
-pub(crate) fn normalize(sql: &str, tokens: &[TokenWithSpan]) -> Option<Normalized> {
-    let (mut spans, mut literals) = (Vec::new(), Vec::new());
-    let mut is_in_a_list = false;
-    let mut is_in_a_range = false;
-    for (at, [before, token]) in (1..).zip(tokens.array_windows()) {
-        let keyword = keyword_of(&before.token);
-        let is_operand = match before.token {
-            Token::Eq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq => true,
-            Token::LParen | Token::Comma => is_in_a_list,
-            _ if keyword == Keyword::AND => std::mem::take(&mut is_in_a_range),
-            _ => matches!(keyword, Keyword::BETWEEN | Keyword::LIKE | Keyword::ILIKE),
+impl Normalized {
+    /// A statement that has its own placeholders. `None` if it cannot be cached.
+    pub fn with_placeholders(sql: &str) -> Option<Self> {
+        (may_be_a_query(sql) && sql.len() <= MAX_TEXT_BYTES).then(|| Self { text: sql.into(), literals: Vec::new() })
+    }
+}
+
+/// Replaces the literals of `sql` with placeholders. `None` if it has some already, or cannot be cached.
+pub(crate) fn normalize(sql: &str, tokens: &[TokenWithSpan], options: &SqlParserOptions) -> Option<Normalized> {
+    let (mut spans, mut literals, mut casts) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut level, mut outer) = (Level::default(), Vec::new());
+    let mut at = 0;
+    while let Some(token) = tokens.get(at) {
+        let before = at.checked_sub(1).map_or(&Token::EOF, |before| &tokens[before].token);
+        let rest = &tokens[at..];
+        let literal = match level.place_after(before) {
+            Place::Other => None,
+            Place::List => Literal::list(rest, options).or_else(|| Literal::operand(rest, options)),
+            Place::Operand => Literal::operand(rest, options),
+            Place::Argument => Literal::only_argument(rest),
         };
-        is_in_a_range |= keyword == Keyword::BETWEEN;
-        match token.token {
+        if let Some(Literal { value, tokens, cast_to }) = literal {
+            spans.push(Span::new(token.span.start, rest[tokens - 1].span.end));
+            literals.push(value);
+            casts.push(cast_to);
+            at += tokens;
+            continue;
+        }
+        match &token.token {
             Token::Placeholder(_) => return None,
-            Token::LParen => is_in_a_list = keyword == Keyword::IN || is_search_function(&before.token),
-            Token::RParen => is_in_a_list = false,
+            Token::LParen | Token::LBracket => {
+                let inner = level.inner(before, &token.token);
+                outer.push(std::mem::replace(&mut level, inner));
+            }
+            Token::RParen | Token::RBracket => level = outer.pop()?,
+            Token::Word(word) => level.read_keyword(word.keyword, before),
             _ => {}
         }
-        let is_negative = token.token == Token::Minus;
-        let mut rest = tokens[at + usize::from(is_negative)..].iter();
-        if let Some(last) = rest.next().filter(|_| is_operand)
-            && rest.next().is_none_or(|after| ends_an_operand(&after.token))
-            && let Some(literal) = literal_of(&last.token, is_negative)
-        {
-            literals.push(literal);
-            spans.push(Span::new(token.span.start, last.span.end));
+        at += 1;
+    }
+    let placeholder = |text: &mut String, at: usize| {
+        let written = match casts[at] {
+            Some(data_type) => write!(text, "CAST(${} AS {data_type})", at + 1),
+            None => write!(text, "${}", at + 1),
+        };
+        written.expect("a string takes any text")
+    };
+    let text = replace_spans(sql, &spans, placeholder);
+    (text.len() <= MAX_TEXT_BYTES).then_some(Normalized { text, literals })
+}
+
+/// One level of brackets.
+#[derive(Default)]
+struct Level {
+    has_select: bool,
+    /// Whether it is in `WHERE`, `ON`, `HAVING` or `QUALIFY`. Elsewhere a literal may be part of a column's name.
+    is_in_a_condition: bool,
+    brackets: Brackets,
+    open_betweens: usize,
+    /// Whether the last word was the `AND` of a `BETWEEN`.
+    is_at_upper_bound: bool,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum Brackets {
+    InList,
+    /// A row that is compared with, or the arguments of a search function.
+    Operands,
+    Call,
+    #[default]
+    Other,
+}
+
+/// What a literal would be, at some point of a statement.
+enum Place {
+    Operand,
+    List,
+    Argument,
+    Other,
+}
+
+impl Level {
+    fn inner(&self, before: &Token, bracket: &Token) -> Self {
+        let brackets = match before {
+            _ if *bracket == Token::LBracket => Brackets::Other,
+            Token::Word(word) if word.keyword == Keyword::IN => Brackets::InList,
+            Token::Word(word) if SEARCH_FUNCTIONS.iter().any(|name| word.value.eq_ignore_ascii_case(name)) => Brackets::Operands,
+            Token::Word(_) => Brackets::Call,
+            _ if is_comparison(before) => Brackets::Operands,
+            _ => Brackets::Other,
+        };
+        Self { is_in_a_condition: self.is_in_a_condition, brackets, ..Self::default() }
+    }
+
+    fn read_keyword(&mut self, keyword: Keyword, before: &Token) {
+        use Keyword::*;
+        self.is_at_upper_bound = keyword == AND && self.open_betweens > 0;
+        self.open_betweens = self.open_betweens + usize::from(keyword == BETWEEN) - usize::from(self.is_at_upper_bound);
+        match keyword {
+            SELECT => *self = Self { has_select: true, ..Self::default() },
+            ON if keyword_of(before) == DISTINCT => {}
+            WHERE | ON | HAVING | QUALIFY if self.has_select => self.is_in_a_condition = true,
+            GROUP | ORDER | WINDOW | JOIN | LIMIT if self.has_select => self.is_in_a_condition = false,
+            _ => {}
         }
     }
-    let placeholder = |text: &mut String, at: usize| write!(text, "${}", at + 1).expect("a string takes any text");
-    Some(Normalized { text: replace_spans(sql, &spans, placeholder), literals })
+
+    fn place_after(&self, before: &Token) -> Place {
+        match (before, self.brackets) {
+            _ if keyword_of(before) == Keyword::OFFSET => Place::Operand,
+            _ if !self.is_in_a_condition => Place::Other,
+            (Token::LParen, Brackets::InList) => Place::List,
+            (Token::LParen, Brackets::Call) => Place::Argument,
+            (Token::LParen | Token::Comma, Brackets::InList | Brackets::Operands) => Place::Operand,
+            (Token::Word(word), _) => match word.keyword {
+                Keyword::BETWEEN | Keyword::LIKE | Keyword::ILIKE => Place::Operand,
+                Keyword::AND if self.is_at_upper_bound => Place::Operand,
+                _ => Place::Other,
+            },
+            _ if is_comparison(before) => Place::Operand,
+            _ => Place::Other,
+        }
+    }
+}
+
+fn is_comparison(token: &Token) -> bool {
+    matches!(token, Token::Eq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq)
+}
+
+/// A literal at the start of some tokens.
+struct Literal {
+    value: ScalarValue,
+    /// How many of them it takes.
+    tokens: usize,
+    /// The type before a string, as in `DATE '2026-01-01'`.
+    cast_to: Option<&'static str>,
+}
+
+impl Literal {
+    fn operand(tokens: &[TokenWithSpan], options: &SqlParserOptions) -> Option<Self> {
+        let token = |at: usize| tokens.get(at).map_or(&Token::EOF, |token| &token.token);
+        let (value, count, cast_to) = match (token(0), token(1)) {
+            (Token::SingleQuotedString(text), _) => (text.as_str().into(), 1, None),
+            (Token::Number(digits, false), _) => (number(digits, options)?, 1, None),
+            // `::` binds more tightly than the sign.
+            (Token::Minus, Token::Number(digits, false)) if *token(2) != Token::DoubleColon => {
+                (number(&format!("-{digits}"), options)?, 2, None)
+            }
+            (Token::Word(word), Token::SingleQuotedString(text)) => match word.keyword {
+                Keyword::DATE => (text.as_str().into(), 2, Some("DATE")),
+                Keyword::TIMESTAMP => (text.as_str().into(), 2, Some("TIMESTAMP")),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        Some(Self { value, tokens: count, cast_to })
+    }
+
+    /// A string alone in its brackets, as in `lower('A')`, or in `CAST('…' AS DATE)`.
+    fn only_argument(tokens: &[TokenWithSpan]) -> Option<Self> {
+        let (Token::SingleQuotedString(text), after) = (&tokens[0].token, &tokens.get(1)?.token) else {
+            return None;
+        };
+        let is_alone = *after == Token::RParen || keyword_of(after) == Keyword::AS;
+        is_alone.then(|| Self { value: text.as_str().into(), tokens: 1, cast_to: None })
+    }
+
+    /// The items up to a closing bracket, if all are literals of one type.
+    fn list(tokens: &[TokenWithSpan], options: &SqlParserOptions) -> Option<Self> {
+        let first = Self::operand(tokens, options)?;
+        let (data_type, mut taken, mut items) = (first.value.data_type(), first.tokens, vec![first.value]);
+        while tokens.get(taken)?.token == Token::Comma {
+            let item = Self::operand(&tokens[taken + 1..], options)?;
+            (item.cast_to == first.cast_to && item.value.data_type() == data_type).then_some(())?;
+            taken += 1 + item.tokens;
+            items.push(item.value);
+        }
+        let items = ScalarValue::iter_to_array(items).ok().filter(|_| tokens[taken].token == Token::RParen)?;
+        Some(Self { value: SingleRowListArrayBuilder::new(items).build_list_scalar(), tokens: taken, cast_to: first.cast_to })
+    }
+}
+
+/// Converts a `BIGINT` or a `DOUBLE`. Any other number's type depends on its digits, so it stays as text.
+fn number(text: &str, options: &SqlParserOptions) -> Option<ScalarValue> {
+    let is_a_double = !options.parse_float_as_decimal && text.contains(['.', 'e', 'E']);
+    if is_a_double { text.parse::<f64>().ok().map(Into::into) } else { text.parse::<i64>().ok().map(Into::into) }
 }
 
 /// The words among `tokens` that could name a function.
@@ -72,57 +227,35 @@ pub(crate) fn called_names(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &st
     })
 }
 
-fn is_search_function(token: &Token) -> bool {
-    matches!(token, Token::Word(word) if SEARCH_FUNCTIONS.iter().any(|name| word.value.eq_ignore_ascii_case(name)))
-}
-
-/// Whether `token` ends an operand. Anything else could bind more tightly than the comparison, as `::` does.
-fn ends_an_operand(token: &Token) -> bool {
-    matches!(token, Token::RParen | Token::Comma | Token::SemiColon)
-        || matches!(keyword_of(token), Keyword::AND | Keyword::OR | Keyword::ORDER | Keyword::LIMIT)
-}
-
-/// Converts a string or an integer.
-/// Any other number's type depends on its digits and the settings, so it stays as text.
-fn literal_of(token: &Token, is_negative: bool) -> Option<ScalarValue> {
-    match token {
-        Token::Number(digits, false) => Some((digits.parse::<i64>().ok()? * if is_negative { -1 } else { 1 }).into()),
-        Token::SingleQuotedString(text) if !is_negative => Some(ScalarValue::Utf8(Some(text.clone()))),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::sql::tokenize;
 
     #[test]
-    fn only_a_whole_operand_of_a_comparison_is_taken_out() {
-        let normalized = |filter: &str| {
-            let sql = format!("SELECT é FROM t\nWHERE {filter}");
-            let tokens = tokenize(&sql, &<_>::default()).unwrap();
-            let Normalized { text, literals } = normalize(&sql, &tokens).filter(|_| may_be_a_lookup(&tokens))?;
-            let filter = text.split_once("WHERE ")?.1.split_whitespace().join(" ");
-            Some(format!("{filter} with {}", literals.iter().join(", ")))
+    fn only_the_literals_that_a_condition_compares_with_are_taken_out() {
+        let normalized = |sql: &str| {
+            let options = SqlParserOptions::default();
+            let Normalized { text, literals } = normalize(sql, &tokenize(sql, &options).unwrap(), &options)?;
+            Some(format!("{} with {}", text.split_whitespace().join(" "), literals.iter().join("; ")))
         };
         for (filter, expected) in [
-            ("a = 7 AND b <> 'it''s é' LIMIT 3", "a = $1 AND b <> $2 LIMIT 3 with 7, it's é"),
-            ("a BETWEEN -1 AND 2 AND 3 < b;", "a BETWEEN $1 AND $2 AND 3 < b; with -1, 2"),
-            ("a IN (1, 2.5, f(3, 4)) OR g(5, 6)", "a IN ($1, 2.5, f(3, 4)) OR g(5, 6) with 1"),
+            ("a = 7 AND b <> 'it''s é' LIMIT 3 OFFSET 6", "a = $1 AND b <> $2 LIMIT 3 OFFSET $3 with 7; it's é; 6"),
+            ("a BETWEEN -1 AND 2 AND 3 < b;", "a BETWEEN $1 AND $2 AND 3 < b; with -1; 2"),
+            ("a IN (1, 2.5, f(3, 4)) OR g(5, 6)", "a IN ($1, $2, f(3, 4)) OR g(5, 6) with 1; 2.5"),
+            ("a IN (1, -2, 3) AND b NOT IN ('x')", "a IN ($1) AND b NOT IN ($2) with [1, -2, 3]; [x]"),
+            ("a = -1::int AND c = DATE '2026-01-01'", "a = -1::int AND c = CAST($1 AS DATE) with 2026-01-01"),
+            ("contains(a, 'x') AND b ILIKE'y%'ESCAPE '#'", "contains(a, $1) AND b ILIKE $2 ESCAPE '#' with x; y%"),
+            ("a = lower('X') AND m['k'] = split_part('y', 'z', 1)", "a = lower($1) AND m['k'] = split_part('y', 'z', 1) with X"),
+            ("a = 9223372036854775808 AND (b, c) > (1, 'x')", "a = 9223372036854775808 AND (b, c) > ($1, $2) with 1; x"),
             (
-                "a = '1'::int AND b = 1 + 2 AND c = DATE '2026-01-01'",
-                "a = '1'::int AND b = 1 + 2 AND c = DATE '2026-01-01' with ",
+                "a IN (SELECT b = 1 FROM u WHERE c = 2) GROUP BY d = 3 HAVING e > 4 ORDER BY 1, f = 5",
+                "a IN (SELECT b = 1 FROM u WHERE c = $1) GROUP BY d = 3 HAVING e > $2 ORDER BY 1, f = 5 with 2; 4",
             ),
-            (
-                "contains(a, 'x') AND b ILIKE'y%'AND c LIKE 'z' ESCAPE '#'",
-                "contains(a, $1) AND b ILIKE $2 AND c LIKE 'z' ESCAPE '#' with x, y%",
-            ),
-            ("a = 9223372036854775808 AND b = 1e3", "a = 9223372036854775808 AND b = 1e3 with "),
         ] {
-            assert_eq!(normalized(filter).as_deref(), Some(expected));
+            let start = "SELECT é = 0, count(*) FILTER (WHERE x = 0) FROM t WHERE";
+            assert_eq!(normalized(&format!("{start}\n{filter}")), Some(format!("{start} {expected}")));
         }
-        assert_eq!(normalized("a = $1 AND b = 2"), None);
-        assert_eq!(normalized("a = (SELECT 1)"), None);
+        assert_eq!(normalized("SELECT a FROM t WHERE a = $1 AND b = 2"), None);
     }
 }

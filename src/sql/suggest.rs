@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::catalog::{RegisteredTable, registered_tables};
-use crate::advisor::{Advisor, Suggestion};
+use crate::advisor::{Advisor, Suggestion, with_typical_values};
 use crate::api::{TableIndexes, provider_of};
 use crate::error::{bail, cause};
-use crate::planner::{IndexPlanner, Indexable, scans_wanted_by};
+use crate::parameter::{placeholder, rewrite_expressions};
+use crate::planner::{IndexPlanner, Indexable, optimize_afresh, scans_wanted_by};
 use crate::runtime::QueryPattern;
 
 /// Suggests indexes for the unoptimized `query`, or else for the session's recorded queries, greatest saving first.
@@ -27,16 +29,13 @@ pub(crate) fn suggest(
         let (patterns, tables) = match &query {
             None => (runtime.workload.patterns(session.session_id()), registered_tables(&session).await?),
             Some(query) => {
-                if let Some(parameter) = query.get_parameter_names()?.into_iter().min() {
-                    bail!(
-                        Invalid,
-                        "SUGGEST INDEXES goes by a query's values: write a typical one in place of {parameter}"
-                    );
-                }
-                let example = scans_wanted_by(&session.optimize(query)?, &runtime, session.as_ref())?;
+                let query = &with_typed_parameters(query.clone())?;
+                let example = scans_wanted_by(&optimize_afresh(query, &session)?, &runtime, session.as_ref())?;
                 (vec![QueryPattern { queries: 1, examples: vec![example] }], tables_in(query, &session).await?)
             }
         };
+        let sampled = tables.iter().map(|registered| registered.table.table.clone()).collect::<Vec<_>>();
+        let patterns = with_typical_values(patterns, &sampled, &runtime, &session).await;
         let mut seen_keys = Vec::new();
         let mut suggestions = Vec::new();
         for RegisteredTable { name, table } in tables {
@@ -59,6 +58,22 @@ pub(crate) fn suggest(
         Ok(suggestions)
     }
     .boxed()
+}
+
+/// Makes each placeholder a parameter that can be pushed into a scan, with the type that DataFusion has inferred.
+fn with_typed_parameters(query: LogicalPlan) -> Result<LogicalPlan> {
+    let (types, mut count) = (query.get_parameter_types()?, 0);
+    let mut replace = |part: Expr| {
+        let Expr::Placeholder(Placeholder { id, .. }) = &part else {
+            return Ok(Transformed::no(part));
+        };
+        let Some(Some(data_type)) = types.get(id) else {
+            bail!(Invalid, "SUGGEST INDEXES cannot tell the type of {id}: write a typical value in its place");
+        };
+        count += 1;
+        Ok(Transformed::yes(placeholder(count - 1, data_type.clone())))
+    };
+    query.transform_up_with_subqueries(|node| rewrite_expressions(node, |expr| expr.transform_up(&mut replace))).data()
 }
 
 /// Lists the tables of `query` that `CREATE INDEX` could name. Warns of any other, since no result row will say why.

@@ -106,7 +106,7 @@ pub(crate) trait Table: Debug + Send + Sync {
         self.files(location, session).await
     }
 
-    /// The file or folder to watch for changes, if the table's files come from listing the store.
+    /// The file or folder that changes whenever the table does, if there is one.
     fn watched_path(&self) -> Option<&Path> {
         None
     }
@@ -166,6 +166,11 @@ impl dyn Table {
     ) -> Result<Plan> {
         let listing = Arc::new(Listing::read(&self, &self.locate(session).await?, session).await?);
         self.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
+    }
+
+    /// Whether the table's log, as last seen, gives it other columns than its provider has.
+    pub fn has_new_columns(&self) -> bool {
+        self.versioned().is_some_and(|log| log.provider_with_new_schema().is_some())
     }
 
     /// Whether both tables come from one registration.

@@ -3,14 +3,18 @@
 use std::fmt::Debug;
 use std::sync::{Arc, OnceLock, Weak};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use object_store::path::Path;
 
 use super::data_file::{DataFile, DataFiles, FileId};
+use super::partitions::{PartitionFilter, Partitions};
 use super::spool::Spool;
 use super::storage::Store;
+use crate::definition::TableColumns;
 use crate::error::{ErrorKind, IndexError};
 
 /// The folder, under a table, that holds its indexes.
@@ -26,8 +30,8 @@ pub(crate) struct Listing {
     pub files: DataFiles,
     /// `Some` for a [`Versioned`](super::format::Versioned) table.
     pub renaming: Option<Arc<dyn Renaming>>,
-    /// The partition values of all the files, in order, once a filter has needed them.
-    pub(super) partition_values: OnceLock<RecordBatch>,
+    /// Set once a filter has needed them.
+    partitions: OnceLock<Partitions>,
     /// The first file that a read has found to differ from this listing.
     changed: OnceLock<Path>,
     /// Set once a later listing has found subfolders other than the index folder.
@@ -53,7 +57,7 @@ impl Listing {
             trusts_page_index: false,
             files,
             renaming: None,
-            partition_values: OnceLock::new(),
+            partitions: OnceLock::new(),
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
             spool: OnceLock::new(),
@@ -86,6 +90,31 @@ impl Listing {
 
     pub(super) fn note_subfolders(&self) {
         self.subfolders.get_or_init(|| ());
+    }
+
+    /// The ascending positions of the files that pass `filter`, with these values for its parameters.
+    pub fn files_passing(&self, filter: &PartitionFilter, parameters: &[ScalarValue]) -> Result<Vec<usize>> {
+        let partitions = match self.partitions.get() {
+            Some(known) => known,
+            None => {
+                let partitions = Partitions::of(&self.files, filter)?;
+                self.partitions.get_or_init(|| partitions)
+            }
+        };
+        partitions.passing(filter, parameters)
+    }
+
+    /// Keeps the `positions` whose files pass `condition`, which reads only partition columns.
+    pub(super) fn filter_by_partition(
+        &self,
+        mut positions: Vec<usize>,
+        condition: &Expr,
+        table: &TableColumns,
+        props: &ExecutionProps,
+    ) -> Result<Vec<usize>> {
+        let passing = self.files_passing(&PartitionFilter::try_new(condition, table, props)?, &[])?;
+        positions.retain(|position| passing.binary_search(position).is_ok());
+        Ok(positions)
     }
 
     pub fn find(&self, path: &Path) -> Option<&DataFile> {

@@ -59,7 +59,7 @@ pub(crate) use null_partitions::reject_null_partitions;
 pub use open::format_at;
 pub(crate) use open::open_table;
 pub(crate) use pages::{Pages, decode_pages, read_pages};
-pub(crate) use partitions::filter_by_partition;
+pub(crate) use partitions::PartitionFilter;
 pub(crate) use pinned::PinnedStore;
 pub(crate) use pruning::{ColumnBound, Limits, row_group_limits};
 pub(crate) use reader::DataReader;

@@ -43,6 +43,7 @@ mod other_planners;
 mod parquet_testing;
 mod patches;
 mod plan_cache;
+mod plan_cache_differential;
 mod postgres_habits;
 #[cfg(unix)]
 mod privacy;

@@ -149,7 +149,7 @@ async fn a_value_that_varies_makes_no_predicate() {
 async fn what_it_cannot_take_is_named_and_it_needs_no_right_to_write() {
     let t = Fixture::remote().with(&["SELECT 1 AS k WHERE false"]).await;
     for (statement, words) in [
-        ("SUGGEST INDEXES FOR SELECT * FROM t WHERE k = $1", "in place of $1"),
+        ("SUGGEST INDEXES FOR SELECT $1 FROM t", "the type of $1"),
         ("SUGGEST INDEXES FOR DROP TABLE t", "takes a query"),
         ("SUGGEST INDEXES FOR SELECT * FROM nowhere", "nowhere"),
         ("SUGGEST INDEXES ON t", "the end of the statement"),
@@ -162,4 +162,33 @@ async fn what_it_cannot_take_is_named_and_it_needs_no_right_to_write() {
     assert_mentions(&take_warnings(), &["m can have no index"]);
     let read_only = SQLOptions::new().with_allow_dml(false).with_allow_ddl(false);
     t.context.sql_with_indexes_and_options("SUGGEST INDEXES", read_only).await.unwrap();
+}
+
+#[tokio::test]
+async fn parameters_ors_and_join_keys_get_the_indexes_that_their_queries_then_use() {
+    let t = table().await;
+    let leading_keys = async |query: &str| {
+        let key = |definition: &String| definition.split(['(', ')', ',']).nth(1).unwrap().to_owned();
+        suggested_for(&t, query).await.iter().map(key).sorted().join(" ")
+    };
+    const JOIN: &str = "SELECT b.amount FROM t a JOIN t b ON b.usr = a.id WHERE a.\"Trace id\" =";
+    for (query, keys) in [
+        ("SELECT * FROM t WHERE usr = $1 AND status = $2".into(), "usr"),
+        ("SELECT * FROM t WHERE amount BETWEEN $1 AND $2".into(), "amount"),
+        ("SELECT * FROM t WHERE usr = 7 OR \"Trace id\" = $1".into(), "\"Trace id\" usr"),
+        ("SELECT * FROM t WHERE usr = 7 OR status = 'ok'".into(), ""),
+        ("SELECT t.* FROM (VALUES (1), (2)) v (usr) JOIN t USING (usr)".into(), "usr"),
+        ("SELECT b.amount FROM t a JOIN t b ON b.usr = a.id WHERE a.status = 'ok'".into(), ""),
+        (format!("{JOIN} $1"), "\"Trace id\" usr"),
+    ] {
+        assert_eq!(leading_keys(&query).await, keys, "{query}");
+    }
+    assert!(!suggested_for(&t, "SELECT * FROM t WHERE usr = $1 AND status = $2").await[0].contains("WHERE"));
+
+    let query = format!("{JOIN} md5('5')");
+    t.scans(&query).await;
+    for definition in t.get("SUGGEST INDEXES", "definition").await {
+        t.run(&definition).await;
+    }
+    t.uses("t_trace_id_idx, t_usr_idx", &query).await;
 }

@@ -50,10 +50,6 @@ impl Operator for LookupStep {
         self.read(context, &exec.metrics)
     }
 
-    fn is_explainable(&self) -> bool {
-        !self.is_cached
-    }
-
     fn attributes(&self) -> Vec<(&'static str, String)> {
         let lookup = &self.lookup;
         let index = &lookup.index;

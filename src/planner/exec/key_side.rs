@@ -54,6 +54,11 @@ impl KeySide {
     /// A side with more rows than this drives no lookup.
     pub const MAX_ROWS: usize = 1 << 20;
 
+    /// The same side, for another run.
+    pub fn unread(&self) -> Self {
+        Self { exprs: self.exprs.lock().clone().into(), reading: Mutex::default() }
+    }
+
     /// Requests the values of `expr`, for [`Self::values_of`].
     pub(super) fn request_values(&self, expr: &Arc<dyn PhysicalExpr>) {
         let mut exprs = self.exprs.lock();

@@ -29,11 +29,6 @@ pub(crate) trait Operator: Clone + fmt::Debug + Send + Sync + 'static {
 
     fn stream(&self, exec: &OperatorExec<Self>, partition: usize, context: Arc<TaskContext>) -> Result<Batches>;
 
-    /// False in a cached plan's run, whose metrics nobody can see. They would take a tenth of a warm lookup.
-    fn is_explainable(&self) -> bool {
-        true
-    }
-
     /// What `EXPLAIN` shows.
     fn attributes(&self) -> Vec<(&'static str, String)> {
         Vec::new()
@@ -63,12 +58,20 @@ pub(crate) struct OperatorExec<O> {
     pub inputs: Vec<Plan>,
     pub metrics: ExecutionPlanMetricsSet,
     properties: Arc<PlanProperties>,
+    /// False where nobody can see its times and row counts, which would take a tenth of a warm lookup.
+    times_itself: bool,
 }
 
 impl<O: Operator> OperatorExec<O> {
     pub fn plan(operator: O, inputs: Vec<Plan>) -> Plan {
         let properties = unordered_properties(operator.schema(), operator.partitions(&inputs));
-        Arc::new(Self { operator, inputs, metrics: ExecutionPlanMetricsSet::new(), properties })
+        Arc::new(Self { operator, inputs, metrics: ExecutionPlanMetricsSet::new(), properties, times_itself: true })
+    }
+
+    /// An operator in this one's place, with the same columns and partitions.
+    pub fn replaced(&self, operator: O, inputs: Vec<Plan>, times_itself: bool) -> Plan {
+        let (metrics, properties) = (ExecutionPlanMetricsSet::new(), self.properties.clone());
+        Arc::new(Self { operator, inputs, metrics, properties, times_itself })
     }
 }
 
@@ -124,7 +127,7 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let baseline = self.operator.is_explainable().then(|| BaselineMetrics::new(&self.metrics, partition));
+        let baseline = self.times_itself.then(|| BaselineMetrics::new(&self.metrics, partition));
         let rows = self.operator.stream(self, partition, context)?.inspect_ok(move |rows| {
             if let Some(baseline) = &baseline {
                 rows.record_output(baseline);

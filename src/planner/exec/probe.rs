@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_plan::PhysicalExpr;
 use futures::future::join_all;
 use itertools::Itertools;
@@ -14,7 +17,8 @@ use super::probe_values::{ProbeCondition, ProbeInput};
 use super::switch::{Chosen, Selector, SwitchExec};
 use crate::batch::Plan;
 use crate::error::{ErrorKind, cause};
-use crate::scan::{AcceptedProbe, ExplainLog, Probe, ProbeOutcome, ProbeSlot};
+use crate::predicate::compile;
+use crate::scan::{AcceptedProbe, ExplainLog, Probe, ProbeBranch, ProbeOutcome, ProbeSlot};
 
 pub(crate) type IndexProbeExec = SwitchExec<Probes>;
 
@@ -22,6 +26,8 @@ pub(crate) type IndexProbeExec = SwitchExec<Probes>;
 #[derive(Debug, Clone)]
 pub(crate) struct Probes {
     pub options: Vec<ProbeOption>,
+    /// A probe that would find more rows is not taken.
+    pub max_rows: f64,
 }
 
 #[derive(Debug, Clone)]
@@ -50,10 +56,23 @@ pub(crate) struct PhysicalBranch {
     pub slot: ProbeSlot,
 }
 
+impl PhysicalBranch {
+    /// The branches of `probe`. `None` if the scan does not return its key, since no operator above can then be
+    /// comparing that.
+    pub fn all(probe: &Probe, schema: &SchemaRef, props: &ExecutionProps) -> Option<Vec<Self>> {
+        let physical = |expr: &Expr| compile(expr, schema, props);
+        let branch = |branch: &ProbeBranch| {
+            let compared = branch.probe_key.as_ref().map(|key| physical(&key.compared)).transpose().ok()?;
+            Some(Self { known: branch.known.iter().map(physical).try_collect().ok()?, compared, slot: ProbeSlot::default() })
+        };
+        probe.branches.iter().map(branch).collect()
+    }
+}
+
 impl IndexProbeExec {
     /// An operator that runs `fallback`, unless the `ProbeJoins` rule gives an option a condition.
     pub fn pending(options: Vec<ProbeOption>, fallback: Plan) -> Self {
-        Self::new(Probes { options }, Vec::new(), fallback)
+        Self::new(Probes { options, max_rows: f64::MAX }, Vec::new(), fallback)
     }
 
     pub fn as_pending(plan: &Plan) -> Option<&Self> {
@@ -68,9 +87,14 @@ impl IndexProbeExec {
             option.record(ProbeOutcome::Taken);
             option.conditions.iter().for_each(ProbeCondition::request_values);
         }
-        match options.iter().map(|option| option.plan.clone()).collect_vec() {
-            lookups if lookups.is_empty() => self.fallback.clone(),
-            lookups => Arc::new(Self::new(Probes { options }, lookups, self.fallback.clone())),
+        Self::driven(Probes { options, ..self.selector }, self.fallback.clone())
+    }
+
+    /// The operator for `probes`, which all have a condition.
+    pub fn driven(probes: Probes, fallback: Plan) -> Plan {
+        match probes.options.iter().map(|option| option.plan.clone()).collect_vec() {
+            lookups if lookups.is_empty() => fallback,
+            lookups => Arc::new(Self::new(probes, lookups, fallback)),
         }
     }
 }
@@ -94,6 +118,7 @@ impl Selector for Probes {
         let mut best: Option<(usize, AcceptedProbe)> = None;
         for (at, values) in join_all(pending).await.into_iter().flatten().sorted_by_key(|(_, values)| values.rows()) {
             let accepted = cost_probe(&self.options[at].probe, &values).await?;
+            let accepted = accepted.filter(|accepted| accepted.estimated_rows <= self.max_rows);
             let better = accepted.filter(|accepted| best.as_ref().is_none_or(|(_, best)| accepted.cost < best.cost));
             best = better.map(|accepted| (at, accepted)).or(best);
             if best.as_ref().is_some_and(|(_, best)| best.cost == 0.0) {

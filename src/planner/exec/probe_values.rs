@@ -52,6 +52,8 @@ struct Values {
     op: Operator,
     key_type: KeyType,
     arrays: Vec<ArrayRef>,
+    /// The join input that they come from, one for each of its rows.
+    side: Option<Arc<KeySide>>,
 }
 
 impl ProbeCondition {
@@ -62,6 +64,17 @@ impl ProbeCondition {
                 side.request_values(expr);
             }
         }
+    }
+
+    /// The same condition on other sides.
+    pub fn with_sides(&self, mut replace: impl FnMut(&Arc<KeySide>) -> Arc<KeySide>) -> Self {
+        let mut condition = self.clone();
+        for comparison in condition.branches.iter_mut().flatten().flatten() {
+            if let ValueSource::Join { side, .. } = &mut comparison.source {
+                *side = replace(side);
+            }
+        }
+        condition
     }
 
     pub(super) async fn gather(&self, probe: &Probe) -> Option<ProbeInput> {
@@ -83,6 +96,7 @@ impl ProbeCondition {
                         op: *op,
                         key_type,
                         arrays,
+                        side: if let ValueSource::Join { side, .. } = source { Some(side.clone()) } else { None },
                     }));
                 }
                 gathered.push(Some(all).filter(|all| !all.is_empty())?);
@@ -124,7 +138,8 @@ impl ProbeInput {
     fn sets(&self, scale: usize) -> Option<Vec<ProbeValues>> {
         let branch_values = |alternatives: &Vec<Vec<Values>>| {
             let intersect = |all: &Vec<Values>| {
-                all.iter().map(|values| values.set(scale)).collect::<Option<Vec<_>>>().map(ValueSet::intersection_of)
+                let sets = all.iter().map(|values| values.set(scale)).collect::<Option<Vec<_>>>()?;
+                Some(ValueSet::intersection_of(sets.into_iter().chain(range_of_each_row(all))))
             };
             let set = alternatives
                 .iter()
@@ -138,7 +153,24 @@ impl ProbeInput {
     }
 }
 
+/// For a join on `key BETWEEN low AND high`, the union of each row's range. Taken apart, the two comparisons only give
+/// one range that holds them all.
+fn range_of_each_row(all: &[Values]) -> Option<ValueSet> {
+    let lows = all.iter().filter(|values| matches!(values.op, Operator::Gt | Operator::GtEq));
+    let highs = all.iter().filter(|values| matches!(values.op, Operator::Lt | Operator::LtEq));
+    let have_one_side =
+        |(low, high): &(&Values, &Values)| low.side.as_ref().zip(high.side.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+    let (low, high) = lows.cartesian_product(highs).find(have_one_side).filter(|(low, _)| low.rows() <= MAX_KEYS)?;
+    let bounds = low.each().zip(high.each()).filter(|(low, high)| *low != Value::Null && *high != Value::Null);
+    let equal_to = |value: Value| low.key_type.equal_to(value.into_owned());
+    Some(ValueSet::from_ranges(bounds.map(|(low, high)| (equal_to(low).0, Some(equal_to(high).1)))))
+}
+
 impl Values {
+    fn each(&self) -> impl Iterator<Item = Value<'_>> {
+        self.arrays.iter().flat_map(|array| (0..array.len()).map(|row| Value::at(array, row)))
+    }
+
     fn rows(&self) -> usize {
         self.arrays.iter().map(|array| array.len()).sum()
     }
@@ -149,11 +181,10 @@ impl Values {
 
     /// The keys for which `op` holds with some value. For an equality, about one distinct value in `scale` is kept.
     fn set(&self, scale: usize) -> Option<ValueSet> {
-        let Self { op, key_type, arrays } = self;
+        let Self { op, key_type, arrays, .. } = self;
         let is_wanted = |value: &Value| *op == Operator::IsNotDistinctFrom || *value != Value::Null;
         if !self.is_equality() {
-            let values =
-                arrays.iter().flat_map(|array| (0..array.len()).map(|row| Value::at(array, row))).filter(is_wanted);
+            let values = self.each().filter(is_wanted);
             let set = match op {
                 Operator::Lt | Operator::LtEq => values
                     .max()

@@ -16,6 +16,7 @@ use super::physical_join::PhysicalJoin;
 use super::side::Side;
 use crate::batch::Plan;
 use crate::lookup::Stop;
+use crate::planner::exec::cached_scan::CachedScanExec;
 use crate::planner::exec::index_read::{IndexLookupExec, LineageJoinExec};
 use crate::planner::exec::probe::IndexProbeExec;
 use crate::planner::exec::trial::IndexTrialExec;
@@ -46,7 +47,7 @@ impl PhysicalOptimizerRule for KeepEveryRow {
 }
 
 pub(crate) fn uses_an_index(plan: &Plan) -> Result<bool> {
-    plan.exists(|node| Ok(node.is::<IndexLookupExec>() || node.is::<IndexProbeExec>()))
+    plan.exists(|node| Ok(node.is::<IndexLookupExec>() || node.is::<IndexProbeExec>() || node.is::<CachedScanExec>()))
 }
 
 /// What lies between a node and the limit above it.

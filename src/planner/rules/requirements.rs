@@ -52,7 +52,9 @@ impl Requirements {
                 required
             }
             LogicalPlan::Sort(sort) => {
-                let first = FirstRows { order: sort.expr.clone(), limit: sort.fetch, limit_kind: LimitKind::Rows };
+                // DataFusion cannot copy a limit into the sort below it while that limit is a parameter.
+                let limit = sort.fetch.or(self.first.limit.filter(|_| self.first.order.is_empty()));
+                let first = FirstRows { order: sort.expr.clone(), limit, limit_kind: LimitKind::Rows };
                 Self { first, ..self.only_runtime_filters(sort.fetch.map(|_| Obstacle::RowsDependOnOthers)) }
             }
             LogicalPlan::Limit(limit) => {

@@ -9,6 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 
+use crate::planner::exec::cached_scan::CachedScanExec;
 use crate::planner::exec::index_read::IndexLookupExec;
 use crate::planner::exec::key_side::KeySide;
 use crate::planner::exec::probe::IndexProbeExec;
@@ -37,7 +38,8 @@ impl SideSize {
         let is_narrowed = |node: &Arc<dyn ExecutionPlan>| {
             let is_driven =
                 |probe: &IndexProbeExec| probe.selector.options.iter().any(|option| !option.conditions.is_empty());
-            node.is::<IndexLookupExec>() || node.downcast_ref().is_some_and(is_driven)
+            let is_cached_lookup = node.downcast_ref::<CachedScanExec>().is_some_and(|scan| scan.operator.is_lookup);
+            node.is::<IndexLookupExec>() || is_cached_lookup || node.downcast_ref().is_some_and(is_driven)
         };
         let rows = rows_of(plan)?;
         Ok(if rows.get_value().is_some_and(|rows| *rows <= FEW_ROWS) || plan.exists(|node| Ok(is_narrowed(node)))? {

@@ -24,27 +24,18 @@ use crate::table::Table;
 const MAX_SORTED_ROWS: f64 = (1 << 20) as f64;
 const MAX_SORTED_BYTES: f64 = (128 << 20) as f64;
 
-/// Whether planning may read the data files' footers, to see how much of the scan their statistics would prune.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum FooterPolicy {
-    ReadIfNeeded,
-    /// If the choice depends on the footers, the scan is chosen.
-    NeverRead,
-}
-
 impl ScanPlan {
     /// Chooses how to answer `request` from `snapshot`.
     pub async fn choose(
         request: ScanRequest,
         table: &Arc<dyn Table>,
         snapshot: &Arc<Snapshot>,
-        footers: FooterPolicy,
         session: &dyn Session,
     ) -> Result<Self> {
         let (columns, in_file_order) = (table.columns(), request.in_file_order);
         let request = BoundRequest::try_new(&columns, snapshot, request)?;
         let request = request.prune_partitions(&columns, snapshot, session)?;
-        let mut choice = choose_access(snapshot, &request, footers, session).await?;
+        let mut choice = choose_access(snapshot, &request, session).await?;
         // A sort or a join above, as in a view, leaves no order to keep.
         let in_file_order =
             in_file_order && choice.probes.is_empty() && !choice.access.as_ref().is_some_and(Access::stops_early);
@@ -88,7 +79,6 @@ pub(crate) fn has_candidates(
 pub(crate) async fn choose_access(
     snapshot: &Arc<Snapshot>,
     request: &BoundRequest,
-    footers: FooterPolicy,
     session: &dyn Session,
 ) -> Result<Choice> {
     let mode = IndexConfig::of(session.config_options()).mode;
@@ -116,7 +106,7 @@ pub(crate) async fn choose_access(
     let rough = &comparison.rough;
     if mode == IndexMode::Auto && !searched.is_empty() {
         let may_prune =
-            footers == FooterPolicy::ReadIfNeeded && bounds.iter().any(|bound| !searched.contains(&bound.column));
+            bounds.iter().any(|bound| !searched.contains(&bound.column));
         let with_footers = OptionFuture::from(may_prune.then(|| comparison.with_footers(None))).await.transpose()?;
         finder.postings_budget = postings_budget(with_footers.as_ref().unwrap_or(rough));
     }
@@ -133,11 +123,8 @@ pub(crate) async fn choose_access(
 
     // 3. Only if the scan could win, read the footers to see how much of it would be pruned.
     let scan_may_win = mode == IndexMode::Auto && !accesses.iter().any(|access| comparison.clearly_wins(access));
-    let with_footers = match scan_may_win && !accesses.is_empty() {
-        true if footers == FooterPolicy::NeverRead => return Ok(Choice::default()),
-        true => Some(comparison.with_footers(None).await?),
-        false => None,
-    };
+    let needs_footers = scan_may_win && !accesses.is_empty();
+    let with_footers = OptionFuture::from(needs_footers.then(|| comparison.with_footers(None))).await.transpose()?;
     let model = with_footers.as_ref().unwrap_or(rough);
 
     // 4. Cost each access, and the intersections of the most selective, against the scan.
@@ -157,8 +144,10 @@ pub(crate) async fn choose_access(
     for disjunction in runtime.into_iter().filter(|_| !access.as_ref().is_some_and(Access::is_small)) {
         probed.extend(finder.union(disjunction, rough).await?);
     }
-    let alternatives =
-        (mode == IndexMode::Auto).then(|| Alternatives { comparison: comparison.clone(), access: access.clone() });
+    let alternatives = || {
+        let budget = Arc::default();
+        (mode == IndexMode::Auto).then(|| Alternatives { comparison: comparison.clone(), access: access.clone(), budget })
+    };
     let fallback_rows =
         access.as_ref().map_or(model.rows(), |access| access.source.entries(model.rows(), EstimateKind::Expected));
 
@@ -168,9 +157,9 @@ pub(crate) async fn choose_access(
         worst_milliseconds: model.milliseconds(costs.worst[at]),
     };
     Ok(Choice {
+        probes: ranked_probes(probed, alternatives, fallback_rows, request),
         access,
         trial,
-        probes: ranked_probes(probed, alternatives, fallback_rows, request),
         bounds,
         estimates: accesses.into_iter().enumerate().map(estimate).collect(),
         milliseconds: model.milliseconds(best.map_or(costs.scan, |best| costs.expected[best])),
@@ -182,13 +171,13 @@ pub(crate) async fn choose_access(
 /// Ranks the probes. Their sizes are not known yet, so the best covers the most files, and then the most columns.
 fn ranked_probes(
     probed: Vec<ProbedAccess>,
-    alternatives: Option<Alternatives>,
+    alternatives: impl Fn() -> Option<Alternatives>,
     fallback_rows: f64,
     request: &BoundRequest,
 ) -> Vec<Arc<Probe>> {
     let probe = |ProbedAccess { access, branches }| {
         let schema = request.schema.clone();
-        Arc::new(Probe { access, branches, schema, alternatives: alternatives.clone(), fallback_rows })
+        Arc::new(Probe { access, branches, schema, alternatives: alternatives(), fallback_rows })
     };
     let rank =
         |candidate: &ProbedAccess| (std::cmp::Reverse(candidate.access.files.len()), candidate.access.fetched.len());

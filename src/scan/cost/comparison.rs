@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 
-use super::model::{CostInputs, CostModel, FILE_COST};
+use super::model::{CostInputs, CostModel, FILE_COST, OPERATOR_COST};
 use super::row_groups::{FileFooter, RowGroupProfile};
 use crate::batch::allowance_in;
 use crate::key::{KeyType, ValueSet};
@@ -65,6 +67,7 @@ impl CostComparison {
             limit: request.hints.unordered_limit().map(|limit| limit as f64),
             filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),
             filtered_columns: filtered.into_iter().collect(),
+            filter_cost: OPERATOR_COST * count_operators(&request.row_filters).saturating_sub(1) as f64,
             cores: session.config().target_partitions() as f64,
             data_is_remote: !snapshot.listing.is_local,
             index_is_remote: !snapshot.log.folder.is_local(),
@@ -106,6 +109,17 @@ impl CostComparison {
             footers.iter().flat_map(|footer| footer.row_group_profiles(&bounds, &self.table, &self.snapshot));
         Ok(CostModel { inputs: self.rough.inputs.clone(), profiles: RowGroupProfile::merged(profiles), bounds })
     }
+}
+
+fn count_operators(filters: &[Expr]) -> usize {
+    let mut count = 0;
+    for filter in filters {
+        let _infallible = filter.apply(|part| {
+            count += usize::from(matches!(part, Expr::BinaryExpr(_)));
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    count
 }
 
 impl CostModel {

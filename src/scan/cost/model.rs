@@ -15,6 +15,9 @@ use crate::table::ColumnBound;
 pub(crate) const FILE_COST: f64 = 20.0;
 /// The cost of sorting one entry, or adding it to a row set. The other cores wait meanwhile.
 const SORT_ENTRY_COST: f64 = 0.06;
+/// The cost of one operator of a filter, on one row.
+pub(crate) const OPERATOR_COST: f64 = 0.000_4;
+
 const DISK: StoreCosts = StoreCosts { request: 5.0, byte: 0.000_15, latency: 0.0 };
 /// A remote store's latency is unknown, so both extremes are costed. Lookups read fewer bytes than a scan. They make
 /// more sequential round trips than a scan of a few files, and far fewer than a scan of many.
@@ -28,6 +31,8 @@ const IN_FLIGHT: f64 = 32.0;
 pub(crate) struct CostInputs {
     pub files: f64,
     pub filtered_columns: Vec<usize>,
+    /// The cost of the filter on one row, beyond the one comparison that decoding is costed with.
+    pub filter_cost: f64,
     /// The columns that are returned but not filtered on.
     pub other_columns: Vec<usize>,
     /// An unordered limit, at which a scan stops too.
@@ -178,6 +183,7 @@ impl CostModel {
             cost +=
                 scenario.index.total(ReadCost::of_lookup(&size)) + lookup.rounds(size.checked).map(check).sum::<f64>();
             cost += if is_combined { size.entries * SORT_ENTRY_COST * self.inputs.cores } else { 0.0 };
+            cost += size.entries.max(size.checked) * self.inputs.filter_cost;
             reads += size.blocks / IN_FLIGHT;
         }
         cost + self.latency_cost((reads / IN_FLIGHT).ceil(), scenario.index)
@@ -221,6 +227,7 @@ impl CostModel {
             let pages = other_columns.iter().map(|&column| group.chunks[column].pages).fold(1.0, f64::max);
             let other_share = if *filters_first { share.min(spread.share_of(pages, group)) } else { share };
             ReadCost::of_opening()
+                + ReadCost { cpu: group.rows * share * self.inputs.filter_cost, ..ReadCost::default() }
                 + ReadCost::of_scan(group, filtered_columns, share)
                 + ReadCost::of_scan(group, other_columns, other_share)
         };

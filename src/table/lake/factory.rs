@@ -63,10 +63,11 @@ impl TableProviderFactory for LakeFormat {
         };
         let mut selection = DefaultHasher::new();
         (self.keyword, &request.location, &request.options).hash(&mut selection);
-        let OpenedLog { folder, log } = (self.open)(request, session).await?;
+        let OpenedLog { folder, log_folder, log } = (self.open)(request, session).await?;
         let registration = Registration {
             format: *self,
             folder,
+            log_folder,
             selection: selection.finish(),
             parquet,
             definition: statement.definition.clone(),

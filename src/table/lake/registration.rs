@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::config::TableParquetOptions;
 use datafusion::datasource::listing::ListingTableUrl;
+use object_store::path::Path;
 
 use super::columns::Columns;
 use super::follower::LogFollower;
@@ -14,6 +15,8 @@ use super::version::LakeFormat;
 pub(super) struct Registration {
     pub format: LakeFormat,
     pub folder: ListingTableUrl,
+    /// The folder that every commit changes, if there is one.
+    pub log_folder: Option<Path>,
     /// A hash of the location and options that chose the table and its version.
     pub selection: u64,
     pub parquet: TableParquetOptions,

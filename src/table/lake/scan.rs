@@ -27,7 +27,7 @@ use crate::definition::TableColumns;
 use crate::key::Value;
 use crate::predicate::{Premise, coerced_filter, conjoin, is_row_local};
 use crate::table::scan_reader::ScanReaderFactory;
-use crate::table::{DataFile, FileScan, disable_float_pruning, filter_by_partition};
+use crate::table::{DataFile, FileScan, disable_float_pruning};
 
 /// Reads INT96 as microseconds, which both formats use. In nanoseconds a distant year would wrap around.
 pub(super) fn with_int96_in_microseconds(mut options: TableParquetOptions) -> TableParquetOptions {
@@ -110,7 +110,7 @@ impl ScanPlanner<'_> {
             }
         }
         let positions = match conjoin(by_file) {
-            Some(filter) => filter_by_partition(&filter, table, scan.listing, &scan.positions, self.session)?,
+            Some(filter) => scan.listing.filter_by_partition(scan.positions.clone(), &filter, table, self.session.execution_props())?,
             None => scan.positions.clone(),
         };
 

@@ -9,6 +9,7 @@ use datafusion::config::TableParquetOptions;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
+use object_store::path::Path;
 
 use super::adapter::LakeAdapterFactory;
 use super::registration::{LakeProvider, Registration};
@@ -85,12 +86,20 @@ impl Table for LakeTable {
 
     async fn relist_files(
         &self,
-        _: &Listing,
+        last: &Listing,
         _: WantedFiles<'_>,
-        _: &Location,
+        location: &Location,
         session: &dyn Session,
     ) -> Result<DataFiles> {
+        // The log may be watched from now on, and the statement's own check came before that.
+        if last.is_local && self.watched_path().is_some() {
+            return self.files(location, session).await;
+        }
         self.files_of(&*self.registration().follower.for_query(session).await?)
+    }
+
+    fn watched_path(&self) -> Option<&Path> {
+        self.registration().log_folder.as_ref()
     }
 
     async fn column_mapping(&self, listing: &Arc<Listing>) -> Result<Arc<dyn PhysicalExprAdapterFactory>> {

@@ -9,6 +9,7 @@ use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use futures::future::BoxFuture;
+use object_store::path::Path;
 use url::Url;
 
 use super::columns::Columns;
@@ -36,6 +37,8 @@ pub(super) struct OpenRequest {
 
 pub(super) struct OpenedLog {
     pub folder: ListingTableUrl,
+    /// The folder that every commit changes, if there is one.
+    pub log_folder: Option<Path>,
     pub log: Box<dyn Log>,
 }
 

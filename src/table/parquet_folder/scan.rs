@@ -23,7 +23,7 @@ use crate::batch::Plan;
 use crate::predicate::conjoin;
 use crate::table::caches::checked_statistics;
 use crate::table::scan_reader::ScanReaderFactory;
-use crate::table::{FileScan, filter_by_partition, parquet_scan_config};
+use crate::table::{FileScan, parquet_scan_config};
 
 pub(super) async fn plan(table: &Registration, scan: FileScan<'_>, session: &dyn Session) -> Result<Plan> {
     let FileScan { listing, mut positions, projection, filters, limit, adapter, wants_statistics, .. } = scan;
@@ -34,7 +34,7 @@ pub(super) async fn plan(table: &Registration, scan: FileScan<'_>, session: &dyn
             if support == TableProviderFilterPushDown::Exact { Either::Left(filter) } else { Either::Right(filter) }
         });
     if let Some(filter) = conjoin(by_file) {
-        positions = filter_by_partition(&filter, &table.columns, listing, &positions, session)?;
+        positions = listing.filter_by_partition(positions, &filter, &table.columns, session.execution_props())?;
     }
 
     // A declared partitioning holds only for the groups that DataFusion makes of all the files. So it is

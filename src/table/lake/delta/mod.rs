@@ -55,7 +55,7 @@ fn open(OpenRequest { mut location, options, has_views }: OpenRequest) -> Result
         log_times: None,
         vectors: DeletionVectors::default(),
     };
-    Ok(OpenedLog { folder, log: Box::new(log) })
+    Ok(OpenedLog { folder, log_folder: Some(log.path()), log: Box::new(log) })
 }
 
 #[derive(Debug)]

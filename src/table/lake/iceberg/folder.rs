@@ -61,7 +61,7 @@ impl MetadataFolder {
         Self { table, may_guess, last: None }
     }
 
-    fn path(&self) -> Path {
+    pub fn path(&self) -> Path {
         self.table.prefix().clone().join(METADATA_FOLDER)
     }
 

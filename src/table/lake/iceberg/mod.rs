@@ -78,6 +78,10 @@ async fn open(
         let folder = as_folder(location)?;
         (folder.clone(), Source::Folder(MetadataFolder::new(folder, may_guess)))
     };
+    let log_folder = match &source {
+        Source::Folder(metadata) => Some(metadata.path()),
+        Source::File(_) | Source::Catalog(_) => None,
+    };
     let log = IcebergLog {
         folder: folder.clone(),
         source,
@@ -86,7 +90,7 @@ async fn open(
         revision: None,
         known: SnapshotCache::default(),
     };
-    Ok(OpenedLog { folder, log: Box::new(log) })
+    Ok(OpenedLog { folder, log_folder, log: Box::new(log) })
 }
 
 #[derive(Debug)]

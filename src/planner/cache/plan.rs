@@ -1,0 +1,332 @@
+//! A query that is optimized once, and bound to values and snapshots for each run.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::catalog::MemTable;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, TableScan, lit};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use futures::future::{BoxFuture, OptionFuture, try_join_all};
+use itertools::Itertools;
+
+use super::constants::hoist_constants;
+use super::derived::{DerivedParameter, Evaluator};
+use super::misses::Misses;
+use super::run::{BoundPlan, Run, RunGuard, RunSession, StartedRun};
+use super::scan::{BoundScan, CachedScan, FileScan};
+use super::template::{Lease, Template, Templates};
+use super::weak_tables::WeakPlan;
+use crate::batch::Plan;
+use crate::config::{IndexConfig, IndexMode};
+use crate::parameter::{bind_plan, has_parameter, position_of};
+use crate::planner::indexed_table::IndexedTable;
+use crate::planner::pushdown::{push_down_to_all_tables, request_of};
+use crate::planner::table_scans::scans_in;
+use crate::runtime::{IndexRuntime, Snapshot};
+use crate::scan::ParameterizedRequest;
+use crate::table::Table;
+
+/// Stands for a limit that is a parameter, while it is pushed down to the scans.
+const UNKNOWN_LIMIT: usize = u32::MAX as usize - 29;
+/// The most pairs of rows that a nested-loop join may compare on one core.
+const MAX_PAIRS: f64 = 1e6;
+
+/// It holds no snapshot beyond that snapshot's time in the cache, and no state of any run.
+#[derive(Debug)]
+pub(crate) struct ParameterizedPlan {
+    derived: Vec<DerivedParameter>,
+    optimized: WeakPlan,
+    /// The query's own limit, if it has a parameter. It is applied last, and `above_scans` lacks it.
+    limit: Option<[Option<Expr>; 2]>,
+    /// `optimized`, without the filters that its scans apply.
+    above_scans: WeakPlan,
+    tables: Vec<Arc<dyn Table>>,
+    scans: Vec<CachedScan>,
+    templates: Arc<Templates>,
+    misses: Misses,
+}
+
+impl ParameterizedPlan {
+    /// Takes an analyzed plan with `given` parameters, none of them [pinned](super::pinned_parameters). `None` unless
+    /// each of its tables is in memory or can have indexes.
+    pub fn try_new(
+        analyzed: LogicalPlan,
+        given: usize,
+        optimize: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>,
+        runtime: &Arc<IndexRuntime>,
+        session: &SessionState,
+    ) -> Result<Option<Self>> {
+        if IndexConfig::of(session.config_options()).mode == IndexMode::Off {
+            return Ok(None);
+        }
+        let (plan, derived) = hoist_constants(analyzed, given)?;
+        let optimized = optimize(plan)?;
+        let (mut plan, mut limit) = (optimized.clone(), None);
+        if let LogicalPlan::Limit(Limit { skip, fetch, .. }) = &mut plan
+            && skip.iter().chain(&*fetch).any(|count| has_parameter(count))
+        {
+            let unknown = fetch.as_ref().map(|_| Box::new(lit(UNKNOWN_LIMIT as i64)));
+            limit = Some([skip.take(), std::mem::replace(fetch, unknown)].map(|count| count.map(|count| *count)));
+        }
+        let plan = match push_down_to_all_tables(plan, runtime, session)? {
+            LogicalPlan::Limit(unknown) if limit.is_some() => Arc::unwrap_or_clone(unknown.input),
+            _ if limit.is_some() => return Ok(None),
+            plan => plan,
+        };
+        let (mut tables, mut scans) = (Vec::new(), Vec::new());
+        for scan in scans_in(&plan, |scan| Some(scan.clone()))? {
+            let Some(scan) = cached_scan(&scan, limit.is_some(), &mut tables, session)? else {
+                return Ok(None);
+            };
+            scans.push(scan);
+        }
+        let (optimized, above_scans) = (WeakPlan::of(optimized)?, WeakPlan::of(plan)?);
+        let (templates, misses) = Default::default();
+        Ok((!tables.is_empty()).then_some(Self { derived, optimized, limit, above_scans, tables, scans, templates, misses }))
+    }
+
+    pub fn tables(&self) -> &[Arc<dyn Table>] {
+        &self.tables
+    }
+
+    pub fn optimized(&self) -> &LogicalPlan {
+        self.optimized.without_tables()
+    }
+
+    /// The `given` parameters, and then the derived ones. `None` if the query has to be planned for them.
+    pub fn all_values<'a>(
+        &self,
+        given: &'a [ScalarValue],
+        options: &Arc<ConfigOptions>,
+        now: impl FnOnce() -> DateTime<Utc>,
+    ) -> Option<Cow<'a, [ScalarValue]>> {
+        if self.derived.is_empty() {
+            return Some(given.into());
+        }
+        let evaluator = Evaluator { given, options, now: now() };
+        let derived = self.derived.iter().map(|parameter| parameter.evaluate(&evaluator));
+        given.iter().cloned().map(Some).chain(derived).collect::<Option<Vec<_>>>().map(Cow::Owned)
+    }
+
+    /// The optimized plan with [all its values](Self::all_values), which any planner can run.
+    pub fn logical_plan(&self, values: &[ScalarValue]) -> Result<LogicalPlan> {
+        bind_plan(self.optimized.upgrade()?, &|position| values.get(position))
+    }
+
+    /// Runs it on the tables' current files. The caller has checked that `session` would plan the statement as before.
+    pub async fn start(
+        &self,
+        values: Cow<'_, [ScalarValue]>,
+        session: &RunSession<'_>,
+        runtime: &IndexRuntime,
+    ) -> Result<Option<StartedRun>> {
+        let run = Run { limit: None, values, session, has_metrics: false };
+        let started = self.on_current_snapshots(run, runtime, |bound, _| bound.start(session.task_context())).await?;
+        Ok(started.inspect(|_| self.misses.note_hit()))
+    }
+
+    /// As [`Self::start`], but returns the operators. They call `replan` if they have to give up.
+    pub async fn physical_plan<Replan>(
+        self: &Arc<Self>,
+        values: &[ScalarValue],
+        session: &SessionState,
+        runtime: &IndexRuntime,
+        replanner: impl FnOnce() -> Replan,
+    ) -> Result<Option<Plan>>
+    where
+        Replan: Fn() -> BoxFuture<'static, Result<Plan>> + Send + Sync + 'static,
+    {
+        let run = Run { limit: None, values: values.into(), session: &RunSession::Copied(session), has_metrics: true };
+        let keep = |bound, snapshots: &[Arc<Snapshot>]| std::future::ready(Ok((bound, snapshots.to_vec())));
+        let Some((bound, snapshots)) = self.on_current_snapshots(run, runtime, keep).await? else {
+            return Ok(None);
+        };
+        if !bound.can_give_up() {
+            self.misses.note_hit();
+            return Ok(Some(bound.root));
+        }
+        let this = self.clone();
+        let report = move |is_hit| if is_hit { this.misses.note_hit() } else { this.note_miss(&snapshots) };
+        Ok(Some(bound.with_fallback(Arc::new(replanner()), Arc::new(report))))
+    }
+
+    /// Binds the plan to the current snapshots, and hands it to `then`.
+    async fn on_current_snapshots<T, Then: Future<Output = Result<T>>>(
+        &self,
+        mut run: Run<'_>,
+        runtime: &IndexRuntime,
+        then: impl Fn(BoundPlan, &[Arc<Snapshot>]) -> Then,
+    ) -> Result<Option<T>> {
+        let Some((skip, fetch)) = self.skip_and_fetch(&run.values) else {
+            return Ok(None);
+        };
+        run.limit = fetch.map(|fetch| fetch.saturating_add(skip));
+        let (mut snapshots, mut are_fresh) = (Vec::with_capacity(self.tables.len()), true);
+        for table in &self.tables {
+            let Some(last) = run.session.read(|session| runtime.last_snapshot(table, session))? else {
+                return Ok(None);
+            };
+            are_fresh &= last.is_fresh;
+            snapshots.push(last.snapshot);
+        }
+        let bind = async |snapshots: &[Arc<Snapshot>]| {
+            let mut bound = self.bind(&run, snapshots).await?;
+            if let Some(BoundPlan { root, .. }) = bound.as_mut().filter(|_| self.limit.is_some()) {
+                *root = Arc::new(GlobalLimitExec::new(root.clone(), skip, fetch));
+            }
+            Result::<_>::Ok(bound)
+        };
+        // A statement that is to be planned must not list its tables twice, so it is bound before they are listed.
+        let bound = bind(&snapshots).await;
+        let outcome = match bound {
+            Ok(Some(bound)) if are_fresh => then(bound, &snapshots).await.map(Some),
+            Ok(Some(bound)) => {
+                let listed = async {
+                    // A remote table has seldom changed, so the run starts while it is listed.
+                    let is_remote = snapshots.iter().any(|last| !last.listing.is_local || !last.log.folder.is_local());
+                    let mut bound = Some(bound);
+                    let ahead = OptionFuture::from(bound.take_if(|_| is_remote).map(|bound| then(bound, &snapshots)));
+                    let current = self.tables.iter().map(|table| runtime.snapshot_for_query(table, run.session.state()));
+                    let (current, ahead) = futures::join!(try_join_all(current.collect_vec()), ahead);
+                    let current = current?;
+                    if !current.iter().zip(&snapshots).all(|(current, last)| Arc::ptr_eq(current, last)) {
+                        snapshots = current;
+                        bound = bind(&snapshots).await?;
+                    } else if let Some(ahead) = ahead {
+                        return ahead.map(Some);
+                    }
+                    OptionFuture::from(bound.map(|bound| then(bound, &snapshots))).await.transpose()
+                };
+                Box::pin(listed).await
+            }
+            other => other.map(|_| None),
+        };
+        if !matches!(outcome, Ok(Some(_))) {
+            self.note_miss(&snapshots);
+        }
+        Ok(outcome?.filter(|_| !self.tables.iter().any(|table| table.has_new_columns())))
+    }
+
+    fn note_miss(&self, snapshots: &[Arc<Snapshot>]) {
+        // The joins may have been tuned to tables of other sizes, or to other indexes.
+        if self.misses.note_miss(snapshots) {
+            self.templates.clear();
+        }
+    }
+
+    /// `None` for counts that the optimizer would treat specially.
+    fn skip_and_fetch(&self, values: &[ScalarValue]) -> Option<(usize, Option<usize>)> {
+        let count = |count: &Expr| match position_of(count).map_or(count.as_literal(), |at| values.get(at))? {
+            ScalarValue::Int64(Some(count)) => usize::try_from(*count).ok(),
+            _ => None,
+        };
+        let [skip, fetch] = self.limit.as_ref().map_or([None, None], |limit| limit.each_ref().map(Option::as_ref));
+        let fetch = match fetch {
+            Some(fetch) => Some(count(fetch).filter(|fetch| *fetch > 0)?),
+            None => None,
+        };
+        Some((skip.map_or(Some(0), count)?, fetch))
+    }
+
+    async fn bind(&self, run: &Run<'_>, snapshots: &[Arc<Snapshot>]) -> Result<Option<BoundPlan>> {
+        if snapshots.iter().all(|snapshot| snapshot.indexes.is_empty()) {
+            return Ok(None);
+        }
+        let may_plan = self.misses.should_try(snapshots);
+        let mut scans = Vec::with_capacity(self.scans.len());
+        for scan in &self.scans {
+            let Some(bound) = scan.bind(run, snapshots, may_plan).await? else {
+                return Ok(None);
+            };
+            scans.push(bound);
+        }
+        let needs_a_probe = scans.iter().any(|scan| scan.operators.rows.is_none());
+        if needs_a_probe && !may_plan {
+            return Ok(None);
+        }
+        let template = match self.templates.take().filter(|template| template.can_run(&scans)) {
+            Some(template) => template,
+            None if may_plan => match Box::pin(self.new_template(&scans, run.session.state())).await? {
+                Some(template) => template,
+                None => return Ok(None),
+            },
+            None => return Ok(None),
+        };
+        let lease = Lease::new(&template, &run.values, &self.templates);
+        let pairs: f64 = scans.iter().filter(|scan| scan.operators.rows.is_some()).map(|scan| scan.estimated_rows).product();
+        if template.has_nested_loop && pairs > MAX_PAIRS {
+            return Ok(None);
+        }
+        let root = template.instantiate(scans, lease.clone(), run.has_metrics)?;
+        Ok(Some(BoundPlan { root, guard: RunGuard { lease: lease.map(|lease| lease as _), has_probes: template.has_probes } }))
+    }
+
+    async fn new_template(&self, scans: &[BoundScan], session: &SessionState) -> Result<Option<Arc<Template>>> {
+        if !scans.iter().any(|scan| scan.is_lookup || !scan.operators.probes.is_empty()) {
+            return Ok(None);
+        }
+        let template = Template::build(self.above_scans.without_tables().clone(), scans, session).await?;
+        let template = Some(Arc::new(template)).filter(|template| template.can_run(scans));
+        if let Some(shared) = template.as_ref().filter(|template| template.can_be_shared()) {
+            self.templates.clear();
+            self.templates.keep(shared.clone());
+        }
+        Ok(template)
+    }
+}
+
+/// `None` for a table that is neither in memory nor can have indexes. Adds any new one to `tables`.
+fn cached_scan(
+    scan: &TableScan,
+    has_unknown_limit: bool,
+    tables: &mut Vec<Arc<dyn Table>>,
+    session: &SessionState,
+) -> Result<Option<CachedScan>> {
+    let Some(indexed) = IndexedTable::of(scan) else {
+        let provider = source_as_provider(&scan.source)?;
+        let memory = CachedScan::Memory { provider: Arc::downgrade(&provider), projection: scan.projection.clone() };
+        return Ok(provider.is::<MemTable>().then_some(memory));
+    };
+    let (_, mut request) = request_of(scan, indexed, session)?;
+    let is_unknown = |limit: &mut usize| has_unknown_limit && *limit == UNKNOWN_LIMIT;
+    request.hints.soft_limit.take_if(is_unknown);
+    let table = indexed.table();
+    let position = tables.iter().position(|known| known.is(table.as_ref())).unwrap_or_else(|| {
+        tables.push(table.clone());
+        tables.len() - 1
+    });
+    Ok(Some(CachedScan::Files(Box::new(FileScan {
+        table: position,
+        has_variable_limit: request.hints.limit.as_mut().is_some_and(is_unknown),
+        request: ParameterizedRequest::try_new(table.clone(), request)?,
+        schema: scan.source.schema(),
+        variants: <_>::default(),
+    }))))
+}
+
+/// About how much memory a cached plan takes, with its logical and physical forms and its scans' generic plans.
+pub(crate) fn plan_bytes(plan: &LogicalPlan) -> usize {
+    const NODE: usize = 4 << 10;
+    const SCAN: usize = 64 << 10;
+    const COLUMN: usize = 600;
+    const EXPRESSION: usize = 1 << 10;
+    let mut bytes = 0;
+    let _infallible = plan.apply_with_subqueries(|node| {
+        bytes += COLUMN * node.schema().fields().len();
+        bytes += if let LogicalPlan::TableScan(scan) = node { SCAN + COLUMN * scan.source.schema().fields().len() } else { NODE };
+        node.apply_expressions(|expr| {
+            expr.apply(|part| {
+                bytes += EXPRESSION + 8 * part.as_literal().map_or(0, ScalarValue::size);
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    });
+    bytes
+}
