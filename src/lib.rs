@@ -31,9 +31,9 @@
 //!
 //! # Run many lookups
 //!
-//! A `DataFrame` is always planned, which takes longer than a lookup. A [`PreparedQuery`] is not, and nor is a
-//! statement given to [`collect_with_indexes`](SessionContextIndexExt::collect_with_indexes) that differs from an
-//! earlier one only in its values.
+//! A query that differs from an earlier one only in its values runs a cached plan. A `DataFrame` is still parsed and
+//! analyzed, which takes longer than a lookup. A [`PreparedQuery`] is not, and nor is a statement given to
+//! [`collect_with_indexes`](SessionContextIndexExt::collect_with_indexes).
 //!
 //! # See why an index is not used
 //!

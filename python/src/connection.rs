@@ -91,7 +91,9 @@ impl Connection {
         };
         let values = convert_parameters(statement.parameters(), parameters)?;
         // Giving up the GIL and taking it back would take longer than this, and far longer beside another thread.
-        if let Some(result) = self.engine.at_once(stack, |session| statement.execute_if_cached(&session.context, &values))? {
+        if let Some(result) =
+            self.engine.at_once(stack, |session| statement.execute_if_cached(&session.context, &values))?
+        {
             return Ok(Query::new(self.engine.clone(), result, stack));
         }
         let latest_progress = Arc::new(Mutex::new(None::<IndexProgress>));

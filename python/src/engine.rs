@@ -3,6 +3,7 @@
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use datafusion::error::{DataFusionError, Result};
@@ -13,6 +14,7 @@ use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::errors::{ClosedError, exception, panicked};
+use crate::gil::without_gil;
 use crate::warnings;
 
 /// How often a waiting thread looks for a signal, and shows progress.
@@ -20,9 +22,19 @@ const TICK: Duration = Duration::from_millis(50);
 /// Only the part of a stack that is used takes memory.
 const WORKER_STACK: usize = 64 << 20;
 
+/// How many forks lie between this process and the one that imported us. Asking for the process id is a system call.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Python calls this in the child of each fork.
+#[pyfunction]
+pub fn note_fork() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+}
+
 /// What a connection shares with its tables and results.
 pub struct Engine {
-    process: u32,
+    /// [`FORKS`], when it was made.
+    forks: u32,
     /// `None` once closed.
     session: RwLock<Option<Arc<Session>>>,
 }
@@ -93,13 +105,13 @@ impl Drop for Threads {
 
 impl Engine {
     pub fn new(session: Session) -> Arc<Self> {
-        Arc::new(Self { process: std::process::id(), session: RwLock::new(Some(Arc::new(session))) })
+        Arc::new(Self { forks: FORKS.load(Ordering::Relaxed), session: RwLock::new(Some(Arc::new(session))) })
     }
 
     /// Whether this is a forked child. It has none of our threads and any lock may be held forever, so it must not
     /// even drop what they use.
     pub fn is_forked(&self) -> bool {
-        self.process != std::process::id()
+        self.forks != FORKS.load(Ordering::Relaxed)
     }
 
     pub fn session(&self) -> Result<Arc<Session>, Unusable> {
@@ -140,7 +152,7 @@ impl Engine {
         mut tick: impl FnMut(Python<'_>) -> PyResult<()> + Send,
     ) -> PyResult<T> {
         let session = self.session()?;
-        let outcome = py.detach(move || {
+        let outcome = without_gil(py, move || {
             let _runtime_guard = session.threads.handle.enter();
             let mut work = stack.run(|| Box::pin(AssertUnwindSafe(work(&session)).catch_unwind()));
             let interruption = loop {

@@ -6,6 +6,7 @@
 mod connection;
 mod engine;
 mod errors;
+mod gil;
 mod host;
 mod parameters;
 mod query;
@@ -18,6 +19,7 @@ mod warnings;
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 
 #[cfg(target_os = "linux")]
 #[global_allocator]
@@ -41,6 +43,12 @@ fn shell(_arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    // Windows has no fork.
+    if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
+        register
+            .call((), Some(&[("after_in_child", wrap_pyfunction!(engine::note_fork, module)?)].into_py_dict(py)?))?;
+    }
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("DATAFUSION_MAJOR", datafusion_ffi::version())?;
     module.add_class::<connection::Connection>()?;

@@ -108,3 +108,19 @@ def test_a_forked_child_does_not_take_its_parents_notice_of_a_change(indexed, fo
             os._exit(0)
     os.waitpid(child, 0)
     assert sorted(lookup.execute([7]).fetchall()) == of_user(events.slice(len(events) // 4), 7)
+
+
+def test_a_watched_delta_log_shows_each_commit_at_once(db, tmp_path, events):
+    deltalake.write_deltalake(tmp_path, events)
+    db.register("events", tmp_path)
+    db.sql("CREATE INDEX i ON events (user_id)")
+    count = warm(db, "SELECT count(*) FROM events WHERE user_id = $1")
+    for commits in range(1, 4):
+        deltalake.write_deltalake(tmp_path, pa.table({"id": [-1], "user_id": [7], "url": ["new"]}), mode="append")
+        assert [cached(db, count.execute([7]).fetchall) for _ in range(3)] == [[(10 + commits,)]] * 3
+
+
+def test_a_list_parameter_of_any_length_has_one_plan(indexed, events):
+    lookup = indexed.prepare("SELECT count(*) FROM events WHERE user_id = ANY($1)")
+    assert [lookup.execute([users]).fetchall() for users in ([1], [2], [3, None])] == [[(10,)]] * 3
+    assert cached(indexed, lookup.execute([[4, 5, 6, 7, 7]]).fetchall) == [(40,)]

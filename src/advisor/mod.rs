@@ -88,7 +88,10 @@ impl Advisor<'_> {
                         continue;
                     };
                     let is_constant = |filter: &&Expr| {
-                        !scan.made_up.contains(filter) && examples.iter().all(|other| other.get(at).is_some_and(|other| other.filters.contains(filter)))
+                        !scan.made_up.contains(filter)
+                            && examples
+                                .iter()
+                                .all(|other| other.get(at).is_some_and(|other| other.filters.contains(filter)))
                     };
                     slow_scans.push(SlowScan {
                         constant_filters: what_if.request.row_filters.iter().filter(is_constant).cloned().collect(),

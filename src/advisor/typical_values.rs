@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
@@ -27,6 +27,8 @@ use crate::table::Table;
 const MAX_JOIN_KEYS: f64 = 1_000.0;
 /// The rows that are assumed of `VALUES`, or of a table in memory.
 const FEW_ROWS: f64 = 10.0;
+/// How many sampled values a range of parameters is taken to hold.
+const RANGE_VALUES: usize = 6;
 
 /// A table of the queries, with a sample of the columns that they test.
 struct SampledTable {
@@ -46,7 +48,8 @@ pub(crate) async fn with_typical_values(
         let has_values = |filter: &Expr| !has_parameter(filter) && branches_of(filter).is_none();
         query.iter().any(|scan| !scan.joins.is_empty() || !scan.filters.iter().all(has_values))
     };
-    let queries = patterns.iter_mut().flat_map(|pattern| &mut pattern.examples).filter(|query| needs_values(query)).collect_vec();
+    let queries =
+        patterns.iter_mut().flat_map(|pattern| &mut pattern.examples).filter(|query| needs_values(query)).collect_vec();
     let mut sampled = Vec::new();
     for table in tables {
         let scans = queries.iter().flat_map(|query| query.iter()).collect_vec();
@@ -61,7 +64,8 @@ pub(crate) async fn with_typical_values(
 fn rewrite(mut scans: Vec<RecordedScan>, tables: &mut [SampledTable]) -> Vec<RecordedScan> {
     let mut rows = vec![f64::MAX; scans.len()];
     for (scan, rows) in scans.iter_mut().zip(&mut rows) {
-        let (with_parameters, filters): (Vec<_>, _) = std::mem::take(&mut scan.filters).into_iter().partition(has_parameter);
+        let (with_parameters, filters): (Vec<_>, _) =
+            std::mem::take(&mut scan.filters).into_iter().partition(has_parameter);
         scan.filters = filters;
         if let Some(table) = table_of(scan, tables) {
             scan.made_up = with_parameters.iter().filter_map(|filter| table.with_value(filter)).collect();
@@ -74,7 +78,8 @@ fn rewrite(mut scans: Vec<RecordedScan>, tables: &mut [SampledTable]) -> Vec<Rec
     loop {
         let keys_of = |join: &RecordedJoin| join.source.map_or(FEW_ROWS, |source| rows[source]);
         let joins = scans.iter().enumerate().flat_map(|(at, scan)| scan.joins.iter().map(move |join| (at, join)));
-        let useful = joins.filter(|(at, join)| !is_driven[*at] && keys_of(join) <= MAX_JOIN_KEYS && rows[*at] > MAX_JOIN_KEYS);
+        let useful =
+            joins.filter(|(at, join)| !is_driven[*at] && keys_of(join) <= MAX_JOIN_KEYS && rows[*at] > MAX_JOIN_KEYS);
         let Some((at, join)) = useful.min_by(|a, b| keys_of(a.1).total_cmp(&keys_of(b.1))) else {
             break;
         };
@@ -88,7 +93,10 @@ fn rewrite(mut scans: Vec<RecordedScan>, tables: &mut [SampledTable]) -> Vec<Rec
             rows[at] = table.rows_passing(&scan.filters);
         }
     }
-    scans.into_iter().flat_map(|scan| table_of(&scan, tables).and_then(|table| table.split_or(&scan)).unwrap_or(vec![scan])).collect()
+    scans
+        .into_iter()
+        .flat_map(|scan| table_of(&scan, tables).and_then(|table| table.split_or(&scan)).unwrap_or(vec![scan]))
+        .collect()
 }
 
 fn table_of<'a>(scan: &RecordedScan, tables: &'a mut [SampledTable]) -> Option<&'a mut SampledTable> {
@@ -98,7 +106,8 @@ fn table_of<'a>(scan: &RecordedScan, tables: &'a mut [SampledTable]) -> Option<&
 /// The branches of `filter`, if it is an `OR` that no one index could answer.
 fn branches_of(filter: &Expr) -> Option<Vec<&Expr>> {
     let branches = operands(filter, Operator::Or);
-    (branches.len() <= MAX_BRANCHES && !branches.iter().map(|branch| branch.column_refs()).all_equal()).then_some(branches)
+    (branches.len() <= MAX_BRANCHES && !branches.iter().map(|branch| branch.column_refs()).all_equal())
+        .then_some(branches)
 }
 
 impl SampledTable {
@@ -131,7 +140,9 @@ impl SampledTable {
         let mut rows = self.sample.estimate_rows(hits, || self.sample.scale());
         for filter in filters {
             let (key, count) = match filter {
-                Expr::BinaryExpr(test) if test.op == Operator::Eq && test.right.as_literal().is_some() => (&test.left, 1),
+                Expr::BinaryExpr(test) if test.op == Operator::Eq && test.right.as_literal().is_some() => {
+                    (&test.left, 1)
+                }
                 Expr::InList(test) if !test.negated => (&test.expr, test.list.len()),
                 _ => continue,
             };
@@ -142,17 +153,21 @@ impl SampledTable {
         rows
     }
 
-    /// The function from a quantile to the value of `key` there.
-    fn quantiles(&mut self, key: &Expr) -> Option<impl Fn(f64) -> Option<ScalarValue> + use<>> {
-        let (values, data_type) = (self.sample.values_of(key)?, key.get_type(&self.schema).ok()?);
-        let sorted = values.iter().filter(|value| **value != Value::Null).cloned().sorted_unstable().collect_vec();
-        Some(move |quantile: f64| sorted.get((quantile * sorted.len() as f64) as usize)?.to_scalar(&data_type))
+    /// The distinct sampled values of `key`, in order.
+    fn distinct_values(&mut self, key: &Expr) -> Option<Vec<Value<'static>>> {
+        let values = self.sample.values_of(key)?;
+        Some(values.iter().filter(|value| **value != Value::Null).sorted_unstable().dedup().cloned().collect())
+    }
+
+    fn literal(&self, value: &Value, key: &Expr) -> Option<Expr> {
+        value.to_scalar(&key.get_type(&self.schema).ok()?).map(lit)
     }
 
     fn in_typical_keys(&mut self, key: Expr, count: usize) -> Option<Expr> {
-        let quantile = self.quantiles(&key)?;
-        let values = (0..count).map(|at| quantile((at as f64 + 0.5) / count as f64).map(lit));
-        Some(key.in_list(values.collect::<Option<_>>()?, false))
+        let values = self.distinct_values(&key)?;
+        let spread = (0..count).map(|at| self.literal(values.get((2 * at + 1) * values.len() / (2 * count))?, &key));
+        let spread = spread.collect::<Option<_>>()?;
+        Some(key.in_list(spread, false))
     }
 
     /// `filter` with typical values. `None` if it does more with a parameter than compare it.
@@ -167,15 +182,17 @@ impl SampledTable {
             return self.in_typical_keys(Expr::clone(&test.expr), test.list.len()).filter(|_| !test.negated);
         }
         let ParameterTest { tested, op, .. } = ParameterTest::of(filter)?;
-        // Two bounds then keep a thousandth of the rows, and one alone keeps half.
-        let is_upper_bound = matches!(op, Some(Operator::Lt | Operator::LtEq));
-        let value = self.quantiles(tested)?(if is_upper_bound { 0.501 } else { 0.5 })?;
-        Some(binary_expr(tested.clone(), op.unwrap_or(Operator::Eq), lit(value)))
+        // Two bounds then keep a few sampled values, and one alone keeps half.
+        let above_median = if matches!(op, Some(Operator::Lt | Operator::LtEq)) { RANGE_VALUES } else { 0 };
+        let values = self.distinct_values(tested)?;
+        let value = self.literal(values.get(values.len() / 2 + above_median).or(values.last())?, tested)?;
+        Some(binary_expr(tested.clone(), op.unwrap_or(Operator::Eq), value))
     }
 
     /// A scan for each branch of an `OR`, if each keeps few rows and the other filters do not.
     fn split_or(&mut self, scan: &RecordedScan) -> Option<Vec<RecordedScan>> {
-        let (at, branches) = scan.filters.iter().enumerate().find_map(|(at, filter)| Some((at, branches_of(filter)?)))?;
+        let (at, branches) =
+            scan.filters.iter().enumerate().find_map(|(at, filter)| Some((at, branches_of(filter)?)))?;
         let others = [&scan.filters[..at], &scan.filters[at + 1..]].concat();
         let few = MAX_LOOKUP_SELECTIVITY * self.sample.table_rows;
         (self.rows_passing(&others) > few).then_some(())?;

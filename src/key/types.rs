@@ -148,7 +148,9 @@ impl Value<'_> {
             _ if scalar.is_null() => Some(Value::Null),
             // The common literals need no array.
             ScalarValue::Int64(Some(value)) => Some(Value::int(*value)),
-            ScalarValue::Utf8(Some(text)) | ScalarValue::LargeUtf8(Some(text)) | ScalarValue::Utf8View(Some(text)) => Some(Value::bytes(text.as_str())),
+            ScalarValue::Utf8(Some(text)) | ScalarValue::LargeUtf8(Some(text)) | ScalarValue::Utf8View(Some(text)) => {
+                Some(Value::bytes(text.as_str()))
+            }
             _ => {
                 KeyType::of(&scalar.data_type())?;
                 Some(Value::at(&scalar.to_array().ok()?, 0).into_owned())

@@ -4,7 +4,6 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{Expr, Operator};
-use futures::StreamExt;
 use futures::future::try_join_all;
 use itertools::Itertools;
 

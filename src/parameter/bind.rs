@@ -34,7 +34,9 @@ pub(crate) fn bind_expr<'a>(
             let items = (0..items.len()).map(bind_item).try_collect()?;
             return Ok(Transformed::yes(test.expr.clone().in_list(items, test.negated)));
         }
-        Ok(position_of(&part).and_then(value_of).map_or(Transformed::no(part), |own| Transformed::yes(lit(own.clone()))))
+        Ok(position_of(&part)
+            .and_then(value_of)
+            .map_or(Transformed::no(part), |own| Transformed::yes(lit(own.clone()))))
     })
 }
 

@@ -46,7 +46,10 @@ impl ScalarUDFImpl for InList {
         Ok(DataType::Boolean)
     }
 
-    fn invoke_with_args(&self, ScalarFunctionArgs { args, number_rows, .. }: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke_with_args(
+        &self,
+        ScalarFunctionArgs { args, number_rows, .. }: ScalarFunctionArgs,
+    ) -> Result<ColumnarValue> {
         let [tested, ColumnarValue::Scalar(ScalarValue::List(list))] = &args[..] else {
             return internal_err!("the parameter of an IN list must be a list");
         };

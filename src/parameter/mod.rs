@@ -20,4 +20,5 @@ pub(crate) use placeholder::{has_parameter, placeholder, position_of, positions_
 pub(crate) use slot::{Slot, bind_physical};
 
 /// The functions whose literal arguments become parameters, as the operands of a comparison do.
-pub(crate) const SEARCH_FUNCTIONS: [&str; 6] = ["array_has", "contains", "ends_with", "regexp_like", "starts_with", "strpos"];
+pub(crate) const SEARCH_FUNCTIONS: [&str; 6] =
+    ["array_has", "contains", "ends_with", "regexp_like", "starts_with", "strpos"];

@@ -32,7 +32,8 @@ impl Slot {
                 return Ok(Transformed::no(part));
             };
             let (data_type, signature) = (part.get_type(&DFSchema::empty())?, Signature::nullary(Volatility::Stable));
-            let reader = SlotReader { name: format!("${}", position + 1), position, data_type, signature, slot: self.clone() };
+            let reader =
+                SlotReader { name: format!("${}", position + 1), position, data_type, signature, slot: self.clone() };
             Ok(Transformed::yes(ScalarUDF::from(reader).call(Vec::new())))
         })
     }

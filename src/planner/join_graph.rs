@@ -7,7 +7,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 /// Where a column's values come from.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Origin<'a> {
-    Table { scan: &'a TableScan, column: &'a str },
+    Table {
+        scan: &'a TableScan,
+        column: &'a str,
+    },
     /// `VALUES`, or a list that is unnested.
     Statement,
 }

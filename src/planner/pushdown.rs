@@ -48,7 +48,11 @@ pub(super) fn requests_in(plan: &LogicalPlan, session: &dyn Session) -> Result<V
     scans.into_iter().collect()
 }
 
-pub(super) fn request_of(scan: &TableScan, table: &IndexedTable, session: &dyn Session) -> Result<(IndexedTable, ScanRequest)> {
+pub(super) fn request_of(
+    scan: &TableScan,
+    table: &IndexedTable,
+    session: &dyn Session,
+) -> Result<(IndexedTable, ScanRequest)> {
     let filters: Vec<_> = scan.filters.iter().cloned().map(unqualified).try_collect()?;
     Ok((table.clone(), table.request(scan.projection.as_ref(), &filters, session)))
 }

@@ -55,16 +55,26 @@ pub(super) struct CachedOperators {
     pub probes: Vec<ProbeOption>,
 }
 
-/// As [`scan_operators`], for a cached plan.
-pub(super) async fn cached_operators(plan: &ScanPlan, schema: &Schema, session: &dyn Session) -> Result<CachedOperators> {
+/// As [`scan_operators`], for a cached plan. Operators that are to be copied for many runs have no scan of files, whose
+/// metrics would grow with each.
+pub(super) async fn cached_operators(
+    plan: &ScanPlan,
+    schema: &Schema,
+    is_for_one_run: bool,
+    session: &dyn Session,
+) -> Result<CachedOperators> {
     let builder = OperatorBuilder::try_new(plan, Purpose::CachedPlan, session).await?;
-    let rows = match plan.has_few_rows() {
+    let has_few_rows = plan.has_few_rows();
+    let is_a_small_table = has_few_rows && plan.choice.access.is_none();
+    let rows = match has_few_rows && (is_for_one_run || !is_a_small_table) {
         true => Some(builder.with_struct_fields(builder.without_probes().await?, schema)?),
         false => None,
     };
     let mut probes = Vec::new();
     for probe in plan.choice.probes.iter().filter(|probe| plan.covers_nearly_all(&probe.access)) {
-        if let Some(option) = builder.probe_option(probe).await? {
+        // The whole index of a small table stays in the cache, and planning its scan would take longer than reading that.
+        let probe = if is_a_small_table { Arc::new(probe.forced()) } else { probe.clone() };
+        if let Some(option) = builder.probe_option(&probe).await? {
             probes.push(ProbeOption { plan: builder.with_struct_fields(option.plan.clone(), schema)?, ..option });
         }
     }
@@ -151,7 +161,8 @@ impl<'a> OperatorBuilder<'a> {
         let slots = branches.iter().map(|branch| branch.compared.as_ref().map(|_| branch.slot.clone())).collect_vec();
         // A cached plan that has a probe returns no row until it has them all.
         let fails_on_damage = self.purpose == Purpose::CachedPlan;
-        let indexed = self.index_read(&probe.access, &ReadOptions { probe_slots: &slots, fails_on_damage, trial: None })?;
+        let indexed =
+            self.index_read(&probe.access, &ReadOptions { probe_slots: &slots, fails_on_damage, trial: None })?;
         let plan = self.union_with_unindexed_files(indexed, &probe.access, &self.plan.request.files.positions).await?;
         let explain = ExplainLog::of(self.session);
         Ok(Some(ProbeOption { probe: probe.clone(), plan, branches, conditions: Vec::new(), explain }))
@@ -201,7 +212,11 @@ impl<'a> OperatorBuilder<'a> {
             scan = rule.optimize(scan, options)?;
         }
         let scan = name_files_in_scan_errors(with_guarded_filters(scan)?, from_ref(&self.plan.snapshot.listing))?;
-        Ok(if scan.output_partitioning().partition_count() == 1 { scan } else { Arc::new(CoalescePartitionsExec::new(scan)) })
+        Ok(if scan.output_partitioning().partition_count() == 1 {
+            scan
+        } else {
+            Arc::new(CoalescePartitionsExec::new(scan))
+        })
     }
 
     async fn filtered_scan(&self, files: Vec<usize>, wants_statistics: bool) -> Result<Plan> {

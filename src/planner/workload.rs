@@ -83,7 +83,9 @@ pub(crate) fn scans_wanted_by(
     }
     let requests = requests_in(&plan, session)?.into_iter().zip(joins);
     let indexable = requests.filter(|((_, request), _)| request.hints.scan_only.is_none());
-    indexable.map(|((table, request), joins)| wanted_scan(request, joins, table.table().as_ref(), runtime, session)).collect()
+    indexable
+        .map(|((table, request), joins)| wanted_scan(request, joins, table.table().as_ref(), runtime, session))
+        .collect()
 }
 
 fn wanted_scan(

@@ -58,18 +58,20 @@ impl CachedSnapshot {
         matches!(self.unchanged(writes), Unchanged { files: true, log: true })
     }
 
+    /// Whether a watch shows that the table's files, or the log that lists them, have not changed.
+    pub fn has_unchanged_files(&self) -> bool {
+        !self.snapshot.listing.is_outdated() && self.watches.files.as_ref().is_some_and(Watch::is_quiet)
+    }
+
     pub fn unchanged(&self, writes: u64) -> Unchanged {
-        let Snapshot { listing, log, head, .. } = self.snapshot.as_ref();
+        let Snapshot { log, head, .. } = self.snapshot.as_ref();
         let has_the_same_log = match &self.watches.log {
             Some(watch) => watch.is_quiet(),
             None if !head.listed.is_empty() => false,
             None if log.folder.is_local() => log.folder.has_no_log_on_disk(),
             None => self.writes == writes && self.log_listed_at.elapsed() < NO_LOG_TTL,
         };
-        Unchanged {
-            files: !listing.is_outdated() && self.watches.files.as_ref().is_some_and(Watch::is_quiet),
-            log: self.snapshot.is_fully_loaded() && has_the_same_log,
-        }
+        Unchanged { files: self.has_unchanged_files(), log: self.snapshot.is_fully_loaded() && has_the_same_log }
     }
 
     /// Starts the watches for a reload. A first load has none, so a process that runs one query does not pay for them.

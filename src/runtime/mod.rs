@@ -17,5 +17,5 @@ pub(crate) use file_check::{Hashes, content_hash};
 pub use index_runtime::IndexRuntime;
 pub(crate) use per_snapshot::PerSnapshot;
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
-pub(crate) use workload::{QueryPattern, RecordedJoin, RecordedQuery, RecordedScan};
 pub(crate) use table_key::TableKey;
+pub(crate) use workload::{QueryPattern, RecordedJoin, RecordedQuery, RecordedScan};

@@ -113,6 +113,14 @@ impl IndexRuntime {
         Ok(self.cached_valid_snapshot(table, session)?.filter(is_stale).map(|cached| cached.snapshot.clone()))
     }
 
+    /// Whether a query may take it, with no I/O, that the table has the columns of its provider.
+    pub(crate) fn has_current_columns(&self, table: &Arc<dyn Table>, session: &dyn Session) -> bool {
+        let is_current = |cached: Arc<CachedSnapshot>| self.is_recent(&cached, session) || cached.has_unchanged_files();
+        table.versioned().is_none()
+            || self.cached_valid_snapshot(table, session).is_ok_and(|cached| cached.is_some_and(is_current))
+                && !table.has_new_columns()
+    }
+
     fn cached_valid_snapshot(
         &self,
         table: &Arc<dyn Table>,

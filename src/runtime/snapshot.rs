@@ -112,7 +112,9 @@ impl OpenIndex {
         if *ids == self.live_files {
             return self.live_entries;
         }
-        let by_file = self.entries_by_file.get_or_init(|| self.manifest.files.iter().map(|file| (file.id, file.entries)).collect());
+        let by_file = self
+            .entries_by_file
+            .get_or_init(|| self.manifest.files.iter().map(|file| (file.id, file.entries)).collect());
         ids.iter().filter_map(|id| by_file.get(&id)).sum()
     }
 

@@ -3,7 +3,7 @@
 use crate::cache::StoreId;
 
 /// A URL in one particular store.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TableKey {
     pub(super) store: StoreId,
     pub(super) url: String,

@@ -83,7 +83,9 @@ impl BoundRequest {
     }
 
     pub fn partition_filter(&self, table: &TableColumns, props: &ExecutionProps) -> Result<Option<PartitionFilter>> {
-        conjoin(self.file_filters.iter().cloned()).map(|filter| PartitionFilter::try_new(&filter, table, props)).transpose()
+        conjoin(self.file_filters.iter().cloned())
+            .map(|filter| PartitionFilter::try_new(&filter, table, props))
+            .transpose()
     }
 
     /// Whether a parameter decides which files are wanted.

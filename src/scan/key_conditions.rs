@@ -44,7 +44,12 @@ pub(super) fn key_conditions(filters: &[&Expr], index: &BoundIndex, schema: &DFS
 
 /// Whether the key search returns only entries that pass `condition`, whatever the values. It narrows a key exactly
 /// only while each key before it has one value.
-pub(super) fn is_exact(condition: KeyCondition, all: &[KeyCondition], fixed_sets: &[ValueSet], index: &BoundIndex) -> bool {
+pub(super) fn is_exact(
+    condition: KeyCondition,
+    all: &[KeyCondition],
+    fixed_sets: &[ValueSet],
+    index: &BoundIndex,
+) -> bool {
     let has_one_value = |key: usize| {
         let is_equated = all.iter().any(|other| other.key == key && other.op == Some(Operator::Eq));
         fixed_sets[key].single().is_some() || (is_equated && !index.key_types[key].is_float())

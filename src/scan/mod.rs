@@ -27,7 +27,7 @@ mod what_if;
 
 pub(crate) use access::Access;
 pub(crate) use bound_request::BoundRequest;
-pub(crate) use choose::steps::{has_candidates};
+pub(crate) use choose::steps::has_candidates;
 pub(crate) use explain::log::{ExplainLog, ProbeOutcome};
 pub use explain::verdicts::IndexVerdict;
 pub(crate) use explain::verdicts::verdicts;

@@ -28,6 +28,7 @@ use crate::table::{PartitionFilter, Table};
 pub(crate) const MAX_ROWS: f64 = 32_768.0;
 /// Files of up to this many bytes in all are read whole, whatever they hold.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
+const FEW_ENTRIES: f64 = 64.0;
 /// A generic plan keeps its sample, which must not be many more bytes than the plan is counted as.
 const MAX_SAMPLE_BYTES: usize = 16 << 10;
 
@@ -57,7 +58,8 @@ impl ParameterizedRequest {
         request.filters = request.filters.iter().flat_map(|filter| operands(filter, Operator::And)).cloned().collect();
         // No index fits a hint that has a parameter.
         let hints = &mut request.hints;
-        let without_parameters = |filter: &RuntimeFilter| filter.translated(|expr| (!has_parameter(expr)).then(|| expr.clone()));
+        let without_parameters =
+            |filter: &RuntimeFilter| filter.translated(|expr| (!has_parameter(expr)).then(|| expr.clone()));
         hints.runtime_filters = hints.runtime_filters.iter().filter_map(without_parameters).collect();
         if hints.order.iter().any(|sort| has_parameter(&sort.expr)) {
             (hints.order, hints.limit) = (Vec::new(), None);
@@ -66,7 +68,12 @@ impl ParameterizedRequest {
         Ok(Self { schema: Arc::new(DFSchema::try_from(table.columns().schema)?), table, request, parameters })
     }
 
-    pub async fn custom_plan(&self, bindings: Bindings<'_>, snapshot: &Arc<Snapshot>, session: &dyn Session) -> Result<ScanPlan> {
+    pub async fn custom_plan(
+        &self,
+        bindings: Bindings<'_>,
+        snapshot: &Arc<Snapshot>,
+        session: &dyn Session,
+    ) -> Result<ScanPlan> {
         ScanPlan::choose(self.bind(&self.parameters, bindings, session)?, &self.table, snapshot, session).await
     }
 
@@ -92,11 +99,16 @@ impl ParameterizedRequest {
             }
             let is_used = |at: usize| self.parameters.contains(&at);
             let sample = bindings.values.iter().enumerate();
-            request.sample = sample.map(|(at, value)| if is_used(at) { value.clone() } else { ScalarValue::Null }).collect();
+            request.sample =
+                sample.map(|(at, value)| if is_used(at) { value.clone() } else { ScalarValue::Null }).collect();
             Arc::new(ScanPlan::choose(request, &self.table, &custom.snapshot, session).await?)
         };
-        let is_as_good = |found: Vec<_>| found.len() == wanted.len() && found.iter().zip(&wanted).all(|(own, other)| is_as_good(own, other));
-        if !reusable_lookups(&plan).is_some_and(is_as_good) || plan.choice.access.is_some() != custom.choice.access.is_some() {
+        let is_as_good = |found: Vec<_>| {
+            found.len() == wanted.len() && found.iter().zip(&wanted).all(|(own, other)| is_as_good(own, other))
+        };
+        if !reusable_lookups(&plan).is_some_and(is_as_good)
+            || plan.choice.access.is_some() != custom.choice.access.is_some()
+        {
             return Ok(None);
         }
         let generic = GenericPlan {
@@ -114,16 +126,23 @@ impl ParameterizedRequest {
 
     /// A test of a key is answered by the index, which has computed the key already.
     fn is_safe_to_evaluate(&self, filter: &Expr) -> bool {
-        let tested = ParameterTest::of(filter).map(|test| test.tested).filter(|tested| !matches!(tested, Expr::Cast(_)));
+        let tested =
+            ParameterTest::of(filter).map(|test| test.tested).filter(|tested| !matches!(tested, Expr::Cast(_)));
         cannot_fail(filter, &self.schema, |part| Some(part) == tested && !has_parameter(part))
     }
 
     /// The parameters that a partial index's predicate cannot be proved without, and those that pick a probe's files.
-    fn parameters_to_fix(&self, custom: &ScanPlan, lookups: &[(&Access, &SizedLookup)], session: &dyn Session) -> Vec<usize> {
+    fn parameters_to_fix(
+        &self,
+        custom: &ScanPlan,
+        lookups: &[(&Access, &SizedLookup)],
+        session: &dyn Session,
+    ) -> Vec<usize> {
         let filters = &self.request.filters;
         let mut premise = Premise::new(filters, &self.schema, session.execution_props());
         let predicates = lookups.iter().filter_map(|(_, sized)| sized.lookup.index.bound.predicate.as_ref());
-        let unproved = predicates.flat_map(|predicate| operands(predicate, Operator::And)).filter(|part| !premise.proves(part));
+        let unproved =
+            predicates.flat_map(|predicate| operands(predicate, Operator::And)).filter(|part| !premise.proves(part));
         let proof_reads = unproved.flat_map(Expr::column_refs).collect_vec();
         let columns = self.table.columns();
         let is_needed = |filter: &&Expr| {
@@ -165,8 +184,7 @@ fn reusable_lookups(plan: &ScanPlan) -> Option<Vec<(&Access, &SizedLookup)>> {
         }
         _ => None,
     });
-    let scans = choice.access.is_none() && plan.has_few_rows();
-    lookups.collect::<Option<_>>().filter(|_| choice.trial.is_none() && !scans)
+    lookups.collect::<Option<_>>().filter(|_| choice.trial.is_none() && plan.may_use_an_index())
 }
 
 fn is_as_good((access, sized): &(&Access, &SizedLookup), (other_access, other): &(&Access, &SizedLookup)) -> bool {
@@ -203,10 +221,17 @@ impl GenericPlan {
         }
     }
 
-    /// The estimated rows of `lookup`, which is this plan's with other values. `None` if it has to be costed.
-    pub async fn rows_within_budget(&self, lookup: &Lookup) -> Result<Option<f64>> {
+    /// The lookup of its access for `bindings`, and its estimated rows. `None` if it has to be costed.
+    pub async fn lookup_within_budget(&self, bindings: Bindings<'_>) -> Result<Option<(Lookup, f64)>> {
+        let Some(mut lookup) = self.lookup().and_then(|planned| planned.bind(bindings)) else {
+            return Ok(None);
+        };
         let sizes = lookup.sizes(1.0).await?;
-        Ok((self.budget.allows(&sizes) && (sizes.is_brief() || !lookup.is_brief)).then_some(sizes.expected.entries))
+        let is_allowed = self.budget.allows(&sizes) && (sizes.is_brief() || !lookup.is_brief);
+        // Stopping early takes longer than passing on a few entries too many.
+        let is_covered = self.plan.choice.access.as_ref().is_some_and(|access| access.fetched.is_empty());
+        lookup.first.take_if(|_| is_covered && sizes.worst.matches <= FEW_ENTRIES);
+        Ok(is_allowed.then_some((lookup, sizes.expected.entries)))
     }
 
     /// Raises the budget to the size of `custom`, if that has chosen the same index.

@@ -77,6 +77,11 @@ impl Probe {
         key.compared.get_type(&self.schema)
     }
 
+    /// This probe, to be taken at any cost.
+    pub fn forced(&self) -> Self {
+        Self { alternatives: None, ..self.clone() }
+    }
+
     pub fn is_forced(&self) -> bool {
         self.alternatives.is_none()
     }

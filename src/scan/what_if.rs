@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::access::{Access, EstimateKind, exact_sizes};
 use super::bound_request::BoundRequest;
-use super::choose::steps::{choose_access};
+use super::choose::steps::choose_access;
 use super::cost::comparison::CostComparison;
 use super::cost::model::CostModel;
 use super::path::{Guards, IndexPath};

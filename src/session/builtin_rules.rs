@@ -18,7 +18,10 @@ pub(super) struct Install(pub fn(SessionStateBuilder) -> SessionStateBuilder);
 pub(super) fn has_only_builtin_analysis(state: &SessionState) -> bool {
     let rules = |state: &SessionState| {
         let analyzer = state.analyzer();
-        logical(state.expr_planners()).chain(logical(analyzer.function_rewrites())).chain(logical(&analyzer.rules)).counts()
+        logical(state.expr_planners())
+            .chain(logical(analyzer.function_rewrites()))
+            .chain(logical(&analyzer.rules))
+            .counts()
     };
     static BUILTIN: OnceLock<Counts> = OnceLock::new();
     state.relation_planners().is_empty() && are_builtin(state, rules, &BUILTIN)

@@ -25,7 +25,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Explain, Expr, Extension, LogicalPlan, PlanType, ToStringifiedPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{
+    Explain, Expr, Extension, LogicalPlan, PlanType, ToStringifiedPlan, UserDefinedLogicalNodeCore,
+};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use futures::FutureExt;
 
@@ -35,7 +37,8 @@ use crate::batch::Plan;
 use crate::cache::{Cache, Cached, Identity, Name, are};
 use crate::error::cause;
 use crate::planner::{
-    FrameCache, IndexPlanner, ParameterizedPlan, Shape, WeakPlan, pinned_parameters, plan_bytes, scans_in, uses_an_index,
+    FrameCache, IndexPlanner, ParameterizedPlan, Shape, WeakPlan, pinned_parameters, plan_bytes, scans_in,
+    uses_an_index,
 };
 use crate::runtime::IndexRuntime;
 
@@ -177,7 +180,7 @@ fn look_up(analyzed: &LogicalPlan, config: &dyn OptimizerConfig, runtime: &Index
     let now = config.query_execution_start_time().filter(|_| runtime.has_seen_an_index())?;
     let (tables, options, shape) = (tables_of(analyzed)?, config.options(), Shape::of(analyzed.clone()).ok()?);
     let mut hasher = DefaultHasher::new();
-    (&shape.plan, Arc::as_ptr(&options)).hash(&mut hasher);
+    (&shape, Arc::as_ptr(&options)).hash(&mut hasher);
     tables.iter().for_each(|table| Identity::of(table).hash(&mut hasher));
     let key = Key { shape, tables, options, cache: runtime.store_independent_cache(), hash: hasher.finish() };
 
@@ -194,7 +197,12 @@ fn tables_of(plan: &LogicalPlan) -> Option<Vec<Arc<dyn TableProvider>>> {
     scans_in(plan, |scan| Some(source_as_provider(&scan.source).ok())).ok()?.into_iter().collect()
 }
 
-async fn plan_frame(progress: Progress, plan: &LogicalPlan, session: &SessionState, planner: &IndexPlanner) -> Result<Plan> {
+async fn plan_frame(
+    progress: Progress,
+    plan: &LogicalPlan,
+    session: &SessionState,
+    planner: &IndexPlanner,
+) -> Result<Plan> {
     let (explain, query) = match plan {
         LogicalPlan::Explain(explain) => (Some(explain), explain.plan.as_ref()),
         _ => (None, plan),
@@ -259,7 +267,9 @@ impl Hit {
     /// Whether `plan` is the one that the last rule gave. Plans that differ only in their tables are equal.
     fn has_given(&self, plan: &LogicalPlan, options: &Arc<ConfigOptions>) -> bool {
         let identities = |plan| tables_of(plan).map(|tables| tables.iter().map(Identity::of).collect::<Vec<_>>());
-        Arc::ptr_eq(&self.key.options, options) && *plan == self.optimized && identities(plan) == identities(&self.optimized)
+        Arc::ptr_eq(&self.key.options, options)
+            && *plan == self.optimized
+            && identities(plan) == identities(&self.optimized)
     }
 }
 
@@ -271,7 +281,8 @@ impl Entry {
             && pinned_parameters(plan, values).is_ok_and(|pinned| pinned.is_some_and(|pinned| pinned.is_empty()));
         let parameterize = || {
             let optimize = |plan| run_optimizer(plan, session);
-            ParameterizedPlan::try_new(plan.clone(), values.len(), optimize, &planner.runtime_in(session), session).ok()?
+            ParameterizedPlan::try_new(plan.clone(), values.len(), optimize, &planner.runtime_in(session), session)
+                .ok()?
         };
         let parameterized = is_cacheable.then(parameterize).flatten();
         Some(Self {
@@ -283,7 +294,9 @@ impl Entry {
     }
 
     fn matches(&self, key: &Key) -> bool {
-        self.fingerprint.has_options(&key.options) && are(&self.tables, &key.tables) && *self.shape.without_tables() == key.shape.plan
+        self.fingerprint.has_options(&key.options)
+            && are(&self.tables, &key.tables)
+            && *self.shape.without_tables() == key.shape.plan
     }
 }
 

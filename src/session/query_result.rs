@@ -8,8 +8,8 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::future::BoxFuture;
 
-use super::statement_cache::CachedQuery;
 use super::rows::Rows;
+use super::statement_cache::CachedQuery;
 
 /// A query with its values, tables and settings fixed. It runs each time that it is read, on the files of that time.
 #[derive(Debug)]

@@ -16,15 +16,15 @@ use futures::future::BoxFuture;
 
 use super::external::{Standalone, copy_to, create_external_table};
 use super::paths::intercept_url_tables;
-use super::statement_cache::CachedQuery;
 use super::query_result::{BoundQuery, QueryResult};
 use super::rows::Rows;
+use super::statement_cache::CachedQuery;
 use crate::error::IndexError;
 use crate::maintain::{Listener, Progress};
 use crate::parameter::bind_plan;
 use crate::sql::{
-    IndexStatement, Normalized, Parameters, StatementKind, classify, may_be_a_query,
-    normalize, parse_statement, plan_with_current_columns, replace_placeholders, tokenize, without_bom,
+    IndexStatement, Normalized, Parameters, StatementKind, classify, may_be_a_query, normalize, parse_statement,
+    plan_with_current_columns, replace_placeholders, tokenize, without_bom,
 };
 
 /// One SQL statement of any kind. It can be run many times, and each run sees the session as it then is.
@@ -223,7 +223,9 @@ impl Statement {
         if self.parameters.count() == 0 || statement.has_a_query() {
             return Ok(());
         }
-        plan_err!("of the index statements, only EXPLAIN INDEXES and SUGGEST INDEXES FOR take parameters: write the values in the statement")
+        plan_err!(
+            "of the index statements, only EXPLAIN INDEXES and SUGGEST INDEXES FOR take parameters: write the values in the statement"
+        )
     }
 }
 

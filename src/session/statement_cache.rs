@@ -20,7 +20,6 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use itertools::Itertools;
 use parking_lot::RwLock;
 
 use super::builtin_rules::{has_only_builtin_analysis, has_only_builtin_optimization};
@@ -93,7 +92,11 @@ impl CachedQuery {
     }
 
     /// As [`Self::find`], but makes the entry of a statement that has come before.
-    pub async fn find_or_plan(context: &SessionContext, normalized: &Normalized, values: &[ScalarValue]) -> Option<Self> {
+    pub async fn find_or_plan(
+        context: &SessionContext,
+        normalized: &Normalized,
+        values: &[ScalarValue],
+    ) -> Option<Self> {
         let session = context.state_ref();
         let mut key = Key::new(normalized, values, &session.read())?;
         let found = match key.find(&session).await {
@@ -109,10 +112,8 @@ impl CachedQuery {
 
     /// Whether it is certain, with no I/O, that no other program has changed a table's columns.
     pub fn is_known_to_have_current_columns(&self, context: &SessionContext) -> bool {
-        self.plan.parameterized.tables().iter().filter(|table| table.versioned().is_some()).all(|table| {
-            let last = self.runtime.last_snapshot(table, &*context.state_ref().read());
-            last.is_ok_and(|last| last.is_some_and(|last| last.is_fresh)) && !table.has_new_columns()
-        })
+        let session = context.state_ref();
+        self.plan.parameterized.tables().iter().all(|table| self.runtime.has_current_columns(table, &*session.read()))
     }
 
     /// False if another program has changed a table's columns, so that the statement must be planned again.
@@ -135,7 +136,8 @@ impl CachedQuery {
         let (plan, session) = (&self.plan.parameterized, context.state_ref());
         let values = plan.all_values(&self.values, &self.options, Utc::now)?;
         let started = plan.start(values, &RunSession::shared(&session), &self.runtime).await;
-        let started = started.inspect_err(|error| log::debug!("planning a query whose cached plan failed: {}", cause(error)));
+        let started =
+            started.inspect_err(|error| log::debug!("planning a query whose cached plan failed: {}", cause(error)));
         let StartedRun { first, rest, properties } = started.ok()??;
         self.runtime.note_plan_cache_hit();
         Some(Rows { ready: first, rest, properties, is_report: false })

@@ -116,8 +116,12 @@ impl Level {
     fn inner(&self, before: &Token, bracket: &Token) -> Self {
         let brackets = match before {
             _ if *bracket == Token::LBracket => Brackets::Other,
+            // In `position(a IN ('b'))` it is no list.
+            Token::Word(word) if word.keyword == Keyword::IN && self.brackets == Brackets::Call => Brackets::Operands,
             Token::Word(word) if word.keyword == Keyword::IN => Brackets::InList,
-            Token::Word(word) if SEARCH_FUNCTIONS.iter().any(|name| word.value.eq_ignore_ascii_case(name)) => Brackets::Operands,
+            Token::Word(word) if SEARCH_FUNCTIONS.iter().any(|name| word.value.eq_ignore_ascii_case(name)) => {
+                Brackets::Operands
+            }
             Token::Word(_) => Brackets::Call,
             _ if is_comparison(before) => Brackets::Operands,
             _ => Brackets::Other,
@@ -209,7 +213,11 @@ impl Literal {
             items.push(item.value);
         }
         let items = ScalarValue::iter_to_array(items).ok().filter(|_| tokens[taken].token == Token::RParen)?;
-        Some(Self { value: SingleRowListArrayBuilder::new(items).build_list_scalar(), tokens: taken, cast_to: first.cast_to })
+        Some(Self {
+            value: SingleRowListArrayBuilder::new(items).build_list_scalar(),
+            tokens: taken,
+            cast_to: first.cast_to,
+        })
     }
 }
 
@@ -244,10 +252,17 @@ mod tests {
             ("a BETWEEN -1 AND 2 AND 3 < b;", "a BETWEEN $1 AND $2 AND 3 < b; with -1; 2"),
             ("a IN (1, 2.5, f(3, 4)) OR g(5, 6)", "a IN ($1, $2, f(3, 4)) OR g(5, 6) with 1; 2.5"),
             ("a IN (1, -2, 3) AND b NOT IN ('x')", "a IN ($1) AND b NOT IN ($2) with [1, -2, 3]; [x]"),
+            ("position(a IN ('b')) = 1", "position(a IN ($1)) = $2 with b; 1"),
             ("a = -1::int AND c = DATE '2026-01-01'", "a = -1::int AND c = CAST($1 AS DATE) with 2026-01-01"),
             ("contains(a, 'x') AND b ILIKE'y%'ESCAPE '#'", "contains(a, $1) AND b ILIKE $2 ESCAPE '#' with x; y%"),
-            ("a = lower('X') AND m['k'] = split_part('y', 'z', 1)", "a = lower($1) AND m['k'] = split_part('y', 'z', 1) with X"),
-            ("a = 9223372036854775808 AND (b, c) > (1, 'x')", "a = 9223372036854775808 AND (b, c) > ($1, $2) with 1; x"),
+            (
+                "a = lower('X') AND m['k'] = split_part('y', 'z', 1)",
+                "a = lower($1) AND m['k'] = split_part('y', 'z', 1) with X",
+            ),
+            (
+                "a = 9223372036854775808 AND (b, c) > (1, 'x')",
+                "a = 9223372036854775808 AND (b, c) > ($1, $2) with 1; x",
+            ),
             (
                 "a IN (SELECT b = 1 FROM u WHERE c = 2) GROUP BY d = 3 HAVING e > 4 ORDER BY 1, f = 5",
                 "a IN (SELECT b = 1 FROM u WHERE c = $1) GROUP BY d = 3 HAVING e > $2 ORDER BY 1, f = 5 with 2; 4",

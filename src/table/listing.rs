@@ -94,14 +94,7 @@ impl Listing {
 
     /// The ascending positions of the files that pass `filter`, with these values for its parameters.
     pub fn files_passing(&self, filter: &PartitionFilter, parameters: &[ScalarValue]) -> Result<Vec<usize>> {
-        let partitions = match self.partitions.get() {
-            Some(known) => known,
-            None => {
-                let partitions = Partitions::of(&self.files, filter)?;
-                self.partitions.get_or_init(|| partitions)
-            }
-        };
-        partitions.passing(filter, parameters)
+        self.partitions.get_or_init(|| Partitions::of(&self.files)).passing(&self.files, filter, parameters)
     }
 
     /// Keeps the `positions` whose files pass `condition`, which reads only partition columns.

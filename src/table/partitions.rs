@@ -1,7 +1,7 @@
 //! Selects files by their partition values.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -13,7 +13,7 @@ use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
 use super::data_file::DataFile;
-use crate::batch::{map_in_parts, retry_in_halves};
+use crate::batch::retry_in_halves;
 use crate::definition::TableColumns;
 use crate::parameter::bind_physical;
 use crate::predicate::{compile, guarded};
@@ -28,8 +28,8 @@ pub(crate) struct PartitionFilter {
 /// A listing's files, grouped by partition, so that a filter is evaluated once for each partition.
 #[derive(Debug)]
 pub(super) struct Partitions {
-    /// Their values, a row for each. There are several batches only if a dictionary's keys would overflow.
-    values: Vec<RecordBatch>,
+    /// Their values, a row for each. Building the arrays takes far longer than filtering them.
+    values: OnceLock<RecordBatch>,
     /// The positions of each one's files.
     files: Vec<Vec<usize>>,
 }
@@ -42,34 +42,46 @@ impl PartitionFilter {
 }
 
 impl Partitions {
-    pub fn of(files: &[DataFile], filter: &PartitionFilter) -> Result<Self> {
+    pub fn of(files: &[DataFile]) -> Self {
         let groups = (0..files.len()).into_group_map_by(|&position| &files[position].partition_values);
-        let groups = groups.into_values().sorted_unstable_by_key(|positions| positions[0]).collect_vec();
-        let batch = |part: Range<usize>| {
-            let firsts = groups[part].iter().map(|positions| &files[positions[0]]);
-            let column =
-                |at: usize| ScalarValue::iter_to_array(firsts.clone().map(|file| file.partition_values[at].clone()));
-            Ok(RecordBatch::try_new(filter.schema.clone(), (0..filter.schema.fields().len()).map(column).try_collect()?)?)
-        };
-        let values = if groups.is_empty() { Vec::new() } else { retry_in_halves(0..groups.len(), &batch)? };
-        Ok(Self { values, files: groups })
+        Self { values: OnceLock::new(), files: groups.into_values().sorted_unstable_by_key(|own| own[0]).collect() }
     }
 
-    pub fn passing(&self, filter: &PartitionFilter, parameters: &[ScalarValue]) -> Result<Vec<usize>> {
+    /// The ascending positions of those that pass `filter`, among the `files` that were grouped.
+    pub fn passing(
+        &self,
+        files: &[DataFile],
+        filter: &PartitionFilter,
+        parameters: &[ScalarValue],
+    ) -> Result<Vec<usize>> {
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+        let values_of = |part: Range<usize>| -> Result<RecordBatch> {
+            let rows = self.files[part].iter().map(|positions| &files[positions[0]].partition_values);
+            let column = |at: usize| ScalarValue::iter_to_array(rows.clone().map(|row| row[at].clone()));
+            Ok(RecordBatch::try_new(
+                filter.schema.clone(),
+                (0..filter.schema.fields().len()).map(column).try_collect()?,
+            )?)
+        };
         let condition = bind_physical(&filter.condition, parameters)?;
-        let (mut positions, mut first) = (Vec::new(), 0);
-        for values in &self.values {
-            let evaluate = |rows: &RecordBatch| {
-                let passes = condition.evaluate(rows)?.into_array(rows.num_rows())?;
-                Ok(RecordBatch::try_from_iter([("passes", passes)])?)
-            };
-            for part in map_in_parts(values, evaluate)? {
-                if let Some(passes) = part.column(0).as_boolean_opt() {
-                    let passing = passes.values().set_indices().filter(|&row| passes.is_valid(row));
-                    positions.extend(passing.flat_map(|row| &self.files[first + row]));
+        // A cast of a dictionary converts all its values, so after a failure each half gets its own.
+        let parts = retry_in_halves(0..self.files.len(), &|part| {
+            let values = match (part.len() == self.files.len(), self.values.get()) {
+                (true, Some(known)) => known,
+                (true, None) => {
+                    let all = values_of(part.clone())?;
+                    self.values.get_or_init(|| all)
                 }
-                first += part.num_rows();
-            }
+                (false, _) => &values_of(part.clone())?,
+            };
+            Ok((part.start, condition.evaluate(values)?.into_array(part.len())?))
+        })?;
+        let mut positions = Vec::new();
+        for (first, passes) in parts.iter().filter_map(|(first, passes)| Some((first, passes.as_boolean_opt()?))) {
+            let rows = passes.values().set_indices().filter(|&row| passes.is_valid(row));
+            positions.extend(rows.flat_map(|row| &self.files[first + row]));
         }
         positions.sort_unstable();
         Ok(positions)

@@ -253,3 +253,26 @@ async fn an_ordered_listing_passes_over_the_index_folder() {
     t.store.list_in_order();
     assert!(objects_listed().await < 600);
 }
+
+#[tokio::test]
+async fn the_choice_counts_ties_and_the_size_of_the_filter() {
+    let rows = "SELECT value * 7919 % 200003 AS id, value % 2 * value AS key, md5('' || value) AS s FROM range(200000)";
+    let t = Fixture::on_disk().with(&[rows]).await;
+    t.run("CREATE INDEX by_key ON t USING BTREE (key)").await;
+    t.run("CREATE INDEX by_id ON t USING BTREE (id)").await;
+    t.run("SET index.mode = 'auto'").await;
+    t.scans("SELECT * FROM t ORDER BY key, id LIMIT 10").await;
+    t.uses("by_key", "SELECT * FROM t ORDER BY key DESC, id LIMIT 10").await;
+    let ranges = (0..190).map(|n| format!("id BETWEEN {n}000 AND {n}001")).join(" OR ");
+    t.uses("by_id", &format!("SELECT id FROM t WHERE {ranges}")).await;
+}
+
+#[tokio::test]
+async fn a_join_on_a_range_looks_up_one_range_for_each_row() {
+    let t = table(Fixture::on_disk(), Compression::SNAPPY).await;
+    t.run("CREATE INDEX by_ts ON t USING BTREE (ts)").await;
+    let hits = "(VALUES (100), (119000), (NULL)) hits (at)";
+    let sql = format!("SELECT ts, url FROM {hits} JOIN t ON ts BETWEEN at - 5 AND at + 5");
+    let outcome = t.uses("by_ts", &sql).await;
+    assert_eq!((outcome.rows.len(), outcome.metric("blocks_read")), (22, 2));
+}

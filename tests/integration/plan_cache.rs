@@ -11,9 +11,9 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{ColumnarValue, Filter, LogicalPlan, Volatility, col, create_udf, lit};
 use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion_index::SessionContextIndexExt;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion_index::{IndexRuntime, SessionContextIndexExt};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -168,22 +168,138 @@ async fn a_parameter_keeps_its_own_type_and_may_be_written_in_any_way() {
 }
 
 #[tokio::test]
-async fn any_other_statement_is_planned_however_often_it_comes() {
+async fn every_kind_of_query_runs_a_cached_plan_as_text_and_as_a_frame() {
     let t = indexed(Fixture::on_disk(), "(k)").await;
+    t.run("CREATE INDEX by_id ON t (id) INCLUDE (v)").await;
     t.on_both("CREATE VIEW errors AS SELECT * FROM t WHERE status = 'error'").await;
-    for sql in [
-        "SELECT id + 1 FROM t WHERE k = 7",
-        "SELECT count(*) FROM t WHERE k = 7",
-        "SELECT DISTINCT status FROM t WHERE k = 7",
-        "SELECT id FROM errors WHERE k = 7",
-        "SELECT id FROM t WHERE id = 7",
-        "SELECT id FROM t WHERE k = 7 AND id < date_part('year', now())",
-        "SELECT id FROM t WHERE k = 7 AND random() < 2",
+    t.on_both("CREATE TABLE names AS SELECT * FROM (VALUES ('ok', 1), ('error', 2)) v (status, code)").await;
+    t.on_both("PREPARE total(BIGINT) AS SELECT sum(id) FROM t WHERE k = $1").await;
+    for template in [
+        "SELECT id + 1 FROM t WHERE k = {}",
+        "SELECT count(*), min(id) FROM t WHERE k = {}",
+        "SELECT status, count(*) FROM t WHERE k = {} GROUP BY status HAVING count(*) > {}",
+        "SELECT DISTINCT status FROM t WHERE k IN ({}, 50, 51)",
+        "SELECT id, row_number() OVER (ORDER BY id) FROM t WHERE k = {}",
+        "SELECT id FROM t WHERE k = {} UNION SELECT id FROM t WHERE id = {}",
+        "WITH own AS (SELECT * FROM errors WHERE k = {}) SELECT id FROM own",
+        "SELECT a.id, b.v FROM t a JOIN t b ON b.id = a.id + 1 WHERE a.k = {}",
+        "SELECT id FROM t WHERE k IN (SELECT k FROM t WHERE id = {})",
+        "SELECT id FROM t WHERE k = (SELECT max(k) FROM t WHERE id = {})",
+        "SELECT id, code FROM t JOIN names USING (status) WHERE k = {}",
+        "SELECT id FROM t WHERE k = {} ORDER BY id LIMIT 3 OFFSET {}",
+        "SELECT id FROM t WHERE k = {} AND id < date_part('year', now()) AND random() < 2",
+        "EXECUTE total({})",
     ] {
-        for _ in 0..4 {
-            assert!(!t.uses_cached_plan(sql).await, "{sql}");
+        warm(&t, template).await;
+        for key in 4..8 {
+            let before = t.shortcuts_taken();
+            let outcome = t.check(&template.replace("{}", &key.to_string())).await;
+            assert!(!outcome.indexes.is_empty() && (key < 6 || t.shortcuts_taken() > before), "{template}");
+            assert!(
+                key < 6 || !outcome.plan.contains("Repartition") && !outcome.plan.contains("Coalesce"),
+                "{template}"
+            );
         }
     }
+}
+
+#[tokio::test]
+async fn lists_of_any_length_and_limits_of_any_size_share_one_plan() {
+    let t = indexed(Fixture::on_disk(), "(k, id)").await;
+    warm(&t, "SELECT id FROM t WHERE k IN ({})").await;
+    for length in [2, 50, 5_000] {
+        assert!(t.uses_cached_plan(&format!("SELECT id FROM t WHERE k IN ({})", (7..7 + length).join(", "))).await);
+    }
+    let page = t.context.prepare_query("SELECT id FROM t WHERE k = 7 ORDER BY id LIMIT $1 OFFSET $2").await.unwrap();
+    let before = t.shortcuts_taken();
+    for size in 1..7_i64 {
+        let expected = (size..2 * size).map(|row| (100 * row + 7).to_string()).collect_vec();
+        assert_eq!(rows_of(&page.collect([size, size]).await.unwrap()), expected);
+    }
+    assert_eq!(t.shortcuts_taken(), before + 5);
+}
+
+#[tokio::test]
+async fn a_cached_plan_freezes_no_time_and_no_row() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    t.run("CREATE TABLE wanted AS SELECT 7 AS k").await;
+    let sql = "SELECT now(), random(), count(*) FROM wanted JOIN t USING (k)";
+    let mut rows = Vec::new();
+    for key in 10..16 {
+        rows.extend(rows_of(&t.context.collect_with_indexes(sql).await.unwrap()));
+        rows.extend(t.query(sql).await.rows);
+        t.run(&format!("INSERT INTO wanted VALUES ({key})")).await;
+    }
+    let column = |at: usize| rows.iter().map(move |row| row.split('|').nth(at).unwrap());
+    assert!(column(0).all_unique() && column(1).all_unique() && t.shortcuts_taken() >= 8, "{rows:?}");
+    assert_eq!(column(2).dedup().join(" "), "12 24 36 48 60 72");
+
+    let wanted = Arc::downgrade(&t.context.deregister_table("wanted").unwrap().unwrap());
+    assert_eq!(wanted.strong_count(), 0);
+}
+
+#[tokio::test]
+async fn a_cached_frame_still_explains_and_optimizes_as_any_other() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    let sql = |key: i32| format!("SELECT DISTINCT status FROM t WHERE k = {key} AND k + 1 > 3");
+    let explained = t.run(&format!("EXPLAIN {}", sql(7))).await;
+    for key in 4..8 {
+        t.uses("i", &sql(key)).await;
+    }
+    assert_eq!(t.shortcuts_taken(), 2);
+    assert_eq!(t.run(&format!("EXPLAIN {}", sql(7))).await, explained);
+    let optimized = t.context.sql(&sql(8)).await.unwrap().into_optimized_plan().unwrap();
+    let rows = t.stock().await.execute_logical_plan(optimized).await.unwrap().collect().await.unwrap();
+    t.compare(&rows_of(&rows), &sql(8)).await.unwrap();
+
+    // Each physical plan keeps its own values, however long it waits.
+    let mut plans = Vec::new();
+    for least in 0..12 {
+        let sql = format!("SELECT count(*) FROM t WHERE k = 7 HAVING max(id) > {least}00 + 150");
+        plans.push((t.context.sql(&sql).await.unwrap().create_physical_plan().await.unwrap(), sql));
+    }
+    for (plan, sql) in plans {
+        t.compare(&rows_of(&collect(plan, t.context.task_ctx()).await.unwrap()), &sql).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_join_with_too_many_keys_gives_up_its_cached_plan() {
+    let rows =
+        "SELECT value AS id, CASE WHEN value < 20 THEN value ELSE 5000 END AS k, value % 1000 AS g FROM range(60000)";
+    let t = Fixture::on_disk().with(&[rows]).await;
+    t.run("CREATE INDEX by_id ON t (id) INCLUDE (k)").await;
+    t.run("CREATE INDEX by_k ON t (k) INCLUDE (g)").await;
+    let template = "SELECT count(*), sum(b.g) FROM t a JOIN t b ON b.k = a.k WHERE a.id = {}";
+    warm(&t, template).await;
+    for (id, is_cached) in [("50", false), ("5", true)] {
+        assert_eq!(t.uses_cached_plan(&template.replace("{}", id)).await, is_cached);
+    }
+    for id in ["5", "6", "7", "50", "8"] {
+        t.check(&template.replace("{}", id)).await;
+    }
+}
+
+#[tokio::test]
+async fn the_cache_stays_within_its_size_however_many_statements_come() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    t.run("SET index.cache_size = '1M'").await;
+    let runtime = t.context.copied_config().get_extension::<IndexRuntime>().unwrap();
+    for number in 0..40 {
+        warm(&t, &format!("SELECT id AS c{number} FROM t WHERE k = {{}}")).await;
+        assert!(runtime.cached_bytes() <= 1 << 20);
+    }
+}
+
+#[tokio::test]
+async fn a_scan_is_planned_and_an_error_is_reported_however_often_they_come() {
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    for _ in 0..4 {
+        assert!(!t.uses_cached_plan("SELECT id FROM t WHERE id = 7").await);
+    }
+    warm(&t, "SELECT id FROM t WHERE k = 500 AND id > CAST('{}' AS BIGINT)").await;
+    let error = t.context.collect_with_indexes("SELECT id FROM t WHERE k = 500 AND id > CAST('x' AS BIGINT)").await;
+    assert_mentions(&error.unwrap_err().to_string(), &["Cannot cast string"]);
     for _ in 0..4 {
         let error = t.context.collect_with_indexes("SELECT id FROM t WHERE k = 7 AND CAST(v AS INT) > 0").await;
         assert_mentions(&error.unwrap_err().to_string(), &["Cannot cast string"]);
@@ -235,13 +351,13 @@ async fn it_sees_new_files_other_sessions_commits_and_settings() {
         let (other, sql) = (t.another_session().await, BY_KEY.replace("{}", "7"));
         warm(&t, BY_KEY).await;
         t.write("2.parquet", &events(1200, 1500)).await;
-        assert!(!t.uses_cached_plan(&sql).await);
+        assert!(t.uses_cached_plan(&sql).await);
         other.run("REFRESH INDEX i").await;
         warm(&t, BY_KEY).await;
         t.remove("0.parquet").await;
         assert!(t.uses_cached_plan(&sql).await);
         t.write("1.parquet", &events(5000, 5100)).await;
-        assert!(!t.uses_cached_plan(&sql).await);
+        assert!(t.uses_cached_plan(&sql).await);
         other.run("REFRESH INDEX i").await;
         warm(&t, BY_KEY).await;
 
@@ -369,12 +485,12 @@ async fn a_sessions_own_rules_are_obeyed_even_if_they_come_later() {
         let session = t.another_session().await;
         let prepared = session.context.prepare_query(&BY_KEY.replace("{}", "$1")).await.unwrap();
         for _ in 0..3 {
-            assert_eq!(count(&session, &sql).await, 12);
+            assert_eq!((count(&session, &sql).await, session.query(&sql).await.rows.len()), (12, 12));
         }
         assert!(session.shortcuts_taken() > 0);
         add(&session);
         for _ in 0..3 {
-            assert_eq!(count(&session, &sql).await, 1);
+            assert_eq!((session.query(&sql).await.rows.len(), count(&session, &sql).await), (1, 1));
             assert_eq!(rows_of(&prepared.collect([7_i64]).await.unwrap()).len(), 1);
         }
     }

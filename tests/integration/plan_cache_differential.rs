@@ -19,7 +19,7 @@ const INDEXES: [&str; 10] = [
     "(lower(v)) INCLUDE (v)",
     "((CAST(k AS VARCHAR))) INCLUDE (k)",
     "USING BTREE (f)",
-    "USING LOCAL (ts)",
+    "LOCAL (ts)",
 ];
 
 /// A letter in braces is a parameter of that kind, and `{K}` is a list of keys.
@@ -81,7 +81,7 @@ const QUERIES: [&str; 20] = [
 /// The rows of one file. Every table of these tests has the same columns.
 fn rows(file: u64) -> String {
     format!(
-        "SELECT value AS id, CAST(nullif(value * 7 % 41, 40) AS INT) AS k, 'V' || value % 53 AS v, \
+        "SELECT value AS id, CAST(nullif(value * 7 % 41, 40) AS INT) AS k, 'V' || (value % 53) AS v, \
          CASE WHEN value % 5 = 0 THEN 'error' ELSE 'ok' END AS status, nullif(value % 23, 3) * 0.25 AS f, \
          arrow_cast(value % 60 * 1000, 'Timestamp(Millisecond, None)') AS ts FROM range({file}00, {file}99)"
     )
@@ -95,7 +95,8 @@ async fn table(indexes: &[&str], is_remote: bool) -> Fixture {
     let columns = "id BIGINT, k INT, v VARCHAR, status VARCHAR, f DOUBLE, ts TIMESTAMP(3), part INT";
     t.register(&format!("({columns}) STORED AS PARQUET LOCATION '{{}}' PARTITIONED BY (part)")).await;
     for (number, index) in indexes.iter().enumerate() {
-        t.run(&format!("CREATE INDEX i{number} ON t {index}")).await;
+        let (local, index) = index.strip_prefix("LOCAL").map_or(("", *index), |rest| ("LOCAL", rest));
+        t.run(&format!("CREATE {local} INDEX i{number} ON t {index}")).await;
     }
     t.on_both("CREATE TABLE names AS SELECT * FROM (VALUES (0, 'a'), (1, 'b')) v (part, name)").await;
     t.on_both(VIEW).await;
@@ -119,7 +120,9 @@ fn random_template(rng: &mut StdRng) -> String {
 fn random_value(kind: &str, rng: &mut StdRng) -> ScalarValue {
     let number = |rng: &mut StdRng, end: i64| rng.random_range(0..end);
     match kind {
-        "k" | "i" if rng.random_bool(0.05) => [ScalarValue::Null, (1_i64 << 40).into(), 2.5.into()].choose(rng).unwrap().clone(),
+        "k" | "i" if rng.random_bool(0.05) => {
+            [ScalarValue::Null, (1_i64 << 40).into(), 2.5.into()].choose(rng).unwrap().clone()
+        }
         "k" | "K" => (number(rng, 44) - 1).into(),
         "i" => number(rng, 500).into(),
         "p" => number(rng, 4).into(),
@@ -191,7 +194,9 @@ async fn a_cached_plan_gives_the_tables_rows_while_files_and_indexes_change() {
                 let instance = instance(template, rng);
                 for (way, rows) in run_each_way(&t, &instance).await.iter().enumerate() {
                     let compared = t.compare(rows, &instance.written).await;
-                    compared.unwrap_or_else(|difference| panic!("seed {seed}, way {way}: {}\n{difference}", instance.written));
+                    compared.unwrap_or_else(|difference| {
+                        panic!("seed {seed}, way {way}: {}\n{difference}", instance.written)
+                    });
                     runs += 1;
                 }
             }
@@ -231,11 +236,20 @@ async fn threads_share_cached_plans_while_another_session_changes_the_table() {
                 for _ in 0..8 {
                     let (instance, answers) = shape.choose(&mut rng).unwrap();
                     let result = match rng.random_bool(0.7) {
-                        true => async { context.prepare_query(&instance.prepared).await?.collect(instance.values.clone()).await }.await,
+                        true => {
+                            async {
+                                context.prepare_query(&instance.prepared).await?.collect(instance.values.clone()).await
+                            }
+                            .await
+                        }
                         false => async { context.sql(&instance.written).await?.collect().await }.await,
                     };
                     match result {
-                        Ok(rows) => assert!(answers.contains(&rows_of(&rows).into_iter().sorted().collect()), "{}", instance.written),
+                        Ok(rows) => assert!(
+                            answers.contains(&rows_of(&rows).into_iter().sorted().collect()),
+                            "{}",
+                            instance.written
+                        ),
                         Err(error) => assert!(error.to_string().contains("9.parquet"), "{}: {error}", instance.written),
                     }
                 }

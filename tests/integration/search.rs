@@ -295,8 +295,12 @@ async fn prepared_searches_take_each_new_value() {
     }
     t.on_both("PREPARE find(TEXT) AS SELECT id FROM t WHERE contains(message, $1)").await;
     t.uses("text", &format!("EXECUTE find('{ID}')")).await;
-    assert!(t.uses_cached_plan("SELECT id FROM t WHERE contains(message, 'user35')").await);
-    assert!(!t.uses_cached_plan("SELECT id FROM t WHERE contains(message, 'u')").await);
+    for (needle, is_cached) in [("user36", false), ("user35", true), ("u", false)] {
+        assert_eq!(
+            t.uses_cached_plan(&format!("SELECT id FROM t WHERE contains(message, '{needle}')")).await,
+            is_cached
+        );
+    }
 }
 
 #[tokio::test]

@@ -9,11 +9,15 @@ use crate::key::{KeyType, Value};
 use crate::kind::TokenQuery;
 use crate::kind::syntax::{Comparison, Equality, call_arguments};
 
+/// With more values than this, a search could afford too few grams of each to rule out any rows.
+const MAX_VALUES: usize = 1_000;
+
 pub(super) fn gram_query(key: &Expr, test: &Expr, schema: &DFSchema) -> Option<TokenQuery> {
     let text = Text { key, schema };
     if let Some(Equality { subject, values }) = Equality::of(test)
         && let Some(case) = text.case_of(subject)
     {
+        (values.len() <= MAX_VALUES).then_some(())?;
         let each = values.iter().map(|value| Some(literal_query(value.try_as_str()??, case)));
         return each.collect::<Option<Vec<_>>>().map(TokenQuery::any);
     }

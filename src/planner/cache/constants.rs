@@ -58,7 +58,9 @@ impl Hoister {
                 let data_type = expr.get_type(&self.schema)?;
                 self.parameter(Source::Value(expr.clone()), data_type, Vec::new())
             }
-            Expr::Between(Between { expr, negated, low, high }) if (changes(low) || changes(high)) && !expr.is_volatile() => {
+            Expr::Between(Between { expr, negated, low, high })
+                if (changes(low) || changes(high)) && !expr.is_volatile() =>
+            {
                 let range = expr.clone().gt_eq(Expr::clone(low)).and(expr.clone().lt_eq(Expr::clone(high)));
                 let range = self.rewrite(range)?.data;
                 if *negated { !range } else { range }
@@ -129,7 +131,9 @@ fn changes(expr: &Expr) -> bool {
 /// Whether DataFusion turns `CAST(x AS to) < literal` into a comparison of `x`, for the literals that `from` can hold.
 fn optimizer_unwraps(from: &DataType, to: &DataType) -> bool {
     let example = match from {
-        DataType::FixedSizeBinary(size) if *to == DataType::Binary => Ok(ScalarValue::Binary(Some(vec![0; *size as usize]))),
+        DataType::FixedSizeBinary(size) if *to == DataType::Binary => {
+            Ok(ScalarValue::Binary(Some(vec![0; *size as usize])))
+        }
         _ => ScalarValue::new_default(to),
     };
     !is_timestamp_precision_narrowing_cast(from, to)

@@ -14,6 +14,7 @@ use datafusion::logical_expr_common::casts::try_cast_literal_to_type;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use crate::parameter::{bind_expr, position_of, spread_list};
+use crate::scan::MAX_ROWS;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct DerivedParameter {
@@ -62,7 +63,8 @@ impl DerivedParameter {
         };
         // A long list tells the two zeros of a float apart, and a short one does not.
         let is_float_zero = |item: &ScalarValue| {
-            self.data_type.is_floating() && matches!(item.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(0.0))))
+            self.data_type.is_floating()
+                && matches!(item.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(0.0))))
         };
         let items = items.into_iter().map(|item| self.finish(item).filter(|item| !is_float_zero(item)));
         let items = ScalarValue::iter_to_array(items.collect::<Option<Vec<_>>>()?).ok()?;
@@ -105,5 +107,7 @@ impl Evaluator<'_> {
 }
 
 fn scalars_in(array: &ArrayRef) -> Option<Vec<ScalarValue>> {
+    // A longer list would find too many rows.
+    (array.len() as f64 <= MAX_ROWS).then_some(())?;
     (0..array.len()).map(|row| ScalarValue::try_from_array(array, row).ok()).collect()
 }

@@ -89,7 +89,16 @@ impl ParameterizedPlan {
         }
         let (optimized, above_scans) = (WeakPlan::of(optimized)?, WeakPlan::of(plan)?);
         let (templates, misses) = Default::default();
-        Ok((!tables.is_empty()).then_some(Self { derived, optimized, limit, above_scans, tables, scans, templates, misses }))
+        Ok((!tables.is_empty()).then_some(Self {
+            derived,
+            optimized,
+            limit,
+            above_scans,
+            tables,
+            scans,
+            templates,
+            misses,
+        }))
     }
 
     pub fn tables(&self) -> &[Arc<dyn Table>] {
@@ -193,7 +202,8 @@ impl ParameterizedPlan {
                     let is_remote = snapshots.iter().any(|last| !last.listing.is_local || !last.log.folder.is_local());
                     let mut bound = Some(bound);
                     let ahead = OptionFuture::from(bound.take_if(|_| is_remote).map(|bound| then(bound, &snapshots)));
-                    let current = self.tables.iter().map(|table| runtime.snapshot_for_query(table, run.session.state()));
+                    let current =
+                        self.tables.iter().map(|table| runtime.snapshot_for_query(table, run.session.state()));
                     let (current, ahead) = futures::join!(try_join_all(current.collect_vec()), ahead);
                     let current = current?;
                     if !current.iter().zip(&snapshots).all(|(current, last)| Arc::ptr_eq(current, last)) {
@@ -260,12 +270,16 @@ impl ParameterizedPlan {
             None => return Ok(None),
         };
         let lease = Lease::new(&template, &run.values, &self.templates);
-        let pairs: f64 = scans.iter().filter(|scan| scan.operators.rows.is_some()).map(|scan| scan.estimated_rows).product();
+        let pairs: f64 =
+            scans.iter().filter(|scan| scan.operators.rows.is_some()).map(|scan| scan.estimated_rows).product();
         if template.has_nested_loop && pairs > MAX_PAIRS {
             return Ok(None);
         }
         let root = template.instantiate(scans, lease.clone(), run.has_metrics)?;
-        Ok(Some(BoundPlan { root, guard: RunGuard { lease: lease.map(|lease| lease as _), has_probes: template.has_probes } }))
+        Ok(Some(BoundPlan {
+            root,
+            guard: RunGuard { lease: lease.map(|lease| lease as _), has_probes: template.has_probes() },
+        }))
     }
 
     async fn new_template(&self, scans: &[BoundScan], session: &SessionState) -> Result<Option<Arc<Template>>> {
@@ -273,6 +287,7 @@ impl ParameterizedPlan {
             return Ok(None);
         }
         let template = Template::build(self.above_scans.without_tables().clone(), scans, session).await?;
+        self.scans.iter().enumerate().for_each(|(at, scan)| scan.set_probed(template.probed_scans.contains(&at)));
         let template = Some(Arc::new(template)).filter(|template| template.can_run(scans));
         if let Some(shared) = template.as_ref().filter(|template| template.can_be_shared()) {
             self.templates.clear();
@@ -307,6 +322,7 @@ fn cached_scan(
         has_variable_limit: request.hints.limit.as_mut().is_some_and(is_unknown),
         request: ParameterizedRequest::try_new(table.clone(), request)?,
         schema: scan.source.schema(),
+        is_probed: false.into(),
         variants: <_>::default(),
     }))))
 }
@@ -320,7 +336,11 @@ pub(crate) fn plan_bytes(plan: &LogicalPlan) -> usize {
     let mut bytes = 0;
     let _infallible = plan.apply_with_subqueries(|node| {
         bytes += COLUMN * node.schema().fields().len();
-        bytes += if let LogicalPlan::TableScan(scan) = node { SCAN + COLUMN * scan.source.schema().fields().len() } else { NODE };
+        bytes += if let LogicalPlan::TableScan(scan) = node {
+            SCAN + COLUMN * scan.source.schema().fields().len()
+        } else {
+            NODE
+        };
         node.apply_expressions(|expr| {
             expr.apply(|part| {
                 bytes += EXPRESSION + 8 * part.as_literal().map_or(0, ScalarValue::size);

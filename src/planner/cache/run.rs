@@ -153,7 +153,9 @@ impl Hook for Fallback {
             let started = BoundPlan { root, guard }.start(context.clone()).await;
             report(started.is_ok());
             match started {
-                Ok(StartedRun { first, rest, .. }) => Ok(stream::iter(first).map(Ok).chain(stream::iter(rest).flatten()).boxed()),
+                Ok(StartedRun { first, rest, .. }) => {
+                    Ok(stream::iter(first).map(Ok).chain(stream::iter(rest).flatten()).boxed())
+                }
                 Err(error) => {
                     log::debug!("planning a query whose cached plan failed: {}", cause(&error));
                     execute_stream(replan().await?, context).map(StreamExt::boxed)

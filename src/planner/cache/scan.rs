@@ -1,6 +1,6 @@
 //! One table scan of a cached plan, and its operators for each run.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -25,7 +25,10 @@ const MAX_VARIANTS: usize = 4;
 pub(super) enum CachedScan {
     Files(Box<FileScan>),
     /// A `MemTable`, which is asked for its rows in each run.
-    Memory { provider: Weak<dyn TableProvider>, projection: Option<Vec<usize>> },
+    Memory {
+        provider: Weak<dyn TableProvider>,
+        projection: Option<Vec<usize>>,
+    },
 }
 
 #[derive(Debug)]
@@ -37,6 +40,8 @@ pub(super) struct FileScan {
     pub schema: SchemaRef,
     /// Whether its limit is the query's, and that is a parameter.
     pub has_variable_limit: bool,
+    /// Whether a join or a subquery gives it keys, in the newest template.
+    pub is_probed: AtomicBool,
     pub variants: PerSnapshot<Variants>,
 }
 
@@ -63,15 +68,23 @@ pub(super) struct BoundScan {
 }
 
 impl CachedScan {
+    pub fn set_probed(&self, is_probed: bool) {
+        if let Self::Files(scan) = self {
+            scan.is_probed.store(is_probed, Ordering::Relaxed);
+        }
+    }
+
     /// `None` if the scan has too many rows, or needs planning and `may_plan` is false.
     pub async fn bind(&self, run: &Run<'_>, snapshots: &[Arc<Snapshot>], may_plan: bool) -> Result<Option<BoundScan>> {
         match self {
             Self::Files(scan) => {
                 let snapshot = &snapshots[scan.table];
-                let bindings = Bindings { values: &run.values, files: None, limit: run.limit.filter(|_| scan.has_variable_limit) };
+                let bindings =
+                    Bindings { values: &run.values, files: None, limit: run.limit.filter(|_| scan.has_variable_limit) };
                 let variants = scan.variants.get(&snapshot.dependents);
                 let variant = variants.iter().flat_map(|all| &all.plans).find(|own| own.generic.holds_for(&run.values));
                 if let Some(variant) = variant
+                    && (variant.operators.rows.is_some() || scan.is_probed.load(Ordering::Relaxed))
                     && let Some(bound) = variant.bind(bindings, run.has_metrics).await?
                 {
                     return Ok(Some(bound));
@@ -120,14 +133,14 @@ impl FileScan {
             let generic = self.request.generic_plan(&custom, bindings, session).await?;
             let misses = if generic.is_some() && plans.len() < MAX_VARIANTS && variant.is_none() { 0 } else { misses };
             if let Some(generic) = generic {
-                let operators = cached_operators(&generic.plan, &self.schema, session).await?;
+                let operators = cached_operators(&generic.plan, &self.schema, false, session).await?;
                 plans.insert(0, Arc::new(Variant { generic, operators }));
                 plans.truncate(MAX_VARIANTS);
             }
             self.variants.set(&snapshot.dependents, Variants { plans, misses: misses.into() });
         }
         Ok(Some(BoundScan {
-            operators: cached_operators(&custom, &self.schema, session).await?,
+            operators: cached_operators(&custom, &self.schema, true, session).await?,
             estimated_rows: custom.estimated_rows(),
             is_lookup: custom.choice.access.is_some(),
         }))
@@ -143,17 +156,19 @@ impl Variant {
         }
         let bindings = Bindings { files: files.as_ref().map(|files| &files.ids), ..bindings };
         let mut copier = ReadCopier { bindings, has_metrics, lookup: None, slot: None };
-        let (mut rows, mut estimated_rows) = (None, self.generic.plan.estimated_rows());
-        if let Some(planned) = &self.operators.rows {
-            rows = copier.copy(planned);
-            let Some(lookup) = copier.lookup.take().filter(|_| rows.is_some()) else {
-                return Ok(None);
-            };
-            let Some(estimate) = self.generic.rows_within_budget(&lookup).await? else {
-                return Ok(None);
-            };
-            estimated_rows = estimate;
-        }
+        let (rows, estimated_rows) = match &self.operators.rows {
+            None => (None, self.generic.plan.estimated_rows()),
+            Some(planned) => {
+                let Some((lookup, estimated_rows)) = self.generic.lookup_within_budget(bindings).await? else {
+                    return Ok(None);
+                };
+                copier.lookup = Some(lookup);
+                let Some(rows) = copier.copy(planned) else {
+                    return Ok(None);
+                };
+                (Some(rows), estimated_rows)
+            }
+        };
         let probes: Option<_> = self.operators.probes.iter().map(|option| copier.copy_probe(option)).collect();
         let is_lookup = self.generic.plan.choice.access.is_some();
         Ok(probes.map(|probes| BoundScan { operators: CachedOperators { rows, probes }, estimated_rows, is_lookup }))
@@ -164,7 +179,8 @@ impl Variant {
 struct ReadCopier<'a> {
     bindings: Bindings<'a>,
     has_metrics: bool,
-    lookup: Option<Arc<Lookup>>,
+    /// That of the next step, if it is bound already.
+    lookup: Option<Lookup>,
     /// That of the probe which is being copied.
     slot: Option<ProbeSlot>,
 }
@@ -184,14 +200,17 @@ impl ReadCopier<'_> {
         let Bindings { values, limit, .. } = self.bindings;
         if let Some(exec) = plan.downcast_ref::<IndexLookupExec>() {
             let mut step = exec.operator.clone();
-            step.lookup = self.lookup.insert(Arc::new(step.lookup.bind(self.bindings)?)).clone();
+            step.lookup = Arc::new(self.lookup.take().or_else(|| step.lookup.bind(self.bindings))?);
             step.probe_slot = step.probe_slot.and(self.slot.clone());
             step.bind_filters(values).ok()?;
             return Some(exec.replaced(step, Vec::new(), self.has_metrics));
         }
         let inputs = plan.children().into_iter().map(|input| self.copy(input)).collect::<Option<_>>()?;
         let Some(exec) = plan.downcast_ref::<LineageJoinExec>() else {
-            return plan.clone().replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep)).ok();
+            return plan
+                .clone()
+                .replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep))
+                .ok();
         };
         let mut step = exec.operator.clone();
         step.limit = step.limit.map(|planned| limit.unwrap_or(planned));

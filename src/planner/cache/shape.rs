@@ -1,5 +1,6 @@
 //! The shape of a `DataFrame`: its analyzed plan, with a parameter for each literal that a filter compares with.
 
+use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
 use datafusion::arrow::datatypes::DataType;
@@ -30,11 +31,28 @@ impl Shape {
             limit.skip = Some(Box::new(literals.take_from_constant(*skip)?.data));
         }
         let plan = plan.transform_down_with_subqueries(|node| match node {
-            LogicalPlan::Filter(_) | LogicalPlan::Join(_) => node.map_expressions(|expr| literals.take_from_condition(expr)),
-            LogicalPlan::TableScan(scan) if !scan.filters.is_empty() => without_copied_filters(scan).map(Transformed::yes),
+            LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
+                node.map_expressions(|expr| literals.take_from_condition(expr))
+            }
+            LogicalPlan::TableScan(scan) if !scan.filters.is_empty() => {
+                without_copied_filters(scan).map(Transformed::yes)
+            }
             _ => Ok(Transformed::no(node)),
         });
         Ok(Self { plan: plan.data()?, values: literals.0 })
+    }
+}
+
+/// Covers the plan and not the values. It also covers the time zone of each literal, which equality ignores.
+impl Hash for Shape {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.plan.hash(state);
+        let mut hash_type = |part: &Expr| {
+            part.as_literal().map(ScalarValue::data_type).hash(state);
+            Ok(TreeNodeRecursion::Continue)
+        };
+        let _infallible =
+            self.plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut hash_type)));
     }
 }
 
@@ -83,7 +101,8 @@ impl Literals {
 
     /// One item that stands for all of `items`, if they differ only in their literals.
     fn spread(&mut self, items: &[Expr]) -> Result<Option<Expr>> {
-        let Some((first, data_type)) = items.first().and_then(|first| Some((first, literal_in(first)?.data_type()))) else {
+        let Some((first, data_type)) = items.first().and_then(|first| Some((first, literal_in(first)?.data_type())))
+        else {
             return Ok(None);
         };
         let value_of = |item| literal_in(item).filter(|value| is_alike(item, first) && value.data_type() == data_type);
@@ -92,7 +111,9 @@ impl Literals {
         };
         let list = SingleRowListArrayBuilder::new(ScalarValue::iter_to_array(values)?).build_list_scalar();
         let parameter = self.push(data_type, list);
-        let replace = |part| Ok(if let Expr::Literal(..) = part { Transformed::yes(parameter.clone()) } else { Transformed::no(part) });
+        let replace = |part| {
+            Ok(if let Expr::Literal(..) = part { Transformed::yes(parameter.clone()) } else { Transformed::no(part) })
+        };
         first.clone().transform_up(replace).data().map(Some)
     }
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{ScalarValue, internal_err, project_schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{ScalarValue, internal_err, project_schema};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
@@ -43,7 +43,8 @@ pub(super) struct Template {
     slot: Option<Slot>,
     /// These are built into expressions likewise.
     subqueries: Vec<ScalarSubqueryResults>,
-    pub has_probes: bool,
+    /// The positions of the scans that get their keys at run time.
+    pub probed_scans: Vec<usize>,
     pub has_nested_loop: bool,
 }
 
@@ -105,7 +106,9 @@ impl Template {
         let logical = logical.transform_up_with_subqueries(|node| match node {
             // These filters stay only to tell one subquery from another.
             LogicalPlan::TableScan(_) => Ok(Transformed::no(node)),
-            _ => rewrite_expressions(node, |expr| slot.connect(expr)).inspect(|node| reads_the_slot |= node.transformed),
+            _ => {
+                rewrite_expressions(node, |expr| slot.connect(expr)).inspect(|node| reads_the_slot |= node.transformed)
+            }
         });
         let mut scans = scans.iter().enumerate();
         let logical = with_providers(logical.data()?, |scan| {
@@ -114,13 +117,14 @@ impl Template {
         });
         let root = DEFAULT_PLANNER.create_physical_plan(&logical.data()?, &session).await?;
 
-        let (mut subqueries, mut has_probes, mut has_nested_loop) = (Vec::new(), false, false);
+        let (mut subqueries, mut probed_scans, mut has_nested_loop) = (Vec::new(), Vec::new(), false);
         let root = root.transform_down(|node| {
             subqueries.extend(node.downcast_ref::<ScalarSubqueryExec>().map(|exec| exec.results().clone()));
             has_nested_loop |= node.is::<NestedLoopJoinExec>() || node.is::<CrossJoinExec>();
             if let Some(probe) = node.downcast_ref::<IndexProbeExec>() {
-                has_probes = true;
-                return leaf_with_probes(probe).map(Transformed::yes);
+                let leaf = leaf_with_probes(probe)?;
+                probed_scans.push(leaf.scan);
+                return Ok(Transformed::yes(CachedScanExec::plan(leaf, Vec::new())));
             }
             Ok(match node.downcast_ref::<CoalescePartitionsExec>() {
                 Some(merge) => Transformed::yes(merge_on_this_thread(merge)),
@@ -128,7 +132,11 @@ impl Template {
             })
         });
         let root = in_one_partition(root.data()?);
-        Ok(Self { root, slot: reads_the_slot.then_some(slot), subqueries, has_probes, has_nested_loop })
+        Ok(Self { root, slot: reads_the_slot.then_some(slot), subqueries, probed_scans, has_nested_loop })
+    }
+
+    pub fn has_probes(&self) -> bool {
+        !self.probed_scans.is_empty()
     }
 
     pub fn can_be_shared(&self) -> bool {
@@ -137,13 +145,14 @@ impl Template {
 
     /// Whether each scan has few rows, or a probe that this plan drives, and some scan uses an index.
     pub fn can_run(&self, scans: &[BoundScan]) -> bool {
-        if !self.has_probes {
+        if !self.has_probes() {
             return scans.iter().all(|scan| scan.operators.rows.is_some()) && scans.iter().any(|scan| scan.is_lookup);
         }
         let lacks_rows = self.root.exists(|node| {
             Ok(node.downcast_ref::<CachedScanExec>().is_some_and(|leaf| {
                 let operators = &scans[leaf.operator.scan].operators;
-                operators.rows.is_none() && operators.probes.iter().all(|option| driver_of(option, &leaf.operator).is_none())
+                operators.rows.is_none()
+                    && operators.probes.iter().all(|option| driver_of(option, &leaf.operator).is_none())
             }))
         });
         lacks_rows.is_ok_and(|lacks| !lacks)
@@ -166,8 +175,9 @@ fn merge_on_this_thread(merge: &CoalescePartitionsExec) -> Plan {
 }
 
 /// Keeps what `ProbeJoins` has proved, without the lookups of one snapshot.
-fn leaf_with_probes(exec: &IndexProbeExec) -> Result<Plan> {
-    let Some(leaf) = exec.fallback.downcast_ref::<CachedScanExec>().filter(|leaf| leaf.operator.columns.is_none()) else {
+fn leaf_with_probes(exec: &IndexProbeExec) -> Result<ScanOutput> {
+    let Some(leaf) = exec.fallback.downcast_ref::<CachedScanExec>().filter(|leaf| leaf.operator.columns.is_none())
+    else {
         return internal_err!("a rule has changed the scan under a probe");
     };
     let driven = |option: &ProbeOption| DrivenProbe {
@@ -175,7 +185,7 @@ fn leaf_with_probes(exec: &IndexProbeExec) -> Result<Plan> {
         conditions: option.conditions.clone(),
     };
     let probes = exec.selector.options.iter().map(driven).collect();
-    Ok(CachedScanExec::plan(ScanOutput { probes, ..leaf.operator.clone() }, Vec::new()))
+    Ok(ScanOutput { probes, ..leaf.operator.clone() })
 }
 
 fn driver_of<'a>(option: &ProbeOption, leaf: &'a ScanOutput) -> Option<&'a DrivenProbe> {
@@ -267,12 +277,24 @@ impl TableProvider for LeafTable {
         TableType::Base
     }
 
-    async fn scan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Plan> {
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
         let schema = project_schema(&self.output.schema, projection)?;
         let leaf = CachedScanExec::plan(ScanOutput { schema: schema.clone(), ..self.output.clone() }, Vec::new());
         let option = |probe: &Arc<Probe>| {
             let branches = PhysicalBranch::all(probe, &schema, session.execution_props())?;
-            Some(ProbeOption { probe: probe.clone(), plan: leaf.clone(), branches, conditions: Vec::new(), explain: None })
+            Some(ProbeOption {
+                probe: probe.clone(),
+                plan: leaf.clone(),
+                branches,
+                conditions: Vec::new(),
+                explain: None,
+            })
         };
         let options = self.probes.iter().filter_map(option).collect_vec();
         Ok(if options.is_empty() { leaf } else { Arc::new(IndexProbeExec::pending(options, leaf)) })

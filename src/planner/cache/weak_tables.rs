@@ -36,7 +36,9 @@ impl WeakPlan {
     pub fn upgrade(&self) -> Result<LogicalPlan> {
         with_sources(self.0.clone(), |source| {
             let provider = source.downcast_ref::<WeakSource>().and_then(|weak| weak.provider.upgrade());
-            provider.map(provider_as_source).ok_or_else(|| plan_datafusion_err!("a table of the query has been dropped"))
+            provider
+                .map(provider_as_source)
+                .ok_or_else(|| plan_datafusion_err!("a table of the query has been dropped"))
         })
     }
 }

@@ -63,7 +63,11 @@ impl PhysicalBranch {
         let physical = |expr: &Expr| compile(expr, schema, props);
         let branch = |branch: &ProbeBranch| {
             let compared = branch.probe_key.as_ref().map(|key| physical(&key.compared)).transpose().ok()?;
-            Some(Self { known: branch.known.iter().map(physical).try_collect().ok()?, compared, slot: ProbeSlot::default() })
+            Some(Self {
+                known: branch.known.iter().map(physical).try_collect().ok()?,
+                compared,
+                slot: ProbeSlot::default(),
+            })
         };
         probe.branches.iter().map(branch).collect()
     }

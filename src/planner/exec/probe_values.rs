@@ -158,8 +158,9 @@ impl ProbeInput {
 fn range_of_each_row(all: &[Values]) -> Option<ValueSet> {
     let lows = all.iter().filter(|values| matches!(values.op, Operator::Gt | Operator::GtEq));
     let highs = all.iter().filter(|values| matches!(values.op, Operator::Lt | Operator::LtEq));
-    let have_one_side =
-        |(low, high): &(&Values, &Values)| low.side.as_ref().zip(high.side.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+    let have_one_side = |(low, high): &(&Values, &Values)| {
+        low.side.as_ref().zip(high.side.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+    };
     let (low, high) = lows.cartesian_product(highs).find(have_one_side).filter(|(low, _)| low.rows() <= MAX_KEYS)?;
     let bounds = low.each().zip(high.each()).filter(|(low, high)| *low != Value::Null && *high != Value::Null);
     let equal_to = |value: Value| low.key_type.equal_to(value.into_owned());

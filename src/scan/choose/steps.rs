@@ -105,8 +105,7 @@ pub(crate) async fn choose_access(
     let comparison = Arc::new(CostComparison::new(snapshot, request, bounds.clone(), session));
     let rough = &comparison.rough;
     if mode == IndexMode::Auto && !searched.is_empty() {
-        let may_prune =
-            bounds.iter().any(|bound| !searched.contains(&bound.column));
+        let may_prune = bounds.iter().any(|bound| !searched.contains(&bound.column));
         let with_footers = OptionFuture::from(may_prune.then(|| comparison.with_footers(None))).await.transpose()?;
         finder.postings_budget = postings_budget(with_footers.as_ref().unwrap_or(rough));
     }
@@ -146,7 +145,11 @@ pub(crate) async fn choose_access(
     }
     let alternatives = || {
         let budget = Arc::default();
-        (mode == IndexMode::Auto).then(|| Alternatives { comparison: comparison.clone(), access: access.clone(), budget })
+        (mode == IndexMode::Auto).then(|| Alternatives {
+            comparison: comparison.clone(),
+            access: access.clone(),
+            budget,
+        })
     };
     let fallback_rows =
         access.as_ref().map_or(model.rows(), |access| access.source.entries(model.rows(), EstimateKind::Expected));

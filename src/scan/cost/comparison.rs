@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
-use super::model::{CostInputs, CostModel, FILE_COST, OPERATOR_COST};
+use super::model::{CostInputs, CostModel, FILE_COST, FILTER_TERM_COST, OPERATOR_COST};
 use super::row_groups::{FileFooter, RowGroupProfile};
 use crate::batch::allowance_in;
 use crate::key::{KeyType, ValueSet};
@@ -60,6 +60,7 @@ impl CostComparison {
     ) -> Self {
         let filtered = request.columns_in(&request.row_filters);
         let batch_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
+        let (operators, list_items) = count_terms(&request.row_filters);
         let inputs = CostInputs {
             files: request.files.positions.len() as f64,
             entries_per_batch: (batch_bytes / BATCH_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_FETCH_BATCH) as f64,
@@ -67,7 +68,8 @@ impl CostComparison {
             limit: request.hints.unordered_limit().map(|limit| limit as f64),
             filters_first: session.config_options().execution.parquet.pushdown_filters && !filtered.is_empty(),
             filtered_columns: filtered.into_iter().collect(),
-            filter_cost: OPERATOR_COST * count_operators(&request.row_filters).saturating_sub(1) as f64,
+            filter_cost: OPERATOR_COST * operators.saturating_sub(1) as f64,
+            file_cost: FILE_COST + FILTER_TERM_COST * (operators + list_items) as f64,
             cores: session.config().target_partitions() as f64,
             data_is_remote: !snapshot.listing.is_local,
             index_is_remote: !snapshot.log.folder.is_local(),
@@ -111,15 +113,20 @@ impl CostComparison {
     }
 }
 
-fn count_operators(filters: &[Expr]) -> usize {
-    let mut count = 0;
+/// How many operators `filters` have, and how many items their `IN` lists.
+fn count_terms(filters: &[Expr]) -> (usize, usize) {
+    let (mut operators, mut list_items) = (0, 0);
     for filter in filters {
         let _infallible = filter.apply(|part| {
-            count += usize::from(matches!(part, Expr::BinaryExpr(_)));
-            Ok(TreeNodeRecursion::Continue)
+            operators += usize::from(matches!(part, Expr::BinaryExpr(_)));
+            let Expr::InList(test) = part else {
+                return Ok(TreeNodeRecursion::Continue);
+            };
+            list_items += test.list.len();
+            Ok(TreeNodeRecursion::Jump)
         });
     }
-    count
+    (operators, list_items)
 }
 
 impl CostModel {

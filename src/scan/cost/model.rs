@@ -13,6 +13,8 @@ use crate::table::ColumnBound;
 
 /// The cost of planning to scan a file, whether or not it is then pruned.
 pub(crate) const FILE_COST: f64 = 20.0;
+/// What each operator or list item of a filter adds to that. DataFusion simplifies the filter again for each file.
+pub(crate) const FILTER_TERM_COST: f64 = 1.0;
 /// The cost of sorting one entry, or adding it to a row set. The other cores wait meanwhile.
 const SORT_ENTRY_COST: f64 = 0.06;
 /// The cost of one operator of a filter, on one row.
@@ -30,6 +32,8 @@ const IN_FLIGHT: f64 = 32.0;
 #[derive(Debug)]
 pub(crate) struct CostInputs {
     pub files: f64,
+    /// The cost of planning to scan one, with this filter.
+    pub file_cost: f64,
     pub filtered_columns: Vec<usize>,
     /// The cost of the filter on one row, beyond the one comparison that decoding is costed with.
     pub filter_cost: f64,
@@ -99,14 +103,15 @@ impl CostModel {
 
     /// The cost of scanning all the request's files, in which about `matches` rows pass.
     pub fn scan_cost(&self, matches: f64) -> f64 {
-        self.inputs.files * FILE_COST + self.scan_cost_of(&self.row_groups(), matches, self.scenario(NEAR, None))
+        self.inputs.files * self.inputs.file_cost
+            + self.scan_cost_of(&self.row_groups(), matches, self.scenario(NEAR, None))
     }
 
     /// The cost of the lookups, the fetch, and the scan of the files that `access` does not cover. Its ratio to
     /// [`Self::scan_cost`] is that of the scenario that most favours the scan.
     pub fn access_cost(&self, access: &Access, estimate_kind: EstimateKind, matches: f64) -> f64 {
         let Coverage { covered, uncovered } = self.split_by_coverage(access);
-        let planning = (self.inputs.files - access.files.len() as f64) * FILE_COST;
+        let planning = (self.inputs.files - access.files.len() as f64) * self.inputs.file_cost;
         let uncovered_matches = matches * total_rows(&uncovered) / self.rows().max(1.0);
         self.worst_scenario_cost(access, matches, |scenario| {
             let max_entries = scenario.limit.map_or(f64::MAX, |limit| limit * access.source.granule_rows() as f64);
@@ -140,7 +145,7 @@ impl CostModel {
         let groups = self.row_groups();
         let share = |(limit, &remote)| {
             let scenario = self.scenario(remote, limit);
-            cost(scenario) / (files * FILE_COST + self.scan_cost_of(&groups, matches, scenario)).max(1.0)
+            cost(scenario) / (files * self.inputs.file_cost + self.scan_cost_of(&groups, matches, scenario)).max(1.0)
         };
         limits.cartesian_product(remotes).map(share).fold(0.0, f64::max) * self.scan_cost(matches)
     }

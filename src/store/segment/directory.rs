@@ -116,19 +116,21 @@ impl Directory {
     }
 
     /// Estimates how many entries share the first `parts` of their keys, among the first `count` entries of `reads` and
-    /// their ties.
+    /// their ties. A key that fills whole blocks counts in full, however short the runs beside it.
     pub fn run_length(&self, reads: &[BlockRead], parts: usize, count: f64) -> f64 {
-        let mut entries = 0.0;
-        let mut runs = 1.0;
+        let (mut entries, mut runs) = (0.0, 1.0);
+        let (mut in_whole_blocks, mut longest) = (0.0, 0.0_f64);
         for block in reads.iter().map(|read| &self.blocks[read.block]) {
             let distinct = block.distinct.get(parts - 1).or(block.distinct.last()).map_or(1, |count| (*count).max(1));
             entries += f64::from(block.entries);
             runs += f64::from(distinct - 1);
+            in_whole_blocks = if distinct == 1 { in_whole_blocks + f64::from(block.entries) } else { 0.0 };
+            longest = longest.max(in_whole_blocks);
             if entries >= count && distinct > 1 {
                 break;
             }
         }
-        entries / runs
+        longest.max(entries / runs)
     }
 
     /// Estimates how many entries of a block lie in its ranges.

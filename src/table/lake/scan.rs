@@ -110,7 +110,12 @@ impl ScanPlanner<'_> {
             }
         }
         let positions = match conjoin(by_file) {
-            Some(filter) => scan.listing.filter_by_partition(scan.positions.clone(), &filter, table, self.session.execution_props())?,
+            Some(filter) => scan.listing.filter_by_partition(
+                scan.positions.clone(),
+                &filter,
+                table,
+                self.session.execution_props(),
+            )?,
             None => scan.positions.clone(),
         };
 
