@@ -60,7 +60,7 @@ def email_of(customer: int) -> str:
 def write_shop(folder: Path) -> None:
     rng = np.random.default_rng(0)
     ids, notes = rng.permutation(CUSTOMERS), rng.bytes(15 * ORDERS).hex()
-    tables = {
+    tables: dict[str, dict[str, Any]] = {
         "customers": {"id": ids, "email": [email_of(n) for n in ids], "name": [f"Customer {n}" for n in ids]},
         "orders": {
             "order_id": rng.permutation(ORDERS),

@@ -141,7 +141,15 @@ mod tests {
     fn example(text_bytes: usize) -> Option<RecordedQuery> {
         let table = TableKey { store: StoreId::PlainDisk, url: "file:///t/".into() };
         let filters = vec![col("a").eq(lit("x".repeat(text_bytes)))];
-        Some(Arc::new([RecordedScan { table, filters, columns: Vec::new(), order: Vec::new(), limit: None }]))
+        Some(Arc::new([RecordedScan {
+            table,
+            filters,
+            columns: Vec::new(),
+            order: Vec::new(),
+            limit: None,
+            joins: Vec::new(),
+            made_up: Vec::new(),
+        }]))
     }
 
     #[test]

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, col};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::access::{Access, RowSource};
-use super::read::EntrySource;
 use super::{FileSplit, ParameterizedRequest, ReadBuilder, ReadOptions, ScanHints, ScanPlan, ScanRequest};
 use crate::lookup::Bindings;
 use crate::parameter::placeholder;

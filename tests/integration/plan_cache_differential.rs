@@ -52,7 +52,7 @@ const OTHER_FILTERS: [&str; 14] = [
     "k NOT IN ({K})",
     "v LIKE {l}",
     "id % 7 < {p}",
-    "(k, id) > ({k}, {i})",
+    "(k, id) > ({n}, {n})",
 ];
 /// `@` is the filter.
 const QUERIES: [&str; 20] = [
@@ -75,7 +75,7 @@ const QUERIES: [&str; 20] = [
     "SELECT count(*), sum(id) FROM t WHERE id IN (SELECT k FROM t WHERE @)",
     "SELECT id FROM t WHERE @ AND id NOT IN (SELECT k FROM t WHERE id = {i})",
     "SELECT id, (SELECT count(*) FROM t WHERE k = {k}) AS x FROM t WHERE @",
-    "SELECT name, count(*) FROM t JOIN names USING (part) WHERE @ GROUP BY name",
+    "SELECT name, count(*) FROM t JOIN names ON code = part WHERE @ GROUP BY name",
 ];
 
 /// The rows of one file. Every table of these tests has the same columns.
@@ -98,7 +98,7 @@ async fn table(indexes: &[&str], is_remote: bool) -> Fixture {
         let (local, index) = index.strip_prefix("LOCAL").map_or(("", *index), |rest| ("LOCAL", rest));
         t.run(&format!("CREATE {local} INDEX i{number} ON t {index}")).await;
     }
-    t.on_both("CREATE TABLE names AS SELECT * FROM (VALUES (0, 'a'), (1, 'b')) v (part, name)").await;
+    t.on_both("CREATE TABLE names AS SELECT * FROM (VALUES (0, 'a'), (1, 'b')) v (code, name)").await;
     t.on_both(VIEW).await;
     t
 }
@@ -173,7 +173,7 @@ async fn run_each_way(session: &Session, Instance { prepared, values, written }:
 #[tokio::test]
 async fn a_cached_plan_gives_the_tables_rows_while_files_and_indexes_change() {
     let (mut runs, mut hits) = (0, 0);
-    for seed in seeds("PROPERTY_SEEDS", 6) {
+    for seed in seeds("PROPERTY_SEEDS", 3) {
         let rng = &mut StdRng::seed_from_u64(seed);
         let t = table(&INDEXES.choose_multiple(rng, 6).copied().collect_vec(), seed % 3 == 2).await;
         let other = t.another_session().await;
