@@ -220,6 +220,35 @@ async fn lists_of_any_length_and_limits_of_any_size_share_one_plan() {
 }
 
 #[tokio::test]
+async fn a_value_that_the_optimizer_would_look_at_gives_the_planned_rows_and_columns() {
+    const COUNT: &str = "(SELECT count(*) FROM t u WHERE u.k = t.id HAVING count(*) < $2)";
+    let t = indexed(Fixture::on_disk(), "(k)").await;
+    let cases: [(String, ScalarValue, &str); 6] = [
+        (format!("SELECT id, {COUNT} AS n FROM t WHERE k = $1"), 5_i64.into(), "5"),
+        (format!("SELECT id FROM t WHERE k = $1 AND {COUNT} = 0"), 5_i64.into(), "5"),
+        ("SELECT id FROM t WHERE k = $1 AND NOT (nullif(status, 'ok') ~ $2)".into(), ".*".into(), "'.*'"),
+        ("SELECT regexp_like(nullif(status, 'ok'), $2) AS x FROM t WHERE k = $1".into(), ".*".into(), "'.*'"),
+        ("SELECT $2 AS x, coalesce(id, $2) AS y FROM t WHERE k = $1".into(), 5_i64.into(), "5"),
+        ("SELECT round(CAST(id AS DECIMAL(9, 3)), $2) AS x FROM t WHERE k = $1".into(), 1_i64.into(), "1"),
+    ];
+    for (sql, value, written) in cases {
+        let (prepared, before) = (t.context.prepare_query(&sql).await.unwrap(), t.shortcuts_taken());
+        let mut schemas = Vec::new();
+        for key in 1..5_i64 {
+            let written = sql.replace("$1", &key.to_string()).replace("$2", written);
+            let batches = prepared.collect([key.into(), value.clone()]).await.unwrap();
+            t.compare(&rows_of(&batches), &written)
+                .await
+                .unwrap_or_else(|difference| panic!("{written}\n{difference}"));
+            schemas.extend(batches.iter().map(|batch| batch.schema()));
+            t.uses_cached_plan(&written).await;
+            t.check(&written).await;
+        }
+        assert!(schemas.iter().all_equal() && t.shortcuts_taken() > before, "{sql}: {schemas:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_cached_plan_freezes_no_time_and_no_row() {
     let t = indexed(Fixture::on_disk(), "(k)").await;
     t.run("CREATE TABLE wanted AS SELECT 7 AS k").await;

@@ -8,11 +8,11 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Volatility};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Volatility};
 
 use crate::parameter::{position_of, positions_in};
 use crate::planner::rules::index_scans::scan_only_function;
-use crate::predicate::find_mutable_part;
+use crate::predicate::{find_mutable_part, operands};
 
 /// Functions whose result's type follows from the types of their arguments alone.
 const TYPED_BY_TYPES: [&str; 8] = ["coalesce", "greatest", "least", "make_array", "nullif", "nvl", "strpos", "struct"];
@@ -39,8 +39,16 @@ pub(crate) fn pinned_parameters(plan: &LogicalPlan, values: &[ScalarValue]) -> R
                 false
             }
         };
+        if let Subquery(subquery) = node
+            && !subquery.outer_ref_columns.is_empty()
+        {
+            finder.pin_above_aggregates(&subquery.subquery)?;
+        }
         let schema = merge_schema(&node.inputs());
-        node.apply_expressions(|expr| finder.visit(expr, may_vary, &schema))
+        match node {
+            Filter(filter) => finder.visit_filter(&filter.predicate, &schema),
+            _ => node.apply_expressions(|expr| finder.visit(expr, may_vary, &schema)),
+        }
     })?;
     Ok(finder.is_cacheable.then(|| finder.pinned.into_iter().collect()))
 }
@@ -51,15 +59,37 @@ struct PinFinder {
 }
 
 impl PinFinder {
+    fn pin(&mut self, expr: &Expr) -> Result<TreeNodeRecursion> {
+        self.pinned.extend(positions_in(expr));
+        self.is_cacheable &= !calls_a_stable_function(expr);
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    /// To turn a correlated subquery into a join, the optimizer evaluates it for a key that has no rows. It cannot do
+    /// that for `HAVING count(*) < $1`, and would give NULL in place of 0.
+    fn pin_above_aggregates(&mut self, subquery: &LogicalPlan) -> Result<TreeNodeRecursion> {
+        subquery.apply(|node| match node.exists(|below| Ok(matches!(below, LogicalPlan::Aggregate(_))))? {
+            true => node.apply_expressions(|expr| self.pin(expr)),
+            false => Ok(TreeNodeRecursion::Jump),
+        })
+    }
+
+    fn visit_filter(&mut self, predicate: &Expr, schema: &DFSchema) -> Result<TreeNodeRecursion> {
+        for condition in operands(predicate, Operator::And) {
+            // Here NULL and FALSE come to the same, so the pattern may vary.
+            match matches_a_regex(condition) {
+                Some(true) => condition.apply_children(|operand| self.visit(operand, true, schema))?,
+                _ => self.visit(condition, true, schema)?,
+            };
+        }
+        Ok(TreeNodeRecursion::Continue)
+    }
+
     /// `may_vary` is whether the parent of `expr` can do without its value, if it is a constant.
     #[recursive::recursive]
     fn visit(&mut self, expr: &Expr, may_vary: bool, schema: &DFSchema) -> Result<TreeNodeRecursion> {
         if is_constant(expr) {
-            if !may_vary {
-                self.pinned.extend(positions_in(expr));
-                self.is_cacheable &= !calls_a_stable_function(expr);
-            }
-            return Ok(TreeNodeRecursion::Continue);
+            return if may_vary { Ok(TreeNodeRecursion::Continue) } else { self.pin(expr) };
         }
         self.is_cacheable &= match expr {
             Expr::Placeholder(_) | Expr::ScalarVariable(..) => false,
@@ -70,6 +100,8 @@ impl PinFinder {
         expr.apply_children(|child| {
             let may_vary = match expr {
                 Expr::Alias(_) => may_vary,
+                // The optimizer turns `s ~ '.*'` into `s IS NOT NULL`, which differs for a NULL.
+                _ if matches_a_regex(expr).is_some() => false,
                 Expr::ScalarFunction(call) => is_constant(child) && may_take_any_value(call, expr, child, schema),
                 Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::HigherOrderFunction(_) => false,
                 Expr::GroupingSet(_) => false,
@@ -77,6 +109,16 @@ impl PinFinder {
             };
             self.visit(child, may_vary, schema)
         })
+    }
+}
+
+/// `Some(true)` if `expr` tests that a regular expression matches, and `Some(false)` if it tests that one does not.
+fn matches_a_regex(expr: &Expr) -> Option<bool> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { op: Operator::RegexMatch | Operator::RegexIMatch, .. }) => Some(true),
+        Expr::BinaryExpr(BinaryExpr { op: Operator::RegexNotMatch | Operator::RegexNotIMatch, .. }) => Some(false),
+        Expr::ScalarFunction(call) if call.name() == "regexp_like" => Some(true),
+        _ => None,
     }
 }
 
