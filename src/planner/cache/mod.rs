@@ -19,16 +19,20 @@
 mod cacheable;
 mod constants;
 mod derived;
+mod limit;
 mod misses;
 mod plan;
+mod pool;
 mod run;
 mod scan;
 mod shape;
+mod size;
 mod template;
 mod weak_tables;
 
 pub(crate) use cacheable::pinned_parameters;
-pub(crate) use plan::{ParameterizedPlan, plan_bytes};
+pub(crate) use plan::ParameterizedPlan;
 pub(crate) use run::{RunSession, StartedRun};
 pub(crate) use shape::Shape;
+pub(crate) use size::plan_bytes;
 pub(crate) use weak_tables::WeakPlan;

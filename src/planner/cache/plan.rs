@@ -4,37 +4,32 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use datafusion::catalog::MemTable;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, TableScan, lit};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use futures::future::{BoxFuture, OptionFuture, try_join_all};
 use itertools::Itertools;
 
 use super::constants::hoist_constants;
 use super::derived::{DerivedParameter, Evaluator};
+use super::limit::VariableLimit;
 use super::misses::Misses;
+use super::pool::{Lease, Templates};
 use super::run::{BoundPlan, Run, RunGuard, RunSession, StartedRun};
-use super::scan::{BoundScan, CachedScan, FileScan};
-use super::template::{Lease, Template, Templates};
+use super::scan::{BoundScan, CachedScan};
+use super::template::Template;
 use super::weak_tables::WeakPlan;
 use crate::batch::Plan;
 use crate::config::{IndexConfig, IndexMode};
-use crate::parameter::{bind_plan, has_parameter, position_of};
-use crate::planner::indexed_table::IndexedTable;
-use crate::planner::pushdown::{push_down_to_all_tables, request_of};
+use crate::parameter::bind_plan;
+use crate::planner::pushdown::push_down_to_all_tables;
 use crate::planner::table_scans::scans_in;
 use crate::runtime::{IndexRuntime, Snapshot};
-use crate::scan::ParameterizedRequest;
 use crate::table::Table;
 
-/// Stands for a limit that is a parameter, while it is pushed down to the scans.
-const UNKNOWN_LIMIT: usize = u32::MAX as usize - 29;
 /// The most pairs of rows that a nested-loop join may compare on one core.
 const MAX_PAIRS: f64 = 1e6;
 
@@ -44,7 +39,7 @@ pub(crate) struct ParameterizedPlan {
     derived: Vec<DerivedParameter>,
     optimized: WeakPlan,
     /// The query's own limit, if it has a parameter. It is applied last, and `above_scans` lacks it.
-    limit: Option<[Option<Expr>; 2]>,
+    limit: Option<VariableLimit>,
     /// `optimized`, without the filters that its scans apply.
     above_scans: WeakPlan,
     tables: Vec<Arc<dyn Table>>,
@@ -68,13 +63,8 @@ impl ParameterizedPlan {
         }
         let (plan, derived) = hoist_constants(analyzed, given)?;
         let optimized = optimize(plan)?;
-        let (mut plan, mut limit) = (optimized.clone(), None);
-        if let LogicalPlan::Limit(Limit { skip, fetch, .. }) = &mut plan
-            && skip.iter().chain(&*fetch).any(|count| has_parameter(count))
-        {
-            let unknown = fetch.as_ref().map(|_| Box::new(lit(UNKNOWN_LIMIT as i64)));
-            limit = Some([skip.take(), std::mem::replace(fetch, unknown)].map(|count| count.map(|count| *count)));
-        }
+        let mut plan = optimized.clone();
+        let limit = VariableLimit::take_from(&mut plan);
         let plan = match push_down_to_all_tables(plan, runtime, session)? {
             LogicalPlan::Limit(unknown) if limit.is_some() => Arc::unwrap_or_clone(unknown.input),
             _ if limit.is_some() => return Ok(None),
@@ -82,7 +72,7 @@ impl ParameterizedPlan {
         };
         let (mut tables, mut scans) = (Vec::new(), Vec::new());
         for scan in scans_in(&plan, |scan| Some(scan.clone()))? {
-            let Some(scan) = cached_scan(&scan, limit.is_some(), &mut tables, session)? else {
+            let Some(scan) = CachedScan::try_new(&scan, limit.is_some(), &mut tables, session)? else {
                 return Ok(None);
             };
             scans.push(scan);
@@ -173,7 +163,9 @@ impl ParameterizedPlan {
         runtime: &IndexRuntime,
         then: impl Fn(BoundPlan, &[Arc<Snapshot>]) -> Then,
     ) -> Result<Option<T>> {
-        let Some((skip, fetch)) = self.skip_and_fetch(&run.values) else {
+        let Some((skip, fetch)) =
+            self.limit.as_ref().map_or(Some((0, None)), |limit| limit.skip_and_fetch(&run.values))
+        else {
             return Ok(None);
         };
         run.limit = fetch.map(|fetch| fetch.saturating_add(skip));
@@ -231,20 +223,6 @@ impl ParameterizedPlan {
         }
     }
 
-    /// `None` for counts that the optimizer would treat specially.
-    fn skip_and_fetch(&self, values: &[ScalarValue]) -> Option<(usize, Option<usize>)> {
-        let count = |count: &Expr| match position_of(count).map_or(count.as_literal(), |at| values.get(at))? {
-            ScalarValue::Int64(Some(count)) => usize::try_from(*count).ok(),
-            _ => None,
-        };
-        let [skip, fetch] = self.limit.as_ref().map_or([None, None], |limit| limit.each_ref().map(Option::as_ref));
-        let fetch = match fetch {
-            Some(fetch) => Some(count(fetch).filter(|fetch| *fetch > 0)?),
-            None => None,
-        };
-        Some((skip.map_or(Some(0), count)?, fetch))
-    }
-
     async fn bind(&self, run: &Run<'_>, snapshots: &[Arc<Snapshot>]) -> Result<Option<BoundPlan>> {
         if snapshots.iter().all(|snapshot| snapshot.indexes.is_empty()) {
             return Ok(None);
@@ -295,58 +273,4 @@ impl ParameterizedPlan {
         }
         Ok(template)
     }
-}
-
-/// `None` for a table that is neither in memory nor can have indexes. Adds any new one to `tables`.
-fn cached_scan(
-    scan: &TableScan,
-    has_unknown_limit: bool,
-    tables: &mut Vec<Arc<dyn Table>>,
-    session: &SessionState,
-) -> Result<Option<CachedScan>> {
-    let Some(indexed) = IndexedTable::of(scan) else {
-        let provider = source_as_provider(&scan.source)?;
-        let memory = CachedScan::Memory { provider: Arc::downgrade(&provider), projection: scan.projection.clone() };
-        return Ok(provider.is::<MemTable>().then_some(memory));
-    };
-    let (_, mut request) = request_of(scan, indexed, session)?;
-    let is_unknown = |limit: &mut usize| has_unknown_limit && *limit == UNKNOWN_LIMIT;
-    request.hints.soft_limit.take_if(is_unknown);
-    let table = indexed.table();
-    let position = tables.iter().position(|known| known.is(table.as_ref())).unwrap_or_else(|| {
-        tables.push(table.clone());
-        tables.len() - 1
-    });
-    Ok(Some(CachedScan::Files(Box::new(FileScan {
-        table: position,
-        has_variable_limit: request.hints.limit.as_mut().is_some_and(is_unknown),
-        request: ParameterizedRequest::try_new(table.clone(), request)?,
-        schema: scan.source.schema(),
-        is_probed: false.into(),
-        variants: <_>::default(),
-    }))))
-}
-
-/// About how much memory a cached plan takes, with its logical and physical forms and its scans' generic plans.
-pub(crate) fn plan_bytes(plan: &LogicalPlan) -> usize {
-    const NODE: usize = 4 << 10;
-    const SCAN: usize = 64 << 10;
-    const COLUMN: usize = 600;
-    const EXPRESSION: usize = 1 << 10;
-    let mut bytes = 0;
-    let _infallible = plan.apply_with_subqueries(|node| {
-        bytes += COLUMN * node.schema().fields().len();
-        bytes += if let LogicalPlan::TableScan(scan) = node {
-            SCAN + COLUMN * scan.source.schema().fields().len()
-        } else {
-            NODE
-        };
-        node.apply_expressions(|expr| {
-            expr.apply(|part| {
-                bytes += EXPRESSION + 8 * part.as_literal().map_or(0, ScalarValue::size);
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    });
-    bytes
 }

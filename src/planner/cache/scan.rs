@@ -4,19 +4,26 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::TableScan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 
+use super::limit::UNKNOWN_LIMIT;
 use super::run::{Run, RunSession};
 use crate::batch::Plan;
 use crate::lookup::{Bindings, Lookup};
 use crate::planner::exec::index_read::{IndexLookupExec, LineageJoinExec};
 use crate::planner::exec::probe::ProbeOption;
+use crate::planner::indexed_table::IndexedTable;
+use crate::planner::pushdown::request_of;
 use crate::planner::scan_operators::{CachedOperators, cached_operators};
 use crate::runtime::{PerSnapshot, Snapshot};
 use crate::scan::{GenericPlan, MAX_ROWS, ParameterizedRequest, ProbeSlot};
+use crate::table::Table;
 
 /// How many generic plans a scan keeps. It has several only if a partial index needs some parameter's value.
 const MAX_VARIANTS: usize = 4;
@@ -34,15 +41,15 @@ pub(super) enum CachedScan {
 #[derive(Debug)]
 pub(super) struct FileScan {
     /// The position among the plan's tables.
-    pub table: usize,
-    pub request: ParameterizedRequest,
+    table: usize,
+    request: ParameterizedRequest,
     /// The table's columns, and then the request's struct fields.
-    pub schema: SchemaRef,
+    schema: SchemaRef,
     /// Whether its limit is the query's, and that is a parameter.
-    pub has_variable_limit: bool,
+    has_variable_limit: bool,
     /// Whether a join or a subquery gives it keys, in the newest template.
-    pub is_probed: AtomicBool,
-    pub variants: PerSnapshot<Variants>,
+    is_probed: AtomicBool,
+    variants: PerSnapshot<Variants>,
 }
 
 #[derive(Debug, Default)]
@@ -68,6 +75,36 @@ pub(super) struct BoundScan {
 }
 
 impl CachedScan {
+    /// `None` for a table that is neither in memory nor can have indexes. Adds any new one to `tables`.
+    pub fn try_new(
+        scan: &TableScan,
+        has_unknown_limit: bool,
+        tables: &mut Vec<Arc<dyn Table>>,
+        session: &SessionState,
+    ) -> Result<Option<Self>> {
+        let Some(indexed) = IndexedTable::of(scan) else {
+            let provider = source_as_provider(&scan.source)?;
+            let memory = Self::Memory { provider: Arc::downgrade(&provider), projection: scan.projection.clone() };
+            return Ok(provider.is::<MemTable>().then_some(memory));
+        };
+        let (_, mut request) = request_of(scan, indexed, session)?;
+        let is_unknown = |limit: &mut usize| has_unknown_limit && *limit == UNKNOWN_LIMIT;
+        request.hints.soft_limit.take_if(is_unknown);
+        let table = indexed.table();
+        let position = tables.iter().position(|known| known.is(table.as_ref())).unwrap_or_else(|| {
+            tables.push(table.clone());
+            tables.len() - 1
+        });
+        Ok(Some(Self::Files(Box::new(FileScan {
+            table: position,
+            has_variable_limit: request.hints.limit.as_mut().is_some_and(is_unknown),
+            request: ParameterizedRequest::try_new(table.clone(), request)?,
+            schema: scan.source.schema(),
+            is_probed: false.into(),
+            variants: <_>::default(),
+        }))))
+    }
+
     pub fn set_probed(&self, is_probed: bool) {
         if let Self::Files(scan) = self {
             scan.is_probed.store(is_probed, Ordering::Relaxed);

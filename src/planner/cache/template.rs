@@ -1,6 +1,6 @@
 //! The physical plan above a cached plan's scans, and its copy for each run.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -19,8 +19,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use itertools::Itertools;
-use parking_lot::Mutex;
 
+use super::pool::Lease;
 use super::scan::BoundScan;
 use crate::batch::Plan;
 use crate::parameter::{Slot, rewrite_expressions};
@@ -33,9 +33,6 @@ use crate::planner::query_planner::DEFAULT_PLANNER;
 use crate::planner::table_scans::with_providers;
 use crate::scan::{MAX_ROWS, Probe};
 
-/// How many templates of one plan are kept for runs that cannot share one.
-const MAX_IDLE: usize = 8;
-
 #[derive(Debug)]
 pub(super) struct Template {
     root: Plan,
@@ -46,51 +43,6 @@ pub(super) struct Template {
     /// The positions of the scans that get their keys at run time.
     pub probed_scans: Vec<usize>,
     pub has_nested_loop: bool,
-}
-
-/// The templates of one plan that no run has to itself.
-#[derive(Debug, Default)]
-pub(super) struct Templates(Mutex<Vec<Arc<Template>>>);
-
-/// One run's sole use of a template.
-#[derive(Debug)]
-pub(super) struct Lease {
-    template: Arc<Template>,
-    idle: Weak<Templates>,
-}
-
-impl Templates {
-    pub fn take(&self) -> Option<Arc<Template>> {
-        let mut idle = self.0.lock();
-        idle.pop_if(|template| !template.can_be_shared()).or_else(|| idle.last().cloned())
-    }
-
-    pub fn keep(&self, template: Arc<Template>) {
-        let mut idle = self.0.lock();
-        if idle.len() < MAX_IDLE {
-            idle.push(template);
-        }
-    }
-
-    pub fn clear(&self) {
-        self.0.lock().clear();
-    }
-}
-
-impl Lease {
-    /// `None` if runs can share `template`.
-    pub fn new(template: &Arc<Template>, values: &[ScalarValue], idle: &Arc<Templates>) -> Option<Arc<Self>> {
-        template.slot.iter().for_each(|slot| slot.set(values.to_vec()));
-        (!template.can_be_shared()).then(|| Arc::new(Self { template: template.clone(), idle: Arc::downgrade(idle) }))
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.template.slot.iter().for_each(|slot| slot.set(Vec::new()));
-        self.template.subqueries.iter().for_each(ScalarSubqueryResults::clear);
-        self.idle.upgrade().inspect(|idle| idle.keep(self.template.clone()));
-    }
 }
 
 impl Template {
@@ -141,6 +93,16 @@ impl Template {
 
     pub fn can_be_shared(&self) -> bool {
         self.slot.is_none() && self.subqueries.is_empty()
+    }
+
+    pub fn set_values(&self, values: &[ScalarValue]) {
+        self.slot.iter().for_each(|slot| slot.set(values.to_vec()));
+    }
+
+    /// Forgets the last run's values and subquery results.
+    pub fn clear_values(&self) {
+        self.set_values(&[]);
+        self.subqueries.iter().for_each(ScalarSubqueryResults::clear);
     }
 
     /// Whether each scan has few rows, or a probe that this plan drives, and some scan uses an index.
