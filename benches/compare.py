@@ -6,13 +6,14 @@ from pathlib import Path
 
 from application import application, python_threads
 from formats import formats
-from memory import long_reader, memory
+from hard_plans import hard_plans
+from memory import long_reader, many_statements, memory
 from never_slower import never_slower, sweep
 from peers import Figures, builds, lookups, zstd
 from prepared import prepared
 from python_package import engines, streaming, unserved
 from remote import remote
-from scaling import clients, commit_size, lineage, many_files, no_index, refresh, sizes, writers
+from scaling import clients, commit_size, lineage, many_files, no_index, one_partition, refresh, sizes, writers
 from search import common_search, search, search_builds, search_scaling, source_code
 from star import star
 from suggestions import suggestions
@@ -23,7 +24,7 @@ SCENARIOS = {
     for scenario in [
         *(lookups, prepared, zstd, many_files, remote, star, builds, writers, sizes, never_slower, sweep),
         *(search, search_builds, search_scaling, common_search, source_code, suggestions),
-        *(application, python_threads, engines, unserved, streaming),
+        *(application, python_threads, one_partition, hard_plans, many_statements, engines, unserved, streaming),
         *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
     ]
 }

@@ -24,6 +24,7 @@ class Case:
 REFRESHES = 5_000
 #: Each refresh follows an append, and from this many on the removal of the oldest.
 KEPT_FILES = 2_000
+STATEMENTS = 1_000_000
 CASES = [
     Case("strings_20k", "128m", "(k) INCLUDE (w)", "w", "k >= 0"),
     Case("strings_1m", "1g", "(k) INCLUDE (w)", "w", "k >= 0"),
@@ -87,4 +88,18 @@ def long_reader(bench: Bench) -> Figures:
                 append_file(growing, number)
                 (growing / f"appended-{number - KEPT_FILES}.parquet").unlink(missing_ok=True)
                 writer.run("REFRESH INDEX i")
+    return figures
+
+
+def many_statements(bench: Bench) -> Figures:
+    """Resident MB of a shell that runs a million statements with distinct text. One in ten recurs, and so is cached."""
+    folder, figures = bench.table("events"), {}
+    (condition,) = COVERED.filters(folder, 1)
+    with Shell(bench.shell, folder) as builder:
+        builder.run(COVERED.create())
+    with Shell(bench.shell, folder) as shell:
+        for number in range(STATEMENTS + 1):
+            shell.time([f"SELECT ts AS c{number} FROM t WHERE {condition}"] * (1 if number % 10 else 3))
+            if number % (STATEMENTS // 5) == 0:
+                figures[f"{number:,} statements"] = {"resident MB": megabytes(shell.process.pid, "VmRSS")}
     return figures

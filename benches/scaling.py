@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from make_events import events
 from peers import Figures
-from systems import Session, Timed, bytes_in, our_entry_points, time_in_turns
+from systems import Session, Timed, agreed_medians, bytes_in, our_entry_points, time_in_turns
 from tables import COVERED, NEEDLE, TEN_ROWS, WARM_UP, Bench
 
 
@@ -84,6 +84,22 @@ def many_files(bench: Bench) -> Figures:
         name: {entry_point: timings[name, entry_point].median(WARM_UP) for entry_point in entry_points}
         for name in tables
     }
+
+
+def one_partition(bench: Bench) -> Figures:
+    """Median milliseconds for `covered` with a filter on the partition column too."""
+    figures: Figures = {}
+    for name, table in {"20 files": "events_hive_20", "20,000 files": "events_hive"}.items():
+        folder = bench.table(table)
+        with Session(bench.timer, folder) as session:
+            session.run(COVERED.create())
+        filters = [
+            f"day = '{day}' AND {own}" for day in range(20) for own in COVERED.filters(folder / f"day={day}", 20)
+        ]
+        queries = COVERED.queries([str(own) for own in np.random.default_rng(0).permutation(filters)])
+        with our_entry_points(bench.timer, bench.shell, folder) as ours:
+            figures[name] = agreed_medians({own: (entry_point, queries) for own, entry_point in ours.items()}, WARM_UP)
+    return figures
 
 
 def commit_size(bench: Bench) -> Figures:

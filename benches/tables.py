@@ -70,6 +70,7 @@ class Bench:
         makers: dict[str, Callable[[Path], object]] = {
             "events": lambda folder: write_events(folder, 10_000_000, 20),
             "events_10x": lambda folder: write_events(folder, 100_000_000, 200),
+            "events_hive_20": lambda folder: write_events(folder, 10_000_000, 20, partitions=20),
             "events_hive_200": lambda folder: write_events(folder, 10_000_000, 200, partitions=200),
             "events_hive_2000": lambda folder: write_events(folder, 10_000_000, 2000, partitions=200),
             "events_hive": lambda folder: write_events(folder, 10_000_000, 20_000, partitions=200),
