@@ -247,17 +247,14 @@ impl ParameterizedPlan {
             },
             None => return Ok(None),
         };
-        let lease = Lease::new(&template, &run.values, &self.templates);
+        let lease = Lease::new(&template, &run.values, &self.templates).map(|lease| lease as _);
         let pairs: f64 =
             scans.iter().filter(|scan| scan.operators.rows.is_some()).map(|scan| scan.estimated_rows).product();
         if template.has_nested_loop && pairs > MAX_PAIRS {
             return Ok(None);
         }
         let root = template.instantiate(scans, lease.clone(), run.has_metrics)?;
-        Ok(Some(BoundPlan {
-            root,
-            guard: RunGuard { lease: lease.map(|lease| lease as _), has_probes: template.has_probes() },
-        }))
+        Ok(Some(BoundPlan { root, guard: RunGuard { lease, has_probes: template.has_probes() } }))
     }
 
     async fn new_template(&self, scans: &[BoundScan], session: &SessionState) -> Result<Option<Arc<Template>>> {

@@ -1,5 +1,6 @@
 //! The physical plan above a cached plan's scans, and its copy for each run.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -20,7 +21,6 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use itertools::Itertools;
 
-use super::pool::Lease;
 use super::scan::BoundScan;
 use crate::batch::Plan;
 use crate::parameter::{Slot, rewrite_expressions};
@@ -121,7 +121,12 @@ impl Template {
     }
 
     /// A copy of the plan with no state, over `scans`.
-    pub fn instantiate(&self, scans: Vec<BoundScan>, lease: Option<Arc<Lease>>, has_metrics: bool) -> Result<Plan> {
+    pub fn instantiate(
+        &self,
+        scans: Vec<BoundScan>,
+        lease: Option<Arc<dyn Any + Send + Sync>>,
+        has_metrics: bool,
+    ) -> Result<Plan> {
         let scans = scans.into_iter().map(Some).collect();
         let mut copier = Copier { scans, sides: Vec::new(), lease, has_metrics };
         match self.root.downcast_ref::<CachedScanExec>() {
@@ -159,7 +164,7 @@ struct Copier {
     scans: Vec<Option<BoundScan>>,
     /// Each of the template's join sides, and this run's.
     sides: Vec<[Arc<KeySide>; 2]>,
-    lease: Option<Arc<Lease>>,
+    lease: Option<Arc<dyn Any + Send + Sync>>,
     has_metrics: bool,
 }
 
@@ -167,7 +172,7 @@ impl Copier {
     #[recursive::recursive]
     fn copy(&mut self, plan: &Plan) -> Result<Plan> {
         if let Some(leaf) = plan.downcast_ref::<CachedScanExec>() {
-            let output = ScanOutput { _lease: self.lease.clone().map(|lease| lease as _), ..leaf.operator.clone() };
+            let output = ScanOutput { _lease: self.lease.clone(), ..leaf.operator.clone() };
             return Ok(leaf.replaced(output, vec![self.scan_for(&leaf.operator)?], self.has_metrics));
         }
         if let Some(keys) = plan.downcast_ref::<JoinKeysExec>() {
