@@ -122,6 +122,8 @@ def sqlite_copy(source: duckdb.DuckDBPyConnection, path: Path) -> sqlite3.Connec
                 database.execute(f"CREATE INDEX {index.table}_i ON {index.table} ({', '.join(columns)})")
             database.commit()
         path.with_suffix(".new").rename(path)
+    # The page cache may have lost it, and SQLite would then wait for the disk.
+    path.read_bytes()
     return sqlite3.connect(path)
 
 

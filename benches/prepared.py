@@ -73,8 +73,9 @@ def prepared(bench: Bench) -> Figures:
     folder = bench.table("events")
     keys = COVERED.keys(folder, WARM_UP + KEYS)
     with (
-        closing(sqlite_copy(folder, bench.root / "copies/events.sqlite")) as sqlite,
         postgresql_copy(folder) as postgresql,
+        # Made last, so that it is still in the page cache.
+        closing(sqlite_copy(folder, bench.root / "copies/events.sqlite")) as sqlite,
         connect(folder) as db,
     ):
         db.sql(COVERED.create())

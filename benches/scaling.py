@@ -4,17 +4,18 @@ import os
 import shutil
 import statistics
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
 import numpy as np
 import pyarrow.parquet as pq
 from make_events import events
 from peers import Figures
-from systems import Session, Timed, agreed_medians, bytes_in, our_entry_points, time_in_turns
-from tables import COVERED, NEEDLE, TEN_ROWS, WARM_UP, Bench
+from systems import Session, Timed, bytes_in, our_entry_points, time_in_turns
+from tables import COVERED, NEEDLE, QUERIES, TEN_ROWS, WARM_UP, Bench
 
 
 def writers(bench: Bench) -> Figures:
@@ -68,6 +69,10 @@ def sizes(bench: Bench) -> Figures:
 def many_files(bench: Bench) -> Figures:
     """Median milliseconds for `covered`, on the same rows in more and more files."""
     tables = {"20 files": "events", "2,000 files": "events_hive_2000", "20,000 files": "events_hive"}
+    return time_covered(bench, tables, lambda folder: COVERED.queries(COVERED.filters(folder)))
+
+
+def time_covered(bench: Bench, tables: dict[str, str], queries_of: Callable[[Path], list[str]]) -> Figures:
     work: dict[tuple[str, str], tuple[Timed, Sequence[str]]] = {}
     with ExitStack() as stack:
         for name, table in tables.items():
@@ -76,7 +81,7 @@ def many_files(bench: Bench) -> Figures:
                 session.run(COVERED.create())
             entry_points = stack.enter_context(our_entry_points(bench.timer, bench.shell, folder))
             entry_points["DataFrame"] = stack.enter_context(Session(bench.timer, folder, frames=True))
-            queries = COVERED.queries(COVERED.filters(folder))
+            queries = queries_of(folder)
             work |= {(name, entry_point): (session, queries) for entry_point, session in entry_points.items()}
         timings = dict(zip(work, time_in_turns(list(work.values())), strict=True))
     assert all(timing.rows == timings[name, "library"].rows for (name, _), timing in timings.items())
@@ -88,18 +93,13 @@ def many_files(bench: Bench) -> Figures:
 
 def one_partition(bench: Bench) -> Figures:
     """Median milliseconds for `covered` with a filter on the partition column too."""
-    figures: Figures = {}
-    for name, table in {"20 files": "events_hive_20", "20,000 files": "events_hive"}.items():
-        folder = bench.table(table)
-        with Session(bench.timer, folder) as session:
-            session.run(COVERED.create())
-        filters = [
-            f"day = '{day}' AND {own}" for day in range(20) for own in COVERED.filters(folder / f"day={day}", 20)
-        ]
-        queries = COVERED.queries([str(own) for own in np.random.default_rng(0).permutation(filters)])
-        with our_entry_points(bench.timer, bench.shell, folder) as ours:
-            figures[name] = agreed_medians({own: (entry_point, queries) for own, entry_point in ours.items()}, WARM_UP)
-    return figures
+
+    def queries_of(folder: Path) -> list[str]:
+        keys = f"SELECT min(day), user_id FROM '{folder}/day=*/*.parquet' GROUP BY user_id ORDER BY hash(user_id)"
+        pairs = duckdb.execute(f"{keys} LIMIT {QUERIES}").fetchall()
+        return COVERED.queries([f"day = '{day}' AND user_id = {key}" for day, key in pairs])
+
+    return time_covered(bench, {"20 files": "events_hive_20", "20,000 files": "events_hive"}, queries_of)
 
 
 def commit_size(bench: Bench) -> Figures:
