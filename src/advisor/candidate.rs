@@ -23,6 +23,7 @@ use crate::definition::{BoundIndex, Clause, Definition, IndexLayout, IndexSpec, 
 use crate::key::partition_point;
 use crate::kind::{Granules, TokenFilter, TokenQuery, bind, find_kind, rows_to_entries};
 use crate::lookup::Lookup;
+use crate::predicate::contains;
 use crate::runtime::{OpenIndex, Snapshot};
 use crate::scan::{BoundRequest, SampledLookup, WhatIfEstimate};
 use crate::store::encoded_bytes;
@@ -144,7 +145,7 @@ impl<'a> Evaluator<'a> {
         let table_rows = sample.table_rows;
         let found = |lookup: &Lookup| {
             let rows = match candidate.index.kind.is_ordered() {
-                true => candidate.estimate_key_rows(lookup, sample)?,
+                true => candidate.estimate_key_rows(lookup, scan, sample)?,
                 false => candidate.estimate_token_rows(&scan.what_if.request, sample)?,
             };
             let is_ordered = lookup.first.is_some_and(|first| first.order.is_some());
@@ -165,7 +166,7 @@ impl<'a> Evaluator<'a> {
 
 impl Candidate {
     /// Estimates the rows that `lookup` finds. It uses each leading key with listed values, and the range of the next.
-    fn estimate_key_rows(&self, lookup: &Lookup, sample: &mut Sample) -> Option<f64> {
+    fn estimate_key_rows(&self, lookup: &Lookup, scan: &SlowScan, sample: &mut Sample) -> Option<f64> {
         let listed = lookup.key_sets.iter().map_while(count_values).collect_vec();
         let searched = self.index.bound.keys().iter().take(listed.len() + 1);
         let keys: Vec<_> = searched.map(|key| sample.values_of(key)).collect::<Option<_>>()?;
@@ -179,7 +180,11 @@ impl Candidate {
                     * listed.iter().map(|count| *count as f64).product::<f64>()
             }
         };
-        Some(sample.estimate_rows(rows().filter(is_hit).count(), rare))
+        // A key that was drawn from the sample has one hit there for certain, which stands for no other row.
+        let is_made_up = scan.made_up_filters.iter().any(|filter| contains(filter, &self.design.keys[0]));
+        let drawn = listed.first().copied().filter(|_| is_made_up).unwrap_or(0);
+        let hits = rows().filter(is_hit).count();
+        Some(sample.estimate_rows(hits.saturating_sub(drawn), rare).max(hits as f64))
     }
 
     /// Estimates the rows that a token search finds. Each matching granule counts as one row, even if none passes.

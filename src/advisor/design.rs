@@ -119,7 +119,8 @@ impl Design {
         Self { kind, keys, is_btree: false, include: BTreeSet::new(), predicate: None }
     }
 
-    /// Adds the other columns that `request` needs as included columns, if they are few and not the whole table.
+    /// Adds the other columns that `request` needs as included columns, if they are few. It copies a whole table only
+    /// if those are of fixed width.
     fn covering(&self, request: &BoundRequest) -> Option<Self> {
         let is_answered = |filter: &&Expr| {
             self.predicate.as_ref().is_some_and(|predicate| contains(predicate, filter))
@@ -131,7 +132,9 @@ impl Design {
         let include: BTreeSet<_> = names.filter(|name| !self.has_key_column(name)).cloned().collect();
         let copies_the_table =
             self.predicate.is_none() && include.len() + self.keys.len() >= request.schema.fields().len();
-        ((1..=MAX_INCLUDED).contains(&include.len()) && !copies_the_table).then(|| Self { include, ..self.clone() })
+        let mut included = request.schema.fields().iter().filter(|field| include.contains(field.name()));
+        let is_too_large = copies_the_table && included.any(|field| !field.data_type().is_primitive());
+        ((1..=MAX_INCLUDED).contains(&include.len()) && !is_too_large).then(|| Self { include, ..self.clone() })
     }
 
     fn has_key_column(&self, column: &str) -> bool {

@@ -95,6 +95,7 @@ impl Advisor<'_> {
                     };
                     slow_scans.push(SlowScan {
                         constant_filters: what_if.request.row_filters.iter().filter(is_constant).cloned().collect(),
+                        made_up_filters: scan.made_up.clone(),
                         what_if,
                         query: QueryId { statement, example },
                         weight: *queries as f64 / examples.len() as f64,

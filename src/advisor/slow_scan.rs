@@ -18,4 +18,6 @@ pub(super) struct SlowScan {
     pub weight: f64,
     /// The conditions that every example of the statement has, with the same values.
     pub constant_filters: Vec<Expr>,
+    /// The conditions whose values were drawn from the sample, in place of parameters or a join's keys.
+    pub made_up_filters: Vec<Expr>,
 }

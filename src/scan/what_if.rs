@@ -35,6 +35,8 @@ pub(crate) struct WhatIf {
     /// The request, bound to the hypothetical snapshot.
     pub request: BoundRequest,
     model: CostModel,
+    /// The same, for a scan that a top-N does not prune.
+    whole_scan: CostModel,
     /// The time of the access that the planner takes today. `None` for the scan.
     current_milliseconds: Option<f64>,
     /// The existing indexes that match the request, whether chosen or not.
@@ -93,7 +95,8 @@ impl WhatIf {
 
         let request = request_on(hypothetical)?;
         let bounds = request.bounds(&mut request.premise(props));
-        let mut model = CostComparison::new(hypothetical, &request, bounds, session).with_footers(None).await?;
+        let comparison = CostComparison::new(hypothetical, &request, bounds, session);
+        let mut model = comparison.with_footers(None).await?;
         for profile in &mut model.profiles {
             profile.has_seek_map =
                 profile.ids.iter().filter_map(|id| hypothetical.lineage.get(id)).any(is_worth_mapping);
@@ -101,6 +104,7 @@ impl WhatIf {
         Ok(Some(Self {
             request,
             model,
+            whole_scan: comparison.without_top_n().with_footers(None).await?,
             current_milliseconds: choice.access.map(|_| choice.milliseconds),
             matching_indexes,
         }))
@@ -152,8 +156,11 @@ impl WhatIf {
             }
             false => search_cost / 1_000.0 + model.milliseconds(cost) + PLANNING_MILLIS,
         };
+        // Even on files in its order, a top-N scan reads on until enough rows have passed its filter.
+        let share_read = self.request.hints.limit.map_or(0.0, |limit| (limit as f64 / matches.max(1.0)).min(1.0));
+        let scan_milliseconds = model.milliseconds(scan.max(share_read * self.whole_scan.scan_cost(matches)));
         Ok((cost <= model.max_cost(&access, scan)).then_some(WhatIfEstimate {
-            milliseconds_before: self.current_milliseconds.unwrap_or(model.milliseconds(scan)) + PLANNING_MILLIS,
+            milliseconds_before: self.current_milliseconds.unwrap_or(scan_milliseconds) + PLANNING_MILLIS,
             milliseconds,
             rows: matches.min(limit),
             reads_data_files: !access.fetched.is_empty(),

@@ -192,3 +192,30 @@ async fn parameters_ors_and_join_keys_get_the_indexes_that_their_queries_then_us
     }
     t.uses("t_trace_id_idx, t_usr_idx", &query).await;
 }
+
+#[tokio::test]
+async fn a_narrow_table_in_time_order_gets_covering_indexes_for_its_latest_rows_and_its_joins() {
+    let usr = "value * value * value % 999983 / 5";
+    let rows = format!("SELECT value AS ts, {usr} AS usr, value * 104729 % 149993 AS amount FROM range(600000)");
+    // A fetch from zstd pages is slow enough for included columns to pay.
+    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default()));
+    let properties = properties.set_max_row_group_row_count(Some(100_000)).build();
+    let mut t = Fixture::on_disk();
+    t.put("0.parquet", parquet_bytes(&select(&rows).await, properties)).await;
+    t.register("STORED AS PARQUET LOCATION '{}'").await;
+    t.run("RESET index.mode").await;
+    for (query, index, rows) in [
+        ("SELECT amount FROM t WHERE usr = 7 ORDER BY ts DESC LIMIT 5", "(usr, ts) INCLUDE (amount)", 1..=5),
+        // `VALUES` is taken to have ten keys, and each has about three rows.
+        ("SELECT t.* FROM (VALUES (1), (2)) v (usr) JOIN t USING (usr)", "(usr) INCLUDE (ts, amount)", 15..=60),
+    ] {
+        let suggest = format!("SUGGEST INDEXES FOR {query}");
+        let (definition, reason) =
+            (suggested_for(&t, query).await.join(";"), t.get(&suggest, "reason").await.join(";"));
+        assert!(definition.ends_with(index), "{query}: {definition}");
+        assert!(rows.into_iter().any(|rows| reason.contains(&format!("about {rows} of"))), "{query}: {reason}");
+        let name = t.get(&definition, "index_name").await.remove(0);
+        assert!(!t.uses(&name, query).await.plan.contains("LineageJoinExec"), "{query}");
+        t.run(&format!("DROP INDEX {name}")).await;
+    }
+}

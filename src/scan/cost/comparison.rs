@@ -86,6 +86,11 @@ impl CostComparison {
         }
     }
 
+    /// Drops the hope that a top-N scan finds its rows in its best row group.
+    pub fn without_top_n(self) -> Self {
+        Self { top_n: None, ..self }
+    }
+
     /// Whether the scan cannot win, whatever the footers say.
     pub fn clearly_wins(&self, access: &Access) -> bool {
         let rough = &self.rough;
