@@ -7,6 +7,7 @@ use roaring::RoaringBitmap;
 
 use crate::key::{KeyType, Value, ValueSet};
 use crate::parameter::items_of;
+use crate::table::ColumnBound;
 
 /// What one run gives to the lookups of a scan.
 #[derive(Debug, Clone, Copy, Default)]
@@ -16,6 +17,8 @@ pub(crate) struct Bindings<'a> {
     pub files: Option<&'a RoaringBitmap>,
     /// The scan's limit, if that is a parameter.
     pub limit: Option<usize>,
+    /// What to prune row groups by, if that depends on a parameter.
+    pub bounds: Option<&'a [ColumnBound]>,
 }
 
 /// How the keys of a lookup follow from parameters.

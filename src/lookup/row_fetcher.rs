@@ -8,7 +8,7 @@ use crate::runtime::Snapshot;
 use crate::table::{ColumnBound, DataReader};
 
 /// Fetches the rows of entries, whose columns must be `(file_id, row_number, carried columns…)`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct RowFetcher {
     pub snapshot: Arc<Snapshot>,
     pub data: Arc<DataReader>,

@@ -9,6 +9,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::TransformedResult;
 use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
@@ -22,7 +23,7 @@ use crate::lookup::{Bindings, Lookup};
 use crate::parameter::{bind_expr, has_parameter, positions_in};
 use crate::predicate::{Premise, cannot_fail, operands};
 use crate::runtime::{FileSet, Snapshot};
-use crate::table::{PartitionFilter, Table};
+use crate::table::{ColumnBound, PartitionFilter, Table};
 
 /// The most rows that a scan gives to a cached plan. More are worth planning for, to use every core.
 pub(crate) const MAX_ROWS: f64 = 32_768.0;
@@ -50,6 +51,9 @@ pub(crate) struct GenericPlan {
     fixed: Vec<(usize, ScalarValue)>,
     /// Set if it has a parameter.
     partition_filter: Option<PartitionFilter>,
+    /// The filters with a parameter that the index does not search by, and whose values may prune row groups.
+    pruning_filters: Vec<Expr>,
+    props: ExecutionProps,
     budget: Budget,
 }
 
@@ -117,6 +121,8 @@ impl ParameterizedRequest {
                 true => plan.request.partition_filter(&self.table.columns(), session.execution_props())?,
                 false => None,
             },
+            pruning_filters: pruning_filters(&plan),
+            props: session.execution_props().clone(),
             budget: Budget::default(),
             plan,
         };
@@ -187,6 +193,17 @@ fn reusable_lookups(plan: &ScanPlan) -> Option<Vec<(&Access, &SizedLookup)>> {
     lookups.collect::<Option<_>>().filter(|_| choice.trial.is_none() && plan.may_use_an_index())
 }
 
+/// A lookup that covers the query reads no row group, and is too cheap to be compared with a pruned scan again.
+fn pruning_filters(ScanPlan { request, choice, .. }: &ScanPlan) -> Vec<Expr> {
+    let fetching = choice.access.iter().filter(|access| !access.fetched.is_empty());
+    let accesses = fetching.chain(choice.probes.iter().map(|probe| &probe.access));
+    let may_prune = |filter: &&Expr| {
+        let columns = request.columns_in([*filter]);
+        has_parameter(filter) && accesses.clone().any(|access| !columns.is_subset(&access.searched))
+    };
+    request.row_filters.iter().filter(may_prune).cloned().collect()
+}
+
 fn is_as_good((access, sized): &(&Access, &SizedLookup), (other_access, other): &(&Access, &SizedLookup)) -> bool {
     let within_domain = |lookup: &Lookup| {
         let sets = lookup.key_sets.iter().zip(&lookup.index.bound.key_types);
@@ -208,6 +225,18 @@ impl GenericPlan {
     /// The wanted files, if they depend on `values`.
     pub fn files_for(&self, values: &[ScalarValue]) -> Result<Option<FileSet>> {
         self.partition_filter.as_ref().map(|filter| self.plan.snapshot.files_passing(filter, values)).transpose()
+    }
+
+    /// What to prune row groups by, if that depends on `values`.
+    pub fn bounds_for(&self, values: &[ScalarValue]) -> Result<Option<Vec<ColumnBound>>> {
+        if self.pruning_filters.is_empty() {
+            return Ok(None);
+        }
+        let bind = |filter: &Expr| bind_expr(filter.clone(), &|at| values.get(at)).data();
+        let filters: Vec<_> = self.pruning_filters.iter().map(bind).try_collect()?;
+        let ScanPlan { request, choice, .. } = self.plan.as_ref();
+        let bounds = request.bounds(&mut Premise::new(&filters, &request.schema, &self.props));
+        Ok(Some(bounds.into_iter().chain(choice.bounds.iter().cloned()).collect()))
     }
 
     pub fn covers(&self, FileSet { positions, ids }: &FileSet) -> bool {
@@ -240,6 +269,8 @@ impl GenericPlan {
         if let Some((own, chosen)) = self.lookup().zip(chosen)
             && Arc::ptr_eq(&own.index, &chosen.lookup.index)
             && custom.choice.trial.is_none()
+            // A long lookup that beat one scan may lose to another that prunes more.
+            && (self.pruning_filters.is_empty() || chosen.sizes.is_brief())
         {
             self.budget.raise_to(&chosen.sizes);
         }

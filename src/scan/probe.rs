@@ -12,7 +12,7 @@ use super::budget::Budget;
 use super::cost::comparison::CostComparison;
 use super::path::ProbeKey;
 use crate::key::ValueSet;
-use crate::lookup::{Bindings, Lookup, Size};
+use crate::lookup::{Bindings, Lookup, Size, Sizes};
 use crate::predicate::key_values;
 use crate::table::ColumnBound;
 
@@ -88,14 +88,18 @@ impl Probe {
 
     /// This probe for another run of a cached plan.
     pub fn bind(self: &Arc<Self>, bindings: Bindings) -> Option<Arc<Self>> {
-        let RowSource::Lookup(sized) = &self.access.source else {
-            return Some(self.clone());
-        };
-        if sized.lookup.parameters.as_ref().is_none_or(|parameters| parameters.conditions.is_empty()) {
-            return Some(self.clone());
+        let mut probe = self.clone();
+        if let RowSource::Lookup(sized) = &self.access.source
+            && sized.lookup.parameters.as_ref().is_some_and(|parameters| !parameters.conditions.is_empty())
+        {
+            Arc::make_mut(&mut probe).access.source = RowSource::lookup(sized.lookup.bind(bindings)?, sized.sizes);
         }
-        let source = RowSource::lookup(sized.lookup.bind(bindings)?, sized.sizes);
-        Some(Arc::new(Self { access: Access { source, ..self.access.clone() }, ..Self::clone(self) }))
+        if let Some(bounds) = bindings.bounds
+            && let Some(alternatives) = &mut Arc::make_mut(&mut probe).alternatives
+        {
+            Arc::make_mut(&mut alternatives.comparison).bounds = bounds.to_vec();
+        }
+        Some(probe)
     }
 
     /// Builds the lookups for `values`, one for each branch. `None` if an alternative is cheaper.
@@ -129,7 +133,9 @@ impl Probe {
             Some(alternatives) if only_sizes.is_some_and(|sizes| alternatives.budget.allows(&sizes)) => Some(0.0),
             Some(alternatives) => {
                 let cost = Box::pin(self.cost_if_cheapest(&probed, unsampled_keys, alternatives)).await?;
-                cost.and(only_sizes).inspect(|sizes| alternatives.budget.raise_to(sizes));
+                // A long lookup that beat one scan may lose to another that prunes more.
+                let holds = |sizes: &Sizes| sizes.is_brief() || !alternatives.comparison.may_prune(&self.access);
+                cost.and(only_sizes).filter(holds).inspect(|sizes| alternatives.budget.raise_to(sizes));
                 cost
             }
         };

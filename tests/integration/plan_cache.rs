@@ -423,6 +423,30 @@ async fn a_key_with_most_of_the_rows_is_left_to_the_scan() {
 }
 
 #[tokio::test]
+async fn a_cached_fetch_skips_the_row_groups_that_each_runs_values_rule_out() {
+    let file = |at: usize| format!("SELECT value AS id, value % 10 AS k FROM range({at}00, {at}00 + 100)");
+    let t = Fixture::on_disk().with(&[&file(1), &file(2), &file(3), &file(4)]).await;
+    t.run("CREATE INDEX i ON t (k)").await;
+    t.on_both("CREATE TABLE wanted AS VALUES (3), (7)").await;
+    for template in [
+        "SELECT id FROM t WHERE k = 7 AND id BETWEEN {low} AND {high}",
+        "SELECT id FROM t WHERE k = 7 AND (id = {low} + 7 OR id = {high} - 3)",
+        "SELECT id FROM wanted JOIN t ON k = column1 WHERE id BETWEEN {low} AND {high}",
+    ] {
+        let sql =
+            |low: i32, high: i32| template.replace("{low}", &low.to_string()).replace("{high}", &high.to_string());
+        for _ in 0..3 {
+            t.uses("i", &sql(110, 150)).await;
+        }
+        for (sql, row_groups) in [(sql(110, 250), 2), (sql(310, 350), 1), (sql(310, 450), 2), (sql(600, 700), 0)] {
+            let before = t.shortcuts_taken();
+            assert_eq!(t.uses("i", &sql).await.metric("row_groups_read"), row_groups, "{sql}");
+            assert!(t.shortcuts_taken() > before, "{sql}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_lookup_stays_cached_while_refreshes_pile_up_deltas() {
     let t = indexed(Fixture::on_disk(), "(k) INCLUDE (id, v)").await;
     t.run("SET index.mode = 'auto'").await;

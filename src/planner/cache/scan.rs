@@ -116,8 +116,8 @@ impl CachedScan {
         match self {
             Self::Files(scan) => {
                 let snapshot = &snapshots[scan.table];
-                let bindings =
-                    Bindings { values: &run.values, files: None, limit: run.limit.filter(|_| scan.has_variable_limit) };
+                let limit = run.limit.filter(|_| scan.has_variable_limit);
+                let bindings = Bindings { values: &run.values, limit, ..<_>::default() };
                 let variants = scan.variants.get(&snapshot.dependents);
                 let variant = variants.iter().flat_map(|all| &all.plans).find(|own| own.generic.holds_for(&run.values));
                 if let Some(variant) = variant
@@ -191,7 +191,9 @@ impl Variant {
         if files.as_ref().is_some_and(|files| !self.generic.covers(files)) {
             return Ok(None);
         }
-        let bindings = Bindings { files: files.as_ref().map(|files| &files.ids), ..bindings };
+        let bounds = self.generic.bounds_for(bindings.values)?;
+        let bindings =
+            Bindings { files: files.as_ref().map(|files| &files.ids), bounds: bounds.as_deref(), ..bindings };
         let mut copier = ReadCopier { bindings, has_metrics, lookup: None, slot: None };
         let (rows, estimated_rows) = match &self.operators.rows {
             None => (None, self.generic.plan.estimated_rows()),
@@ -234,7 +236,7 @@ impl ReadCopier<'_> {
     }
 
     fn copy(&mut self, plan: &Plan) -> Option<Plan> {
-        let Bindings { values, limit, .. } = self.bindings;
+        let Bindings { values, limit, bounds, .. } = self.bindings;
         if let Some(exec) = plan.downcast_ref::<IndexLookupExec>() {
             let mut step = exec.operator.clone();
             step.lookup = Arc::new(self.lookup.take().or_else(|| step.lookup.bind(self.bindings))?);
@@ -251,6 +253,9 @@ impl ReadCopier<'_> {
         };
         let mut step = exec.operator.clone();
         step.limit = step.limit.map(|planned| limit.unwrap_or(planned));
+        if let Some(bounds) = bounds {
+            Arc::make_mut(&mut step.fetcher).bounds = bounds.to_vec();
+        }
         step.residual = step.residual.map(|residual| residual.bind(values)).transpose().ok()?;
         Some(exec.replaced(step, inputs, self.has_metrics))
     }

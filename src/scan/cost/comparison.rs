@@ -30,18 +30,18 @@ pub(crate) const NEGLIGIBLE_COST_MICROS: f64 = 300.0;
 const BATCH_BYTES_PER_ENTRY: usize = 40;
 
 /// Compares accesses with the scan of one request. It holds no session, so that a probe can use it at run time.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct CostComparison {
     snapshot: Arc<Snapshot>,
     files: FileSet,
     table: SchemaRef,
-    bounds: Vec<ColumnBound>,
+    pub bounds: Vec<ColumnBound>,
     top_n: Option<TopN>,
     pub rough: CostModel,
 }
 
 /// A top-N, `min` or `max` by a plain column. The scan prunes by the best rows that it has seen.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct TopN {
     column: usize,
     key_type: KeyType,
@@ -91,6 +91,11 @@ impl CostComparison {
         Self { top_n: None, ..self }
     }
 
+    /// Whether the scan has a column to prune by that `access` does not search.
+    pub fn may_prune(&self, access: &Access) -> bool {
+        self.bounds.iter().any(|bound| !access.searched.contains(&bound.column))
+    }
+
     /// Whether the scan cannot win, whatever the footers say.
     pub fn clearly_wins(&self, access: &Access) -> bool {
         let rough = &self.rough;
@@ -98,7 +103,7 @@ impl CostComparison {
             return false;
         }
         // Another column may prune the scan to nothing. It prunes the fetch too, so only the lookup can be wasted.
-        if self.bounds.iter().any(|bound| !access.searched.contains(&bound.column)) {
+        if self.may_prune(access) {
             return access.is_point_lookup()
                 && rough.cost_before_fetch(access, 0.0) <= FILE_COST * rough.inputs.files + NEGLIGIBLE_COST_MICROS;
         }

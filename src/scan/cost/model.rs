@@ -50,7 +50,7 @@ pub(crate) struct CostInputs {
     pub index_is_remote: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct CostModel {
     pub inputs: Arc<CostInputs>,
     pub profiles: Vec<RowGroupProfile>,

@@ -15,7 +15,7 @@ use crate::table::{ColumnBound, Footer, Limits, row_group_limits};
 const PAGE_BYTES: f64 = 1_048_576.0;
 
 /// The average sizes of a set of similar row groups.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct RowGroupProfile {
     pub files: f64,
     /// The ids of the files that have one.
