@@ -31,7 +31,7 @@ KINDS = {
     "pruned by another column": (
         "SELECT * FROM t WHERE user_id < 1000 AND ts BETWEEN '2026-01-10T00:00:00' AND '2026-01-10T00:01:00'"
     ),
-    "statistics show no match": "SELECT * FROM t WHERE latency_ms = 77 AND amount > 5000",
+    "statistics show no match": "SELECT * FROM t WHERE latency_ms = 77 AND ts > '2100-01-01'",
     "200,000 join keys": f"SELECT {NARROW} FROM t JOIN many ON user_id = id",
     "2,000 join keys, LIMIT 5": "SELECT * FROM t JOIN few ON user_id = id LIMIT 5",
     "top 10, rare filter": "SELECT * FROM t WHERE amount = 5.5 ORDER BY user_id LIMIT 10",
