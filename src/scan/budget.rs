@@ -17,7 +17,12 @@ impl Budget {
         self.0.read().is_some_and(|most| blocks_of(sizes) <= most.blocks && sizes.worst.entries <= most.entries)
     }
 
-    pub fn raise_to(&self, sizes: &Sizes) {
+    /// Notes that a lookup of `sizes` has beaten the scan. If another column may prune the scan, only a brief lookup
+    /// counts: a long one may lose once other values prune more.
+    pub fn raise_to(&self, sizes: &Sizes, scan_may_prune: bool) {
+        if scan_may_prune && !sizes.is_brief() {
+            return;
+        }
         let mut budget = self.0.write();
         let most = budget.get_or_insert_default();
         // A key that lies in one block has neighbours that lie in two.

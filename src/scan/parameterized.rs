@@ -193,7 +193,8 @@ fn reusable_lookups(plan: &ScanPlan) -> Option<Vec<(&Access, &SizedLookup)>> {
     lookups.collect::<Option<_>>().filter(|_| choice.trial.is_none() && plan.may_use_an_index())
 }
 
-/// A lookup that covers the query reads no row group, and is too cheap to be compared with a pruned scan again.
+/// See [`GenericPlan::pruning_filters`]. A lookup that covers the query has none: it reads no row group, and is too
+/// cheap to be compared with a pruned scan again.
 fn pruning_filters(ScanPlan { request, choice, .. }: &ScanPlan) -> Vec<Expr> {
     let fetching = choice.access.iter().filter(|access| !access.fetched.is_empty());
     let accesses = fetching.chain(choice.probes.iter().map(|probe| &probe.access));
@@ -269,10 +270,8 @@ impl GenericPlan {
         if let Some((own, chosen)) = self.lookup().zip(chosen)
             && Arc::ptr_eq(&own.index, &chosen.lookup.index)
             && custom.choice.trial.is_none()
-            // A long lookup that beat one scan may lose to another that prunes more.
-            && (self.pruning_filters.is_empty() || chosen.sizes.is_brief())
         {
-            self.budget.raise_to(&chosen.sizes);
+            self.budget.raise_to(&chosen.sizes, !self.pruning_filters.is_empty());
         }
     }
 }

@@ -12,7 +12,7 @@ use super::budget::Budget;
 use super::cost::comparison::CostComparison;
 use super::path::ProbeKey;
 use crate::key::ValueSet;
-use crate::lookup::{Bindings, Lookup, Size, Sizes};
+use crate::lookup::{Bindings, Lookup, Size};
 use crate::predicate::key_values;
 use crate::table::ColumnBound;
 
@@ -133,9 +133,8 @@ impl Probe {
             Some(alternatives) if only_sizes.is_some_and(|sizes| alternatives.budget.allows(&sizes)) => Some(0.0),
             Some(alternatives) => {
                 let cost = Box::pin(self.cost_if_cheapest(&probed, unsampled_keys, alternatives)).await?;
-                // A long lookup that beat one scan may lose to another that prunes more.
-                let holds = |sizes: &Sizes| sizes.is_brief() || !alternatives.comparison.may_prune(&self.access);
-                cost.and(only_sizes).filter(holds).inspect(|sizes| alternatives.budget.raise_to(sizes));
+                let may_prune = alternatives.comparison.may_prune(&self.access.searched);
+                cost.and(only_sizes).inspect(|sizes| alternatives.budget.raise_to(sizes, may_prune));
                 cost
             }
         };

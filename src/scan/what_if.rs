@@ -35,8 +35,8 @@ pub(crate) struct WhatIf {
     /// The request, bound to the hypothetical snapshot.
     pub request: BoundRequest,
     model: CostModel,
-    /// The same, for a scan that a top-N does not prune.
-    whole_scan: CostModel,
+    /// The same, for a scan that a top-N does not prune. Only if the request has a limit.
+    whole_scan: Option<CostModel>,
     /// The time of the access that the planner takes today. `None` for the scan.
     current_milliseconds: Option<f64>,
     /// The existing indexes that match the request, whether chosen or not.
@@ -101,10 +101,14 @@ impl WhatIf {
             profile.has_seek_map =
                 profile.ids.iter().filter_map(|id| hypothetical.lineage.get(id)).any(is_worth_mapping);
         }
+        let whole_scan = match request.hints.limit {
+            Some(_) => Some(comparison.without_top_n().with_footers(None).await?),
+            None => None,
+        };
         Ok(Some(Self {
             request,
             model,
-            whole_scan: comparison.without_top_n().with_footers(None).await?,
+            whole_scan,
             current_milliseconds: choice.access.map(|_| choice.milliseconds),
             matching_indexes,
         }))
@@ -157,8 +161,13 @@ impl WhatIf {
             false => search_cost / 1_000.0 + model.milliseconds(cost) + PLANNING_MILLIS,
         };
         // Even on files in its order, a top-N scan reads on until enough rows have passed its filter.
-        let share_read = self.request.hints.limit.map_or(0.0, |limit| (limit as f64 / matches.max(1.0)).min(1.0));
-        let scan_milliseconds = model.milliseconds(scan.max(share_read * self.whole_scan.scan_cost(matches)));
+        let until_limit = self
+            .request
+            .hints
+            .limit
+            .zip(self.whole_scan.as_ref())
+            .map_or(0.0, |(limit, whole)| (limit as f64 / matches.max(1.0)).min(1.0) * whole.scan_cost(matches));
+        let scan_milliseconds = model.milliseconds(scan.max(until_limit));
         Ok((cost <= model.max_cost(&access, scan)).then_some(WhatIfEstimate {
             milliseconds_before: self.current_milliseconds.unwrap_or(scan_milliseconds) + PLANNING_MILLIS,
             milliseconds,

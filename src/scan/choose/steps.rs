@@ -105,7 +105,7 @@ pub(crate) async fn choose_access(
     let comparison = Arc::new(CostComparison::new(snapshot, request, bounds.clone(), session));
     let rough = &comparison.rough;
     if mode == IndexMode::Auto && !searched.is_empty() {
-        let may_prune = bounds.iter().any(|bound| !searched.contains(&bound.column));
+        let may_prune = comparison.may_prune(&searched);
         let with_footers = OptionFuture::from(may_prune.then(|| comparison.with_footers(None))).await.transpose()?;
         finder.postings_budget = postings_budget(with_footers.as_ref().unwrap_or(rough));
     }

@@ -1,5 +1,6 @@
 //! Comparing an access with the scan: by a rough estimate if that is decisive, and otherwise from the footers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -91,9 +92,9 @@ impl CostComparison {
         Self { top_n: None, ..self }
     }
 
-    /// Whether the scan has a column to prune by that `access` does not search.
-    pub fn may_prune(&self, access: &Access) -> bool {
-        self.bounds.iter().any(|bound| !access.searched.contains(&bound.column))
+    /// Whether the scan has a column to prune by beyond those that an index has `searched`.
+    pub fn may_prune(&self, searched: &BTreeSet<usize>) -> bool {
+        self.bounds.iter().any(|bound| !searched.contains(&bound.column))
     }
 
     /// Whether the scan cannot win, whatever the footers say.
@@ -103,7 +104,7 @@ impl CostComparison {
             return false;
         }
         // Another column may prune the scan to nothing. It prunes the fetch too, so only the lookup can be wasted.
-        if self.may_prune(access) {
+        if self.may_prune(&access.searched) {
             return access.is_point_lookup()
                 && rough.cost_before_fetch(access, 0.0) <= FILE_COST * rough.inputs.files + NEGLIGIBLE_COST_MICROS;
         }
