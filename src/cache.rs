@@ -3,10 +3,12 @@
 use std::any::{Any, TypeId};
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use datafusion::error::Result;
 use object_store::ObjectStore;
+use parking_lot::Mutex;
 use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 
 /// A value that can say roughly how much memory it holds.
@@ -138,7 +140,14 @@ impl Weighter<Key, Entry> for ByBytes {
 
 /// The values of every scope, under one bound.
 #[derive(Clone)]
-pub(crate) struct SharedCache(Arc<quick_cache::sync::Cache<Key, Entry, ByBytes>>);
+pub(crate) struct SharedCache(Arc<Shared>);
+
+struct Shared {
+    values: quick_cache::sync::Cache<Key, Entry, ByBytes>,
+    capacity: AtomicU64,
+    /// The part of `capacity` that is lent to work in progress.
+    reserved: Mutex<u64>,
+}
 
 impl SharedCache {
     pub fn new(capacity: u64) -> Self {
@@ -149,31 +158,84 @@ impl SharedCache {
             .weight_capacity(capacity)
             .build()
             .expect("both capacities are set");
-        Self(Arc::new(quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default())))
+        let values = quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default());
+        Self(Arc::new(Shared { values, capacity: capacity.into(), reserved: Mutex::default() }))
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.0.capacity.load(Ordering::Relaxed)
     }
 
     pub fn resize(&self, capacity: u64) {
-        if self.0.capacity() != capacity {
-            self.0.set_capacity(capacity);
+        if self.capacity() != capacity {
+            self.0.capacity.store(capacity, Ordering::Relaxed);
+            self.change_reserved(|reserved| reserved);
         }
     }
 
+    /// Makes room for `bytes` that are held outside the cache, until the result is dropped.
+    pub fn reserve(&self, bytes: u64) -> Reservation {
+        self.change_reserved(|reserved| reserved + bytes);
+        Reservation { cache: self.clone(), bytes }
+    }
+
+    fn change_reserved(&self, change: impl FnOnce(u64) -> u64) {
+        let mut reserved = self.0.reserved.lock();
+        *reserved = change(*reserved);
+        self.0.values.set_capacity(self.capacity().saturating_sub(*reserved));
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.0.weight()
+        self.0.values.weight()
     }
 
     pub fn clear(&self) {
-        self.0.clear();
+        self.0.values.clear();
     }
 
     pub fn within(&self, scope: Scope) -> Cache {
         Cache { shared: self.clone(), scope }
     }
+
+    pub fn downgrade(&self) -> WeakCache {
+        WeakCache(Arc::downgrade(&self.0))
+    }
+}
+
+/// See [`SharedCache::reserve`].
+pub(crate) struct Reservation {
+    cache: SharedCache,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.cache.change_reserved(|reserved| reserved - self.bytes);
+    }
+}
+
+/// A reference that does not keep a cache alive.
+pub(crate) struct WeakCache(Weak<Shared>);
+
+impl WeakCache {
+    pub fn upgrade(&self) -> Option<SharedCache> {
+        self.0.upgrade().map(SharedCache)
+    }
+
+    pub fn is_dropped(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+}
+
+impl PartialEq for WeakCache {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
 }
 
 impl fmt::Debug for SharedCache {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "SharedCache({} of {} bytes)", self.0.weight(), self.0.capacity())
+        write!(f, "SharedCache({} of {} bytes)", self.bytes(), self.capacity())
     }
 }
 
@@ -181,7 +243,7 @@ impl fmt::Debug for SharedCache {
 /// or commit numbers, which repeat when a log is lost.
 #[derive(Debug, Clone)]
 pub(crate) struct Cache {
-    shared: SharedCache,
+    pub shared: SharedCache,
     scope: Scope,
 }
 
@@ -191,20 +253,29 @@ impl Cache {
     }
 
     pub fn get<'a, T: Cached>(&self, name: impl Into<Name<'a>>) -> Option<Arc<T>> {
-        self.shared.0.get(&self.key::<T>(name.into()))?.value.downcast().ok()
+        self.shared.0.values.get(&self.key::<T>(name.into()))?.value.downcast().ok()
+    }
+
+    fn key_and_entry<T: Cached>(&self, Name { of, part }: Name, value: Arc<T>) -> (Key, Entry) {
+        let key = Key { value_type: TypeId::of::<T>(), scope: self.scope.clone(), name: of.into(), part };
+        (key, Entry { bytes: value.bytes() as u64, value })
     }
 
     pub fn insert<'a, T: Cached>(&self, name: impl Into<Name<'a>>, value: T) -> Arc<T> {
-        let Name { of, part } = name.into();
-        let key = Key { value_type: TypeId::of::<T>(), scope: self.scope.clone(), name: of.into(), part };
-        let bytes = value.bytes() as u64;
         let value = Arc::new(value);
-        self.shared.0.insert(key, Entry { value: value.clone(), bytes });
+        let (key, entry) = self.key_and_entry(name.into(), value.clone());
+        self.shared.0.values.insert(key, entry);
         value
     }
 
+    /// As [`Self::insert`], but only in place of a value that is still cached.
+    pub fn replace<T: Cached>(&self, name: Name, value: T) {
+        let (key, entry) = self.key_and_entry(name, Arc::new(value));
+        let _ = self.shared.0.values.replace(key, entry, false);
+    }
+
     pub fn remove<'a, T: Cached>(&self, name: impl Into<Name<'a>>) -> Option<Arc<T>> {
-        self.shared.0.remove(&self.key::<T>(name.into()))?.1.value.downcast().ok()
+        self.shared.0.values.remove(&self.key::<T>(name.into()))?.1.value.downcast().ok()
     }
 
     pub async fn get_or_load<T: Cached>(
@@ -237,6 +308,11 @@ mod tests {
             cache.insert(&key.to_string(), vec![0u8; 10_000]);
         }
         assert!((50_000..=100_000).contains(&shared.bytes()));
+        let reservation = shared.reserve(80_000);
+        assert!(shared.bytes() <= 20_000);
+        drop(reservation);
+        cache.insert("large", vec![0u8; 50_000]);
+        assert!(shared.bytes() > 50_000);
         shared.resize(0);
         cache.insert("late", vec![0u8]);
         assert_eq!(shared.bytes(), 0);

@@ -39,11 +39,22 @@ pub struct IndexConfig {
     /// `index.cache_size`: the bytes that cached listings, logs, footers and decoded blocks may take.
     /// A shared [`IndexRuntime`](crate::IndexRuntime) has its own bound instead.
     pub cache_size: u64,
+    /// `index.memory_indexing`: whether files that an index lacks are indexed in memory, once queries keep scanning them.
+    pub memory_indexing: bool,
+    /// `index.auto_refresh`: the pause between rounds of maintenance of the session's tables. `None` is off.
+    pub auto_refresh: Option<Duration>,
 }
 
 impl Default for IndexConfig {
     fn default() -> Self {
-        Self { mode: IndexMode::Auto, max_staleness: Duration::ZERO, root: None, cache_size: 256 << 20 }
+        Self {
+            mode: IndexMode::Auto,
+            max_staleness: Duration::ZERO,
+            root: None,
+            cache_size: 256 << 20,
+            memory_indexing: true,
+            auto_refresh: None,
+        }
     }
 }
 
@@ -65,6 +76,12 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
         number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024_f64.powi(power as i32));
     let bytes = bytes.filter(|bytes| (0.0..u64::MAX as f64).contains(bytes));
     bytes.map(|bytes| bytes as u64).ok_or("use a number with k, m, g or t, such as 512m")
+}
+
+/// Reads a duration, such as `500ms`, `30s` or `1h`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    // In capitals, `M` would be months.
+    humantime::parse_duration(&text.to_lowercase()).map_err(|_| "use a duration such as 500ms, 30s, 5m or 1h")
 }
 
 /// Formats `bytes` in the largest unit that divides it.
@@ -97,9 +114,16 @@ impl ExtensionOptions for IndexConfig {
         match key {
             "mode" => self.mode = value.parse().map_err(|_| invalid("'auto', 'force' or 'off'"))?,
             "max_staleness" => {
-                // In capitals, `M` would be months.
-                self.max_staleness = humantime::parse_duration(&value.to_lowercase())
+                self.max_staleness = parse_duration(value)
                     .map_err(|_| invalid("a duration such as '0s', '500ms', '30s', '5m' or '1h'"))?;
+            }
+            "memory_indexing" => {
+                self.memory_indexing = value.to_lowercase().parse().map_err(|_| invalid("true or false"))?;
+            }
+            "auto_refresh" if value.eq_ignore_ascii_case("off") => self.auto_refresh = None,
+            "auto_refresh" => {
+                let pause = parse_duration(value).ok().filter(|pause| !pause.is_zero());
+                self.auto_refresh = Some(pause.ok_or_else(|| invalid("'off', or a pause such as '1s' or '5m'"))?);
             }
             "cache_size" => self.cache_size = parse_size(value).map_err(|_| invalid("a size such as '64M' or '1G'"))?,
             "root" if value.is_empty() => self.root = None,
@@ -107,12 +131,11 @@ impl ExtensionOptions for IndexConfig {
                 root_url(value)?;
                 self.root = Some(value.into());
             }
-            _ => bail!(
-                Invalid,
-                "there is no setting index.{key}{}: the settings are index.mode, \
-                 index.max_staleness, index.root and index.cache_size",
-                did_you_mean(key, ["mode", "max_staleness", "root", "cache_size"])
-            ),
+            _ => {
+                let known = self.entries().into_iter().map(|entry| entry.key).collect::<Vec<_>>();
+                let hint = did_you_mean(key, known.iter().map(|key| key.trim_start_matches("index.")));
+                bail!(Invalid, "there is no setting index.{key}{hint}: the settings are {}", known.join(", "))
+            }
         }
         Ok(())
     }
@@ -140,6 +163,16 @@ impl ExtensionOptions for IndexConfig {
                 Some(format_size(self.cache_size)),
                 "The bound on cached listings, logs, footers and decoded blocks",
             ),
+            entry(
+                "memory_indexing",
+                Some(self.memory_indexing.to_string()),
+                "Index in memory the new files that queries keep scanning",
+            ),
+            entry(
+                "auto_refresh",
+                Some(self.auto_refresh.map_or("off".into(), |pause| humantime::format_duration(pause).to_string())),
+                "Refresh, optimize and clean the indexes of the session's tables, with this pause between rounds",
+            ),
         ]
     }
 }
@@ -162,8 +195,14 @@ mod tests {
     #[test]
     fn entries_set_another_config_to_the_same_values() {
         let mut config = IndexConfig::default();
-        for (key, value) in [("mode", "FORCE"), ("max_staleness", "1.5m"), ("cache_size", "2gb"), ("root", "s3://b/i")]
-        {
+        for (key, value) in [
+            ("mode", "FORCE"),
+            ("max_staleness", "1.5m"),
+            ("cache_size", "2gb"),
+            ("root", "s3://b/i"),
+            ("auto_refresh", "2S"),
+            ("memory_indexing", "FALSE"),
+        ] {
             config.set(key, value).unwrap();
         }
         assert_eq!(config.max_staleness, Duration::from_secs(90));
@@ -186,6 +225,9 @@ mod tests {
             ("cache_size", "big"),
             ("root", "a:b"),
             ("speed", "1"),
+            ("auto_refresh", "0s"),
+            ("auto_refresh", "on"),
+            ("memory_indexing", "1s"),
         ] {
             let error = IndexConfig::default().set(key, value).unwrap_err();
             assert!(error.to_string().contains(&format!("index.{key}")), "{error}");

@@ -14,11 +14,15 @@ use super::scan::can_send;
 use super::small_sides::SmallSides;
 use crate::maintain::RemoteProducer;
 use crate::planner::{Distribution, Distributor};
+use crate::runtime::NoMemoryIndexing;
 
 /// Makes a session with `config` build and read its indexes on `cluster`.
 pub fn attach(config: SessionConfig, cluster: Arc<dyn Cluster>) -> SessionConfig {
     let attached = Arc::new(Attached(cluster));
-    config.with_extension(Arc::new(Distribution(attached.clone()))).with_extension(Arc::new(RemoteProducer(attached)))
+    config
+        .with_extension(Arc::new(Distribution(attached.clone())))
+        .with_extension(Arc::new(RemoteProducer(attached)))
+        .with_extension(Arc::new(NoMemoryIndexing))
 }
 
 #[async_trait]

@@ -103,7 +103,7 @@ impl Maintainer {
         check_complete(&written, snapshot, index, source)?;
         // Older files that have lost their maps are in no task.
         if let Source::Files { ids } = source {
-            self.read_whole(snapshot, whole.only(|id| ids.binary_search(id).is_err())).await?;
+            self.read_whole(snapshot, whole.only(|id| ids.binary_search(id).is_err()), &<_>::default()).await?;
         }
         Ok(written)
     }

@@ -25,6 +25,7 @@ use crate::maintain::{
     add_group_column, write_segments,
 };
 use crate::runtime::Snapshot;
+use crate::store::Destination;
 use crate::store::Grouping;
 
 /// A task reports in several rows, since each must fit in a message.
@@ -56,7 +57,9 @@ impl Maintainer {
         let tracker = Arc::<ProgressTracker>::default();
         let entries =
             add_group_column(self.share_entries(&share, snapshot, &index, tracker.clone()).await?, index, grouping)?;
-        let hashes = self.read_whole(snapshot, WholeFiles { to_map: to_map.ids(), to_hash: to_hash.ids() }).await?;
+        let hashes = self
+            .read_whole(snapshot, WholeFiles { to_map: to_map.ids(), to_hash: to_hash.ids() }, &<_>::default())
+            .await?;
         if hashes.is_empty() && !reports_progress {
             return Ok(entries);
         }
@@ -130,7 +133,8 @@ impl Maintainer {
             Ok(input.map(move |batch| without_group(batch?)).boxed())
         })?;
         let tracker = Arc::<ProgressTracker>::default();
-        let output = Output { tracker: tracker.clone(), index, files: files.clone(), changed: Arc::default() };
+        let destination = Destination::Store(files.clone());
+        let output = Output { tracker: tracker.clone(), index, destination, changed: Arc::default() };
         // The previous stage has counted the entries.
         let counts = move || Counts { written: tracker.counts().written, ..Counts::default() };
         let reporter = progress.map(|job| Reporter::start(&files.folder, &job.note_of(None), counts, Hashes::new()));

@@ -117,7 +117,7 @@ impl EntryReader {
         reverse: bool,
     ) -> Result<Vec<ReadTask>> {
         let segment = &self.lookup.index.manifest.segments[read.segment];
-        if self.metrics.groups.lock().insert(segment.group) {
+        if !segment.is_in_memory() && self.metrics.groups.lock().insert(segment.group) {
             self.metrics.file_groups_read.add(1);
         }
         let directory = self.lookup.index.segments.directory(segment).await?;

@@ -12,7 +12,7 @@ use super::residual_check::round_sizes;
 use super::search::{FirstEntries, KeyOrder, Lookup, Stop};
 use super::size::{Size, Sizes};
 use super::spawn::CONCURRENT_REQUESTS;
-use crate::store::{BLOCK_ENTRIES, Grouping, SegmentRead};
+use crate::store::{BLOCK_ENTRIES, Grouping, Segment, SegmentRead};
 
 /// The assumed selectivity of conditions on other entry columns than the keys.
 const ENTRY_FILTER_SELECTIVITY: f64 = 0.01;
@@ -55,7 +55,8 @@ impl Lookup {
         let read = wanted.max(checked(whole.expected, selectivity))
             / if on_keys_alone { 1.0 } else { ENTRY_FILTER_SELECTIVITY };
         let merges_segments = first.order.is_some() && !matches!(index.manifest.grouping, Grouping::KeyRange(_));
-        let blocks = read / BLOCK_ENTRIES as f64 + if merges_segments { segments as f64 } else { 1.0 };
+        let in_memory = reads.iter().filter(|read| index.manifest.segments[read.segment].is_in_memory()).count();
+        let blocks = read / BLOCK_ENTRIES as f64 + if merges_segments { segments } else { 1 + in_memory } as f64;
         let limited = |size: Size, blocks: f64, selectivity: f64| Size {
             entries: size.entries.min(wanted),
             checked: checked(size, selectivity),
@@ -131,8 +132,11 @@ impl Lookup {
             let mut reads = part.reads();
             if matches!(manifest.grouping, Grouping::KeyRange(_)) {
                 let groups = reads.iter().map(|read| manifest.segments[read.segment].group);
+                let groups = groups.filter(|group| *group != Segment::ALL_GROUPS);
                 let first = if order.options.descending { groups.max() } else { groups.min() };
-                reads.retain(|read| Some(manifest.segments[read.segment].group) == first);
+                reads.retain(|read| {
+                    [first, Some(Segment::ALL_GROUPS)].contains(&Some(manifest.segments[read.segment].group))
+                });
             }
             let mut entries = 0.0;
             let mut runs = Vec::new();

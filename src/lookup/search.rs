@@ -12,7 +12,7 @@ use super::matches::Matches;
 use super::parameters::{Bindings, KeyParameters};
 use crate::key::{KeyRange, ValueSet};
 use crate::runtime::OpenIndex;
-use crate::store::{Grouping, SegmentRead};
+use crate::store::{Grouping, Segment, SegmentRead};
 
 /// Up to this many consecutive keys are looked up one by one, even if that reads every group.
 pub(crate) const WIDEST_KEY_RUN: usize = 16;
@@ -144,7 +144,8 @@ impl Lookup {
         };
         let mut reads = manifest.grouping.route(&self.index.bound, &manifest.segments, ranges);
         if manifest.grouping == Grouping::SourceFile {
-            reads.retain(|read| self.files.contains(manifest.segments[read.segment].group));
+            let is_wanted = |segment: &Segment| segment.is_in_memory() || self.files.contains(segment.group);
+            reads.retain(|read| is_wanted(&manifest.segments[read.segment]));
         }
         reads
     }
@@ -154,10 +155,10 @@ impl Lookup {
         self.matches.as_ref().map_or(1, |matches| matches.rows.div_ceil(matches.granules.max(1)).max(1) as usize)
     }
 
-    /// How many of `reads` follow another in the same group.
+    /// How many of `reads` follow another in the same group. A segment in memory is in every group.
     pub(super) fn count_deltas(&self, reads: &[SegmentRead]) -> usize {
         let group_of = |read: &SegmentRead| self.index.manifest.segments[read.segment].group;
-        reads.array_windows().filter(|[a, b]| group_of(a) == group_of(b)).count()
+        reads.array_windows().filter(|[a, b]| [group_of(a), Segment::ALL_GROUPS].contains(&group_of(b))).count()
     }
 
     /// Whether an older writer, which could misnumber rows, indexed some of the lookup's files.

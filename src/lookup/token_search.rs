@@ -81,7 +81,8 @@ impl Lookup {
         }
         let found = search.evaluate(&token_query, None).await?;
         let blocks_read = search.blocks_read.into_inner();
-        let groups = blocks_read.iter().map(|[segment, _]| self.index.manifest.segments[*segment].group);
+        let segments = blocks_read.iter().map(|[segment, _]| &self.index.manifest.segments[*segment]);
+        let groups = segments.filter(|segment| !segment.is_in_memory()).map(|segment| segment.group);
         Ok(Some(Matches {
             is_exact: wants_exact && token_query.tokens().len() == asked,
             granules: granules_in(&found),

@@ -154,7 +154,9 @@ impl Maintainer {
             let files = self.new_files(&snapshot);
             if rewrite.definition.index_options.seek_map && !index.bound.definition.index_options.seek_map {
                 let to_map = unmapped_files(&snapshot).await.map_err(cannot)?;
-                self.read_whole(&snapshot, WholeFiles { to_map, to_hash: Vec::new() }).await.map_err(cannot)?;
+                self.read_whole(&snapshot, WholeFiles { to_map, to_hash: Vec::new() }, &<_>::default())
+                    .await
+                    .map_err(cannot)?;
             }
             let draft = self.run_rewrite(&snapshot, index, rewrite, status, &files).await;
             // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
 use roaring::RoaringBitmap;
 
 use super::progress::ProgressTracker;
@@ -16,7 +17,7 @@ use crate::definition::BoundIndex;
 use crate::error::bail;
 use crate::kind::EntryScan;
 use crate::runtime::Snapshot;
-use crate::store::{NewFiles, Segment};
+use crate::store::{Destination, NewFiles, Segment};
 use crate::table::{ChangedFiles, FileId};
 
 /// Where an index's entries come from.
@@ -74,11 +75,16 @@ impl Maintainer {
         let sorter = Sorter::new(&self.session);
         let tracker = ProgressTracker::new(index.name(), size, &self.listener);
         let changed = Arc::<ChangedFiles>::default();
-        let entries =
-            self.entries(snapshot, index, &source, sorter.lanes, tracker.clone(), Some(changed.clone())).await?;
-        let output = Output { index: index.clone(), files: files.clone(), tracker, changed };
-        let written = write_segments(entries, strategy, &sorter, output).await?;
-        Ok(BuildResult { hashes: self.read_whole(snapshot, whole).await?, ..written })
+        let (source, reused) = self.split_off_reusable(snapshot, index, source);
+        let mut parts = Vec::new();
+        for source in [source].into_iter().chain(reused.source(snapshot)) {
+            parts.push(
+                self.entries(snapshot, index, &source, sorter.lanes, tracker.clone(), Some(changed.clone())).await?,
+            );
+        }
+        let output = Output { index: index.clone(), destination: Destination::Store(files.clone()), tracker, changed };
+        let written = write_segments(UnionExec::try_new(parts)?, strategy, &sorter, output).await?;
+        Ok(BuildResult { hashes: self.read_whole(snapshot, whole, &reused).await?, ..written })
     }
 
     pub async fn entries(

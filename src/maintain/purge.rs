@@ -15,7 +15,7 @@ use super::clean::load_state;
 use super::traces::{Garbage, Traces, indexes_with_traces};
 use super::{Maintainer, PurgeReport, RemoteProducer, Status};
 use crate::error::{ErrorKind, bail, cause};
-use crate::runtime::Snapshot;
+use crate::runtime::{Snapshot, empty_caches_of};
 use crate::store::{Commit, FileKind, IndexRecord, Manifest, NewFiles, Operation, StagedFile};
 
 impl Maintainer {
@@ -27,6 +27,9 @@ impl Maintainer {
         let folder = &snapshot.log.folder;
         let has_nothing = snapshot.head.listed.is_empty() && folder.list(FileKind::Segment).await?.is_empty();
         let report = if has_nothing { None } else { Some(Box::pin(self.purge_own_folder(dry_run)).await?) };
+        if report.is_some() && !dry_run {
+            empty_caches_of(&snapshot);
+        }
         let (table, others) = (&self.table_name, others.iter().join(" and "));
         match report {
             _ if !others.is_empty() => bail!(

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
+use super::reuse::Reused;
 use super::{Hashes, Maintainer, spawn_task};
 use crate::batch::SharedMemory;
 use crate::error::ErrorKind;
 use crate::runtime::Snapshot;
 use crate::store::write_seek_map;
-use crate::table::{ContentHasher, FileId, SeekMap};
+use crate::table::{ContentHash, ContentHasher, DataFile, FileId, Listing, SeekMap};
 
 /// The files to read whole. The ids ascend.
 #[derive(Clone, Default)]
@@ -32,26 +34,39 @@ impl WholeFiles {
     }
 }
 
+/// Reads `file` for its seek map, its hash, or both.
+pub(super) async fn map_and_hash(
+    listing: &Arc<Listing>,
+    file: &DataFile,
+    [maps, hashes]: [bool; 2],
+    memory: &SharedMemory,
+) -> Result<(Option<Arc<SeekMap>>, Option<ContentHash>)> {
+    let mut hasher = hashes.then(|| ContentHasher::new(listing, file));
+    let map = if maps { Some(Arc::new(SeekMap::build(listing, file, hasher.as_mut(), memory).await?)) } else { None };
+    Ok((map, OptionFuture::from(hasher.map(ContentHasher::finish)).await.transpose()?))
+}
+
 impl Maintainer {
     /// Reads `files`, writes their seek maps, and returns their hashes.
-    pub async fn read_whole(&self, snapshot: &Arc<Snapshot>, files: WholeFiles) -> Result<Hashes> {
+    pub async fn read_whole(&self, snapshot: &Arc<Snapshot>, files: WholeFiles, reused: &Reused) -> Result<Hashes> {
         let memory = Arc::new(SharedMemory::reserve("IndexSeekMaps", &self.session.task_ctx()));
         let read = |id: FileId| {
             let maps = files.to_map.binary_search(&id).is_ok();
             let hashes = files.to_hash.binary_search(&id).is_ok();
+            let known = reused.files.get(&id);
+            let known_map = known.and_then(|file| file.seek_map.get().cloned()).filter(|_| maps);
+            let known_hash = known.and_then(|file| file.hash.get().copied()).filter(|_| hashes);
             let (snapshot, memory) = (snapshot.clone(), memory.clone());
             async move {
                 let (Some(position), Some(source)) = (snapshot.position(id), snapshot.lineage.get(id)) else {
                     return Ok(None);
                 };
-                let file = snapshot.file(position);
-                let mut hasher = hashes.then(|| ContentHasher::new(&snapshot.listing, file));
-                if maps {
-                    let map = SeekMap::build(&snapshot.listing, file, hasher.as_mut(), &memory).await?;
+                let needed = [maps && known_map.is_none(), hashes && known_hash.is_none()];
+                let (map, hash) = map_and_hash(&snapshot.listing, snapshot.file(position), needed, &memory).await?;
+                if let Some(map) = map.or(known_map) {
                     write_seek_map(&snapshot.log.folder, source, &map).await?;
                 }
-                let Some(hasher) = hasher else { return Ok(None) };
-                Ok(Some((id, hasher.finish().await?)))
+                Ok(hash.or(known_hash).map(|hash| (id, hash)))
             }
         };
         Ok(self.read_each(files.ids(), read).await?.into_iter().flatten().collect())

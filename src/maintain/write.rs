@@ -19,7 +19,7 @@ use super::{Hashes, spawn_task};
 use crate::batch::{Batches, map_batches};
 use crate::definition::{BoundIndex, Definition, IndexLayout, IndexVersion};
 use crate::key::{Value, partition_point};
-use crate::store::{FileKind, Grouping, NewFiles, Segment, SegmentWriter};
+use crate::store::{Destination, Grouping, Segment, SegmentWriter};
 use crate::table::{ChangedFiles, FileId};
 
 /// The target size of a file group, at which its directory takes about 150 KB.
@@ -85,7 +85,7 @@ impl BuildResult {
 #[derive(Clone)]
 pub(crate) struct Output {
     pub index: Arc<BoundIndex>,
-    pub files: Arc<NewFiles>,
+    pub destination: Destination,
     pub tracker: Arc<ProgressTracker>,
     /// The data files that changed while they were read. It is complete before anything is written, since the sort
     /// reads every entry first.
@@ -229,10 +229,10 @@ impl GroupWriter {
         if self.writer.as_ref().is_some_and(|writer| writer.group != group) {
             self.end_segment().await?;
         }
-        let Output { index, files, tracker, .. } = &self.output;
+        let Output { index, destination, tracker, .. } = &self.output;
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            None => self.writer.insert(SegmentWriter::try_new(files.upload(FileKind::Segment), index, group).await?),
+            None => self.writer.insert(SegmentWriter::try_new(destination, index, group).await?),
         };
         writer.write(entries).await?;
         for file in entries.column(index.file_id_position()).as_primitive::<UInt32Type>().values() {

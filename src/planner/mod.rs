@@ -1,6 +1,6 @@
 //! What DataFusion sees of indexes: a query planner, optimizer rules, a table provider and operators.
 //!
-//! `query_planner` is the place to start. The write path and clusters are reached only through [`hooks`].
+//! `query_planner` is the place to start. Refreshes and clusters are reached only through [`hooks`].
 
 mod cache;
 mod exec;
@@ -8,6 +8,7 @@ mod explain;
 mod hooks;
 mod indexed_table;
 mod join_graph;
+mod memory_indexing;
 mod partial_listing;
 mod provider;
 mod pushdown;

@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::hooks::with_refresh_hook;
 use super::indexed_table::{IndexedTable, PlannedScan};
+use super::memory_indexing::note_scan;
 use super::rules::guard_filters::with_guarded_filters;
 use super::scan_operators::scan_operators;
 use crate::scan::{ExplainLog, LimitKind, RuntimeFilter, ScanRequest, pushdown_support, simplify_filter};
@@ -104,7 +105,11 @@ impl TableProvider for IndexedTable {
                 let scan = FileScan { projection, filters, limit, ..FileScan::of_all(&snapshot.listing) };
                 return self.table.scan(scan, session).await;
             }
-            None => self.choose(self.checked_request(request, limit, session)?, session).await?,
+            None => {
+                let plan = self.choose(self.checked_request(request, limit, session)?, session).await?;
+                note_scan(&plan, &self.runtime_in(session), session).await;
+                plan
+            }
         };
         if let Some(log) = ExplainLog::of(session) {
             log.record_scan(&plan);

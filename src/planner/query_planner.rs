@@ -21,6 +21,7 @@ use itertools::Itertools;
 
 use super::exec::after_write::after_write;
 use super::hooks::{Distribution, Distributor, with_refresh_hook};
+use super::memory_indexing::note_scan;
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
 use super::query_tables::{QueryTables, ReplaceScope, with_fresh_listings};
@@ -142,7 +143,13 @@ impl IndexPlanner {
         let is_enabled = IndexConfig::of(session.config_options()).mode != IndexMode::Off;
         if is_enabled && tables.all.iter().any(|table| !table.snapshot.indexes.is_empty()) {
             let planned = plan_scans(push_down_to_scans(plan.clone(), session)?, session).await?;
-            if scan_plans_in(&planned)?.iter().any(|scan| scan.may_use_an_index()) {
+            let scans = scan_plans_in(&planned)?;
+            if !matches!(plan, LogicalPlan::Explain(_)) {
+                for scan in &scans {
+                    note_scan(scan, &self.runtime_in(session), session).await;
+                }
+            }
+            if scans.iter().any(|scan| scan.may_use_an_index()) {
                 let physical = self.inner.create_physical_plan(&planned, session).await?;
                 // A probe may have found no join to drive it. An `EXPLAIN` keeps its plan only as text.
                 if uses_an_index(&physical)? || matches!(plan, LogicalPlan::Explain(_)) {

@@ -14,16 +14,8 @@ use crate::table::{FileId, Footer};
 impl Snapshot {
     /// Returns a snapshot of the same listing with no index, in which each file's id is its position.
     pub async fn hypothetical(&self, columns: &TableColumns, session: &dyn Session) -> Result<Self> {
-        let adopt = |(position, footer): (usize, Arc<Footer>)| SourceFile {
-            id: position as FileId,
-            identity: self.file(position).identity.clone(),
-            first_row_id: 0,
-            rows: footer.rows(),
-            footer_checksum: footer.checksum,
-            has_int96: false,
-            seek_map: None,
-            erased_rows: None,
-            evidence: Default::default(),
+        let adopt = |(position, footer): (usize, Arc<Footer>)| {
+            SourceFile::unstored(position as FileId, self.file(position), footer.rows(), footer.checksum)
         };
         let files = self.footers(0..self.listing.files.len()).await?.into_iter().enumerate().map(adopt).collect();
         let commit = StoredCommit::from_lineage(self.log.clone(), self.head.clone(), Lineage { files });
@@ -48,6 +40,7 @@ impl Snapshot {
             stored_entries: 0,
             unretired_files: self.all_files.ids.clone(),
             usage: Arc::default(),
+            runs: Vec::new(),
             entries_by_file: <_>::default(),
         }))
     }

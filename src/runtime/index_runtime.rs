@@ -8,6 +8,7 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::table_key::TableKey;
 use super::usage::{AllUsage, TableUsage};
@@ -43,6 +44,8 @@ pub struct IndexRuntime {
     usage: AllUsage,
     pub(crate) workload: Workload,
     pub(crate) writers: Writers,
+    /// Held while files are indexed in memory, so that this takes at most one core.
+    pub(crate) memory_builder: Arc<Semaphore>,
 }
 
 impl IndexRuntime {
@@ -58,6 +61,7 @@ impl IndexRuntime {
             usage: AllUsage::default(),
             workload: Workload::default(),
             writers: Writers::default(),
+            memory_builder: Arc::new(Semaphore::new(1)),
         }
     }
 

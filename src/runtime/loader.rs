@@ -1,6 +1,5 @@
 //! Loading a table's snapshot from its log and its files, with as many requests in parallel as possible.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,7 +97,7 @@ async fn list_with_timeout(log: &Log, round_trip: Duration) -> Result<LogListing
     listed.unwrap_or_else(|_| Err(failure!(Retry, "the server gave no listing in time")))
 }
 
-/// Evicts what only `earlier` used. Otherwise a reader of a busy table would fill the cache with old states.
+/// Evicts the documents that only `earlier` used. Otherwise a reader of a busy table would fill the cache with old states.
 fn evict_superseded(earlier: &Snapshot, later: &Snapshot) {
     let commit = &earlier.head.commit;
     if !later.is_fully_loaded() || commit.token == later.head.commit.token {
@@ -110,15 +109,10 @@ fn evict_superseded(earlier: &Snapshot, later: &Snapshot) {
         lineage.forget::<Lineage>(later.head.commit.lineage.as_ref(), cache);
     }
     for slot in &earlier.indexes {
-        let (Some(record), Ok(index)) = (&slot.record, &slot.open) else {
+        let Some(record) = &slot.record else {
             continue;
         };
         let successor = later.slot(&slot.name);
         record.manifest.forget::<Manifest>(successor.and_then(|slot| Some(&slot.record.as_ref()?.manifest)), cache);
-        let segments = later.manifest_of(&slot.name).into_iter().flat_map(|manifest| &manifest.segments);
-        let kept: HashSet<_> = segments.map(|segment| &segment.name).collect();
-        for segment in index.manifest.segments.iter().filter(|segment| !kept.contains(&segment.name)) {
-            index.segments.forget(segment);
-        }
     }
 }

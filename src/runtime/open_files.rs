@@ -60,7 +60,7 @@ impl Snapshot {
         stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await
     }
 
-    /// Whether some index has written a seek map for the file.
+    /// Whether some index has made a seek map for the file.
     pub fn expects_seek_map(&self, position: usize) -> bool {
         let Some(source) = self.source(position).filter(|source| is_worth_mapping(source)) else { return false };
         self.open_indexes()
@@ -70,6 +70,11 @@ impl Snapshot {
     /// Loads the file's seek map. Without one, the chunk reader reads the file (rule 7 of the log).
     async fn seek_map(&self, position: usize, key: &str) -> Option<Arc<SeekMap>> {
         let source = self.source(position).filter(|source| is_worth_mapping(source))?;
+        if let Some(file) = self.in_memory.get(&position)
+            && (file.seek_map.get().is_some() || file.source.id == source.id)
+        {
+            return file.seek_map.get().cloned();
+        }
         let cache = &self.log.cache;
         if let Some(map) = cache.get(key) {
             return Some(map);

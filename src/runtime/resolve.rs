@@ -12,8 +12,9 @@ use datafusion::error::Result;
 use super::cached_snapshot::{CachedSnapshot, Watches};
 use super::index_runtime::IndexRuntime;
 use super::loader::SnapshotLoader;
-use super::per_snapshot::ReleaseOnDrop;
+use super::memory_index;
 use super::snapshot::{Snapshot, StoredCommit};
+use super::view::{TableMemory, View};
 use crate::cache::Name;
 use crate::config::IndexConfig;
 use crate::store::{Commit, Head, IndexFolder, Log};
@@ -96,7 +97,7 @@ impl IndexRuntime {
     pub(crate) fn last_snapshot(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Option<LastSnapshot>> {
         let last = |cached: Arc<CachedSnapshot>| LastSnapshot {
             is_fresh: self.is_fresh(&cached, session),
-            snapshot: cached.snapshot.clone(),
+            snapshot: cached.view.snapshot.clone(),
         };
         Ok(self.cached_valid_snapshot(table, session)?.map(last))
     }
@@ -110,7 +111,7 @@ impl IndexRuntime {
     ) -> Result<Option<Arc<Snapshot>>> {
         let is_stale =
             |cached: &Arc<CachedSnapshot>| !self.is_recent(cached, session) && !cached.can_be_watched(table.as_ref());
-        Ok(self.cached_valid_snapshot(table, session)?.filter(is_stale).map(|cached| cached.snapshot.clone()))
+        Ok(self.cached_valid_snapshot(table, session)?.filter(is_stale).map(|cached| cached.view.snapshot.clone()))
     }
 
     /// Whether a query may take it, with no I/O, that the table has the columns of its provider.
@@ -128,7 +129,7 @@ impl IndexRuntime {
     ) -> Result<Option<Arc<CachedSnapshot>>> {
         let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
         let is_valid = |snapshot: &Arc<Snapshot>| snapshot.is_fully_loaded() && snapshot.has_functions_of(session);
-        Ok(cache.get::<CachedSnapshot>(cache_key(table, session)).filter(|cached| is_valid(&cached.snapshot)))
+        Ok(cache.get::<CachedSnapshot>(cache_key(table, session)).filter(|cached| is_valid(&cached.view.snapshot)))
     }
 
     fn is_recent(&self, cached: &CachedSnapshot, session: &dyn Session) -> bool {
@@ -149,9 +150,9 @@ impl IndexRuntime {
         let key = cache_key(table, session);
         let loaded_at = Instant::now();
         let writes = self.writes.load(Ordering::SeqCst);
-        let cached = cache.get::<CachedSnapshot>(key).filter(|cached| cached.snapshot.has_functions_of(session));
+        let cached = cache.get::<CachedSnapshot>(key).filter(|cached| cached.view.snapshot.has_functions_of(session));
         if let Some(cached) = cached.as_ref().filter(|cached| self.is_fresh(cached, session)) {
-            return Ok(cached.snapshot.clone());
+            return Ok(cached.view.snapshot.clone());
         }
 
         // Watches start before the table is located, since for a single file that is its listing.
@@ -163,21 +164,37 @@ impl IndexRuntime {
         let (location, log) = self.open(table, session).await?;
         let usage = self.usage_of(&log.folder);
         let loader = SnapshotLoader { table, location, log, usage, round_trip: loaded_at.elapsed(), session };
-        let snapshot = match &cached {
-            Some(cached) => Box::pin(loader.reload(&cached.snapshot, unchanged)).await?,
+        let stored = match &cached {
+            Some(cached) => Box::pin(loader.reload(&cached.view.stored, unchanged)).await?,
             None => Box::pin(loader.load()).await?,
         };
-        self.has_seen_an_index.fetch_or(!snapshot.indexes.is_empty(), Ordering::Relaxed);
+        self.has_seen_an_index.fetch_or(!stored.indexes.is_empty(), Ordering::Relaxed);
         // Another registration of the table may share this snapshot, and must look at the log to learn of the columns.
         watches.files.take_if(|_| table.has_new_columns());
-        let release = match cached.as_ref().filter(|cached| Arc::ptr_eq(&cached.snapshot, &snapshot)) {
-            Some(cached) => cached.release.clone(),
-            None => Arc::new(ReleaseOnDrop(snapshot.dependents.clone())),
+        let log_listed_at = cached.as_ref().filter(|_| unchanged.log).map_or(loaded_at, |cached| cached.log_listed_at);
+        // A build may have added entries while the table was listed.
+        let latest = cache.get::<CachedSnapshot>(key).filter(|cached| cached.view.snapshot.has_functions_of(session));
+        let view = match latest.or(cached) {
+            Some(cached) if Arc::ptr_eq(&cached.view.stored, &stored) => cached.view.clone(),
+            cached => View::new(stored, cached.as_ref().map(|cached| &cached.view), session),
         };
-        let log_listed_at = cached.filter(|_| unchanged.log).map_or(loaded_at, |cached| cached.log_listed_at);
-        let cached = CachedSnapshot { snapshot: snapshot.clone(), loaded_at, writes, log_listed_at, watches, release };
-        cache.insert(key, cached);
+        let snapshot = view.snapshot.clone();
+        cache.insert(key, CachedSnapshot { view, loaded_at, writes, log_listed_at, watches });
         Ok(snapshot)
+    }
+
+    /// The in-memory entries that `session` has for `table`. `None` until a query has read it.
+    pub(crate) fn memory_of(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Option<TableMemory> {
+        let view = &self.cached_valid_snapshot(table, session).ok()??.view;
+        let cache = self.snapshot_cache_for(&Store::of(table.url(), session).ok()?, session).ok()?;
+        TableMemory::of(view, cache, cache_key(table, session))
+    }
+
+    /// Drops the table's cached snapshot, and with it the in-memory entries.
+    pub(crate) fn forget_snapshot(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<()> {
+        let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
+        cache.remove::<CachedSnapshot>(cache_key(table, session));
+        Ok(())
     }
 }
 
@@ -188,5 +205,6 @@ fn cache_key<'a>(table: &'a Arc<dyn Table>, session: &dyn Session) -> Name<'a> {
     table.hash_selection(session, &mut hasher);
     table.trusts_page_index(session).hash(&mut hasher);
     IndexConfig::of(session.config_options()).root.hash(&mut hasher);
+    memory_index::is_enabled(session).hash(&mut hasher);
     Name { of: table.url().as_str(), part: hasher.finish() }
 }

@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::file_check::{ConfirmedIds, Hashes, confirm_ids, recorded_hashes};
+use super::memory_index::MemoryFile;
+use super::overlay::LiveRun;
 use super::per_snapshot::Dependents;
 use super::usage::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
@@ -39,6 +41,8 @@ pub(crate) struct Snapshot {
     pub average_file: AverageFile,
     pub has_deleted_rows: bool,
     pub indexes: Vec<IndexSlot>,
+    /// The files that some index covers only in memory, by position. A writer's snapshot has none.
+    pub in_memory: HashMap<usize, Arc<MemoryFile>>,
     pub usage: TableUsage,
     /// What a [`PerSnapshot`](super::PerSnapshot) knows it by.
     pub dependents: Arc<Dependents>,
@@ -75,7 +79,7 @@ fn to_bitmap(ids: impl Iterator<Item = FileId>) -> RoaringBitmap {
 }
 
 /// An index of the commit, with as much of it as could be read.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct IndexSlot {
     pub name: String,
     pub record: Option<IndexRecord>,
@@ -98,11 +102,34 @@ pub(crate) struct OpenIndex {
     /// covered while any of its entries is stored, or it would be indexed twice.
     pub unretired_files: RoaringBitmap,
     pub usage: Arc<Usage>,
+    /// The in-memory entries that `manifest` includes, oldest first.
+    pub runs: Vec<LiveRun>,
     /// Set once a partition filter has needed it.
     pub(super) entries_by_file: OnceLock<HashMap<FileId, u64>>,
 }
 
 impl OpenIndex {
+    pub(super) fn new(kind: IndexKind, bound: Arc<BoundIndex>, manifest: Arc<Manifest>, snapshot: &Snapshot) -> Self {
+        let live = || manifest.files.iter().filter(|file| snapshot.positions.contains_key(&file.id));
+        Self {
+            usage: snapshot.usage.of(bound.name()),
+            segments: snapshot.segment_reader(&bound),
+            live_files: to_bitmap(live().map(|file| file.id)),
+            unretired_files: manifest.file_ids().filter(|id| snapshot.lineage.get(*id).is_some()).collect(),
+            live_entries: live().map(|file| file.entries).sum(),
+            stored_entries: manifest.stored_entries(),
+            runs: Vec::new(),
+            entries_by_file: OnceLock::new(),
+            kind,
+            bound,
+            manifest,
+        }
+    }
+
+    pub fn files_in_memory(&self) -> usize {
+        self.runs.iter().map(|run| run.files.len()).sum()
+    }
+
     pub fn covered_among(&self, ids: &RoaringBitmap) -> Vec<CoveredFile> {
         self.manifest.files.iter().filter(|file| ids.contains(file.id)).copied().collect()
     }
@@ -176,8 +203,28 @@ impl StoredCommit {
         let manifests = indexes.iter().flat_map(|index| &index.manifest).collect_vec();
         let ConfirmedIds { ids: file_ids, problem } = confirm_ids(&lineage, &manifests, &listing, &log.cache).await;
         let lineage_problem = lineage_problem.or(problem.map(classify_read_error));
+        let mut snapshot = Snapshot { lineage_problem, ..Snapshot::new(log, head, listing, lineage, file_ids, usage) };
+        for index in indexes {
+            let open = snapshot.open(&index, columns, session);
+            let StoredIndex { name, record, manifest } = index;
+            snapshot.indexes.push(IndexSlot { name, record: record.ok(), manifest: manifest.ok(), open });
+        }
+        snapshot
+    }
+}
+
+impl Snapshot {
+    /// A snapshot that has no index yet.
+    pub(super) fn new(
+        log: Log,
+        head: Head,
+        listing: Arc<Listing>,
+        lineage: Arc<Lineage>,
+        file_ids: Vec<Option<FileId>>,
+        usage: TableUsage,
+    ) -> Self {
         let average = |total: u64, count: usize| total as f64 / count.max(1) as f64;
-        let mut snapshot = Snapshot {
+        Self {
             all_files: FileSet::new((0..file_ids.len()).collect(), &file_ids),
             average_file: AverageFile {
                 rows: average(lineage.files.iter().map(|file| file.rows).sum(), lineage.files.len()),
@@ -191,21 +238,14 @@ impl StoredCommit {
             head,
             listing,
             lineage,
-            lineage_problem,
+            lineage_problem: None,
             file_ids,
             indexes: Vec::new(),
+            in_memory: HashMap::new(),
             usage,
-        };
-        for index in indexes {
-            let open = snapshot.open(&index, columns, session);
-            let StoredIndex { name, record, manifest } = index;
-            snapshot.indexes.push(IndexSlot { name, record: record.ok(), manifest: manifest.ok(), open });
         }
-        snapshot
     }
-}
 
-impl Snapshot {
     fn open(
         &self,
         index: &StoredIndex,
@@ -226,19 +266,7 @@ impl Snapshot {
         if keys.any(|key| key.len() != bound.key_types.len()) {
             return Err(ErrorKind::Damaged.error("its manifest is another index's: run REFRESH INDEX … FULL"));
         }
-        let live = || manifest.files.iter().filter(|file| self.positions.contains_key(&file.id));
-        Ok(Arc::new(OpenIndex {
-            usage: self.usage.of(bound.name()),
-            segments: self.segment_reader(&bound),
-            kind,
-            bound,
-            manifest: manifest.clone(),
-            live_files: to_bitmap(live().map(|file| file.id)),
-            unretired_files: manifest.file_ids().filter(|id| self.lineage.get(*id).is_some()).collect(),
-            live_entries: live().map(|file| file.entries).sum(),
-            stored_entries: manifest.stored_entries(),
-            entries_by_file: OnceLock::new(),
-        }))
+        Ok(Arc::new(OpenIndex::new(kind, bound, manifest.clone(), self)))
     }
 
     pub fn segment_reader(&self, index: &Arc<BoundIndex>) -> SegmentReader {
@@ -284,6 +312,11 @@ impl Snapshot {
     /// The listing position of the file with this id, if it is still there.
     pub fn position(&self, id: FileId) -> Option<usize> {
         self.positions.get(&id).copied()
+    }
+
+    /// Whether `index` has no entries for the listed file at `position`.
+    pub fn lacks(&self, index: &OpenIndex, position: usize) -> bool {
+        self.file_ids[position].is_none_or(|id| !index.live_files.contains(id))
     }
 
     /// The files among `ids` that are still listed.

@@ -95,7 +95,7 @@ impl WhatIf {
 
         let request = request_on(hypothetical)?;
         let bounds = request.bounds(&mut request.premise(props));
-        let comparison = CostComparison::new(hypothetical, &request, bounds, session);
+        let comparison = CostComparison::new(hypothetical, &request, &request.files, bounds, session);
         let mut model = comparison.with_footers(None).await?;
         for profile in &mut model.profiles {
             profile.has_seek_map =

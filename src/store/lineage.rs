@@ -74,6 +74,21 @@ pub(crate) struct Evidence {
 }
 
 impl SourceFile {
+    /// A record that no lineage stores, and whose rows therefore have no ids.
+    pub fn unstored(id: FileId, file: &DataFile, rows: u64, footer_checksum: u32) -> Self {
+        Self {
+            id,
+            identity: file.identity.clone(),
+            first_row_id: 0,
+            rows,
+            footer_checksum,
+            has_int96: false,
+            seek_map: None,
+            erased_rows: None,
+            evidence: Evidence::default(),
+        }
+    }
+
     /// Whether this record's id is valid for `listed`, which has the same identity. It is not if `listed`, in another
     /// version of the table, still has rows that were erased.
     pub fn fits(&self, listed: &DataFile) -> bool {

@@ -9,6 +9,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use object_store::path::Path;
+use tokio::runtime::Handle;
 
 use super::data_file::{DataFile, DataFiles, FileId};
 use super::partitions::{PartitionFilter, Partitions};
@@ -38,6 +39,8 @@ pub(crate) struct Listing {
     subfolders: OnceLock<()>,
     /// Set only on a writer's listing, and alive only while its statement runs.
     spool: OnceLock<Weak<Spool>>,
+    /// The runtime that the store's requests must run on, if the reader has another.
+    pub(super) store_runtime: Option<Handle>,
 }
 
 /// A data file that has an id.
@@ -61,6 +64,18 @@ impl Listing {
             changed: OnceLock::new(),
             subfolders: OnceLock::new(),
             spool: OnceLock::new(),
+            store_runtime: None,
+        }
+    }
+
+    /// A listing of just the files at the ascending `positions`, to be read from another runtime than `store_runtime`.
+    pub fn subset(&self, positions: &[usize], store_runtime: Option<Handle>) -> Self {
+        let files: Vec<_> = positions.iter().map(|&position| self.files[position].clone()).collect();
+        Self {
+            trusts_page_index: self.trusts_page_index,
+            renaming: self.renaming.clone(),
+            store_runtime,
+            ..Self::of_files(files.into(), self.store.clone())
         }
     }
 
@@ -111,8 +126,19 @@ impl Listing {
     }
 
     pub fn find(&self, path: &Path) -> Option<&DataFile> {
-        let position = self.files.binary_search_by(|file| file.meta.location.cmp(path)).ok()?;
-        Some(&self.files[position])
+        Some(&self.files[self.position_of(path)?])
+    }
+
+    fn position_of(&self, path: &Path) -> Option<usize> {
+        self.files.binary_search_by(|file| file.meta.location.cmp(path)).ok()
+    }
+
+    /// The position of `file`, which comes from another listing, if its stored rows are sure to be the same here.
+    pub fn position_of_unchanged(&self, file: &DataFile) -> Option<usize> {
+        self.position_of(&file.meta.location).filter(|&position| {
+            let own = &self.files[position];
+            (&own.identity, own.stamp, &own.partition_values) == (&file.identity, file.stamp, &file.partition_values)
+        })
     }
 
     /// Whether a read has found a file to differ from this listing.

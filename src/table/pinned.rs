@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
+use datafusion::common::runtime::SpawnedTask;
 use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
@@ -28,7 +29,7 @@ const WEAK: &str = "W/";
 
 /// An object store that lists some files of a [`Listing`], and fails a read of any that has since changed. Through it,
 /// DataFusion's own scan sees our listing and sends its preconditions.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct PinnedStore {
     listing: Arc<Listing>,
     /// The positions of the files that `list` returns.
@@ -141,6 +142,18 @@ impl PinnedStore {
     }
 
     async fn read_from_store(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let Some(runtime) = &self.listing.store_runtime else {
+            return self.read_on_this_runtime(file, ranges).await;
+        };
+        let (this, file, ranges) = (self.clone(), file.clone(), ranges.to_vec());
+        let read = {
+            let _entered = runtime.enter();
+            SpawnedTask::spawn(async move { this.read_on_this_runtime(&file, &ranges).await })
+        };
+        read.await?
+    }
+
+    async fn read_on_this_runtime(&self, file: &DataFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         match self.listing.is_local {
             true => self.read_local(file, ranges).await,
             false => read_in_parallel(ranges, self.gap, |range| self.read_remote(file, range)).await,

@@ -19,9 +19,10 @@ use crate::lookup::{Bindings, Lookup};
 use crate::planner::exec::index_read::{IndexLookupExec, LineageJoinExec};
 use crate::planner::exec::probe::ProbeOption;
 use crate::planner::indexed_table::IndexedTable;
+use crate::planner::memory_indexing::note_scan;
 use crate::planner::pushdown::request_of;
 use crate::planner::scan_operators::{CachedOperators, cached_operators};
-use crate::runtime::{PerSnapshot, Snapshot};
+use crate::runtime::{IndexRuntime, PerSnapshot, Snapshot};
 use crate::scan::{GenericPlan, MAX_ROWS, ParameterizedRequest, ProbeSlot};
 use crate::table::Table;
 
@@ -158,6 +159,9 @@ impl FileScan {
         let custom = Arc::new(self.request.custom_plan(bindings, snapshot, session).await?);
         if !custom.has_few_rows() && custom.choice.probes.is_empty() {
             return Ok(None);
+        }
+        if let Some(runtime) = session.config().get_extension::<IndexRuntime>() {
+            note_scan(&custom, &runtime, session).await;
         }
         let variants = self.variants.get(&snapshot.dependents);
         if let Some(variant) = variant.filter(|_| custom.has_few_rows()) {

@@ -57,13 +57,24 @@ impl Operator for LookupStep {
         let manifest = &index.manifest;
         let groups = match self.probe_slot {
             Some(_) => "?".into(),
-            None => lookup.reads().iter().map(|read| manifest.segments[read.segment].group).dedup().count().to_string(),
+            None => {
+                let segments = lookup.reads().into_iter().map(|read| &manifest.segments[read.segment]);
+                segments
+                    .filter(|segment| !segment.is_in_memory())
+                    .map(|segment| segment.group)
+                    .dedup()
+                    .count()
+                    .to_string()
+            }
         };
         let mut attributes = vec![
             ("index", definition.name().into()),
             ("version", definition.version.to_string()),
             ("file_groups", format!("{groups}/{}", manifest.group_count())),
         ];
+        if !index.runs.is_empty() {
+            attributes.push(("files_in_memory", index.files_in_memory().to_string()));
+        }
         if definition.layout != IndexLayout::Hash {
             attributes.push(("layout", definition.layout.to_string()));
         }

@@ -102,7 +102,7 @@ pub(crate) async fn choose_access(
         return Ok(Choice { access: accesses.pop(), diagnostics: finder.diagnostics, ..Choice::default() });
     }
     let bounds = request.bounds(&mut premise);
-    let comparison = Arc::new(CostComparison::new(snapshot, request, bounds.clone(), session));
+    let comparison = Arc::new(CostComparison::new(snapshot, request, &request.files, bounds.clone(), session));
     let rough = &comparison.rough;
     if mode == IndexMode::Auto && !searched.is_empty() {
         let may_prune = comparison.may_prune(&searched);

@@ -56,6 +56,7 @@ impl CostComparison {
     pub fn new(
         snapshot: &Arc<Snapshot>,
         request: &BoundRequest,
+        files: &FileSet,
         bounds: Vec<ColumnBound>,
         session: &dyn Session,
     ) -> Self {
@@ -63,7 +64,7 @@ impl CostComparison {
         let batch_bytes = allowance_in(session.runtime_env().memory_pool.as_ref());
         let (operators, list_items) = count_terms(&request.row_filters);
         let inputs = CostInputs {
-            files: request.files.positions.len() as f64,
+            files: files.positions.len() as f64,
             entries_per_batch: (batch_bytes / BATCH_BYTES_PER_ENTRY).clamp(1, ENTRIES_PER_FETCH_BATCH) as f64,
             other_columns: request.columns.iter().copied().filter(|column| !filtered.contains(column)).collect(),
             limit: request.hints.unordered_limit().map(|limit| limit as f64),
@@ -76,12 +77,12 @@ impl CostComparison {
             index_is_remote: !snapshot.log.folder.is_local(),
         };
         let table = request.schema.inner().clone();
-        let profiles = vec![RowGroupProfile::rough(snapshot, &request.files, &table)];
+        let profiles = vec![RowGroupProfile::rough(snapshot, files, &table)];
         Self {
             rough: CostModel { inputs: Arc::new(inputs), profiles, bounds: Vec::new() },
             top_n: TopN::of(request, session),
             snapshot: snapshot.clone(),
-            files: request.files.clone(),
+            files: files.clone(),
             table,
             bounds,
         }

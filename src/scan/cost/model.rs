@@ -130,6 +130,19 @@ impl CostModel {
         })
     }
 
+    /// The cost of decoding all of `columns`, in every row group.
+    pub fn read_cost(&self, columns: &[usize]) -> f64 {
+        let cost = |set: RowGroups| (ReadCost::of_opening() + ReadCost::of_scan(set.group, columns, 1.0)) * set.count;
+        self.scenario(NEAR, None).data.total(self.row_groups().into_iter().map(cost).sum())
+    }
+
+    /// The bytes of `columns` once they are decompressed.
+    pub fn bytes_of(&self, columns: &[usize]) -> f64 {
+        let bytes =
+            |group: &RowGroupProfile| columns.iter().map(|&at| group.chunks[at].uncompressed_bytes).sum::<f64>();
+        self.row_groups().iter().map(|set| set.count * bytes(set.group)).sum()
+    }
+
     pub fn postings_block_cost(&self) -> f64 {
         let size =
             Size { requests: 1.0, blocks: 1.0, block_bytes: POSTINGS_BLOCK_BYTES as f64 / 2.0, ..Size::default() };

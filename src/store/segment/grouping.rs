@@ -84,6 +84,7 @@ impl Grouping {
             let end = ranges.partition_point(|range| range.locate_key(&segment.last) != Ordering::Less);
             (start < end).then(|| SegmentRead { segment: position, ranges: ranges.clone(), overlapping: start..end })
         };
+        let stored = segments.partition_point(|segment| !segment.is_in_memory());
         // A point lookup's time must not grow with the number of groups.
         if let [only] = &ranges[..]
             && let Some(group) = group_of(only)
@@ -91,7 +92,7 @@ impl Grouping {
             let slice = segments.partition_point(|segment| segment.group < group)
                 ..segments.partition_point(|segment| segment.group <= group);
             let ranges = ranges.into();
-            return slice.filter_map(|position| read(position, &ranges)).collect();
+            return slice.chain(stored..segments.len()).filter_map(|position| read(position, &ranges)).collect();
         }
         // Positions in `ranges`: those of each single group, and under `None` those of every group.
         let mut routed = (0..ranges.len()).into_group_map_by(|&position| group_of(&ranges[position]));
@@ -103,7 +104,11 @@ impl Grouping {
             routed.iter().map(|(group, positions)| (*group, with_shared(positions))).collect();
         let shared = with_shared(&[]);
 
-        let ranges_of = |position: usize| by_group.get(&Some(segments[position].group)).unwrap_or(&shared);
+        let all = ranges.into();
+        let ranges_of = |position: usize| match position < stored {
+            true => by_group.get(&Some(segments[position].group)).unwrap_or(&shared),
+            false => &all,
+        };
         (0..segments.len()).filter_map(|position| read(position, ranges_of(position))).collect()
     }
 }

@@ -47,7 +47,8 @@ impl SegmentReader {
             known => Box::pin(self.load(segment, directory, read.block, known, wanted)).await?,
         };
         let columns = wanted.positions.iter().filter_map(|&at| block.0[at].clone()).collect_vec();
-        cast_to_schema(select(&columns, &ranges[read.ranges.clone()])?, &wanted.schema)
+        let entries = cast_to_schema(select(&columns, &ranges[read.ranges.clone()])?, &wanted.schema)?;
+        segment.translate_ids(entries, wanted.positions.iter().position(|&at| at == self.index.file_id_position()))
     }
 
     async fn load(

@@ -7,9 +7,13 @@ mod decode;
 mod directory;
 mod grouping;
 mod hot_blocks;
+mod in_memory;
 mod page_check;
 mod reader;
+mod sink;
 mod writer;
+
+use std::sync::Arc;
 
 use datafusion::parquet::basic::Compression;
 use serde::{Deserialize, Serialize};
@@ -18,6 +22,7 @@ pub(crate) use directory::{BlockRead, Directory};
 pub(crate) use grouping::{Grouping, SegmentRead};
 pub(crate) use hot_blocks::EntryColumns;
 pub(crate) use reader::{BLOCKS_PER_READ, SegmentReader};
+pub(crate) use sink::Destination;
 pub(crate) use writer::{BLOCK_ENTRIES, POSTINGS_BLOCK_BYTES, SegmentWriter, encoded_bytes};
 
 use crate::cache::Name;
@@ -38,6 +43,9 @@ pub(crate) struct Segment {
     /// The extent of the whole file.
     pub whole: Extent,
     directory: Extent,
+    /// Set if the segment is in no store. No stored manifest has such a segment.
+    #[serde(skip)]
+    memory: Option<Arc<in_memory::InMemory>>,
 }
 
 impl Segment {

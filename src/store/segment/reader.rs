@@ -70,7 +70,7 @@ impl SegmentReader {
         };
         let batches: Result<Vec<_>> = reads.iter().zip(self.fetch(segment, &extents).await?).map(decode).collect();
         let batches = batches.map_err(|error| self.folder.malformed(&self.path(segment), error))?;
-        Ok(concat_batches(&self.index.entry_schema, &batches)?)
+        segment.translate_ids(concat_batches(&self.index.entry_schema, &batches)?, Some(self.index.file_id_position()))
     }
 
     /// Checks the checksum of the whole file, bypassing the cache.
@@ -94,6 +94,12 @@ impl SegmentReader {
     }
 
     pub(super) async fn fetch(&self, segment: &Segment, extents: &[Extent]) -> Result<Vec<Bytes>> {
+        if let Some(memory) = &segment.memory {
+            return Ok(extents
+                .iter()
+                .map(|extent| memory.bytes.slice(extent.offset as usize..extent.end() as usize))
+                .collect());
+        }
         let path = self.path(segment);
         if extents.iter().any(|extent| extent.end() > segment.whole.length) {
             return Err(self.folder.damaged(&path, "its directory points past its end"));

@@ -9,11 +9,11 @@ use datafusion::parquet::basic::{Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::directory::{Directory, lower_bound, upper_bound};
+use super::sink::{Destination, Sink};
 use super::{Block, Extent, Key, Segment, column_codec};
 use crate::batch::row_widths;
 use crate::definition::BoundIndex;
 use crate::key::Value;
-use crate::store::Upload;
 
 /// The most entries in a block. A lookup decodes a whole block, so blocks are small.
 pub(crate) const BLOCK_ENTRIES: usize = 1024;
@@ -28,9 +28,9 @@ pub(crate) struct SegmentWriter {
     pub group: u32,
     key_parts: usize,
     block_bytes: usize,
-    /// Encodes into memory, which is drained to `upload` after each block.
+    /// Encodes into memory, which is drained to `sink` after each block.
     parquet: ArrowWriter<Vec<u8>>,
-    upload: Upload,
+    sink: Sink,
     uploaded: u64,
     whole_checksum: crc32fast::Hasher,
     empty_file: Vec<u8>,
@@ -48,10 +48,10 @@ struct OpenBlock {
 }
 
 impl SegmentWriter {
-    pub async fn try_new(upload: Upload, index: &BoundIndex, group: u32) -> Result<Self> {
+    pub async fn try_new(destination: &Destination, index: &BoundIndex, group: u32) -> Result<Self> {
         let schema = &index.entry_schema;
         let mut writer = Self {
-            upload,
+            sink: Sink::open(destination),
             group,
             key_parts: index.key_types.len(),
             block_bytes: if index.definition.has_postings() { POSTINGS_BLOCK_BYTES } else { BLOCK_BYTES },
@@ -142,7 +142,7 @@ impl SegmentWriter {
         let extent = Extent::of(&bytes, self.uploaded);
         self.uploaded = extent.end();
         self.whole_checksum.update(&bytes);
-        self.upload.write(&bytes).await?;
+        self.sink.write(&bytes).await?;
         Ok(extent)
     }
 
@@ -155,9 +155,11 @@ impl SegmentWriter {
         let Some([first, last]) = self.ends else {
             return internal_err!("a segment was opened for no entries");
         };
+        let (name, memory) = self.sink.finish().await?;
         Ok(Segment {
-            name: self.upload.finish().await?,
-            group: self.group,
+            name,
+            group: if memory.is_some() { Segment::ALL_GROUPS } else { self.group },
+            memory,
             entries: self.blocks.iter().map(|block| u64::from(block.entries)).sum(),
             first,
             last,
