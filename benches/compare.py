@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from application import application, python_threads
+from changing import many_indexes, stale, stream
 from formats import formats
 from hard_plans import hard_plans
 from memory import long_reader, many_statements, memory
@@ -26,6 +27,7 @@ SCENARIOS = {
         *(search, search_builds, search_scaling, common_search, source_code, suggestions),
         *(application, python_threads, one_partition, hard_plans, many_statements, engines, unserved, streaming),
         *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
+        *(stale, stream, many_indexes),
     ]
 }
 

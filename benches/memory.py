@@ -30,6 +30,8 @@ CASES = [
     Case("strings_1m", "1g", "(k) INCLUDE (w)", "w", "k >= 0"),
     Case("tiny_row_groups", "256m", "(k) INCLUDE (w)", "w", "k >= 0"),
     Case("events", "256m", "(trace_id)", "url", "trace_id < '1'"),
+    Case("events_10x", "256m", "(trace_id)", "url", "trace_id < '02'"),
+    Case("columns_1000", "256m", "(k) INCLUDE (*)", "w", "k >= 0"),
 ]
 
 

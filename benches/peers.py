@@ -135,16 +135,29 @@ def zstd(bench: Bench) -> Figures:
 
 
 def builds(bench: Bench) -> Figures:
-    """Seconds and bytes for each entry."""
+    """Seconds, and bytes for each entry. On `events`, each time is the median of three."""
     figures: Figures = {}
-    for key in ["user_id", "trace_id"]:
-        copy = lance_copy(bench, "events")
-        folder, dataset = bench.table("events"), lance.dataset(copy)
-        rows = dataset.count_rows()
-        figures[key] = {"Lance s": seconds(partial(dataset.create_scalar_index, key, "BTREE"))}
-        figures[key]["Lance bytes"] = bytes_in(copy / "_indices") / rows
-        with Session(bench.timer, folder) as session:
-            figures[key]["first index s"] = session.run(f"CREATE INDEX first ON t ({key})")
-            figures[key]["bytes"] = bytes_in(folder / "_indexes/segments") / rows
-            figures[key]["later index s"] = session.run(f"CREATE INDEX later ON t ({key})")
+    for table, repeats in [("events", 3), ("events_10x", 1)]:
+        for key in ["user_id", "trace_id"]:
+            runs = [build_once(bench, table, key) for _ in range(repeats)]
+            own = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+            own["first / Lance both"] = own["first index s"] / (own["Lance copy s"] + own["Lance index s"])
+            own["later / Lance index"] = own["later index s"] / own["Lance index s"]
+            figures[f"{table}, {key}"] = own
+    return figures
+
+
+def build_once(bench: Bench, table: str, key: str) -> dict[str, float]:
+    folder, copy = bench.table(table), bench.root / "copies" / f"{table}.lance"
+    shutil.rmtree(copy, ignore_errors=True)
+    figures = {"Lance copy s": seconds(partial(lance_copy, bench, table))}
+    dataset = lance.dataset(copy)
+    rows = dataset.count_rows()
+    figures["Lance index s"] = seconds(partial(dataset.create_scalar_index, key, "BTREE"))
+    figures["Lance bytes"] = bytes_in(copy / "_indices") / rows
+    shutil.rmtree(copy)
+    with Session(bench.timer, folder) as session:
+        figures["first index s"] = session.run(f"CREATE INDEX first ON t ({key})")
+        figures["bytes"] = bytes_in(folder / "_indexes/segments") / rows
+        figures["later index s"] = session.run(f"CREATE INDEX later ON t ({key})")
     return figures

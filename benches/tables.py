@@ -84,6 +84,7 @@ class Bench:
             "strings_20k": lambda folder: write_strings(folder, rows=2_500, length=20_000),
             "strings_1m": lambda folder: write_strings(folder, rows=400, length=1_000_000),
             "tiny_row_groups": lambda folder: write_strings(folder, rows=100_000, length=20, row_group_rows=10),
+            "columns_1000": write_wide,
             "tpch/lineitem": lambda folder: subprocess.check_call(
                 [
                     "tpchgen-cli",
@@ -133,3 +134,11 @@ def write_strings(folder: Path, rows: int, length: int, row_group_rows: int | No
     strings = [random.bytes(length // 2).hex() for _ in range(rows)]
     table = pa.table({"k": random.permutation(rows), "w": strings})
     pq.write_table(table, folder / "0.parquet", row_group_size=row_group_rows)
+
+
+def write_wide(folder: Path) -> None:
+    """One file of 100 rows: a key `k`, strings `w`, and 998 columns of numbers."""
+    folder.mkdir(parents=True)
+    random = np.random.default_rng(0)
+    numbers = {f"c{column}": random.integers(0, 10**6, 100) for column in range(998)}
+    pq.write_table(pa.table({"k": range(100), "w": [str(row) for row in range(100)], **numbers}), folder / "0.parquet")

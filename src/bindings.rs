@@ -11,19 +11,22 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::stream::BoxStream;
 
+pub use crate::api::Maintenance;
 #[cfg(feature = "cloud")]
 pub use crate::cloud::from_environment;
-pub use crate::config::parse_size;
+pub use crate::config::{parse_duration, parse_size};
 pub use crate::dialect::functions;
+pub use crate::maintain::MaintenanceAction;
 use crate::planner::{InFileOrder, read_in_order, refresh_schema, split_into_chunks};
-pub use crate::session::{QueryResult, Rows, RunOptions, Statement, register_table};
+use crate::runtime::ListFolder;
+pub use crate::session::{QueryResult, Rows, RunOptions, Statement, execute_plan, register_table, stop_auto_refresh};
 pub use crate::sql::{Offsets, Parameters, dialect_of, without_bom};
 use crate::table::open_table;
 
 /// The provider of the table `name`, with the columns that the table has now.
 pub async fn current_provider(context: &SessionContext, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
     if let Ok(table) = open_table(&context.table_provider(name.clone()).await?) {
-        refresh_schema(name, table.as_ref(), &context.state()).await;
+        refresh_schema(name, &table, ListFolder::Always, &context.state()).await;
     }
     context.table_provider(name.clone()).await
 }

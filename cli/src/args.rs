@@ -11,6 +11,8 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 use datafusion_index::bindings::parse_size;
 
+use crate::maintain::MaintainArgs;
+
 const EXAMPLE: &str = "\
 With neither -c nor -f, statements are read from standard input.
 
@@ -22,10 +24,13 @@ Example:
 
 /// The datafusion-cli shell, with indexes on Parquet files
 #[derive(Debug, Parser)]
-#[command(version, after_help = EXAMPLE)]
+#[command(version, after_help = EXAMPLE, disable_help_subcommand = true)]
 pub struct Args {
+    #[command(subcommand)]
+    pub(crate) job: Option<Job>,
+
     /// The folder that relative paths start from [default: the current one]
-    #[arg(short = 'p', long, value_parser = existing_folder)]
+    #[arg(short = 'p', long, global = true, value_parser = existing_folder)]
     pub(crate) data_path: Option<PathBuf>,
 
     /// Rows in each batch [default: DataFusion's]
@@ -37,7 +42,7 @@ pub struct Args {
     pub(crate) command: Vec<String>,
 
     /// The memory that queries and index builds may take, such as 10g [default: no limit]
-    #[arg(short, long, value_parser = parse_size)]
+    #[arg(short, long, global = true, value_parser = parse_size)]
     pub(crate) memory_limit: Option<u64>,
 
     /// Run these files and exit, stopping at the first statement that fails
@@ -73,12 +78,18 @@ pub struct Args {
     pub(crate) color: bool,
 
     /// The disk space that spilling may take, such as 10g [default: 100g]
-    #[arg(short, long, value_parser = parse_size)]
+    #[arg(short, long, global = true, value_parser = parse_size)]
     pub(crate) disk_limit: Option<u64>,
 
     /// Report object store requests after each query: disabled, summary or trace
     #[arg(long, default_value_t = InstrumentedObjectStoreMode::Disabled)]
     pub(crate) object_store_profiling: InstrumentedObjectStoreMode,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Job {
+    /// Refresh, optimize and clean the indexes of tables, once or until stopped
+    Maintain(MaintainArgs),
 }
 
 impl Args {

@@ -3,6 +3,7 @@
 
 mod args;
 mod editor;
+mod maintain;
 mod output;
 mod progress;
 mod script;
@@ -18,8 +19,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion_cli::DATAFUSION_CLI_VERSION;
 use datafusion_index::SessionContextIndexExt;
+use datafusion_index::bindings::stop_auto_refresh;
 
 pub use args::Args;
+use args::Job;
 use shell::{Flow, OnError, Shell, is_broken_pipe, report};
 
 /// What this project's Python package shares with the shell. It is no public API, and can change in any release.
@@ -71,29 +74,33 @@ pub async fn run(args: Args, prepare: impl AsyncFnOnce(SessionState) -> Result<S
         .format_timestamp(None)
         .format_target(false)
         .try_init();
-    if !args.quiet {
+    if !args.quiet && args.job.is_none() {
         eprintln!("dfindex v{} (DataFusion CLI v{DATAFUSION_CLI_VERSION})", env!("CARGO_PKG_VERSION"));
     }
     let mut shell = match Shell::start(&args, prepare).await {
         Ok(shell) => shell,
         Err(error) => return report_failure(&error),
     };
-    let is_interactive = args.reads_statements_from_stdin() && stdin().is_terminal();
-    let outcome = tokio::select! {
-        outcome = run_statements(&mut shell, &args, is_interactive) => Some(outcome),
-        _ = tokio::signal::ctrl_c(), if !is_interactive => None,
+    let status = match &args.job {
+        Some(Job::Maintain(maintain)) => maintain::run(&shell.context, maintain).await,
+        None => run_shell(&mut shell, &args).await,
     };
-    let status = match outcome {
-        None => ExitCode::from(INTERRUPTED),
-        Some(Err(error)) => report_failure(&error),
-        Some(Ok(())) if shell.has_failed && !is_interactive => ExitCode::FAILURE,
-        Some(Ok(())) => ExitCode::SUCCESS,
-    };
+    let status = status.unwrap_or_else(|error| report_failure(&error));
+    stop_auto_refresh(&shell.context).await;
     // A cancelled build is still deleting its files. A second Ctrl-C leaves them to the cleaner.
     tokio::select! {
         () = shell.context.index_writes_finished() => status,
         _ = tokio::signal::ctrl_c() => ExitCode::from(INTERRUPTED),
     }
+}
+
+async fn run_shell(shell: &mut Shell, args: &Args) -> Result<ExitCode> {
+    let is_interactive = args.reads_statements_from_stdin() && stdin().is_terminal();
+    tokio::select! {
+        outcome = run_statements(shell, args, is_interactive) => outcome?,
+        _ = tokio::signal::ctrl_c(), if !is_interactive => return Ok(ExitCode::from(INTERRUPTED)),
+    }
+    Ok(if shell.has_failed && !is_interactive { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 async fn run_statements(shell: &mut Shell, args: &Args, is_interactive: bool) -> Result<()> {

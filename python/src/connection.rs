@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::logical_expr::{self, CreateExternalTable, LogicalPlan, SetVariable};
-use datafusion_index::bindings::{RunOptions, Statement, current_provider, parse_size, register_table};
+use datafusion_index::bindings::{
+    RunOptions, Statement, current_provider, execute_plan, parse_size, register_table, stop_auto_refresh,
+};
 use datafusion_index::{IndexRuntime, Progress, SessionContextIndexExt, Stage};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -67,7 +69,7 @@ impl Connection {
 
     fn set(&self, py: Python<'_>, variable: String, value: String) -> PyResult<()> {
         let plan = LogicalPlan::Statement(logical_expr::Statement::SetVariable(SetVariable { variable, value }));
-        self.engine.wait(py, Stack::DEFAULT, async |session| session.context.execute_logical_plan(plan).await.map(drop))
+        self.engine.wait(py, Stack::DEFAULT, async |session| execute_plan(&session.context, plan).await.map(drop))
     }
 
     /// Finds the placeholders of `sql`. With `check`, a statement that could never run is refused.
@@ -160,7 +162,10 @@ impl Connection {
 
     fn close(&self, py: Python<'_>) {
         if let Some(session) = self.engine.close() {
-            py.detach(move || finish_writes(&session));
+            py.detach(move || {
+                session.threads.run_for(CLEANUP_TIMEOUT, stop_auto_refresh(&session.context));
+                finish_writes(&session);
+            });
         }
     }
 

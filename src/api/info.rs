@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use crate::definition::{IndexLayout, IndexVersion};
 use crate::error::{ErrorKind, cause};
 use crate::maintain::{Advice, advice_on};
-use crate::runtime::{IndexSlot, Snapshot};
+use crate::runtime::{IndexSlot, Snapshot, TableMemory};
 use crate::store::Log;
 
 /// A row of `SHOW INDEXES`.
@@ -82,10 +82,20 @@ pub struct IndexStatus {
     pub last_refreshed: Option<DateTime<Utc>>,
     /// Empty if there is nothing to do, or if [`IndexInfo::problem`] says what.
     pub advice: Vec<Advice>,
+    /// Data files that the stored index lacks, and that this session has indexed in memory.
+    pub files_in_memory: u64,
+    /// Why this runtime's background maintenance of the index is failing, if it is.
+    pub maintenance_error: Option<String>,
 }
 
 impl IndexStatus {
-    pub(super) fn of(table: &str, slot: &IndexSlot, snapshot: &Snapshot, is_at_the_head: bool) -> Self {
+    pub(super) fn of(
+        table: &str,
+        slot: &IndexSlot,
+        snapshot: &Snapshot,
+        is_at_the_head: bool,
+        memory: Option<&TableMemory>,
+    ) -> Self {
         let usage = snapshot.usage.of(&slot.name);
         Self {
             info: IndexInfo::of(table, slot, snapshot),
@@ -93,6 +103,10 @@ impl IndexStatus {
             last_used: usage.last_used().map(Into::into),
             last_refreshed: slot.record.as_ref().and_then(|record| record.refreshed_at),
             advice: slot.open.iter().flat_map(|index| advice_on(index, snapshot, is_at_the_head)).collect(),
+            files_in_memory: memory
+                .zip(slot.open.as_ref().ok())
+                .map_or(0, |(memory, index)| memory.files_for(index, snapshot)),
+            maintenance_error: usage.maintenance_error(),
         }
     }
 }

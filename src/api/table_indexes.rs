@@ -15,7 +15,7 @@ use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, PurgeReport, Verification};
 use crate::planner::{IndexPlanner, Indexable, IndexedTable, register_successor};
-use crate::runtime::{IndexSlot, Snapshot};
+use crate::runtime::{IndexSlot, ListFolder, Snapshot};
 use crate::store::{CleanMode, CleanPolicy};
 
 /// One table's indexes, from [`table_indexes`](crate::SessionContextIndexExt::table_indexes).
@@ -57,9 +57,21 @@ impl TableIndexes {
             Some(runtime) => runtime.for_session(session.as_ref()),
             None => IndexPlanner::of(&session).await?.runtime_in(session.as_ref()),
         };
-        let current = table.table.clone().at_latest_version(session.as_ref()).await;
-        register_successor(name, table.table.as_ref(), session.as_ref()).await;
+        if let Some(versioned) = table.table.versioned() {
+            versioned.catch_up(session.as_ref()).await;
+        }
+        register_successor(name, &table.table, session.as_ref()).await;
+        let current = table.table.successor().unwrap_or(table.table);
         Ok(Self(Maintainer::new(session, runtime, current, name.to_quoted_string())))
+    }
+
+    /// The same handle, with the columns that the table has now.
+    pub(crate) async fn with_current_columns(&self) -> Self {
+        let Maintainer { runtime, table, session, .. } = &self.0;
+        runtime.catch_up(table, ListFolder::Always, session.as_ref()).await;
+        let mut current = self.clone();
+        current.0.table = table.successor().unwrap_or(current.0.table);
+        current
     }
 
     /// Calls `listener` often while an index is built, rewritten or verified.
@@ -68,9 +80,9 @@ impl TableIndexes {
         self
     }
 
-    /// `CREATE INDEX`.
+    /// `CREATE [OR REPLACE] INDEX`.
     pub async fn create(&self, spec: IndexSpec) -> Result<IndexChange> {
-        self.0.create(&spec).await
+        self.with_current_columns().await.0.create(&spec).await
     }
 
     /// `DROP INDEX`.
@@ -96,7 +108,11 @@ impl TableIndexes {
     /// `index_status`.
     pub async fn status(&self) -> Result<Vec<IndexStatus>> {
         let is_at_the_head = self.0.is_at_the_head().await?;
-        self.describe_each(|slot, snapshot| IndexStatus::of(&self.0.table_name, slot, snapshot, is_at_the_head)).await
+        let memory = self.0.runtime.memory_of(&self.0.table, self.0.session.as_ref());
+        self.describe_each(|slot, snapshot| {
+            IndexStatus::of(&self.0.table_name, slot, snapshot, is_at_the_head, memory.as_ref())
+        })
+        .await
     }
 
     /// Describes each index. If there is none, the table's files are not listed.
@@ -104,7 +120,7 @@ impl TableIndexes {
         if self.0.index_names().await?.is_empty() {
             return Ok(Vec::new());
         }
-        let snapshot = self.0.snapshot().await?;
+        let snapshot = self.0.clone().snapshot_with_current_columns().await?;
         Ok(snapshot.indexes.iter().map(|slot| describe(slot, &snapshot)).collect())
     }
 
@@ -151,7 +167,7 @@ impl TableIndexes {
 
     /// `OPTIMIZE INDEXES`.
     pub async fn optimize_all(&self) -> Result<Vec<IndexChange>> {
-        self.on_each(|name| async move { self.optimize(&name).await }).await
+        all_or_first_failure(self.0.optimize_named(&self.0.index_names().await?).await)
     }
 
     /// `VERIFY INDEXES`.
@@ -246,14 +262,15 @@ impl TableIndexes {
 
     /// Starts a task on the current Tokio runtime that refreshes every index and cleans, now and
     /// after each pause of `refresh_every`. It also optimizes, at most once in `optimize_every`,
-    /// since that rewrites whole file groups. Failures are logged, and the next round tries again.
+    /// since that rewrites whole file groups. A failure is logged, shows in [`Self::status`], and is
+    /// tried again after a growing pause.
     pub fn maintain_in_background(&self, refresh_every: Duration, optimize_every: Duration) -> MaintenanceTask {
-        MaintenanceTask::start(self.0.clone(), refresh_every, optimize_every)
+        MaintenanceTask::start(self, refresh_every, optimize_every)
     }
 }
 
 /// Returns all results, or the first error. Later errors are logged.
-fn all_or_first_failure<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
+pub(crate) fn all_or_first_failure<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
     for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).skip(1) {
         log::warn!("{}", cause(error));
     }

@@ -45,7 +45,7 @@ impl BoundIndex {
         table: &TableColumns,
         session: &dyn Session,
     ) -> Result<Self> {
-        let definition = definition.follow_renames(table, session)?;
+        let definition = definition.follow_renames(table, session)?.follow_widening(table);
         check_columns(&definition, table, session)?;
         let schema = Arc::new(DFSchema::try_from(table.schema.clone())?);
         let bind = |node: &Node| normalize(node.decode(session)?, &schema, session);

@@ -177,6 +177,15 @@ pub struct IndexSpec {
     pub(crate) layout: IndexLayout,
     pub(crate) options: IndexOptions,
     pub(crate) if_not_exists: bool,
+    pub(crate) or_replace: bool,
+}
+
+/// What creating an index does if its name is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfExists {
+    Fail,
+    Skip,
+    Replace,
 }
 
 impl IndexSpec {
@@ -193,6 +202,7 @@ impl IndexSpec {
             layout: IndexLayout::default(),
             options: IndexOptions::default(),
             if_not_exists: false,
+            or_replace: false,
         }
     }
 
@@ -258,5 +268,21 @@ impl IndexSpec {
     pub fn with_if_not_exists(mut self, if_not_exists: bool) -> Self {
         self.if_not_exists = if_not_exists;
         self
+    }
+
+    /// `OR REPLACE`. An index of this name serves queries until the new one is committed, and is kept if it is the same.
+    pub fn with_or_replace(mut self, or_replace: bool) -> Self {
+        self.or_replace = or_replace;
+        self
+    }
+
+    pub(crate) fn if_exists(&self) -> Result<IfExists> {
+        Ok(match (self.or_replace, self.if_not_exists) {
+            (true, true) => bail!(Invalid, "OR REPLACE and IF NOT EXISTS contradict each other: keep one"),
+            (true, _) if self.is_unnamed => bail!(Invalid, "OR REPLACE needs to know which index: give it a name"),
+            (true, false) => IfExists::Replace,
+            (false, true) => IfExists::Skip,
+            (false, false) => IfExists::Fail,
+        })
     }
 }

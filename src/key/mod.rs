@@ -7,8 +7,10 @@ mod range;
 mod set;
 mod types;
 mod value;
+mod widen;
 
 pub(crate) use range::{Bounds, KeyRange, partition_point};
 pub(crate) use set::ValueSet;
 pub(crate) use types::{KeyType, logical_type, share_a_key_domain, without_dictionaries};
 pub(crate) use value::{Value, float_rank};
+pub(crate) use widen::{common_type, is_wider_number, scale_of};

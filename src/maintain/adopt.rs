@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
+use object_store::path::Path;
 
 use super::attempts::Attempts;
 use super::clean::none_if_damaged;
@@ -15,7 +16,7 @@ use super::{Adoption, Maintainer, Status};
 use crate::error::{ErrorKind, bail, cause, failure};
 use crate::runtime::Snapshot;
 use crate::store::{Commit, Evidence, Lineage, Operation, RandomName, SourceFile, StoredBitmap, seek_map_name};
-use crate::table::{FileId, FileIdentity};
+use crate::table::{FileId, FileIdentity, UnfinishedFile};
 
 /// Limits how often the table is listed again, since a busy table always has a newer file.
 const MAX_ROUNDS: usize = 3;
@@ -84,11 +85,17 @@ impl Maintainer {
             let originals = self.find_originals(&snapshot, &mut survey).await?;
             let mut lineage = next_lineage(&snapshot, &survey.footers, &renewed, &originals, purpose, &mut commit)?;
             let copies = originals.len();
-            if !is_at_the_head {
-                let unlisted = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none());
-                lineage.files.extend(unlisted.cloned());
-                lineage.files.sort_unstable_by_key(|file| file.id);
-            }
+            let unfinished: HashSet<_> =
+                snapshot.listing.files.unfinished.iter().map(|own| &own.file.identity.path).collect();
+            let is_kept = |file: &&SourceFile| {
+                // The record shows every reader that the unfinished file has replaced a whole one.
+                let is_being_replaced = purpose != Purpose::Purge && unfinished.contains(&file.identity.path);
+                !is_at_the_head || is_being_replaced || self.is_anothers_file(file)
+            };
+            let unlisted = snapshot.lineage.files.iter().filter(|file| snapshot.position(file.id).is_none());
+            let taken_over: HashSet<_> = originals.values().map(|original| original.id).collect();
+            lineage.files.extend(unlisted.filter(|file| !taken_over.contains(&file.id)).filter(is_kept).cloned());
+            lineage.files.sort_unstable_by_key(|file| file.id);
             let added = (commit.next_file_id - snapshot.head.commit.next_file_id) as usize;
             let removed = snapshot.lineage.files.len() + added - lineage.files.len();
             if added + removed + copies + renewed.len() == 0 && is_lineage_readable(&snapshot, purpose).await? {
@@ -106,7 +113,7 @@ impl Maintainer {
                     commit.detail += &format!(", recognised as copies: {copies}");
                 }
                 commit.table_folder = self.table_folder_url().await?;
-                if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
+                if !self.try_commit_with(&snapshot.log, &commit, vec![files.clone()]).await? {
                     files.discard().await;
                     attempts.wait().await?;
                     continue;
@@ -128,7 +135,19 @@ impl Maintainer {
                 self.warn_left_out(file, failure.as_deref().unwrap_or("it keeps changing"));
             }
         }
+        for UnfinishedFile { file, .. } in snapshot.listing.files.unfinished.iter().filter(|own| own.file.meta.size > 0)
+        {
+            self.warn_left_out(file, "it has no footer yet");
+        }
         Ok(Adopted { snapshot, adoption, copies_recognised_in })
+    }
+
+    /// Whether `file` belongs to another table that shares these indexes, and must be left to that table's writers.
+    fn is_anothers_file(&self, file: &SourceFile) -> bool {
+        let is_selected = |path| self.table.could_have(&path, self.session.as_ref());
+        self.keeps_others_files
+            && self.table.url().is_collection()
+            && !Path::parse(format!("{}/{}", self.table.url().prefix(), file.identity.path)).is_ok_and(is_selected)
     }
 
     /// The ids that an adoption would hand on to copies.

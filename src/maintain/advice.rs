@@ -41,7 +41,7 @@ pub(crate) fn advice_on(index: &OpenIndex, snapshot: &Snapshot, is_at_the_head: 
     let is_unused = index.usage.lookups() == 0;
     let reasons = [
         (AdviceKind::Refresh, (covered < files).then(|| format!("it lacks {} of {files} files", files - covered))),
-        (AdviceKind::Optimize, reason_to_optimize(index, is_at_the_head)),
+        (AdviceKind::Optimize, reason_to_optimize(index, is_at_the_head).map(|(reason, _)| reason)),
         (AdviceKind::Unused, is_unused.then(|| "no query of this runtime has read it".into())),
         (AdviceKind::Redundant, replacement_for(index, snapshot).map(|name| format!("{name} serves the same queries"))),
     ];

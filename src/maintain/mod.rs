@@ -1,11 +1,13 @@
-//! The write path: everything that writes to a table's log, and `VERIFY`. `build` is the place to start.
+//! The write path: everything that writes to a table's log, and `VERIFY`. `change` is the place to start.
 
 mod adopt;
 mod advice;
 mod attempts;
 mod build;
+mod change;
 mod clean;
 mod copies;
+mod create;
 mod draft;
 mod evidence;
 mod in_memory;
@@ -15,10 +17,13 @@ mod optimize;
 mod produce;
 mod progress;
 mod purge;
+mod refresh;
 mod report;
 mod retention;
 mod reuse;
+mod rewrite;
 mod savepoint;
+mod scheduled;
 mod seek_maps;
 mod sort;
 mod stored_entries;
@@ -51,6 +56,8 @@ pub(crate) use produce::{Job, Producer, RemoteProducer, Source};
 pub(crate) use progress::{Counts, Listener, ProgressTracker};
 pub use progress::{Progress, Stage};
 pub use report::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
+pub use scheduled::MaintenanceAction;
+pub(crate) use scheduled::{OptimizeWhen, TableSchedule};
 pub(crate) use sort::Sorter;
 pub(crate) use whole_files::WholeFiles;
 pub(crate) use write::{
@@ -77,6 +84,9 @@ pub(crate) struct Maintainer {
     spool: Option<Arc<Spool>>,
     /// Whether the table's clean policy runs after its commits.
     cleans: bool,
+    /// Whether it leaves alone the files that its table does not select. Background writers of tables that share one
+    /// index folder would otherwise undo each other's work for ever.
+    keeps_others_files: bool,
 }
 
 impl Maintainer {
@@ -86,7 +96,16 @@ impl Maintainer {
         table: Arc<dyn Table>,
         table_name: String,
     ) -> Self {
-        Self { session, runtime, table, table_name, listener: None, spool: None, cleans: true }
+        Self {
+            session,
+            runtime,
+            table,
+            table_name,
+            listener: None,
+            spool: None,
+            cleans: true,
+            keeps_others_files: false,
+        }
     }
 
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
@@ -95,6 +114,16 @@ impl Maintainer {
             snapshot.listing.read_through(spool);
         }
         Ok(snapshot)
+    }
+
+    /// As [`Self::snapshot`]. If the listing shows that the table has new columns, this writer goes on with those.
+    pub async fn snapshot_with_current_columns(&mut self) -> Result<Arc<Snapshot>> {
+        let snapshot = self.snapshot().await;
+        let Some(successor) = self.table.successor() else {
+            return snapshot;
+        };
+        self.table = successor;
+        self.snapshot().await
     }
 
     pub async fn log(&self) -> Result<Log> {

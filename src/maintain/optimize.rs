@@ -1,22 +1,17 @@
-//! The operations that rewrite an index from its own entries, and read no data file.
-
-use std::collections::HashSet;
-use std::sync::Arc;
+//! When an index is rewritten from its own entries, and which of its segments.
 
 use datafusion::error::Result;
-use roaring::RoaringBitmap;
+use itertools::Itertools;
 
-use super::attempts::Attempts;
-use super::draft::Draft;
-use super::seek_maps::unmapped_files;
+use super::refresh::last_commit;
+use super::rewrite::{LiveFiles, Rewrite, Rewriter};
 use super::traces::has_dead_bound;
-use super::write::{ENTRIES_PER_GROUP, GroupingStrategy, ideal_group_count};
-use super::{IndexChange, Job, Maintainer, Source, Status, WholeFiles};
-use crate::definition::{Definition, IndexOptions};
-use crate::error::{ErrorKind, cause, failure};
-use crate::runtime::{OpenIndex, Snapshot};
-use crate::store::{Grouping, Manifest, NewFiles, Operation, Segment};
-use crate::table::FileId;
+use super::write::{ENTRIES_PER_GROUP, ideal_group_count};
+use super::{IndexChange, Maintainer};
+use crate::definition::IndexOptions;
+use crate::error::cause;
+use crate::runtime::OpenIndex;
+use crate::store::{Grouping, Manifest, Operation, Segment};
 
 /// The most files that a refresh leaves in a slice.
 const MAX_SLICE_FILES: usize = 8;
@@ -25,55 +20,17 @@ pub(super) fn has_too_many_deltas(manifest: &Manifest) -> bool {
     manifest.slices().any(|slice| slice.len() > MAX_SLICE_FILES)
 }
 
-/// A plan for a rewrite: which segments are replaced, and how their entries are grouped.
-struct Rewrite {
-    definition: Definition,
-    replaced: Vec<Segment>,
-    strategy: GroupingStrategy,
-    /// The files that stay covered. No segment that stays may have entries of any other, unless
-    /// its id is retired.
-    files: RoaringBitmap,
-}
-
-/// The files whose entries are still of use.
-struct LiveFiles {
-    files: RoaringBitmap,
-    entries: u64,
-}
-
-impl LiveFiles {
-    fn of(index: &OpenIndex, is_at_the_head: bool, copied: &[FileId]) -> Self {
-        let mut files = if is_at_the_head { &index.live_files } else { &index.unretired_files }.clone();
-        files.extend(copied.iter().filter(|id| index.unretired_files.contains(**id)));
-        Self { entries: index.covered_among(&files).iter().map(|file| file.entries).sum(), files }
-    }
-}
-
-impl Rewrite {
-    fn merging<'a>(index: &'a OpenIndex, replaced: impl Iterator<Item = &'a Segment>) -> Self {
-        Self {
-            definition: index.bound.definition.clone(),
-            replaced: replaced.cloned().collect(),
-            strategy: GroupingStrategy::By(index.manifest.grouping.clone()),
-            files: index.unretired_files.clone(),
-        }
-    }
-
-    fn regrouping(index: &OpenIndex, live: LiveFiles, definition: Definition) -> Self {
-        Self {
-            replaced: index.manifest.segments.clone(),
-            strategy: GroupingStrategy::fresh(&definition, live.entries),
-            definition,
-            files: live.files,
-        }
-    }
-}
-
 impl Maintainer {
     pub async fn optimize(&self, name: &str) -> Result<IndexChange> {
-        let change = self.rewrite(name, Operation::Optimize, |index, live| Ok(plan_optimize(index, live))).await?;
-        self.clean_after(change.commit_id).await;
-        Ok(change)
+        self.optimize_named(&[name.into()]).await.remove(0)
+    }
+
+    /// Optimizes each of `names`. One that fails does not hold up the others.
+    pub async fn optimize_named(&self, names: &[String]) -> Vec<Result<IndexChange>> {
+        let mut rewriter = Rewriter::new(self, Operation::Optimize, &|index, live| Ok(plan_optimize(index, live)));
+        let outcomes = self.apply(&mut rewriter, names).await;
+        self.clean_after(last_commit(&outcomes)).await;
+        outcomes
     }
 
     pub async fn alter(&self, name: &str, options: &IndexOptions) -> Result<IndexChange> {
@@ -87,7 +44,7 @@ impl Maintainer {
             }
             Ok((new != *old).then(|| Rewrite { definition: new, ..Rewrite::merging(index, [].iter()) }))
         };
-        let change = self.rewrite(name, Operation::Alter, plan).await?;
+        let change = self.apply_to_one(&mut Rewriter::new(self, Operation::Alter, &plan), name).await?;
         self.clean_after(change.commit_id).await;
         Ok(change)
     }
@@ -102,97 +59,28 @@ impl Maintainer {
                 _ => Some(Rewrite::regrouping(index, live, index.bound.definition.clone())),
             })
         };
-        self.rewrite(name, Operation::Optimize, plan).await
+        self.apply_to_one(&mut Rewriter::new(self, Operation::Optimize, &plan), name).await
     }
 
-    /// Merges the newest deltas after a refresh. The refresh stays committed even if this fails.
-    pub(super) async fn merge_deltas(&self, refresh: &mut IndexChange) {
+    /// Merges the newest deltas after `refreshes`, which stay committed even if this fails.
+    pub(super) async fn merge_deltas(&self, refreshes: Vec<&mut IndexChange>) {
         let plan = |index: &OpenIndex, _| {
             Ok(has_too_many_deltas(&index.manifest)
                 .then(|| Rewrite::merging(index, index.manifest.slices().flat_map(newest_run))))
         };
-        match self.rewrite(&refresh.index, Operation::Optimize, plan).await {
-            Ok(merge) => {
-                refresh.index_files_written += merge.index_files_written;
-                refresh.index_files_replaced += merge.index_files_replaced;
-                refresh.bytes_written += merge.bytes_written;
-                refresh.commit_id = merge.commit_id.or(refresh.commit_id);
-            }
-            Err(error) => log::warn!("the refresh succeeded, but merging its files did not: {}", cause(&error)),
-        }
-    }
-
-    async fn live_files(&self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<LiveFiles> {
-        // In a table that was copied and not yet refreshed, files that seem to be gone may live on as copies.
-        let may_be_a_copy = index.live_files != index.unretired_files && snapshot.file_ids.contains(&None);
-        let copied = if may_be_a_copy { Box::pin(self.ids_of_copied_files(snapshot)).await? } else { Vec::new() };
-        Ok(LiveFiles::of(index, self.is_at_the_head().await?, &copied))
-    }
-
-    async fn rewrite(
-        &self,
-        name: &str,
-        operation: Operation,
-        plan: impl Fn(&OpenIndex, LiveFiles) -> Result<Option<Rewrite>>,
-    ) -> Result<IndexChange> {
-        let verb = operation.name();
-        let status = if operation == Operation::Alter { Status::Altered } else { Status::Optimized };
-        let cannot = |error| match ErrorKind::Damaged.caused(&error) {
-            true => {
-                self.cannot(verb, name, failure!(Damaged, source: error, "{}: run REFRESH INDEX … FULL", cause(&error)))
-            }
-            false => self.cannot(verb, name, error),
-        };
-        let mut attempts = Attempts::new();
-        loop {
-            let snapshot = self.snapshot().await?;
-            let index = self.open(&snapshot, name, verb)?;
-            let live = self.live_files(index, &snapshot).await.map_err(cannot)?;
-            let Some(rewrite) = plan(index, live).map_err(cannot)? else {
-                return Ok(IndexChange::new(name, Status::Skipped));
-            };
-            let files = self.new_files(&snapshot);
-            if rewrite.definition.index_options.seek_map && !index.bound.definition.index_options.seek_map {
-                let to_map = unmapped_files(&snapshot).await.map_err(cannot)?;
-                self.read_whole(&snapshot, WholeFiles { to_map, to_hash: Vec::new() }, &<_>::default())
-                    .await
-                    .map_err(cannot)?;
-            }
-            let draft = self.run_rewrite(&snapshot, index, rewrite, status, &files).await;
-            // Segments that vanish mid-read were replaced and cleaned, if the index has moved on.
-            let is_superseded = draft.is_err()
-                && snapshot.log.head().await?.commit.index_state(name) != snapshot.head.commit.index_state(name);
-            match self.publish(&snapshot, operation, draft, &files).await {
-                Ok(Some(change)) => return Ok(change),
-                Err(error) if !is_superseded => return Err(cannot(error)),
-                _ => attempts.wait().await?,
+        let names = refreshes.iter().map(|refresh| refresh.index.clone()).collect_vec();
+        let merges = self.apply(&mut Rewriter::new(self, Operation::Optimize, &plan).never_overtaking(), &names).await;
+        for (refresh, merge) in refreshes.into_iter().zip(merges) {
+            match merge {
+                Ok(merge) => {
+                    refresh.index_files_written += merge.index_files_written;
+                    refresh.index_files_replaced += merge.index_files_replaced;
+                    refresh.bytes_written += merge.bytes_written;
+                    refresh.commit_id = merge.commit_id.or(refresh.commit_id);
+                }
+                Err(error) => log::warn!("the refresh succeeded, but merging its files did not: {}", cause(&error)),
             }
         }
-    }
-
-    async fn run_rewrite(
-        &self,
-        snapshot: &Arc<Snapshot>,
-        index: &Arc<OpenIndex>,
-        rewrite: Rewrite,
-        status: Status,
-        files: &Arc<NewFiles>,
-    ) -> Result<Draft> {
-        let Rewrite { definition, replaced, strategy, files: covered } = rewrite;
-        let source = Source::Segments { segments: replaced.clone(), ids: covered.iter().collect() };
-        let job = Job { snapshot, index: &index.bound, source, strategy, whole: WholeFiles::default(), files };
-        let written = self.produce(job).await?;
-        let replaced: HashSet<_> = replaced.iter().map(|segment| &segment.name).collect();
-        let kept = index.manifest.segments.iter().filter(|segment| !replaced.contains(&segment.name));
-        let mut manifest = Manifest {
-            grouping: written.grouping,
-            files: index.covered_among(&covered),
-            first_counted_file: index.manifest.first_counted_file,
-            segments: kept.cloned().collect(),
-        };
-        manifest.append(written.segments);
-        let change = IndexChange::new(definition.name(), status);
-        Ok(Draft { definition, manifest, change, is_rebuild: false })
     }
 }
 
@@ -211,19 +99,31 @@ fn plan_optimize(index: &OpenIndex, live: LiveFiles) -> Option<Rewrite> {
     (!merge.replaced.is_empty()).then_some(Rewrite { files: live.files, ..merge })
 }
 
+/// How much an index gains from a rewrite.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// Lookups read a few small files more than they need to.
+    Low,
+    /// A tenth of the entries have changed, so the rewrite costs at most ten times what those changes did.
+    High,
+}
+
 /// Why `OPTIMIZE` would be worth its rewrite, if it would.
-pub(super) fn reason_to_optimize(index: &OpenIndex, is_at_the_head: bool) -> Option<String> {
-    const DEAD_PERCENT: u64 = 10;
+pub(super) fn reason_to_optimize(index: &OpenIndex, is_at_the_head: bool) -> Option<(String, Urgency)> {
+    const CHANGED_PERCENT: u64 = 10;
     const SLICE_FILES: usize = 3;
     let live = LiveFiles::of(index, is_at_the_head, &[]);
-    let dead_percent = 100 * index.stored_entries.saturating_sub(live.entries) / index.stored_entries.max(1);
+    let percent = |entries: u64| 100 * entries / index.stored_entries.max(1);
+    let dead_percent = percent(index.stored_entries.saturating_sub(live.entries));
     let most_files = index.manifest.slices().map(<[_]>::len).max().unwrap_or(0);
-    let reason = if dead_percent >= DEAD_PERCENT {
-        format!("{dead_percent}% of its entries are of files that are gone")
+    let reason = if dead_percent >= CHANGED_PERCENT {
+        (format!("{dead_percent}% of its entries are of files that are gone"), Urgency::High)
     } else if has_outgrown_its_groups(index, live.entries) {
-        "it has outgrown its file groups".into()
+        ("it has outgrown its file groups".into(), Urgency::High)
     } else if most_files >= SLICE_FILES {
-        format!("a file group has {most_files} files")
+        let in_deltas = index.manifest.slices().flat_map(|slice| &slice[1..]).map(|segment| segment.entries).sum();
+        let urgency = if percent(in_deltas) >= CHANGED_PERCENT { Urgency::High } else { Urgency::Low };
+        (format!("a file group has {most_files} files"), urgency)
     } else {
         return None;
     };

@@ -22,11 +22,12 @@ impl Maintainer {
     /// Runs a purge. It succeeds only if no index folder that it can find keeps a value of a deleted row.
     pub async fn purge(&self, dry_run: bool) -> Result<PurgeReport> {
         // Do this before our history is deleted: an index under a root that has no `table_folder` is recognised by it.
-        let snapshot = self.snapshot().await?;
+        let mut current = self.clone();
+        let snapshot = current.snapshot_with_current_columns().await?;
         let others = Box::pin(self.neighbours_with_traces(&snapshot)).await?;
         let folder = &snapshot.log.folder;
         let has_nothing = snapshot.head.listed.is_empty() && folder.list(FileKind::Segment).await?.is_empty();
-        let report = if has_nothing { None } else { Some(Box::pin(self.purge_own_folder(dry_run)).await?) };
+        let report = if has_nothing { None } else { Some(Box::pin(current.purge_own_folder(dry_run)).await?) };
         if report.is_some() && !dry_run {
             empty_caches_of(&snapshot);
         }
@@ -136,7 +137,7 @@ impl Maintainer {
         if !savepoints.is_empty() {
             commit.detail += &format!(", savepoints dropped: {savepoints}");
         }
-        if !self.try_commit_with(&snapshot.log, &commit, &files).await? {
+        if !self.try_commit_with(&snapshot.log, &commit, vec![files.clone()]).await? {
             files.discard().await;
             return Ok(None);
         }

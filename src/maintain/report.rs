@@ -31,6 +31,8 @@ pub enum Status {
     Skipped,
     /// Every trace of rows that the table no longer has was erased.
     Purged,
+    /// An index took the place of another of its name.
+    Replaced,
 }
 
 /// What creating, refreshing, optimizing or altering an index did.

@@ -28,7 +28,8 @@ use crate::table::DataReader;
 
 impl Maintainer {
     pub async fn verify(&self, name: &str) -> Result<Verification> {
-        let snapshot = self.snapshot().await?;
+        let mut current = self.clone();
+        let snapshot = current.snapshot_with_current_columns().await?;
         let slot = self.slot(&snapshot, name)?;
         let corrupt = snapshot.log.corrupt_files(&snapshot.head).await?;
         let problems = snapshot.head.problems.iter().chain(corrupt.iter().map(|file| &file.problem));
@@ -57,7 +58,8 @@ impl Maintainer {
             }
         }
         report.damage.extend(damaged_maps(&snapshot, index).await);
-        self.compare(&snapshot, index, &intact, &mut report)
+        current
+            .compare(&snapshot, index, &intact, &mut report)
             .await
             .map_err(|error| self.cannot("verify", name, error))?;
         Ok(report)

@@ -73,7 +73,9 @@ impl PartialListing {
         let (true, listing) = futures::join!(self.last.has_latest_commit(), self.list(session)) else {
             return Ok(None);
         };
-        Ok(Some(Arc::new(self.last.without_indexes(listing?, &self.table.columns(), session).await)))
+        let listing = listing?;
+        self.last.check_unfinished(&listing)?;
+        Ok(Some(Arc::new(self.last.without_indexes(listing, &self.table.columns(), session).await)))
     }
 
     async fn list(&self, session: &dyn Session) -> Result<Arc<Listing>> {

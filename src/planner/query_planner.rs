@@ -16,6 +16,7 @@ use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
@@ -25,6 +26,7 @@ use super::memory_indexing::note_scan;
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
 use super::query_tables::{QueryTables, ReplaceScope, with_fresh_listings};
+use super::rerun::{can_rerun, until_files_settle, with_reruns};
 use super::rules::index_scans::scan_only_function;
 use super::rules::keep_every_row::uses_an_index;
 use super::workload::record_query;
@@ -108,8 +110,35 @@ impl IndexPlanner {
 
     /// Plans the optimized `plan` for its own values.
     pub async fn plan_afresh(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        record_query(plan, &self.runtime_in(session), session);
+        let physical = self.plan_on_settled_files(plan, session).await?;
+        let is_one_stream = physical.properties().partitioning.partition_count() == 1;
+        let state = session.as_any().downcast_ref::<SessionState>();
+        // Another planner may read the operators, or rely on their root.
+        let Some(state) = state.filter(|_| is_one_stream && self.wraps_the_default_planner()) else {
+            return Ok(physical);
+        };
+        if !uses_an_index(&physical)? || !can_rerun(plan) {
+            return Ok(physical);
+        }
+        let parts = Arc::new((self.clone(), plan.clone(), state.clone()));
+        let replan = move || {
+            let parts = parts.clone();
+            async move { parts.0.plan_on_settled_files(&parts.1, &parts.2).await }.boxed()
+        };
+        Ok(with_reruns(physical, Arc::new(replan)))
+    }
+
+    fn plan_on_settled_files<'a>(
+        &'a self,
+        plan: &'a LogicalPlan,
+        session: &'a dyn Session,
+    ) -> BoxFuture<'a, Result<Plan>> {
+        until_files_settle(move || self.plan_once(plan, session)).boxed()
+    }
+
+    async fn plan_once(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let runtime = self.runtime_in(session);
-        record_query(plan, &runtime, session);
         let fresh = with_fresh_listings(plan)?;
         let plan = fresh.as_ref().unwrap_or(plan);
         let cluster = Distribution::of(session);

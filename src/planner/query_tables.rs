@@ -50,7 +50,7 @@ impl QueryTables {
         let snapshots = try_join_all(snapshots.collect_vec()).await;
         // Done even after a failure, which a change of columns may have caused.
         for NamedTable { name, table } in &named {
-            register_successor(name, table.table.as_ref(), session).await;
+            register_successor(name, &table.table, session).await;
         }
         let resolved = |(NamedTable { name, table }, snapshot)| {
             Arc::new(ResolvedTable { name: name.to_string(), table: table.table, snapshot })

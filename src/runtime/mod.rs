@@ -1,6 +1,7 @@
 //! What outlasts a query: the cache, and each table's latest snapshot.
 
 mod cached_snapshot;
+mod catch_up;
 mod file_check;
 mod hypothetical;
 mod index_runtime;
@@ -17,13 +18,15 @@ mod usage;
 mod view;
 mod workload;
 
+pub(crate) use catch_up::ListFolder;
 pub(crate) use file_check::{Hashes, content_hash};
 pub use index_runtime::IndexRuntime;
-pub(crate) use memory_index::{MemoryFile, MemoryIndexes, NoMemoryIndexing, Run};
+pub(crate) use memory_index::{MemoryFile, NoMemoryIndexing, Run};
 pub(crate) use overlay::LiveRun;
 pub(crate) use per_snapshot::PerSnapshot;
 pub(crate) use readers::empty_caches_of;
 pub(crate) use snapshot::{AverageFile, FileSet, IndexSlot, OpenIndex, Snapshot};
 pub(crate) use table_key::TableKey;
+pub(crate) use usage::TableUsage;
 pub(crate) use view::TableMemory;
 pub(crate) use workload::{QueryPattern, RecordedJoin, RecordedQuery, RecordedScan};

@@ -96,7 +96,8 @@ impl IndexRuntime {
     /// Returns the table's cached snapshot, if it loaded without problems. Nothing is listed.
     pub(crate) fn last_snapshot(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Option<LastSnapshot>> {
         let last = |cached: Arc<CachedSnapshot>| LastSnapshot {
-            is_fresh: self.is_fresh(&cached, session),
+            is_fresh: self.is_fresh(&cached, session)
+                && cached.view.snapshot.check_unfinished(&cached.view.snapshot.listing).is_ok(),
             snapshot: cached.view.snapshot.clone(),
         };
         Ok(self.cached_valid_snapshot(table, session)?.map(last))
@@ -114,15 +115,7 @@ impl IndexRuntime {
         Ok(self.cached_valid_snapshot(table, session)?.filter(is_stale).map(|cached| cached.view.snapshot.clone()))
     }
 
-    /// Whether a query may take it, with no I/O, that the table has the columns of its provider.
-    pub(crate) fn has_current_columns(&self, table: &Arc<dyn Table>, session: &dyn Session) -> bool {
-        let is_current = |cached: Arc<CachedSnapshot>| self.is_recent(&cached, session) || cached.has_unchanged_files();
-        table.versioned().is_none()
-            || self.cached_valid_snapshot(table, session).is_ok_and(|cached| cached.is_some_and(is_current))
-                && !table.has_new_columns()
-    }
-
-    fn cached_valid_snapshot(
+    pub(super) fn cached_valid_snapshot(
         &self,
         table: &Arc<dyn Table>,
         session: &dyn Session,
@@ -132,7 +125,7 @@ impl IndexRuntime {
         Ok(cache.get::<CachedSnapshot>(cache_key(table, session)).filter(|cached| is_valid(&cached.view.snapshot)))
     }
 
-    fn is_recent(&self, cached: &CachedSnapshot, session: &dyn Session) -> bool {
+    pub(super) fn is_recent(&self, cached: &CachedSnapshot, session: &dyn Session) -> bool {
         cached.is_recent(self.writes.load(Ordering::SeqCst), IndexConfig::of(session.config_options()))
     }
 
@@ -146,13 +139,24 @@ impl IndexRuntime {
         table: &Arc<dyn Table>,
         session: &dyn Session,
     ) -> Result<Arc<Snapshot>> {
+        let snapshot = self.fresh_view(table, session).await?.view.snapshot.clone();
+        snapshot.check_unfinished(&snapshot.listing)?;
+        Ok(snapshot)
+    }
+
+    /// As [`Self::snapshot_for_query`], without the entries in memory. It is the same object until the table changes.
+    pub(crate) async fn stored_snapshot(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        Ok(self.fresh_view(table, session).await?.view.stored.clone())
+    }
+
+    async fn fresh_view(&self, table: &Arc<dyn Table>, session: &dyn Session) -> Result<Arc<CachedSnapshot>> {
         let cache = self.snapshot_cache_for(&Store::of(table.url(), session)?, session)?;
         let key = cache_key(table, session);
         let loaded_at = Instant::now();
         let writes = self.writes.load(Ordering::SeqCst);
         let cached = cache.get::<CachedSnapshot>(key).filter(|cached| cached.view.snapshot.has_functions_of(session));
         if let Some(cached) = cached.as_ref().filter(|cached| self.is_fresh(cached, session)) {
-            return Ok(cached.view.snapshot.clone());
+            return Ok(cached.clone());
         }
 
         // Watches start before the table is located, since for a single file that is its listing.
@@ -169,7 +173,7 @@ impl IndexRuntime {
             None => Box::pin(loader.load()).await?,
         };
         self.has_seen_an_index.fetch_or(!stored.indexes.is_empty(), Ordering::Relaxed);
-        // Another registration of the table may share this snapshot, and must look at the log to learn of the columns.
+        // Another registration of the table may share this snapshot, and must list it to learn of the columns.
         watches.files.take_if(|_| table.has_new_columns());
         let log_listed_at = cached.as_ref().filter(|_| unchanged.log).map_or(loaded_at, |cached| cached.log_listed_at);
         // A build may have added entries while the table was listed.
@@ -178,9 +182,7 @@ impl IndexRuntime {
             Some(cached) if Arc::ptr_eq(&cached.view.stored, &stored) => cached.view.clone(),
             cached => View::new(stored, cached.as_ref().map(|cached| &cached.view), session),
         };
-        let snapshot = view.snapshot.clone();
-        cache.insert(key, CachedSnapshot { view, loaded_at, writes, log_listed_at, watches });
-        Ok(snapshot)
+        Ok(cache.insert(key, CachedSnapshot { view, loaded_at, writes, log_listed_at, watches }))
     }
 
     /// The in-memory entries that `session` has for `table`. `None` until a query has read it.

@@ -1,6 +1,6 @@
 //! A snapshot: one commit, matched against one listing. Any commit, however old, is safe to read this way.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::RecordBatch;
@@ -37,6 +37,8 @@ pub(crate) struct Snapshot {
     /// For each listed file, its id if it has one.
     pub file_ids: Vec<Option<FileId>>,
     positions: HashMap<FileId, usize>,
+    /// The paths in `lineage`. Set once an unfinished file has needed them.
+    known_paths: OnceLock<HashSet<String>>,
     pub all_files: FileSet,
     pub average_file: AverageFile,
     pub has_deleted_rows: bool,
@@ -233,6 +235,7 @@ impl Snapshot {
             has_deleted_rows: listing.files.iter().any(|file| file.deleted_rows.is_some()),
             dependents: Arc::default(),
             readers: Mutex::default(),
+            known_paths: OnceLock::new(),
             positions: file_ids.iter().enumerate().filter_map(|(position, id)| Some(((*id)?, position))).collect(),
             log,
             head,
@@ -290,6 +293,12 @@ impl Snapshot {
     /// The recorded hash of each file, except where two records disagree.
     pub fn known_hashes(&self) -> Hashes {
         recorded_hashes(&self.lineage, self.indexes.iter().flat_map(|slot| &slot.manifest))
+    }
+
+    /// Fails if an unfinished file of `listing`, which is this snapshot's or a later one, has replaced a whole one.
+    pub fn check_unfinished(&self, listing: &Listing) -> Result<()> {
+        let paths = || self.lineage.files.iter().map(|file| file.identity.path.clone()).collect();
+        listing.check_unfinished(|path| self.known_paths.get_or_init(paths).contains(path))
     }
 
     pub fn has_int96(&self) -> bool {

@@ -1,4 +1,4 @@
-//! How often each index has been read. A query never writes to the store, so this is all in memory.
+//! How often each index has been read, and how its maintenance fares. A query never writes to the store, so this is all in memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ pub(crate) struct Usage {
     lookups: AtomicU64,
     /// Microseconds since the Unix epoch.
     last_used_micros: AtomicU64,
+    /// Why background maintenance of the index is failing.
+    maintenance_error: Mutex<Option<String>>,
 }
 
 impl Usage {
@@ -23,6 +25,14 @@ impl Usage {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         self.last_used_micros.store(now.as_micros() as u64, Ordering::Relaxed);
         self.lookups.fetch_add(1, Ordering::Release);
+    }
+
+    pub fn maintenance_error(&self) -> Option<String> {
+        self.maintenance_error.lock().clone()
+    }
+
+    pub fn set_maintenance_error(&self, error: Option<String>) {
+        *self.maintenance_error.lock() = error;
     }
 
     pub fn lookups(&self) -> u64 {

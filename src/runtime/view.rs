@@ -81,6 +81,13 @@ impl TableMemory {
         self.indexes.fits(snapshot)
     }
 
+    /// How many files that `index` lacks in `snapshot`, which is a writer's, are indexed in memory.
+    pub fn files_for(&self, index: &OpenIndex, snapshot: &Snapshot) -> u64 {
+        let runs =
+            self.indexes.live_runs(&index.bound.definition, snapshot, |position| snapshot.lacks(index, position));
+        if self.fits(snapshot) { runs.iter().map(|run| run.files.len() as u64).sum() } else { 0 }
+    }
+
     /// The bytes that new entries may take. All of a table's get half of the cache, which leaves room to read them.
     pub fn room(&self) -> usize {
         (self.cache.shared.capacity() as usize / 2).saturating_sub(self.indexes.bytes())

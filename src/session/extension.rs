@@ -10,6 +10,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::future::BoxFuture;
 
+use super::auto_refresh::follow_settings;
 use super::carry_over::copy_prepared_statements;
 use super::install::install;
 use super::paths::intercept_url_tables;
@@ -156,6 +157,7 @@ impl SessionContextIndexExt for SessionContext {
         }
         drop(state);
         intercept_url_tables(&self);
+        follow_settings(&self.state());
         self
     }
 }

@@ -31,6 +31,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use futures::FutureExt;
 
+use super::auto_refresh::follow_settings;
 use super::builtin_rules::has_only_builtin_optimization;
 use super::fingerprint::{Fingerprint, functions_in, has_no_extra_hooks};
 use crate::batch::Plan;
@@ -203,6 +204,7 @@ async fn plan_frame(
     session: &SessionState,
     planner: &IndexPlanner,
 ) -> Result<Plan> {
+    follow_settings(session);
     let (explain, query) = match plan {
         LogicalPlan::Explain(explain) => (Some(explain), explain.plan.as_ref()),
         _ => (None, plan),

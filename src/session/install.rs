@@ -13,6 +13,7 @@ use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::auto_refresh::AutoRefresh;
 use super::builtin_rules::Install;
 use super::frame_cache::{CachedPlans, FRAME_CACHE};
 use crate::config::IndexConfig;
@@ -35,6 +36,7 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if builder.query_planner().as_deref().and_then(IndexPlanner::downcast).is_some() {
         return builder;
     }
+    builder.config().get_or_insert_default().set_extension(Arc::<AutoRefresh>::default());
     dialect::add_to(&mut builder);
     add_formats(builder.table_factories().get_or_insert_default(), &runtime);
     builder.table_functions().get_or_insert_default().extend(table_functions(&runtime));

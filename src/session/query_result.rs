@@ -1,5 +1,7 @@
 //! A result that can be read many times.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -10,6 +12,8 @@ use futures::future::BoxFuture;
 
 use super::rows::Rows;
 use super::statement_cache::CachedQuery;
+use crate::batch::Plan;
+use crate::planner::{can_rerun, execute_with_reruns};
 
 /// A query with its values, tables and settings fixed. It runs each time that it is read, on the files of that time.
 #[derive(Debug)]
@@ -17,7 +21,7 @@ pub struct QueryResult(Source);
 
 #[derive(Debug)]
 enum Source {
-    Planned(Box<BoundQuery>),
+    Planned(Arc<BoundQuery>),
     Cached(CachedQuery),
 }
 
@@ -30,27 +34,35 @@ pub(super) struct BoundQuery {
 }
 
 impl BoundQuery {
-    pub fn new(frame: DataFrame, is_report: bool) -> Box<Self> {
+    pub fn new(frame: DataFrame, is_report: bool) -> Arc<Self> {
         let (session, plan) = frame.into_parts();
-        Box::new(Self { session, plan, is_report })
+        Arc::new(Self { session, plan, is_report })
     }
 
-    pub fn into_frame(self) -> DataFrame {
-        DataFrame::new(self.session, self.plan)
+    pub fn into_frame(self: Arc<Self>) -> DataFrame {
+        let Self { session, plan, .. } = Arc::unwrap_or_clone(self);
+        DataFrame::new(session, plan)
     }
 
-    pub fn start(&self) -> BoxFuture<'_, Result<Rows>> {
+    fn physical_plan(self: Arc<Self>) -> BoxFuture<'static, Result<Plan>> {
+        Box::pin(async move { self.session.create_physical_plan(&self.plan).await })
+    }
+
+    pub fn start(self: Arc<Self>) -> BoxFuture<'static, Result<Rows>> {
         Box::pin(async move {
-            let plan = self.session.create_physical_plan(&self.plan).await?;
-            let properties = plan.properties().clone();
-            let rest = Some(execute_stream(plan, self.session.task_ctx())?);
+            let plan = self.clone().physical_plan().await?;
+            let (properties, context, this) = (plan.properties().clone(), self.session.task_ctx(), self.clone());
+            let rest = Some(match can_rerun(&self.plan) {
+                true => execute_with_reruns(plan, Arc::new(move || this.clone().physical_plan()), context),
+                false => execute_stream(plan, context)?,
+            });
             Ok(Rows { ready: Vec::new(), rest, properties, is_report: self.is_report })
         })
     }
 }
 
 impl QueryResult {
-    pub(super) fn planned(query: Box<BoundQuery>) -> Self {
+    pub(super) fn planned(query: Arc<BoundQuery>) -> Self {
         Self(Source::Planned(query))
     }
 
@@ -82,7 +94,7 @@ impl QueryResult {
     /// Runs the query.
     pub fn stream<'a>(&'a self, context: &'a SessionContext) -> BoxFuture<'a, Result<Rows>> {
         match &self.0 {
-            Source::Planned(query) => query.start(),
+            Source::Planned(query) => query.clone().start(),
             Source::Cached(query) => Box::pin(async move {
                 if query.is_still_valid(context)
                     && let Some(rows) = query.start(context).await

@@ -14,6 +14,7 @@ use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::auto_refresh;
 use super::external::{Standalone, copy_to, create_external_table};
 use super::paths::intercept_url_tables;
 use super::query_result::{BoundQuery, QueryResult};
@@ -22,9 +23,10 @@ use super::statement_cache::CachedQuery;
 use crate::error::IndexError;
 use crate::maintain::{Listener, Progress};
 use crate::parameter::bind_plan;
+use crate::planner::{can_rerun, has_outdated_columns};
 use crate::sql::{
-    IndexStatement, Normalized, Parameters, StatementKind, classify, may_be_a_query, normalize, parse_statement,
-    plan_with_current_columns, replace_placeholders, tokenize, without_bom,
+    IndexStatement, Normalized, Parameters, StatementKind, check_write, classify, may_be_a_query, normalize,
+    parse_statement, plan_with_current_columns, replace_placeholders, tokenize, without_bom,
 };
 
 /// One SQL statement of any kind. It can be run many times, and each run sees the session as it then is.
@@ -38,7 +40,7 @@ pub struct Statement {
 }
 
 /// How one run of a [`Statement`] is limited and watched.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RunOptions {
     permissions: SQLOptions,
     listener: Option<Listener>,
@@ -87,7 +89,17 @@ impl Statement {
             {
                 return Ok(rows);
             }
-            Box::pin(self.dispatch_bound(context, values, options)).await?.start().await
+            let planned = async {
+                let query = self.dispatch_bound(context, values, options.clone()).await?;
+                let had_current_columns = !has_outdated_columns(&query.plan);
+                let rows = query.clone().start().await;
+                // A remote folder is first listed now, and may prove to have new columns.
+                if had_current_columns && has_outdated_columns(&query.plan) && can_rerun(&query.plan) {
+                    return self.dispatch_bound(context, values, options).await?.start().await;
+                }
+                rows
+            };
+            Box::pin(planned).await
         })
     }
 
@@ -167,7 +179,7 @@ impl Statement {
         context: &SessionContext,
         values: &[ScalarValue],
         options: RunOptions,
-    ) -> Result<Box<BoundQuery>> {
+    ) -> Result<Arc<BoundQuery>> {
         let dispatched = self.dispatch(context, values, options).await?;
         if self.sql.contains(['$', '?', ':'])
             && let Some(name) = dispatched.plan.get_parameter_names()?.into_iter().min()
@@ -185,7 +197,7 @@ impl Statement {
         context: &SessionContext,
         values: &[ScalarValue],
         options: RunOptions,
-    ) -> Result<Box<BoundQuery>> {
+    ) -> Result<Arc<BoundQuery>> {
         let session = self.session(context, values)?;
         let is_report = match classify(&self.sql, session.config_options())? {
             StatementKind::Other { is_report } => is_report,
@@ -193,19 +205,23 @@ impl Statement {
                 self.check_parameters_of(&statement)?;
                 let context = if values.is_empty() { Cow::Borrowed(context) } else { Cow::Owned(session.into()) };
                 let frame = statement.with_listener(options.listener).start(&context, options.permissions).await?;
+                auto_refresh::follow_settings(&context.state());
                 return Ok(BoundQuery::new(frame, true));
             }
         };
         let plan = plan_with_current_columns(&self.sql, &session).await?;
         let plan = if values.is_empty() { plan } else { bind_plan(plan, &|position| values.get(position))? };
         options.permissions.verify_plan(&plan)?;
+        if auto_refresh::is_turned_on_by(&plan) {
+            check_write(&options.permissions)?;
+        }
         let is_standalone = session.config().get_extension::<Standalone>().is_some();
         let frame = match plan {
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) if is_standalone => {
                 create_external_table(context, table).await?
             }
             LogicalPlan::Copy(copy) if is_standalone => copy_to(context, copy).await?,
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => context.execute_logical_plan(plan).await?,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => execute_plan(context, plan).await?,
             // The context would copy its state again, which takes a thirtieth of a planned lookup.
             query => DataFrame::new(session, query),
         };
@@ -215,6 +231,7 @@ impl Statement {
     fn session(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<SessionState> {
         intercept_url_tables(context);
         let mut session = context.state();
+        auto_refresh::follow_settings(&session);
         self.parameters.register(values, &mut session)?;
         Ok(session)
     }
@@ -245,6 +262,13 @@ impl fmt::Debug for RunOptions {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("RunOptions").field("permissions", &self.permissions).finish_non_exhaustive()
     }
+}
+
+/// Runs DDL or a `SET`, and starts or stops what the session's settings then ask for.
+pub async fn execute_plan(context: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
+    let frame = context.execute_logical_plan(plan).await?;
+    auto_refresh::follow_settings(&context.state());
+    Ok(frame)
 }
 
 fn options_of(context: &SessionContext) -> Arc<ConfigOptions> {

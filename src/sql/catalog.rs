@@ -1,5 +1,6 @@
 //! Finding tables and indexes in the session's catalog.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
@@ -25,6 +26,43 @@ pub(super) fn parse_table_name(name: &str, options: &ConfigOptions) -> TableRefe
 
 /// Lists the registered tables that have indexes. A table that cannot be reached is skipped.
 pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<TableWithIndexes>> {
+    let mut tables = Vec::new();
+    for table in indexable_tables(session).await? {
+        match table.0.index_names().await {
+            Ok(index_names) if index_names.is_empty() => {}
+            Ok(index_names) => tables.push(TableWithIndexes { table, index_names }),
+            Err(error) => log::warn!("cannot look for the indexes of {}: {}", table.0.table_name, cause(&error)),
+        }
+    }
+    Ok(tables)
+}
+
+/// Lists the registered tables that can have indexes, one for each index folder. Of several, it prefers one that is
+/// not opened at an earlier version.
+pub(super) async fn distinct_tables(session: &Arc<SessionState>) -> Result<Vec<TableIndexes>> {
+    let (mut current, mut pinned) = (Vec::new(), Vec::new());
+    for table in indexable_tables(session).await? {
+        if table.0.is_at_the_head().await.unwrap_or(true) { current.push(table) } else { pinned.push(table) }
+    }
+    let (mut folders, mut distinct) = (HashSet::new(), Vec::new());
+    for table in current.into_iter().chain(pinned) {
+        // One that cannot be reached is kept, so that its statement reports that.
+        if table.0.log().await.map_or(true, |log| folders.insert(log.folder.to_string())) {
+            distinct.push(table);
+        }
+    }
+    Ok(distinct)
+}
+
+async fn indexable_tables(session: &Arc<SessionState>) -> Result<Vec<TableIndexes>> {
+    let mut tables = Vec::new();
+    for RegisteredTable { name, table } in tables_that_use_indexes(session).await? {
+        tables.push(TableIndexes::try_new(session.clone(), &name, table).await?);
+    }
+    Ok(tables)
+}
+
+pub(crate) async fn tables_that_use_indexes(session: &SessionState) -> Result<Vec<RegisteredTable>> {
     let mut registered = registered_tables(session).await?;
     // Without our planner, only an `IndexedTable` uses its indexes.
     if let Err(refusal) = IndexPlanner::of(session).await {
@@ -33,19 +71,10 @@ pub(super) async fn indexed_tables(session: &Arc<SessionState>) -> Result<Vec<Ta
             return Err(refusal);
         }
     }
-    let mut tables = Vec::new();
-    for RegisteredTable { name, table } in registered {
-        let table = TableIndexes::try_new(session.clone(), &name, table).await?;
-        match table.0.index_names().await {
-            Ok(index_names) if index_names.is_empty() => {}
-            Ok(index_names) => tables.push(TableWithIndexes { table, index_names }),
-            Err(error) => log::warn!("cannot look for the indexes of {name}: {}", cause(&error)),
-        }
-    }
-    Ok(tables)
+    Ok(registered)
 }
 
-pub(super) struct RegisteredTable {
+pub(crate) struct RegisteredTable {
     /// Qualified only as far as needed.
     pub name: TableReference,
     pub table: Indexable,

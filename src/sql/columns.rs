@@ -10,6 +10,7 @@ use super::limits::with_large_stack;
 use super::planning::{parse_statement, plan_statement};
 use crate::api::provider_of;
 use crate::planner::{refresh_scanned_schemas, refresh_schema};
+use crate::runtime::ListFolder;
 use crate::table::open_table;
 
 /// Plans `sql`, and plans it again if another program has changed the columns of one of its tables.
@@ -32,7 +33,7 @@ pub(super) async fn refresh_named_schemas(statement: &Statement, session: &Sessi
     for name in with_large_stack(|| session.resolve_table_references(statement)).unwrap_or_default() {
         let is_registered = session.schema_for_ref(name.clone()).is_ok_and(|tables| tables.table_exist(name.table()));
         if is_registered && let Ok(Ok(table)) = provider_of(session, &name).await.as_ref().map(open_table) {
-            has_changed |= refresh_schema(&name, table.as_ref(), session).await;
+            has_changed |= refresh_schema(&name, &table, ListFolder::Always, session).await;
         }
     }
     has_changed

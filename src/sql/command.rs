@@ -46,9 +46,10 @@ pub(super) struct IndexName {
 pub(super) enum Target {
     Index(IndexName),
     AllOf(TableReference),
+    AllTables,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub(super) enum Action {
     Refresh { full: bool },
     Optimize,

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::config::ExtensionOptions;
@@ -17,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions};
 use futures::future::OptionFuture;
 use itertools::Itertools;
 
-use super::catalog::{indexed_tables, table_with_index};
+use super::catalog::{distinct_tables, indexed_tables, table_with_index};
 use super::columns::refresh_named_schemas;
 use super::command::{Action, Command, Create, IndexName, Target};
 use super::permission::{check_reset, check_write};
@@ -25,7 +26,7 @@ use super::planning::plan_statement;
 use super::procedures::{call_procedure, is_dry_run};
 use super::results::{self, Committed};
 use super::suggest::suggest;
-use crate::api::{TableIndexes, provider_of};
+use crate::api::{TableIndexes, all_or_first_failure, provider_of};
 use crate::config::IndexConfig;
 use crate::definition::{Clause, KeySpec};
 use crate::error::{ErrorKind, bail};
@@ -78,14 +79,14 @@ impl<'a> Runner<'a> {
     }
 
     async fn create(&self, Create { table: name, mut spec, keys, predicate }: Create) -> Result<RecordBatch> {
-        let table = self.open(&name).await?;
+        let table = self.open(&name).await?.with_current_columns().await;
         let schema = DFSchema::try_from_qualified_schema(name, &table.0.table.columns().schema)?;
         spec.keys = keys
             .into_iter()
             .map(|KeySpec { key, descending }| self.clause(key, &schema).map(|key| KeySpec { key, descending }))
             .try_collect()?;
         spec.predicate = predicate.map(|predicate| self.clause(predicate, &schema)).transpose()?;
-        results::changes(&[table.create(spec).await?])
+        results::changes(&[table.0.create(&spec).await?])
     }
 
     fn clause(&self, expr: ast::Expr, schema: &DFSchema) -> Result<Clause> {
@@ -127,15 +128,20 @@ impl<'a> Runner<'a> {
                     Action::Verify { strict: true } => results::verifications(&[table.verify_strict(name).await?]),
                 }
             }
-            Target::AllOf(table) => {
-                let table = self.open(&table).await?;
-                match action {
-                    Action::Refresh { full: false } => results::changes(&table.refresh_all().await?),
-                    Action::Refresh { full: true } => results::changes(&table.rebuild_all().await?),
-                    Action::Optimize => results::changes(&table.optimize_all().await?),
-                    Action::Verify { strict: false } => results::verifications(&table.verify_all().await?),
-                    Action::Verify { strict: true } => results::verifications(&table.verify_all_strict().await?),
+            Target::AllOf(table) => maintain_all(&self.open(&table).await?, action).await,
+            Target::AllTables => {
+                let mut outcomes = Vec::new();
+                for table in distinct_tables(&self.session).await? {
+                    let table = self.attach_listener(table);
+                    let rows = Box::pin(maintain_all(&table, action)).await;
+                    outcomes.push(rows.and_then(|rows| results::with_table_name(&table.0.table_name, rows)));
                 }
+                let no_rows = match action {
+                    Action::Verify { .. } => results::verifications(&[])?,
+                    _ => results::changes(&[])?,
+                };
+                let schema = results::with_table_name("", no_rows)?.schema();
+                Ok(concat_batches(&schema, &all_or_first_failure(outcomes)?)?)
             }
         }
     }
@@ -212,6 +218,16 @@ impl<'a> Runner<'a> {
             }
             query => query,
         })
+    }
+}
+
+async fn maintain_all(table: &TableIndexes, action: Action) -> Result<RecordBatch> {
+    match action {
+        Action::Refresh { full: false } => results::changes(&table.refresh_all().await?),
+        Action::Refresh { full: true } => results::changes(&table.rebuild_all().await?),
+        Action::Optimize => results::changes(&table.optimize_all().await?),
+        Action::Verify { strict: false } => results::verifications(&table.verify_all().await?),
+        Action::Verify { strict: true } => results::verifications(&table.verify_all_strict().await?),
     }
 }
 

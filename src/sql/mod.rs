@@ -20,11 +20,13 @@ mod results;
 mod suggest;
 mod tokens;
 
+pub(crate) use catalog::{RegisteredTable, tables_that_use_indexes};
 pub(crate) use columns::plan_with_current_columns;
 pub(crate) use functions::table_functions;
 pub use index_statement::IndexStatement;
 pub(crate) use index_statement::{StatementKind, classify};
 pub(crate) use normalize::{Normalized, called_names, may_be_a_query, normalize};
+pub(crate) use permission::check_write;
 pub use placeholders::Parameters;
 pub(crate) use placeholders::replace_placeholders;
 pub(crate) use planning::{parse_statement, plan_statement};

@@ -53,15 +53,8 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn command(&mut self) -> Result<Option<Command>> {
         while self.token(Token::SemiColon) {}
-        Ok(Some(if self.parse_words("CREATE INDEX") {
-            self.create(false)?
-        } else if self.parse_words("CREATE LOCAL INDEX") {
-            self.create(true)?
-        } else if self.parse_words("CREATE UNIQUE INDEX")
-            || self.parse_words("CREATE UNIQUE LOCAL INDEX")
-            || self.parse_words("CREATE LOCAL UNIQUE INDEX")
-        {
-            bail!(Invalid, "UNIQUE cannot be enforced, because any program can add files to the table: leave it out");
+        Ok(Some(if let Some(create) = self.create()? {
+            create
         } else if self.parse_words("DROP INDEX") {
             self.drop()?
         } else if let Some(target) = self.target("REFRESH")? {
@@ -108,14 +101,37 @@ impl Parser<'_> {
         self.inner.parser.peek_nth_token_ref(2).token != Token::Period && self.parse_words("SHOW INDEX")
     }
 
-    fn create(&mut self, is_local: bool) -> Result<Command> {
+    /// Parses `CREATE [OR REPLACE] [LOCAL] INDEX …`, if that comes next.
+    fn create(&mut self) -> Result<Option<Command>> {
+        if keyword_of(&self.inner.parser.peek_token_ref().token) != Keyword::CREATE {
+            return Ok(None);
+        }
+        for (verb, or_replace) in [("CREATE", false), ("CREATE OR REPLACE", true)] {
+            for scope in ["", " LOCAL", " UNIQUE", " UNIQUE LOCAL", " LOCAL UNIQUE"] {
+                if !self.parse_words(&format!("{verb}{scope} INDEX")) {
+                    continue;
+                }
+                if scope.contains("UNIQUE") {
+                    bail!(
+                        Invalid,
+                        "UNIQUE cannot be enforced, because any program can add files to the table: leave it out"
+                    );
+                }
+                return self.index_definition(!scope.is_empty(), or_replace).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn index_definition(&mut self, is_local: bool, or_replace: bool) -> Result<Command> {
         self.parse_words("CONCURRENTLY");
         let if_not_exists = self.parse_words("IF NOT EXISTS");
         let mut spec = IndexSpec::unnamed();
         if !self.parse_words("ON") {
-            spec = IndexSpec::new(self.name()?).with_if_not_exists(if_not_exists);
+            spec = IndexSpec::new(self.name()?);
             self.expect("ON")?;
         }
+        spec = spec.with_if_not_exists(if_not_exists).with_or_replace(or_replace);
         let table = self.table()?;
         if self.parse_words("USING") {
             self.method(&mut spec)?;
@@ -186,11 +202,10 @@ impl Parser<'_> {
         Ok(Command::Drop { names, table, if_exists })
     }
 
-    /// Parses `verb INDEX name [ON t]` or `verb INDEXES ON t`, if either comes next.
+    /// Parses `verb INDEX name [ON t]` or `verb INDEXES [ON t]`, if either comes next.
     fn target(&mut self, verb: &str) -> Result<Option<Target>> {
         if self.parse_words(&format!("{verb} INDEXES")) {
-            self.expect("ON")?;
-            return self.table().map(Target::AllOf).map(Some);
+            return Ok(Some(self.on_table()?.map_or(Target::AllTables, Target::AllOf)));
         }
         self.parse_words(&format!("{verb} INDEX")).then(|| self.index().map(Target::Index)).transpose()
     }

@@ -16,7 +16,7 @@ use crate::error::bail;
 
 /// Requires both DDL and DML: a write changes which indexes a table has, or what they hold, and puts files in
 /// its store.
-pub(super) fn check_write(options: &SQLOptions) -> Result<()> {
+pub(crate) fn check_write(options: &SQLOptions) -> Result<()> {
     let ddl = DropTable { name: "".into(), if_exists: true, schema: DFSchema::empty().into() };
     let parquet = format_as_file_type(Arc::new(ParquetFormatFactory::new()));
     let dml = CopyTo::new(Arc::default(), String::new(), Vec::new(), parquet, Default::default());

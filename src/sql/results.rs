@@ -85,6 +85,14 @@ pub(super) fn changes(changes: &[IndexChange]) -> Result<RecordBatch> {
         .finish()
 }
 
+/// Puts a `table_name` column before those of `rows`.
+pub(super) fn with_table_name(table: &str, rows: RecordBatch) -> Result<RecordBatch> {
+    let names: ArrayRef = Arc::new(StringArray::new_repeated(table, rows.num_rows()));
+    let others = rows.schema_ref().fields().iter().zip(rows.columns());
+    let others = others.map(|(field, values)| (field.name().as_str(), values.clone(), true));
+    Ok(RecordBatch::try_from_iter_with_nullable([("table_name", names, true)].into_iter().chain(others))?)
+}
+
 /// An index or a savepoint, and the commit that changed it, if any did.
 pub(super) struct Committed {
     pub name: String,
@@ -125,6 +133,8 @@ pub(super) fn statuses(statuses: &[IndexStatus]) -> Result<RecordBatch> {
         .time("last_used", |status| status.last_used)
         .time("last_refreshed", |status| status.last_refreshed)
         .maybe_text("advice", |status| (!status.advice.is_empty()).then(|| status.advice.iter().join("; ")))
+        .count("files_in_memory", |status| status.files_in_memory)
+        .maybe_text("maintenance_error", |status| status.maintenance_error.as_ref())
         .finish()
 }
 

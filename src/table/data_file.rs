@@ -4,11 +4,12 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
 use itertools::Itertools;
 use object_store::ObjectMeta;
+use object_store::path::Path;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -81,22 +82,62 @@ impl PartialEq for DataFile {
     }
 }
 
-/// Data files in path order. Clones share them, so a format that sees no change returns them in constant time.
+/// A file that is left out of its table, because it is empty or has no footer yet.
 #[derive(Debug, Clone)]
-pub(crate) struct DataFiles(Arc<[DataFile]>);
+pub(crate) struct UnfinishedFile {
+    pub file: DataFile,
+    /// Whether the table has been seen to have a whole file at its path.
+    pub was_whole: bool,
+}
+
+impl UnfinishedFile {
+    /// How long after its last write a file with no footer is taken to be unfinished, and not damaged.
+    pub(super) const GRACE: TimeDelta = TimeDelta::minutes(10);
+
+    pub fn is_recent(modified: DateTime<Utc>) -> bool {
+        Utc::now() - modified < Self::GRACE
+    }
+}
+
+/// Ignores the file's size and time, so that a table stays the same while the file grows.
+impl PartialEq for UnfinishedFile {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |Self { file, was_whole }: &Self| (file.meta.location.clone(), file.meta.size == 0, *was_whole);
+        key(self) == key(other)
+    }
+}
+
+/// Data files in path order. Clones share them, so a format that sees no change returns them in constant time.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct DataFiles {
+    whole: Arc<[DataFile]>,
+    pub unfinished: Arc<[UnfinishedFile]>,
+}
 
 impl From<Vec<DataFile>> for DataFiles {
     fn from(mut files: Vec<DataFile>) -> Self {
         files.sort_unstable_by(|a, b| a.meta.location.cmp(&b.meta.location));
-        Self(files.into())
+        Self { whole: files.into(), unfinished: Arc::default() }
     }
 }
 
 impl DataFiles {
-    /// The union of both lists, by path.
+    /// The union of both lists. Where both have a path, it has this list's file.
     pub(super) fn merged(&self, other: &Self) -> Self {
         let all = self.iter().merge_by(other.iter(), |a, b| a.meta.location <= b.meta.location);
-        Self(all.dedup_by(|a, b| a.meta.location == b.meta.location).cloned().collect())
+        let unfinished = self.unfinished.iter().chain(other.unfinished.iter());
+        Self {
+            whole: all.dedup_by(|a, b| a.meta.location == b.meta.location).cloned().collect(),
+            unfinished: unfinished.unique_by(|unfinished| &unfinished.file.meta.location).cloned().collect(),
+        }
+    }
+
+    pub(super) fn with_unfinished(self, unfinished: Vec<UnfinishedFile>) -> Self {
+        Self { unfinished: unfinished.into(), ..self }
+    }
+
+    pub(super) fn position_of(&self, path: &Path) -> Option<usize> {
+        self.binary_search_by(|file| file.meta.location.cmp(path)).ok()
     }
 }
 
@@ -104,12 +145,12 @@ impl Deref for DataFiles {
     type Target = [DataFile];
 
     fn deref(&self) -> &[DataFile] {
-        &self.0
+        &self.whole
     }
 }
 
 impl PartialEq for DataFiles {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+        (Arc::ptr_eq(&self.whole, &other.whole) || self.whole == other.whole) && self.unfinished == other.unfinished
     }
 }

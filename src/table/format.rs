@@ -125,6 +125,27 @@ pub(crate) trait Table: Debug + Send + Sync {
         self.provider().insert_into(session, input, operation).await
     }
 
+    /// Whether the table would have the file at `path`, if there were one. Tables that select other files of one folder
+    /// can share its indexes.
+    fn could_have(&self, _path: &Path, _session: &dyn Session) -> bool {
+        true
+    }
+
+    /// Whether the table's columns change with its files or its log.
+    fn follows_columns(&self) -> bool {
+        false
+    }
+
+    /// Whether the table, as last seen, has other columns than its provider.
+    fn has_new_columns(&self) -> bool {
+        false
+    }
+
+    /// A provider of the same registration, with the columns that the table was last seen to have.
+    fn provider_as_last_seen(&self) -> Option<Arc<dyn TableProvider>> {
+        None
+    }
+
     /// The table's log, if a log lists its files. Such files never change.
     fn versioned(&self) -> Option<&dyn Versioned> {
         None
@@ -146,9 +167,6 @@ pub(crate) trait Versioned: Sync {
 
     /// Checks for new commits, if `index.max_staleness` requires it. Errors are ignored: the statement will hit them.
     async fn catch_up(&self, session: &dyn Session);
-
-    /// A provider with the table's last seen columns, if they differ from this provider's.
-    fn provider_with_new_schema(&self) -> Option<Arc<dyn TableProvider>>;
 }
 
 impl dyn Table {
@@ -165,12 +183,13 @@ impl dyn Table {
         limit: Option<usize>,
     ) -> Result<Plan> {
         let listing = Arc::new(Listing::read(&self, &self.locate(session).await?, session).await?);
+        listing.check_unfinished(|_| false)?;
         self.scan(FileScan { projection, filters, limit, ..FileScan::of_all(&listing) }, session).await
     }
 
-    /// Whether the table's log, as last seen, gives it other columns than its provider has.
-    pub fn has_new_columns(&self) -> bool {
-        self.versioned().is_some_and(|log| log.provider_with_new_schema().is_some())
+    /// A provider with the table's last seen columns, if they differ from this provider's.
+    pub fn provider_with_new_schema(&self) -> Option<Arc<dyn TableProvider>> {
+        self.has_new_columns().then(|| self.provider_as_last_seen())?
     }
 
     /// Whether both tables come from one registration.

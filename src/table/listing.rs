@@ -1,8 +1,9 @@
 //! A table's data files at one moment.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::sync::{Arc, OnceLock, Weak};
 
+use chrono::{TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
@@ -11,7 +12,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use object_store::path::Path;
 use tokio::runtime::Handle;
 
-use super::data_file::{DataFile, DataFiles, FileId};
+use super::data_file::{DataFile, DataFiles, FileId, UnfinishedFile};
 use super::partitions::{PartitionFilter, Partitions};
 use super::spool::Spool;
 use super::storage::Store;
@@ -126,24 +127,42 @@ impl Listing {
     }
 
     pub fn find(&self, path: &Path) -> Option<&DataFile> {
-        Some(&self.files[self.position_of(path)?])
-    }
-
-    fn position_of(&self, path: &Path) -> Option<usize> {
-        self.files.binary_search_by(|file| file.meta.location.cmp(path)).ok()
+        Some(&self.files[self.files.position_of(path)?])
     }
 
     /// The position of `file`, which comes from another listing, if its stored rows are sure to be the same here.
     pub fn position_of_unchanged(&self, file: &DataFile) -> Option<usize> {
-        self.position_of(&file.meta.location).filter(|&position| {
+        self.files.position_of(&file.meta.location).filter(|&position| {
             let own = &self.files[position];
             (&own.identity, own.stamp, &own.partition_values) == (&file.identity, file.stamp, &file.partition_values)
         })
     }
 
-    /// Whether a read has found a file to differ from this listing.
+    /// Whether a read has found a file to differ from this listing, or an unfinished file has run out of time.
     pub fn is_outdated(&self) -> bool {
-        self.changed.get().is_some()
+        let is_overdue = |UnfinishedFile { file, .. }: &UnfinishedFile| {
+            file.meta.size > 0 && !UnfinishedFile::is_recent(file.meta.last_modified)
+        };
+        self.changed.get().is_some() || self.files.unfinished.iter().any(is_overdue)
+    }
+
+    /// Fails if an unfinished file has replaced a whole one, whose rows a query would otherwise miss in silence.
+    /// `was_indexed` says whether the indexes know of a file at this relative path.
+    pub fn check_unfinished(&self, was_indexed: impl Fn(&str) -> bool) -> Result<()> {
+        /// A writer that has paused for longer is not waited for.
+        const PAUSE: TimeDelta = TimeDelta::seconds(2);
+        let mut unfinished = self.files.unfinished.iter();
+        let Some(UnfinishedFile { file, .. }) =
+            unfinished.find(|own| own.was_whole || was_indexed(&own.file.identity.path))
+        else {
+            return Ok(());
+        };
+        let problem = if file.meta.size == 0 { "is empty" } else { "has no footer" };
+        let error = ErrorKind::Damaged.error(format!(
+            "cannot read the data file {}: it was whole, and now {problem}: wait for its writer, or restore or remove it",
+            file.name()
+        ));
+        Err(if Utc::now() - file.meta.last_modified < PAUSE { error.with_source(FileInFlux) } else { error }.into())
     }
 
     pub(super) fn changed_file(&self) -> Option<&Path> {
@@ -162,12 +181,26 @@ impl Listing {
                 "this version of the table has the file {path}, which is gone or has been overwritten: \
                  if VACUUM or the expiry of snapshots removed it, read a later version"
             )),
-            false => ErrorKind::Retry.error(format!(
-                "the data file {path} was changed or removed after the table was listed: retry the statement"
-            )),
+            false => ErrorKind::Retry
+                .error(format!(
+                    "the data file {path} was changed or removed after the table was listed: retry the statement"
+                ))
+                .with_source(FileInFlux),
         }
     }
 }
+
+/// The source of an error that another run of the query may well not have, since a data file was being changed.
+#[derive(Debug)]
+pub(crate) struct FileInFlux;
+
+impl fmt::Display for FileInFlux {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("another program is changing the file")
+    }
+}
+
+impl std::error::Error for FileInFlux {}
 
 /// Renames the columns in a file's footer to the table's names, so that every reader can match columns by name.
 pub(crate) trait Renaming: Debug + Send + Sync {

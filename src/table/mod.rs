@@ -40,7 +40,7 @@ mod zstd;
 
 pub(crate) use change_stamp::ChangeStamp;
 pub(crate) use content::{ContentHash, ContentHasher};
-pub(crate) use data_file::{DataFile, DataFiles, FileId, FileIdentity};
+pub(crate) use data_file::{DataFile, DataFiles, FileId, FileIdentity, UnfinishedFile};
 pub(crate) use fetch::{
     ChangedFiles, ExtractedRows, FetchMetrics, FileColumns, LineageScan, MIN_ROWS_PER_SEEK, OpenFile, RowReader,
     SeekMap, WantedRows,
@@ -52,7 +52,7 @@ use format::Versioned;
 pub(crate) use format::{
     FileScan, Location, OnIndexFolder, PortableTable, Table, TableFormat, WantedFiles, parquet_scan_config,
 };
-pub(crate) use listing::{INDEX_FOLDER, ListedFile, Listing, Renaming};
+pub(crate) use listing::{FileInFlux, INDEX_FOLDER, ListedFile, Listing, Renaming};
 use lossless::{LosslessAdapterFactory, permissive_schema};
 pub(crate) use nan::disable_float_pruning;
 pub(crate) use null_partitions::reject_null_partitions;

@@ -21,13 +21,9 @@ pub(crate) fn open_table(provider: &Arc<dyn TableProvider>) -> Result<Arc<dyn Ta
 }
 
 impl dyn Table {
-    /// Checks for new commits, and returns the table with its current columns.
-    pub async fn at_latest_version(self: Arc<Self>, session: &dyn Session) -> Arc<Self> {
-        let Some(versioned) = self.versioned() else {
-            return self;
-        };
-        versioned.catch_up(session).await;
-        versioned.provider_with_new_schema().and_then(|provider| open_table(&provider).ok()).unwrap_or(self)
+    /// The table with the columns that it was last seen to have, if those are new.
+    pub fn successor(&self) -> Option<Arc<Self>> {
+        open_table(&self.provider_with_new_schema()?).ok()
     }
 }
 

@@ -8,20 +8,20 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{PlanProperties, execute_stream};
-use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 
 use crate::batch::{Hook, PassThroughExec, Plan};
 use crate::error::{bail, cause};
+use crate::planner::exec::index_read::LineageJoinExec;
 use crate::planner::exec::merge_partitions::in_one_partition;
-
-/// A run reads up to this much before it returns, so that most results come whole.
-const READ_AHEAD_BYTES: usize = 4 << 20;
+use crate::planner::rerun::{READ_AHEAD_BYTES, Replan};
+use crate::table::parquet_scan_config;
 
 pub(super) struct Run<'a> {
     /// The given parameters, and then the derived ones.
@@ -113,9 +113,11 @@ impl BoundPlan {
         Ok(StartedRun { first, rest: None, properties })
     }
 
-    /// Whether it can fail where a planned query would not. An expression that has a parameter is not simplified.
+    /// Whether it can fail where a newly planned query would not. An expression that has a parameter is not simplified,
+    /// and a data file may change.
     pub fn can_give_up(&self) -> bool {
-        self.guard.lease.is_some() || self.guard.has_probes
+        let reads_data_files = |node: &Plan| Ok(node.is::<LineageJoinExec>() || parquet_scan_config(node).is_some());
+        self.guard.lease.is_some() || self.guard.has_probes || self.root.exists(reads_data_files).unwrap_or(true)
     }
 
     pub fn with_fallback(self, replan: Replan, report: Report) -> Plan {
@@ -123,7 +125,6 @@ impl BoundPlan {
     }
 }
 
-type Replan = Arc<dyn Fn() -> BoxFuture<'static, Result<Plan>> + Send + Sync>;
 /// Is told whether the cached plan gave the rows.
 type Report = Arc<dyn Fn(bool) + Send + Sync>;
 

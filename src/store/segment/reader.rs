@@ -155,7 +155,7 @@ pub(super) fn select(columns: &[ArrayRef], ranges: &[KeyRange]) -> Result<Vec<Ar
     Ok(take_arrays(columns, &rows, None)?)
 }
 
-/// Casts `columns` to `schema`. The table's string or list encodings may have changed since the block was written.
+/// Casts `columns` to `schema`. The table's encodings may have changed, and its numbers widened, since the block was written.
 pub(super) fn cast_to_schema(mut columns: Vec<ArrayRef>, schema: &SchemaRef) -> Result<RecordBatch> {
     for (column, field) in columns.iter_mut().zip(schema.fields()) {
         if column.data_type() != field.data_type() {

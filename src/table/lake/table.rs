@@ -111,6 +111,18 @@ impl Table for LakeTable {
             .plan(scan)
     }
 
+    fn follows_columns(&self) -> bool {
+        true
+    }
+
+    fn has_new_columns(&self) -> bool {
+        self.registration().follower.last_seen().columns.fingerprint != self.lake().columns.fingerprint
+    }
+
+    fn provider_as_last_seen(&self) -> Option<Arc<dyn TableProvider>> {
+        Some(Arc::new(LakeProvider::as_last_seen(self.lake().registration.clone())))
+    }
+
     fn versioned(&self) -> Option<&dyn Versioned> {
         Some(self)
     }
@@ -137,10 +149,5 @@ impl Versioned for LakeTable {
 
     async fn catch_up(&self, session: &dyn Session) {
         self.registration().follower.catch_up(session).await;
-    }
-
-    fn provider_with_new_schema(&self) -> Option<Arc<dyn TableProvider>> {
-        let latest = LakeProvider::as_last_seen(self.lake().registration.clone());
-        (latest.columns.fingerprint != self.lake().columns.fingerprint).then(|| Arc::new(latest) as _)
     }
 }

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 
-use crate::key::logical_type;
+use crate::key::{logical_type, scale_of};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Risk {
@@ -45,7 +45,7 @@ impl Risk {
             {
                 Self::None
             }
-            _ if let (Some(stored), Some(wanted)) = (scale(stored), scale(wanted))
+            _ if let (Some(stored), Some(wanted)) = (scale_of(stored), scale_of(wanted))
                 && stored <= wanted =>
             {
                 Self::Fails
@@ -54,15 +54,6 @@ impl Risk {
             (Date32, Timestamp(..) | Date64) => Self::Fails,
             _ => Self::ChangesValues,
         }
-    }
-}
-
-/// The number of digits after the point, for an integer or decimal type.
-fn scale(data_type: &DataType) -> Option<i8> {
-    use DataType::*;
-    match data_type {
-        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
-        _ => data_type.is_integer().then_some(0),
     }
 }
 

@@ -19,10 +19,10 @@ use crate::table::lossless::parse_exactly;
 use crate::table::{DataFile, DataFiles, Listing, Location, Store};
 
 impl FileSelector {
-    /// Lists the data files. It asks the store itself, since DataFusion's cached listing never expires.
+    /// Lists the members. It asks the store itself, since DataFusion's cached listing never expires.
     pub async fn list(&self, location: &Location, session: &dyn Session) -> Result<Vec<Object>> {
         match &location.file {
-            Some(file) => Ok(Vec::from_iter((file.size > 0).then(|| Object::listed_by(&location.store, file.clone())))),
+            Some(file) => Ok(vec![Object::listed_by(&location.store, file.clone())]),
             None => self.members(self.objects_in(&location.folder, &location.store).await?, location, session).await,
         }
     }

@@ -2,10 +2,11 @@
 //!
 //! A location that names a file has only that file. Under a folder, at any depth, a file belongs if:
 //!
-//! 1. It is not empty, and matches the table's glob, if there is one.
+//! 1. It matches the table's glob, if there is one.
 //! 2. No part of its path is hidden. As in Hadoop, that is a name that begins with `.` or `_`.
 //! 3. Its name ends as a Parquet file's does. If the name says nothing, its first bytes must be Parquet's.
 //! 4. Spark's streaming log, if the folder has one, has committed it.
+//! 5. It is not [unfinished](super::unfinished). [`FileSelector`] leaves this test to its callers.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -49,7 +50,7 @@ const OTHER_EXTENSIONS: [&str; 18] = [
     "sql", "tsv", "txt", "yaml",
 ];
 /// How a Parquet file begins, without and with an encrypted footer.
-const MAGIC: [&[u8; 4]; 2] = [b"PAR1", b"PARE"];
+pub(super) const MAGIC: [&[u8; 4]; 2] = [b"PAR1", b"PARE"];
 
 /// Selects the data files at one location of a table.
 #[derive(Debug)]
@@ -152,7 +153,7 @@ impl FileSelector {
         let path = &file.location;
         let is_visible =
             self.url.strip_prefix(path).is_some_and(|mut names| names.all(|name| Self::can_see(&self.url, name)));
-        if file.size == 0 || !is_visible || !self.matches(path, session) {
+        if !is_visible || !self.matches(path, session) {
             return NameKind::NotData;
         }
         let names_an_ending = |glob: &str| !glob.ends_with('*') || (glob.ends_with(".*") && !glob.ends_with("*.*"));
@@ -202,6 +203,8 @@ impl FileSelector {
             let known = self.sniffed.lock().get(&file.meta.location).cloned();
             let is_parquet = match known {
                 Some((read, is_parquet)) if read == file.meta => is_parquet,
+                // It may be a data file that is being overwritten.
+                _ if file.meta.size == 0 => true,
                 _ => has_parquet_magic(&file.meta, store).await?,
             };
             Result::<_>::Ok((file, is_parquet))

@@ -4,6 +4,7 @@
 
 mod disk;
 mod factory;
+mod follower;
 mod last_scan;
 mod list;
 mod membership;
@@ -14,9 +15,11 @@ mod provider;
 mod registration;
 mod relist;
 mod scan;
+mod schema;
 mod session;
 mod spark_stream;
 mod statistics;
+mod unfinished;
 
 use std::hash::{DefaultHasher, Hash};
 use std::sync::Arc;
@@ -102,7 +105,7 @@ impl Table for ParquetFolder {
 
     fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher) {
         self.registration.selectors[0].hash(state);
-        session.config_options().execution.listing_table_ignore_subdirectory.hash(state);
+        (session.config_options().execution.listing_table_ignore_subdirectory, self.follows_columns()).hash(state);
     }
 
     async fn locate(&self, session: &dyn Session) -> Result<Location> {
@@ -115,12 +118,14 @@ impl Table for ParquetFolder {
             let objects = listed.iter().map(|meta| Object::stamped(meta.clone(), None)).collect();
             return self.data_files(objects, &selectors[0], location, None);
         }
-        let mut files = self.data_files(selectors[0].list(location, session).await?, &selectors[0], location, None)?;
+        let mut files =
+            self.whole_files(selectors[0].list(location, session).await?, &selectors[0], location, None).await?;
         for selector in &selectors[1..] {
             let location = selector.locate(session).await?;
-            files =
-                files.merged(&self.data_files(selector.list(&location, session).await?, selector, &location, None)?);
+            files = files
+                .merged(&self.whole_files(selector.list(&location, session).await?, selector, &location, None).await?);
         }
+        self.follow(&files, false, &location.store, session).await?;
         Ok(files)
     }
 
@@ -136,7 +141,26 @@ impl Table for ParquetFolder {
         }
         let selector = &self.registration.selectors[0];
         let objects = self.relist_objects(last, wanted, location).await?;
-        self.data_files(selector.members(objects, location, session).await?, selector, location, Some(last))
+        let members = selector.members(objects, location, session).await?;
+        let files = self.whole_files(members, selector, location, Some(last)).await?;
+        self.follow(&files, !matches!(wanted, WantedFiles::All), &location.store, session).await?;
+        Ok(files)
+    }
+
+    fn could_have(&self, path: &Path, session: &dyn Session) -> bool {
+        self.registration.selectors[0].matches(path, session)
+    }
+
+    fn follows_columns(&self) -> bool {
+        self.registration.follows_columns()
+    }
+
+    fn has_new_columns(&self) -> bool {
+        self.registration.has_new_columns()
+    }
+
+    fn provider_as_last_seen(&self) -> Option<Arc<dyn TableProvider>> {
+        self.registration.provider_as_last_seen()
     }
 
     fn watched_path(&self) -> Option<&Path> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -13,6 +13,7 @@ use datafusion::prelude::SessionConfig;
 use object_store::ObjectMeta;
 use parking_lot::RwLock;
 
+use super::follower::FolderFollower;
 use super::last_scan::LastScan;
 use super::membership::FileSelector;
 use super::session::session_with_only;
@@ -36,6 +37,9 @@ pub(super) struct Registration {
     pub format: ParquetFormat,
     pub last_scan: LastScan,
     adapter: OnceLock<Arc<dyn PhysicalExprAdapterFactory>>,
+    follower: OnceLock<Arc<FolderFollower>>,
+    /// The follower's columns that it was made with. `None` if the columns were declared.
+    followed_columns: OnceLock<SchemaRef>,
 }
 
 /// A registration as a [`Table`](crate::table::Table).
@@ -134,7 +138,28 @@ impl Registration {
             format: ParquetFormat::new().with_options(parquet.clone()),
             last_scan: LastScan::default(),
             adapter: OnceLock::new(),
+            follower: OnceLock::new(),
+            followed_columns: OnceLock::new(),
         })
+    }
+
+    pub fn follower(&self) -> &Arc<FolderFollower> {
+        self.follower.get_or_init(Arc::default)
+    }
+
+    pub fn follows_columns(&self) -> bool {
+        self.followed_columns.get().is_some()
+    }
+
+    pub fn has_new_columns(&self) -> bool {
+        let is_new = |own| self.follower().columns().is_some_and(|latest| !Arc::ptr_eq(own, &latest));
+        self.followed_columns.get().is_some_and(is_new)
+    }
+
+    pub fn provider_as_last_seen(&self) -> Option<Arc<dyn TableProvider>> {
+        let (table, columns) = (&self.registered, self.follower().columns()?);
+        let successor = copy_with(table, table.table_paths().clone(), table.options().clone(), columns)?;
+        provider_of(successor, |_| self.follower().clone())
     }
 
     pub fn partition_columns(&self) -> &[(String, DataType)] {
@@ -177,14 +202,48 @@ impl Registration {
     }
 }
 
-fn permissive_copy(table: &ListingTable, urls: Vec<ListingTableUrl>, options: ListingOptions) -> Option<ListingTable> {
+/// Makes the provider of a table that we have set up. `follower` is given the columns of its files.
+pub(super) fn provider_of(
+    table: ListingTable,
+    follower: impl FnOnce(SchemaRef) -> Arc<FolderFollower>,
+) -> Option<Arc<dyn TableProvider>> {
+    let columns = Arc::new(file_schema(&table));
+    let mut globs = table.table_paths().iter().flat_map(ListingTableUrl::get_glob);
+    let provider: Arc<dyn TableProvider> = match globs.any(|glob| glob.as_str().contains('/')) {
+        true => Arc::new(FolderProvider(Arc::new(Registration::of(&table)?))),
+        false => Arc::new(table),
+    };
+    if let Ok(ParquetFolder { registration, .. }) = ParquetFolder::open(&provider)? {
+        let follower = registration.follower.get_or_init(|| follower(columns.clone()));
+        if let Some(latest) = follower.columns().filter(|_| registration.check_indexable().is_ok()) {
+            // The columns may have changed again since `table` was made.
+            registration.followed_columns.get_or_init(|| if latest == columns { latest } else { columns });
+        }
+    }
+    Some(provider)
+}
+
+/// The table's columns, without those of its partition folders.
+fn file_schema(table: &ListingTable) -> Schema {
     let schema = table.schema();
-    let in_files = &schema.fields()[..schema.fields().len() - options.table_partition_cols.len()];
-    let file_schema = permissive_schema(&Schema::new_with_metadata(in_files.to_vec(), schema.metadata().clone()));
+    let in_files = &schema.fields()[..schema.fields().len() - table.options().table_partition_cols.len()];
+    Schema::new_with_metadata(in_files.to_vec(), schema.metadata().clone())
+}
+
+fn permissive_copy(table: &ListingTable, urls: Vec<ListingTableUrl>, options: ListingOptions) -> Option<ListingTable> {
+    copy_with(table, urls, options, Arc::new(permissive_schema(&file_schema(table))))
+}
+
+fn copy_with(
+    table: &ListingTable,
+    urls: Vec<ListingTableUrl>,
+    options: ListingOptions,
+    file_schema: SchemaRef,
+) -> Option<ListingTable> {
+    let schema = table.schema();
     let default_of = |name: &String| Some((name.clone(), table.get_column_default(name)?.clone()));
     let defaults = schema.fields().iter().filter_map(|field| default_of(field.name())).collect();
-    let config =
-        ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(Arc::new(file_schema));
+    let config = ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(file_schema);
     let copy = ListingTable::try_new(config).ok()?;
     Some(
         copy.with_definition(table.get_table_definition().map(String::from))

@@ -1,11 +1,12 @@
 //! The files of one version, with their partition values and deleted rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel::log_replay::FileActionKey;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::scan::state::{DvInfo, ScanFile};
 use delta_kernel::{Engine, KernelError, KernelResult, Snapshot};
@@ -18,21 +19,24 @@ use url::Url;
 use super::kernel::Kernel;
 use super::statistics::read_file_stats;
 use crate::error::{bail, failure};
-use crate::table::DataFile;
 use crate::table::lake::columns::Columns;
 use crate::table::lake::file_stats::{FileStats, data_file};
 use crate::table::lake::urls::check_same_store;
+use crate::table::{DataFile, DataFiles};
 
 const CONCURRENT_READS: usize = 16;
 
-/// The deletion vector of each data file that has one, cached so that the next version reads only those that differ.
-#[derive(Debug, Default)]
-pub(super) struct DeletionVectors(HashMap<Path, DeletionVector>);
+/// After so many commits the log is read from its checkpoint again, since the kernel lists each commit that it follows.
+const MAX_COMMITS_FOLLOWED: u64 = 1000;
 
-#[derive(Debug, Clone)]
-struct DeletionVector {
-    stored: DvInfo,
-    rows: Arc<RoaringTreemap>,
+/// One version of the table. The next is made from it and the commits between them.
+#[derive(Debug)]
+pub(super) struct Replayed {
+    pub snapshot: Arc<Snapshot>,
+    pub columns: Arc<Columns>,
+    pub files: DataFiles,
+    /// The last version that was read whole.
+    read_whole_at: u64,
 }
 
 /// An `add` action that no later `remove` has cancelled.
@@ -45,14 +49,48 @@ struct Added {
     stats: FileStats,
 }
 
-pub(super) async fn read(
-    snapshot: Arc<Snapshot>,
-    columns: &Arc<Columns>,
-    kernel: &Kernel,
-    known: &DeletionVectors,
-) -> Result<(Vec<DataFile>, DeletionVectors)> {
-    let shared_columns = columns.clone();
-    let added = kernel.run(move |engine| replay(snapshot, &shared_columns, engine)).await?;
+impl Replayed {
+    pub fn can_be_continued(&self) -> bool {
+        self.snapshot.version() - self.read_whole_at < MAX_COMMITS_FOLLOWED
+    }
+
+    /// Reads the files of `snapshot`. Any `base` is an earlier version of the same log, with the same columns.
+    pub async fn read(
+        snapshot: Arc<Snapshot>,
+        columns: Arc<Columns>,
+        kernel: &Kernel,
+        base: Option<&Self>,
+    ) -> Result<Self> {
+        let (target, shared_columns) = (snapshot.clone(), columns.clone());
+        let base_version = base.map(|base| base.snapshot.version()).filter(|version| *version < snapshot.version());
+        let read = kernel.run(move |engine| {
+            let removed = base_version.map(|since| removed_since(since, target.clone(), engine)).transpose()?.flatten();
+            let since = base_version.filter(|_| removed.is_some());
+            Ok((added_since(since, target, &shared_columns, engine)?, removed))
+        });
+        let (added, removed) = read.await?;
+        let mut files = describe(added, &columns, kernel).await?;
+        let Some((base, removed)) = base.zip(removed) else {
+            return Ok(Self { read_whole_at: snapshot.version(), snapshot, columns, files: files.into() });
+        };
+        let added: HashSet<_> = files.iter().map(|file| file.meta.location.clone()).collect();
+        // An action names a file together with its deletion vector.
+        let resolve = |key: &FileActionKey| {
+            Ok((resolve_path(key.path(), kernel.folder.get_url())?, key.dv_unique_id().is_some()))
+        };
+        let removed: HashSet<_> = removed.iter().map(resolve).collect::<Result<_>>()?;
+        for file in base.files.iter() {
+            let path = &file.meta.location;
+            if !added.contains(path) && !removed.contains(&(path.clone(), file.deleted_rows.is_some())) {
+                files.push(file.clone());
+            }
+        }
+        Ok(Self { read_whole_at: base.read_whole_at, snapshot, columns, files: files.into() })
+    }
+}
+
+/// Makes data files of `added`, and reads their deleted rows.
+async fn describe(added: Vec<Added>, columns: &Columns, kernel: &Kernel) -> Result<Vec<DataFile>> {
     let mut files = Vec::with_capacity(added.len());
     let mut reads = Vec::new();
     for Added { path, size, partition_values, vector, stats } in added {
@@ -61,19 +99,35 @@ pub(super) async fn read(
             if stats.rows.is_none() {
                 bail!(Damaged, "the log of {} gives {path} a deletion vector, and no count of rows", kernel.folder);
             }
-            reads.push(read_vector(location.clone(), vector, kernel, known));
+            reads.push(read_vector(location.clone(), vector, kernel));
         }
         let file = data_file(&kernel.folder, &columns.ids.table, location, size, Arc::new(stats));
         files.push(DataFile { partition_values, ..file });
     }
     let vectors: HashMap<_, _> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
     for file in &mut files {
-        file.deleted_rows = vectors.get(&file.meta.location).map(|vector| vector.rows.clone());
+        file.deleted_rows = vectors.get(&file.meta.location).cloned();
     }
-    Ok((files, DeletionVectors(vectors)))
+    Ok(files)
 }
 
-fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> KernelResult<Vec<Added>> {
+/// The files that the commits after version `since` remove. `None` if `snapshot` lacks some of those commits.
+fn removed_since(
+    since: u64,
+    snapshot: Arc<Snapshot>,
+    engine: &dyn Engine,
+) -> KernelResult<Option<HashSet<FileActionKey>>> {
+    let changes = snapshot.incremental_scan_builder(since).build(engine)?;
+    changes.map(|changes| Ok(changes.into_summary()?.removes)).transpose()
+}
+
+/// The files of `snapshot`, or those that were added after version `since`.
+fn added_since(
+    since: Option<u64>,
+    snapshot: Arc<Snapshot>,
+    columns: &Columns,
+    engine: &dyn Engine,
+) -> KernelResult<Vec<Added>> {
     let schema = snapshot.schema();
     let partition_value = |file: &ScanFile, position: usize| {
         let data_type = schema.field_at_index(position).and_then(|field| field.data_type().as_primitive_opt());
@@ -86,7 +140,11 @@ fn replay(snapshot: Arc<Snapshot>, columns: &Columns, engine: &dyn Engine) -> Ke
     };
     let scan = snapshot.scan_builder().with_stats(StatsOptions::all_struct()).without_row_transforms().build()?;
     let mut added = Vec::new();
-    for batch in scan.scan_metadata(engine)? {
+    let batches: Box<dyn Iterator<Item = _>> = match since {
+        Some(since) => scan.scan_metadata_from(engine, since, Vec::new(), None)?,
+        None => Box::new(scan.scan_metadata(engine)?),
+    };
+    for batch in batches {
         let batch = batch?;
         let files = batch.visit_scan_files(Vec::new(), |files, file| files.push(file))?;
         let rows = batch.scan_files.apply_selection_vector().try_into_record_batch()?;
@@ -113,20 +171,12 @@ fn resolve_path(path: &str, root: &Url) -> Result<Path> {
     Ok(Path::from_url_path(url.path())?)
 }
 
-async fn read_vector(
-    file: Path,
-    stored: DvInfo,
-    kernel: &Kernel,
-    known: &DeletionVectors,
-) -> Result<(Path, DeletionVector)> {
-    if let Some(known) = known.0.get(&file).filter(|known| known.stored == stored) {
-        return Ok((file, known.clone()));
-    }
+async fn read_vector(file: Path, stored: DvInfo, kernel: &Kernel) -> Result<(Path, Arc<RoaringTreemap>)> {
     let root = kernel.folder.get_url().clone();
     let vector = kernel.run(move |engine| {
         let rows: RoaringTreemap = stored.get_row_indexes(engine, &root)?.into_iter().flatten().collect();
         match stored.cardinality()? == Some(rows.len()) {
-            true => Ok(DeletionVector { stored, rows: Arc::new(rows) }),
+            true => Ok(Arc::new(rows)),
             false => Err(KernelError::deletion_vector("it has another number of rows than the log says")),
         }
     });

@@ -23,7 +23,7 @@ use super::urls::as_folder;
 use super::version::{LakeFormat, Log, OpenRequest, OpenedLog, Version};
 use crate::error::{ErrorKind, IndexError, bail, failure, find_source};
 use crate::table::Store;
-use files::DeletionVectors;
+use files::Replayed;
 use kernel::Kernel;
 use tail::Tail;
 
@@ -47,14 +47,7 @@ fn open(OpenRequest { mut location, options, has_views }: OpenRequest) -> Result
         names.pop();
     }
     let folder = as_folder(location)?;
-    let log = DeltaLog {
-        folder: folder.clone(),
-        pinned,
-        has_views,
-        tail: None,
-        log_times: None,
-        vectors: DeletionVectors::default(),
-    };
+    let log = DeltaLog { folder: folder.clone(), pinned, has_views, tail: None, log_times: None, last: None };
     Ok(OpenedLog { folder, log_folder: Some(log.path()), log: Box::new(log) })
 }
 
@@ -67,8 +60,7 @@ struct DeltaLog {
     /// The end of the log, from the version that was last read.
     tail: Option<Tail>,
     log_times: Option<LogTimes>,
-    /// The deletion vectors of the version that was last read.
-    vectors: DeletionVectors,
+    last: Option<Replayed>,
 }
 
 impl DeltaLog {
@@ -76,15 +68,16 @@ impl DeltaLog {
         self.folder.prefix().clone().join(LOG_FOLDER)
     }
 
-    async fn read(&mut self, store: &Store) -> Result<Version> {
+    /// Reads the version to use. With a `base`, only the commits after it are read.
+    async fn read(&self, store: &Store, base: Option<&Replayed>) -> Result<(Replayed, Tail)> {
         let kernel = Kernel::new(store, &self.folder);
         let (root, pinned) = (self.folder.get_url().clone(), self.pinned);
-        let snapshot = kernel.run(move |engine| {
-            let builder = Snapshot::builder_for(root);
-            match pinned {
-                Some(version) => builder.at_version(version).build(engine),
-                None => builder.build(engine),
-            }
+        let earlier = base.map(|base| base.snapshot.clone());
+        let snapshot = kernel.run(move |engine| match (earlier, pinned) {
+            // A checkpoint has every file, and does not say which of them are new.
+            (Some(earlier), _) => Snapshot::builder_from(earlier).skip_new_checkpoints().build(engine),
+            (None, Some(version)) => Snapshot::builder_for(root).at_version(version).build(engine),
+            (None, None) => Snapshot::builder_for(root).build(engine),
         });
         let snapshot = snapshot.await?;
         // The kernel treats an empty commit file as a commit that changes nothing.
@@ -94,9 +87,8 @@ impl DeltaLog {
         }
         let tail = Tail::list(store, &self.path(), snapshot.version()).await?;
         let columns = Arc::new(schema::convert_schema(&snapshot, self.has_views)?);
-        let (files, vectors) = files::read(snapshot, &columns, &kernel, &self.vectors).await?;
-        (self.tail, self.log_times, self.vectors) = (Some(tail), None, vectors);
-        Ok(Version { columns, files: files.into() })
+        let base = base.filter(|base| base.columns.fingerprint == columns.fingerprint);
+        Ok((Replayed::read(snapshot, columns, &kernel, base).await?, tail))
     }
 
     async fn explain(&self, error: DataFusionError, store: &Store) -> DataFusionError {
@@ -123,23 +115,30 @@ impl Log for DeltaLog {
     async fn read_if_changed(&mut self, session: &dyn Session) -> Result<Option<Version>> {
         let store = Store::of(&self.folder, session)?;
         let log = self.path();
+        let mut base = None;
         if let Some(tail) = &self.tail {
             if self.pinned.is_some() || self.log_times.as_ref().is_some_and(|log_times| log_times.is_current(&store)) {
                 return Ok(None);
             }
             let log_times = LogTimes::take(&store, vec![log.clone(), tail.next_commit(&log)]);
-            if tail.is_latest() && Tail::list(&store, &log, tail.version).await? == *tail {
+            let now = Tail::list(&store, &log, tail.version).await?;
+            if now.continues(tail) && now.is_latest() {
                 self.log_times = log_times;
                 return Ok(None);
             }
+            base = self.last.as_ref().filter(|last| now.continues(tail) && last.can_be_continued());
         }
 
         // A writer may clean up the files that were just listed.
         const ATTEMPTS: usize = 3;
         let mut attempt = 1;
         loop {
-            match self.read(&store).await {
-                Ok(version) => return Ok(Some(version)),
+            match self.read(&store, base.take()).await {
+                Ok((replayed, tail)) => {
+                    let version = Version { columns: replayed.columns.clone(), files: replayed.files.clone() };
+                    (self.tail, self.log_times, self.last) = (Some(tail), None, Some(replayed));
+                    return Ok(Some(version));
+                }
                 Err(error) if attempt < ATTEMPTS && IndexError::find(&error).is_some() => attempt += 1,
                 Err(error) => return Err(self.explain(error, &store).await),
             }

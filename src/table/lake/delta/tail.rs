@@ -9,7 +9,7 @@ use crate::table::Store;
 
 /// The commits and checkpoints from one version on. That version's own files are included, so a recreated table differs
 /// even if it has as many commits.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Tail {
     pub version: u64,
     files: Vec<ObjectMeta>,
@@ -27,6 +27,12 @@ impl Tail {
     /// Whether no later version has been written.
     pub fn is_latest(&self) -> bool {
         self.files.last().and_then(version_of) == Some(self.version)
+    }
+
+    /// Whether this is the same log as `earlier`, which was listed from the same version.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let mut own = earlier.files.iter().filter(|file| version_of(file) == Some(earlier.version)).peekable();
+        own.peek().is_some() && own.all(|file| self.files.contains(file))
     }
 
     pub fn next_commit(&self, log: &Path) -> Path {

@@ -7,13 +7,15 @@ use datafusion::error::Result;
 use crate::error::external;
 use crate::table::parquet_folder::membership::{FileSelector, NameKind, has_parquet_magic};
 use crate::table::parquet_folder::object::Object;
-use crate::table::{INDEX_FOLDER, Location};
+use crate::table::parquet_folder::unfinished::take_unfinished;
+use crate::table::{DataFile, INDEX_FOLDER, Location};
 
 /// One of a statement's locations, with its data files.
 pub(super) struct ListedLocation {
     pub url: ListingTableUrl,
     pub location: Location,
     pub files: Vec<Object>,
+    pub unfinished: Vec<Object>,
     pub has_index_files: bool,
 }
 
@@ -22,19 +24,26 @@ impl ListedLocation {
         let selector = FileSelector::new(&parse_location(written)?, "");
         let location = selector.locate(session).await?;
         if location.file.is_some() {
-            let files = selector.list(&location, session).await?;
-            return Ok(Self { url: selector.url, location, files, has_index_files: false });
+            let mut files = selector.list(&location, session).await?;
+            let unfinished = take_unfinished(&mut files, &location.store, |_| true).await?;
+            return Ok(Self { url: selector.url, location, files, unfinished, has_index_files: false });
         }
         let objects = selector.objects_in(&location.folder, &location.store).await?;
         let index_folder = location.folder.clone().join(INDEX_FOLDER);
         let has_index_files = objects.iter().any(|object| object.meta.location.prefix_matches(&index_folder));
-        let files = selector.members(objects, &location, session).await?;
+        let mut files = selector.members(objects, &location, session).await?;
+        let unfinished = take_unfinished(&mut files, &location.store, |_| false).await?;
         let mut url = selector.url;
         // With its final slash, no query has to ask again whether it is a folder.
         if !url.is_collection() && !files.is_empty() {
             url = ListingTableUrl::try_new(format!("{}/", url.as_str()).parse().map_err(external)?, None)?;
         }
-        Ok(Self { url, location, files, has_index_files })
+        Ok(Self { url, location, files, unfinished, has_index_files })
+    }
+
+    /// Its files, with no partition values.
+    pub fn data_files(&self) -> impl Iterator<Item = DataFile> {
+        self.files.iter().map(|file| file.clone().into_data_file(&self.location))
     }
 }
 

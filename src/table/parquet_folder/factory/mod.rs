@@ -5,7 +5,6 @@
 
 mod location;
 mod partitions;
-mod schema;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,7 +13,8 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{DFSchema, internal_datafusion_err};
-use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
@@ -22,10 +22,13 @@ use futures::future::{OptionFuture, join};
 use itertools::Itertools;
 use object_store::memory::InMemory;
 
-use super::registration::{FolderProvider, ParquetFolder, Registration};
+use super::follower::FolderFollower;
+use super::registration::{ParquetFolder, provider_of};
+use super::schema::infer;
 use super::session::session_with_only;
+use super::unfinished::warn_of;
 use crate::error::bail;
-use crate::table::{OnIndexFolder, Table};
+use crate::table::{DataFiles, Listing, OnIndexFolder, Table};
 use location::ListedLocation;
 pub(super) use location::holds_parquet;
 
@@ -52,11 +55,12 @@ impl TableProviderFactory for ParquetFactory {
         }
         let indexed = locations.first().filter(|first| first.has_index_files);
         let prefetch = OptionFuture::from(indexed.map(|first| (self.on_index_folder)(&first.url, session)));
-        let mut in_files = match statement.schema.fields().is_empty() {
-            true => join(prefetch, schema::infer(&locations, &options.format, session)).await.1?,
+        let infers_columns = statement.schema.fields().is_empty();
+        let mut in_files = match infers_columns {
+            true => join(prefetch, infer_columns(&locations, &options.format, session)).await.1?,
             false => join(prefetch, async { statement.schema.as_arrow().clone() }).await.1,
         };
-        if !statement.schema.fields().is_empty() && statement.table_partition_cols.is_empty() {
+        if !infers_columns && statement.table_partition_cols.is_empty() {
             partitions::refuse_undeclared(&in_files, &locations, &options.format, session).await?;
         }
         options.table_partition_cols = partitions::take_columns(&mut in_files, &locations, statement, session)?;
@@ -66,7 +70,6 @@ impl TableProviderFactory for ParquetFactory {
 
         let urls =
             locations.iter().map(|listed| listed.url.clone().with_table_ref(statement.name.clone())).collect_vec();
-        let spans_folders = urls.iter().flat_map(ListingTableUrl::get_glob).any(|glob| glob.as_str().contains('/'));
         let config = ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options);
         let table = ListingTable::try_new(config.with_schema(Arc::new(in_files)))?
             .with_cache(session.runtime_env().cache_manager.get_file_statistic_cache())
@@ -78,12 +81,13 @@ impl TableProviderFactory for ParquetFactory {
         if let Some(column) = ordered_by.find(|column| schema.index_of(&column.name).is_err()) {
             bail!(Invalid, "WITH ORDER names {column}, which is no column of the table: check its spelling");
         }
-        let provider: Arc<dyn TableProvider> = match spans_folders {
-            false => Arc::new(table),
-            true => Arc::new(FolderProvider(Arc::new(
-                Registration::of(&table).ok_or_else(|| internal_datafusion_err!("not Parquet"))?,
-            ))),
-        };
+        for listed in &locations {
+            warn_of(&listed.unfinished, &listed.location.store);
+        }
+        let provider = provider_of(table, |columns| {
+            Arc::new(FolderFollower::new(files_of(&locations), infers_columns.then_some(columns)))
+        });
+        let provider = provider.ok_or_else(|| internal_datafusion_err!("not Parquet"))?;
         // Warm the statistics cache, as DataFusion's factory does. Errors are left for the first query to report.
         if session.config().collect_statistics()
             && let Some(Ok(table)) = ParquetFolder::open(&provider)
@@ -94,6 +98,30 @@ impl TableProviderFactory for ParquetFactory {
         }
         Ok(provider)
     }
+}
+
+fn files_of(locations: &[ListedLocation]) -> DataFiles {
+    locations.iter().flat_map(ListedLocation::data_files).collect_vec().into()
+}
+
+async fn infer_columns(
+    locations: &[ListedLocation],
+    format: &Arc<dyn FileFormat>,
+    session: &dyn Session,
+) -> Result<Schema> {
+    if let Some(empty) = locations.iter().find(|location| location.files.is_empty()) {
+        bail!(
+            NotFound,
+            "there is no {}Parquet file at {}{}: check the location, or declare the table's columns if it is still empty",
+            if empty.unfinished.iter().any(|file| file.meta.size > 0) { "finished " } else { "" },
+            empty.url,
+            empty.url.get_glob().as_ref().map_or("", |glob| glob.as_str())
+        );
+    }
+    let Some(ListedLocation { url, location, .. }) = locations.first() else {
+        return Ok(Schema::empty());
+    };
+    infer(&Arc::new(Listing::of_files(files_of(locations), location.store.clone())), url, format, session).await
 }
 
 impl ParquetFactory {

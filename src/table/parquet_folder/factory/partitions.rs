@@ -9,8 +9,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::CreateExternalTable;
 use itertools::Itertools;
 
+use super::infer_columns;
 use super::location::ListedLocation;
-use super::schema;
 use crate::error::bail;
 use crate::table::parquet_folder::list::required_partition_values;
 use crate::table::parquet_folder::object::Object;
@@ -73,8 +73,14 @@ pub(super) async fn refuse_undeclared(
         return Ok(());
     }
     let ListedLocation { url, location, files, .. } = first;
-    let sample = ListedLocation { url: url.clone(), location: location.clone(), files: files[..1].to_vec(), ..*first };
-    let stored = schema::infer(&[sample], format, session).await?;
+    let sample = ListedLocation {
+        url: url.clone(),
+        location: location.clone(),
+        files: files[..1].to_vec(),
+        unfinished: Vec::new(),
+        ..*first
+    };
+    let stored = infer_columns(&[sample], format, session).await?;
     if let Some(key) = keys.iter().find(|key| declared.index_of(key).is_ok() && stored.index_of(key).is_err()) {
         bail!(
             Invalid,

@@ -1,20 +1,21 @@
-//! Infers the columns of a table that declares none, from the footers of all its files.
+//! Infers the columns of a table that declares none, from the footers of its files.
 
 use std::collections::HashMap;
 use std::slice;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
-use futures::{FutureExt, StreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
 use itertools::Itertools;
 
-use super::location::ListedLocation;
+use super::session::pinned_session;
 use crate::error::{ErrorKind, bail, cause, failure, find_source};
-use crate::key::logical_type;
-use crate::table::parquet_folder::session::pinned_session;
+use crate::key::{common_type, logical_type};
 use crate::table::{DataFile, Listing, permissive_schema};
 
 /// A column's type as merged so far, and the first file that had the column.
@@ -24,35 +25,31 @@ struct MergedColumn<'a> {
     file: &'a DataFile,
 }
 
+/// Reads the columns of each file of `listing`, whose table is at `url`.
+pub(super) fn file_schemas<'a>(
+    listing: &'a Arc<Listing>,
+    url: &ListingTableUrl,
+    format: &'a Arc<dyn FileFormat>,
+    session: &dyn Session,
+) -> Result<BoxStream<'a, (&'a DataFile, Result<SchemaRef>)>> {
+    let pinned = Arc::new(pinned_session(listing, Vec::new(), session)?);
+    let store = pinned.runtime_env().object_store(url)?;
+    let read = |file: &'a DataFile| {
+        let (pinned, store) = (pinned.clone(), store.clone());
+        async move { (file, format.infer_schema(pinned.as_ref(), &store, slice::from_ref(&file.meta)).await) }
+    };
+    let concurrency = session.config_options().execution.meta_fetch_concurrency.get();
+    Ok(stream::iter(listing.files.iter().map(read).collect_vec()).buffered(concurrency).boxed())
+}
+
 /// Merges the schemas of all the files. An error names the file at fault.
 pub(super) async fn infer(
-    locations: &[ListedLocation],
+    listing: &Arc<Listing>,
+    url: &ListingTableUrl,
     format: &Arc<dyn FileFormat>,
     session: &dyn Session,
 ) -> Result<Schema> {
-    if let Some(empty) = locations.iter().find(|location| location.files.is_empty()) {
-        bail!(
-            NotFound,
-            "there is no Parquet file at {}{}: check the location, or declare the table's columns if it is still empty",
-            empty.url,
-            empty.url.get_glob().as_ref().map_or("", |glob| glob.as_str())
-        );
-    }
-    let files = locations
-        .iter()
-        .flat_map(|listed| listed.files.iter().map(|file| file.clone().into_data_file(&listed.location)));
-    let Some(ListedLocation { url, location, .. }) = locations.first() else {
-        return Ok(Schema::empty());
-    };
-    let listing = Arc::new(Listing::of_files(files.collect_vec().into(), location.store.clone()));
-    let pinned = pinned_session(&listing, Vec::new(), session)?;
-    let store = pinned.runtime_env().object_store(url)?;
-    let reads = listing.files.iter().map(|file| {
-        format.infer_schema(&pinned, &store, slice::from_ref(&file.meta)).map(move |schema| (file, schema))
-    });
-    let concurrency = session.config_options().execution.meta_fetch_concurrency.get();
-    let mut schemas = stream::iter(reads.collect_vec()).buffered(concurrency);
-
+    let mut schemas = file_schemas(listing, url, format, session)?;
     let mut columns = HashMap::new();
     let mut metadata = HashMap::new();
     let mut last: Option<SchemaRef> = None;
@@ -65,6 +62,29 @@ pub(super) async fn infer(
     }
     let fields = columns.into_values().sorted_by_key(|known| known.position).map(|known| known.field);
     Ok(Schema::new_with_metadata(fields.collect_vec(), metadata))
+}
+
+/// Adds the columns of a new file to a table's `columns`, and widens their types. Returns `columns` itself if it holds
+/// them all. A type that fits no other stays, and reading the file then names the column.
+pub(super) fn widened(columns: &SchemaRef, file: &Schema, partitions: &[(String, DataType)]) -> SchemaRef {
+    let positions: HashMap<_, _> = columns.fields().iter().map(|field| field.name()).zip(0..).collect();
+    let mut fields = columns.fields().to_vec();
+    for field in permissive_schema(file).fields() {
+        match positions.get(field.name()).map(|&position: &usize| &mut fields[position]) {
+            Some(known) => {
+                let is_wider = |both: &Field| logical_type(both.data_type()) != logical_type(known.data_type());
+                if let Some(both) = merged(known, field).filter(is_wider) {
+                    *known = both.into();
+                }
+            }
+            None if partitions.iter().any(|(name, _)| name == field.name()) => {}
+            None => fields.push(field.clone()),
+        }
+    }
+    match fields[..] == columns.fields()[..] {
+        true => columns.clone(),
+        false => Arc::new(Schema::new_with_metadata(fields, columns.metadata().clone())),
+    }
 }
 
 fn unreadable(file: &DataFile, error: DataFusionError) -> DataFusionError {
@@ -104,5 +124,6 @@ fn add_columns<'a>(columns: &mut HashMap<String, MergedColumn<'a>>, schema: &Sch
 fn merged(a: &Field, b: &Field) -> Option<Field> {
     let merged = |mut field: Field, other: &Field| field.try_merge(other).is_ok().then_some(field);
     let plain = |field: &Field| Field::new(field.name(), logical_type(field.data_type()), true);
-    merged(a.clone(), b).or_else(|| merged(plain(a), &plain(b)))
+    let wider = || Some(Field::new(a.name(), common_type(plain(a).data_type(), plain(b).data_type())?, true));
+    merged(a.clone(), b).or_else(|| merged(plain(a), &plain(b))).or_else(wider)
 }
