@@ -60,8 +60,8 @@
 //! # Build indexes and keep them current, from Rust
 //!
 //! [`TableIndexes`] has a typed form of each statement, and [`IndexSpec`] is `CREATE INDEX`. An `INSERT`
-//! refreshes the indexes by itself. Files from other programs are scanned until a refresh, which
-//! [`maintain_in_background`](TableIndexes::maintain_in_background) can see to.
+//! refreshes the indexes by itself. Files from other programs are scanned, or indexed in memory, until a
+//! refresh. `SET index.auto_refresh` or [`maintain_in_background`](TableIndexes::maintain_in_background) sees to that.
 //!
 //! ```
 //! use datafusion_index::datafusion::prelude::col;

@@ -8,6 +8,18 @@ pub(crate) fn memory_limit(context: &TaskContext) -> Option<usize> {
     pool_limit(context.memory_pool().as_ref())
 }
 
+/// The bytes that the machine and this process's container both have left. Cached files count as free.
+pub(crate) fn available_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // A platform that is not supported reports no memory at all.
+    if system.total_memory() == 0 {
+        return usize::MAX;
+    }
+    let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    system.available_memory().min(in_container).try_into().unwrap_or(usize::MAX)
+}
+
 fn pool_limit(pool: &dyn MemoryPool) -> Option<usize> {
     match pool.memory_limit() {
         MemoryLimit::Finite(limit) => Some(limit),

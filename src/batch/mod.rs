@@ -7,7 +7,7 @@ mod size;
 mod util;
 mod width;
 
-pub(crate) use memory::{SharedMemory, allowance, allowance_in, memory_limit};
+pub(crate) use memory::{SharedMemory, allowance, allowance_in, available_memory, memory_limit};
 pub(crate) use pass_through::{Hook, PassThroughExec};
 pub(crate) use plan::{Plan, map_batches, map_streams, streams};
 pub(crate) use size::BatchSize;

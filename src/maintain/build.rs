@@ -92,7 +92,8 @@ impl Builder {
             manifest,
             change,
             is_rebuild,
-            may_overtake: base.is_none(),
+            may_catch_up: base.is_none(),
+            files: files.clone(),
         }))
     }
 }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::error::{DataFusionError, Result};
-use futures::future::BoxFuture;
 
 use super::attempts::Attempts;
-use super::draft::{Draft, Staged, was_purged_since};
+use super::draft::{CommitOutcome, Draft, Staged, was_purged_since};
 use super::{IndexChange, Maintainer};
-use crate::error::{ErrorKind, cause};
+use crate::error::ErrorKind;
 use crate::runtime::Snapshot;
 use crate::store::{NewFiles, Operation};
 
@@ -35,48 +34,34 @@ pub(super) enum Step {
     Commit(Box<Draft>),
 }
 
-/// The indexes that need no further attempt.
-#[derive(Default)]
-struct Settled {
-    outcomes: HashMap<String, Result<IndexChange>>,
-    /// Those whose commit replaced another writer's refresh.
-    behind: Vec<String>,
-}
+/// The outcome for each index that needs no further attempt.
+type Outcomes = HashMap<String, Result<IndexChange>>;
 
 impl Maintainer {
     /// Applies `change` to each of `names`, and returns their outcomes in order. One that fails does not hold up the
     /// others.
-    pub(super) fn apply<'a>(
-        &'a self,
-        change: &'a mut dyn Change,
-        names: &'a [String],
-    ) -> BoxFuture<'a, Vec<Result<IndexChange>>> {
-        Box::pin(async move {
-            let mut settled = Settled::default();
-            if let Err(error) = self.settle(change, names, &mut settled).await {
-                let error = Arc::new(error);
-                for name in names {
-                    let failure = || self.cannot(change.operation().name(), name, DataFusionError::from(&error));
-                    settled.outcomes.entry(name.clone()).or_insert_with(|| Err(failure()));
-                }
+    pub(super) async fn apply(&self, change: &mut dyn Change, names: &[String]) -> Vec<Result<IndexChange>> {
+        let mut outcomes = Outcomes::new();
+        if let Err(error) = Box::pin(self.settle(change, names, &mut outcomes)).await {
+            let error = Arc::new(error);
+            for name in names {
+                let failure = || Err(self.cannot(change.operation().name(), name, DataFusionError::from(&error)));
+                outcomes.entry(name.clone()).or_insert_with(failure);
             }
-            for error in self.refresh_named(&settled.behind, false).await.into_iter().filter_map(Result::err) {
-                log::warn!("the change is committed, and queries will scan the newest files: {}", cause(&error));
-            }
-            names.iter().filter_map(|name| settled.outcomes.remove(name)).collect()
-        })
+        }
+        names.iter().filter_map(|name| outcomes.remove(name)).collect()
     }
 
     pub(super) async fn apply_to_one(&self, change: &mut dyn Change, name: &str) -> Result<IndexChange> {
         self.apply(change, &[name.into()]).await.remove(0)
     }
 
-    async fn settle(&self, change: &mut dyn Change, names: &[String], settled: &mut Settled) -> Result<()> {
+    async fn settle(&self, change: &mut dyn Change, names: &[String], outcomes: &mut Outcomes) -> Result<()> {
         let mut pending = names.to_vec();
         let mut attempts = Attempts::new();
         while !pending.is_empty() {
-            self.attempt(change, &pending, settled).await?;
-            pending.retain(|name| !settled.outcomes.contains_key(name));
+            self.attempt(change, &pending, outcomes).await?;
+            pending.retain(|name| !outcomes.contains_key(name));
             if !pending.is_empty() {
                 attempts.wait().await?;
             }
@@ -84,38 +69,59 @@ impl Maintainer {
         Ok(())
     }
 
-    async fn attempt(&self, change: &mut dyn Change, names: &[String], settled: &mut Settled) -> Result<()> {
-        let snapshot = change.snapshot(names).await?;
+    async fn attempt(&self, change: &mut dyn Change, names: &[String], outcomes: &mut Outcomes) -> Result<()> {
+        let (snapshot, operation) = (change.snapshot(names).await?, change.operation());
         let mut batch: Vec<Staged> = Vec::new();
-        for (position, name) in names.iter().enumerate() {
+        for name in names {
             let files = self.new_files(&snapshot);
-            let staged = async {
+            let drafted = async {
                 match change.draft(&snapshot, name, &files).await? {
-                    Step::Done(done) => drop(settled.outcomes.insert(name.clone(), Ok(done))),
+                    Step::Done(done) => drop(outcomes.insert(name.clone(), Ok(done))),
                     Step::Commit(draft) => {
-                        let operation = change.operation();
-                        let staged = draft.stage(&snapshot, operation, &files).await;
+                        let staged = self.stage(*draft, &snapshot, operation).await;
                         batch.push(staged.map_err(|error| self.cannot(operation.name(), name, error))?);
                     }
                 }
                 Ok(())
             };
-            if let Err(error) = staged.await {
+            if let Err(error) = drafted.await {
                 files.discard().await;
-                if !is_another_writers_doing(&error, &snapshot, name).await {
-                    settled.outcomes.insert(name.clone(), Err(error));
-                }
+                record_failure(error, name, &snapshot, outcomes).await;
             }
-            let bytes: u64 = batch.iter().map(|staged| staged.draft.change.bytes_written).sum();
-            if bytes >= BATCH_BYTES || position + 1 == names.len() {
-                for committed in self.commit_drafts(&snapshot, change.operation(), std::mem::take(&mut batch)).await? {
-                    let name = committed.change.index.clone();
-                    settled.behind.extend(committed.has_overtaken.then(|| name.clone()));
-                    settled.outcomes.insert(name, Ok(committed.change));
+            if batch.iter().map(|staged| staged.change.bytes_written).sum::<u64>() >= BATCH_BYTES {
+                self.commit_batch(std::mem::take(&mut batch), &snapshot, operation, outcomes).await?;
+            }
+        }
+        self.commit_batch(batch, &snapshot, operation, outcomes).await
+    }
+
+    async fn commit_batch(
+        &self,
+        batch: Vec<Staged>,
+        snapshot: &Arc<Snapshot>,
+        operation: Operation,
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
+        let CommitOutcome { committed, outdated } = self.commit_drafts(snapshot, operation, batch).await?;
+        outcomes.extend(committed.into_iter().map(|change| (change.index.clone(), Ok(change))));
+        for draft in outdated {
+            let (name, files) = (draft.name().to_owned(), draft.files.clone());
+            let caught_up = Box::pin(self.clone().catch_up_and_commit(draft, snapshot.clone(), operation)).await;
+            files.discard().await;
+            match caught_up {
+                Ok(change) => outcomes.extend(change.map(|change| (name, Ok(change)))),
+                Err(error) => {
+                    record_failure(self.cannot(operation.name(), &name, error), &name, snapshot, outcomes).await
                 }
             }
         }
         Ok(())
+    }
+}
+
+async fn record_failure(error: DataFusionError, name: &str, snapshot: &Snapshot, outcomes: &mut Outcomes) {
+    if !is_another_writers_doing(&error, snapshot, name).await {
+        outcomes.insert(name.into(), Err(error));
     }
 }
 

@@ -24,80 +24,57 @@ pub(super) struct Draft {
     pub change: IndexChange,
     /// Whether every data file was read again, so that cached data of those files must be dropped.
     pub is_rebuild: bool,
-    /// Whether it may replace refreshes that were committed meanwhile. Long work would otherwise never be committed
-    /// on a table that is refreshed all the time.
-    pub may_overtake: bool,
+    /// Whether it is brought up to date, and not made again, if the index is refreshed meanwhile.
+    pub may_catch_up: bool,
+    /// Owns its new segments.
+    pub files: Arc<NewFiles>,
 }
 
 /// A draft whose manifest is written too.
 pub(super) struct Staged {
     pub draft: Draft,
+    /// The draft's change, with its differences from the state that it follows.
+    pub change: IndexChange,
     record: IndexRecord,
-    /// The ids that it covers or drops. A copy may have taken over the id of a file that was absent.
-    file_ids: RoaringBitmap,
-    files: Arc<NewFiles>,
+    /// Owns the manifest.
+    document: Arc<NewFiles>,
 }
 
-pub(super) struct Committed {
-    pub change: IndexChange,
-    pub has_overtaken: bool,
+/// What became of some drafts.
+#[derive(Default)]
+pub(super) struct CommitOutcome {
+    pub committed: Vec<IndexChange>,
+    /// Those that another writer has made out of date (rule 2).
+    pub outdated: Vec<Draft>,
 }
 
 impl Draft {
-    pub async fn stage(mut self, snapshot: &Snapshot, operation: Operation, files: &Arc<NewFiles>) -> Result<Staged> {
-        let name = self.definition.name();
-        let before = snapshot.manifest_of(name);
-        self.change.count_differences(before, &self.manifest);
-        let earlier = snapshot.slot(name).and_then(|slot| slot.record.as_ref());
-        let refreshed_at = match operation {
-            Operation::Create | Operation::Refresh => Some(Utc::now()),
-            _ => earlier.and_then(|record| record.refreshed_at),
-        };
-        let manifest = files.document(&self.manifest, earlier.map(|record| &record.manifest)).await?;
-        Ok(Staged {
-            record: IndexRecord { definition: self.definition.clone(), manifest, refreshed_at },
-            file_ids: before.into_iter().chain([&self.manifest]).flat_map(Manifest::file_ids).collect(),
-            files: files.clone(),
-            draft: self,
-        })
-    }
-}
-
-impl Staged {
-    fn name(&self) -> &str {
-        self.draft.definition.name()
-    }
-
-    fn is_behind(&self, snapshot: &Snapshot, head: &Commit) -> bool {
-        head.index_state(self.name()) != snapshot.head.commit.index_state(self.name())
+    pub fn name(&self) -> &str {
+        self.definition.name()
     }
 
     /// The names of its segments: those that it keeps from `snapshot`, and those that were written for it.
-    fn kept_and_written(&self, snapshot: &Snapshot) -> (Vec<&RandomName>, Vec<&RandomName>) {
-        let earlier = snapshot.manifest_of(self.name()).map(segment_names).unwrap_or_default();
-        self.draft.manifest.segments.iter().map(|segment| &segment.name).partition(|name| earlier.contains(name))
+    pub fn kept_and_written(&self, snapshot: &Snapshot) -> (Vec<&RandomName>, Vec<&RandomName>) {
+        let earlier = segment_names(snapshot, self.name());
+        self.manifest.segments.iter().map(|segment| &segment.name).partition(|name| earlier.contains(name))
     }
 
-    /// Whether the index has only been refreshed since `snapshot`, and still has the segments that the draft keeps.
-    async fn has_only_missed_refreshes(&self, snapshot: &Snapshot, head: &Commit) -> Result<bool> {
-        let base = &snapshot.head.commit;
-        let (Some(Ok(then)), Some(Ok(now))) = (base.index(self.name()), head.index(self.name())) else {
-            return Ok(false);
-        };
-        if then.definition != now.definition
-            || then.refreshed_at == now.refreshed_at
-            || base.content_token != head.content_token
-        {
-            return Ok(false);
-        }
-        let manifest = none_if_damaged(snapshot.log.folder.read::<Manifest>(&now.manifest, &snapshot.log.cache).await)?;
-        let current = manifest.as_deref().map(segment_names).unwrap_or_default();
-        Ok(self.kept_and_written(snapshot).0.iter().all(|name| current.contains(name)))
+    /// Whether its entries, which were made from `snapshot`, still stand for the same rows at `head`.
+    pub async fn is_valid_at(&self, head: &Commit, snapshot: &Snapshot) -> Result<bool> {
+        // Check the ids that it drops too, since a copy may have taken over the id of a file that was absent.
+        let manifests = snapshot.manifest_of(self.name()).into_iter().chain([&self.manifest]);
+        let ids = manifests.flat_map(Manifest::file_ids).collect();
+        Ok(!was_purged_since(snapshot, head) && ids_are_unchanged(snapshot, head, &ids).await?)
     }
 }
 
-fn segment_names(manifest: &Manifest) -> HashSet<&RandomName> {
-    manifest.segments.iter().map(|segment| &segment.name).collect()
+pub(super) fn segment_names<'a>(snapshot: &'a Snapshot, index: &str) -> HashSet<&'a RandomName> {
+    snapshot
+        .manifest_of(index)
+        .into_iter()
+        .flat_map(|manifest| &manifest.segments)
+        .map(|segment| &segment.name)
+        .collect()
 }
 
 impl Maintainer {
@@ -122,18 +99,37 @@ impl Maintainer {
         join_task(&mut tokio::spawn(attempt)).await
     }
 
-    /// Commits drafts that were made from `snapshot`, all in one commit. Those that are not returned must be made
-    /// again (rule 2).
+    /// Writes the manifest of a draft that follows the index's state in `snapshot`.
+    pub(super) async fn stage(&self, draft: Draft, snapshot: &Snapshot, operation: Operation) -> Result<Staged> {
+        let mut change = draft.change.clone();
+        change.count_differences(snapshot.manifest_of(draft.name()), &draft.manifest);
+        let earlier = snapshot.slot(draft.name()).and_then(|slot| slot.record.as_ref());
+        let refreshed_at = match operation {
+            Operation::Create | Operation::Refresh => Some(Utc::now()),
+            _ => earlier.and_then(|record| record.refreshed_at),
+        };
+        let document = self.new_files(snapshot);
+        let manifest = document.document(&draft.manifest, earlier.map(|record| &record.manifest)).await;
+        if manifest.is_err() {
+            document.discard().await;
+        }
+        let record = IndexRecord { definition: draft.definition.clone(), manifest: manifest?, refreshed_at };
+        Ok(Staged { draft, change, record, document })
+    }
+
+    /// Commits drafts that were staged on `snapshot`, all in one commit. Only outdated ones keep uncommitted files.
     pub(super) async fn commit_drafts(
         &self,
         snapshot: &Snapshot,
         operation: Operation,
         drafts: Vec<Staged>,
-    ) -> Result<Vec<Committed>> {
-        let files = drafts.iter().map(|staged| staged.files.clone()).collect_vec();
-        let committed = self.rebase_and_commit(snapshot, operation, drafts).await;
+    ) -> Result<CommitOutcome> {
+        let mut files = drafts.iter().map(|staged| staged.document.clone()).collect_vec();
+        let segments = drafts.iter().map(|staged| staged.draft.files.clone()).collect_vec();
+        let outcome = self.rebase_and_commit(snapshot, operation, drafts).await;
+        files.extend(segments.into_iter().filter(|_| outcome.is_err()));
         discard(&files).await;
-        committed
+        outcome
     }
 
     async fn rebase_and_commit(
@@ -141,60 +137,43 @@ impl Maintainer {
         snapshot: &Snapshot,
         operation: Operation,
         mut drafts: Vec<Staged>,
-    ) -> Result<Vec<Committed>> {
+    ) -> Result<CommitOutcome> {
+        let mut outcome = CommitOutcome::default();
         let mut attempts = Attempts::new();
         while !drafts.is_empty() {
             let head = snapshot.log.head().await?;
             for staged in std::mem::take(&mut drafts) {
-                if self.can_rebase(&staged, snapshot, &head.commit).await? {
-                    drafts.push(staged);
+                let name = staged.draft.name();
+                let has_same_state = head.commit.index_state(name) == snapshot.head.commit.index_state(name);
+                match has_same_state && staged.draft.is_valid_at(&head.commit, snapshot).await? {
+                    true => drafts.push(staged),
+                    false => outcome.outdated.push(staged.draft),
                 }
             }
             if drafts.is_empty() {
                 break;
             }
             if head.commit.id != snapshot.head.commit.id
-                && let Some(name) = index_with_lost_segment(snapshot, &drafts).await?
+                && !still_have_their_segments(drafts.iter().map(|staged| &staged.draft).collect(), snapshot).await?
             {
-                if was_purged_since(snapshot, &snapshot.log.head().await?.commit) {
-                    break;
-                }
-                bail!(
-                    Retry,
-                    "a new file of {name} was deleted before its commit, as the cleaner does after a day: retry the \
-                     statement, and if it takes that long, first CALL set_clean_policy with mode => 'off'"
-                );
+                continue;
             }
-            let mut commit = head.next(operation, drafts.iter().map(Staged::name).join(", "))?;
+            let mut commit = head.next(operation, drafts.iter().map(|staged| staged.draft.name()).join(", "))?;
             drafts.iter().try_for_each(|staged| commit.set_index(&staged.record))?;
             if drafts.iter().any(|staged| staged.draft.is_rebuild) {
                 commit.content_token = RandomName::new();
             }
-            let files = drafts.iter().map(|staged| staged.files.clone()).collect();
-            if self.try_commit_with(&snapshot.log, &commit, files).await? {
-                let committed = |staged: Staged| {
-                    snapshot.usage.of(staged.name()).set_maintenance_error(None);
-                    Committed {
-                        has_overtaken: staged.is_behind(snapshot, &head.commit),
-                        change: IndexChange { commit_id: Some(commit.id), ..staged.draft.change },
-                    }
-                };
-                return Ok(drafts.into_iter().map(committed).collect());
+            let files = drafts.iter().flat_map(|staged| [&staged.draft.files, &staged.document]).cloned().collect();
+            if !self.try_commit_with(&snapshot.log, &commit, files).await? {
+                attempts.wait().await?;
+                continue;
             }
-            attempts.wait().await?;
+            for Staged { change, .. } in drafts.drain(..) {
+                snapshot.usage.of(&change.index).set_maintenance_error(None);
+                outcome.committed.push(IndexChange { commit_id: Some(commit.id), ..change });
+            }
         }
-        Ok(Vec::new())
-    }
-
-    async fn can_rebase(&self, staged: &Staged, snapshot: &Snapshot, head: &Commit) -> Result<bool> {
-        if was_purged_since(snapshot, head) || !ids_are_unchanged(snapshot, head, &staged.file_ids).await? {
-            return Ok(false);
-        }
-        // Only a writer that sees the newest files can redo the refreshes that it overtakes.
-        Ok(!staged.is_behind(snapshot, head)
-            || (staged.draft.may_overtake
-                && staged.has_only_missed_refreshes(snapshot, head).await?
-                && self.is_at_the_head().await?))
+        Ok(outcome)
     }
 }
 
@@ -202,11 +181,22 @@ async fn discard(files: &[Arc<NewFiles>]) {
     join_all(files.iter().map(|files| files.discard())).await;
 }
 
-/// Names an index for which a segment was written that has since been deleted (rule 6).
-async fn index_with_lost_segment<'a>(snapshot: &Snapshot, drafts: &'a [Staged]) -> Result<Option<&'a str>> {
+/// Checks that no segment has been deleted that was written for `drafts` since `snapshot` (rule 6). Returns false if a
+/// purge has deleted it, and fails if the cleaner has.
+pub(super) async fn still_have_their_segments(drafts: Vec<&Draft>, snapshot: &Snapshot) -> Result<bool> {
     let stored = snapshot.log.folder.names(FileKind::Segment).await?;
-    let has_lost_one = |staged: &&Staged| staged.kept_and_written(snapshot).1.iter().any(|name| !stored.contains(name));
-    Ok(drafts.iter().find(has_lost_one).map(Staged::name))
+    let has_lost_one = |draft: &&Draft| draft.kept_and_written(snapshot).1.iter().any(|name| !stored.contains(name));
+    let Some(name) = drafts.into_iter().find(has_lost_one).map(Draft::name) else {
+        return Ok(true);
+    };
+    if was_purged_since(snapshot, &snapshot.log.head().await?.commit) {
+        return Ok(false);
+    }
+    bail!(
+        Retry,
+        "a new file of {name} was deleted before its commit, as the cleaner does after a day: retry the statement, and \
+         if it takes that long, first CALL set_clean_policy with mode => 'off'"
+    );
 }
 
 /// Whether a purge has committed since `snapshot` (rule 8).

@@ -4,6 +4,7 @@ mod adopt;
 mod advice;
 mod attempts;
 mod build;
+mod catch_up;
 mod change;
 mod clean;
 mod copies;

@@ -69,7 +69,8 @@ impl Maintainer {
                 .then(|| Rewrite::merging(index, index.manifest.slices().flat_map(newest_run))))
         };
         let names = refreshes.iter().map(|refresh| refresh.index.clone()).collect_vec();
-        let merges = self.apply(&mut Rewriter::new(self, Operation::Optimize, &plan).never_overtaking(), &names).await;
+        let merges =
+            self.apply(&mut Rewriter::new(self, Operation::Optimize, &plan).without_catching_up(), &names).await;
         for (refresh, merge) in refreshes.into_iter().zip(merges) {
             match merge {
                 Ok(merge) => {

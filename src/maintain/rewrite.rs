@@ -69,7 +69,7 @@ pub(super) struct Rewriter<'a> {
     maintainer: Maintainer,
     operation: Operation,
     plan: &'a Planner<'a>,
-    may_overtake: bool,
+    may_catch_up: bool,
     /// Whether a file that the latest snapshot lacks is gone for every reader of the indexes.
     drops_unlisted_files: bool,
     /// The files of that snapshot that live on as copies, once an index has needed them.
@@ -82,15 +82,15 @@ impl<'a> Rewriter<'a> {
             maintainer: maintainer.clone(),
             operation,
             plan,
-            may_overtake: true,
+            may_catch_up: true,
             drops_unlisted_files: true,
             copied: None,
         }
     }
 
     /// For work that is as quick to redo as a refresh.
-    pub fn never_overtaking(self) -> Self {
-        Self { may_overtake: false, ..self }
+    pub fn without_catching_up(self) -> Self {
+        Self { may_catch_up: false, ..self }
     }
 
     async fn live_files(&mut self, index: &OpenIndex, snapshot: &Arc<Snapshot>) -> Result<LiveFiles> {
@@ -126,8 +126,8 @@ impl<'a> Rewriter<'a> {
         manifest.append(written.segments);
         let status = if self.operation == Operation::Alter { Status::Altered } else { Status::Optimized };
         let change = IndexChange::new(name, status);
-        let may_overtake = self.may_overtake;
-        Ok(Step::Commit(Box::new(Draft { definition, manifest, change, is_rebuild: false, may_overtake })))
+        let (may_catch_up, files) = (self.may_catch_up, files.clone());
+        Ok(Step::Commit(Box::new(Draft { definition, manifest, change, is_rebuild: false, may_catch_up, files })))
     }
 }
 

@@ -111,7 +111,7 @@ pub(crate) struct OpenIndex {
 }
 
 impl OpenIndex {
-    pub(super) fn new(kind: IndexKind, bound: Arc<BoundIndex>, manifest: Arc<Manifest>, snapshot: &Snapshot) -> Self {
+    pub fn new(kind: IndexKind, bound: Arc<BoundIndex>, manifest: Arc<Manifest>, snapshot: &Snapshot) -> Self {
         let live = || manifest.files.iter().filter(|file| snapshot.positions.contains_key(&file.id));
         Self {
             usage: snapshot.usage.of(bound.name()),

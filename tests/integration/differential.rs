@@ -11,7 +11,7 @@ use datafusion_index::SessionContextIndexExt;
 use rand::Rng;
 
 use crate::support::random::Dice;
-use crate::support::{Fixture, Outcome, parquet_bytes, rows_of, seeds, select, take_warnings};
+use crate::support::{Fixture, Outcome, eventually, parquet_bytes, rows_of, seeds, select, take_warnings};
 
 struct Machine {
     t: Fixture,
@@ -296,4 +296,45 @@ async fn every_query_gives_the_twins_rows_as_files_change() {
 #[tokio::test]
 async fn every_query_gives_the_twins_rows_through_the_whole_lifecycle() {
     run(seeds("PROPERTY_SEEDS", 5).map(|seed| seed + 1_000_000), 30, 2, 0.7).await;
+}
+
+/// Each query is repeated, so that new files are indexed in memory. The files then change again at once, while that or
+/// another session's maintenance is under way.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn every_query_gives_the_twins_rows_while_files_are_indexed_in_the_background() {
+    let mut in_memory = 0;
+    for seed in seeds("PROPERTY_SEEDS", 6).map(|seed| seed + 4_000_000) {
+        println!("seed {seed}");
+        let mut machine = Machine::start(seed).await;
+        let maintainer = machine.t.another_session().await;
+        for step in 0..8 {
+            maintainer.run(&format!("SET index.auto_refresh = '{}'", if step < 5 { "off" } else { "2ms" })).await;
+            let file = machine.dice.pick(&machine.files);
+            match machine.dice.rng.random_range(0..4) {
+                0 if machine.files.len() > 1 => {
+                    machine.t.remove(&file).await;
+                    machine.files.retain(|other| *other != file);
+                }
+                1 => machine.fill(&file).await,
+                _ => machine.add_file().await,
+            }
+            for _ in 0..4 {
+                let predicates: Vec<_> =
+                    machine.indexes.iter().filter_map(|(_, predicate)| predicate.clone()).collect();
+                let query = machine.dice.query(&predicates);
+                for _ in 0..5 {
+                    let outcome = machine.t.check(&query.shielded).await;
+                    in_memory += usize::from(outcome.plan.contains("files_in_memory"));
+                    if outcome.indexes.is_empty() {
+                        break;
+                    }
+                }
+            }
+        }
+        let is_current = async || machine.t.get("SHOW INDEXES", "coverage").await.iter().all(|share| share == "1.0");
+        eventually("every index is current", is_current).await;
+        maintainer.run("SET index.auto_refresh = 'off'").await;
+        assert_eq!(machine.t.get("VERIFY INDEXES", "status").await, ["ok"; 3]);
+    }
+    assert!(in_memory > 10, "only {in_memory} queries used entries in memory");
 }

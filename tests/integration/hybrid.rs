@@ -3,10 +3,9 @@
 use std::fs::File;
 
 use datafusion::physical_plan::collect;
-use datafusion_index::{ErrorKind, IndexError};
 
 use crate::support::random::events;
-use crate::support::{Fault, Fixture, Kind, assert_mentions, take_warnings};
+use crate::support::{Fault, Fixture, Kind, assert_mentions, rows_of, take_warnings};
 
 async fn tables() -> [Fixture; 2] {
     let files = [events(0, 1000), events(1000, 2000), events(2000, 3000)];
@@ -37,16 +36,15 @@ async fn the_index_serves_the_files_that_it_still_covers() {
 }
 
 #[tokio::test]
-async fn a_file_replaced_mid_query_fails_it_with_advice_to_retry() {
+async fn a_frame_is_planned_again_if_a_file_is_replaced_before_it_runs() {
+    const QUERY: &str = "SELECT v FROM t WHERE k = 8";
     for t in tables().await {
         t.run("SET index.max_staleness = '1h'").await;
         t.uses("i", "SELECT v FROM t WHERE k = 7").await;
-        let plan = t.context.sql("SELECT v FROM t WHERE k = 8").await.unwrap().create_physical_plan().await.unwrap();
+        let plan = t.context.sql(QUERY).await.unwrap().create_physical_plan().await.unwrap();
         t.write("1.parquet", &events(5001, 6001)).await;
-        let error = collect(plan, t.context.task_ctx()).await.unwrap_err();
-        assert_eq!(IndexError::find(&error).map(IndexError::kind), Some(ErrorKind::Retry), "{error}");
-        assert_mentions(&error.to_string(), &["1.parquet", "retry"]);
-        t.uses("i", "SELECT v FROM t WHERE k = 8").await;
+        t.compare(&rows_of(&collect(plan, t.context.task_ctx()).await.unwrap()), QUERY).await.unwrap();
+        t.uses("i", QUERY).await;
     }
 }
 

@@ -4,6 +4,9 @@
 mod suite;
 mod support;
 
+mod all_indexes;
+mod background;
+mod changing_files;
 mod cleaner;
 mod composition;
 mod conformance;
@@ -32,6 +35,7 @@ mod lifecycle;
 mod log_rules;
 mod membership;
 mod memory;
+mod memory_indexing;
 mod moving_files;
 mod nested;
 mod never_slower;

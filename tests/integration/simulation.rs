@@ -1,11 +1,15 @@
-//! Writers, readers and a cleaner over a store that reorders, fails and crashes them, all from one seed.
+//! Writers, maintenance loops, a reader and a cleaner over a store that reorders, fails and crashes them, all from one seed.
 //!
 //! Every request waits at a gate. Once each live actor is waiting, the seed picks one request to let
 //! through, and its fate. `SIMULATION_SEEDS` and `FIRST_SEED` choose the seeds.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use datafusion_index::SessionContextIndexExt;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::join_all;
@@ -16,12 +20,17 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::support::random::events;
-use crate::support::{Fault, Fixture, Request, Session, rows_of, seeds};
+use crate::support::{Fault, Fixture, Outcome, Request, Session, rows_of, seeds};
 
 const ACTORS: usize = 5;
 const ROUNDS: u64 = 4;
 const LOOKUP: &str = "SELECT id, v FROM t WHERE k = 7";
 const PURGE: &str = "CALL purge('t')";
+/// Stands for one round of the maintenance loop.
+const MAINTAIN: &str = "maintain";
+/// Enough for the reader to index a new file in memory, while the others change and refresh the table.
+const LOOKUPS_PER_ROUND: usize = 5;
+const IN_MEMORY: &str = "a lookup in memory";
 const KEYS: [&str; 4] = [
     "(k) INCLUDE (id, v)",
     "USING BTREE (v) WITH (file_groups = 2)",
@@ -84,6 +93,8 @@ struct Simulation {
     marks: BTreeMap<String, String>,
     /// Those of the files that are gone.
     gone_marks: Vec<String>,
+    /// The answer to [`LOOKUP`] in this round.
+    expected: Vec<String>,
 }
 
 impl Simulation {
@@ -105,7 +116,7 @@ impl Simulation {
             .iter()
             .find(|(name, exists)| **exists && name.ends_with(&actor.to_string()))
             .map(|(name, _)| name.clone());
-        match (self.rng.random_range(0..14), old) {
+        match (self.rng.random_range(0..17), old) {
             (0 | 6, _) => {
                 (format!("CREATE INDEX {new} ON t {}", KEYS.choose(&mut self.rng).unwrap()), Some((new, true)))
             }
@@ -120,6 +131,11 @@ impl Simulation {
             (7 | 8, _) => (PURGE.into(), None),
             (9, _) => ("OPTIMIZE INDEXES ON t".into(), None),
             (10 | 11, _) => ("REFRESH INDEXES ON t".into(), None),
+            (12 | 13, _) => (MAINTAIN.into(), None),
+            (14, _) => {
+                let included = ["v", "id", "status"].choose(&mut self.rng).unwrap();
+                (format!("CREATE OR REPLACE INDEX i ON t (k) INCLUDE ({included})"), None)
+            }
             _ => ("REFRESH INDEX i ON t".into(), None),
         }
     }
@@ -142,8 +158,27 @@ impl Simulation {
         }
     }
 
+    async fn act(&self, session: &Session, sql: &str) -> Result<Vec<RecordBatch>> {
+        match sql {
+            MAINTAIN => {
+                let indexes = session.context.table_indexes("t").await?;
+                indexes.maintain_in_background(Duration::MAX, Duration::ZERO).stop().await;
+            }
+            LOOKUP => {
+                for _ in 0..LOOKUPS_PER_ROUND {
+                    let outcome = Outcome::of(session.context.sql(LOOKUP).await?).await?;
+                    assert_eq!(outcome.rows.into_iter().sorted().collect_vec(), self.expected);
+                    self.gate.lock().trace.extend(outcome.plan.contains("files_in_memory").then(|| IN_MEMORY.into()));
+                }
+            }
+            _ => return session.try_run(sql).await,
+        }
+        Ok(Vec::new())
+    }
+
     async fn round(&mut self, round: u64) {
         self.change_a_file(round).await;
+        self.expected = self.t.expected(LOOKUP).await;
         let mut statements = (0..ACTORS - 2).map(|actor| self.statement(round, actor)).collect_vec();
         let purges = statements.iter().any(|(sql, _)| sql == PURGE);
         statements.extend(["CALL clean('t', retain => 1)", LOOKUP].map(|sql| (sql.into(), None)));
@@ -151,7 +186,7 @@ impl Simulation {
             (actor.is_running, actor.speed) = (true, *[1, 10, 10, 100].choose(&mut self.rng).unwrap());
         }
         let act = async |(actor, (sql, _)): (usize, &(String, _))| {
-            let outcome = self.sessions[actor].try_run(sql).await;
+            let outcome = self.act(&self.sessions[actor], sql).await;
             self.gate.lock().actors[actor].is_running = false;
             outcome
         };
@@ -162,9 +197,7 @@ impl Simulation {
                 self.promised.remove(name);
             }
             match outcome {
-                Ok(batches) if sql == LOOKUP => {
-                    assert_eq!(rows_of(&batches).into_iter().sorted().collect_vec(), self.t.expected(LOOKUP).await)
-                }
+                Ok(_) if sql == LOOKUP || sql == MAINTAIN => {}
                 Ok(batches) => {
                     self.promised.extend(promise);
                     let commit = rows_of(&batches)[0].rsplit('|').next().unwrap().to_owned();
@@ -240,6 +273,7 @@ fn simulate(seed: u64) -> Vec<String> {
             acknowledged_commits: BTreeSet::new(),
             marks: BTreeMap::new(),
             gone_marks: Vec::new(),
+            expected: Vec::new(),
         };
         simulation.sessions = join_all((0..ACTORS).map(|actor| simulation.session(actor))).await;
         for round in 0..ROUNDS {
@@ -258,7 +292,10 @@ fn answers_stay_right_and_no_acknowledged_commit_is_lost() {
             let seeds = seeds.clone().skip(half).step_by(2);
             // Faults can cut one seed short, so it is the average that shows that work was done.
             let least = 100 * seeds.clone().count();
-            scope.spawn(move || assert!(seeds.map(|seed| simulate(seed).len()).sum::<usize>() >= least));
+            scope.spawn(move || {
+                let traces = seeds.flat_map(simulate).collect_vec();
+                assert!(traces.len() >= least && traces.iter().any(|step| step == IN_MEMORY));
+            });
         }
     });
 }

@@ -9,6 +9,7 @@ use datafusion_index::{ErrorKind, IndexError, SessionContextIndexExt};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::memory_indexing::warm_up;
 use crate::support::{Fixture, Kind, Outcome, rows_of};
 
 const DELTA: &str = "STORED AS DELTA LOCATION '{}'";
@@ -79,6 +80,37 @@ async fn a_refresh_reads_only_the_new_file_and_a_count_reads_none() {
     assert_eq!(t.get("REFRESH INDEX by_k", "files_indexed").await, ["1"]);
     assert!(!t.store.take_requests().iter().any(|request| request.is(Kind::Get, "/0.parquet")));
     assert_eq!(t.uses("by_k", "SELECT * FROM t WHERE k = 7").await.rows.len(), 20);
+}
+
+#[tokio::test]
+async fn a_new_commit_is_read_without_those_before_it() {
+    let t = indexed(Fixture::remote()).await;
+    let (query, count) = ("SELECT * FROM t WHERE k = 7", "SELECT count(*) FROM t");
+    for version in 2..8 {
+        match version {
+            5 => commit(&t, &[json!({"remove": {"path": "2000.parquet", "dataChange": true}})]).await,
+            _ => append(&t, version * 1000).await,
+        }
+        t.store.take_requests();
+        let rows = t.run(count).await;
+        let requests = t.store.take_requests();
+        let read = requests.iter().filter(|own| own.is(Kind::Get, "_delta_log/0")).map(|own| &own.path).unique();
+        assert_eq!(read.collect_vec(), [&format!("t/_delta_log/{version:020}.json")]);
+        assert_eq!(rows, t.another_session().await.run(count).await);
+    }
+    assert_eq!(warm_up(&t, &t, query).await.rows.len(), 50);
+}
+
+#[tokio::test]
+async fn a_table_that_is_made_again_with_more_commits_is_read_from_its_start() {
+    let t = indexed(Fixture::remote()).await;
+    assert_eq!(t.run("SELECT min(id) FROM t").await, ["0"]);
+    let first = t.bytes("_delta_log/00000000000000000000.json").await;
+    t.remove("_delta_log").await;
+    t.put("_delta_log/00000000000000000000.json", first).await;
+    append(&t, 5000).await;
+    append(&t, 6000).await;
+    assert_eq!(t.run("SELECT min(id), count(*) FROM t").await, ["5000|2000"]);
 }
 
 #[tokio::test]

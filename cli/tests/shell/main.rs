@@ -12,4 +12,5 @@ mod conformance;
 mod crashes;
 mod exports;
 mod http;
+mod maintain;
 mod s3;

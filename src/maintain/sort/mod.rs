@@ -1,16 +1,17 @@
-//! A parallel sort of entries by file group, which spills past its share of the memory pool.
+//! A parallel sort of entries by file group, which spills past its share of the memory pool, or of the
+//! system's free memory if the pool has no limit.
 //!
 //! DataFusion's sort counts its batches in rows, so wide values overrun the pool. It also merges
 //! many small batches, where sorting each group once takes a fraction of the time.
 
 mod in_memory;
+mod memory_share;
 mod merge;
 mod spill;
 
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join_all;
@@ -19,6 +20,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::spawn_task;
 use crate::batch::{BatchSize, Batches, memory_limit};
 use in_memory::SortBuffer;
+use memory_share::MemoryShare;
 use spill::Spill;
 
 /// With less memory than this for each, parallel sorts spill more than they gain.
@@ -79,24 +81,4 @@ async fn buffer_partition(mut input: Batches, mut buffer: SortBuffer, spill: Arc
         }
     }
     Ok(buffer)
-}
-
-/// One task's part of the pool. Under a greedy pool one task could otherwise starve the others.
-struct MemoryShare {
-    reservation: MemoryReservation,
-    limit: usize,
-}
-
-impl MemoryShare {
-    fn new(context: &TaskContext, tasks: usize) -> Self {
-        Self {
-            reservation: MemoryConsumer::new("IndexBuild").with_can_spill(true).register(context.memory_pool()),
-            // The rest is for the readers, the writers, and other statements.
-            limit: memory_limit(context).map_or(usize::MAX, |limit| limit / 5 * 3 / tasks),
-        }
-    }
-
-    fn try_grow(&self, bytes: usize) -> bool {
-        self.reservation.size() + bytes <= self.limit && self.reservation.try_grow(bytes).is_ok()
-    }
 }

@@ -5,7 +5,7 @@
 //! 1. Commit new file ids first, then build against them, write the files, and commit the index last.
 //! 2. Each state of an index has a random token. Commit a change only if that token still stands,
 //!    else redo it. Rebase over other commits, checking that your ids still name the same files.
-//!    A rebuild or a rewrite may replace refreshes that came meanwhile, and then refreshes again.
+//!    A rebuild or a rewrite that has only missed refreshes is refreshed itself, and not redone.
 //! 3. A commit is a complete snapshot. Restore and abort are new commits; counters only rise.
 //! 4. A lost log can repeat ids and numbers, so caches are keyed by random name or by the identity
 //!    of a file. Writers number past a damaged commit.

@@ -19,6 +19,15 @@ pub fn seeds(name: &str, count: u64) -> std::ops::Range<u64> {
     first..first + number(name).unwrap_or(count)
 }
 
+/// Waits until `is_done`, for work that goes on in the background.
+pub async fn eventually(what: &str, mut is_done: impl AsyncFnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(120);
+    while !is_done().await {
+        assert!(std::time::Instant::now() < deadline, "waited in vain until {what}");
+        tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+    }
+}
+
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
