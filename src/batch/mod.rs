@@ -4,6 +4,7 @@ mod memory;
 mod pass_through;
 mod plan;
 mod size;
+mod transparent;
 mod util;
 mod width;
 
@@ -11,5 +12,6 @@ pub(crate) use memory::{SharedMemory, allowance, allowance_in, available_memory,
 pub(crate) use pass_through::{Hook, PassThroughExec};
 pub(crate) use plan::{Plan, map_batches, map_streams, streams};
 pub(crate) use size::BatchSize;
+pub(crate) use transparent::{TransparentExec, Wrapper};
 pub(crate) use util::{Batches, batch_of, flatten, map_in_parts, retry_in_halves};
-pub(crate) use width::{compact, row_widths};
+pub(crate) use width::{compact, compact_views, row_widths, total_width};

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::memory::memory_limit;
 use super::util::{Batches, flatten};
-use super::width::{compact, row_widths};
+use super::width::{compact, row_widths, total_width};
 
 /// The most rows and bytes in a batch. A single row may exceed the bytes.
 #[derive(Debug, Clone, Copy)]
@@ -50,10 +50,10 @@ impl BatchSize {
 
     /// Slices of `batch`, none of them empty or too large.
     pub fn split(self, batch: &RecordBatch) -> Vec<RecordBatch> {
-        match &self.cuts(row_widths(batch))[..] {
-            [_] => vec![batch.clone()],
-            cuts => cuts.iter().map(|rows| batch.slice(rows.start, rows.len())).collect(),
+        if (1..=self.rows).contains(&batch.num_rows()) && total_width(batch) <= self.bytes {
+            return vec![batch.clone()];
         }
+        self.cuts(row_widths(batch)).iter().map(|rows| batch.slice(rows.start, rows.len())).collect()
     }
 
     pub fn split_each(self, batches: Batches) -> Batches {

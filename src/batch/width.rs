@@ -17,6 +17,15 @@ pub(crate) fn row_widths(batch: &RecordBatch) -> Vec<usize> {
     widths
 }
 
+/// The sum of [`row_widths`].
+pub(crate) fn total_width(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| width_of(column)).sum()
+}
+
+fn width_of(array: &dyn Array) -> usize {
+    array.data_type().primitive_width().map_or_else(|| widths_of(array).iter().sum(), |width| width * array.len())
+}
+
 fn widths_of(array: &dyn Array) -> Vec<usize> {
     let mut widths = vec![0; array.len()];
     add_widths(array, &mut widths);
@@ -79,7 +88,7 @@ pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     const SLACK: usize = 4 << 10;
     let compacted = |column: &ArrayRef| {
         let held = column.get_buffer_memory_size();
-        if held <= SLACK || held <= SLACK + widths_of(column).iter().sum::<usize>() * 3 / 2 {
+        if held <= SLACK || held <= SLACK + width_of(column) * 3 / 2 {
             return Ok(column.clone());
         }
         compact_views(take(column, &UInt32Array::from_iter_values(0..column.len() as u32), None)?)
@@ -87,7 +96,8 @@ pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     batch_of(batch.schema(), batch.columns().iter().map(compacted).try_collect()?, batch.num_rows())
 }
 
-fn compact_views(array: ArrayRef) -> Result<ArrayRef> {
+/// Copies the strings that views point to, in the order of their rows.
+pub(crate) fn compact_views(array: ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),

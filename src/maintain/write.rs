@@ -11,6 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::progress::ProgressTracker;
@@ -98,16 +99,17 @@ pub(crate) async fn write_segments(
     sorter: &Sorter,
     output: Output,
 ) -> Result<BuildResult> {
-    let sorted = sorted(entries, &strategy, sorter, &output).await?;
+    let counts = Arc::<EntryCounts>::default();
+    let sorted = sorted(counted(entries, &output, counts.clone())?, &strategy, sorter, &output.index).await?;
     let write = |entries| spawn_task(GroupWriter::new(output.clone()).run(entries, strategy.clone()));
     let lanes = sorted.into_iter().map(write).collect_vec();
     let grouping =
         if let GroupingStrategy::By(grouping) = &strategy { grouping.clone() } else { Grouping::KeyRange(Vec::new()) };
     let mut written = BuildResult::new(grouping);
     written.changed_files.extend(&*output.changed.lock());
-    for lane in try_join_all(lanes).await? {
-        written.add(lane.segments, lane.entries_by_file);
-    }
+    let segments = try_join_all(lanes).await?.into_iter().flat_map(|lane| lane.segments).collect();
+    let changed = output.changed.lock();
+    written.add(segments, counts.lock().drain().filter(|(file, _)| !changed.contains(*file)));
     if let GroupingStrategy::EvenRanges(_) = strategy {
         written.grouping =
             Grouping::KeyRange(written.segments.iter().skip(1).map(|segment| segment.first[0].clone()).collect());
@@ -134,26 +136,40 @@ pub(crate) fn add_group_column(
     })
 }
 
+/// The entries of each data file. It has a faster hash than the standard one, since each entry may be counted singly.
+type EntryCounts = Mutex<datafusion::common::HashMap<FileId, u64>>;
+
+/// Counts the entries before they are sorted, while those of a data file come in long runs.
+fn counted(
+    entries: Arc<dyn ExecutionPlan>,
+    output: &Output,
+    counts: Arc<EntryCounts>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let (tracker, file_id) = (output.tracker.clone(), output.index.file_id_position());
+    map_batches(entries, output.index.entry_schema.clone(), move |batch| {
+        tracker.note_entries(batch.num_rows());
+        let mut counts = counts.lock();
+        for run in batch.column(file_id).as_primitive::<UInt32Type>().values().chunk_by(|a, b| a == b) {
+            *counts.entry(run[0]).or_default() += run.len() as u64;
+        }
+        Ok(batch)
+    })
+}
+
 /// Sorts the entries, with each group whole in one stream. Under a fixed grouping, the group is an extra last column.
 async fn sorted(
     entries: Arc<dyn ExecutionPlan>,
     strategy: &GroupingStrategy,
     sorter: &Sorter,
-    output: &Output,
+    index: &Arc<BoundIndex>,
 ) -> Result<Vec<Batches>> {
-    let index = output.index.clone();
-    let tracker = output.tracker.clone();
-    let counted = map_batches(entries, index.entry_schema.clone(), move |batch| {
-        tracker.note_entries(batch.num_rows());
-        Ok(batch)
-    })?;
     let columns = index.file_id_position() + 2;
     match strategy {
         GroupingStrategy::By(grouping) => {
             let order = SortOrder { columns, group: Some(index.entry_schema.fields().len()) };
-            sorter.sort(add_group_column(counted, index, grouping.clone())?, order).await
+            sorter.sort(add_group_column(entries, index.clone(), grouping.clone())?, order).await
         }
-        GroupingStrategy::EvenRanges(_) => sorter.sort(counted, SortOrder { columns, group: None }).await,
+        GroupingStrategy::EvenRanges(_) => sorter.sort(entries, SortOrder { columns, group: None }).await,
     }
 }
 
@@ -162,14 +178,12 @@ struct GroupWriter {
     output: Output,
     writer: Option<SegmentWriter>,
     segments: Vec<Segment>,
-    /// Uses a faster hash than the standard one, since each entry is counted.
-    entries_by_file: datafusion::common::HashMap<FileId, u64>,
     written: u64,
 }
 
 impl GroupWriter {
     fn new(output: Output) -> Self {
-        Self { output, writer: None, segments: Vec::new(), entries_by_file: Default::default(), written: 0 }
+        Self { output, writer: None, segments: Vec::new(), written: 0 }
     }
 
     async fn run(mut self, mut sorted: Batches, strategy: GroupingStrategy) -> Result<Self> {
@@ -235,9 +249,6 @@ impl GroupWriter {
             None => self.writer.insert(SegmentWriter::try_new(destination, index, group).await?),
         };
         writer.write(entries).await?;
-        for file in entries.column(index.file_id_position()).as_primitive::<UInt32Type>().values() {
-            *self.entries_by_file.entry(*file).or_default() += 1;
-        }
         self.written += entries.num_rows() as u64;
         tracker.note_written(entries.num_rows());
         Ok(())

@@ -1,10 +1,8 @@
 //! Running a query again if a data file changes under it before it has given any row.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::datatypes::Field;
 use datafusion::catalog::MemTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::{DataFusionError, Result};
@@ -17,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::indexed_table::table_of;
 use super::table_scans::scans_in;
-use crate::batch::{Batches, Hook, PassThroughExec, Plan};
+use crate::batch::{Batches, Plan, TransparentExec, Wrapper};
 use crate::error::find_source;
 use crate::table::FileInFlux;
 
@@ -77,7 +75,7 @@ pub(crate) fn execute_with_reruns(plan: Plan, replan: Replan, context: Arc<TaskC
     let rows = async move {
         let (mut plan, mut pauses) = (plan, Pauses::default());
         loop {
-            let rows = execute_stream(without_reruns(plan), context.clone())?;
+            let rows = execute_stream(TransparentExec::<Rerun>::unwrap(plan), context.clone())?;
             match read_ahead(rows).await {
                 Err(error) if pauses.wait_after(&error).await => plan = replan().await?,
                 outcome => return outcome,
@@ -101,38 +99,18 @@ async fn read_ahead(mut rows: SendableRecordBatchStream) -> Result<Batches> {
 
 /// Makes `plan`, which has one partition, run as [`execute_with_reruns`] would.
 pub(super) fn with_reruns(plan: Plan, replan: Replan) -> Plan {
-    Arc::new(PassThroughExec { input: plan, hook: Rerun(replan) })
-}
-
-fn without_reruns(plan: Plan) -> Plan {
-    plan.downcast_ref::<PassThroughExec<Rerun>>().map_or_else(|| plan.clone(), |exec| exec.input.clone())
+    TransparentExec::wrap(plan, Rerun(replan))
 }
 
 #[derive(Clone)]
 struct Rerun(Replan);
 
-impl Hook for Rerun {
-    const NAME: &'static str = "RerunExec";
-
-    fn reset(&self) -> Self {
-        self.clone()
-    }
-
-    fn passes_filters_on(_: &Field) -> bool {
-        false
-    }
-
+impl Wrapper for Rerun {
     fn execute(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         // A caller may have optimized the plan again, and split it. No one partition can then start anew.
         match input.properties().partitioning.partition_count() {
             1 => Ok(execute_with_reruns(input.clone(), self.0.clone(), context)),
             _ => input.execute(partition, context),
         }
-    }
-}
-
-impl fmt::Debug for Rerun {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(Self::NAME)
     }
 }

@@ -4,18 +4,18 @@
 //! `overlay.rs` adds to the table's snapshots. Runs are weighed with the cached snapshot, and are evicted with it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use datafusion::catalog::Session;
 use parking_lot::Mutex;
 
+use super::run::Run;
 use super::snapshot::{OpenIndex, Snapshot};
-use crate::cache::Cached;
 use crate::config::IndexConfig;
 use crate::definition::Definition;
-use crate::store::{RandomName, Segment, SourceFile};
-use crate::table::{ContentHash, DataFile, FileId, SeekMap};
+use crate::store::RandomName;
+use crate::table::{DataFile, FileId};
 
 /// Temporary ids start here, far above the stored ones.
 const FIRST_TEMPORARY_ID: FileId = 3 << 30;
@@ -26,34 +26,6 @@ pub(crate) struct NoMemoryIndexing;
 pub(super) fn is_enabled(session: &dyn Session) -> bool {
     IndexConfig::of(session.config_options()).memory_indexing
         && session.config().get_extension::<NoMemoryIndexing>().is_none()
-}
-
-/// One version of a data file, which all the runs that cover it share.
-#[derive(Debug)]
-pub(crate) struct MemoryFile {
-    pub listed: DataFile,
-    /// Its record, under a temporary id.
-    pub source: SourceFile,
-    pub seek_map: OnceLock<Arc<SeekMap>>,
-    pub hash: OnceLock<ContentHash>,
-}
-
-/// One index's entries of some files.
-#[derive(Debug)]
-pub(crate) struct Run {
-    /// `None` if the files have no entries.
-    pub segment: Option<Segment>,
-    /// Each file, and how many entries it has.
-    pub files: Vec<(Arc<MemoryFile>, u64)>,
-}
-
-impl Run {
-    pub fn bytes(&self) -> usize {
-        const FILE_BYTES: usize = 1024;
-        let maps = self.files.iter().filter_map(|(file, _)| file.seek_map.get());
-        let segment = self.segment.as_ref().map_or(0, |segment| segment.whole.length as usize);
-        segment + FILE_BYTES * self.files.len() + maps.map(|map| map.bytes()).sum::<usize>()
-    }
 }
 
 /// The in-memory entries of all the indexes of one table.

@@ -5,31 +5,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::memory_index::{MemoryFile, MemoryIndexes, Run};
+use super::memory_index::MemoryIndexes;
+use super::run::{LiveFile, LiveRun, MemoryFile};
 use super::snapshot::{OpenIndex, Snapshot};
 use crate::definition::Definition;
 use crate::store::{CoveredFile, Lineage, Manifest, Segment};
 
-/// A run, and those of its files that a snapshot needs it for. Its other entries are dead.
-#[derive(Debug)]
-pub(crate) struct LiveRun {
-    pub run: Arc<Run>,
-    pub files: Vec<LiveFile>,
-}
-
-#[derive(Debug)]
-pub(crate) struct LiveFile {
-    /// The file's position in the snapshot's listing.
-    pub position: usize,
-    pub file: Arc<MemoryFile>,
-    pub entries: u64,
-}
-
 impl LiveRun {
-    pub fn entries(&self) -> u64 {
-        self.files.iter().map(|file| file.entries).sum()
-    }
-
     /// The run's segment, whose live entries have the ids that `snapshot` gives their files.
     pub fn segment_in(&self, snapshot: &Snapshot) -> Option<Segment> {
         let stored_id = |live: &LiveFile| {

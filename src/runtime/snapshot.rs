@@ -14,9 +14,8 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::file_check::{ConfirmedIds, Hashes, confirm_ids, recorded_hashes};
-use super::memory_index::MemoryFile;
-use super::overlay::LiveRun;
 use super::per_snapshot::Dependents;
+use super::run::{LiveRun, MemoryFile};
 use super::usage::{TableUsage, Usage};
 use crate::definition::{BoundIndex, TableColumns};
 use crate::error::{ErrorKind, IndexError, cause};

@@ -31,7 +31,7 @@ use crate::config::IndexConfig;
 use crate::definition::{Clause, KeySpec};
 use crate::error::{ErrorKind, bail};
 use crate::maintain::{Listener, Status};
-use crate::planner::{IndexPlanner, Indexable};
+use crate::planner::{IndexPlanner, Indexable, register_successor};
 
 pub(super) struct Runner<'a> {
     context: &'a SessionContext,
@@ -79,7 +79,9 @@ impl<'a> Runner<'a> {
     }
 
     async fn create(&self, Create { table: name, mut spec, keys, predicate }: Create) -> Result<RecordBatch> {
-        let table = self.open(&name).await?.with_current_columns().await;
+        let registered = self.open(&name).await?;
+        let table = registered.with_current_columns().await;
+        register_successor(&name, &registered.0.table, self.session.as_ref()).await;
         let schema = DFSchema::try_from_qualified_schema(name, &table.0.table.columns().schema)?;
         spec.keys = keys
             .into_iter()

@@ -1,21 +1,17 @@
 //! Adds the data file's name to a scan's decoding error, which DataFusion leaves out.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::parquet::errors::ParquetError;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, Statistics};
 use futures::TryStreamExt;
 
 use super::data_file::name_file_in_error;
@@ -23,14 +19,14 @@ use super::format::parquet_scan_config;
 use super::listing::Listing;
 use super::lossless::{LosslessAdapterFactory, Unconvertible};
 use super::storage::display_path;
-use crate::batch::Plan;
+use crate::batch::{Plan, TransparentExec, Wrapper};
 use crate::error::{IndexError, find_source};
 
 /// Wraps each Parquet scan of the optimized `plan` so that its errors name the file at fault. `listings` are the
 /// listings that the scans are pinned to.
 pub(crate) fn name_files_in_scan_errors(plan: Plan, listings: &[Arc<Listing>]) -> Result<Plan> {
     plan.transform_up(|node| match parquet_scan_config(&node) {
-        Some(_) => Ok(Transformed::yes(Arc::new(FileErrorExec { scan: node, listings: listings.into() }) as Plan)),
+        Some(_) => Ok(Transformed::yes(TransparentExec::wrap(node, NameFiles(listings.into())))),
         None => Ok(Transformed::no(node)),
     })
     .data()
@@ -54,18 +50,19 @@ fn may_be_from_converting(error: &DataFusionError) -> bool {
 
 /// Finds the file that caused `error`, by reading each file alone until one fails.
 async fn find_failing_file(
-    failed: FileErrorExec,
+    scan: Plan,
+    listings: Arc<[Arc<Listing>]>,
     error: DataFusionError,
     context: Arc<TaskContext>,
 ) -> DataFusionError {
     let Some(config) =
-        parquet_scan_config(&failed.scan).filter(|_| is_from_decoding(&error) || may_be_from_converting(&error))
+        parquet_scan_config(&scan).filter(|_| is_from_decoding(&error) || may_be_from_converting(&error))
     else {
         return error;
     };
     let files = || config.file_groups.iter().flat_map(FileGroup::files);
     // DataFusion turns the failure to read a footer into text, which loses its kind.
-    for listing in failed.listings.iter() {
+    for listing in listings.iter() {
         if let Some(path) =
             listing.changed_file().filter(|path| files().any(|file| file.object_meta.location == **path))
         {
@@ -93,69 +90,17 @@ async fn find_failing_file(
     error
 }
 
-/// A scan whose errors name the failing file. `EXPLAIN` and downcasts see only the wrapped scan.
-#[derive(Debug, Clone)]
-struct FileErrorExec {
-    scan: Plan,
-    listings: Arc<[Arc<Listing>]>,
-}
+/// Makes a scan's errors name the failing file. It holds the listings that the scan is pinned to.
+#[derive(Clone)]
+struct NameFiles(Arc<[Arc<Listing>]>);
 
-impl DisplayAs for FileErrorExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.scan.fmt_as(format, f)
-    }
-}
-
-impl ExecutionPlan for FileErrorExec {
-    fn name(&self) -> &str {
-        self.scan.name()
-    }
-
-    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
-        Some(self.scan.as_ref())
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.scan.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        Vec::new()
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
-        Ok(self)
-    }
-
-    fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        Ok(Arc::new(Self { scan: self.scan.clone().reset_state()?, listings: self.listings.clone() }))
-    }
-
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.scan.apply_expressions(visit)
-    }
-
-    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        self.scan.statistics_from_inputs(inputs, args)
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        self.scan.metrics()
-    }
-
-    fn fetch(&self) -> Option<usize> {
-        self.scan.fetch()
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let this = self.clone();
-        let named = self.scan.execute(partition, context.clone())?.or_else(move |error| {
-            let search = find_failing_file(this.clone(), error, context.clone());
+impl Wrapper for NameFiles {
+    fn execute(&self, scan: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (failed, listings) = (scan.clone(), self.0.clone());
+        let named = scan.execute(partition, context.clone())?.or_else(move |error| {
+            let search = find_failing_file(failed.clone(), listings.clone(), error, context.clone());
             async { Err(search.await) }
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), named)))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(scan.schema(), named)))
     }
 }

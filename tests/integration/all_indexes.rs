@@ -80,7 +80,7 @@ async fn many_indexes_share_their_listings_and_one_commit() {
         let t = Fixture::remote().with(&[&events(0, 100)]).await;
         t.run("CALL set_clean_policy('t', mode => 'off')").await;
         for number in 0..count {
-            t.run(&format!("CREATE INDEX i{number} ON t (k + {number})")).await;
+            t.run(&format!("CREATE INDEX i{number} ON t (k % {})", number + 2)).await;
         }
         t.write("1.parquet", &events(100, 200)).await;
         t.store.take_requests();
@@ -88,7 +88,7 @@ async fn many_indexes_share_their_listings_and_one_commit() {
         t.run("OPTIMIZE INDEXES ON t").await;
         requests
             .push(t.store.take_requests().iter().filter(|own| matches!(own.kind, Kind::List | Kind::Create)).count());
-        t.uses("i1", "SELECT * FROM t WHERE k + 1 = 8").await;
+        t.uses("i1", "SELECT * FROM t WHERE k % 3 = 1").await;
     }
     assert_eq!(requests[0], requests[1]);
 }

@@ -98,6 +98,7 @@ async fn a_failure_shows_in_the_status_and_is_retried_ever_less_often() {
     let t = indexed(Fixture::remote()).await;
     t.write("1.parquet", &events(1000, 2000)).await;
     t.store.break_when(Fault::Fail, |request| request.is(Kind::Put, "segments"));
+    t.store.take_requests();
     let began = Instant::now();
     t.run("SET index.auto_refresh = '10ms'").await;
     until_requests(&t, 7, Kind::Put, "segments").await;

@@ -40,7 +40,7 @@ async fn every_kind_of_index_comes_to_cover_a_new_file_and_nothing_is_written() 
         ),
         ("LOCAL INDEX i ON t (k)", LOOKUP),
         ("INDEX i ON t USING NGRAM (v)", "SELECT * FROM t WHERE v LIKE '%123%'"),
-        ("INDEX i ON t USING INVERTED ([k, -id])", "SELECT * FROM t WHERE array_has([k, -id], 7)"),
+        ("INDEX i ON t USING INVERTED ([k, -id])", "SELECT * FROM t WHERE array_has_any([k, -id], [7, -8])"),
     ] {
         for t in [Fixture::on_disk(), Fixture::remote()] {
             let t = stale(t, definition).await;
@@ -100,7 +100,7 @@ async fn a_refresh_takes_the_entries_and_the_seek_map_from_memory() {
     let t = stale(Fixture::remote(), "INDEX i ON t (k)").await;
     t.write("new.parquet", large).await;
     let size = t.bytes("new.parquet").await.len() as u64;
-    assert!(warm_up(&t, &t, "SELECT * FROM t WHERE k = 5000").await.metric("mapped_chunks_read") > 0);
+    assert!(warm_up(&t, &t, "SELECT * FROM t WHERE k = 5000").await.metric("chunks_sought") > 0);
     t.store.take_traffic();
     assert_eq!(t.get("REFRESH INDEX i", "files_indexed, entries_added").await, ["1|60000"]);
     assert!(t.store.take_traffic().bytes_read < size / 10);

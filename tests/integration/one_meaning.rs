@@ -102,7 +102,12 @@ async fn a_value_that_the_columns_type_cannot_hold_is_an_error_that_names_its_fi
             assert_eq!(named.run(&format!("SELECT id FROM {table} WHERE v = {fits}")).await.unwrap().rows, ["2"]);
         }
         t.write("2.parquet", &format!("SELECT 3 AS id, {lossy} AS v")).await;
-        for table in &named.tables[..3] {
+        for (position, table) in named.tables[..3].iter().enumerate() {
+            // The first has followed its files, if some type holds both.
+            if position == 0 && !first.starts_with("DATE") {
+                assert_eq!(named.run(&format!("SELECT id FROM {table} WHERE v = {lossy}")).await.unwrap().rows, ["3"]);
+                continue;
+            }
             let error = named.run(&format!("SELECT v FROM {table}")).await.unwrap_err();
             assert_mentions(&error.to_string(), &[&format!("{}2.parquet", t.url)]);
         }

@@ -62,7 +62,12 @@ impl Gate {
         }
         // An actor that runs and has no request out is backing off, and will be here soon.
         let ready = (0..ACTORS).filter(|&actor| !self.actors[actor].waiting.is_empty()).collect_vec();
-        if ready.is_empty() || self.actors.iter().any(|actor| actor.is_running && actor.waiting.is_empty()) {
+        // Between rounds, the reader's work in the background stays where it is.
+        let is_between_rounds = !self.actors.iter().any(|actor| actor.is_running);
+        if is_between_rounds
+            || ready.is_empty()
+            || self.actors.iter().any(|actor| actor.is_running && actor.waiting.is_empty())
+        {
             return;
         }
         let number = *ready.choose_weighted(&mut self.rng, |&actor| self.actors[actor].speed).unwrap();

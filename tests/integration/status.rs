@@ -23,14 +23,21 @@ async fn advice(t: &Fixture) -> String {
 }
 
 #[tokio::test]
-async fn it_has_the_columns_of_show_indexes_and_four_more() {
+async fn it_has_the_columns_of_show_indexes_and_some_more() {
     let t = table().await;
     let shown = t.try_run("SHOW INDEXES").await.unwrap().remove(0);
     for call in ["index_status('t')", "index_status('T')", "index_status()"] {
         let status = t.try_run(&format!("SELECT * FROM {call}")).await.unwrap().remove(0);
         let (first, more) = status.schema_ref().fields().split_at(shown.num_columns());
         assert_eq!((first, &status.columns()[..first.len()]), (&shown.schema().fields()[..], shown.columns()));
-        assert!(more.iter().map(|field| field.name()).eq(["lookups", "last_used", "last_refreshed", "advice"]));
+        assert!(more.iter().map(|field| field.name()).eq([
+            "lookups",
+            "last_used",
+            "last_refreshed",
+            "advice",
+            "files_in_memory",
+            "maintenance_error"
+        ]));
     }
     assert_mentions(&t.error("SELECT * FROM index_status('u')").await, &["no table named u"]);
     assert_mentions(&t.error("SELECT * FROM index_status(7)").await, &["index_status('table')"]);

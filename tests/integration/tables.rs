@@ -149,8 +149,11 @@ async fn a_changed_type_makes_queries_scan_and_refresh_explain() {
     t.uses("i", "SELECT * FROM t WHERE k = 7").await;
 
     t.register("(k BIGINT, v VARCHAR) STORED AS PARQUET LOCATION '{}'").await;
+    t.uses("i", "SELECT * FROM t WHERE k = 7").await;
+
+    t.register("(k SMALLINT, v VARCHAR) STORED AS PARQUET LOCATION '{}'").await;
     t.scans("SELECT * FROM t WHERE k = 7").await;
-    let explanation = ["column k", "Int32", "Int64", "drop the index and create it again"];
+    let explanation = ["column k", "Int32", "Int16", "drop the index and create it again"];
     assert_mentions(&take_warnings(), &explanation);
     assert_mentions(&t.run("EXPLAIN INDEXES SELECT * FROM t WHERE k = 7").await[0], &explanation);
     for statement in ["REFRESH INDEX i", "REFRESH INDEX i FULL"] {

@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::compute::{concat_batches, take_arrays, take_record_batch};
 use datafusion::arrow::datatypes::UInt32Type;
-use datafusion::arrow::row::Rows;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::abbreviated::sort_indices;
 use super::merge::{SortKey, merge};
 use super::{MemoryShare, SortOrder};
-use crate::batch::{BatchSize, Batches, row_widths};
+use crate::batch::{BatchSize, Batches, compact_views, row_widths, total_width};
 
 /// More than this is sorted in chunks and merged, since one array of it could overflow 32-bit offsets.
 const MAX_CHUNK_BYTES: usize = 1 << 30;
 /// Entries are buffered, concatenated, and copied as sort keys.
 const COPIES: usize = 3;
-/// The sort's overhead for each entry: its position, its width, and the offset of its key.
+/// The sort's overhead for each entry: its abbreviated key, its position and its width, or the offset of its key.
 const SORT_BYTES_PER_ENTRY: usize = 36;
 
-/// Buffered batches, each sorted by file group.
+/// Buffered batches, in each of which a file group's entries lie together.
 pub(super) struct SortBuffer {
     order: SortOrder,
     batches: Vec<RecordBatch>,
@@ -43,9 +43,9 @@ impl SortBuffer {
     /// Buffers `batch`. Returns false if that exceeded the memory share, and the caller must then spill.
     pub fn add(&mut self, mut batch: RecordBatch) -> Result<bool> {
         if let Some(groups) = groups_in(&batch, self.order).filter(|groups| !groups.is_sorted()) {
-            let places = groups.iter().zip(0..).map(|(group, row): (_, u64)| u64::from(*group) << 32 | row);
-            let order = UInt32Array::from_iter_values(places.sorted_unstable().map(|place| place as u32));
-            batch = take_record_batch(&batch, &order)?;
+            // Strings are copied too, so that those of a group lie together when it is sorted.
+            let columns = take_arrays(batch.columns(), &positions_by_group(groups), None)?;
+            batch = RecordBatch::try_new(batch.schema(), columns.into_iter().map(compact_views).try_collect()?)?;
         }
         let fits =
             self.memory.try_grow(COPIES * batch.get_array_memory_size() + SORT_BYTES_PER_ENTRY * batch.num_rows());
@@ -57,17 +57,33 @@ impl SortBuffer {
     pub fn drain(&mut self) -> Vec<GroupSlice> {
         let mut slices = Vec::new();
         for batch in self.batches.drain(..) {
-            let groups = groups_in(&batch, self.order);
+            let Some(groups) = groups_in(&batch, self.order) else {
+                slices.push(GroupSlice { group: 0, entries: batch });
+                continue;
+            };
             let mut start = 0;
-            while start < batch.num_rows() {
-                let group = groups.map_or(0, |groups| groups[start]);
-                let end = groups.map_or(batch.num_rows(), |groups| groups.partition_point(|other| *other <= group));
-                slices.push(GroupSlice { group, entries: batch.slice(start, end - start) });
-                start = end;
+            for run in groups.chunk_by(|a, b| a == b) {
+                slices.push(GroupSlice { group: run[0], entries: batch.slice(start, run.len()) });
+                start += run.len();
             }
         }
         slices
     }
+}
+
+/// A counting sort by each group's low bits. Groups that share those are mixed, and only make more slices.
+fn positions_by_group(groups: &[u32]) -> UInt32Array {
+    let buckets = groups.len().next_power_of_two();
+    let bucket = |group: &u32| *group as usize & (buckets - 1);
+    let mut next = vec![0_u32; buckets];
+    groups.iter().for_each(|group| next[bucket(group)] += 1);
+    next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    let mut positions = vec![0; groups.len()];
+    for (group, row) in groups.iter().zip(0..) {
+        positions[next[bucket(group)] as usize] = row;
+        next[bucket(group)] += 1;
+    }
+    positions.into()
 }
 
 fn groups_in(batch: &RecordBatch, order: SortOrder) -> Option<&[u32]> {
@@ -100,36 +116,19 @@ pub(super) fn sorted(mut buffers: Vec<SortBuffer>, lanes: usize, size: BatchSize
 
 pub(super) fn sort(parts: Vec<RecordBatch>, key: &SortKey, size: BatchSize) -> Result<Batches> {
     let chunk = BatchSize { rows: usize::MAX, bytes: MAX_CHUNK_BYTES };
-    let chunks = chunk.cuts(parts.iter().map(|part| row_widths(part).iter().sum()));
+    let chunks = chunk.cuts(parts.iter().map(total_width));
     Ok(merge(chunks.into_iter().map(|chunk| sort_chunk(&parts[chunk], key, size)).try_collect()?, key, size))
 }
 
 fn sort_chunk(parts: &[RecordBatch], key: &SortKey, size: BatchSize) -> Result<Batches> {
     let entries = concat_batches(parts[0].schema_ref(), parts)?;
-    let order = sort_indices(&key.of(&entries, &key.converter(&entries)?)?);
+    let order = sort_indices(&entries, key)?;
     let widths = row_widths(&entries);
-    let cuts = size.cuts(order.values().iter().map(|&row| widths[row as usize]));
+    // Looking up each row's width in sorted order would miss the cache, so rows of like widths are cut by count.
+    let rows = size.rows_of_width(widths.iter().copied().max().unwrap_or(0));
+    let cuts = match 2 * rows >= size.rows_of_width(widths.iter().sum::<usize>() / widths.len().max(1)) {
+        true => (0..order.len()).step_by(rows).map(|start| start..order.len().min(start + rows)).collect(),
+        false => size.cuts(order.values().iter().map(|&row| widths[row as usize])),
+    };
     Ok(stream::iter(cuts).map(move |cut| Ok(take_record_batch(&entries, &order.slice(cut.start, cut.len()))?)).boxed())
-}
-
-/// Returns the positions of the rows in sorted order. Most comparisons need only an abbreviated key: an integer made of
-/// the first twelve bytes in which rows differ, and then the position.
-fn sort_indices(rows: &Rows) -> UInt32Array {
-    let first = rows.row(0).data();
-    let shared = rows
-        .iter()
-        .fold(first.len(), |shared, row| first[..shared].iter().zip(row.data()).take_while(|(a, b)| a == b).count());
-    let abbreviated = rows.iter().zip(0..).map(|(row, position): (_, u128)| {
-        let mut bytes = [0; 16];
-        let differing = &row.data()[shared..];
-        let length = differing.len().min(12);
-        bytes[..length].copy_from_slice(&differing[..length]);
-        u128::from_be_bytes(bytes) | position
-    });
-    let mut order = abbreviated.collect_vec();
-    order.sort_unstable();
-    for ties in order.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1) {
-        ties.sort_unstable_by_key(|key| rows.row(*key as u32 as usize));
-    }
-    UInt32Array::from_iter_values(order.into_iter().map(|key| key as u32))
 }

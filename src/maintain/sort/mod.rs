@@ -4,6 +4,7 @@
 //! DataFusion's sort counts its batches in rows, so wide values overrun the pool. It also merges
 //! many small batches, where sorting each group once takes a fraction of the time.
 
+mod abbreviated;
 mod in_memory;
 mod memory_share;
 mod merge;

@@ -15,6 +15,8 @@ use crate::store::{FileKind, RandomName};
 
 /// How many times a put is tried while its outcome is unclear.
 const MAX_PUT_ATTEMPTS: u32 = 4;
+/// A file that can be created this often has been overwritten. Once or twice, a purge may have deleted it in between.
+const OVERWRITES_AS_PROOF: u32 = MAX_PUT_ATTEMPTS;
 
 /// A cache marker: the store has been seen to refuse a second create of one file.
 struct HasConditionalPut;
@@ -100,13 +102,13 @@ impl Log {
                 Ok(()) => created += 1,
                 Err(error) => is_refused = is_conflict(&error),
             }
-            if is_refused || created == 2 {
+            if is_refused || created == OVERWRITES_AS_PROOF {
                 break;
             }
         }
         // If this fails, the cleaner removes the file.
         let _ = self.folder.store.delete(&probe).await;
-        if created == 2 {
+        if created == OVERWRITES_AS_PROOF {
             return Err(self.no_conditional_put("it overwrote a file that it was told only to create").into());
         }
         if is_refused {

@@ -5,6 +5,7 @@
 
 mod decode;
 mod directory;
+mod encode;
 mod grouping;
 mod hot_blocks;
 mod in_memory;

@@ -4,13 +4,12 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::partition;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use datafusion::parquet::basic::{Encoding, Type};
-use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::parquet::arrow::ArrowWriter;
 
 use super::directory::{Directory, lower_bound, upper_bound};
+use super::encode::BlockEncoder;
 use super::sink::{Destination, Sink};
-use super::{Block, Extent, Key, Segment, column_codec};
+use super::{Block, Extent, Key, Segment};
 use crate::batch::row_widths;
 use crate::definition::BoundIndex;
 use crate::key::Value;
@@ -29,7 +28,7 @@ pub(crate) struct SegmentWriter {
     key_parts: usize,
     block_bytes: usize,
     /// Encodes into memory, which is drained to `sink` after each block.
-    parquet: ArrowWriter<Vec<u8>>,
+    encoder: BlockEncoder<Vec<u8>>,
     sink: Sink,
     uploaded: u64,
     whole_checksum: crc32fast::Hasher,
@@ -41,6 +40,8 @@ pub(crate) struct SegmentWriter {
 }
 
 struct OpenBlock {
+    parts: Vec<RecordBatch>,
+    entries: usize,
     first: Key,
     last: Key,
     distinct: Vec<u32>,
@@ -55,7 +56,7 @@ impl SegmentWriter {
             group,
             key_parts: index.key_types.len(),
             block_bytes: if index.definition.has_postings() { POSTINGS_BLOCK_BYTES } else { BLOCK_BYTES },
-            parquet: ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(index)?))?,
+            encoder: BlockEncoder::try_new(Vec::new(), index)?,
             uploaded: 0,
             whole_checksum: Default::default(),
             empty_file: ArrowWriter::try_new(Vec::new(), schema.clone(), None)?.into_inner()?,
@@ -73,7 +74,7 @@ impl SegmentWriter {
         let widths = row_widths(entries);
         let mut done = 0;
         while done < entries.num_rows() {
-            let room = BLOCK_ENTRIES - self.parquet.in_progress_rows();
+            let room = BLOCK_ENTRIES - self.open.as_ref().map_or(0, |open| open.entries);
             let mut bytes = self.open.as_ref().map_or(0, |open| open.bytes);
             let mut rows = 0;
             while rows < room
@@ -85,8 +86,7 @@ impl SegmentWriter {
             }
             let step = entries.slice(done, rows);
             done += rows;
-            self.track_keys(&step, bytes)?;
-            self.parquet.write(&step)?;
+            self.add_to_block(step, bytes)?;
             if rows == room || bytes >= self.block_bytes {
                 self.end_block().await?;
             }
@@ -94,11 +94,13 @@ impl SegmentWriter {
         Ok(())
     }
 
-    fn track_keys(&mut self, entries: &RecordBatch, bytes: usize) -> Result<()> {
+    fn add_to_block(&mut self, entries: RecordBatch, bytes: usize) -> Result<()> {
         let keys = &entries.columns()[..self.key_parts];
         let key_at = |row| keys.iter().map(|column| Value::at(column, row).into_owned()).collect::<Key>();
         let first = key_at(0);
         let open = self.open.get_or_insert_with(|| OpenBlock {
+            parts: Vec::new(),
+            entries: 0,
             first: first.clone(),
             last: first.clone(),
             distinct: vec![1; keys.len().min(COUNTED_PARTS)],
@@ -109,16 +111,17 @@ impl SegmentWriter {
             *distinct += partition(&keys[..=part])?.len() as u32 - u32::from(open.last[..=part] == first[..=part]);
         }
         open.last = key_at(entries.num_rows() - 1);
+        open.entries += entries.num_rows();
+        open.parts.push(entries);
         Ok(())
     }
 
     async fn end_block(&mut self) -> Result<()> {
-        let Some(OpenBlock { first, last, distinct, bytes }) = self.open.take() else {
+        let Some(OpenBlock { parts, first, last, distinct, bytes, .. }) = self.open.take() else {
             return Ok(());
         };
-        self.parquet.flush()?;
+        let row_group = self.encoder.write_block(&parts)?;
         let extent = self.drain().await?;
-        let row_group = &self.parquet.flushed_row_groups()[self.blocks.len()];
         if row_group.compressed_size() as u64 != extent.length {
             return internal_err!("the Parquet writer put other bytes between a block's column chunks");
         }
@@ -137,8 +140,8 @@ impl SegmentWriter {
 
     /// Uploads what has been encoded since the last call.
     async fn drain(&mut self) -> Result<Extent> {
-        self.parquet.sync()?;
-        let bytes = std::mem::take(self.parquet.inner_mut());
+        self.encoder.file.flush()?;
+        let bytes = std::mem::take(self.encoder.file.inner_mut());
         let extent = Extent::of(&bytes, self.uploaded);
         self.uploaded = extent.end();
         self.whole_checksum.update(&bytes);
@@ -148,9 +151,9 @@ impl SegmentWriter {
 
     pub async fn finish(mut self) -> Result<Segment> {
         self.end_block().await?;
-        self.parquet.write_all(&Directory::encode(&self.empty_file, &self.blocks)?)?;
+        self.encoder.file.write_all(&Directory::encode(&self.empty_file, &self.blocks)?)?;
         let directory = self.drain().await?;
-        self.parquet.finish()?;
+        self.encoder.file.finish()?;
         self.drain().await?;
         let Some([first, last]) = self.ends else {
             return internal_err!("a segment was opened for no entries");
@@ -171,31 +174,10 @@ impl SegmentWriter {
 
 /// The size of the blocks that the sorted `entries` would make.
 pub(crate) fn encoded_bytes(entries: &RecordBatch, index: &BoundIndex) -> Result<u64> {
-    let mut parquet = ArrowWriter::try_new(std::io::sink(), index.entry_schema.clone(), Some(properties(index)?))?;
-    for start in (0..entries.num_rows()).step_by(BLOCK_ENTRIES) {
-        parquet.write(&entries.slice(start, BLOCK_ENTRIES.min(entries.num_rows() - start)))?;
-        parquet.flush()?;
-    }
-    Ok(parquet.flushed_row_groups().iter().map(|group| group.compressed_size() as u64).sum())
-}
-
-/// The Parquet settings of a segment. Delta encodings suit sorted keys and cost little elsewhere. The directory
-/// replaces statistics and page indexes.
-fn properties(index: &BoundIndex) -> Result<WriterProperties> {
-    let mut properties = WriterProperties::builder()
-        .set_dictionary_enabled(false)
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_offset_index_disabled(true);
-    for (position, column) in ArrowSchemaConverter::new().convert(&index.entry_schema)?.columns().iter().enumerate() {
-        let encoding = match column.physical_type() {
-            Type::INT32 | Type::INT64 => Encoding::DELTA_BINARY_PACKED,
-            Type::BYTE_ARRAY if position == 0 => Encoding::DELTA_BYTE_ARRAY,
-            Type::BYTE_ARRAY => Encoding::DELTA_LENGTH_BYTE_ARRAY,
-            _ => Encoding::PLAIN,
-        };
-        properties = properties
-            .set_column_encoding(column.path().clone(), encoding)
-            .set_column_compression(column.path().clone(), column_codec(position, index.key_types.len()));
-    }
-    Ok(properties.build())
+    let mut encoder = BlockEncoder::try_new(std::io::sink(), index)?;
+    let block_bytes = |start| {
+        let block = entries.slice(start, BLOCK_ENTRIES.min(entries.num_rows() - start));
+        Ok(encoder.write_block(&[block])?.compressed_size() as u64)
+    };
+    (0..entries.num_rows()).step_by(BLOCK_ENTRIES).map(block_bytes).sum()
 }
