@@ -80,7 +80,9 @@ def stream(bench: Bench) -> Figures:
                 write_delta(events_folder, folder, 0)
             else:
                 link_files(events_folder, folder)
-            session = stack.enter_context(Session(bench.timer, folder, keyword="DELTA" if kind == "Delta" else "PARQUET"))
+            session = stack.enter_context(
+                Session(bench.timer, folder, keyword="DELTA" if kind == "Delta" else "PARQUET")
+            )
             for workload, queries in workloads.items():
                 session.run(workload.create().replace("INDEX i", f"INDEX {workload.name}"))
                 session.time(queries[-WARM_UP:])
@@ -95,8 +97,10 @@ def stream(bench: Bench) -> Figures:
         for second in range(STREAM_SECONDS):
             for write in writers:
                 write(second)
+            # The first lookup after a change lists the table, so the workloads take turns at that.
+            order = list(itertools.product(sessions.items(), workloads.items()))[:: -1 if second % 2 else 1]
             for turn in turns:
-                for ((kind, mode), session), (workload, queries) in itertools.product(sessions.items(), workloads.items()):
+                for ((kind, mode), session), (workload, queries) in order:
                     timing = session.time(queries[(start := turn % len(queries)) : start + QUERIES_PER_TURN])
                     assert min(timing.rows) > 0
                     times.setdefault((kind, workload.name, mode), []).extend(timing.times)

@@ -65,6 +65,7 @@ impl ParquetFolder {
         let describe = |object: Object| UnfinishedFile {
             // A table that is one file has no use without it.
             was_whole: has_had_whole_file(&seen, &object.meta.location)
+                || last.is_some_and(|last| has_had_whole_file(&last.files, &object.meta.location))
                 || (location.file.is_some() && object.meta.size > 0),
             file: object.into_data_file(location),
         };
