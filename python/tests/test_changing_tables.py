@@ -80,9 +80,8 @@ def test_a_delta_table_is_followed_through_deletes_compaction_and_checkpoints(db
         write_deltalake(table, events[number * 1_000 : number * 1_000 + 1_000], mode="append")
         [lambda: table.delete("id % 7 = 3"), table.optimize.compact, table.create_checkpoint][number % 3]()
         if number % 4:
-            assert db.sql("SELECT id FROM t ORDER BY id").fetchall() == [
-                (id,) for id in sorted(table.to_pyarrow_table()["id"].to_pylist())
-            ]
+            expected = sorted(id for file in table.file_uris() for id in pq.read_table(file)["id"].to_pylist())
+            assert [id for (id,) in db.sql("SELECT id FROM t ORDER BY id").fetchall()] == expected
 
 
 def test_a_folders_columns_follow_its_files(indexed, folder, events):

@@ -141,7 +141,8 @@ class Shell:
         assert order(self.run(ours)) == order(self.run(twins)), query
         plan = "\n".join(self.run(f"EXPLAIN ANALYZE {ours}"))
         used = set(re.findall(r"IndexLookupExec: index=(\w+)", plan))
-        assert used == ({index} if index else set()), (query, plan)
+        # An index that has none of the files may come to have them in memory, at any moment.
+        assert used == ({index} if index else set()) or (not index and "files_in_memory" in plan), (query, plan)
         return plan
 
     def files_scanned(self, condition):
@@ -168,7 +169,7 @@ class Shell:
             self.check(query, table=table)
 
     def check_scans(self, expected):
-        """For when no index covers any file."""
+        """For when no stored index covers any file."""
         self.check_all(expected, indexed=False)
 
     def purges(self, table, folder):

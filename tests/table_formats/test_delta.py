@@ -390,7 +390,9 @@ def test_what_cannot_be_read_or_done_is_named(shell, tmp_path):
 
     checkpoint = folder / f"_delta_log/{4:020}.checkpoint.parquet"
     checkpoint.write_text("not Parquet")
-    shell.fails("SELECT * FROM t", checkpoint.name, "corrupt")
+    # A session that has this version already needs no checkpoint.
+    shell.check_scans(rows(0, 5))
+    shell.fails(shell.opening("DELTA", folder, "again"), checkpoint.name, "corrupt")
     checkpoint.unlink()
 
     features = {"readerFeatures": ["fromTheFuture"], "writerFeatures": ["fromTheFuture"]}

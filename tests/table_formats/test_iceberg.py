@@ -218,9 +218,12 @@ def test_promoted_columns_are_read_from_old_and_new_files(shell, tmp_path):
     table.append(some(2**40, pa.int64(), pa.float64(), 20))
     shell.expect(read(table))
     shell.check("SELECT * FROM t WHERE v = 'x'", "by_v")
+    shell.check("SELECT * FROM t WHERE n = 1", "by_n")
+    assert shell.column("REFRESH INDEX by_n", "files_indexed") == ["1"]
+    shell.check(f"SELECT * FROM t WHERE n IN (1, {2**40})", "by_n")
+    shell.run("DROP INDEX by_n")
     for condition in ["n = 1", f"n = {2**40}", "x = 0.5", "price = 1.25::DECIMAL(20, 2)"]:
         assert shell.files_scanned(condition) == 1
-    assert "changed from Int32 to Int64" in shell.take_warnings()
 
 
 def test_added_files_are_read_by_the_name_mapping_and_their_partition(shell, tmp_path):

@@ -100,9 +100,8 @@ fn a_replaced_file_is_noticed_though_the_server_ignores_if_match() {
         assert!(lines.any(|line| line == "old"));
 
         *site.lock().unwrap() = Site { file: file("new", rows), etag: format!("{weak}\"2\""), ..Site::default() };
-        // A statement of a known shape would try again by itself.
         writeln!(child.stdin.as_mut().unwrap(), "{LOOKUP} LIMIT 9; {LOOKUP};").unwrap();
         let (_, output, errors) = finished(child);
-        assert!(output == "v\nnew\n" && errors.contains("retry the statement"), "{output}{errors}");
+        assert!(output == "v\nnew\nv\nnew\n" && errors.is_empty(), "{output}{errors}");
     }
 }

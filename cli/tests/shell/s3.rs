@@ -72,7 +72,7 @@ fn six_processes_create_indexes_at_once_on_s3() {
 
 #[test]
 #[ignore = "needs S3_TEST_PORT"]
-fn a_file_replaced_under_a_reused_listing_fails_one_query_with_advice_to_retry() {
+fn a_file_replaced_under_a_reused_listing_makes_a_query_run_again() {
     use std::io::{BufRead, BufReader, Write};
 
     let shell = on_s3();
@@ -81,8 +81,7 @@ fn a_file_replaced_under_a_reused_listing_fails_one_query_with_advice_to_retry()
     let mut child = shell.begin("SET index.max_staleness = '1h'; SELECT k FROM t WHERE id = 7");
     assert_eq!(BufReader::new(child.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap(), "7");
     shell.write("a", 1, 6001);
-    // A statement of a known shape would try again by itself.
     writeln!(child.stdin.as_mut().unwrap(), "SELECT k FROM t WHERE 8 = id; SELECT k FROM t WHERE id = 9;").unwrap();
     let (_, output, errors) = crate::harness::finished(child);
-    assert!(output == "k\n9\n" && errors.contains("a.parquet") && errors.contains("retry"), "{output}{errors}");
+    assert!(output == "k\n8\nk\n9\n" && errors.is_empty(), "{output}{errors}");
 }
