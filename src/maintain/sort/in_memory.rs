@@ -1,120 +1,56 @@
-//! Buffering entries, and sorting them one file group at a time.
+//! Sorting buffered entries, one file group at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take_arrays, take_record_batch};
-use datafusion::arrow::datatypes::UInt32Type;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::SortOrder;
 use super::abbreviated::sort_indices;
+use super::buffer::{Group, SortBuffer};
 use super::merge::{SortKey, merge};
-use super::{MemoryShare, SortOrder};
-use crate::batch::{BatchSize, Batches, compact_views, row_widths, total_width};
+use crate::batch::{BatchSize, Batches, row_widths, total_width};
 
 /// More than this is sorted in chunks and merged, since one array of it could overflow 32-bit offsets.
 const MAX_CHUNK_BYTES: usize = 1 << 30;
-/// Entries are buffered, concatenated, and copied as sort keys.
-const COPIES: usize = 3;
-/// The sort's overhead for each entry: its abbreviated key, its position and its width, or the offset of its key.
-const SORT_BYTES_PER_ENTRY: usize = 36;
-
-/// Buffered batches, in each of which a file group's entries lie together.
-pub(super) struct SortBuffer {
-    order: SortOrder,
-    batches: Vec<RecordBatch>,
-    pub memory: MemoryShare,
-}
-
-pub(super) struct GroupSlice {
-    pub group: u32,
-    pub entries: RecordBatch,
-}
-
-impl SortBuffer {
-    pub fn new(order: SortOrder, memory: MemoryShare) -> Self {
-        Self { order, batches: Vec::new(), memory }
-    }
-
-    /// Buffers `batch`. Returns false if that exceeded the memory share, and the caller must then spill.
-    pub fn add(&mut self, mut batch: RecordBatch) -> Result<bool> {
-        if let Some(groups) = groups_in(&batch, self.order).filter(|groups| !groups.is_sorted()) {
-            // Strings are copied too, so that those of a group lie together when it is sorted.
-            let columns = take_arrays(batch.columns(), &positions_by_group(groups), None)?;
-            batch = RecordBatch::try_new(batch.schema(), columns.into_iter().map(compact_views).try_collect()?)?;
-        }
-        let fits =
-            self.memory.try_grow(COPIES * batch.get_array_memory_size() + SORT_BYTES_PER_ENTRY * batch.num_rows());
-        self.batches.push(batch);
-        Ok(fits)
-    }
-
-    /// Takes the entries out, as slices that each have one group.
-    pub fn drain(&mut self) -> Vec<GroupSlice> {
-        let mut slices = Vec::new();
-        for batch in self.batches.drain(..) {
-            let Some(groups) = groups_in(&batch, self.order) else {
-                slices.push(GroupSlice { group: 0, entries: batch });
-                continue;
-            };
-            let mut start = 0;
-            for run in groups.chunk_by(|a, b| a == b) {
-                slices.push(GroupSlice { group: run[0], entries: batch.slice(start, run.len()) });
-                start += run.len();
-            }
-        }
-        slices
-    }
-}
-
-/// A counting sort by each group's low bits. Groups that share those are mixed, and only make more slices.
-fn positions_by_group(groups: &[u32]) -> UInt32Array {
-    let buckets = groups.len().next_power_of_two();
-    let bucket = |group: &u32| *group as usize & (buckets - 1);
-    let mut next = vec![0_u32; buckets];
-    groups.iter().for_each(|group| next[bucket(group)] += 1);
-    next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    let mut positions = vec![0; groups.len()];
-    for (group, row) in groups.iter().zip(0..) {
-        positions[next[bucket(group)] as usize] = row;
-        next[bucket(group)] += 1;
-    }
-    positions.into()
-}
-
-fn groups_in(batch: &RecordBatch, order: SortOrder) -> Option<&[u32]> {
-    order.group.map(|column| batch.column(column).as_primitive::<UInt32Type>().values().as_ref())
-}
 
 /// The groups that no lane has taken yet.
 struct Queue {
-    groups: Mutex<std::collections::btree_map::IntoValues<u32, Vec<RecordBatch>>>,
+    groups: Mutex<std::collections::btree_map::IntoValues<u32, Group>>,
     _memory: Vec<SortBuffer>,
 }
 
 /// Streams that each sort the next group that is waiting, until there is none.
-pub(super) fn sorted(mut buffers: Vec<SortBuffer>, lanes: usize, size: BatchSize) -> Vec<Batches> {
-    let mut groups: BTreeMap<u32, Vec<RecordBatch>> = BTreeMap::new();
-    for GroupSlice { group, entries } in buffers.iter_mut().flat_map(SortBuffer::drain) {
-        groups.entry(group).or_default().push(entries);
+pub(super) fn sorted(mut buffers: Vec<SortBuffer>, order: SortOrder, lanes: usize, size: BatchSize) -> Vec<Batches> {
+    let mut groups: BTreeMap<u32, Group> = BTreeMap::new();
+    for (number, group) in buffers.iter_mut().flat_map(SortBuffer::drain) {
+        groups.entry(number).or_default().append(group);
     }
-    let key = SortKey((0..buffers.first().map_or(0, |buffer| buffer.order.columns)).collect());
+    let key = SortKey((0..order.columns).collect());
     let lanes = lanes.min(groups.len());
     let queue = Arc::new(Queue { groups: Mutex::new(groups.into_values()), _memory: buffers });
     let lane = |_| {
         let queue = queue.clone();
-        let key = key.clone();
-        let groups = std::iter::from_fn(move || queue.groups.lock().next());
-        stream::iter(groups).map(move |parts| sort(parts, &key, size)).try_flatten().boxed()
+        sort_each(std::iter::from_fn(move || queue.groups.lock().next()), key.clone(), size)
     };
     (0..lanes).map(lane).collect()
 }
 
-pub(super) fn sort(parts: Vec<RecordBatch>, key: &SortKey, size: BatchSize) -> Result<Batches> {
+/// Sorts each group once the one before it has been read.
+pub(super) fn sort_each(
+    groups: impl Iterator<Item = Group> + Send + 'static,
+    key: SortKey,
+    size: BatchSize,
+) -> Batches {
+    stream::iter(groups).map(move |group| sort(&group.into_slices().collect_vec(), &key, size)).try_flatten().boxed()
+}
+
+fn sort(parts: &[RecordBatch], key: &SortKey, size: BatchSize) -> Result<Batches> {
     let chunk = BatchSize { rows: usize::MAX, bytes: MAX_CHUNK_BYTES };
     let chunks = chunk.cuts(parts.iter().map(total_width));
     Ok(merge(chunks.into_iter().map(|chunk| sort_chunk(&parts[chunk], key, size)).try_collect()?, key, size))

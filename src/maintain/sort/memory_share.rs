@@ -35,12 +35,13 @@ impl MemoryShare {
 
     fn allows(&self, size: usize, available: impl FnOnce() -> usize) -> bool {
         // The rest is for the readers, the writers, and other statements.
-        let share_of = |total: usize| total / 5 * 3 / self.tasks;
         if let Some(limit) = self.pool_limit {
-            return size <= share_of(limit);
+            return size <= limit / 5 * 2 / self.tasks;
         }
         if size > self.granted.load(Ordering::Relaxed) {
-            self.granted.fetch_max(share_of(available()).min(size + ASK_EVERY), Ordering::Relaxed);
+            // What is available already leaves out what they, and this sort, have taken.
+            let share = available() / 5 * 3 / self.tasks;
+            self.granted.fetch_max(share.min(size + ASK_EVERY), Ordering::Relaxed);
         }
         size <= self.granted.load(Ordering::Relaxed)
     }

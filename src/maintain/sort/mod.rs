@@ -5,6 +5,7 @@
 //! many small batches, where sorting each group once takes a fraction of the time.
 
 mod abbreviated;
+mod buffer;
 mod in_memory;
 mod memory_share;
 mod merge;
@@ -20,7 +21,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::spawn_task;
 use crate::batch::{BatchSize, Batches, memory_limit};
-use in_memory::SortBuffer;
+use buffer::SortBuffer;
 use memory_share::MemoryShare;
 use spill::Spill;
 
@@ -58,12 +59,12 @@ impl Sorter {
         let mut reads = Vec::new();
         for partition in 0..partitions {
             let input = size.rebatch(entries.execute(partition, self.context.clone())?.boxed());
-            let buffer = SortBuffer::new(order, MemoryShare::new(&self.context, partitions));
+            let buffer = SortBuffer::new(order, self.lanes, MemoryShare::new(&self.context, partitions));
             reads.push(spawn_task(buffer_partition(input, buffer, spill.clone())));
         }
         let buffers = try_join_all(reads).await?;
         if spill.is_empty() {
-            return Ok(in_memory::sorted(buffers, self.lanes, size));
+            return Ok(in_memory::sorted(buffers, order, self.lanes, size));
         }
         let last_runs = buffers.into_iter().map(|mut buffer| {
             let spill = spill.clone();

@@ -11,7 +11,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::in_memory::{SortBuffer, sort};
+use super::buffer::{Group, SortBuffer};
+use super::in_memory::sort_each;
 use super::merge::{SortKey, merge};
 use super::{MemoryShare, SortOrder};
 use crate::batch::{BatchSize, Batches};
@@ -54,9 +55,18 @@ impl Spill {
 
     /// Writes the `buffer` as sorted runs, and frees its memory.
     pub async fn add(&self, buffer: &mut SortBuffer) -> Result<()> {
-        let by_lane = buffer.drain().into_iter().map(|slice| (slice.group as usize % self.lanes.len(), slice.entries));
-        for (lane, slices) in by_lane.into_group_map() {
-            self.write(lane, sort(slices, &self.key, self.size)?).await?;
+        let by_lane = buffer.drain().into_iter().map(|(number, group)| (number as usize % self.lanes.len(), group));
+        // Small groups are sorted together, so that they fill their batches.
+        let join_small = |mut joined: Group, next: Group| {
+            if joined.sort_bytes + next.sort_bytes > self.size.bytes {
+                return Err((joined, next));
+            }
+            joined.append(next);
+            Ok(joined)
+        };
+        for (lane, groups) in by_lane.into_group_map() {
+            let joined = groups.into_iter().coalesce(join_small).collect_vec();
+            self.write(lane, sort_each(joined.into_iter(), self.key.clone(), self.size)).await?;
         }
         buffer.memory.reservation.free();
         let most = MAX_RUNS / self.lanes.len();
