@@ -3,6 +3,7 @@
 //! A segment is a Parquet file, with a small row group for each block of sorted entries. A directory, placed before the
 //! footer, gives each block's boundary keys, position and checksum, so a reader never parses the footer.
 
+mod compress;
 mod decode;
 mod directory;
 mod encode;
