@@ -1,4 +1,4 @@
-//! Compressing the pages of encoded column chunks.
+//! Compressing and decompressing the pages of a block, with zstd.
 //!
 //! The parquet crate would create two zstd contexts for each chunk. That takes longer than compressing a block's column,
 //! above all in a virtual machine, where zstd's probe of the CPU traps to the host.
@@ -18,7 +18,27 @@ use datafusion::parquet::file::writer::{SerializedPageWriter, SerializedRowGroup
 use datafusion::parquet::schema::types::SchemaDescPtr;
 use zstd::bulk::Compressor;
 
-use crate::table::read_pages;
+use crate::table::{decompress_zstd, read_pages};
+
+/// Whether a leaf column is compressed. `file_id` and `row_number` are as small as they get once they are bit-packed.
+pub(super) fn is_compressed(leaf: usize, key_parts: usize) -> bool {
+    !(key_parts..key_parts + 2).contains(&leaf)
+}
+
+pub(super) fn decompress_page(mut page: Page) -> Result<Page> {
+    let body = body_of(&mut page)?;
+    let plain = decompress_zstd(body, i32::MAX as usize);
+    *body = plain.ok_or_else(|| ParquetError::General("a page cannot be decompressed".into()))?.into();
+    Ok(page)
+}
+
+/// A block has only version 1 data pages, which are compressed whole.
+fn body_of(page: &mut Page) -> Result<&mut Bytes> {
+    match page {
+        Page::DataPage { buf, .. } => Ok(buf),
+        _ => Err(ParquetError::General("a block has a page of another kind".into())),
+    }
+}
 
 pub(super) struct ChunkCompressor {
     context: Compressor<'static>,
@@ -65,11 +85,9 @@ impl ChunkCompressor {
         let mut uncompressed_size = 0;
         for page in read_pages(plain.clone(), range, chunk.column_descr_ptr(), Compression::UNCOMPRESSED)? {
             let mut page = page?;
-            let Page::DataPage { buf, .. } = &mut page else {
-                return Err(ParquetError::General("a block has a page of another kind".into()));
-            };
-            let size = buf.len();
-            *buf = self.context.compress(buf)?.into();
+            let body = body_of(&mut page)?;
+            let size = body.len();
+            *body = self.context.compress(body)?.into();
             let written = SerializedPageWriter::new(&mut output).write_page(CompressedPage::new(page, size))?;
             uncompressed_size += written.uncompressed_size;
         }

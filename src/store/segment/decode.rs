@@ -12,9 +12,10 @@ use datafusion::parquet::column::page::Page;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use super::Block;
+use super::compress::{decompress_page, is_compressed};
 use super::page_check::has_plausible_counts;
-use super::{Block, column_codec};
-use crate::table::{Pages, decode_pages, decompress_zstd, read_pages};
+use crate::table::{Pages, decode_pages, read_pages};
 
 #[derive(Debug)]
 pub(super) struct BlockDecoder {
@@ -72,11 +73,10 @@ impl BlockDecoder {
         let length = block.chunks.get(leaf).ok_or_else(|| ParquetError::EOF("a block lacks a column".into()))?;
         let start: usize = block.chunks[..leaf].iter().map(|length| *length as usize).sum();
         let column = self.file.parquet_schema().column(leaf);
-        // The parquet crate would make a new compressor and decompressor for each column.
         let stored = read_pages(bytes.clone(), start..start + *length as usize, column, Compression::UNCOMPRESSED)?;
-        match column_codec(leaf, block.first.len()) {
-            Compression::UNCOMPRESSED => stored.collect(),
-            _ => stored.map(|page| decompress_page(page?)).collect(),
+        match is_compressed(leaf, block.first.len()) {
+            true => stored.map(|page| decompress_page(page?)).collect(),
+            false => stored.collect(),
         }
     }
 
@@ -104,15 +104,6 @@ impl BlockDecoder {
 fn catch_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err(ParquetError::General("a page or its schema is malformed".into())))
-}
-
-fn decompress_page(mut page: Page) -> Result<Page> {
-    let Page::DataPage { buf, .. } = &mut page else {
-        return Err(ParquetError::General("a block has a page of another kind".into()));
-    };
-    let plain = decompress_zstd(buf, i32::MAX as usize);
-    *buf = plain.ok_or_else(|| ParquetError::General("a page cannot be decompressed".into()))?.into();
-    Ok(page)
 }
 
 /// Removes the UTF-8 annotation from text columns, so that the Parquet reader does not validate them. DataFusion reads

@@ -8,15 +8,14 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use datafusion::parquet::basic::{Compression, Encoding, Type};
+use datafusion::parquet::basic::{Encoding, Type};
 use datafusion::parquet::file::metadata::RowGroupMetaDataPtr;
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::types::SchemaDescPtr;
 use itertools::Itertools;
 
-use super::column_codec;
-use super::compress::ChunkCompressor;
+use super::compress::{ChunkCompressor, is_compressed};
 use crate::definition::BoundIndex;
 
 /// Encodes one column at a time. `ArrowWriter` would hold an encoder for each, and one takes over a megabyte.
@@ -46,7 +45,7 @@ impl<W: Write + Send> BlockEncoder<W> {
             let (file, writers) =
                 ArrowWriter::try_new_with_options(std::io::sink(), alone, options)?.into_serialized_writer()?;
             // Only included columns are nested, and they come last, so a column's position does for each of its leaves.
-            let is_compressed = column_codec(position, index.key_types.len()) != Compression::UNCOMPRESSED;
+            let is_compressed = is_compressed(position, index.key_types.len());
             let schema = Arc::new(file.schema_descr().clone());
             Result::<_>::Ok(Column { field: field.clone(), schema, writers, is_compressed })
         };

@@ -17,7 +17,6 @@ mod writer;
 
 use std::sync::Arc;
 
-use datafusion::parquet::basic::Compression;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use directory::{BlockRead, Directory};
@@ -94,15 +93,6 @@ impl Extent {
 
     fn end(&self) -> u64 {
         self.offset.saturating_add(self.length)
-    }
-}
-
-/// The codec of a leaf column. `file_id` and `row_number` are as small as they get once they are bit-packed.
-fn column_codec(leaf: usize, key_parts: usize) -> Compression {
-    if (key_parts..key_parts + 2).contains(&leaf) {
-        Compression::UNCOMPRESSED
-    } else {
-        Compression::ZSTD(Default::default())
     }
 }
 
