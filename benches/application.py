@@ -15,12 +15,11 @@ from typing import Any
 import datafusion_index
 import duckdb
 import numpy as np
-import polars as pl
+from make_shop import CUSTOMERS, email_of
 from peers import Figures
-from systems import remove_indexes, seconds
+from systems import seconds
 from tables import Bench
 
-CUSTOMERS, ORDERS, ITEMS = 300_000, 3_000_000, 6_000_000
 WARM_UP, KEYS, KEYS_PER_TURN = 5_000, 5_000, 500
 #: DuckDB takes milliseconds, and has no cache to warm.
 DUCKDB_KEYS_PER_TURN = 20
@@ -53,47 +52,11 @@ QUERIES = {
 }
 
 
-def email_of(customer: int) -> str:
-    return f"user{customer}@example.com"
-
-
-def write_shop(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    ids, notes = rng.permutation(CUSTOMERS), rng.bytes(15 * ORDERS).hex()
-    tables: dict[str, dict[str, Any]] = {
-        "customers": {"id": ids, "email": [email_of(n) for n in ids], "name": [f"Customer {n}" for n in ids]},
-        "orders": {
-            "order_id": rng.permutation(ORDERS),
-            "customer_id": rng.integers(0, CUSTOMERS, ORDERS),
-            "created": np.datetime64("2026-01-01", "us") + np.arange(ORDERS) * 10_000_000,
-            "status": rng.choice(["new", "paid", "shipped", "returned"], ORDERS),
-            "channel": rng.choice(["web", "app", "shop", "phone"], ORDERS),
-            "country": np.array([f"country-{n:02}" for n in range(60)])[rng.zipf(1.5, ORDERS) % 60],
-            "cents": rng.integers(100, 100_000, ORDERS),
-            "note": [notes[at : at + 30] for at in range(0, 30 * ORDERS, 30)],
-        },
-        "items": {
-            "order_id": rng.integers(0, ORDERS, ITEMS),
-            "sku": rng.integers(0, 50_000, ITEMS),
-            "quantity": rng.integers(1, 10, ITEMS),
-        },
-    }
-    for name, columns in tables.items():
-        (folder / name).mkdir(parents=True)
-        frame = pl.DataFrame(columns)
-        for part, rows in enumerate(frame.iter_slices(len(frame) // (2 if name == "customers" else 12))):
-            rows.write_parquet(folder / name / f"{part:02}.parquet")
-
-
 @contextmanager
 def shop(bench: Bench) -> Iterator[datafusion_index.Connection]:
-    folder = bench.root / "shop"
-    if not folder.exists():
-        write_shop(folder)
     with datafusion_index.connect() as db:
         for index in INDEXES:
-            remove_indexes(folder / index.table)
-            db.register(index.table, folder / index.table)
+            db.register(index.table, bench.table(f"shop/{index.table}"))
             db.sql(f"CREATE INDEX ON {index.table} ({index.keys}) INCLUDE ({index.included})")
         yield db
 

@@ -19,6 +19,7 @@ from search import common_search, search, search_builds, search_scaling, source_
 from star import star
 from suggestions import suggestions
 from tables import Bench
+from whole_rows import seek_maps, whole_rows, whole_rows_by_writer, whole_rows_past_the_cache
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -27,6 +28,7 @@ SCENARIOS = {
         *(search, search_builds, search_scaling, common_search, source_code, suggestions),
         *(application, python_threads, one_partition, hard_plans, many_statements, engines, unserved, streaming),
         *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
+        *(whole_rows, whole_rows_by_writer, whole_rows_past_the_cache, seek_maps),
         *(stale, stream, many_indexes),
     ]
 }

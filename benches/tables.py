@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from make_documents import write_documents, write_wide_rows
 from make_events import write_events
 from make_logs import write_logs, write_source
+from make_shop import write_shop
 from systems import Session, remove_indexes
 
 WARM_UP = 100
@@ -79,8 +81,12 @@ class Bench:
             "source": write_source,
             "tpcds": write_star,
             "events_duckdb": self.rewrite_with_duckdb,
-            "events_datafusion": self.rewrite_with_datafusion,
+            "events_datafusion": lambda folder: self.rewrite_with_datafusion("events", folder),
+            "events_datafusion_10x": lambda folder: self.rewrite_with_datafusion("events_10x", folder),
             "events_polars": self.rewrite_with_polars,
+            **dict.fromkeys(["shop/customers", "shop/orders", "shop/items"], lambda folder: write_shop(folder.parent)),
+            "documents": write_documents,
+            "wide": write_wide_rows,
             "strings_20k": lambda folder: write_strings(folder, rows=2_500, length=20_000),
             "strings_1m": lambda folder: write_strings(folder, rows=400, length=1_000_000),
             "tiny_row_groups": lambda folder: write_strings(folder, rows=100_000, length=20, row_group_rows=10),
@@ -113,9 +119,9 @@ class Bench:
         for file in self.table("events").iterdir():
             pl.read_parquet(file).write_parquet(folder / file.name)
 
-    def rewrite_with_datafusion(self, folder: Path) -> None:
-        with Session(self.timer, self.table("events"), stock=True) as session:
-            for file in self.table("events").iterdir():
+    def rewrite_with_datafusion(self, table: str, folder: Path) -> None:
+        with Session(self.timer, self.table(table), stock=True) as session:
+            for file in self.table(table).iterdir():
                 session.run(f"CREATE OR REPLACE EXTERNAL TABLE one STORED AS PARQUET LOCATION '{file}'")
                 session.run(f"COPY one TO '{folder / file.name}'")
 
