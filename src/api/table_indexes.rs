@@ -126,7 +126,7 @@ impl TableIndexes {
 
     /// `REFRESH INDEX`: indexes the new files, and forgets those that are gone.
     pub async fn refresh(&self, name: &str) -> Result<IndexChange> {
-        self.0.refresh(name, false).await
+        self.0.refresh(name, false).await.inspect(IndexChange::log_advice)
     }
 
     /// `REFRESH INDEX … FULL`: builds the index anew, which also repairs it.
@@ -158,6 +158,7 @@ impl TableIndexes {
     /// the others, and the call then returns the first error.
     pub async fn refresh_all(&self) -> Result<Vec<IndexChange>> {
         all_or_first_failure(self.0.refresh_all(false).await)
+            .inspect(|all| all.iter().for_each(IndexChange::log_advice))
     }
 
     /// `REINDEX TABLE`, or `REFRESH INDEXES … FULL`.

@@ -62,6 +62,10 @@ impl SharedMemory {
         Self { permits: Semaphore::new(kibibytes as usize), kibibytes, _reservation: reservation }
     }
 
+    pub fn bytes(&self) -> usize {
+        (self.kibibytes as usize) << 10
+    }
+
     /// Waits until `bytes` are free. A task that needs more than there is runs alone.
     pub async fn take(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
         self.permits.acquire_many((bytes >> 10).min(self.kibibytes as usize) as u32).await.ok()

@@ -213,3 +213,36 @@ async fn a_new_format_gets_indexes_and_its_deleted_rows_never_show() {
     std::fs::remove_dir_all(indexes.join("segments")).unwrap();
     check().await;
 }
+
+#[tokio::test]
+async fn a_purge_erases_what_a_seek_map_holds_of_deleted_rows() {
+    const DELETED: usize = 10_000;
+    let rows = format!(
+        "SELECT value AS id, CASE WHEN value < {DELETED} THEN 'qxz-secret-' ELSE 'ordinary-' END || md5('' || value) AS v \
+         FROM range(20000)"
+    );
+    // Anchors hold some of the first file's bytes, and the prefixes of steps some of the second's.
+    for encoding in ["plain", "delta_byte_array"] {
+        let t = Fixture::new().await;
+        let options = format!("'dictionary_enabled' false, 'encoding::v' '{encoding}'");
+        t.run(&format!("COPY ({rows}) TO '{}a.parquet' OPTIONS ({options})", t.folder())).await;
+        std::fs::write(t.folder() + "files.json", r#"{"a.parquet": []}"#).unwrap();
+        t.run(&format!("CREATE EXTERNAL TABLE t (id BIGINT, v TEXT) STORED AS LISTED LOCATION '{}'", t.folder())).await;
+        t.run("CREATE INDEX i ON t (id)").await;
+        let maps_have_the_secret = || {
+            let maps = glob::glob(&(t.folder() + "_indexes/**/*.dfs")).unwrap();
+            let has_it = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("qxz-secret");
+            maps.map(|path| has_it(std::fs::read(path.unwrap()).unwrap())).collect::<Vec<_>>()
+        };
+        assert_eq!(maps_have_the_secret(), [true], "{encoding}");
+
+        std::fs::write(t.folder() + "files.json", format!(r#"{{"a.parquet": {:?}}}"#, Vec::from_iter(0..DELETED)))
+            .unwrap();
+        t.expect(&format!("{rows} WHERE value >= {DELETED}")).await;
+        for statement in ["CALL purge('t')", "REFRESH INDEX i FULL"] {
+            t.run(statement).await;
+            assert_eq!(maps_have_the_secret(), [false], "{encoding}: {statement}");
+            t.uses(&["i"], "SELECT * FROM t WHERE id IN (5, 15000)").await;
+        }
+    }
+}

@@ -15,8 +15,8 @@ use crate::table::{ExtractedRows, WantedRows};
 
 /// Fewer column chunks than this are read from Snappy in the time that it takes to wake a thread.
 const CHUNKS_PER_THREAD: usize = 12;
-/// With fewer row groups than this for each thread, one thread would be left to finish alone.
-const ROW_GROUPS_PER_THREAD: usize = 4;
+/// With fewer jobs than this for each thread, one would be left to finish alone. Each job opens the files again.
+const JOBS_PER_THREAD: usize = 4;
 
 struct Queue {
     row_groups: Vec<WantedRows>,
@@ -40,10 +40,11 @@ pub(super) async fn extract_values(row_groups: Vec<WantedRows>, cores: usize) ->
     let are_cheap = row_groups.iter().all(|group| group.file.seeks_within_pages());
     let chunks: usize = row_groups.iter().map(WantedRows::chunks).sum();
     let threads = cores.min(if are_cheap { chunks / CHUNKS_PER_THREAD } else { chunks });
-    let splits_by_chunk = threads > 1 && (!are_cheap || row_groups.len() < ROW_GROUPS_PER_THREAD * threads);
+    let jobs_wanted = if are_cheap { JOBS_PER_THREAD * threads } else { chunks };
     let jobs_of = |(group, wanted): (usize, &WantedRows)| {
-        let step = if splits_by_chunk { 1 } else { wanted.chunks() };
-        (0..wanted.chunks()).step_by(step).map(move |first| Job { group, chunks: first..first + step })
+        let count = wanted.chunks();
+        let step = if threads > 1 { count.div_ceil(jobs_wanted.div_ceil(row_groups.len())) } else { count };
+        (0..count).step_by(step).map(move |first| Job { group, chunks: first..count.min(first + step) })
     };
     let jobs = row_groups.iter().enumerate().flat_map(jobs_of).collect();
     let queue = Arc::new(Queue { row_groups, jobs, next: AtomicUsize::new(0) });

@@ -275,6 +275,10 @@ fn next_lineage(
             // A map is named for its file's identity, which a file shares with the one that it has overwritten.
             let has_overwritten = known.is_none() && file.stamp.is_some() && recorded.contains(&file.identity);
             let erased_rows = file.deleted_rows.clone().filter(|_| purpose == Purpose::Purge);
+            // The map that the file has had until now may hold some bytes of those rows.
+            let needs_a_new_map = erased_rows.as_ref().is_some_and(|rows| !rows.is_empty())
+                && !known.as_ref().is_some_and(SourceFile::has_erased_rows);
+            let seek_map = known.and_then(|known| known.seek_map).filter(|_| !needs_a_new_map);
             files.push(SourceFile {
                 id: commit.next_file_id,
                 identity: file.identity.clone(),
@@ -282,7 +286,7 @@ fn next_lineage(
                 rows,
                 footer_checksum,
                 has_int96,
-                seek_map: known.and_then(|known| known.seek_map).or_else(|| has_overwritten.then(RandomName::new)),
+                seek_map: seek_map.or_else(|| (has_overwritten || needs_a_new_map).then(RandomName::new)),
                 erased_rows: erased_rows.map(StoredBitmap),
                 evidence: collect_evidence(file, &footer, &snapshot.listing),
             });

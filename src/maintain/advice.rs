@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::optimize::reason_to_optimize;
+use super::seek_maps::old_maps_advice;
 use crate::runtime::{OpenIndex, Snapshot};
 
 /// An item of `advice` in `index_status`.
@@ -27,6 +28,8 @@ pub enum AdviceKind {
     Unused,
     /// Another index serves every query that it does.
     Redundant,
+    /// `REFRESH … FULL` would replace seek maps of an earlier release with faster ones.
+    Rebuild,
 }
 
 impl fmt::Display for Advice {
@@ -42,6 +45,7 @@ pub(crate) fn advice_on(index: &OpenIndex, snapshot: &Snapshot, is_at_the_head: 
     let reasons = [
         (AdviceKind::Refresh, (covered < files).then(|| format!("it lacks {} of {files} files", files - covered))),
         (AdviceKind::Optimize, reason_to_optimize(index, is_at_the_head).map(|(reason, _)| reason)),
+        (AdviceKind::Rebuild, old_maps_advice(index, snapshot).filter(|_| is_at_the_head)),
         (AdviceKind::Unused, is_unused.then(|| "no query of this runtime has read it".into())),
         (AdviceKind::Redundant, replacement_for(index, snapshot).map(|name| format!("{name} serves the same queries"))),
     ];

@@ -162,6 +162,7 @@ impl Maintainer {
             drafts.iter().try_for_each(|staged| commit.set_index(&staged.record))?;
             if drafts.iter().any(|staged| staged.draft.is_rebuild) {
                 commit.content_token = RandomName::new();
+                commit.old_seek_maps_below = None;
             }
             let files = drafts.iter().flat_map(|staged| [&staged.draft.files, &staged.document]).cloned().collect();
             if !self.try_commit_with(&snapshot.log, &commit, files).await? {

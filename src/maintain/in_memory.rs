@@ -17,7 +17,7 @@ use super::evidence::wait_for_stable_change_times;
 use super::low_priority::spawn_at_low_priority;
 use super::stored_entries::read_entries;
 use super::survey::FooterSummary;
-use super::whole_files::map_and_hash;
+use super::whole_files::{map_and_hash, map_content};
 use super::{GroupingStrategy, Output, Sorter, write_segments};
 use crate::batch::{SharedMemory, memory_limit};
 use crate::error::{ErrorKind, cause, failure, find_source};
@@ -152,7 +152,8 @@ impl MemoryBuild {
             if !is_worth_mapping(&file.source) || self.memory.snapshot.expects_seek_map(position) {
                 continue;
             }
-            let (map, hash) = map_and_hash(listing, listed, [true, !listing.is_versioned()], &memory).await?;
+            let content = Some(map_content(&file.source, listing));
+            let (map, hash) = map_and_hash(listing, listed, content, !listing.is_versioned(), &memory).await?;
             map.map(|map| file.seek_map.set(map));
             hash.map(|hash| file.hash.set(hash));
         }

@@ -9,6 +9,7 @@ use super::adopt::Purpose;
 use super::build::Builder;
 use super::change::{Change, Step};
 use super::optimize::has_too_many_deltas;
+use super::seek_maps::old_maps_advice;
 use super::{IndexChange, Maintainer, Status};
 use crate::definition::BoundIndex;
 use crate::error::{ErrorKind, bail, cause};
@@ -134,16 +135,19 @@ impl Change for Refresh {
             base.unretired_files.len() as usize == base.manifest.files.len()
                 && snapshot.all_files.ids.is_subset(&base.unretired_files)
         };
+        let advice = base.and_then(|base| old_maps_advice(base, snapshot));
         if base.is_some_and(is_current) {
             let status = self.copies_recognised_in.map_or(Status::Skipped, |_| Status::Refreshed);
             return Ok(Step::Done(IndexChange {
                 commit_id: self.copies_recognised_in,
+                advice,
                 ..IndexChange::new(name, status)
             }));
         }
         let builder = self.builder.get_or_insert_with(|| Builder::new(snapshot.clone(), self.full));
         let draft = builder.build(&self.maintainer, &index, base, Status::Refreshed, files).await;
-        let draft = draft.map_err(|error| self.maintainer.cannot("refresh", name, error))?;
+        let mut draft = draft.map_err(|error| self.maintainer.cannot("refresh", name, error))?;
+        draft.change.advice = advice;
         self.to_merge.extend(has_too_many_deltas(&draft.manifest).then(|| name.into()));
         Ok(Step::Commit(draft))
     }

@@ -59,9 +59,17 @@ pub struct IndexChange {
     pub bytes_written: u64,
     /// The commit that was made, if any.
     pub commit_id: Option<u64>,
+    /// What more a refresh could do. It is logged only for one that the user asked for.
+    pub(crate) advice: Option<String>,
 }
 
 impl IndexChange {
+    pub(crate) fn log_advice(&self) {
+        if let Some(advice) = &self.advice {
+            log::warn!("index {}: {advice}", self.index);
+        }
+    }
+
     pub(super) fn new(index: &str, status: Status) -> Self {
         Self {
             index: index.into(),
@@ -74,6 +82,7 @@ impl IndexChange {
             index_files_replaced: 0,
             bytes_written: 0,
             commit_id: None,
+            advice: None,
         }
     }
 }

@@ -12,8 +12,8 @@ use super::{Hashes, Maintainer, spawn_task};
 use crate::batch::SharedMemory;
 use crate::error::ErrorKind;
 use crate::runtime::Snapshot;
-use crate::store::write_seek_map;
-use crate::table::{ContentHash, ContentHasher, DataFile, FileId, Listing, SeekMap};
+use crate::store::{SourceFile, write_seek_map};
+use crate::table::{ContentHash, ContentHasher, DataFile, FileId, Listing, MapContent, SeekMap};
 
 /// The files to read whole. The ids ascend.
 #[derive(Clone, Default)]
@@ -34,15 +34,27 @@ impl WholeFiles {
     }
 }
 
+pub(super) fn map_content(source: &SourceFile, listing: &Listing) -> MapContent {
+    match listing.is_local {
+        _ if source.has_erased_rows() => MapContent::NoValues,
+        true => MapContent::Everything,
+        false => MapContent::NoCheckpoints,
+    }
+}
+
 /// Reads `file` for its seek map, its hash, or both.
 pub(super) async fn map_and_hash(
     listing: &Arc<Listing>,
     file: &DataFile,
-    [maps, hashes]: [bool; 2],
+    maps: Option<MapContent>,
+    hashes: bool,
     memory: &SharedMemory,
 ) -> Result<(Option<Arc<SeekMap>>, Option<ContentHash>)> {
     let mut hasher = hashes.then(|| ContentHasher::new(listing, file));
-    let map = if maps { Some(Arc::new(SeekMap::build(listing, file, hasher.as_mut(), memory).await?)) } else { None };
+    let map = match maps {
+        Some(content) => Some(Arc::new(SeekMap::build(listing, file, content, hasher.as_mut(), memory).await?)),
+        None => None,
+    };
     Ok((map, OptionFuture::from(hasher.map(ContentHasher::finish)).await.transpose()?))
 }
 
@@ -61,8 +73,9 @@ impl Maintainer {
                 let (Some(position), Some(source)) = (snapshot.position(id), snapshot.lineage.get(id)) else {
                     return Ok(None);
                 };
-                let needed = [maps && known_map.is_none(), hashes && known_hash.is_none()];
-                let (map, hash) = map_and_hash(&snapshot.listing, snapshot.file(position), needed, &memory).await?;
+                let (listing, file) = (&snapshot.listing, snapshot.file(position));
+                let content = (maps && known_map.is_none()).then(|| map_content(source, listing));
+                let (map, hash) = map_and_hash(listing, file, content, hashes && known_hash.is_none(), &memory).await?;
                 if let Some(map) = map.or(known_map) {
                     write_seek_map(&snapshot.log.folder, source, &map).await?;
                 }

@@ -67,6 +67,15 @@ impl Snapshot {
             .any(|index| index.bound.definition.index_options.seek_map && index.live_files.contains(source.id))
     }
 
+    /// Whether the file's seek map, if it has one, may be of an earlier version.
+    pub fn has_old_seek_map(&self, position: usize) -> bool {
+        self.source(position).is_some_and(|source| source.id < self.head.commit.first_file_with_new_seek_map())
+    }
+
+    pub async fn seek_map_of(&self, position: usize) -> Option<Arc<SeekMap>> {
+        self.seek_map(position, &self.cache_key(position)).await
+    }
+
     /// Loads the file's seek map. Without one, the chunk reader reads the file (rule 7 of the log).
     async fn seek_map(&self, position: usize, key: &str) -> Option<Arc<SeekMap>> {
         let source = self.source(position).filter(|source| is_worth_mapping(source))?;

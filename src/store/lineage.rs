@@ -97,6 +97,10 @@ impl SourceFile {
         self.erased_rows.as_ref().is_none_or(is_deleted)
     }
 
+    pub fn has_erased_rows(&self) -> bool {
+        self.erased_rows.as_ref().is_some_and(|erased| !erased.0.is_empty())
+    }
+
     /// Whether no deleted row of `listed` can have an entry.
     pub fn has_erased_deletes_of(&self, listed: &DataFile) -> bool {
         let is_erased =

@@ -13,7 +13,7 @@ pub(crate) use folder::{
     Writers, join_task,
 };
 pub(crate) use lineage::{Evidence, Lineage, RowAddress, SourceFile, StoredBitmap};
-pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, write_seek_map};
+pub(crate) use seek_map::{is_worth_mapping, read_seek_map, seek_map_name, verify_seek_map, write_seek_map};
 pub(crate) use segment::{
     BLOCK_ENTRIES, BLOCKS_PER_READ, BlockRead, Destination, Directory, EntryColumns, Grouping, POSTINGS_BLOCK_BYTES,
     Segment, SegmentRead, SegmentReader, SegmentWriter, encoded_bytes,

@@ -10,6 +10,7 @@
 mod blocking;
 mod caches;
 mod change_stamp;
+mod checkpoints;
 mod content;
 mod data_file;
 mod fetch;
@@ -42,8 +43,8 @@ pub(crate) use change_stamp::ChangeStamp;
 pub(crate) use content::{ContentHash, ContentHasher};
 pub(crate) use data_file::{DataFile, DataFiles, FileId, FileIdentity, UnfinishedFile};
 pub(crate) use fetch::{
-    ChangedFiles, ExtractedRows, FetchMetrics, FileColumns, LineageScan, MIN_ROWS_PER_SEEK, OpenFile, RowReader,
-    SeekMap, WantedRows,
+    ChangedFiles, ChunkSeek, ExtractedRows, FetchMetrics, FileColumns, LineageScan, MIN_ROWS_PER_SEEK, MapContent,
+    OpenFile, Records, RowReader, SeekMap, WantedRows, max_directory_bytes,
 };
 pub(crate) use file_pruning::prune_scan_files;
 pub(crate) use footer::{Footer, RawFooter, read_footer};
@@ -66,7 +67,7 @@ pub(crate) use reader::DataReader;
 use recognition::{ManagedBy, detect_table_format};
 pub(crate) use scan_errors::name_files_in_scan_errors;
 pub(crate) use spool::Spool;
-pub(crate) use storage::{Store, display_path, read_small_file, store_name};
+pub(crate) use storage::{Store, display_path, read_file_start, read_small_file, store_name};
 pub(crate) use watch::Watch;
 
 pub(crate) use self::zstd::decompress_zstd;

@@ -82,7 +82,7 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
-/// The data pages of a column chunk.
+/// The pages of a column chunk.
 pub(crate) struct Pages(pub VecDeque<Page>);
 
 impl Iterator for Pages {
@@ -99,8 +99,11 @@ impl PageReader for Pages {
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        let about =
-            |page: &Page| PageMetadata { num_rows: None, num_levels: Some(page.num_values() as usize), is_dict: false };
+        let about = |page: &Page| PageMetadata {
+            num_rows: None,
+            num_levels: Some(page.num_values() as usize),
+            is_dict: page.is_dictionary_page(),
+        };
         Ok(self.0.front().map(about))
     }
 

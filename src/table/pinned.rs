@@ -121,12 +121,17 @@ impl PinnedStore {
         if let Some((bytes, opened)) = store.read_from_disk(&file.meta.location, ranges, self.allocator).await
             && let Ok(now) = opened.metadata()
         {
-            let is_same = now.len() == file.meta.size
-                && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()))
-                && file.stamp.is_none_or(|listed| ChangeStamp::of(&now) == Some(listed));
-            return if is_same { Ok(bytes) } else { Err(self.changed(file)) };
+            return self.check_on_disk(file, &now).map(|()| bytes);
         }
         self.if_unchanged(file, store.read_ranges(&file.meta.location, ranges).await).await
+    }
+
+    /// Fails if `now`, the metadata of an open file, is not that of the listed `file`.
+    pub(super) fn check_on_disk(&self, file: &DataFile, now: &std::fs::Metadata) -> Result<()> {
+        let is_same = now.len() == file.meta.size
+            && (self.listing.is_versioned() || now.modified().ok() == Some(file.meta.last_modified.into()))
+            && file.stamp.is_none_or(|listed| ChangeStamp::of(now) == Some(listed));
+        if is_same { Ok(()) } else { Err(self.changed(file)) }
     }
 
     /// Reads ranges of `file`, which must be in the listing.

@@ -120,6 +120,11 @@ pub(crate) fn store_name(url: &Url) -> String {
     format!("{}://{}", url.scheme(), &url[start..Position::AfterPort])
 }
 
+/// Whether `ranges` of a local file may be read on the calling thread.
+pub(super) fn is_short_read(ranges: &[Range<u64>]) -> bool {
+    ranges.iter().map(length_of).fold(0, u64::saturating_add) <= MAX_DIRECT_READ
+}
+
 /// Reads `ranges` of a local file, and returns the open file too.
 pub(super) async fn read_file(
     path: &std::path::Path,
@@ -127,7 +132,7 @@ pub(super) async fn read_file(
     allocator: Allocator,
 ) -> Option<(Vec<Bytes>, File)> {
     let file = File::open(path).ok()?;
-    if ranges.iter().map(length_of).fold(0, u64::saturating_add) <= MAX_DIRECT_READ {
+    if is_short_read(ranges) {
         return fill(file, ranges, Vec::new());
     }
     // A damaged footer can ask for any length.
@@ -173,8 +178,14 @@ fn is_same_type(a: &Arc<dyn ObjectStore>, b: &Arc<dyn ObjectStore>) -> bool {
 /// Reads a small local file on this thread, since the store's hop to another takes longer than a cached read does.
 /// After `None`, ask the store, which reads the file or explains the failure.
 pub(crate) fn read_small_file(path: &std::path::Path) -> Option<Bytes> {
-    let whole = 0..path.metadata().ok()?.len();
-    (whole.end <= MAX_DIRECT_READ).then(|| fill(File::open(path).ok()?, &[whole], Vec::new())?.0.pop())?
+    read_file_start(path, u64::MAX)
+}
+
+/// The same for at most `limit` bytes of a file.
+pub(crate) fn read_file_start(path: &std::path::Path, limit: u64) -> Option<Bytes> {
+    let file = File::open(path).ok()?;
+    let start = 0..file.metadata().ok()?.len().min(limit);
+    (start.end <= MAX_DIRECT_READ).then(|| fill(file, &[start], Vec::new())?.0.pop())?
 }
 
 /// Which thread allocates the buffers of a large read.
@@ -202,12 +213,12 @@ fn fill(file: File, ranges: &[Range<u64>], mut buffers: Vec<Vec<u8>>) -> Option<
 }
 
 #[cfg(unix)]
-fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+pub(super) fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     std::os::unix::fs::FileExt::read_exact_at(file, bytes, start)
 }
 
 #[cfg(not(unix))]
-fn read_at(mut file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+pub(super) fn read_at(mut file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     io::Seek::seek(&mut file, io::SeekFrom::Start(start))?;
     io::Read::read_exact(&mut file, bytes)
 }

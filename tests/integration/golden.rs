@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::basic::{Compression, Encoding};
+use datafusion::parquet::file::properties::{WriterProperties, WriterVersion};
 
-use crate::support::{Fixture, parquet_bytes, select, take_warnings};
+use crate::support::{Fixture, assert_mentions, parquet_bytes, select, take_warnings};
 
 const TABLE: &str = "STORED AS PARQUET LOCATION '{}'";
 
@@ -72,9 +72,18 @@ async fn opens_serves_and_can_be_maintained(version: &str) {
     assert_eq!(t.run("SELECT id FROM table_snapshot('t', 2) WHERE _row_id = 5").await, ["5"]);
     t.run("OPTIMIZE INDEX hash_v2").await;
     t.run("CALL restore_savepoint('t', 'first')").await;
-    t.run("REFRESH INDEX hash_v2").await;
-    t.uses("hash_v2", "SELECT * FROM t WHERE k = 7").await;
     assert_eq!(take_warnings(), "");
+
+    // The old maps go on serving the flat columns, and a full refresh adds the list.
+    let sought = async || t.uses("hash_v1", "SELECT list FROM t WHERE x = 0.0").await.metric("chunks_sought");
+    t.run("REFRESH INDEX hash_v2").await;
+    assert_mentions(&take_warnings(), &["seek maps of an earlier release", "REFRESH INDEX hash_v2 FULL"]);
+    assert_mentions(&t.run("SELECT advice FROM index_status('t')").await[0], &["rebuild: 1 of its files"]);
+    assert!(t.uses("hash_v2", "SELECT * FROM t WHERE k = 7").await.metric("chunks_sought") > 0);
+    assert_eq!(sought().await, 0);
+    t.run("REFRESH INDEX hash_v2 FULL").await;
+    t.run("REFRESH INDEXES ON t").await;
+    assert_eq!((sought().await, take_warnings()), (1, String::new()));
 }
 
 /// Format 1 as first written has no content hashes.
@@ -102,7 +111,8 @@ async fn a_copied_table_has_its_seek_map_and_can_be_copied_again() {
         t.run("VERIFY INDEX i STRICT").await;
         t.put("copy.parquet", t.bytes("copy.parquet").await).await;
     }
-    assert_eq!(take_warnings(), "");
+    let warnings = take_warnings();
+    assert!(warnings.lines().all(|line| line.contains("seek maps of an earlier release")), "{warnings}");
 }
 
 /// Each table has deleted rows, and its key column was renamed after the index was built. In one they are erased.
@@ -178,6 +188,65 @@ async fn indexes_of_tokens_open_serve_and_can_be_maintained() {
         }
     }
     assert_eq!(take_warnings(), "");
+}
+
+/// The table's files have checkpoints for each codec, lists, NULLs and each encoding.
+#[tokio::test]
+async fn format_3_opens_and_its_seek_maps_serve_every_column() {
+    let mut t = Fixture::on_disk();
+    copy_tree(&golden("format-3"), t.url.as_ref());
+    t.register(TABLE).await;
+    for id in (0..3 * SEEKABLE_ROWS).step_by(997) {
+        let outcome = t.uses("i", &format!("SELECT * FROM t WHERE id = {id}")).await;
+        assert_eq!((outcome.rows.len(), outcome.metric("chunks_sought")), (1, 7));
+    }
+    for file in 1..=3 {
+        let last_line = format!("SELECT line FROM t WHERE id = {}", file * SEEKABLE_ROWS - 1);
+        assert!(t.uses("i", &last_line).await.metric("data_bytes_read") < 40_000);
+    }
+    assert_eq!(t.get("REFRESH INDEX i", "status").await, ["skipped"]);
+    t.run("VERIFY INDEX i STRICT").await;
+    assert_eq!(take_warnings(), "");
+}
+
+const SEEKABLE_ROWS: usize = 6_000;
+
+#[tokio::test]
+#[ignore = "writes the golden table of seek maps that GOLDEN_VERSION names"]
+async fn write_a_golden_table_of_seek_maps() {
+    let target = golden(&std::env::var("GOLDEN_VERSION").unwrap());
+    assert!(!target.exists());
+    let mut t = Fixture::on_disk();
+    for (file, codec) in
+        [Compression::ZSTD(<_>::default()), Compression::SNAPPY, Compression::LZ4_RAW].into_iter().enumerate()
+    {
+        let rows = format!(
+            "SELECT value AS id, 'user ' || value % 977 || ' opened the page /items/' || left(md5('' || value), 20 + value % 3) AS line, \
+             CASE WHEN value % 9 > 0 THEN [value % 50, NULL] END AS list, value * value AS delta, 'n' || value / 7 AS lengths, \
+             'key-' || value AS prefixed, CAST(value % 100 AS FLOAT) AS split, value % 3 = 0 AS flag FROM range({}, {})",
+            file * SEEKABLE_ROWS,
+            (file + 1) * SEEKABLE_ROWS
+        );
+        let version = if file == 1 { WriterVersion::PARQUET_2_0 } else { WriterVersion::PARQUET_1_0 };
+        let mut properties = WriterProperties::builder().set_compression(codec).set_writer_version(version);
+        for (column, encoding) in [
+            ("id", Encoding::DELTA_BINARY_PACKED),
+            ("line", Encoding::PLAIN),
+            ("delta", Encoding::DELTA_BINARY_PACKED),
+            ("lengths", Encoding::DELTA_LENGTH_BYTE_ARRAY),
+            ("prefixed", Encoding::DELTA_BYTE_ARRAY),
+            ("split", Encoding::BYTE_STREAM_SPLIT),
+        ] {
+            properties = properties
+                .set_column_dictionary_enabled(column.into(), false)
+                .set_column_encoding(column.into(), encoding);
+        }
+        t.put(&format!("{file}.parquet"), parquet_bytes(&select(&rows).await, properties.build())).await;
+        restore_time(format!("{}{file}.parquet", t.url));
+    }
+    t.register(TABLE).await;
+    t.run("CREATE INDEX i ON t (id) WITH (file_groups = 1)").await;
+    copy_tree(t.url.as_ref(), &target);
 }
 
 /// Run once for a new format version. A released version's files are never written again.

@@ -101,9 +101,9 @@ async fn a_full_refresh_mends_a_damaged_patch_or_what_lies_under_it() {
 }
 
 #[tokio::test]
-async fn every_new_commit_is_in_format_2_even_on_top_of_format_1() {
+async fn every_new_commit_is_in_format_3_even_on_top_of_format_1() {
     let t = table_of(520).await;
-    assert_eq!(head(&t).await["formatVersion"], 2);
+    assert_eq!(head(&t).await["formatVersion"], 3);
     t.edit_head(|commit| {
         commit["formatVersion"] = 1.into();
         commit["earliestUpgrade"] = "2999-01-01T00:00:00Z".into();
@@ -112,7 +112,7 @@ async fn every_new_commit_is_in_format_2_even_on_top_of_format_1() {
     serves_every_file(&t).await;
     append(&t, 1).await;
     let commit = head(&t).await;
-    assert_eq!(commit["formatVersion"], 2);
+    assert_eq!(commit["formatVersion"], 3);
     assert!(commit["lineage"]["patches"].is_array() && commit.get("earliestUpgrade").is_none(), "{commit}");
     serves_every_file(&t).await;
 }

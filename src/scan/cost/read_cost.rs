@@ -5,7 +5,7 @@ use std::ops::{Add, Mul};
 
 use super::row_groups::{Chunk, Codec, RowGroupProfile};
 use crate::lookup::Size;
-use crate::table::MIN_ROWS_PER_SEEK;
+use crate::table::{ChunkSeek, MIN_ROWS_PER_SEEK};
 
 /// Setting up a reader for a block, and decoding one of its bytes.
 const BLOCK_COST: f64 = 50.0;
@@ -85,7 +85,7 @@ impl ReadCost {
                 + Self { cpu: values, ..Self::default() };
         }
         let chunk_cost = |chunk: &Chunk| {
-            if chunk.repeats {
+            if chunk.seek == Some(ChunkSeek::Unmapped) {
                 return unmapped(chunk);
             }
             let units = if group.codec == Codec::Snappy {
@@ -95,8 +95,16 @@ impl ReadCost {
             };
             let (hit, reached) = (spread.share_of(units, group), spread.prefix_share(units, group));
             let decoded = if group.codec == Codec::Other { hit } else { reached };
+            let by_windows = chunk.uncompressed_bytes * decoded * group.codec.byte_cost();
+            // Each page is read in the cheaper way. Adjacent rows share about half of the work.
+            if let Some(ChunkSeek::Checkpoints(row_cost)) = chunk.seek
+                && let by_checkpoints = spread.density * group.rows * row_cost * (0.5 + 0.5 / spread.run)
+                && by_checkpoints < by_windows
+            {
+                return Self { cpu: touched * MAPPED_CHUNK_COST + by_checkpoints, ..Self::default() };
+            }
             Self {
-                cpu: touched * MAPPED_CHUNK_COST + chunk.uncompressed_bytes * decoded * group.codec.byte_cost(),
+                cpu: touched * MAPPED_CHUNK_COST + by_windows,
                 requests: (units * hit * (1.0 - hit)).max(touched),
                 bytes: chunk.compressed_bytes * if group.codec == Codec::Snappy { reached } else { hit },
             }

@@ -9,10 +9,12 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use crate::runtime::{AverageFile, FileSet, Snapshot};
-use crate::table::{ColumnBound, Footer, Limits, row_group_limits};
+use crate::table::{ChunkSeek, ColumnBound, Footer, Limits, SeekMap, row_group_limits};
 
 /// What most writers allow a page, before compression.
 const PAGE_BYTES: f64 = 1_048_576.0;
+
+const SAMPLED_SEEK_MAPS: usize = 4;
 
 /// The average sizes of a set of similar row groups.
 #[derive(Debug, Clone)]
@@ -30,6 +32,7 @@ pub(crate) struct RowGroupProfile {
     /// Whether the scan can also prune pages, and a fetch request single ones.
     pub has_page_index: bool,
     pub has_seek_map: bool,
+    pub has_old_seek_map: bool,
     pub codec: Codec,
 }
 
@@ -41,8 +44,10 @@ pub(crate) struct Chunk {
     pub uncompressed_bytes: f64,
     pub compressed_bytes: f64,
     pub pages: f64,
-    /// Whether the column has a list or a map, which seek maps do not cover.
+    /// Whether the column has a list or a map.
     pub repeats: bool,
+    /// How the seek map finds its rows, if that is known. Otherwise windows are assumed.
+    pub seek: Option<ChunkSeek>,
 }
 
 /// Codecs, by how little of a page can be decoded.
@@ -62,6 +67,8 @@ pub(crate) struct FileFooter {
     footer: Arc<Footer>,
     /// False for a versioned table, whose scan is planned from its log's bounds, which need not be tight.
     is_used_by_scan: bool,
+    /// Only a few local files have theirs loaded, and stand for all that are like them.
+    seek_map: Option<Arc<SeekMap>>,
 }
 
 impl FileFooter {
@@ -69,8 +76,17 @@ impl FileFooter {
     pub async fn all(snapshot: &Snapshot, files: &FileSet) -> Result<Vec<Self>> {
         let is_used_by_scan = !snapshot.listing.is_versioned();
         let footers = snapshot.footers(files.positions.to_vec()).await?;
-        let placed = files.positions.iter().zip(footers);
-        Ok(placed.map(|(&position, footer)| Self { position, footer, is_used_by_scan }).collect())
+        let sample_every = footers.len().div_ceil(SAMPLED_SEEK_MAPS);
+        let mut all = Vec::with_capacity(footers.len());
+        for (&position, footer) in files.positions.iter().zip(footers) {
+            let is_sampled = snapshot.listing.is_local && all.len().is_multiple_of(sample_every);
+            let seek_map = match is_sampled && snapshot.expects_seek_map(position) {
+                true => snapshot.seek_map_of(position).await,
+                false => None,
+            };
+            all.push(Self { position, footer, is_used_by_scan, seek_map });
+        }
+        Ok(all)
     }
 
     /// The column's minimum and maximum in each row group.
@@ -125,6 +141,15 @@ impl FileFooter {
                     chunks[column].repeats |= chunk.column_descr().max_rep_level() > 0;
                 }
             }
+            for (leaf, column) in columns.iter().enumerate().filter_map(|(leaf, column)| Some((leaf, (*column)?))) {
+                let is_nested = leaves.column(leaf).path().parts().len() > 1;
+                let seek = match &self.seek_map {
+                    Some(map) => map.seek_of(groups[0], leaf),
+                    None if is_nested && snapshot.has_old_seek_map(self.position) => ChunkSeek::Unmapped,
+                    None => continue,
+                };
+                chunks[column].seek = Some(chunks[column].seek.map_or(seek, |others| others.and(seek)));
+            }
             RowGroupProfile {
                 files: 1.0,
                 ids: snapshot.file_ids[self.position].into_iter().collect(),
@@ -134,6 +159,7 @@ impl FileFooter {
                 pruned_by,
                 has_page_index: metadata.offset_index().is_some(),
                 has_seek_map: snapshot.expects_seek_map(self.position),
+                has_old_seek_map: snapshot.has_old_seek_map(self.position),
                 codec: match metadata.row_group(groups[0]).columns().first().map(|chunk| chunk.compression()) {
                     None | Some(Compression::UNCOMPRESSED | Compression::SNAPPY) => Codec::Snappy,
                     Some(Compression::ZSTD(_)) => Codec::Zstd,
@@ -155,6 +181,7 @@ impl RowGroupProfile {
                 group.codec,
                 group.has_page_index,
                 group.has_seek_map,
+                group.has_old_seek_map,
                 (group.rows as u64).checked_ilog2(),
             )
         };
@@ -169,6 +196,7 @@ impl RowGroupProfile {
             chunk.uncompressed_bytes = mean(chunk.uncompressed_bytes, other.uncompressed_bytes);
             chunk.compressed_bytes = mean(chunk.compressed_bytes, other.compressed_bytes);
             chunk.pages = mean(chunk.pages, other.pages);
+            chunk.seek = chunk.seek.or(other.seek);
         }
         self.rows = mean(self.rows, other.rows);
         self.ids |= other.ids;
@@ -188,6 +216,7 @@ impl RowGroupProfile {
             compressed_bytes: bytes,
             pages: (bytes / PAGE_BYTES).max(1.0),
             repeats: field.data_type().is_list() || matches!(field.data_type(), DataType::Map(..)),
+            seek: None,
         };
         Self {
             files: files.positions.len() as f64,
@@ -198,6 +227,7 @@ impl RowGroupProfile {
             pruned_by: 0,
             has_page_index: false,
             has_seek_map: files.positions.first().is_some_and(|&first| snapshot.expects_seek_map(first)),
+            has_old_seek_map: false,
             codec: Codec::Snappy,
         }
     }

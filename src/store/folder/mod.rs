@@ -26,7 +26,7 @@ use url::Url;
 use crate::config::{IndexConfig, root_url};
 use crate::error::{BoxedError, cause, failure, join_error};
 use crate::random::random;
-use crate::table::{DataFile, INDEX_FOLDER, Location, Store, Table, read_small_file, store_name};
+use crate::table::{DataFile, INDEX_FOLDER, Location, Store, Table, read_file_start, read_small_file, store_name};
 
 pub(crate) use disk::StagedFile;
 pub(crate) use document::{Changes, Document, DocumentRef};
@@ -232,6 +232,22 @@ impl IndexFolder {
         match async { self.store.get(path).await?.bytes().await }.await {
             Err(error @ object_store::Error::NotFound { .. }) => Err(self.missing(path, error)),
             other => Ok(other?),
+        }
+    }
+
+    /// Reads the first `limit` bytes of a file, or all of a shorter one. Fails as `Damaged` if it is missing or empty.
+    pub async fn get_start(&self, path: &Path, limit: u64) -> Result<Bytes> {
+        if let Some(bytes) = self.store.on_disk(path).and_then(|path| read_file_start(&path, limit)) {
+            return Ok(bytes);
+        }
+        match self.store.get_range(path, 0..limit).await {
+            Ok(bytes) => Ok(bytes),
+            Err(error @ object_store::Error::NotFound { .. }) => Err(self.missing(path, error)),
+            // An empty file has no range to give.
+            Err(_) if self.store.head(path).await.is_ok_and(|file| file.size == 0) => {
+                Err(self.damaged(path, "it is empty"))
+            }
+            Err(error) => Err(error.into()),
         }
     }
 

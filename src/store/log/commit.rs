@@ -17,7 +17,9 @@ use crate::table::FileId;
 /// The oldest log format that can be read.
 const FIRST_FORMAT: u64 = 1;
 /// The format of every new commit, whatever its parent's.
-pub(super) const LATEST_FORMAT: u64 = 2;
+pub(super) const LATEST_FORMAT: u64 = 3;
+/// The first format whose seek maps have checkpoints, and cover nested columns.
+const CHECKPOINTS_FORMAT: u64 = 3;
 /// How many of its ancestors a commit names, for rule 5.
 const MAX_ANCESTORS: usize = 32;
 
@@ -77,6 +79,9 @@ pub(crate) struct Commit {
     /// Under `index.root`, the URL of the table's folder. A purge finds other indexes of the same files by it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table_folder: Option<String>,
+    /// The files with lower ids were adopted under an earlier format, and have not been mapped again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_seek_maps_below: Option<FileId>,
 }
 
 /// An earlier commit, stored as an `[id, token]` pair.
@@ -139,6 +144,7 @@ impl Commit {
             clean_mode: CleanMode::default(),
             last_purge: None,
             table_folder: None,
+            old_seek_maps_below: None,
         }
     }
 
@@ -152,8 +158,14 @@ impl Commit {
             time: Utc::now(),
             operation: operation.name().into(),
             detail,
+            old_seek_maps_below: Some(self.first_file_with_new_seek_map()).filter(|id| *id > 0),
             ..self.clone()
         }
+    }
+
+    /// The lowest file id whose seek map, if it has one, is sure to be of the latest version.
+    pub fn first_file_with_new_seek_map(&self) -> FileId {
+        if self.format_version < CHECKPOINTS_FORMAT { self.next_file_id } else { self.old_seek_maps_below.unwrap_or(0) }
     }
 
     pub(super) fn as_ancestor(&self) -> Ancestor {

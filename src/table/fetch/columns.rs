@@ -1,14 +1,16 @@
 //! Converts one file's columns to the table's, with the same coercions and adapter as DataFusion's scan.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
+use datafusion::arrow::datatypes::{FieldRef, Schema, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::parquet::{Int96Coercer, apply_file_schema_type_coercions};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use datafusion::parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use datafusion::physical_expr::PhysicalExpr;
@@ -18,6 +20,7 @@ use itertools::Itertools;
 
 use crate::batch::batch_of;
 use crate::cache::Cached;
+use crate::key::without_dictionaries;
 use crate::table::lossless::field_access;
 use crate::table::{DataFile, DataReader, Limits, row_group_limits};
 
@@ -33,12 +36,16 @@ pub(crate) struct FileColumns {
     pub(super) wanted: Vec<usize>,
     reader: u64,
     reader_fields: Option<u64>,
+    /// For a batch of all the leaves: how to decode it, and `exprs` in terms of its columns. To work these out for each
+    /// fetch would take longer than decoding a wide row.
+    levels: OnceLock<Option<FieldLevels>>,
+    batch_exprs: OnceLock<Vec<Arc<dyn PhysicalExpr>>>,
 }
 
 impl Cached for FileColumns {
     /// Includes the footer, which this value can keep alive after its own cache entry is evicted.
     fn bytes(&self) -> usize {
-        self.file.metadata().memory_size() + 2 * self.file.schema().fields().size() + 256 * self.exprs.len()
+        self.file.metadata().memory_size() + 3 * self.file.schema().fields().size() + 384 * self.exprs.len()
     }
 }
 
@@ -87,6 +94,8 @@ impl FileColumns {
             leaves,
             all_leaves,
             file: metadata,
+            levels: OnceLock::new(),
+            batch_exprs: OnceLock::new(),
         })
     }
 
@@ -104,6 +113,32 @@ impl FileColumns {
     /// The file's leaf columns that the wanted columns at `positions` read, in order.
     pub(super) fn leaves_of(&self, positions: impl Iterator<Item = usize>) -> Vec<usize> {
         positions.flat_map(|position| &self.leaves[position]).copied().sorted_unstable().dedup().collect()
+    }
+
+    /// What the parquet crate needs in order to decode `leaves`.
+    pub(super) fn field_levels(&self, leaves: &[usize]) -> Option<Cow<'_, FieldLevels>> {
+        let schema = self.file.parquet_schema();
+        let levels = || {
+            let mask = ProjectionMask::leaves(schema, leaves.iter().copied());
+            parquet_to_arrow_field_levels(schema, mask, Some(self.file.schema().fields())).ok()
+        };
+        match leaves == self.all_leaves {
+            true => self.levels.get_or_init(levels).as_ref().map(Cow::Borrowed),
+            false => levels().map(Cow::Owned),
+        }
+    }
+
+    /// Computes all of the wanted columns from a batch of all their leaves.
+    pub(super) fn convert_all(&self, stored: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let exprs = match self.batch_exprs.get() {
+            Some(exprs) => exprs,
+            None => {
+                let exprs = self.exprs.iter().map(|expr| reassign_expr_columns(expr.clone(), stored.schema_ref()));
+                let exprs = exprs.try_collect()?;
+                self.batch_exprs.get_or_init(|| exprs)
+            }
+        };
+        exprs.iter().map(|expr| expr.evaluate(stored)?.into_array(stored.num_rows())).collect()
     }
 
     /// Computes the wanted columns at `positions` from `parts`, which between them hold the leaf columns.
@@ -181,7 +216,7 @@ fn leaves_decode_alike(a: &ArrowReaderMetadata, b: &ArrowReaderMetadata, leaves:
     fn types(file: &ArrowReaderMetadata, leaf: usize) -> Option<(&FieldRef, &ColumnDescPtr)> {
         let schema = file.parquet_schema();
         let field = file.schema().fields().get(schema.get_column_root_idx(leaf))?;
-        (!matches!(field.data_type(), DataType::Dictionary(..))).then_some((field, &schema.columns()[leaf]))
+        (without_dictionaries(field.data_type()) == *field.data_type()).then_some((field, &schema.columns()[leaf]))
     }
     leaves.iter().all(|&leaf| types(a, leaf).is_some_and(|first| Some(first) == types(b, leaf)))
 }
@@ -218,7 +253,7 @@ fn time_unit(name: &str) -> Option<TimeUnit> {
 
 #[cfg(test)]
 mod tests {
-    use datafusion::arrow::datatypes::Field;
+    use datafusion::arrow::datatypes::{DataType, Field};
     use datafusion::parquet::file::metadata::FileMetaData;
     use datafusion::parquet::schema::parser::parse_message_type;
 

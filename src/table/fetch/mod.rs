@@ -9,4 +9,4 @@ mod seek;
 pub(crate) use columns::FileColumns;
 pub(crate) use rows::{FetchMetrics, OpenFile, RowReader, WantedRows};
 pub(crate) use scan::{ChangedFiles, LineageScan};
-pub(crate) use seek::{ExtractedRows, MIN_ROWS_PER_SEEK, SeekMap};
+pub(crate) use seek::{ChunkSeek, ExtractedRows, MIN_ROWS_PER_SEEK, MapContent, Records, SeekMap, max_directory_bytes};

@@ -115,7 +115,12 @@ pub(crate) struct RowReader {
 impl RowReader {
     pub fn new(wanted: Arc<WantedRows>, positions: Vec<usize>) -> Self {
         let leaves = wanted.file.columns.leaves_of(positions.iter().copied());
-        let (mapped, unopened) = leaves.into_iter().partition(|leaf| wanted.is_mapped(*leaf));
+        let schema = wanted.file.columns.file.parquet_schema();
+        let (mut mapped, mut unopened) = (Vec::new(), Vec::new());
+        // The leaves of a nested column are put together by one reader.
+        for leaves in leaves.chunk_by(|a, b| schema.get_column_root_idx(*a) == schema.get_column_root_idx(*b)) {
+            if leaves.iter().all(|leaf| wanted.is_mapped(*leaf)) { &mut mapped } else { &mut unopened }.extend(leaves);
+        }
         Self { wanted, positions, rows_done: 0, mapped, unopened, readers: Vec::new() }
     }
 

@@ -1,21 +1,23 @@
 //! Builds the seek map of a data file, within a budget that is a fraction of the file's size.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use itertools::Itertools;
 use object_store::ObjectStore;
 
-use super::map::{ChunkId, ChunkMap, SeekMap, Width};
-use super::map_chunk::map_chunk;
+use super::budget::{Budget, max_directory_bytes, max_map_bytes, need};
+use super::files::Records;
+use super::map::{ChunkId, SeekMap};
+use super::map_chunk::{ChunkMapper, MapContent, MappedChunk};
 use crate::batch::SharedMemory;
 use crate::table::{ContentHasher, DataFile, Listing, PinnedStore, read_footer};
 
-/// A map may take one byte for this many bytes of its data file.
-const DATA_BYTES_PER_BYTE: u64 = 201;
+/// The bytes of a map's file that belong to no chunk, at most.
+const FILE_OVERHEAD: u64 = 32;
 /// The most stored bytes that mapping holds at once. A larger column chunk is left out.
 const MAX_CHUNK_BYTES: u64 = 256 << 20;
 const BYTES_PER_READ: u64 = 16 << 20;
@@ -31,9 +33,9 @@ struct Unmapped<'a> {
 struct Mapped {
     id: ChunkId,
     chunk_bytes: u64,
-    map: ChunkMap,
-    /// What the map and its place take in the seek map's file.
-    map_bytes: u64,
+    chunk: MappedChunk,
+    /// What the chunk takes in the map's directory.
+    directory_bytes: u64,
 }
 
 impl SeekMap {
@@ -41,16 +43,43 @@ impl SeekMap {
     pub async fn build(
         listing: &Arc<Listing>,
         file: &DataFile,
+        content: MapContent,
         hasher: Option<&mut ContentHasher<'_>>,
         memory: &SharedMemory,
     ) -> Result<Self> {
-        const FILE_HEADER_BYTES: u64 = 16;
-        let mut chunks = map_chunks(listing, file, hasher, memory).await?;
-        // If over budget, drop the chunks whose maps cover the fewest bytes for their size.
-        chunks.sort_by_key(|chunk| std::cmp::Reverse(chunk.chunk_bytes / chunk.map_bytes));
-        let mut room = (file.meta.size / DATA_BYTES_PER_BYTE).saturating_sub(FILE_HEADER_BYTES);
-        chunks.retain(|chunk| room.checked_sub(chunk.map_bytes).map(|left| room = left).is_some());
-        Ok(Self(chunks.into_iter().map(|chunk| (chunk.id, chunk.map)).collect()))
+        let mut chunks = map_chunks(listing, file, content, hasher, memory).await?;
+        keep_within_budget(&mut chunks, file.meta.size);
+        Ok(Self::of(chunks.into_iter().map(|mapped| (mapped.id, mapped.chunk))))
+    }
+
+    pub(super) fn of(chunks: impl Iterator<Item = (ChunkId, MappedChunk)>) -> Self {
+        let (mut map, mut all_records) = (Self::default(), Vec::new());
+        for (id, MappedChunk { map: mut chunk, records }) in chunks {
+            chunk.records_start = all_records.len() as u64;
+            all_records.extend(records);
+            map.chunks.insert(id, chunk);
+        }
+        Self { records_checksum: crc32fast::hash(&all_records), records: Records::InMemory(all_records.into()), ..map }
+    }
+}
+
+/// Only tiny pages take a map over its budget. The chunks whose maps cover the fewest bytes for their size are dropped,
+/// and then the smallest records.
+fn keep_within_budget(chunks: &mut Vec<Mapped>, data_bytes: u64) {
+    let fits = |bytes: u64, room: &mut u64| room.checked_sub(bytes).map(|left| *room = left).is_some();
+    chunks.sort_by_key(|mapped| Reverse(mapped.chunk_bytes / mapped.directory_bytes));
+    let mut room = max_directory_bytes(data_bytes).saturating_sub(FILE_OVERHEAD);
+    chunks.retain(|mapped| fits(mapped.directory_bytes, &mut room));
+
+    room += max_map_bytes(data_bytes) - max_directory_bytes(data_bytes);
+    chunks.sort_by_key(|mapped| Reverse(mapped.chunk.records.len()));
+    for Mapped { chunk, .. } in chunks {
+        if !fits(chunk.records.len() as u64, &mut room) {
+            chunk.records.clear();
+            for page in chunk.map.dictionary.iter_mut().chain(&mut chunk.map.pages) {
+                (page.checkpoints, page.lengths) = (None, Vec::new());
+            }
+        }
     }
 }
 
@@ -58,20 +87,31 @@ impl SeekMap {
 async fn map_chunks(
     listing: &Arc<Listing>,
     file: &DataFile,
+    content: MapContent,
     mut hasher: Option<&mut ContentHasher<'_>>,
     memory: &SharedMemory,
 ) -> Result<Vec<Mapped>> {
-    const CHUNK_ID_BYTES: u64 = 6;
+    /// A chunk's id, and the offset of its records.
+    const CHUNK_OVERHEAD: u64 = 12;
+    /// The records are held until the map is written, and several files are mapped at once.
+    const MEMORY_SHARES: usize = 16;
     let footer = read_footer(listing, file).await?.metadata;
     let store = PinnedStore::new(listing.clone());
     let mut unmapped = Vec::new();
     for (row_group, group) in (0..).zip(footer.row_groups()) {
-        for (leaf, metadata) in (0..).zip(group.columns()).filter(|(_, chunk)| may_be_seekable(chunk)) {
+        for (leaf, metadata) in
+            (0..).zip(group.columns()).filter(|(_, chunk)| chunk.compressed_size() as u64 <= MAX_CHUNK_BYTES)
+        {
             let id = ChunkId { row_group, leaf };
             let stored = stored_range(metadata).filter(|range| range.end <= file.meta.size && !range.is_empty());
             unmapped.extend(stored.map(|stored| Unmapped { id, rows: group.num_rows() as usize, metadata, stored }));
         }
     }
+    let need_of =
+        |chunk: &Unmapped| need(chunk.stored.end - chunk.stored.start, chunk.metadata.uncompressed_size() as u64);
+    let budget =
+        Budget::new(file.meta.size, (memory.bytes() / MEMORY_SHARES) as u64, unmapped.iter().map(need_of).sum());
+    let mut mapper = ChunkMapper::new(content, budget);
     let mut mapped = Vec::new();
     let reads = unmapped.chunk_by(|a, b| a.stored.start / BYTES_PER_READ == b.stored.start / BYTES_PER_READ);
     for chunks in reads.collect_vec() {
@@ -90,25 +130,14 @@ async fn map_chunks(
                 .map_err(|error| file.name_in_error(error.into()))?,
         };
         for (chunk, bytes) in chunks.iter().zip(fetched) {
-            let chunk_bytes = bytes.len() as u64;
-            if let Some(map) = map_chunk(chunk.metadata, chunk.rows, bytes) {
-                let map_bytes =
-                    postcard::to_allocvec(&map).map_or(u64::MAX, |bytes| bytes.len() as u64 + CHUNK_ID_BYTES);
-                mapped.push(Mapped { id: chunk.id, chunk_bytes, map, map_bytes });
+            if let Some(own) = mapper.map(chunk.metadata, chunk.rows, &bytes) {
+                let directory_bytes =
+                    postcard::to_allocvec(&own.map).map_or(u64::MAX, |bytes| bytes.len() as u64 + CHUNK_OVERHEAD);
+                mapped.push(Mapped { id: chunk.id, chunk_bytes: bytes.len() as u64, chunk: own, directory_bytes });
             }
         }
     }
     Ok(mapped)
-}
-
-fn may_be_seekable(chunk: &ColumnChunkMetaData) -> bool {
-    use Encoding::*;
-    let is_other = |encoding| {
-        matches!(encoding, DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY | DELTA_LENGTH_BYTE_ARRAY | BYTE_STREAM_SPLIT)
-    };
-    Width::of(chunk.column_descr()).is_some()
-        && !chunk.encodings().any(is_other)
-        && chunk.compressed_size() as u64 <= MAX_CHUNK_BYTES
 }
 
 /// Like `ColumnChunkMetaData::byte_range`, but gives `None` where that panics on a negative number.

@@ -4,18 +4,19 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
-use itertools::Itertools;
 
-use super::build::stored_range;
-use super::extract::{Cell, Selection};
-use super::map::{ChunkMap, Coding, PageMap, Width};
+use super::extracted::Extracted;
+use super::files::Sources;
+use super::map::{ChunkMap, Coding, Leaf, PageMap};
+use super::page_read::{PageBytes, PageRead};
 use super::plain::{CachePolicy, PlainBytes, WindowReader};
+use super::selection::Selection;
 use super::window::windows;
 use crate::cache::{Cached, Name};
-use crate::table::fetch::WantedRows;
+use crate::table::fetch::{OpenFile, WantedRows};
 
 /// A dictionary of up to this many plain bytes is read whole, and cached.
-const SMALL_DICTIONARY: usize = 64 << 10;
+pub(super) const SMALL_DICTIONARY: usize = 64 << 10;
 /// On a remote store a larger one is too, to save a round trip, if all row groups' dictionaries fit in this size.
 const REMOTE_DICTIONARIES: usize = 32 << 20;
 
@@ -28,149 +29,160 @@ impl Cached for SeenBefore {
     }
 }
 
-struct PageRead<'a> {
-    selection: Selection<'a>,
-    reader: WindowReader<'a>,
+/// A column chunk, and how it is to be read.
+pub(super) struct Chunk<'a> {
+    pub metadata: &'a ColumnChunkMetaData,
+    pub map: &'a ChunkMap,
+    /// Its offset in the file.
+    pub start: u64,
+    /// The fetch, whose cache is used. `None` while a new map is checked.
+    pub fetch: Option<&'a WantedRows>,
+    pub uses_checkpoints: bool,
+    /// The most bytes that are extracted.
+    pub max_bytes: usize,
+}
+
+impl<'a> Chunk<'a> {
+    pub fn open_file(&self) -> Option<&'a OpenFile> {
+        self.fetch.map(|fetch| fetch.file.as_ref())
+    }
+
+    fn holds(&self, page: &PageMap) -> bool {
+        page.body().end <= self.metadata.compressed_size() as u64
+    }
+
+    /// A larger fetch caches no windows, since it would only evict everything else.
+    fn policy(&self, if_small: CachePolicy) -> CachePolicy {
+        if self.fetch.is_some_and(|fetch| fetch.is_small_fetch) { if_small } else { CachePolicy::Never }
+    }
 }
 
 enum Dictionary<'a> {
     /// Not read, unless codes turn up.
     Unread,
-    /// To be read in the next round: whole along with the pages, or after them and only where their codes point.
-    Planned(WindowReader<'a>),
+    /// To be read whole, along with the pages.
+    Whole(WindowReader<'a>),
     Read(PlainBytes),
+    /// To be read after the pages, and only where their codes point.
+    Entries(PageRead<'a>),
 }
 
 pub(super) struct Column<'a> {
-    read: &'a WantedRows,
-    chunk: &'a ColumnChunkMetaData,
-    map: &'a ChunkMap,
-    width: Width,
-    start: u64,
+    chunk: Chunk<'a>,
+    leaf: Leaf,
     pages: Vec<PageRead<'a>>,
     dictionary: Dictionary<'a>,
-    cells: Vec<Cell>,
-    /// The dictionary codes among the cells, ascending and distinct.
-    codes: Vec<usize>,
+    /// The dictionary entries that the rows refer to.
+    entries: Vec<usize>,
+    output: Extracted,
 }
 
 impl<'a> Column<'a> {
-    pub fn try_new(read: &'a WantedRows, leaf: usize, mut rows: &[usize]) -> Option<Self> {
-        let chunk = read.file.columns.file.metadata().row_group(read.row_group).column(leaf);
-        let map = read.file.seek_map.as_ref()?.chunk(read.row_group, leaf)?;
-        let Range { start, end } = stored_range(chunk)?;
-        let mut offset = start + map.dictionary.as_ref().map_or(0, PageMap::extent);
-        let mut pages = Vec::new();
-        let mut first_row = 0;
-        let mut mapped = map.pages.iter();
-        while !rows.is_empty() {
-            let page = mapped.next()?;
-            let end_row = first_row + page.rows();
-            let page_rows = rows.split_off(..rows.partition_point(|row| *row < end_row))?;
-            if !page_rows.is_empty() {
-                let selection = Selection::new(page, page_rows.iter().map(|row| row - first_row).collect())?;
-                // A window of PLAIN values holds too few rows to be needed again soon, and costs little to read.
-                let is_cheap =
-                    read.file.listing.is_local && page.storage.seeks_within_pages() && page.coding == Coding::Plain;
-                let policy = if is_cheap { CachePolicy::Never } else { CachePolicy::OnSecondRead };
-                pages.push(PageRead { reader: plan_read(&selection, offset, read, policy)?, selection });
-            }
-            offset += page.extent();
-            first_row = end_row;
+    pub fn try_new(chunk: Chunk<'a>, mut rows: &[usize]) -> Option<Self> {
+        let leaf = Leaf::of(chunk.metadata.column_descr())?;
+        let is_local = chunk.open_file().is_some_and(|file| file.listing.is_local);
+        let (mut pages, mut has_codes) = (Vec::new(), false);
+        let mut later = chunk.map.pages.as_slice();
+        while let Some(&row) = rows.first() {
+            later = &later[later.partition_point(|page| page.first_row as usize + page.rows() <= row)..];
+            let page = later.split_off_first().filter(|page| chunk.holds(page) && page.first_row as usize <= row)?;
+            let (first_row, end_row) = (page.first_row as usize, page.first_row as usize + page.rows());
+            let own_rows = rows.iter().take_while(|row| **row < end_row).map(|row| row - first_row);
+            // A window of PLAIN values holds too few rows to be needed again soon, and costs little to read.
+            let is_cheap = is_local && page.has_short_windows() && !matches!(page.coding, Coding::Runs(_));
+            let policy = chunk.policy(if is_cheap { CachePolicy::Never } else { CachePolicy::OnSecondRead });
+            pages.push(PageRead::plan(Selection::new(page, leaf, own_rows)?, &chunk, policy)?);
+            has_codes |= matches!(page.coding, Coding::Runs(_));
+            // The last row is wanted again if it goes on in the next page.
+            let next_row = later.first().map_or(end_row, |next| end_row.min(next.first_row as usize));
+            rows = &rows[rows.partition_point(|row| *row < next_row)..];
         }
-        let has_codes = pages.iter().any(|read| read.selection.page.coding != Coding::Plain);
-        let dictionary = match map.dictionary.as_ref().filter(|page| has_codes && should_read_whole(page, start, read))
-        {
-            Some(page) => {
-                let whole = windows(page, start, std::iter::once(0..page.plain_length()))?;
-                Dictionary::Planned(WindowReader::new(&read.file, page, start, whole, CachePolicy::WholePage))
+        let dictionary = match &chunk.map.dictionary {
+            Some(page) if !chunk.holds(page) => return None,
+            Some(page) if has_codes && should_read_whole(page, &chunk) => {
+                let whole = windows(page, chunk.start, std::iter::once(0..page.plain_length as usize))?;
+                Dictionary::Whole(WindowReader::new(
+                    chunk.open_file(),
+                    page,
+                    chunk.start,
+                    whole,
+                    CachePolicy::WholePage,
+                ))
             }
-            None => Dictionary::Unread,
+            _ => Dictionary::Unread,
         };
-        let width = Width::of(chunk.column_descr()).filter(|_| offset <= end)?;
-        Some(Self { read, chunk, map, width, start, pages, dictionary, cells: Vec::new(), codes: Vec::new() })
+        Some(Self {
+            output: Extracted::new(leaf, chunk.max_bytes),
+            chunk,
+            leaf,
+            pages,
+            dictionary,
+            entries: Vec::new(),
+        })
     }
 
-    /// The file ranges that the next round needs.
-    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        let dictionary = match &self.dictionary {
-            Dictionary::Planned(reader) => Some(reader),
-            Dictionary::Unread | Dictionary::Read(_) => None,
-        };
-        dictionary.into_iter().chain(self.pages.iter().map(|page| &page.reader)).flat_map(WindowReader::ranges)
+    /// Appends the file ranges that the next round needs.
+    pub fn add_ranges(&self, ranges: &mut Vec<Range<u64>>) {
+        match &self.dictionary {
+            Dictionary::Whole(reader) => ranges.extend(reader.ranges()),
+            Dictionary::Entries(read) => ranges.extend(read.ranges()),
+            Dictionary::Unread | Dictionary::Read(_) => {}
+        }
+        ranges.extend(self.pages.iter().flat_map(PageRead::ranges));
     }
 
-    /// Round one: extracts the cells from the data pages, and plans the dictionary read.
-    pub fn extract_cells(&mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<()> {
-        self.read_dictionary(fetched)?;
-        for PageRead { selection, reader } in std::mem::take(&mut self.pages) {
-            selection.extract(&reader.decode(self.chunk, fetched)?, self.width, &mut self.cells)?;
+    /// Round one: extracts the rows from the data pages, and plans the dictionary read.
+    pub fn read_pages(&mut self, fetched: &mut impl Iterator<Item = Bytes>, sources: Sources) -> Option<()> {
+        if let Dictionary::Whole(reader) = std::mem::replace(&mut self.dictionary, Dictionary::Unread) {
+            self.dictionary = Dictionary::Read(reader.decode(self.chunk.metadata, fetched)?);
         }
-        let codes = self.cells.iter().filter_map(|cell| if let Cell::Code(code) = cell { Some(*code) } else { None });
-        self.codes = codes.sorted_unstable().dedup().collect();
-        if !self.codes.is_empty() && matches!(self.dictionary, Dictionary::Unread) {
-            let reader = plan_read(&self.entries_wanted()?, self.start, self.read, CachePolicy::OnFirstRead)?;
-            self.dictionary = Dictionary::Planned(reader);
+        for page in std::mem::take(&mut self.pages) {
+            page.extract(&self.chunk, fetched, sources, &mut self.output)?;
+        }
+        self.entries = self.output.wanted_entries();
+        if !self.entries.is_empty() && matches!(self.dictionary, Dictionary::Unread) {
+            let policy = self.chunk.policy(CachePolicy::OnFirstRead);
+            self.dictionary = Dictionary::Entries(PageRead::plan(self.select_entries()?, &self.chunk, policy)?);
         }
         Some(())
     }
 
     /// Round two: replaces each code with its dictionary entry.
-    pub fn into_cells(mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<Vec<Cell>> {
-        self.read_dictionary(fetched)?;
-        if let Dictionary::Read(plain) = &self.dictionary
-            && !self.codes.is_empty()
-        {
-            let mut entries = Vec::with_capacity(self.codes.len());
-            self.entries_wanted()?.extract(plain, self.width, &mut entries)?;
-            for cell in &mut self.cells {
-                if let Cell::Code(code) = cell {
-                    *cell = entries[self.codes.binary_search(code).ok()?].clone();
+    pub fn finish(mut self, fetched: &mut impl Iterator<Item = Bytes>, sources: Sources) -> Option<Extracted> {
+        if !self.entries.is_empty() {
+            let mut dictionary = Extracted::new(self.leaf.in_dictionary(), self.chunk.max_bytes);
+            match std::mem::replace(&mut self.dictionary, Dictionary::Unread) {
+                Dictionary::Read(plain) => {
+                    self.select_entries()?.extract(&mut PageBytes::Decoded(&plain), &mut dictionary)?
                 }
+                Dictionary::Entries(read) => read.extract(&self.chunk, fetched, sources, &mut dictionary)?,
+                Dictionary::Unread | Dictionary::Whole(_) => return None,
             }
+            self.output.look_up(&self.entries, &dictionary.values)?;
         }
-        let bytes: usize =
-            self.cells.iter().map(|cell| if let Cell::Value(value) = cell { value.len() } else { 0 }).sum();
-        (self.cells.len() <= 1 || bytes <= 4 * self.read.batch.bytes).then_some(self.cells)
+        Some(self.output)
     }
 
-    fn entries_wanted(&self) -> Option<Selection<'a>> {
-        Selection::new(self.map.dictionary.as_ref()?, self.codes.clone())
+    fn select_entries(&self) -> Option<Selection<'a>> {
+        Selection::new(self.chunk.map.dictionary.as_ref()?, self.leaf.in_dictionary(), self.entries.iter().copied())
     }
-
-    fn read_dictionary(&mut self, fetched: &mut impl Iterator<Item = Bytes>) -> Option<()> {
-        self.dictionary = match std::mem::replace(&mut self.dictionary, Dictionary::Unread) {
-            Dictionary::Planned(reader) => Dictionary::Read(reader.decode(self.chunk, fetched)?),
-            other => other,
-        };
-        Some(())
-    }
-}
-
-/// Plans the read of `selection` from the page at the file offset `start`.
-fn plan_read<'a>(
-    selection: &Selection<'a>,
-    start: u64,
-    read: &'a WantedRows,
-    small_fetch_policy: CachePolicy,
-) -> Option<WindowReader<'a>> {
-    let policy = if read.is_small_fetch { small_fetch_policy } else { CachePolicy::Never };
-    let windows = windows(selection.page, start, selection.needed_ranges())?;
-    Some(WindowReader::new(&read.file, selection.page, start, windows, policy))
 }
 
 /// Whether to read a whole dictionary. A large one must have been needed before, so one query fetches no extra bytes.
-fn should_read_whole(dictionary: &PageMap, start: u64, read: &WantedRows) -> bool {
-    let length = dictionary.plain_length();
-    if !dictionary.storage.seeks_within_pages() || length <= SMALL_DICTIONARY {
+fn should_read_whole(dictionary: &PageMap, chunk: &Chunk) -> bool {
+    let length = dictionary.plain_length as usize;
+    let can_seek = dictionary.has_short_windows() || (chunk.uses_checkpoints && dictionary.checkpoints.is_some());
+    if !can_seek || length <= SMALL_DICTIONARY {
         return true;
     }
-    let file = &read.file;
+    let Some(WantedRows { file, is_small_fetch: true, .. }) = chunk.fetch else {
+        return false;
+    };
     let row_groups = file.listing.files.len() * file.footer.metadata.num_row_groups();
-    if file.listing.is_local || !read.is_small_fetch || length.saturating_mul(row_groups) > REMOTE_DICTIONARIES {
+    if file.listing.is_local || length.saturating_mul(row_groups) > REMOTE_DICTIONARIES {
         return false;
     }
-    let name = Name { of: &file.cache_key, part: start };
+    let name = Name { of: &file.cache_key, part: chunk.start };
     let was_seen = file.cache.get::<SeenBefore>(name).is_some();
     if !was_seen {
         file.cache.insert(name, SeenBefore);

@@ -1,149 +1,104 @@
 //! Seeded fuzzing of the decoders in this folder. `FUZZ_SEEDS` and `FIRST_SEED` choose the seeds.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, FixedSizeBinaryArray, Int64Array, RecordBatch, StringArray, UInt64Array,
+    ArrayRef, BooleanArray, FixedSizeBinaryArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
+    UInt64Array,
 };
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{cast, take};
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::column::page::Page;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::properties::{WriterProperties, WriterVersion};
 use datafusion::physical_plan::metrics::Count;
 use datafusion::prelude::SessionContext;
 use itertools::{Itertools, iproduct};
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
+use super::budget::Budget;
 use super::build::stored_range;
-use super::map::{ChunkId, Cut, SeekMap, Storage, Width};
-use super::map_chunk::{PageMapper, map_chunk};
+use super::cuts::{self, CutFinder};
+use super::files::Records;
+use super::map::{ChunkId, Leaf, PageMap, SeekMap, Storage, Width};
+use super::map_chunk::{ChunkMapper, MapContent};
+use super::map_page::{MAX_LEVELS, map_steps};
 use super::read::ExtractedRows;
-use super::runs::{MAX_LEVELS, decode_levels, encode_levels, runs};
-use super::snappy;
 use super::window::windows;
 use crate::batch::BatchSize;
 use crate::cache::{Cached, Scope, SharedCache, StoreId};
 use crate::fuzz::{corrupt, seeds};
+use crate::table::checkpoints::tests::sample_bytes;
+use crate::table::checkpoints::{Batch, Codec, Parser};
 use crate::table::{DataReader, FetchMetrics, FileColumns, Footer, Listing, OpenFile, WantedRows, open_table};
 
-/// Random literals mixed with repeats of earlier bytes.
-fn compressible(length: usize, rng: &mut StdRng) -> Vec<u8> {
-    let mut bytes = vec![0];
-    while bytes.len() < length {
-        let (from, count) = (rng.random_range(0..bytes.len()), rng.random_range(1..200));
-        match rng.random() {
-            true => bytes.extend_from_within(from..bytes.len().min(from + count)),
-            false => bytes.extend((0..count).map(|_| rng.random::<u8>())),
-        }
+fn snappy_page(stream: &[u8], plain_length: usize) -> PageMap {
+    let (mut parser, mut batch) = (Parser::new(Codec::Snappy, stream, plain_length).unwrap(), Batch::default());
+    let mut cuts = CutFinder::new(stream, 0).unwrap();
+    while !parser.is_done() {
+        parser.next(&mut batch).unwrap();
+        cuts.add(&batch);
     }
-    bytes
-}
-
-/// Decodes from the last restart point to each cut, giving the plain range and its bytes.
-fn decode_to_each_cut(stream: &[u8], cuts: &[Cut]) -> Vec<(Range<usize>, Option<Vec<u8>>)> {
-    let (mut stored, mut plain, mut restart) = (0, 0, None);
-    let mut parts = Vec::new();
-    for cut in cuts {
-        (stored, plain) = (stored + cut.stored as usize, plain + cut.plain as usize);
-        if let Some((stored_start, start)) = restart {
-            parts.push((start..plain, snappy::decode(&stream[stored_start..stored], plain - start)));
-        }
-        restart = if cut.is_restart { Some((stored, plain)) } else { restart };
-    }
-    parts
+    let (stored_length, plain_length) = (stream.len() as u32, plain_length as u32);
+    PageMap { stored_length, plain_length, storage: Storage::Snappy(cuts.finish()), ..PageMap::default() }
 }
 
 #[test]
-fn snappy_decodes_from_any_restart_point_to_any_cut() {
-    for (_, mut rng) in seeds(20) {
-        let plain = compressible(rng.random_range(0..200_000), &mut rng);
+fn snappy_windows_hold_the_wanted_bytes_and_those_of_a_corrupt_map_stay_within_their_page() {
+    for (_, mut rng) in seeds(30) {
+        let plain = sample_bytes(rng.random_range(1..300_000), &mut rng);
         let stream = snap::raw::Encoder::new().compress_vec(&plain).unwrap();
-        let stops = (0..5).map(|_| rng.random_range(0..plain.len())).sorted();
-        let parts = decode_to_each_cut(&stream, &snappy::cuts(&stream, stops).unwrap());
-        assert_eq!(parts.last().unwrap().0.end, plain.len());
-        assert!(parts.into_iter().all(|(range, bytes)| range.len() <= 64 << 10 && bytes.unwrap() == plain[range]));
-    }
-}
-
-#[test]
-fn corrupt_snappy_gives_bounded_output_that_agrees_with_snap() {
-    for (_, mut rng) in seeds(2000) {
-        let valid = snap::raw::Encoder::new().compress_vec(&compressible(600, &mut rng)).unwrap();
-        let stream = corrupt(&valid, &mut rng);
-        assert_eq!(snappy::decode(&stream, u32::MAX as usize), None);
-        let is_small = snap::raw::decompress_len(&stream).is_ok_and(|length| length < 1 << 16);
-        let expected = is_small.then(|| snap::raw::Decoder::new().decompress_vec(&stream).ok()).flatten();
-        let Some(cuts) = snappy::cuts(&stream, (0..).step_by(100)) else {
-            assert!(expected.is_none() || stream.is_empty());
-            continue;
-        };
-        assert!(cuts.len() <= stream.len());
-        for (range, bytes) in decode_to_each_cut(&stream, &cuts) {
-            assert!(bytes.as_ref().is_none_or(|bytes| bytes.len() == range.len() && bytes.len() <= 22 * stream.len()));
-            assert!(expected.as_ref().is_none_or(|expected| bytes.as_deref() == Some(&expected[range])));
-        }
-    }
-}
-
-#[test]
-fn levels_round_trip_and_corrupt_runs_stay_within_their_bytes() {
-    for (_, mut rng) in seeds(2000) {
-        let bits: BooleanBuffer = (0..rng.random_range(0..300)).map(|_| rng.random::<bool>()).collect();
-        let valid = &encode_levels(&bits).unwrap()[4..];
-        assert_eq!(decode_levels(valid, bits.len()), Some(bits.clone()));
-
-        let (bytes, width) = (corrupt(valid, &mut rng), rng.random_range(0..40));
-        assert!(decode_levels(&bytes, bits.len()).is_none_or(|levels| levels.len() == bits.len()));
-        let mut consumed = 0;
-        for run in runs(&bytes, width) {
-            consumed += run.length;
-            assert!(run.length > 0 && consumed <= bytes.len());
-            let mut values = [0, run.count / 2, run.count.saturating_sub(1)].into_iter().filter_map(|at| run.get(at));
-            assert!(values.all(|value| u64::from(value) < 1 << width));
+        let mut page = snappy_page(&stream, plain.len());
+        for round in 0..60 {
+            let starts = (0..rng.random_range(1..6)).map(|_| rng.random_range(0..plain.len())).sorted();
+            let wanted =
+                starts.map(|start| start..plain.len().min(start + (1 << rng.random_range(0..15)))).collect_vec();
+            if let (30.., Storage::Snappy(cuts)) = (round, &mut page.storage) {
+                let (at, number) = (rng.random_range(0..cuts.len()), rng.random::<u32>() >> rng.random_range(0..32));
+                let cut = &mut cuts[at];
+                *[&mut cut.stored, &mut cut.plain, &mut cut.literal][round % 3] = number;
+                let found = windows(&page, 0, wanted).unwrap_or_default();
+                let widened = found.iter().filter_map(|window| window.widened(&page, 0)).collect_vec();
+                assert!(
+                    found
+                        .iter()
+                        .chain(&widened)
+                        .all(|it| !it.stored.is_empty() && it.stored.end <= stream.len() as u64)
+                );
+                continue;
+            }
+            let found = windows(&page, 0, wanted.clone()).unwrap();
+            for window in &found {
+                let stored = &stream[window.stored.start as usize..window.stored.end as usize];
+                let decoded =
+                    if window.is_verbatim { Some(stored.to_vec()) } else { cuts::decode(stored, window.plain.len()) };
+                assert!(decoded.unwrap() == plain[window.plain.clone()]);
+            }
+            for range in wanted {
+                let last = found.iter().rfind(|window| window.plain.start <= range.start).unwrap();
+                assert!(range.end <= last.plain.end);
+            }
         }
     }
 }
 
 #[test]
 fn a_tiny_run_cannot_claim_billions_of_levels() {
-    let run = [0xfe, 0xff, 0xff, 0xff, 0x0f, 1];
-    assert_eq!(decode_levels(&run, 100).unwrap().count_set_bits(), 100);
-    assert!(decode_levels(&run, MAX_LEVELS + 1).is_none());
-}
-
-fn data_page(body: Vec<u8>, num_values: u32, encoding: Encoding) -> Page {
-    let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
-    Page::DataPage { buf: body.into(), num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None }
-}
-
-#[test]
-fn a_corrupt_page_is_refused_or_mapped_within_its_bytes() {
-    let widths = [Width::Bit, Width::Bytes(8), Width::Bytes(i32::MAX as usize), Width::Prefixed];
-    for (_, mut rng) in seeds(1000) {
-        let (width, is_nullable) = (*widths.choose(&mut rng).unwrap(), rng.random());
-        let present: BooleanBuffer = (0..1000).map(|row| row % 3 > 0).collect();
-        let mut body = if is_nullable { encode_levels(&present).unwrap() } else { Vec::new() };
-        // Zeros are valid in every coding: as numbers, as empty strings, and as runs of no values.
-        body.resize(body.len() + rng.random_range(0..30_000), 0);
-        body.extend([0xd0, 0x0f, 0]);
-        let rows = *[1000, 1000, rng.random_range(0..100_000), i32::MAX as u32].choose(&mut rng).unwrap();
-        let encoding = *[Encoding::PLAIN, Encoding::RLE_DICTIONARY, Encoding::RLE].choose(&mut rng).unwrap();
-        let page = data_page(corrupt(&body, &mut rng), rows, encoding);
-
-        let mapper = PageMapper { width, is_nullable, codec: Compression::UNCOMPRESSED };
-        if let Some(map) = mapper.map_page(&page, page.buffer(), 0) {
-            assert_eq!((map.rows(), map.plain_length()), (rows as usize, page.buffer().len()));
-            assert!(map.steps.len() <= 1 + page.buffer().len() / (8 << 10));
-        }
-    }
+    let leaf = Leaf { width: Width::Bytes(4), max_repetition: 0, max_definition: 1 };
+    let rows = |num_values| {
+        let (buf, encoding) = (vec![6, 0, 0, 0, 0xfe, 0xff, 0xff, 0xff, 0x0f, 0].into(), Encoding::PLAIN);
+        let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
+        let page =
+            Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None };
+        map_steps(&page, leaf, 10, false).map(|page| page.map.rows())
+    };
+    assert_eq!((rows(100), rows(MAX_LEVELS as u32 + 1)), (Some(100), None));
 }
 
 const ROWS: usize = 6000;
@@ -151,41 +106,70 @@ const ROWS: usize = 6000;
 /// A Parquet file from the parquet crate's writer, with a map of every chunk.
 struct MappedFile {
     batch: RecordBatch,
+    bytes: Bytes,
     reader: DataReader,
     footer: Arc<Footer>,
-    /// The serialized map of each column alone.
-    maps: Vec<Vec<u8>>,
+    /// The directory and records of each column alone.
+    maps: Vec<(Vec<u8>, Bytes)>,
     _folder: TempDir,
 }
 
 fn sample_batch() -> RecordBatch {
     let rng = &mut StdRng::seed_from_u64(0);
-    let text = |number: u32| format!("{number:09} is a fairly long text");
-    let numbers = Int64Array::from_iter_values((0..ROWS).map(|_| rng.random::<i64>()));
+    let text = |number: u32| format!("a fairly long text that has {number} in it");
+    let numbers = Int64Array::from_iter_values((0..ROWS).map(|_| rng.random_range(0..1 << 20)));
     let texts = StringArray::from_iter((0..ROWS).map(|row| (row % 7 > 0).then(|| text(rng.random()))));
     let repeats = StringArray::from_iter((0..ROWS).map(|row| (row / 500 != 3).then(|| text(row as u32 / 20))));
     let flags = BooleanArray::from_iter((0..ROWS).map(|row| (row % 5 > 0).then(|| row > 3000 || rng.random())));
     let fixed = FixedSizeBinaryArray::try_from_iter((0..ROWS).map(|_| rng.random::<[u8; 3]>())).unwrap();
-    let columns: [ArrayRef; 5] =
-        [Arc::new(numbers), Arc::new(texts), Arc::new(repeats), Arc::new(flags), Arc::new(fixed)];
-    RecordBatch::try_from_iter(["a", "b", "c", "d", "e"].into_iter().zip(columns)).unwrap()
+    let list = |row: usize| {
+        (!row.is_multiple_of(9)).then(|| (0..row % 6).map(|at| (at != 2).then_some(row as i64)).collect_vec())
+    };
+    let lists = ListArray::from_iter_primitive::<Int64Type, _, _>((0..ROWS).map(list));
+    let small = Int32Array::from_iter((0..ROWS).map(|row| (row % 11 > 0).then(|| rng.random())));
+    let columns: [ArrayRef; 7] = [
+        Arc::new(numbers),
+        Arc::new(texts),
+        Arc::new(repeats),
+        Arc::new(flags),
+        Arc::new(fixed),
+        Arc::new(lists),
+        Arc::new(small),
+    ];
+    RecordBatch::try_from_iter(["a", "b", "c", "d", "e", "f", "g"].into_iter().zip(columns)).unwrap()
+}
+
+/// A mapper whose budget is ample for these small pages.
+fn mapper() -> ChunkMapper {
+    ChunkMapper::new(MapContent::Everything, Budget::new(u64::MAX, 1 << 30, 1 << 30))
 }
 
 impl MappedFile {
     /// A file for each kind of storage, page version and coding.
     async fn all() -> Vec<Self> {
+        use Encoding::*;
         let codecs =
             [Compression::UNCOMPRESSED, Compression::SNAPPY, Compression::ZSTD(<_>::default()), Compression::LZ4_RAW];
         let versions = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
+        let others = [
+            DELTA_BINARY_PACKED,
+            DELTA_LENGTH_BYTE_ARRAY,
+            DELTA_BYTE_ARRAY,
+            RLE,
+            DELTA_BYTE_ARRAY,
+            PLAIN,
+            BYTE_STREAM_SPLIT,
+        ];
         let (batch, mut files) = (sample_batch(), Vec::new());
-        for (codec, version, has_dictionary) in iproduct!(codecs, versions, [false, true]) {
+        for (codec, version, style) in iproduct!(codecs, versions, 0..3) {
             let mut properties = WriterProperties::builder()
                 .set_compression(codec)
                 .set_writer_version(version)
-                .set_dictionary_enabled(has_dictionary)
+                .set_dictionary_enabled(style == 0)
                 .set_data_page_row_count_limit(4000);
-            for column in ["a", "b", "c", "e"] {
-                properties = properties.set_column_encoding(column.into(), Encoding::PLAIN);
+            for (field, other) in batch.schema().fields().iter().zip(others) {
+                properties = properties
+                    .set_column_encoding(field.name().as_str().into(), if style == 2 { other } else { PLAIN });
             }
             files.push(Self::write(batch.clone(), properties.build()).await);
         }
@@ -205,14 +189,26 @@ impl MappedFile {
         let (table, session) = (open_table(&ctx.table_provider("t").await.unwrap()).unwrap(), ctx.state());
         let listing = Arc::new(Listing::read(&table, &table.locate(&session).await.unwrap(), &session).await.unwrap());
         let footer = Arc::new(Footer::load(&listing, &listing.files[0]).await.unwrap());
-        let maps = (0..).zip(footer.metadata.row_group(0).columns()).map(|(leaf, chunk)| {
-            let stored = stored_range(chunk).unwrap();
-            let map = map_chunk(chunk, ROWS, bytes.slice(stored.start as usize..stored.end as usize)).unwrap();
-            postcard::to_allocvec(&SeekMap([(ChunkId { row_group: 0, leaf }, map)].into())).unwrap()
-        });
-        let maps = maps.collect();
         let reader = DataReader::try_new(&table, &listing).await.unwrap();
-        Self { batch, reader, footer, maps, _folder: folder }
+        let mut file = Self { batch, bytes, reader, footer, maps: Vec::new(), _folder: folder };
+        for leaf in 0..file.batch.num_columns() {
+            let (chunk, stored) = file.chunk(leaf);
+            let mapped = mapper().map(chunk, ROWS, &stored).unwrap_or_else(|| panic!("{chunk:?}"));
+            let map = SeekMap::of([(ChunkId { row_group: 0, leaf: leaf as u32 }, mapped)].into_iter());
+            file.maps.push((postcard::to_allocvec(&map).unwrap(), map.records.in_memory().to_vec().into()));
+        }
+        file
+    }
+
+    fn chunk(&self, column: usize) -> (&ColumnChunkMetaData, Bytes) {
+        let chunk = self.footer.metadata.row_group(0).column(column);
+        let stored = stored_range(chunk).unwrap();
+        (chunk, self.bytes.slice(stored.start as usize..stored.end as usize))
+    }
+
+    fn map_from(&self, column: usize, directory: &[u8], has_records: bool) -> Option<SeekMap> {
+        let records = if has_records { Records::InMemory(self.maps[column].1.clone()) } else { Records::Unavailable };
+        Some(SeekMap { records, ..postcard::from_bytes(directory).ok()? })
     }
 
     /// A read of a few random rows of one column, with an empty cache.
@@ -246,55 +242,39 @@ async fn read_through_map(wanted: &WantedRows) -> Option<ArrayRef> {
 }
 
 #[tokio::test]
-async fn a_valid_map_reads_the_written_values_and_a_corrupt_one_stays_within_its_chunk() {
+async fn a_valid_map_reads_the_written_values_and_a_corrupt_map_or_page_stays_within_its_chunk() {
     // The cache treats the first, second and third read of a window differently.
     const READS: usize = 3;
     let files = MappedFile::all().await;
-    for (seed, mut rng) in seeds(160) {
+    assert!(files.iter().flat_map(|file| &file.maps).filter(|(_, records)| !records.is_empty()).count() > 40);
+    for (seed, mut rng) in seeds(168) {
         let file = &files[seed as usize % files.len()];
         let column = seed as usize / files.len() % file.maps.len();
-        let wanted = file.random_read(column, postcard::from_bytes(&file.maps[column]).unwrap(), &mut rng);
-        let rows = UInt64Array::from_iter_values(wanted.rows.iter().map(|&row| row as u64));
-        let expected = take(file.batch.column(column), &rows, None).unwrap();
-        for _ in 0..READS {
-            assert_eq!(&cast(&read_through_map(&wanted).await.unwrap(), expected.data_type()).unwrap(), &expected);
+        let (directory, (chunk, stored)) = (&file.maps[column].0, file.chunk(column));
+        for has_records in [true, false] {
+            let wanted = file.random_read(column, file.map_from(column, directory, has_records).unwrap(), &mut rng);
+            let rows = UInt64Array::from_iter_values(wanted.rows.iter().map(|&row| row as u64));
+            let expected = take(file.batch.column(column), &rows, None).unwrap();
+            for _ in 0..READS {
+                assert_eq!(&cast(&read_through_map(&wanted).await.unwrap(), expected.data_type()).unwrap(), &expected);
+            }
         }
 
-        let chunk_bytes = file.footer.metadata.row_group(0).column(column).compressed_size() as usize;
         for _ in 0..20 {
-            let bytes = corrupt(&file.maps[column], &mut rng);
-            let Ok(map) = postcard::from_bytes::<SeekMap>(&bytes) else { continue };
-            assert!(map.bytes() <= 64 * bytes.len());
+            let bytes = corrupt(directory, &mut rng);
+            let Some(map) = file.map_from(column, &bytes, rng.random()) else { continue };
+            assert!(map.bytes() - map.records.in_memory().len() <= 128 * bytes.len());
             let wanted = file.random_read(column, map, &mut rng);
             for _ in 0..READS {
                 assert!(read_through_map(&wanted).await.is_none_or(|values| values.len() == wanted.rows.len()));
             }
-            assert!(wanted.metrics.bytes_read.value() <= READS * (wanted.rows.len() + 1) * chunk_bytes);
+            assert!(wanted.metrics.bytes_read.value() <= 4 * READS * (wanted.rows.len() + 1) * stored.len());
         }
-    }
-}
 
-#[test]
-fn the_windows_of_a_corrupt_snappy_map_stay_within_their_page() {
-    const START: u64 = 1 << 20;
-    let plain = compressible(200_000, &mut StdRng::seed_from_u64(0));
-    let stored = snap::raw::Encoder::new().compress_vec(&plain).unwrap();
-    let mapper = PageMapper { width: Width::Bytes(8), is_nullable: false, codec: Compression::SNAPPY };
-    let mut page = mapper.map_page(&data_page(plain, 25_000, Encoding::PLAIN), &stored, 20).unwrap();
-    let Storage::Snappy { cuts: valid, .. } = std::mem::replace(&mut page.storage, Storage::Whole) else { panic!() };
-    for (_, mut rng) in seeds(2000) {
-        let mut cuts = valid.clone();
-        let cut = &mut cuts[rng.random_range(0..valid.len())];
-        *if rng.random() { &mut cut.stored } else { &mut cut.plain } = rng.random::<u32>() >> rng.random_range(0..32);
-        page.storage = Storage::Snappy { prefix: 0, cuts };
-        let step = rng.random_range(0..page.steps.len());
-        let from: usize = page.steps[..step].iter().map(|step| step.length as usize).sum();
-        let wanted = from..from + page.steps[step].length as usize;
-        for window in windows(&page, START, std::iter::once(wanted)).into_iter().flatten() {
-            let widened = window.widened(&page, START).filter(|_| !window.is_verbatim);
-            for Range { start, end } in widened.into_iter().chain([window]).map(|window| window.stored) {
-                assert!(START <= start && start < end && end <= START + page.extent());
-            }
+        for _ in 0..3 {
+            let damaged = Bytes::from(corrupt(&stored, &mut rng));
+            let last_page = mapper().map(chunk, ROWS, &damaged).and_then(|mut mapped| mapped.map.pages.pop());
+            assert!(last_page.is_none_or(|page| page.body().end <= damaged.len() as u64));
         }
     }
 }

@@ -1,16 +1,25 @@
-//! The structure of a seek map. Positions are stored as lengths to be added up, which keeps the numbers small.
+//! The structure of a seek map. "Stored" bytes are the file's, and "plain" bytes are a page's body once decompressed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::schema::types::ColumnDescriptor;
 use serde::{Deserialize, Serialize};
 
+use super::files::Records;
 use crate::cache::Cached;
+use crate::table::checkpoints::{Checkpoints, Extent};
 
-/// The mapped column chunks of one data file.
+/// The mapped column chunks of one data file. What is serialized is its *directory*, which is always read whole.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct SeekMap(pub(super) BTreeMap<ChunkId, ChunkMap>);
+pub(crate) struct SeekMap {
+    pub(super) chunks: BTreeMap<ChunkId, ChunkMap>,
+    pub records_checksum: u32,
+    /// The checkpoints and value lengths, which are most of the map and are read a little at a time.
+    #[serde(skip)]
+    pub records: Records,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct ChunkId {
@@ -18,87 +27,127 @@ pub(super) struct ChunkId {
     pub leaf: u32,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct ChunkMap {
-    /// The dictionary page, which comes first in the chunk. Its "rows" are its entries.
+    /// The offset among the map's records from which this chunk's extents count.
+    pub records_start: u64,
+    /// The dictionary page, whose "rows" are its entries.
     pub dictionary: Option<PageMap>,
     pub pages: Vec<PageMap>,
 }
 
-/// The map of one page. "Stored" bytes are the file's, and "plain" bytes are the page's body once decompressed.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct PageMap {
+    /// The offset of the page's header in its chunk.
+    pub offset: u32,
     pub header_length: u32,
     pub stored_length: u32,
+    pub plain_length: u32,
+    /// The length of a V2 page's levels, which come first and are not compressed.
+    pub prefix: u32,
+    /// A V1 page of lists can start within a row, which then counts as a row of both pages.
+    pub first_row: u32,
     pub storage: Storage,
     pub coding: Coding,
-    /// Only if the page has a NULL.
-    pub levels: Option<Levels>,
-    /// The plain offset of the first step.
-    pub values_start: u32,
+    /// False if every value is present, even though the column has definition levels.
+    pub has_definition: bool,
     pub steps: Vec<Step>,
+    /// For each step in turn: the marks of its repetition levels, definition levels and values, of those that it has.
+    pub marks: Vec<Mark>,
+    pub checkpoints: Option<Checkpoints>,
+    /// For each step, the lengths of its PLAIN byte arrays. Empty unless the page has checkpoints.
+    pub lengths: Vec<Extent>,
 }
 
-/// Where a page's definition levels are, in its plain bytes.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Levels {
-    pub start: u32,
-    pub length: u32,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) enum Storage {
+    #[default]
     Uncompressed,
-    /// The first `prefix` bytes, a V2 page's levels, are outside the stream.
-    Snappy {
-        prefix: u32,
-        cuts: Vec<Cut>,
-    },
-    /// Any other codec: the page is decompressed as a whole.
+    Snappy(Vec<Cut>),
+    /// Any other codec: the library decodes the page as a whole.
     Whole,
-    /// The stream is decoded from its start, and only as far as needed. `prefix` is as for Snappy.
-    Zstd {
-        prefix: u32,
-    },
+    /// The library decodes the stream from its start, and only as far as needed.
+    Zstd,
 }
 
-impl Storage {
-    pub fn seeks_within_pages(&self) -> bool {
-        matches!(self, Self::Uncompressed | Self::Snappy { .. })
-    }
-
-    /// Whether the plain byte at `offset` is stored as it is.
-    pub fn is_verbatim(&self, offset: usize) -> bool {
-        match self {
-            Self::Uncompressed => true,
-            Self::Snappy { prefix, .. } | Self::Zstd { prefix } => offset < *prefix as usize,
-            Self::Whole => false,
-        }
-    }
-}
-
-/// A boundary between two elements of a Snappy stream, as distances from the previous cut.
+/// A boundary between two elements of a Snappy stream, at its offsets in the page's stored and plain bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cut {
     pub stored: u32,
     pub plain: u32,
+    /// How many bytes before it are one literal, and so are stored as they are.
+    pub literal: u32,
     /// Whether decoding can start here: no later element refers to earlier bytes.
     pub is_restart: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) enum Coding {
+    #[default]
     Plain,
     /// Runs of numbers of this many bits: dictionary codes, or booleans.
     Runs(u8),
+    /// PLAIN byte arrays that all have this length.
+    SameLength(u32),
+    /// BYTE_STREAM_SPLIT, with this many values in the page. The mark is for the stream of first bytes.
+    Split(u32),
+    /// DELTA_BINARY_PACKED.
+    Deltas(DeltaLayout),
+    /// DELTA_LENGTH_BYTE_ARRAY. It has two marks: for the lengths, and for the bytes.
+    DeltaLengths(DeltaLayout),
+    /// DELTA_BYTE_ARRAY. It has three marks: for the lengths of the prefixes and of the suffixes, and for the suffixes.
+    DeltaStrings {
+        layouts: [DeltaLayout; 2],
+        /// For each step, the bytes that its first value shares with the one before.
+        first_prefixes: Vec<Vec<u8>>,
+    },
 }
 
-/// Some consecutive rows, whose values can be decoded without those before them.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct DeltaLayout {
+    pub miniblocks: u32,
+    pub miniblock_values: u32,
+}
+
+/// Some consecutive rows, which can be decoded without those before them.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Step {
-    pub rows: u32,
-    /// The length in plain bytes.
+    /// Counted from the page's first row.
+    pub end_row: u32,
+    /// The number of repetition levels, or zero if the column has none.
+    pub levels: u32,
+}
+
+/// The plain bytes that a step needs of one stream, and how to start decoding them.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub start: u32,
     pub length: u32,
+    /// How many of the numbers that the bytes give belong to earlier steps.
+    pub skip: u32,
+    /// The run that the bytes start within, or the number from which their deltas count.
+    pub state: i64,
+}
+
+impl Mark {
+    pub fn over(range: Range<usize>) -> Self {
+        Self { start: range.start as u32, length: range.len() as u32, ..Self::default() }
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.length as usize
+    }
+}
+
+impl Coding {
+    /// The number of marks that a step has for its values.
+    pub fn streams(&self) -> usize {
+        match self {
+            Self::DeltaLengths(_) => 2,
+            Self::DeltaStrings { .. } => 3,
+            _ => 1,
+        }
+    }
 }
 
 /// How a column's PLAIN values are laid out.
@@ -110,24 +159,42 @@ pub(super) enum Width {
     Prefixed,
 }
 
-impl Width {
-    /// The layout of `column`. `None` if it is nested or repeated.
+/// What must be known of a leaf column to find its values.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Leaf {
+    pub width: Width,
+    pub max_repetition: u8,
+    pub max_definition: u8,
+}
+
+impl Leaf {
     pub fn of(column: &ColumnDescriptor) -> Option<Self> {
-        if column.path().parts().len() != 1 || column.max_rep_level() != 0 {
-            return None;
-        }
-        Some(match column.physical_type() {
-            Type::BOOLEAN => Self::Bit,
-            Type::INT32 | Type::FLOAT => Self::Bytes(4),
-            Type::INT64 | Type::DOUBLE => Self::Bytes(8),
-            Type::INT96 => Self::Bytes(12),
-            Type::FIXED_LEN_BYTE_ARRAY => Self::Bytes(column.type_length().try_into().ok().filter(|bytes| *bytes > 0)?),
-            Type::BYTE_ARRAY => Self::Prefixed,
+        let width = match column.physical_type() {
+            Type::BOOLEAN => Width::Bit,
+            Type::INT32 | Type::FLOAT => Width::Bytes(4),
+            Type::INT64 | Type::DOUBLE => Width::Bytes(8),
+            Type::INT96 => Width::Bytes(12),
+            Type::FIXED_LEN_BYTE_ARRAY => {
+                Width::Bytes(column.type_length().try_into().ok().filter(|bytes| *bytes > 0)?)
+            }
+            Type::BYTE_ARRAY => Width::Prefixed,
+        };
+        let (max_repetition, max_definition) = (column.max_rep_level(), column.max_def_level());
+        Some(Self {
+            width,
+            max_repetition: max_repetition.try_into().ok()?,
+            max_definition: max_definition.try_into().ok()?,
         })
+    }
+
+    /// The same values as a dictionary page holds them, with no levels.
+    pub fn in_dictionary(self) -> Self {
+        Self { max_repetition: 0, max_definition: 0, ..self }
     }
 }
 
 /// Where the length-prefixed value that begins at `start` ends.
+#[inline]
 pub(super) fn prefixed_end(bytes: &[u8], start: usize) -> Option<usize> {
     let length = u32::from_le_bytes(*bytes.get(start..)?.first_chunk()?);
     Some(start + 4 + length as usize).filter(|end| *end <= bytes.len())
@@ -135,42 +202,130 @@ pub(super) fn prefixed_end(bytes: &[u8], start: usize) -> Option<usize> {
 
 impl PageMap {
     pub fn rows(&self) -> usize {
-        self.steps.iter().map(|step| step.rows as usize).sum()
+        self.steps.last().map_or(0, |step| step.end_row as usize)
     }
 
-    /// The stored length, header included.
-    pub fn extent(&self) -> u64 {
-        u64::from(self.header_length) + u64::from(self.stored_length)
+    /// The offsets in the chunk of the page's stored bytes, without its header.
+    pub fn body(&self) -> Range<u64> {
+        let start = u64::from(self.offset) + u64::from(self.header_length);
+        start..start + u64::from(self.stored_length)
     }
 
-    pub fn plain_length(&self) -> usize {
-        self.values_start as usize + self.steps.iter().map(|step| step.length as usize).sum::<usize>()
+    /// The number of marks that a step has for its levels.
+    pub fn level_streams(&self, leaf: Leaf) -> usize {
+        usize::from(leaf.max_repetition > 0) + usize::from(self.has_definition)
+    }
+
+    pub fn marks_of(&self, step: usize, leaf: Leaf) -> Option<&[Mark]> {
+        let streams = self.level_streams(leaf) + self.coding.streams();
+        self.marks.get(step * streams..(step + 1) * streams)
+    }
+
+    /// The bytes of each value, if they all have as many and lie one after another.
+    pub fn value_width(&self, leaf: Leaf) -> Option<usize> {
+        match (&self.coding, leaf.width) {
+            (Coding::Plain, Width::Bytes(width)) => Some(width),
+            (Coding::SameLength(length), Width::Prefixed) => Some(4 + *length as usize),
+            _ => None,
+        }
+    }
+
+    /// Whether a row's value is read alone, and not with the rest of its step.
+    pub fn reads_single_values(&self, leaf: Leaf) -> bool {
+        self.value_width(leaf).is_some()
+            || !self.lengths.is_empty()
+            || matches!(self.coding, Coding::Split(_) | Coding::DeltaLengths(_) | Coding::DeltaStrings { .. })
+    }
+
+    /// Whether the library can decode a small part of the page.
+    pub fn has_short_windows(&self) -> bool {
+        matches!(self.storage, Storage::Uncompressed | Storage::Snappy(_))
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let cuts = if let Storage::Snappy(cuts) = &self.storage { size_of_val(cuts.as_slice()) } else { 0 };
+        let prefixes = match &self.coding {
+            Coding::DeltaStrings { first_prefixes, .. } => {
+                first_prefixes.iter().map(|it| size_of_val(it) + it.len()).sum()
+            }
+            _ => 0,
+        };
+        let lists = size_of_val(self.steps.as_slice())
+            + size_of_val(self.marks.as_slice())
+            + size_of_val(self.lengths.as_slice());
+        lists + cuts + prefixes + self.checkpoints.as_ref().map_or(0, Checkpoints::heap_bytes)
+    }
+}
+
+/// How a map finds the rows of one column chunk.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum ChunkSeek {
+    /// It does not: the chunk reader does.
+    Unmapped,
+    /// The library decodes a window around each.
+    Windows,
+    /// Through checkpoints, which take about this many microseconds for a row.
+    Checkpoints(f64),
+}
+
+impl ChunkSeek {
+    /// How the rows of a nested column are found, if two of its leaves have these.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Unmapped, _) | (_, Self::Unmapped) => Self::Unmapped,
+            (Self::Checkpoints(a), Self::Checkpoints(b)) => Self::Checkpoints(a + b),
+            (Self::Windows, either) | (either, Self::Windows) => either,
+        }
     }
 }
 
 impl SeekMap {
-    /// Whether a value can be read without its whole page. Writers give all columns one codec.
+    /// Whether a value can be read without most of its page. Writers give all columns one codec.
     pub fn seeks_within_pages(&self) -> bool {
-        let first_page = self.0.values().next().and_then(|chunk| chunk.pages.first());
-        first_page.is_some_and(|page| page.storage.seeks_within_pages())
+        let first_page = self.chunks.values().next().and_then(|chunk| chunk.pages.first());
+        self.records.are_readable() || first_page.is_some_and(PageMap::has_short_windows)
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.chunks
+            .values()
+            .flat_map(|chunk| chunk.dictionary.iter().chain(&chunk.pages))
+            .any(|page| page.checkpoints.is_some())
     }
 
     pub fn has_chunk(&self, row_group: usize, leaf: usize) -> bool {
         self.chunk(row_group, leaf).is_some()
     }
 
+    pub fn seek_of(&self, row_group: usize, leaf: usize) -> ChunkSeek {
+        let Some(chunk) = self.chunk(row_group, leaf) else {
+            return ChunkSeek::Unmapped;
+        };
+        let cost = |page: &PageMap| Some(f64::from(page.checkpoints.as_ref()?.cost_of(1)) / 1_000.0);
+        // A page that has none beside one that has is small, or hardly compressed.
+        let in_dictionary = chunk.dictionary.as_ref().and_then(cost).unwrap_or(0.0);
+        let page_cost = |page: &PageMap| {
+            cost(page).unwrap_or(0.0) + if matches!(page.coding, Coding::Runs(_)) { in_dictionary } else { 0.0 }
+        };
+        match chunk.pages.iter().map(page_cost).sum::<f64>() {
+            total if total > 0.0 && self.records.are_readable() => {
+                ChunkSeek::Checkpoints(total / chunk.pages.len() as f64)
+            }
+            _ => ChunkSeek::Windows,
+        }
+    }
+
     pub(super) fn chunk(&self, row_group: usize, leaf: usize) -> Option<&ChunkMap> {
-        self.0.get(&ChunkId { row_group: row_group.try_into().ok()?, leaf: leaf.try_into().ok()? })
+        self.chunks.get(&ChunkId { row_group: row_group.try_into().ok()?, leaf: leaf.try_into().ok()? })
     }
 }
 
 impl Cached for SeekMap {
     fn bytes(&self) -> usize {
-        let page_bytes = |page: &PageMap| {
-            let cuts = if let Storage::Snappy { cuts, .. } = &page.storage { size_of_val(cuts.as_slice()) } else { 0 };
-            size_of::<PageMap>() + size_of_val(page.steps.as_slice()) + cuts
+        let chunk_bytes = |chunk: &ChunkMap| {
+            let pages = chunk.dictionary.iter().chain(&chunk.pages);
+            size_of::<ChunkMap>() + size_of_val(chunk.pages.as_slice()) + pages.map(PageMap::heap_bytes).sum::<usize>()
         };
-        let pages = self.0.values().flat_map(|chunk| chunk.dictionary.iter().chain(&chunk.pages));
-        self.0.len() * size_of::<ChunkMap>() + pages.map(page_bytes).sum::<usize>()
+        self.chunks.values().map(chunk_bytes).sum::<usize>() + self.records.in_memory().len()
     }
 }

@@ -1,162 +1,195 @@
-//! Maps a column chunk by decoding it once.
+//! Maps a column chunk. The library decompresses each page once, and all else is worked out from that.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::parquet::basic::{Compression, Encoding};
+use datafusion::parquet::basic::Compression;
 use datafusion::parquet::column::page::Page;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
-use super::map::{ChunkMap, Coding, Levels, PageMap, Step, Storage, Width, prefixed_end};
-use super::runs::{decode_levels, runs};
-use super::snappy;
+use super::budget::{Budget, need};
+use super::check::SamplePages;
+use super::column::SMALL_DICTIONARY;
+use super::cuts::CutFinder;
+use super::lengths::write_lengths;
+use super::map::{ChunkMap, Coding, Leaf, PageMap, Storage};
+use super::map_page::{SteppedPage, map_steps};
+use crate::table::checkpoints::{Batch, CheckpointWriter, Checkpoints, Codec, Parser, Scratch};
 use crate::table::read_pages;
 
-/// The target size of a step, in plain bytes. A read stops at the end of a step, so shorter steps decode less.
-const STEP: usize = 8 << 10;
-/// Steps are lengthened to hold about this many stored bytes, which bounds the map's size.
-const MIN_STORED_STEP: usize = 4 << 10;
+/// The library decodes a shorter stream about as quickly as one record is read.
+const MIN_SEEKABLE_BYTES: usize = 8 << 10;
+const MIN_RECORD_BYTES: usize = 64;
 
-/// Maps the chunk in `bytes`. `None` if it has a page that cannot be read through a map.
-pub(super) fn map_chunk(chunk: &ColumnChunkMetaData, rows: usize, bytes: Bytes) -> Option<ChunkMap> {
-    let column = chunk.column_descr_ptr();
-    let codec = chunk.compression();
-    let mapper = PageMapper { width: Width::of(&column)?, is_nullable: column.max_def_level() > 0, codec };
-    let pages_as = |codec| read_pages(Arc::new(bytes.clone()), 0..bytes.len(), column.clone(), codec).ok();
-    let mut map = ChunkMap { dictionary: None, pages: Vec::new() };
-    let mut page_start = 0;
-    // Read as uncompressed, a page is a slice of `bytes`, which shows where its header ends.
-    for (stored, page) in pages_as(Compression::UNCOMPRESSED)?.zip(pages_as(codec)?) {
-        let stored = stored.ok()?;
-        let page = page.ok()?;
-        let body = stored.buffer();
-        let body_start =
-            body.as_ptr().addr().checked_sub(bytes.as_ptr().addr()).filter(|start| *start <= bytes.len())?;
-        let mapped = mapper.map_page(&page, body, body_start.checked_sub(page_start)?)?;
-        match page.is_dictionary_page() {
-            true if page_start == 0 => map.dictionary = Some(mapped),
-            true => return None,
-            false => map.pages.push(mapped),
-        }
-        page_start = body_start + body.len();
+/// What a map may hold besides positions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MapContent {
+    /// Checkpoints, and the numbers and prefixes from which delta encodings go on.
+    Everything,
+    /// No checkpoints, since only a local disk is read through them.
+    NoCheckpoints,
+    /// Nothing of any row's values, since some rows have been purged.
+    NoValues,
+}
+
+/// Maps the chunks of one file.
+pub(super) struct ChunkMapper {
+    content: MapContent,
+    budget: Budget,
+    batch: Batch,
+    scratch: Scratch,
+}
+
+pub(super) struct MappedChunk {
+    pub map: ChunkMap,
+    pub records: Vec<u8>,
+}
+
+impl ChunkMapper {
+    pub fn new(content: MapContent, budget: Budget) -> Self {
+        Self { content, budget, batch: Batch::default(), scratch: Scratch::default() }
     }
-    (map.pages.iter().map(PageMap::rows).sum::<usize>() == rows).then_some(map)
-}
 
-pub(super) struct PageMapper {
-    pub width: Width,
-    pub is_nullable: bool,
-    pub codec: Compression,
-}
+    /// Maps the chunk in `bytes`. `None` if it cannot be read through a map, or if that disagrees with the parquet crate.
+    pub fn map(&mut self, chunk: &ColumnChunkMetaData, rows: usize, bytes: &Bytes) -> Option<MappedChunk> {
+        let (column, codec) = (chunk.column_descr_ptr(), chunk.compression());
+        let leaf = Leaf::of(&column)?;
+        let pages_as = |codec| read_pages(Arc::new(bytes.clone()), 0..bytes.len(), column.clone(), codec).ok();
+        let mut mapped = MappedChunk { map: ChunkMap::default(), records: Vec::new() };
+        let mut samples = SamplePages::default();
+        let (mut offset, mut end_row) = (0, 0_usize);
+        // Read as uncompressed, a page is a slice of `bytes`, which shows where its header ends.
+        for (stored, page) in pages_as(Compression::UNCOMPRESSED)?.zip(pages_as(codec)?) {
+            let (stored, page) = (stored.ok()?, page.ok()?);
+            let body = stored.buffer();
+            let body_start =
+                body.as_ptr().addr().checked_sub(bytes.as_ptr().addr()).filter(|start| *start <= bytes.len())?;
+            let leaf = if page.is_dictionary_page() { leaf.in_dictionary() } else { leaf };
+            let SteppedPage { mut map, continues_row, .. } =
+                self.map_page(&page, body, leaf, codec, &mut mapped.records)?;
+            (map.offset, map.header_length) = (offset as u32, body_start.checked_sub(offset)? as u32);
+            match page.is_dictionary_page() {
+                true if offset == 0 => mapped.map.dictionary = Some(map),
+                true => return None,
+                false if map.rows() == 0 => {}
+                false => {
+                    map.first_row = end_row.checked_sub(continues_row.into())?.try_into().ok()?;
+                    end_row = map.first_row as usize + map.rows();
+                    mapped.map.pages.push(map);
+                }
+            }
+            if !continues_row {
+                samples.offer(page, mapped.map.pages.len());
+            }
+            offset = body_start + body.len();
+        }
+        (end_row == rows && samples.agree_with(&mapped, chunk, bytes)).then_some(mapped)
+    }
 
-struct StepStart {
-    /// The first value's number, which becomes a row number once NULLs are counted in.
-    number: usize,
-    /// The offset from the page's first value, in plain bytes.
-    offset: usize,
-}
-
-impl PageMapper {
-    pub fn map_page(&self, page: &Page, stored: &[u8], header_length: usize) -> Option<PageMap> {
+    /// Maps `page`, whose bytes in the file are `stored`.
+    pub fn map_page(
+        &mut self,
+        page: &Page,
+        stored: &[u8],
+        leaf: Leaf,
+        compression: Compression,
+        records: &mut Vec<u8>,
+    ) -> Option<SteppedPage> {
         let plain = page.buffer();
-        let rows = page.num_values() as usize;
-        let (levels, prefix, is_compressed) = match page {
-            Page::DataPage { def_level_encoding: Encoding::RLE, .. } if self.is_nullable => {
-                (4..prefixed_end(plain, 0)?, 0, true)
-            }
-            Page::DataPage { .. } if self.is_nullable => return None,
+        let (prefix, is_compressed) = match page {
             Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, is_compressed, .. } => {
-                let end = rep_levels_byte_len.checked_add(*def_levels_byte_len)? as usize;
-                (*rep_levels_byte_len as usize..end, end, *is_compressed && end < plain.len())
+                (rep_levels_byte_len.checked_add(*def_levels_byte_len)? as usize, *is_compressed)
             }
-            _ => (0..0, 0, true),
+            _ => (0, true),
         };
-        let present = match self.is_nullable && page.is_data_page() {
-            true => {
-                Some(decode_levels(plain.get(levels.clone())?, rows)?).filter(|present| present.count_set_bits() < rows)
-            }
-            false => None,
+        let (storage, codec) = match compression {
+            _ if !is_compressed || prefix >= plain.len() => (Storage::Uncompressed, None),
+            Compression::UNCOMPRESSED => (Storage::Uncompressed, None),
+            Compression::SNAPPY => (Storage::Whole, Some(Codec::Snappy)),
+            Compression::ZSTD(_) => (Storage::Zstd, Some(Codec::Zstd)),
+            Compression::LZ4_RAW => (Storage::Whole, Some(Codec::Lz4)),
+            _ => (Storage::Whole, None),
         };
-        let values = present.as_ref().map_or(rows, |present| present.count_set_bits());
-        let (coding, values_start) = match page.encoding() {
-            _ if values == 0 => (Coding::Plain, levels.end),
-            Encoding::PLAIN => (Coding::Plain, levels.end),
-            Encoding::PLAIN_DICTIONARY if page.is_dictionary_page() => (Coding::Plain, 0),
-            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY if self.width != Width::Bit => {
-                (Coding::Runs(*plain.get(levels.end)?), levels.end + 1)
-            }
-            Encoding::RLE if self.width == Width::Bit => (Coding::Runs(1), levels.end + 4),
-            _ => return None,
-        };
+        let budget = self.budget.allot(need(stored.len() as u64, plain.len() as u64));
+        let min_bytes = if page.is_dictionary_page() { SMALL_DICTIONARY } else { MIN_SEEKABLE_BYTES };
+        let wants_checkpoints = self.content == MapContent::Everything
+            && codec.is_some()
+            && budget >= MIN_RECORD_BYTES
+            && plain.len() - prefix > min_bytes;
 
-        let step = STEP.max(MIN_STORED_STEP * plain.len() / stored.len().max(1));
-        let mut starts = self.step_starts(plain.get(values_start..)?, coding, values, step)?;
-        if let Some(present) = &present {
-            let mut rows_with_values = present.set_indices();
-            let mut passed = 0;
-            for start in starts.iter_mut().skip(1) {
-                let value = start.number;
-                start.number = rows_with_values.nth(value.checked_sub(passed)?)?;
-                passed = value + 1;
-            }
+        let mut stepped = map_steps(page, leaf, stored.len(), wants_checkpoints)?;
+        let holds_values =
+            matches!(stepped.map.coding, Coding::Deltas(_) | Coding::DeltaLengths(_) | Coding::DeltaStrings { .. });
+        if holds_values && self.content == MapContent::NoValues {
+            return None;
         }
-        starts.push(StepStart { number: rows, offset: plain.len() - values_start });
-
-        let storage = match self.codec {
-            _ if !is_compressed => Storage::Uncompressed,
-            Compression::UNCOMPRESSED => Storage::Uncompressed,
-            Compression::SNAPPY => {
-                let ends = starts.iter().skip(usize::from(present.is_none()));
-                let stops = ends.map(|end| values_start + end.offset - prefix);
-                Storage::Snappy { prefix: prefix.try_into().ok()?, cuts: snappy::cuts(stored.get(prefix..)?, stops)? }
+        (stepped.map.stored_length, stepped.map.prefix) = (stored.len().try_into().ok()?, prefix as u32);
+        stepped.map.storage = storage;
+        if let Some(codec) = codec.filter(|codec| wants_checkpoints || *codec == Codec::Snappy) {
+            let (stream, start) =
+                (Stream { codec, stored: stored.get(prefix..)?, plain: &plain[prefix..] }, records.len());
+            let read_length =
+                if wants_checkpoints { Some(add_lengths(&mut stepped, leaf, budget, records)) } else { None };
+            let budget = budget.saturating_sub(records.len() - start);
+            stepped.map.checkpoints = self.map_stream(stream, &mut stepped.map, read_length.zip(Some(budget)), records);
+            if stepped.map.checkpoints.is_none() {
+                stepped.map.lengths.clear();
+                records.truncate(start);
             }
-            Compression::ZSTD(_) => Storage::Zstd { prefix: prefix.try_into().ok()? },
-            _ => Storage::Whole,
-        };
-        // A page's header holds its sizes and counts in 32 bits.
-        let step = |[from, to]: &[StepStart; 2]| Step {
-            rows: (to.number - from.number) as u32,
-            length: (to.offset - from.offset) as u32,
-        };
-        Some(PageMap {
-            header_length: header_length.try_into().ok()?,
-            stored_length: stored.len() as u32,
-            storage,
-            coding,
-            levels: present.map(|_| Levels { start: levels.start as u32, length: levels.len() as u32 }),
-            values_start: values_start as u32,
-            steps: starts.array_windows().map(step).collect(),
-        })
+            self.budget.spend(records.len() - start);
+        }
+        Some(stepped)
     }
 
-    /// Finds where steps start: at the first value, and about every `step` bytes.
-    fn step_starts(&self, bytes: &[u8], coding: Coding, values: usize, step: usize) -> Option<Vec<StepStart>> {
-        let mut starts = vec![StepStart { number: 0, offset: 0 }];
-        let mut runs = if let Coding::Runs(width) = coding { Some(runs(bytes, width)) } else { None };
-        let mut value = 0;
-        let mut offset = 0;
-        let mut step_end = step;
-        while value < values {
-            if offset >= step_end {
-                // A damaged header can claim far more values than the page holds.
-                if offset > bytes.len() {
-                    return None;
-                }
-                starts.push(StepStart { number: value, offset });
-                step_end = (offset + 1).next_multiple_of(step);
+    /// Gives a Snappy page its cuts. Given the bytes of a typical read and a budget, it also returns checkpoints, if
+    /// they repay their bytes.
+    fn map_stream(
+        &mut self,
+        Stream { codec, stored, plain }: Stream,
+        page: &mut PageMap,
+        wanted: Option<(usize, usize)>,
+        records: &mut Vec<u8>,
+    ) -> Option<Checkpoints> {
+        let mut parser = Parser::new(codec, stored, plain.len())?;
+        let mut cuts = if codec == Codec::Snappy { CutFinder::new(stored, page.prefix) } else { None };
+        let mut writer = wanted.map(|(_, budget)| CheckpointWriter::new(stored, plain, budget));
+        while !parser.is_done() {
+            parser.next(&mut self.batch)?;
+            cuts.iter_mut().for_each(|cuts| cuts.add(&self.batch));
+            if let Some(writer) = &mut writer {
+                writer.write(&self.batch, &mut self.scratch, records)?;
             }
-            let (count, length) = match (&mut runs, self.width) {
-                (Some(runs), _) => runs.next().map(|run| (run.count, run.length))?,
-                (None, Width::Prefixed) => (1, prefixed_end(bytes, offset)? - offset),
-                (None, Width::Bit) => (8 * step, step.min((values - value).div_ceil(8))),
-                (None, Width::Bytes(width)) => {
-                    let count = (step_end - offset).div_ceil(width).min(values - value);
-                    (count, count * width)
-                }
-            };
-            value += count;
-            offset += length;
         }
-        (offset <= bytes.len()).then_some(starts)
+        if let Some(cuts) = cuts {
+            page.storage = Storage::Snappy(cuts.finish());
+        }
+        let checkpoints = writer?.finish(wanted?.0, records)?;
+        // What the library would decode for one value, on average.
+        let window = match codec {
+            Codec::Snappy => 36 << 10,
+            Codec::Zstd => plain.len() / 2 + (64 << 10),
+            Codec::Lz4 => plain.len(),
+        };
+        let library_cost = checkpoints.stream_cost as usize * window.min(plain.len()) / plain.len();
+        (3 * checkpoints.cost_of(1) as usize <= 2 * library_cost).then_some(checkpoints)
     }
+}
+
+/// A page's compressed stream, and the library's output for it.
+struct Stream<'a> {
+    codec: Codec,
+    stored: &'a [u8],
+    plain: &'a [u8],
+}
+
+/// Records the lengths of the page's byte arrays, if it has any. Returns how many plain bytes a row's read takes.
+fn add_lengths(page: &mut SteppedPage, leaf: Leaf, budget: usize, records: &mut Vec<u8>) -> usize {
+    let mut rows_per_read = 1;
+    if !page.lengths.is_empty() {
+        let mut rest = page.lengths.as_slice();
+        let steps: Vec<_> = page.step_values.iter().filter_map(|count| rest.split_off(..*count)).collect();
+        (page.map.lengths, rows_per_read) = write_lengths(&steps, budget * 2 / 5, records).unwrap_or_default();
+    }
+    let reads = if page.map.reads_single_values(leaf) { page.map.rows() / rows_per_read } else { page.map.steps.len() };
+    ((page.map.plain_length - page.map.prefix) as usize / reads.max(1)).max(1)
 }

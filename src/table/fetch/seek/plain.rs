@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
+use super::cuts;
 use super::map::{PageMap, Storage};
-use super::snappy;
 use super::window::Window;
 use crate::cache::{Cached, Name, with_fragmentation};
 use crate::table::fetch::OpenFile;
@@ -39,7 +39,8 @@ impl Cached for Decoded {
 }
 
 pub(super) struct WindowReader<'a> {
-    file: &'a OpenFile,
+    /// Whose cache is used, if any.
+    file: Option<&'a OpenFile>,
     page: &'a PageMap,
     parts: Vec<Part>,
 }
@@ -59,14 +60,23 @@ fn is_worth_caching(widened: &Window, page: &PageMap, file: &OpenFile) -> bool {
     // Data that hardly compresses is as quickly copied from the operating system's cache.
     let is_costly =
         !file.listing.is_local || (widened.stored.end - widened.stored.start) as usize <= length - length / 8;
-    is_costly && (length <= MAX_CACHED_WINDOW || page.plain_length() <= NARROW_VALUE * page.rows())
+    is_costly && (length <= MAX_CACHED_WINDOW || page.plain_length as usize <= NARROW_VALUE * page.rows())
 }
 
 impl<'a> WindowReader<'a> {
-    /// Plans the read of `windows`. `start` is the page's offset in the file.
-    pub fn new(file: &'a OpenFile, page: &'a PageMap, start: u64, windows: Vec<Window>, policy: CachePolicy) -> Self {
+    /// Plans the read of `windows`. `start` is the offset of the page's chunk in the file.
+    pub fn new(
+        file: Option<&'a OpenFile>,
+        page: &'a PageMap,
+        start: u64,
+        windows: Vec<Window>,
+        policy: CachePolicy,
+    ) -> Self {
         let may_widen = matches!(policy, CachePolicy::OnSecondRead | CachePolicy::OnFirstRead);
         let part = |window: Window| {
+            let Some(file) = file else {
+                return Part { window, is_cacheable: false, cached: None };
+            };
             let widened = (may_widen && !window.is_verbatim).then(|| window.widened(page, start)).flatten();
             let widened = widened.filter(|widened| is_worth_caching(widened, page, file));
             if policy != CachePolicy::WholePage && widened.is_none() {
@@ -106,8 +116,8 @@ impl<'a> WindowReader<'a> {
                 // Copy, so that the cache does not keep a larger read alive.
                 _ if window.is_verbatim && is_cacheable => Bytes::copy_from_slice(&stored),
                 _ if window.is_verbatim => stored,
-                Storage::Snappy { .. } => snappy::decode(&stored, window.plain.len())?.into(),
-                Storage::Zstd { .. } => decompress_zstd(&stored, window.plain.len())?.into(),
+                Storage::Snappy(_) => cuts::decode(&stored, window.plain.len())?.into(),
+                Storage::Zstd => decompress_zstd(&stored, window.plain.len())?.into(),
                 Storage::Whole | Storage::Uncompressed => {
                     let whole = 0..stored.len();
                     let mut pages =
@@ -116,7 +126,7 @@ impl<'a> WindowReader<'a> {
                 }
             };
             let bytes = Some(bytes).filter(|bytes| bytes.len() == window.plain.len())?;
-            if is_cacheable {
+            if let (true, Some(file)) = (is_cacheable, file) {
                 file.cache.insert(cache_name(&window, file), Decoded(bytes.clone()));
             }
             Some(PlainPart { start: window.plain.start, bytes })
@@ -136,11 +146,22 @@ struct PlainPart {
 }
 
 impl PlainBytes {
+    pub fn whole(bytes: Bytes) -> Self {
+        Self(vec![PlainPart { start: 0, bytes }])
+    }
+
+    /// The part that has all of `range`, and where that lies in it.
+    fn find(&self, range: Range<usize>) -> Option<(&Bytes, Range<usize>)> {
+        let parts = &self.0[..self.0.partition_point(|part| part.start <= range.start)];
+        let PlainPart { start, bytes } = parts.last().filter(|part| part.start <= range.start)?;
+        (range.end - start <= bytes.len()).then(|| (bytes, range.start - start..range.end - start))
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.find(range).map(|(bytes, within)| &bytes[within])
+    }
+
     pub fn get(&self, range: Range<usize>) -> Option<Bytes> {
-        if range.is_empty() {
-            return Some(Bytes::new());
-        }
-        let PlainPart { start, bytes } = self.0[..self.0.partition_point(|part| part.start <= range.start)].last()?;
-        (range.end - start <= bytes.len()).then(|| bytes.slice(range.start - start..range.end - start))
+        if range.is_empty() { Some(Bytes::new()) } else { self.find(range).map(|(bytes, within)| bytes.slice(within)) }
     }
 }
