@@ -65,9 +65,10 @@ impl Granules {
         let mut numbers = RoaringBitmap::new();
         match among {
             Some(among) if is_nearly_all => numbers.clone_from(&among.numbers),
-            Some(among) => numbers = intersect(listed, &among.numbers),
+            Some(among) => numbers = intersect(listed, &among.numbers)?,
             None if is_nearly_all => _ = numbers.insert_range(0..count),
-            None => _ = numbers.append(listed).ok()?,
+            None if layout.granule_rows == 1 => _ = numbers.append(listed).ok()?,
+            None => numbers = RoaringBitmap::from_lsb0_bytes(0, &as_bits(listed, count)?),
         }
         numbers.max().is_none_or(|last| last < count).then_some(Self { layout, numbers })
     }
@@ -92,13 +93,23 @@ impl Granules {
 
 /// Intersects the ascending `listed` with `among`. Building a Roaring bitmap of `listed` would take most of a search's
 /// time, and few of them are wanted.
-fn intersect(listed: impl Iterator<Item = u32>, among: &RoaringBitmap) -> RoaringBitmap {
+fn intersect(listed: impl Iterator<Item = u32>, among: &RoaringBitmap) -> Option<RoaringBitmap> {
     let last = among.max().unwrap_or(0);
-    let mut is_listed = vec![0_u64; last as usize / 64 + 1];
-    for number in listed.take_while(|number| *number <= last) {
-        is_listed[number as usize / 64] |= 1 << (number % 64);
+    let is_listed = as_bits(listed.take_while(|number| *number <= last), last + 1)?;
+    let mut common = Vec::new();
+    among
+        .iter()
+        .for_each(|number| common.extend((is_listed[number as usize / 8] >> (number % 8) & 1 == 1).then_some(number)));
+    RoaringBitmap::from_sorted_iter(common).ok()
+}
+
+/// A bit for each number below `count`. `None` if one of `numbers` is far past that.
+fn as_bits(numbers: impl Iterator<Item = u32>, count: u32) -> Option<Vec<u8>> {
+    let mut bits = vec![0_u8; count.div_ceil(8) as usize];
+    for number in numbers {
+        *bits.get_mut(number as usize / 8)? |= 1 << (number % 8);
     }
-    among.iter().filter(|number| is_listed[*number as usize / 64] >> (number % 64) & 1 == 1).collect()
+    Some(bits)
 }
 
 fn decode_gaps(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {

@@ -13,10 +13,11 @@ use tokio::runtime::Handle;
 use crate::error::join_error;
 use crate::table::{ExtractedRows, WantedRows};
 
-/// Fewer column chunks than this are read from Snappy in the time that it takes to wake a thread.
-const CHUNKS_PER_THREAD: usize = 12;
-/// With fewer jobs than this for each thread, one would be left to finish alone. Each job opens the files again.
-const JOBS_PER_THREAD: usize = 4;
+/// The microseconds that it takes to wake a thread, and so the least work that is worth one.
+const THREAD_COST: usize = 60;
+/// A row group's work is divided into jobs of about this, so that no thread is left to finish alone. Each job opens the
+/// files again.
+const JOB_COST: usize = 60;
 
 struct Queue {
     row_groups: Vec<WantedRows>,
@@ -37,13 +38,12 @@ struct JobResult {
 
 /// Extracts the encoded values of `row_groups`, in their order. `None` if any needs the chunk reader after all.
 pub(super) async fn extract_values(row_groups: Vec<WantedRows>, cores: usize) -> Result<Option<Vec<ExtractedRows>>> {
-    let are_cheap = row_groups.iter().all(|group| group.file.seeks_within_pages());
-    let chunks: usize = row_groups.iter().map(WantedRows::chunks).sum();
-    let threads = cores.min(if are_cheap { chunks / CHUNKS_PER_THREAD } else { chunks });
-    let jobs_wanted = if are_cheap { JOBS_PER_THREAD * threads } else { chunks };
+    let threads = cores.min(row_groups.iter().map(WantedRows::cost).sum::<usize>() / THREAD_COST);
+    let jobs_per_row_group = (8 * threads).div_ceil(row_groups.len().max(1));
     let jobs_of = |(group, wanted): (usize, &WantedRows)| {
         let count = wanted.chunks();
-        let step = if threads > 1 { count.div_ceil(jobs_wanted.div_ceil(row_groups.len())) } else { count };
+        let step =
+            count.div_ceil(if threads > 1 { (wanted.cost() / JOB_COST).clamp(1, jobs_per_row_group) } else { 1 });
         (0..count).step_by(step).map(move |first| Job { group, chunks: first..count.min(first + step) })
     };
     let jobs = row_groups.iter().enumerate().flat_map(jobs_of).collect();

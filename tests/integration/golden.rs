@@ -221,8 +221,8 @@ async fn write_a_golden_table_of_seek_maps() {
         [Compression::ZSTD(<_>::default()), Compression::SNAPPY, Compression::LZ4_RAW].into_iter().enumerate()
     {
         let rows = format!(
-            "SELECT value AS id, 'user ' || value % 977 || ' opened the page /items/' || left(md5('' || value), 20 + value % 3) AS line, \
-             CASE WHEN value % 9 > 0 THEN [value % 50, NULL] END AS list, value * value AS delta, 'n' || value / 7 AS lengths, \
+            "SELECT value AS id, 'user ' || (value % 977) || ' opened the page /items/' || left(md5('' || value), 20 + value % 3) AS line, \
+             CASE WHEN value % 9 > 0 THEN [value % 50, NULL] END AS list, value * value AS delta, 'n' || (value / 7) AS lengths, \
              'key-' || value AS prefixed, CAST(value % 100 AS FLOAT) AS split, value % 3 = 0 AS flag FROM range({}, {})",
             file * SEEKABLE_ROWS,
             (file + 1) * SEEKABLE_ROWS

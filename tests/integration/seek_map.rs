@@ -18,7 +18,7 @@ use datafusion::parquet::column::writer::{ColumnCloseResult, get_column_writer, 
 use datafusion::parquet::data_type::Int64Type;
 use datafusion::parquet::errors::Result;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
-use datafusion::parquet::file::properties::{WriterProperties, WriterVersion};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use datafusion::parquet::schema::parser::parse_message_type;
 use itertools::Itertools;
@@ -235,7 +235,7 @@ async fn another_codec_reads_one_page_and_keeps_the_dictionary() {
 
 /// One page of 9 MB, whose texts repeat earlier ones in long chains.
 async fn one_large_page(codec: Compression) -> Bytes {
-    let rows = "SELECT value AS id, 'user ' || value % 977 || ' opened /items/' || md5('' || value) || repeat(' again', value % 5) AS line FROM range(120000)";
+    let rows = "SELECT value AS id, 'user ' || (value % 977) || ' opened /items/' || md5('' || value) || repeat(' again', value % 5) AS line FROM range(120000)";
     let properties = WriterProperties::builder().set_compression(codec).set_dictionary_enabled(false);
     let properties = properties.set_data_page_size_limit(usize::MAX).set_data_page_row_count_limit(usize::MAX);
     parquet_bytes(&select(rows).await, properties.build()).into()
@@ -286,7 +286,9 @@ async fn a_row_can_span_pages() {
     const ROWS: i64 = 200;
     const PAGE_VALUES: usize = 700;
     let schema = Arc::new(parse_message_type("message m { required int64 id; repeated int64 items; }").unwrap());
-    let mut file = SerializedFileWriter::new(Vec::new(), schema, <_>::default()).unwrap();
+    let properties = WriterProperties::builder().set_offset_index_disabled(true);
+    let properties = properties.set_statistics_enabled(EnabledStatistics::None).build();
+    let mut file = SerializedFileWriter::new(Vec::new(), schema, properties.into()).unwrap();
     let column = file.schema_descr().column(1);
     let mut group = file.next_row_group().unwrap();
     let mut ids = group.next_column().unwrap().unwrap();

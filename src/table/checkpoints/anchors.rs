@@ -7,9 +7,8 @@
 use std::ops::Range;
 
 use super::parse::ParsedSequence;
+use super::sequence::{LANES, MASKS};
 
-/// Loads are handled this many at a time, in one vector instruction.
-const LANES: usize = 16;
 /// The stored bytes of an anchor, besides its own.
 const ANCHOR_OVERHEAD: usize = 2;
 const LONGEST_ANCHOR: usize = 512;
@@ -19,17 +18,6 @@ const MIN_THRESHOLD: u8 = 12;
 const FAR_WEIGHT: u8 = 4;
 /// How many sequences go by between two changes of the threshold.
 const SEQUENCES_PER_ADJUSTMENT: usize = 128;
-
-/// For each length, a byte of ones for each lane below it.
-static MASKS: [[u8; LANES]; LANES + 1] = {
-    let mut masks = [[0; LANES]; LANES + 1];
-    let mut at = 0;
-    while at < LANES * LANES {
-        masks[at / LANES + 1][at % LANES] = if at % LANES <= at / LANES { u8::MAX } else { 0 };
-        at += 1;
-    }
-    masks
-};
 
 #[derive(Default)]
 pub(super) struct AnchorChooser {

@@ -141,25 +141,15 @@ impl<'a> CheckpointWriter<'a> {
         Some(Groups { lead, position, literal_start, states, notes, distance_bytes })
     }
 
-    /// Compares every byte that `sequences` give with the library's.
-    fn check_sequences(
-        &self,
-        block: &PlacedBlock,
-        sequences: &[ParsedSequence],
-        decoded_literals: &[u8],
-    ) -> Option<()> {
-        let literals = match block.literals {
-            StoredLiterals::Raw { offset } => &self.stream[block.stored.start + offset..],
-            _ => decoded_literals,
+    /// Compares every byte that the `sequences` of a zstd block give with the library's. The parser has done that for
+    /// the other codecs, whose literals need no decoding.
+    fn check_sequences(&self, block: &PlacedBlock, sequences: &[ParsedSequence], decoded: &[u8]) -> Option<()> {
+        let literals = match (&block.coding, &block.literals) {
+            (SequenceCoding::Snappy | SequenceCoding::Lz4, _) => return Some(()),
+            (_, StoredLiterals::Raw { offset }) => &self.stream[block.stored.start + offset..],
+            _ => decoded,
         };
-        let plain = self.plain;
-        let is_right = |ParsedSequence { sequence, .. }: &ParsedSequence| {
-            let (start, match_start) = (sequence.start as usize, sequence.match_start());
-            let source = match_start.wrapping_sub(sequence.distance as usize);
-            are_alike(literals, sequence.literal_start as usize, plain, start, sequence.literal_length)
-                && are_alike(plain, source, plain, match_start, sequence.match_length)
-        };
-        sequences.iter().all(is_right).then_some(())
+        sequences.iter().all(|parsed| parsed.sequence.gives(literals, self.plain)).then_some(())
     }
 
     /// Reads a record back, and checks that it gives the same `sequences`, and anchors with the library's bytes.
@@ -193,12 +183,13 @@ impl<'a> CheckpointWriter<'a> {
 
     /// Reads a few ranges of `value_length` bytes, to check the reader and to find what a value costs.
     pub fn finish(self, value_length: usize, records: &[u8]) -> Option<Checkpoints> {
-        const SAMPLES: usize = 3;
         let stream_cost = self.library_cost.try_into().unwrap_or(u32::MAX);
         let mut checkpoints = Checkpoints { blocks: self.blocks, first_cost: 0, next_cost: 0, stream_cost };
         let mut costs = [0; 2];
-        for sample in 0..SAMPLES {
-            let start = self.plain.len().saturating_sub(value_length) * (2 * sample + 1) / (2 * SAMPLES);
+        // A short value's cost depends more on where it lies, and its samples take less time.
+        let samples = if value_length < 256 { 4 } else { 1 };
+        for sample in 0..samples {
+            let start = self.plain.len().saturating_sub(value_length) * (2 * sample + 1) / (2 * samples);
             let range = start..self.plain.len().min(start + value_length);
             let mut reader = CheckpointReader::new(&checkpoints, &self.stream, self.stream.len(), &records);
             // The second read finds its blocks open.
@@ -208,31 +199,19 @@ impl<'a> CheckpointWriter<'a> {
                 *cost += reader.take_cost();
             }
         }
-        [checkpoints.first_cost, checkpoints.next_cost] = costs.map(|cost| (cost / SAMPLES) as u32);
+        [checkpoints.first_cost, checkpoints.next_cost] = costs.map(|cost| (cost / samples) as u32);
         Some(checkpoints)
     }
 }
 
 /// The estimated nanoseconds that the library takes to read and decode `block`.
 fn library_cost(block: &PlacedBlock) -> usize {
-    let copying = (block.stored.len() + block.plain.len()) / 10;
-    match (&block.coding, &block.literals) {
-        (SequenceCoding::Zstd { .. }, StoredLiterals::Huffman { count, .. }) => {
-            copying + 3_000 + 6 * block.sequences.len() + count / 3
-        }
-        (SequenceCoding::Zstd { .. }, _) => copying + 2_000 + 6 * block.sequences.len(),
-        _ => copying + 5 * block.sequences.len(),
-    }
-}
-
-/// Whether `a` and `b` have the same `length` bytes, from their starts on.
-#[inline(always)]
-fn are_alike(a: &[u8], a_start: usize, b: &[u8], b_start: usize, length: u32) -> bool {
-    let word = |bytes: &[u8], start: usize| Some(u128::from_le_bytes(*bytes.get(start..)?.first_chunk()?));
-    match (word(a, a_start), word(b, b_start)) {
-        (Some(a), Some(b)) if length <= 16 => (a ^ b).trailing_zeros() >= 8 * length,
-        _ => a.get(a_start..).and_then(|a| a.get(..length as usize)).is_some_and(|a| b[b_start..].starts_with(a)),
-    }
+    let tables = match (&block.coding, &block.literals) {
+        (_, StoredLiterals::Huffman { count, .. }) => 3_000 + count / 2,
+        (SequenceCoding::Zstd { .. }, _) => 2_000,
+        _ => 0,
+    };
+    (block.stored.len() + block.plain.len()) / 8 + tables + 6 * block.sequences.len()
 }
 
 /// Writes the distances that a zstd decoder which starts at the first of `sequences` cannot know.

@@ -18,6 +18,7 @@ mod packed;
 mod parse;
 mod read;
 mod record;
+mod sequence;
 mod snappy;
 mod source;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub(super) use packed::Packed;
 pub(super) use parse::{Batch, Codec, Parser};
 pub(super) use read::CheckpointReader;
 pub(super) use record::{push_number, split_number};
+use sequence::Sequence;
 pub(super) use source::{Extent, ReadAt, read_cost};
 
 /// Where to find the checkpoints of one compressed stream.
@@ -65,29 +67,5 @@ impl Checkpoints {
 
     pub fn heap_bytes(&self) -> usize {
         size_of_val(self.blocks.as_slice())
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Sequence {
-    /// The offset of its first byte in the stream's output.
-    pub start: u32,
-    /// Where its literals are: among a zstd block's literals, or else in the block's stored bytes.
-    pub literal_start: u32,
-    pub literal_length: u32,
-    pub match_length: u32,
-    /// How far back the match's source is.
-    pub distance: u32,
-}
-
-impl Sequence {
-    #[inline]
-    pub fn match_start(&self) -> usize {
-        self.start as usize + self.literal_length as usize
-    }
-
-    #[inline]
-    pub fn end(&self) -> usize {
-        self.match_start() + self.match_length as usize
     }
 }

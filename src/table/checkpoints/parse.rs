@@ -63,45 +63,51 @@ enum Format {
 pub(crate) struct Parser<'a> {
     stream: &'a [u8],
     format: Format,
-    plain_length: usize,
+    plain: &'a [u8],
     stored_done: usize,
     plain_done: usize,
 }
 
 impl<'a> Parser<'a> {
-    /// `plain_length` is the length of the library's output.
-    pub fn new(codec: Codec, stream: &'a [u8], plain_length: usize) -> Option<Self> {
+    /// `plain` is the library's output.
+    pub fn new(codec: Codec, stream: &'a [u8], plain: &'a [u8]) -> Option<Self> {
         let format = match codec {
             Codec::Zstd => Format::Zstd(Frame::new(stream)?),
             Codec::Snappy => Format::Snappy(stream.len() - postcard::take_from_bytes::<u32>(stream).ok()?.1.len()),
             Codec::Lz4 => Format::Lz4,
         };
-        i32::try_from(plain_length).ok()?;
-        Some(Self { stream, format, plain_length, stored_done: 0, plain_done: 0 })
+        i32::try_from(plain.len()).ok()?;
+        Some(Self { stream, format, plain, stored_done: 0, plain_done: 0 })
     }
 
     pub fn is_done(&self) -> bool {
-        self.plain_done == self.plain_length
+        self.plain_done == self.plain.len()
     }
 
     /// Replaces the contents of `batch` with the next blocks.
     pub fn next(&mut self, batch: &mut Batch) -> Option<()> {
         batch.blocks.clear();
         batch.sequences.clear();
-        let batch_end = self.plain_length.min(self.plain_done + BATCH_BYTES);
+        let batch_end = self.plain.len().min(self.plain_done + BATCH_BYTES);
         while self.plain_done < batch_end {
             let (rest, first) = (self.stream.get(self.stored_done..)?, batch.sequences.len());
-            let (plain, parsed) = (self.plain_done..self.plain_length, &mut batch.sequences);
+            let (plain, start, parsed) = (self.plain, self.plain_done, &mut batch.sequences);
             let block = match &mut self.format {
-                Format::Zstd(frame) => frame.next_block(rest, plain.start as u32, parsed)?,
-                Format::Snappy(header) => {
-                    byte_block(SequenceCoding::Snappy, snappy::next, rest, std::mem::take(header), plain, parsed)?
-                }
-                Format::Lz4 => byte_block(SequenceCoding::Lz4, lz4::next, rest, 0, plain, parsed)?,
+                Format::Zstd(frame) => frame.next_block(rest, start as u32, parsed)?,
+                Format::Snappy(header) => byte_block(
+                    SequenceCoding::Snappy,
+                    snappy::next,
+                    rest,
+                    std::mem::take(header),
+                    plain,
+                    start,
+                    parsed,
+                )?,
+                Format::Lz4 => byte_block(SequenceCoding::Lz4, lz4::next, rest, 0, plain, start, parsed)?,
             };
             let stored = self.stored_done..self.stored_done + block.stored_length;
             let plain = self.plain_done..self.plain_done + block.plain_length;
-            if stored.end > self.stream.len() || plain.end > self.plain_length {
+            if stored.end > self.stream.len() || plain.end > self.plain.len() {
                 return None;
             }
             (self.stored_done, self.plain_done) = (stored.end, plain.end);
@@ -112,25 +118,27 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Parses a block of Snappy or LZ4 from `position` in `stored`. `plain` is the output that the stream has yet to give.
+/// Parses a block of Snappy or LZ4 from `position` in `stored`. It must give `plain` from `start` on.
 fn byte_block<'a>(
     coding: SequenceCoding,
     next: impl Fn(&mut &'a [u8], &mut usize, u32, usize) -> Option<Sequence>,
     mut stored: &'a [u8],
     mut position: usize,
-    plain: Range<usize>,
+    plain: &[u8],
+    start: usize,
     parsed: &mut Vec<ParsedSequence>,
 ) -> Option<ParsedBlock> {
-    let block_end = plain.end.min((plain.start + 1).next_multiple_of(BLOCK_BYTES));
+    let block_end = plain.len().min((start + 1).next_multiple_of(BLOCK_BYTES));
     // An LZ4 sequence cannot end between its literals and its match, unless it is the last.
-    let until = if matches!(coding, SequenceCoding::Lz4) { plain.end } else { block_end };
-    let mut end = plain.start;
+    let until = if matches!(coding, SequenceCoding::Lz4) { plain.len() } else { block_end };
+    let mut end = start;
     while end < block_end {
         let before = position as u32;
         let sequence = next(&mut stored, &mut position, end as u32, until)?;
+        sequence.gives(stored, plain).then_some(())?;
         parsed.push(ParsedSequence { sequence, position: before, states: 0, offset: 0 });
         end = sequence.end();
     }
     let literals = StoredLiterals::Raw { offset: 0 };
-    Some(ParsedBlock { stored_length: position, plain_length: end - plain.start, coding, literals })
+    Some(ParsedBlock { stored_length: position, plain_length: end - start, coding, literals })
 }

@@ -46,8 +46,7 @@ fn compress(plain: &[u8], rng: &mut StdRng) -> (Codec, Vec<u8>) {
 
 fn build(codec: Codec, stream: &[u8], plain: &[u8], budget: usize) -> Option<(Checkpoints, Vec<u8>)> {
     let (mut batch, mut scratch, mut records) = (Batch::default(), Scratch::default(), Vec::new());
-    let (mut parser, mut writer) =
-        (Parser::new(codec, stream, plain.len())?, CheckpointWriter::new(stream, plain, budget));
+    let (mut parser, mut writer) = (Parser::new(codec, stream, plain)?, CheckpointWriter::new(stream, plain, budget));
     while !parser.is_done() {
         parser.next(&mut batch)?;
         writer.write(&batch, &mut scratch, &mut records)?;

@@ -40,6 +40,7 @@ pub(crate) struct FileColumns {
     /// fetch would take longer than decoding a wide row.
     levels: OnceLock<Option<FieldLevels>>,
     batch_exprs: OnceLock<Vec<Arc<dyn PhysicalExpr>>>,
+    pub(super) dictionary_bytes: OnceLock<usize>,
 }
 
 impl Cached for FileColumns {
@@ -96,6 +97,7 @@ impl FileColumns {
             file: metadata,
             levels: OnceLock::new(),
             batch_exprs: OnceLock::new(),
+            dictionary_bytes: OnceLock::new(),
         })
     }
 

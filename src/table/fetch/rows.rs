@@ -33,6 +33,12 @@ impl OpenFile {
         &self.listing.files[self.position]
     }
 
+    /// The plain bytes of the wanted columns' dictionaries, in the first row group.
+    pub(super) fn dictionary_bytes(&self) -> usize {
+        let of_map = |map: &Arc<SeekMap>| map.dictionary_bytes(0, &self.columns.all_leaves);
+        self.seek_map.as_ref().map_or(0, |map| *self.columns.dictionary_bytes.get_or_init(|| of_map(map)))
+    }
+
     pub fn seeks_within_pages(&self) -> bool {
         self.seek_map.as_ref().is_some_and(|map| map.seeks_within_pages())
     }
@@ -70,6 +76,12 @@ impl WantedRows {
     /// The number of column chunks to read.
     pub fn chunks(&self) -> usize {
         self.file.columns.all_leaves.len()
+    }
+
+    /// About how many microseconds they take through the seek map. Adjacent rows take little longer than one.
+    pub fn cost(&self) -> usize {
+        let seeks = self.rows.chunk_by(|a, b| a + 1 == *b).map(|run| if run.len() > 1 { 3 } else { 1 }).sum::<usize>();
+        seeks * self.chunks() * self.file.seek_map.as_ref().map_or(0, |map| map.value_cost())
     }
 
     fn is_mapped(&self, leaf: usize) -> bool {

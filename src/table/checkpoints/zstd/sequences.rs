@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use zrip_core::bitstream::reader::BitReader;
+use zrip_core::fse;
 use zrip_core::fse::table_builder::{build_decode_rows, parse_fse_table_description};
-use zrip_core::fse::{self, FseSeqDecodeEntry};
 
 use super::bits::Bits;
 
@@ -23,30 +23,67 @@ struct Alphabet {
     max_symbol: u8,
     max_accuracy: u8,
     predefined: (&'static [i16], u8),
-    /// A symbol's lowest value, and how many more bits are added to that.
-    meaning: fn(usize) -> (u32, u8),
+    /// For each symbol, its lowest value and how many more bits are added to that.
+    baselines: &'static [u32],
+    extra_bits: &'static [u8],
 }
 
-const ALPHABETS: [Alphabet; 3] = [
+/// An offset's symbol is the position of its highest bit.
+static OFFSET_SYMBOLS: ([u32; 32], [u8; 32]) = {
+    let (mut baselines, mut extra_bits, mut symbol) = ([0; 32], [0; 32], 0);
+    while symbol < 32 {
+        (baselines[symbol], extra_bits[symbol]) = (1 << symbol, symbol as u8);
+        symbol += 1;
+    }
+    (baselines, extra_bits)
+};
+
+static ALPHABETS: [Alphabet; 3] = [
     Alphabet {
         max_symbol: fse::LL_MAX_SYMBOL,
         max_accuracy: fse::LL_MAX_ACCURACY_LOG,
         predefined: (&fse::LL_DEFAULT_DIST, fse::LL_DEFAULT_ACCURACY),
-        meaning: |symbol| (fse::LL_BASELINE_TABLE[symbol], fse::LL_BITS_TABLE[symbol]),
+        baselines: &fse::LL_BASELINE_TABLE,
+        extra_bits: &fse::LL_BITS_TABLE,
     },
     Alphabet {
         max_symbol: fse::OF_MAX_SYMBOL,
         max_accuracy: fse::OF_MAX_ACCURACY_LOG,
         predefined: (&fse::OF_DEFAULT_DIST, fse::OF_DEFAULT_ACCURACY),
-        meaning: |symbol| (1 << symbol, symbol as u8),
+        baselines: &OFFSET_SYMBOLS.0,
+        extra_bits: &OFFSET_SYMBOLS.1,
     },
     Alphabet {
         max_symbol: fse::ML_MAX_SYMBOL,
         max_accuracy: fse::ML_MAX_ACCURACY_LOG,
         predefined: (&fse::ML_DEFAULT_DIST, fse::ML_DEFAULT_ACCURACY),
-        meaning: |symbol| (fse::ML_BASELINE_TABLE[symbol], fse::ML_BITS_TABLE[symbol]),
+        baselines: &fse::ML_BASELINE_TABLE,
+        extra_bits: &fse::ML_BITS_TABLE,
     },
 ];
+
+/// What one state of a table decodes to, and how the next state follows from it. In one word, so that a table is built
+/// with few stores: from the lowest bits up, the fields are in the order of the methods.
+#[derive(Clone, Copy)]
+struct Entry(u64);
+
+impl Entry {
+    fn next_state(self) -> u32 {
+        u32::from(self.0 as u16)
+    }
+
+    fn state_bits(self) -> u8 {
+        (self.0 >> 16) as u8
+    }
+
+    fn extra_bits(self) -> u8 {
+        (self.0 >> 24) as u8
+    }
+
+    fn baseline(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
 
 impl TableDescription {
     /// Takes the probabilities of the table at `position` among the three from the start of `bytes`.
@@ -57,14 +94,14 @@ impl TableDescription {
     }
 
     /// Fills `table`, and returns the bits of its states.
-    fn build(&self, alphabet: &Alphabet, table: &mut [FseSeqDecodeEntry; STATES]) -> Option<u8> {
-        let mut meanings = [(0, 0); 64];
-        for (symbol, meaning) in meanings[..=alphabet.max_symbol.into()].iter_mut().enumerate() {
-            *meaning = (alphabet.meaning)(symbol);
+    fn build(&self, alphabet: &Alphabet, table: &mut [u64; STATES]) -> Option<u8> {
+        let mut symbols = [0; 64];
+        for ((symbol, baseline), bits) in symbols.iter_mut().zip(alphabet.baselines).zip(alphabet.extra_bits) {
+            *symbol = u64::from(*baseline) << 32 | u64::from(*bits) << 24;
         }
-        let mut set = |state: usize, symbol: u8, base_line, num_bits| {
-            let (baseline_value, extra_bits) = meanings[usize::from(symbol) % meanings.len()];
-            table[state % STATES] = FseSeqDecodeEntry { base_line, num_bits, extra_bits, baseline_value };
+        let mut set = |state: usize, symbol: u8, next_state: u16, state_bits: u8| {
+            let symbol = symbols[usize::from(symbol) % symbols.len()];
+            table[state % STATES] = symbol | u64::from(state_bits) << 16 | u64::from(next_state);
         };
         let parsed;
         let (probabilities, accuracy) = match self {
@@ -82,14 +119,13 @@ impl TableDescription {
 }
 
 pub(crate) struct SequenceTables {
-    entries: Box<[[FseSeqDecodeEntry; STATES]; 3]>,
+    entries: Box<[[u64; STATES]; 3]>,
     accuracies: [u8; 3],
 }
 
 impl SequenceTables {
     pub fn new(descriptions: &[TableDescription; 3]) -> Option<Self> {
-        let empty = FseSeqDecodeEntry { base_line: 0, num_bits: 0, extra_bits: 0, baseline_value: 0 };
-        let mut tables = Self { entries: Box::new([[empty; STATES]; 3]), accuracies: [0; 3] };
+        let mut tables = Self { entries: vec![[0; STATES]; 3].try_into().ok()?, accuracies: [0; 3] };
         for (at, description) in descriptions.iter().enumerate() {
             tables.accuracies[at] = description.build(&ALPHABETS[at], &mut tables.entries[at])?;
         }
@@ -143,19 +179,19 @@ impl<'a> SequenceDecoder<'a> {
     #[inline(always)]
     pub fn next(&mut self) -> Coded {
         let Self { tables, bits, states } = self;
-        let entry = |table: usize| tables.entries[table][states[table] as usize % STATES];
+        let entry = |table: usize| Entry(tables.entries[table][states[table] as usize % STATES]);
         let (literals, offsets, matches) = (entry(0), entry(1), entry(2));
         bits.refill();
-        let offset = offsets.baseline_value + bits.take(offsets.extra_bits);
-        let match_length = matches.baseline_value + bits.take(matches.extra_bits);
+        let offset = offsets.baseline() + bits.take(offsets.extra_bits());
+        let match_length = matches.baseline() + bits.take(matches.extra_bits());
         // The new states take up to 26 bits.
-        if offsets.extra_bits + matches.extra_bits + literals.extra_bits > 31 {
+        if offsets.extra_bits() + matches.extra_bits() + literals.extra_bits() > 31 {
             bits.refill();
         }
-        let literal_length = literals.baseline_value + bits.take(literals.extra_bits);
-        states[0] = u32::from(literals.base_line) + bits.take(literals.num_bits);
-        states[2] = u32::from(matches.base_line) + bits.take(matches.num_bits);
-        states[1] = u32::from(offsets.base_line) + bits.take(offsets.num_bits);
+        let literal_length = literals.baseline() + bits.take(literals.extra_bits());
+        states[0] = literals.next_state() + bits.take(literals.state_bits());
+        states[2] = matches.next_state() + bits.take(matches.state_bits());
+        states[1] = offsets.next_state() + bits.take(offsets.state_bits());
         Coded { literal_length, match_length, offset }
     }
 }

@@ -3,7 +3,7 @@
 /// In thousandths of the data file: the whole map, its directory, and what its records aim for.
 const MAP_SHARE: u64 = 80;
 const DIRECTORY_SHARE: u64 = 20;
-const RECORDS_SHARE: u64 = 72;
+const RECORDS_SHARE: u64 = 73;
 
 /// The most bytes of a map's file, and of the part of it that is always read.
 pub(super) fn max_map_bytes(data_bytes: u64) -> u64 {

@@ -12,7 +12,7 @@ use super::page_read::{PageBytes, PageRead};
 use super::plain::{CachePolicy, PlainBytes, WindowReader};
 use super::selection::Selection;
 use super::window::windows;
-use crate::cache::{Cached, Name};
+use crate::cache::{Cached, Name, with_fragmentation};
 use crate::table::fetch::{OpenFile, WantedRows};
 
 /// A dictionary of up to this many plain bytes is read whole, and cached.
@@ -51,6 +51,15 @@ impl<'a> Chunk<'a> {
         page.body().end <= self.metadata.compressed_size() as u64
     }
 
+    /// Whether the cache could hold the dictionaries of the fetch's columns, in all of the table's row groups.
+    fn dictionaries_fit(&self) -> bool {
+        self.open_file().is_some_and(|file| {
+            let row_groups = file.listing.files.len() * file.footer.metadata.num_row_groups();
+            let bytes = with_fragmentation(file.dictionary_bytes()).saturating_mul(row_groups);
+            bytes as u64 <= file.cache.shared.capacity()
+        })
+    }
+
     /// A larger fetch caches no windows, since it would only evict everything else.
     fn policy(&self, if_small: CachePolicy) -> CachePolicy {
         if self.fetch.is_some_and(|fetch| fetch.is_small_fetch) { if_small } else { CachePolicy::Never }
@@ -84,14 +93,19 @@ impl<'a> Column<'a> {
         let (mut pages, mut has_codes) = (Vec::new(), false);
         let mut later = chunk.map.pages.as_slice();
         while let Some(&row) = rows.first() {
-            later = &later[later.partition_point(|page| page.first_row as usize + page.rows() <= row)..];
+            let mut at = later.partition_point(|page| page.first_row as usize <= row).checked_sub(1)?;
+            while at > 0 && later[at].continues_row && later[at].first_row as usize == row {
+                at -= 1;
+            }
+            later = &later[at..];
             let page = later.split_off_first().filter(|page| chunk.holds(page) && page.first_row as usize <= row)?;
             let (first_row, end_row) = (page.first_row as usize, page.first_row as usize + page.rows());
+            (row < end_row).then_some(())?;
             let own_rows = rows.iter().take_while(|row| **row < end_row).map(|row| row - first_row);
             // A window of PLAIN values holds too few rows to be needed again soon, and costs little to read.
             let is_cheap = is_local && page.has_short_windows() && !matches!(page.coding, Coding::Runs(_));
             let policy = chunk.policy(if is_cheap { CachePolicy::Never } else { CachePolicy::OnSecondRead });
-            pages.push(PageRead::plan(Selection::new(page, leaf, own_rows)?, &chunk, policy)?);
+            pages.push(PageRead::plan(Selection::new(page, leaf, own_rows)?, &chunk, policy, chunk.uses_checkpoints)?);
             has_codes |= matches!(page.coding, Coding::Runs(_));
             // The last row is wanted again if it goes on in the next page.
             let next_row = later.first().map_or(end_row, |next| end_row.min(next.first_row as usize));
@@ -142,7 +156,12 @@ impl<'a> Column<'a> {
         self.entries = self.output.wanted_entries();
         if !self.entries.is_empty() && matches!(self.dictionary, Dictionary::Unread) {
             let policy = self.chunk.policy(CachePolicy::OnFirstRead);
-            self.dictionary = Dictionary::Entries(PageRead::plan(self.select_entries()?, &self.chunk, policy)?);
+            let entries = self.select_entries()?;
+            // A cached window is faster still, and a short one has repaid its decoding after a few reads.
+            let will_be_cached =
+                policy != CachePolicy::Never && entries.page.has_short_windows() && self.chunk.dictionaries_fit();
+            let uses_checkpoints = self.chunk.uses_checkpoints && !will_be_cached;
+            self.dictionary = Dictionary::Entries(PageRead::plan(entries, &self.chunk, policy, uses_checkpoints)?);
         }
         Some(())
     }

@@ -11,6 +11,8 @@ use super::files::Records;
 use crate::cache::Cached;
 use crate::table::checkpoints::{Checkpoints, Extent};
 
+const WHOLE_PAGE_COST: usize = 200;
+
 /// The mapped column chunks of one data file. What is serialized is its *directory*, which is always read whole.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SeekMap {
@@ -45,8 +47,9 @@ pub(super) struct PageMap {
     pub plain_length: u32,
     /// The length of a V2 page's levels, which come first and are not compressed.
     pub prefix: u32,
-    /// A V1 page of lists can start within a row, which then counts as a row of both pages.
     pub first_row: u32,
+    /// A V1 page of lists can start within a row, which then counts as a row of both pages.
+    pub continues_row: bool,
     pub storage: Storage,
     pub coding: Coding,
     /// False if every value is present, even though the column has definition levels.
@@ -280,10 +283,26 @@ impl ChunkSeek {
 }
 
 impl SeekMap {
-    /// Whether a value can be read without most of its page. Writers give all columns one codec.
+    /// About how many microseconds a value takes to read. Writers give all columns one codec.
+    pub fn value_cost(&self) -> usize {
+        let first_chunk = self.chunks.values().next().map_or([].as_slice(), |chunk| &chunk.pages);
+        let is_compressed = |page: &&PageMap| !matches!(page.storage, Storage::Uncompressed);
+        match (first_chunk.iter().rfind(is_compressed).map(|page| &page.storage), self.records.are_readable()) {
+            (None | Some(Storage::Snappy(_)), true) => 5,
+            (None | Some(Storage::Snappy(_)), false) | (Some(_), true) => 20,
+            (Some(_), false) => WHOLE_PAGE_COST,
+        }
+    }
+
+    /// Whether a value can be read without most of its page.
     pub fn seeks_within_pages(&self) -> bool {
-        let first_page = self.chunks.values().next().and_then(|chunk| chunk.pages.first());
-        self.records.are_readable() || first_page.is_some_and(PageMap::has_short_windows)
+        self.value_cost() < WHOLE_PAGE_COST
+    }
+
+    /// The plain bytes of the dictionaries of `leaves`, in one row group.
+    pub fn dictionary_bytes(&self, row_group: usize, leaves: &[usize]) -> usize {
+        let dictionaries = leaves.iter().filter_map(|leaf| self.chunk(row_group, *leaf)?.dictionary.as_ref());
+        dictionaries.map(|page| page.plain_length as usize).sum()
     }
 
     pub fn has_records(&self) -> bool {

@@ -65,8 +65,8 @@ impl ChunkMapper {
             let body_start =
                 body.as_ptr().addr().checked_sub(bytes.as_ptr().addr()).filter(|start| *start <= bytes.len())?;
             let leaf = if page.is_dictionary_page() { leaf.in_dictionary() } else { leaf };
-            let SteppedPage { mut map, continues_row, .. } =
-                self.map_page(&page, body, leaf, codec, &mut mapped.records)?;
+            let SteppedPage { mut map, .. } = self.map_page(&page, body, leaf, codec, &mut mapped.records)?;
+            let continues_row = map.continues_row;
             (map.offset, map.header_length) = (offset as u32, body_start.checked_sub(offset)? as u32);
             match page.is_dictionary_page() {
                 true if offset == 0 => mapped.map.dictionary = Some(map),
@@ -150,7 +150,7 @@ impl ChunkMapper {
         wanted: Option<(usize, usize)>,
         records: &mut Vec<u8>,
     ) -> Option<Checkpoints> {
-        let mut parser = Parser::new(codec, stored, plain.len())?;
+        let mut parser = Parser::new(codec, stored, plain)?;
         let mut cuts = if codec == Codec::Snappy { CutFinder::new(stored, page.prefix) } else { None };
         let mut writer = wanted.map(|(_, budget)| CheckpointWriter::new(stored, plain, budget));
         while !parser.is_done() {

@@ -29,8 +29,6 @@ const SHORT_STEP_BYTES: usize = 2 << 10;
 /// A page's steps. Its place and storage are not filled in.
 pub(super) struct SteppedPage {
     pub map: PageMap,
-    /// Whether its first row began in an earlier page.
-    pub continues_row: bool,
     /// If the values are PLAIN byte arrays of several lengths: the bytes that each takes, and their number in each step.
     pub lengths: Vec<u32>,
     pub step_values: Vec<usize>,
@@ -91,6 +89,7 @@ pub(super) fn map_steps(page: &Page, leaf: Leaf, stored_length: usize, has_check
     let coding = mark_values(page, leaf, layout.values.clone(), values, &mut marks, &mut lengths)?;
     let whole = PageMap {
         plain_length: plain.len().try_into().ok()?,
+        continues_row,
         has_definition: values < levels,
         steps: vec![Step { end_row: rows as u32, levels: levels as u32 }],
         coding,
@@ -112,7 +111,7 @@ pub(super) fn map_steps(page: &Page, leaf: Leaf, stored_length: usize, has_check
     };
     let steps = for_values.max(steps_of(level_bytes.unwrap_or(0), short_step / 2)).max(1);
     let (map, step_values) = divide(whole, plain, leaf, rows.div_ceil(steps).max(1))?;
-    Some(SteppedPage { map, continues_row, lengths, step_values })
+    Some(SteppedPage { map, lengths, step_values })
 }
 
 /// Finds the coding of the `count` values in `range`, and appends marks for all of them.

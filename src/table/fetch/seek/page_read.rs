@@ -24,14 +24,19 @@ enum Method<'a> {
 }
 
 impl<'a> PageRead<'a> {
-    pub fn plan(selection: Selection<'a>, chunk: &Chunk<'a>, policy: CachePolicy) -> Option<Self> {
+    pub fn plan(
+        selection: Selection<'a>,
+        chunk: &Chunk<'a>,
+        policy: CachePolicy,
+        uses_checkpoints: bool,
+    ) -> Option<Self> {
         let page = selection.page;
         let windows = windows(page, chunk.start, selection.needed_ranges()?)?;
         let is_cheaper = |checkpoints: &&Checkpoints| {
             let cost = |window: &Window| window_cost(window, page, checkpoints);
             checkpoints.cost_of(selection.reads()) as usize <= windows.iter().map(cost).sum()
         };
-        let method = match page.checkpoints.as_ref().filter(|_| chunk.uses_checkpoints).filter(is_cheaper) {
+        let method = match page.checkpoints.as_ref().filter(|_| uses_checkpoints).filter(is_cheaper) {
             Some(checkpoints) => Method::Checkpoints(checkpoints),
             None => Method::Windows(WindowReader::new(chunk.open_file(), page, chunk.start, windows, policy)),
         };

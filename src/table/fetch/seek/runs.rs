@@ -155,6 +155,16 @@ impl Runs {
         while levels < limit {
             let part = self.next_part(limit - levels)?;
             let mut taken = 0;
+            // The levels of a plain list are single bits, so the zeros of many are counted at once.
+            while self.is_packed && self.width == 1 && taken < part.count {
+                let count = (part.count - taken).min(32);
+                let zeros =
+                    count - unpack(&self.bytes, 8 * self.body + part.first + taken, count)?.count_ones() as usize;
+                if zeros > rows - started {
+                    break;
+                }
+                (started, taken) = (started + zeros, taken + count);
+            }
             while taken < part.count {
                 let same = if self.is_packed { 1 } else { part.count };
                 if self.get(part.first + taken)? == 0 {

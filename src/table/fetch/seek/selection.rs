@@ -40,10 +40,12 @@ impl<'a> Selection<'a> {
         self.runs.chunk_by(|a, b| a.step == b.step)
     }
 
-    /// About how many separate reads of the page's plain bytes the rows take. Adjacent ones share much of the work.
+    /// About how many separate reads of the page's plain bytes the rows take. Adjacent narrow values share one.
     pub fn reads(&self) -> usize {
+        const BYTES_PER_READ: usize = 64;
+        let row_bytes = (self.page.plain_length as usize / self.page.rows().max(1)).min(BYTES_PER_READ);
         match self.page.reads_single_values(self.leaf) {
-            true => self.runs.iter().map(|run| 1 + (run.rows.len() - 1) / 2).sum(),
+            true => self.runs.iter().map(|run| 1 + (run.rows.len() - 1) * row_bytes / BYTES_PER_READ).sum(),
             false => self.by_step().count(),
         }
     }
