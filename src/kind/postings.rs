@@ -61,15 +61,21 @@ impl Granules {
         let count = u32::from(layout.last_row) / u32::from(layout.granule_rows) + 1;
         let ones = || gaps.iter().map(|byte| byte.count_ones()).sum::<u32>();
         let is_nearly_all = layout.granule_rows > 1 && low_bits == 0 && ones() >= count - count / 8;
-        let listed = decode_gaps(gaps, Some(low_bits.into()).filter(|bits| *bits < 16)?);
-        let mut numbers = RoaringBitmap::new();
-        match among {
-            Some(among) if is_nearly_all => numbers.clone_from(&among.numbers),
-            Some(among) => numbers = intersect(listed, &among.numbers)?,
-            None if is_nearly_all => _ = numbers.insert_range(0..count),
-            None if layout.granule_rows == 1 => _ = numbers.append(listed).ok()?,
-            None => numbers = RoaringBitmap::from_lsb0_bytes(0, &as_bits(listed, count)?),
-        }
+        let low_bits = Some(low_bits.into()).filter(|bits| *bits < 16)?;
+        let numbers = match among {
+            Some(among) if is_nearly_all => among.numbers.clone(),
+            Some(among) => intersect(gaps, low_bits, &among.numbers)?,
+            None if is_nearly_all => {
+                let mut all = RoaringBitmap::new();
+                all.insert_range(0..count);
+                all
+            }
+            None => {
+                let mut listed = Vec::with_capacity(2 * gaps.len());
+                let is_within_span = decode_gaps(gaps, low_bits, count, |number| listed.push(number));
+                RoaringBitmap::from_sorted_iter(listed).ok().filter(|_| is_within_span)?
+            }
+        };
         numbers.max().is_none_or(|last| last < count).then_some(Self { layout, numbers })
     }
 
@@ -91,59 +97,52 @@ impl Granules {
     }
 }
 
-/// Intersects the ascending `listed` with `among`. Building a Roaring bitmap of `listed` would take most of a search's
-/// time, and few of them are wanted.
-fn intersect(listed: impl Iterator<Item = u32>, among: &RoaringBitmap) -> Option<RoaringBitmap> {
-    let last = among.max().unwrap_or(0);
-    let is_listed = as_bits(listed.take_while(|number| *number <= last), last + 1)?;
-    let mut common = Vec::new();
-    among
-        .iter()
-        .for_each(|number| common.extend((is_listed[number as usize / 8] >> (number % 8) & 1 == 1).then_some(number)));
-    RoaringBitmap::from_sorted_iter(common).ok()
+/// Intersects the numbers in `gaps` with `among`. Building a Roaring bitmap of them would take most of a search's time,
+/// and few of them are wanted.
+fn intersect(gaps: &[u8], low_bits: u32, among: &RoaringBitmap) -> Option<RoaringBitmap> {
+    let end = among.max().map_or(0, |last| last + 1);
+    let mut is_wanted = vec![0_u64; end.div_ceil(64) as usize];
+    among.iter().for_each(|number| is_wanted[number as usize / 64] |= 1 << (number % 64));
+    // Each number is written, and only a wanted one is kept: a branch would often be mispredicted.
+    let (mut common, mut count) = (vec![0; among.len() as usize + 1], 0);
+    decode_gaps(gaps, low_bits, end, |number| {
+        common[count] = number;
+        count += (is_wanted[number as usize / 64] >> (number % 64) & 1) as usize;
+    });
+    RoaringBitmap::from_sorted_iter(common[..count].iter().copied()).ok()
 }
 
-/// A bit for each number below `count`. `None` if one of `numbers` is far past that.
-fn as_bits(numbers: impl Iterator<Item = u32>, count: u32) -> Option<Vec<u8>> {
-    let mut bits = vec![0_u8; count.div_ceil(8) as usize];
-    for number in numbers {
-        *bits.get_mut(number as usize / 8)? |= 1 << (number % 8);
-    }
-    Some(bits)
-}
-
-fn decode_gaps(gaps: &[u8], low_bits: u32) -> impl Iterator<Item = u32> {
+/// Calls `each` with the ascending numbers in `gaps` that are below `end`. Returns whether all of them are.
+#[inline]
+fn decode_gaps(gaps: &[u8], low_bits: u32, end: u32, mut each: impl FnMut(u32)) -> bool {
     /// The longest run of zeros to take from one read. It leaves room for the low bits at any offset within a byte.
     const UNARY_BITS: u32 = 40;
-    let word_at = move |bit: usize| {
-        let rest = gaps.get(bit / 8..)?;
+    const WORD_BITS: u32 = u64::BITS - u8::BITS;
+    let (mut bit, mut next) = (0, 0_u64);
+    while let Some(rest) = gaps.get(bit / 8..) {
         let short = || rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
-        Some(rest.first_chunk().map_or_else(short, |bytes| u64::from_le_bytes(*bytes)) >> (bit % 8))
-    };
-    // One read serves many gaps: `word` has the `left` bits from `bit` on.
-    let (mut bit, mut word, mut left, mut next) = (0, 0_u64, 0, 0_u32);
-    std::iter::from_fn(move || {
-        loop {
-            let zeros = word.trailing_zeros();
-            let length = zeros + 1 + low_bits;
-            if length <= left {
-                let gap = zeros << low_bits | (word >> (zeros + 1)) as u32 & ((1 << low_bits) - 1);
-                let number = next.saturating_add(gap);
-                next = number.saturating_add(1);
-                word >>= length;
-                left -= length;
-                bit += length as usize;
-                return Some(number);
-            }
-            word = word_at(bit)?;
-            left = u64::BITS - u8::BITS;
-            if word.trailing_zeros() >= UNARY_BITS {
-                bit += UNARY_BITS as usize;
-                next = next.saturating_add(UNARY_BITS << low_bits);
-                left = 0;
-            }
+        let mut word = rest.first_chunk().map_or_else(short, |bytes| u64::from_le_bytes(*bytes)) >> (bit % 8);
+        let mut zeros = word.trailing_zeros();
+        if zeros >= UNARY_BITS {
+            (bit, next) = (bit + UNARY_BITS as usize, next + (u64::from(UNARY_BITS) << low_bits));
+            continue;
         }
-    })
+        // One read serves many gaps.
+        let mut used = 0;
+        while used + zeros + 1 + low_bits <= WORD_BITS {
+            let number = next + (u64::from(zeros) << low_bits | (word >> (zeros + 1)) & ((1 << low_bits) - 1));
+            if number >= u64::from(end) {
+                return false;
+            }
+            each(number as u32);
+            next = number + 1;
+            word >>= zeros + 1 + low_bits;
+            used += zeros + 1 + low_bits;
+            zeros = word.trailing_zeros();
+        }
+        bit += used as usize;
+    }
+    true
 }
 
 #[cfg(test)]

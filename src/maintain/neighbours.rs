@@ -14,7 +14,7 @@ use super::Maintainer;
 use super::clean::none_if_damaged;
 use super::traces::load_state_if_clean;
 use crate::runtime::Snapshot;
-use crate::store::{FileKind, Head, IndexFolder, IndexRoot, Lineage, Log, SourceFile};
+use crate::store::{FileKind, Head, IndexFolder, IndexRoot, Lineage, Log, SourceFile, seek_map_name};
 use crate::table::{INDEX_FOLDER, Location, Store, store_name};
 
 struct Neighbour {
@@ -137,8 +137,14 @@ impl Neighbour {
                 None => return Ok(true),
             }
         }
-        // A build that was cut short can have left any entries.
-        Ok(!log.folder.names(FileKind::Segment).await?.is_subset(&named) || !log.folder.staged_files().is_empty())
+        named.extend(lineage.files.iter().filter(is_live).map(seek_map_name));
+        // A build that was cut short can have left any entries, and the seek map of a retired file holds some of its bytes.
+        for kind in [FileKind::Segment, FileKind::SeekMap] {
+            if !log.folder.names(kind).await?.is_subset(&named) {
+                return Ok(true);
+            }
+        }
+        Ok(!log.folder.staged_files().is_empty())
     }
 }
 

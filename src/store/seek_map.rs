@@ -62,7 +62,7 @@ pub(crate) async fn read_seek_map(folder: &IndexFolder, file: &SourceFile) -> Re
         start = folder.get_start(&path, directory.as_ref().map_or(0, |it| it.end as u64).min(most_bytes)).await?;
     }
     let (mut map, end) = decode(&name, &start, folder, &path)?;
-    if let (Some(path), true) = (on_disk, map.has_records()) {
+    if let (Some(path), 1..) = (on_disk, map.records_length) {
         map.records = Records::OnDisk { path, start: end as u64, is_damaged: false.into() };
     }
     Ok(map)
@@ -82,7 +82,7 @@ pub(crate) async fn verify_seek_map(folder: &IndexFolder, file: &SourceFile) -> 
 
 pub(crate) async fn write_seek_map(folder: &IndexFolder, file: &SourceFile, map: &SeekMap) -> Result<()> {
     let name = seek_map_name(file);
-    let bytes = frame(&name, &postcard::to_allocvec(map).map_err(external)?, map.records.in_memory());
+    let bytes = frame(&name, &map.to_directory().map_err(external)?, map.records.in_memory());
     folder.put(&folder.file(FileKind::SeekMap, &name), bytes).await
 }
 
@@ -110,8 +110,11 @@ fn unframe<'a>(name: &RandomName, start: &'a [u8]) -> Option<(&'a [u8], usize)> 
 
 fn decode(name: &RandomName, start: &[u8], folder: &IndexFolder, path: &Path) -> Result<(SeekMap, usize)> {
     let (directory, end) = unframe(name, start).ok_or_else(|| folder.damaged(path, "its checksum does not match"))?;
-    let map =
-        if start.starts_with(MAGIC_1) { SeekMap::from_version_1(directory) } else { postcard::from_bytes(directory) };
+    let map = match start.starts_with(MAGIC_1) {
+        true => SeekMap::from_version_1(directory),
+        // A copy, so that the cache does not keep a larger read alive.
+        false => SeekMap::from_directory(&Bytes::copy_from_slice(directory)),
+    };
     Ok((map.map_err(|error| folder.malformed(path, error))?, end))
 }
 
@@ -134,7 +137,7 @@ mod tests {
     fn directory() -> Vec<u8> {
         let map = SeekMap::from_version_1(VERSION_1).unwrap();
         assert!(map.has_chunk(0, 0) && map.has_chunk(0, 1));
-        postcard::to_allocvec(&map).unwrap()
+        map.to_directory().unwrap()
     }
 
     #[test]
@@ -155,7 +158,7 @@ mod tests {
             let file = corrupt(&valid, rng);
             assert_eq!(unframe(&name, &file).is_some(), file.starts_with(&valid));
             let (new, old) = (corrupt(&directory, rng), corrupt(VERSION_1, rng));
-            assert!(postcard::from_bytes::<SeekMap>(&new).ok().is_none_or(|map| map.bytes() <= 128 * new.len()));
+            assert!(SeekMap::from_directory(&new.clone().into()).ok().is_none_or(|map| map.bytes() <= 128 * new.len()));
             assert!(SeekMap::from_version_1(&old).ok().is_none_or(|map| map.bytes() <= 128 * old.len()));
         });
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::record::{HuffmanMarks, LiteralCoding, Record, SequenceCoding, split_number};
 use super::source::StoredBytes;
-use super::zstd::{HuffmanTable, RepeatOffsets, SequenceDecoder, SequenceTables};
+use super::zstd::{HuffmanTable, MAX_BLOCK_BYTES, RepeatOffsets, SequenceDecoder, SequenceTables};
 use super::{Sequence, lz4, snappy};
 
 // Nanoseconds, from which the cost of a read is added up.
@@ -41,7 +41,9 @@ pub(super) struct Anchors {
 
 impl<Stored: StoredBytes> Block<Stored> {
     pub fn new(plain: Range<usize>, record: Record, body: Vec<u8>, stored: Stored) -> Option<Self> {
-        (record.group_length > 0).then(|| Self {
+        // A zstd sequence can take no bits at all, so only this bounds the time that a group takes.
+        let is_too_long = matches!(record.sequences, SequenceCoding::Zstd { .. }) && plain.len() > MAX_BLOCK_BYTES;
+        (record.group_length > 0 && !is_too_long).then(|| Self {
             plain,
             record,
             body,
@@ -92,7 +94,7 @@ impl<Stored: StoredBytes> Block<Stored> {
         sequences.clear();
         let Self { record: Record { sequences: coding, groups, .. }, body, .. } = &*self;
         let mut start = self.group_range(group).start.checked_sub(groups.lead.get(body, group)?)?;
-        let mut position = groups.position.get(body, group)?;
+        let mut position = groups.position.get(body, group).filter(|_| start >= self.plain.start)?;
         let mut cost = 0;
         match coding {
             SequenceCoding::Zstd { .. } => cost += self.decode_zstd(group, start..until, position, sequences)?,
@@ -130,7 +132,7 @@ impl<Stored: StoredBytes> Block<Stored> {
             // The group's last sequence may be the one at the next checkpoint.
             let first_byte =
                 (groups.position.get(body, group + 1)? / 8).saturating_sub(SequenceDecoder::LONGEST_SEQUENCE + 8);
-            let bytes = stored.from(first_byte..position.div_ceil(8))?;
+            let bytes = stored.bytes_from(first_byte..position.div_ceil(8))?;
             let (position, states) = (position.checked_sub(8 * first_byte)?, groups.states.get(body, group)?);
             let mut decoder = SequenceDecoder::resume(sequence_tables.as_ref()?, bytes, position, states);
             let mut offsets = RepeatOffsets::default();
@@ -158,7 +160,7 @@ impl<Stored: StoredBytes> Block<Stored> {
         match &self.record.literals {
             LiteralCoding::Raw(offset) => {
                 let start = *offset as usize + first;
-                output.copy_from_slice(self.stored.from(start..start + output.len())?.get(..output.len())?);
+                output.copy_from_slice(self.stored.bytes_from(start..start + output.len())?.get(..output.len())?);
             }
             LiteralCoding::Repeated(byte) => output.fill(*byte),
             LiteralCoding::Huffman(_) => {
@@ -190,11 +192,10 @@ impl<Stored: StoredBytes> Block<Stored> {
         let first = u32::try_from(wanted.start).ok()?;
         let (stream, within) = (first.checked_div(*stream_length)?, first % stream_length);
         let position = streams.get(stream as usize)?.get(&self.body, within.checked_div(*stride)? as usize)?;
-        // No block has more literals than bytes of output.
-        let skipped = Some((within % stride) as usize).filter(|skipped| *skipped < self.plain.len())?;
+        let skipped = Some((within % stride) as usize).filter(|skipped| *skipped < MAX_BLOCK_BYTES)?;
         let count = skipped + wanted.len().min((stream_length - within) as usize);
         let first_byte = (position / 8).saturating_sub(HuffmanTable::most_bytes(count) + 8);
-        let (table, bytes) = (self.huffman_table.as_ref()?, self.stored.from(first_byte..position.div_ceil(8))?);
+        let (table, bytes) = (self.huffman_table.as_ref()?, self.stored.bytes_from(first_byte..position.div_ceil(8))?);
         self.literals.resize(count, 0);
         self.first_literal = wanted.start - skipped;
         table.decode(bytes, &mut [position - 8 * first_byte], [&mut self.literals]);

@@ -8,7 +8,7 @@ const SHORTEST_MATCH: u32 = 4;
 #[inline(always)]
 fn byte(stored: &mut impl StoredBytes, position: &mut usize) -> Option<u32> {
     *position += 1;
-    stored.from(*position - 1..*position)?.first().map(|byte| u32::from(*byte))
+    stored.bytes_from(*position - 1..*position)?.first().map(|byte| u32::from(*byte))
 }
 
 /// A length that starts in half of the token, and goes on in later bytes if that half is full.

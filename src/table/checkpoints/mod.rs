@@ -64,8 +64,4 @@ impl Checkpoints {
         let cost = opening.min(self.blocks.len() * BLOCK_COST + read_cost(stored)) + reads * self.next_cost as usize;
         cost.try_into().unwrap_or(u32::MAX)
     }
-
-    pub fn heap_bytes(&self) -> usize {
-        size_of_val(self.blocks.as_slice())
-    }
 }

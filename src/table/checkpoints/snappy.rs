@@ -9,7 +9,7 @@ const HEADER_BYTES: usize = 5;
 /// An element's tag, and the four bytes after it.
 #[inline(always)]
 fn header(stored: &mut impl StoredBytes, position: usize) -> Option<(u32, u32)> {
-    match stored.from(position..position + HEADER_BYTES)? {
+    match stored.bytes_from(position..position + HEADER_BYTES)? {
         [tag, a, b, c, d, ..] => Some((u32::from(*tag), u32::from_le_bytes([*a, *b, *c, *d]))),
         [tag, rest @ ..] => Some((u32::from(*tag), rest.iter().rev().fold(0, |sum, byte| sum << 8 | u32::from(*byte)))),
         [] => None,

@@ -72,12 +72,12 @@ impl Extent {
 /// The stored bytes of one block.
 pub(super) trait StoredBytes {
     /// The bytes from the start of `range` on: all of the range that lies in the block, and maybe more.
-    fn from(&mut self, range: Range<usize>) -> Option<&[u8]>;
+    fn bytes_from(&mut self, range: Range<usize>) -> Option<&[u8]>;
 }
 
 impl StoredBytes for &[u8] {
     #[inline]
-    fn from(&mut self, range: Range<usize>) -> Option<&[u8]> {
+    fn bytes_from(&mut self, range: Range<usize>) -> Option<&[u8]> {
         self.get(range.start..)
     }
 }
@@ -119,7 +119,7 @@ impl<'a> LazyBytes<'a> {
 
 impl StoredBytes for LazyBytes<'_> {
     #[inline]
-    fn from(&mut self, range: Range<usize>) -> Option<&[u8]> {
+    fn bytes_from(&mut self, range: Range<usize>) -> Option<&[u8]> {
         let end = range.end.min(self.block.len());
         if range.start < self.part_start || end > self.part_start + self.part.len() {
             self.read(range.start..end)?;

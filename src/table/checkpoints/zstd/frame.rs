@@ -10,7 +10,8 @@ use crate::table::checkpoints::parse::{ParsedBlock, ParsedSequence};
 use crate::table::checkpoints::record::SequenceCoding;
 
 const BLOCK_HEADER_BYTES: usize = 3;
-const MAX_BLOCK_BYTES: usize = 128 << 10;
+/// The most output, and so the most literals, that the format allows a block.
+pub(crate) const MAX_BLOCK_BYTES: usize = 128 << 10;
 
 /// How a block stores its literals. Offsets count from the block's start.
 pub(crate) enum StoredLiterals {

@@ -7,6 +7,6 @@ mod frame;
 mod literals;
 mod sequences;
 
-pub(super) use frame::{Frame, StoredLiterals};
+pub(super) use frame::{Frame, MAX_BLOCK_BYTES, StoredLiterals};
 pub(super) use literals::HuffmanTable;
 pub(super) use sequences::{Coded, RepeatOffsets, SequenceDecoder, SequenceTables, TableDescription};

@@ -10,8 +10,7 @@ use itertools::Itertools;
 use object_store::ObjectStore;
 
 use super::budget::{Budget, max_directory_bytes, max_map_bytes, need};
-use super::files::Records;
-use super::map::{ChunkId, SeekMap};
+use super::directory::{ChunkId, SeekMap};
 use super::map_chunk::{ChunkMapper, MapContent, MappedChunk};
 use crate::batch::SharedMemory;
 use crate::table::{ContentHasher, DataFile, Listing, PinnedStore, read_footer};
@@ -49,17 +48,7 @@ impl SeekMap {
     ) -> Result<Self> {
         let mut chunks = map_chunks(listing, file, content, hasher, memory).await?;
         keep_within_budget(&mut chunks, file.meta.size);
-        Ok(Self::of(chunks.into_iter().map(|mapped| (mapped.id, mapped.chunk))))
-    }
-
-    pub(super) fn of(chunks: impl Iterator<Item = (ChunkId, MappedChunk)>) -> Self {
-        let (mut map, mut all_records) = (Self::default(), Vec::new());
-        for (id, MappedChunk { map: mut chunk, records }) in chunks {
-            chunk.records_start = all_records.len() as u64;
-            all_records.extend(records);
-            map.chunks.insert(id, chunk);
-        }
-        Self { records_checksum: crc32fast::hash(&all_records), records: Records::InMemory(all_records.into()), ..map }
+        Ok(Self::of(chunks.into_iter().map(|mapped| (mapped.id, mapped.chunk.map, mapped.chunk.records))))
     }
 }
 
@@ -91,8 +80,8 @@ async fn map_chunks(
     mut hasher: Option<&mut ContentHasher<'_>>,
     memory: &SharedMemory,
 ) -> Result<Vec<Mapped>> {
-    /// A chunk's id, and the offset of its records.
-    const CHUNK_OVERHEAD: u64 = 12;
+    /// A chunk's id, the offset of its records, and the length of its map.
+    const CHUNK_OVERHEAD: u64 = 14;
     /// The records are held until the map is written, and several files are mapped at once.
     const MEMORY_SHARES: usize = 16;
     let footer = read_footer(listing, file).await?.metadata;

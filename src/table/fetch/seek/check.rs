@@ -68,8 +68,15 @@ fn read_through_map(
     stored: &Bytes,
     rows: &[usize],
 ) -> Option<Page> {
-    let chunk =
-        Chunk { metadata, map: &mapped.map, start: 0, fetch: None, uses_checkpoints: true, max_bytes: MAX_ROW_BYTES };
+    let chunk = Chunk {
+        metadata,
+        map: &mapped.map,
+        start: 0,
+        records_start: 0,
+        fetch: None,
+        uses_checkpoints: true,
+        max_bytes: MAX_ROW_BYTES,
+    };
     let sources = Sources { data: &stored.as_ref(), records: &mapped.records.as_slice() };
     let fetch = |column: &Column| {
         let mut ranges = Vec::new();

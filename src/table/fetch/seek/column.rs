@@ -33,8 +33,9 @@ impl Cached for SeenBefore {
 pub(super) struct Chunk<'a> {
     pub metadata: &'a ColumnChunkMetaData,
     pub map: &'a ChunkMap,
-    /// Its offset in the file.
+    /// Its offset in the file, and that of its records among the map's.
     pub start: u64,
+    pub records_start: u64,
     /// The fetch, whose cache is used. `None` while a new map is checked.
     pub fetch: Option<&'a WantedRows>,
     pub uses_checkpoints: bool,
@@ -160,6 +161,8 @@ impl<'a> Column<'a> {
             // A cached window is faster still, and a short one has repaid its decoding after a few reads.
             let will_be_cached =
                 policy != CachePolicy::Never && entries.page.has_short_windows() && self.chunk.dictionaries_fit();
+            let policy =
+                if will_be_cached && self.chunk.uses_checkpoints { CachePolicy::WidenedAtOnce } else { policy };
             let uses_checkpoints = self.chunk.uses_checkpoints && !will_be_cached;
             self.dictionary = Dictionary::Entries(PageRead::plan(entries, &self.chunk, policy, uses_checkpoints)?);
         }

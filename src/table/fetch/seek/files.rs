@@ -50,9 +50,9 @@ pub(super) struct Sources<'a> {
 }
 
 /// The bytes of a source from an offset on.
-pub(super) struct From<'a>(pub &'a dyn ReadAt, pub u64);
+pub(super) struct Offset<'a>(pub &'a dyn ReadAt, pub u64);
 
-impl ReadAt for From<'_> {
+impl ReadAt for Offset<'_> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
         self.0.read_at(self.1.checked_add(offset)?, buffer)
     }

@@ -1,38 +1,15 @@
-//! The structure of a seek map. "Stored" bytes are the file's, and "plain" bytes are a page's body once decompressed.
+//! The structure of a column chunk's map. "Stored" bytes are the file's, and "plain" bytes are a page's body once decompressed.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::schema::types::ColumnDescriptor;
 use serde::{Deserialize, Serialize};
 
-use super::files::Records;
-use crate::cache::Cached;
 use crate::table::checkpoints::{Checkpoints, Extent};
-
-const WHOLE_PAGE_COST: usize = 200;
-
-/// The mapped column chunks of one data file. What is serialized is its *directory*, which is always read whole.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct SeekMap {
-    pub(super) chunks: BTreeMap<ChunkId, ChunkMap>,
-    pub records_checksum: u32,
-    /// The checkpoints and value lengths, which are most of the map and are read a little at a time.
-    #[serde(skip)]
-    pub records: Records,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct ChunkId {
-    pub row_group: u32,
-    pub leaf: u32,
-}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct ChunkMap {
-    /// The offset among the map's records from which this chunk's extents count.
-    pub records_start: u64,
     /// The dictionary page, whose "rows" are its entries.
     pub dictionary: Option<PageMap>,
     pub pages: Vec<PageMap>,
@@ -243,108 +220,5 @@ impl PageMap {
     /// Whether the library can decode a small part of the page.
     pub fn has_short_windows(&self) -> bool {
         matches!(self.storage, Storage::Uncompressed | Storage::Snappy(_))
-    }
-
-    fn heap_bytes(&self) -> usize {
-        let cuts = if let Storage::Snappy(cuts) = &self.storage { size_of_val(cuts.as_slice()) } else { 0 };
-        let prefixes = match &self.coding {
-            Coding::DeltaStrings { first_prefixes, .. } => {
-                first_prefixes.iter().map(|it| size_of_val(it) + it.len()).sum()
-            }
-            _ => 0,
-        };
-        let lists = size_of_val(self.steps.as_slice())
-            + size_of_val(self.marks.as_slice())
-            + size_of_val(self.lengths.as_slice());
-        lists + cuts + prefixes + self.checkpoints.as_ref().map_or(0, Checkpoints::heap_bytes)
-    }
-}
-
-/// How a map finds the rows of one column chunk.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum ChunkSeek {
-    /// It does not: the chunk reader does.
-    Unmapped,
-    /// The library decodes a window around each.
-    Windows,
-    /// Through checkpoints, which take about this many microseconds for a row.
-    Checkpoints(f64),
-}
-
-impl ChunkSeek {
-    /// How the rows of a nested column are found, if two of its leaves have these.
-    pub fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Unmapped, _) | (_, Self::Unmapped) => Self::Unmapped,
-            (Self::Checkpoints(a), Self::Checkpoints(b)) => Self::Checkpoints(a + b),
-            (Self::Windows, either) | (either, Self::Windows) => either,
-        }
-    }
-}
-
-impl SeekMap {
-    /// About how many microseconds a value takes to read. Writers give all columns one codec.
-    pub fn value_cost(&self) -> usize {
-        let first_chunk = self.chunks.values().next().map_or([].as_slice(), |chunk| &chunk.pages);
-        let is_compressed = |page: &&PageMap| !matches!(page.storage, Storage::Uncompressed);
-        match (first_chunk.iter().rfind(is_compressed).map(|page| &page.storage), self.records.are_readable()) {
-            (None | Some(Storage::Snappy(_)), true) => 5,
-            (None | Some(Storage::Snappy(_)), false) | (Some(_), true) => 20,
-            (Some(_), false) => WHOLE_PAGE_COST,
-        }
-    }
-
-    /// Whether a value can be read without most of its page.
-    pub fn seeks_within_pages(&self) -> bool {
-        self.value_cost() < WHOLE_PAGE_COST
-    }
-
-    /// The plain bytes of the dictionaries of `leaves`, in one row group.
-    pub fn dictionary_bytes(&self, row_group: usize, leaves: &[usize]) -> usize {
-        let dictionaries = leaves.iter().filter_map(|leaf| self.chunk(row_group, *leaf)?.dictionary.as_ref());
-        dictionaries.map(|page| page.plain_length as usize).sum()
-    }
-
-    pub fn has_records(&self) -> bool {
-        self.chunks
-            .values()
-            .flat_map(|chunk| chunk.dictionary.iter().chain(&chunk.pages))
-            .any(|page| page.checkpoints.is_some())
-    }
-
-    pub fn has_chunk(&self, row_group: usize, leaf: usize) -> bool {
-        self.chunk(row_group, leaf).is_some()
-    }
-
-    pub fn seek_of(&self, row_group: usize, leaf: usize) -> ChunkSeek {
-        let Some(chunk) = self.chunk(row_group, leaf) else {
-            return ChunkSeek::Unmapped;
-        };
-        let cost = |page: &PageMap| Some(f64::from(page.checkpoints.as_ref()?.cost_of(1)) / 1_000.0);
-        // A page that has none beside one that has is small, or hardly compressed.
-        let in_dictionary = chunk.dictionary.as_ref().and_then(cost).unwrap_or(0.0);
-        let page_cost = |page: &PageMap| {
-            cost(page).unwrap_or(0.0) + if matches!(page.coding, Coding::Runs(_)) { in_dictionary } else { 0.0 }
-        };
-        match chunk.pages.iter().map(page_cost).sum::<f64>() {
-            total if total > 0.0 && self.records.are_readable() => {
-                ChunkSeek::Checkpoints(total / chunk.pages.len() as f64)
-            }
-            _ => ChunkSeek::Windows,
-        }
-    }
-
-    pub(super) fn chunk(&self, row_group: usize, leaf: usize) -> Option<&ChunkMap> {
-        self.chunks.get(&ChunkId { row_group: row_group.try_into().ok()?, leaf: leaf.try_into().ok()? })
-    }
-}
-
-impl Cached for SeekMap {
-    fn bytes(&self) -> usize {
-        let chunk_bytes = |chunk: &ChunkMap| {
-            let pages = chunk.dictionary.iter().chain(&chunk.pages);
-            size_of::<ChunkMap>() + size_of_val(chunk.pages.as_slice()) + pages.map(PageMap::heap_bytes).sum::<usize>()
-        };
-        self.chunks.values().map(chunk_bytes).sum::<usize>() + self.records.in_memory().len()
     }
 }

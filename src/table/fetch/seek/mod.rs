@@ -18,6 +18,7 @@ mod check;
 mod column;
 mod cuts;
 mod deltas;
+mod directory;
 mod extracted;
 mod files;
 #[cfg(test)]
@@ -37,7 +38,7 @@ mod version_1;
 mod window;
 
 pub(crate) use budget::max_directory_bytes;
+pub(crate) use directory::{ChunkSeek, SeekMap};
 pub(crate) use files::Records;
-pub(crate) use map::{ChunkSeek, SeekMap};
 pub(crate) use map_chunk::MapContent;
 pub(crate) use read::{ExtractedRows, MIN_ROWS_PER_SEEK};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::column::Chunk;
 use super::extracted::Extracted;
-use super::files::{From, Sources};
+use super::files::{Offset, Sources};
 use super::map::PageMap;
 use super::plain::{CachePolicy, PlainBytes, WindowReader};
 use super::selection::Selection;
@@ -64,9 +64,9 @@ impl<'a> PageRead<'a> {
             }
             Method::Checkpoints(checkpoints) => {
                 let page = selection.page;
-                let body = From(sources.data, chunk.start + page.body().start);
+                let body = Offset(sources.data, chunk.start + page.body().start);
                 let (stream, records) =
-                    (From(&body, page.prefix.into()), From(sources.records, chunk.map.records_start));
+                    (Offset(&body, page.prefix.into()), Offset(sources.records, chunk.records_start));
                 let reader = CheckpointReader::new(checkpoints, &stream, page.stored_length as usize, &records);
                 selection.extract(&mut PageBytes::Seeking { page, body: &body, records: &records, reader }, output)
             }

@@ -25,6 +25,8 @@ pub(super) enum CachePolicy {
     OnSecondRead,
     /// Cache a window at once. This suits a dictionary, which all rows of its chunk share.
     OnFirstRead,
+    /// The same, and decode up to the next restart point, since the rest is sure to be needed before it is evicted.
+    WidenedAtOnce,
     /// Cache the page's only window, which covers all of it.
     WholePage,
 }
@@ -72,7 +74,7 @@ impl<'a> WindowReader<'a> {
         windows: Vec<Window>,
         policy: CachePolicy,
     ) -> Self {
-        let may_widen = matches!(policy, CachePolicy::OnSecondRead | CachePolicy::OnFirstRead);
+        let may_widen = !matches!(policy, CachePolicy::Never | CachePolicy::WholePage);
         let part = |window: Window| {
             let Some(file) = file else {
                 return Part { window, is_cacheable: false, cached: None };
@@ -92,8 +94,8 @@ impl<'a> WindowReader<'a> {
                     Part { window, is_cacheable: false, cached: None }
                 }
                 // A first read decodes no more than it needs. A second shows that the widened window is worth caching.
-                None => Part { window, is_cacheable: true, cached: None },
-                Some(_) => Part { window: widened.unwrap_or(window), is_cacheable: true, cached: None },
+                None if policy != CachePolicy::WidenedAtOnce => Part { window, is_cacheable: true, cached: None },
+                _ => Part { window: widened.unwrap_or(window), is_cacheable: true, cached: None },
             }
         };
         Self { file, page, parts: windows.into_iter().map(part).collect() }

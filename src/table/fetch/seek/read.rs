@@ -50,9 +50,13 @@ impl ExtractedRows {
         for uses_checkpoints in [true, false].into_iter().skip(usize::from(!has_checkpoints)) {
             let column = |&leaf: &usize| {
                 let metadata = read.file.columns.file.metadata().row_group(read.row_group).column(leaf);
-                let (map, start) = (map.chunk(read.row_group, leaf)?, stored_range(metadata)?.start);
+                let (stored, start) = (map.stored_chunk(read.row_group, leaf)?, stored_range(metadata)?.start);
+                let (map, records_start) = (stored.map()?, stored.records_start);
                 let max_bytes = if rows.len() == 1 { MAX_ROW_BYTES } else { 4 * read.batch.bytes };
-                Column::try_new(Chunk { metadata, map, start, fetch: Some(read), uses_checkpoints, max_bytes }, rows)
+                Column::try_new(
+                    Chunk { metadata, map, start, records_start, fetch: Some(read), uses_checkpoints, max_bytes },
+                    rows,
+                )
             };
             let Some(columns) = leaves.iter().map(column).collect() else { break };
             let extracted = extract(columns, &data, &records).await?;

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::map::{self, ChunkId, Mark, SeekMap};
+use super::directory::{ChunkId, SeekMap};
+use super::map::{self, Mark};
 
 /// No Snappy element but a literal gives more bytes.
 const LONGEST_COPY: u32 = 64;
@@ -59,8 +60,7 @@ struct Step {
 impl SeekMap {
     pub fn from_version_1(bytes: &[u8]) -> postcard::Result<Self> {
         let chunks: BTreeMap<ChunkId, Chunk> = postcard::from_bytes(bytes)?;
-        let chunks = chunks.into_iter().filter_map(|(id, chunk)| Some((id, chunk.migrate()?)));
-        Ok(Self { chunks: chunks.collect(), ..Self::default() })
+        Ok(Self::of(chunks.into_iter().filter_map(|(id, chunk)| Some((id, chunk.migrate()?, Vec::new())))))
     }
 }
 
