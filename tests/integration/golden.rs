@@ -200,13 +200,22 @@ async fn format_3_opens_and_its_seek_maps_serve_every_column() {
         let outcome = t.uses("i", &format!("SELECT * FROM t WHERE id = {id}")).await;
         assert_eq!((outcome.rows.len(), outcome.metric("chunks_sought")), (1, 7));
     }
-    for file in 1..=3 {
-        let last_line = format!("SELECT line FROM t WHERE id = {}", file * SEEKABLE_ROWS - 1);
-        assert!(t.uses("i", &last_line).await.metric("data_bytes_read") < 40_000);
-    }
     assert_eq!(t.get("REFRESH INDEX i", "status").await, ["skipped"]);
     t.run("VERIFY INDEX i STRICT").await;
     assert_eq!(take_warnings(), "");
+
+    // Those lookups did go through each map's checkpoints: they warn once the records are zeros.
+    let maps = t.list("_indexes/seek").await;
+    for name in &maps {
+        let mut bytes = t.bytes(name).await.to_vec();
+        let directory_end = 12 + u32::from_le_bytes(bytes[8..12].try_into().unwrap()) as usize;
+        bytes[directory_end..].fill(0);
+        t.put(name, bytes).await;
+    }
+    for id in (0..3 * SEEKABLE_ROWS).step_by(997) {
+        t.uses("i", &format!("SELECT line FROM t WHERE id = {id}")).await;
+    }
+    assert_mentions(&take_warnings(), &maps.iter().map(String::as_str).collect::<Vec<_>>());
 }
 
 const SEEKABLE_ROWS: usize = 6_000;

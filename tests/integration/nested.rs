@@ -48,10 +48,10 @@ async fn a_fetch_leaves_a_wide_sibling_unread() {
     let rows = "SELECT value AS k, named_struct('a', value, 'b', md5('' || value) || md5('b' || value)) AS st FROM range(3000)";
     let t = Fixture::on_disk().with(&[rows]).await;
     t.run("CREATE INDEX i ON t (k)").await;
-    let bytes = async |column: &str| {
-        t.uses("i", &format!("SELECT {column} FROM t WHERE k = 7")).await.metric("data_bytes_read")
-    };
-    assert!(4 * bytes("st['a']").await < bytes("st").await);
+    for (column, leaves) in [("st['a']", 1), ("st", 2)] {
+        let outcome = t.uses("i", &format!("SELECT {column} FROM t WHERE k = 7")).await;
+        assert_eq!(outcome.metric("chunks_sought"), leaves);
+    }
 }
 
 #[tokio::test]

@@ -23,7 +23,46 @@ const SEQUENCES_PER_ADJUSTMENT: usize = 128;
 pub(super) struct AnchorChooser {
     loads: Vec<u8>,
     /// Kept from one page to the next, which is usually much the same.
+    spacing: Spacing,
+}
+
+/// How far apart the anchors of a chain are.
+#[derive(Clone, Copy)]
+struct Spacing {
     threshold: u8,
+    /// A load is only a byte. To space anchors further than that allows, this many copies in 256 add nothing to it.
+    uncounted: u8,
+}
+
+impl Default for Spacing {
+    fn default() -> Self {
+        Self { threshold: 64, uncounted: 0 }
+    }
+}
+
+impl Spacing {
+    fn widen(&mut self) {
+        match self.threshold {
+            u8::MAX => {
+                self.uncounted = self.uncounted.saturating_add((u8::MAX - self.uncounted) / 16 + 1).min(u8::MAX - 1)
+            }
+            threshold => self.threshold = threshold.saturating_add(threshold / 32 + 1),
+        }
+    }
+
+    fn narrow(&mut self) {
+        match self.uncounted {
+            0 => self.threshold = (self.threshold - self.threshold / 32 - 1).max(MIN_THRESHOLD),
+            uncounted => self.uncounted = uncounted.saturating_sub((u8::MAX - uncounted) / 16 + 1),
+        }
+    }
+
+    /// What the copy at `offset` adds to the load of its source.
+    #[inline(always)]
+    fn weight(self, offset: usize, is_near: bool) -> u8 {
+        let is_counted = ((offset as u32).wrapping_mul(0x9e37_79b1) >> 24) as u8 >= self.uncounted;
+        u8::from(is_counted) * if is_near { 1 } else { FAR_WEIGHT }
+    }
 }
 
 #[inline(always)]
@@ -47,7 +86,7 @@ impl AnchorChooser {
         let loads = self.loads.as_mut_slice();
         let mut anchors = Vec::new();
         let mut spent = 0;
-        let mut threshold = self.threshold.max(MIN_THRESHOLD);
+        let mut spacing = self.spacing;
         for some in sequences.rchunks(SEQUENCES_PER_ADJUSTMENT) {
             let spent_before = spent;
             for ParsedSequence { sequence, .. } in some.iter().rev() {
@@ -57,7 +96,7 @@ impl AnchorChooser {
                     let more = lanes(loads, start + at, length - at).0;
                     heaviest = std::array::from_fn(|lane| heaviest[lane].max(more[lane]));
                 }
-                if heaviest.iter().fold(false, |is_over, load| is_over | (*load >= threshold))
+                if heaviest.iter().fold(false, |is_over, load| is_over | (*load >= spacing.threshold))
                     && length <= LONGEST_ANCHOR
                     && spent + length + ANCHOR_OVERHEAD <= budget
                 {
@@ -67,7 +106,7 @@ impl AnchorChooser {
                 }
                 let distance = sequence.distance as usize;
                 let Some(source) = start.checked_sub(distance) else { continue };
-                let weight = if distance < near { 1 } else { FAR_WEIGHT };
+                let weight = spacing.weight(start, distance < near);
                 let mut at = 0;
                 while at < length.min(distance) {
                     let (own, mask) = lanes(loads, start + at, length.min(distance) - at);
@@ -82,11 +121,13 @@ impl AnchorChooser {
             // Spend what is left evenly over the output that is left.
             let (first, last) = (some[0].sequence.start as usize, some[some.len() - 1].sequence.end());
             let is_too_fast = (spent - spent_before) * (last - plain.start) > (budget - spent_before) * (last - first);
-            let change = threshold / 32 + 1;
-            threshold =
-                if is_too_fast { threshold.saturating_add(change) } else { (threshold - change).max(MIN_THRESHOLD) };
+            if is_too_fast {
+                spacing.widen()
+            } else {
+                spacing.narrow()
+            }
             if 2 * (first - plain.start) >= plain.len() {
-                self.threshold = threshold;
+                self.spacing = spacing;
             }
         }
         anchors

@@ -77,7 +77,7 @@ impl<'a> PageRead<'a> {
 /// The estimated nanoseconds that the library takes for `window`.
 fn window_cost(window: &Window, page: &PageMap, checkpoints: &Checkpoints) -> usize {
     let share = checkpoints.stream_cost as usize * window.plain.len() / page.plain_length.max(1) as usize;
-    if window.is_verbatim { read_cost(window.plain.len()) } else { read_cost(0) + share }
+    read_cost((window.stored.end - window.stored.start) as usize) + if window.is_verbatim { 0 } else { share }
 }
 
 /// The plain bytes of a page, of which any that a [`Selection`] needs can be read.
