@@ -1,9 +1,9 @@
-//! Writes the records of a stream's blocks within a budget, and checks each against the library's output.
+//! Writes the records of a stream's blocks within a budget.
 
 use std::ops::Range;
 
 use super::anchors::AnchorChooser;
-use super::block::Block;
+use super::check::WrittenBlock;
 use super::packed::Packed;
 use super::parse::{Batch, ParsedSequence, PlacedBlock};
 use super::read::CheckpointReader;
@@ -84,8 +84,8 @@ impl<'a> CheckpointWriter<'a> {
                 groups: self.write_groups(block, sequences, &own_anchors, density.group_length, &mut body)?,
             };
             let record = Extent::append(&record, &body, records)?;
-            self.check_sequences(block, sequences, &scratch.literals)?;
-            self.check_record(block, sequences, record, records, &mut scratch.sequences)?;
+            let written = WrittenBlock { block, sequences, stored, literals: &scratch.literals, plain: self.plain };
+            written.check(record.read(&records.as_slice())?, &mut scratch.sequences)?;
             self.blocks.push(BlockEntry {
                 plain_end: block.plain.end as u32,
                 stored_end: block.stored.end as u32,
@@ -139,46 +139,6 @@ impl<'a> CheckpointWriter<'a> {
         let [lead, position, literal_start, states, notes, distance_bytes] =
             [lead, position, literal_start, states, notes, distance_bytes].map(|list| Packed::write(&list, body));
         Some(Groups { lead, position, literal_start, states, notes, distance_bytes })
-    }
-
-    /// Compares every byte that the `sequences` of a zstd block give with the library's. The parser has done that for
-    /// the other codecs, whose literals need no decoding.
-    fn check_sequences(&self, block: &PlacedBlock, sequences: &[ParsedSequence], decoded: &[u8]) -> Option<()> {
-        let literals = match (&block.coding, &block.literals) {
-            (SequenceCoding::Snappy | SequenceCoding::Lz4, _) => return Some(()),
-            (_, StoredLiterals::Raw { offset }) => &self.stream[block.stored.start + offset..],
-            _ => decoded,
-        };
-        sequences.iter().all(|parsed| parsed.sequence.gives(literals, self.plain)).then_some(())
-    }
-
-    /// Reads a record back, and checks that it gives the same `sequences`, and anchors with the library's bytes.
-    fn check_record(
-        &self,
-        block: &PlacedBlock,
-        mut sequences: &[ParsedSequence],
-        record: Extent,
-        records: &[u8],
-        decoded: &mut Vec<Sequence>,
-    ) -> Option<()> {
-        let (record, body) = record.read(&records)?;
-        let mut reader = Block::new(block.plain.clone(), record, body, &self.stream[block.stored.clone()])?;
-        let groups = (0..).map(|group| (group, reader.group_range(group))).take_while(|(_, range)| !range.is_empty());
-        for (group, range) in groups.collect::<Vec<_>>() {
-            sequences = &sequences[sequences.iter().position(|parsed| parsed.sequence.end() > range.start)?..];
-            // A Snappy or LZ4 decoder has no state but its position, so its first sequence vouches for the rest.
-            let until = match block.coding {
-                SequenceCoding::Zstd { .. } => range.end,
-                _ => sequences[0].sequence.end(),
-            };
-            reader.decode(group, until, decoded)?;
-            decoded.iter().zip(sequences).all(|(found, parsed)| *found == parsed.sequence).then_some(())?;
-            let mut anchors = reader.anchors(group)?;
-            while let Some(anchor) = reader.next_anchor(&mut anchors) {
-                (self.plain.get(anchor.plain.clone())? == reader.anchor_bytes(&anchor)).then_some(())?;
-            }
-        }
-        Some(())
     }
 
     /// Reads a few ranges of `value_length` bytes, to check the reader and to find what a value costs.

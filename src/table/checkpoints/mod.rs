@@ -13,6 +13,7 @@
 mod anchors;
 mod block;
 mod build;
+mod check;
 mod lz4;
 mod packed;
 mod parse;
