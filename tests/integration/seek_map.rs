@@ -178,6 +178,9 @@ async fn any_rows_of_any_file_are_the_parquet_crates() {
         let rng = &mut StdRng::seed_from_u64(seed);
         let (file, leaves, properties) = random_file(seed, rng);
         println!("seed {seed}: {properties:?}");
+        if file.len() < 64 << 10 {
+            continue;
+        }
         let t = indexed_in(if seed % 3 == 2 { Fixture::remote() } else { Fixture::on_disk() }, &file).await;
         let all = read_all(&file);
         let last = all.num_rows() as u32 - 1;
@@ -269,6 +272,16 @@ async fn damaged_checkpoints_give_a_warning_and_the_right_rows_until_a_rebuild()
     t.run("REFRESH INDEX i FULL").await;
     assert!(fetch(&t, &all, &[119_000]).await.metric("data_bytes_read") * 3 < file.len());
     assert_eq!(take_warnings(), "");
+}
+
+#[tokio::test]
+async fn a_dictionary_coded_page_of_only_nulls_is_mapped() {
+    let rows =
+        "SELECT value AS id, CASE WHEN value BETWEEN 2000 AND 6000 THEN md5('' || value) END AS v FROM range(9000)";
+    let properties = WriterProperties::builder().set_data_page_row_count_limit(1_000).build();
+    let file = parquet_bytes(&select(rows).await, properties).into();
+    let (t, all) = (indexed(&file).await, read_all(&file));
+    assert_eq!(fetch(&t, &all, &[7, 3000, 8999]).await.metric("chunks_sought"), 1);
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytes::Bytes;
+use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::column::page::Page;
 use datafusion::parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use datafusion::parquet::data_type::{AsBytes, DataType};
@@ -12,7 +13,6 @@ use itertools::Itertools;
 
 use super::column::{Chunk, Column};
 use super::files::Sources;
-use super::map::Coding;
 use super::map_chunk::MappedChunk;
 use super::read::MAX_ROW_BYTES;
 use crate::table::Pages;
@@ -52,7 +52,9 @@ impl SamplePages {
             let rows = [last / 3, last].into_iter().dedup().collect_vec();
             let in_chunk = rows.iter().map(|row| map.first_row as usize + row).collect_vec();
             let ours = read_through_map(mapped, metadata, stored, &in_chunk)?;
-            let dictionary = self.dictionary.clone().filter(|_| matches!(map.coding, Coding::Runs(_)));
+            // A page of only NULLs has no codes, but the parquet crate still wants its dictionary.
+            let is_coded = matches!(page.encoding(), Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
+            let dictionary = self.dictionary.clone().filter(|_| is_coded);
             let theirs = decode(metadata, dictionary.into_iter().chain([page]).collect(), &rows)?;
             Some(theirs == decode(metadata, [ours].into(), &(0..rows.len()).collect_vec())?)
         };
