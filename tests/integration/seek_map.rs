@@ -198,8 +198,14 @@ async fn any_rows_of_any_file_are_the_parquet_crates() {
         }
         let map = t.bytes(&t.list("_indexes/seek").await[0]).await;
         assert!(map.len() * 100 <= file.len() * 8, "{} bytes for {}", map.len(), file.len());
-        // Tiny pages could take a small file's map over its limit.
-        assert!(sought == wanted || (file.len() < 1 << 20 && sought * 2 > wanted), "{sought} of {wanted}");
+        // The steps of a file that compresses very well can fill its directory, and one leaf takes its whole column along.
+        let directory = u32::from_le_bytes(map[8..12].try_into().unwrap()) as usize;
+        let is_full = directory * 100 > file.len();
+        assert!(
+            sought == wanted || (is_full && sought > 0),
+            "{sought} of {wanted}: {directory} of {} bytes",
+            file.len()
+        );
         assert_eq!(take_warnings(), "");
     }
 }
