@@ -12,23 +12,35 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::stream::BoxStream;
 
 pub use crate::api::Maintenance;
+use crate::api::provider_of;
 #[cfg(feature = "cloud")]
 pub use crate::cloud::from_environment;
+pub use crate::cloud::takes_option;
 pub use crate::config::{parse_duration, parse_size};
-pub use crate::dialect::functions;
+pub use crate::dialect::{TextFormat, functions, is_uuid, json_writer};
+pub use crate::error::error_message;
 pub use crate::maintain::MaintenanceAction;
-use crate::planner::{InFileOrder, read_in_order, refresh_schema, split_into_chunks};
+pub use crate::planner::SLOW_LOG;
+use crate::planner::{InFileOrder, ReadOnly, read_in_order, refresh_schema, split_into_chunks};
 use crate::runtime::ListFolder;
-pub use crate::session::{QueryResult, Rows, RunOptions, Statement, execute_plan, register_table, stop_auto_refresh};
+pub use crate::session::{
+    CatalogAccess, QueryResult, Rows, RunOptions, Statement, attach_catalog, register_rows, register_table,
+    set_setting, stop_auto_refresh,
+};
 pub use crate::sql::{Offsets, Parameters, dialect_of, without_bom};
 use crate::table::open_table;
 
 /// The provider of the table `name`, with the columns that the table has now.
 pub async fn current_provider(context: &SessionContext, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
-    if let Ok(table) = open_table(&context.table_provider(name.clone()).await?) {
+    if let Ok(table) = open_table(&provider_of(&context.state(), name).await?) {
         refresh_schema(name, &table, ListFolder::Always, &context.state()).await;
     }
     context.table_provider(name.clone()).await
+}
+
+/// Has the sessions of `config` refuse whatever would write a file.
+pub fn make_read_only(config: &mut SessionConfig) {
+    config.set_extension(Arc::new(ReadOnly));
 }
 
 /// Has `config` plan for [`execute_in_table_order`].

@@ -10,10 +10,45 @@ use datafusion::error::Result;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use quick_cache::{Equivalent, OptionsBuilder, Weighter};
+use strum::{EnumCount, VariantArray};
 
 /// A value that can say roughly how much memory it holds.
 pub(crate) trait Cached: Any + Send + Sync {
+    const CACHE_KIND: CacheKind;
+
     fn bytes(&self) -> usize;
+}
+
+/// A row of `index_cache()`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, EnumCount, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum CacheKind {
+    Plans,
+    /// With their listings, and their entries in memory.
+    Snapshots,
+    /// Commits, manifests and lineages.
+    Metadata,
+    IndexDirectories,
+    IndexBlocks,
+    Footers,
+    SeekMaps,
+    DataPages,
+    /// Small facts, such as that a file has been checked or a statement seen.
+    Other,
+}
+
+pub(crate) struct CacheUsage {
+    pub kind: CacheKind,
+    pub entries: u64,
+    pub bytes: u64,
+    pub hits: u64,
+    pub misses: u64,
+}
+
+#[derive(Default)]
+struct Counters {
+    hits: AtomicU64,
+    misses: AtomicU64,
 }
 
 /// Adds the allocator's overhead to the size of decoded data, which comes and goes in many sizes and so
@@ -99,7 +134,7 @@ impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Name<'a> {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     value_type: TypeId,
     scope: Scope,
@@ -126,6 +161,7 @@ impl Equivalent<Key> for BorrowedKey<'_> {
 struct Entry {
     value: Arc<dyn Any + Send + Sync>,
     bytes: u64,
+    kind: CacheKind,
 }
 
 #[derive(Clone)]
@@ -147,6 +183,7 @@ struct Shared {
     capacity: AtomicU64,
     /// The part of `capacity` that is lent to work in progress.
     reserved: Mutex<u64>,
+    counters: [Counters; CacheKind::COUNT],
 }
 
 impl SharedCache {
@@ -159,7 +196,12 @@ impl SharedCache {
             .build()
             .expect("both capacities are set");
         let values = quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        Self(Arc::new(Shared { values, capacity: capacity.into(), reserved: Mutex::default() }))
+        Self(Arc::new(Shared {
+            values,
+            capacity: capacity.into(),
+            reserved: Mutex::default(),
+            counters: <_>::default(),
+        }))
     }
 
     pub fn capacity(&self) -> u64 {
@@ -187,6 +229,19 @@ impl SharedCache {
 
     pub fn bytes(&self) -> u64 {
         self.0.values.weight()
+    }
+
+    pub fn usage(&self) -> Vec<CacheUsage> {
+        let counted = |(&kind, Counters { hits, misses }): (&CacheKind, &Counters)| {
+            let [hits, misses] = [hits, misses].map(|count| count.load(Ordering::Relaxed));
+            CacheUsage { kind, entries: 0, bytes: 0, hits, misses }
+        };
+        let mut usage: Vec<_> = CacheKind::VARIANTS.iter().zip(&self.0.counters).map(counted).collect();
+        for (key, entry) in self.0.values.iter() {
+            usage[entry.kind as usize].entries += 1;
+            usage[entry.kind as usize].bytes += ByBytes.weight(&key, &entry);
+        }
+        usage
     }
 
     pub fn clear(&self) {
@@ -253,12 +308,24 @@ impl Cache {
     }
 
     pub fn get<'a, T: Cached>(&self, name: impl Into<Name<'a>>) -> Option<Arc<T>> {
-        self.shared.0.values.get(&self.key::<T>(name.into()))?.value.downcast().ok()
+        self.get_counting(name, |_| true)
+    }
+
+    /// As [`Self::get`], for a value that may hold only part of what is wanted. It is a miss unless it `is_enough`.
+    pub fn get_counting<'a, T: Cached>(
+        &self,
+        name: impl Into<Name<'a>>,
+        is_enough: impl FnOnce(&T) -> bool,
+    ) -> Option<Arc<T>> {
+        let found = self.shared.0.values.get(&self.key::<T>(name.into())).and_then(|entry| entry.value.downcast().ok());
+        let Counters { hits, misses } = &self.shared.0.counters[T::CACHE_KIND as usize];
+        if found.as_deref().is_some_and(is_enough) { hits } else { misses }.fetch_add(1, Ordering::Relaxed);
+        found
     }
 
     fn key_and_entry<T: Cached>(&self, Name { of, part }: Name, value: Arc<T>) -> (Key, Entry) {
         let key = Key { value_type: TypeId::of::<T>(), scope: self.scope.clone(), name: of.into(), part };
-        (key, Entry { bytes: value.bytes() as u64, value })
+        (key, Entry { bytes: value.bytes() as u64, value, kind: T::CACHE_KIND })
     }
 
     pub fn insert<'a, T: Cached>(&self, name: impl Into<Name<'a>>, value: T) -> Arc<T> {
@@ -295,6 +362,8 @@ mod tests {
     use super::*;
 
     impl Cached for Vec<u8> {
+        const CACHE_KIND: CacheKind = CacheKind::Other;
+
         fn bytes(&self) -> usize {
             self.len()
         }

@@ -43,6 +43,10 @@ pub struct IndexConfig {
     pub memory_indexing: bool,
     /// `index.auto_refresh`: the pause between rounds of maintenance of the session's tables. `None` is off.
     pub auto_refresh: Option<Duration>,
+    /// `index.statement_timeout`: how long a statement may take before it is cancelled. `None` is off.
+    pub statement_timeout: Option<Duration>,
+    /// `index.log_slower_than`: a statement that takes this long is logged as a warning. `None` is off.
+    pub log_slower_than: Option<Duration>,
 }
 
 impl Default for IndexConfig {
@@ -54,6 +58,8 @@ impl Default for IndexConfig {
             cache_size: 256 << 20,
             memory_indexing: true,
             auto_refresh: None,
+            statement_timeout: None,
+            log_slower_than: None,
         }
     }
 }
@@ -82,6 +88,14 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     // In capitals, `M` would be months.
     humantime::parse_duration(&text.to_lowercase()).map_err(|_| "use a duration such as 500ms, 30s, 5m or 1h")
+}
+
+fn duration_or_off(text: &str) -> Option<Option<Duration>> {
+    if text.eq_ignore_ascii_case("off") { Some(None) } else { parse_duration(text).ok().map(Some) }
+}
+
+fn format_duration_or_off(duration: Option<Duration>) -> Option<String> {
+    Some(duration.map_or("off".into(), |duration| humantime::format_duration(duration).to_string()))
 }
 
 /// Formats `bytes` in the largest unit that divides it.
@@ -120,10 +134,18 @@ impl ExtensionOptions for IndexConfig {
             "memory_indexing" => {
                 self.memory_indexing = value.to_lowercase().parse().map_err(|_| invalid("true or false"))?;
             }
-            "auto_refresh" if value.eq_ignore_ascii_case("off") => self.auto_refresh = None,
             "auto_refresh" => {
-                let pause = parse_duration(value).ok().filter(|pause| !pause.is_zero());
-                self.auto_refresh = Some(pause.ok_or_else(|| invalid("'off', or a pause such as '1s' or '5m'"))?);
+                let pause = duration_or_off(value).filter(|pause| *pause != Some(Duration::ZERO));
+                self.auto_refresh = pause.ok_or_else(|| invalid("'off', or a pause such as '1s' or '5m'"))?;
+            }
+            "statement_timeout" => {
+                let timeout = duration_or_off(value).ok_or_else(|| invalid("'off', or a duration such as '30s'"))?;
+                // Zero means none, as in PostgreSQL.
+                self.statement_timeout = timeout.filter(|timeout| !timeout.is_zero());
+            }
+            "log_slower_than" => {
+                self.log_slower_than =
+                    duration_or_off(value).ok_or_else(|| invalid("'off', or a duration such as '100ms'"))?;
             }
             "cache_size" => self.cache_size = parse_size(value).map_err(|_| invalid("a size such as '64M' or '1G'"))?,
             "root" if value.is_empty() => self.root = None,
@@ -170,8 +192,18 @@ impl ExtensionOptions for IndexConfig {
             ),
             entry(
                 "auto_refresh",
-                Some(self.auto_refresh.map_or("off".into(), |pause| humantime::format_duration(pause).to_string())),
+                format_duration_or_off(self.auto_refresh),
                 "Refresh, optimize and clean the indexes of the session's tables, with this pause between rounds",
+            ),
+            entry(
+                "statement_timeout",
+                format_duration_or_off(self.statement_timeout),
+                "Cancel a statement that takes longer than this",
+            ),
+            entry(
+                "log_slower_than",
+                format_duration_or_off(self.log_slower_than),
+                "Log each statement that takes this long, without its values",
             ),
         ]
     }
@@ -202,6 +234,8 @@ mod tests {
             ("root", "s3://b/i"),
             ("auto_refresh", "2S"),
             ("memory_indexing", "FALSE"),
+            ("statement_timeout", "30s"),
+            ("log_slower_than", "0ms"),
         ] {
             config.set(key, value).unwrap();
         }
@@ -228,6 +262,8 @@ mod tests {
             ("auto_refresh", "0s"),
             ("auto_refresh", "on"),
             ("memory_indexing", "1s"),
+            ("statement_timeout", "30"),
+            ("log_slower_than", "on"),
         ] {
             let error = IndexConfig::default().set(key, value).unwrap_err();
             assert!(error.to_string().contains(&format!("index.{key}")), "{error}");

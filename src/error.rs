@@ -4,7 +4,9 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
 use tokio::task::JoinError;
 
 /// What went wrong, at the level that a caller can act on.
@@ -19,10 +21,12 @@ pub enum ErrorKind {
     NotFound,
     /// A data file changed or a writer got in the way. Running the statement again can succeed.
     Retry,
-    /// The index folder cannot be written.
+    /// The index folder or the catalog file cannot be written, or the session is read-only.
     Unwritable,
     /// A stored file is corrupt, missing or in an unknown format.
     Damaged,
+    /// The statement ran past `index.statement_timeout`.
+    TimedOut,
 }
 
 /// An error from this crate. It travels inside [`DataFusionError::External`].
@@ -82,6 +86,12 @@ impl From<IndexError> for DataFusionError {
     }
 }
 
+/// Puts `context` before the message of `error`. It keeps its kind, if it has one.
+pub(crate) fn in_context(context: impl fmt::Display, error: DataFusionError) -> DataFusionError {
+    let kind = IndexError::find(&error).map_or(ErrorKind::Invalid, IndexError::kind);
+    kind.error(format!("{context}: {}", cause(&error))).with_source(error).into()
+}
+
 /// Wraps another crate's error as DataFusion's.
 pub(crate) fn external(error: impl Into<BoxedError>) -> DataFusionError {
     DataFusionError::External(error.into())
@@ -101,14 +111,45 @@ pub(crate) fn find_source<E: Error + 'static>(error: &DataFusionError) -> Option
     })
 }
 
-/// The message of `error` on one line, without DataFusion's prefixes.
-pub(crate) fn cause(error: &DataFusionError) -> String {
-    let message = match (IndexError::find(error), error) {
-        (Some(error), _) => error.to_string(),
-        (None, DataFusionError::Context(what, inner)) => format!("{what}: {}", cause(inner)),
-        (None, _) => error.find_root().message().into_owned(),
+/// The message of `error` for a person: without the names of the Rust types and optimizer rules that wrap it.
+pub fn error_message(error: &DataFusionError) -> String {
+    if let Some(ours) = IndexError::find(error) {
+        return ours.to_string();
+    }
+    match error {
+        // A rule's context is its bare name, or begins so.
+        DataFusionError::Context(what, inner) if !what.contains(' ') || what.starts_with("Optimizer rule") => {
+            error_message(inner)
+        }
+        DataFusionError::Context(what, inner) => format!("{what}: {}", error_message(inner)),
+        DataFusionError::Diagnostic(_, inner) => error_message(inner),
+        DataFusionError::Shared(inner) => error_message(inner),
+        DataFusionError::Collection(errors) if let Some(first) = errors.first() => error_message(first),
+        _ => root_message(error.find_root()),
+    }
+}
+
+fn root_message(root: &DataFusionError) -> String {
+    let message = match root {
+        DataFusionError::SQL(error, _) => match error.as_ref() {
+            ParserError::ParserError(text) | ParserError::TokenizerError(text) => format!("syntax error: {text}"),
+            ParserError::RecursionLimitExceeded => {
+                "the statement nests too deeply: simplify it, or raise datafusion.sql_parser.recursion_limit".into()
+            }
+        },
+        DataFusionError::ArrowError(error, _) => match error.as_ref() {
+            ArrowError::CastError(text) | ArrowError::ParseError(text) | ArrowError::ComputeError(text) => text.clone(),
+            other => other.to_string(),
+        },
+        DataFusionError::NotImplemented(text) => format!("not supported: {text}"),
+        other => other.message().into_owned(),
     };
-    message.replace('\n', " ")
+    message.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default().into()
+}
+
+/// [`error_message`] on one line, to be part of another message.
+pub(crate) fn cause(error: &DataFusionError) -> String {
+    error_message(error).replace('\n', " ")
 }
 
 /// Makes a [`DataFusionError`] of the given [`ErrorKind`] with a formatted message. Where another error

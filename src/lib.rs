@@ -189,6 +189,7 @@
 mod error;
 mod random;
 mod spelling;
+mod trace;
 
 mod config;
 
@@ -258,5 +259,6 @@ pub use store::{CleanMode, CleanPolicy};
 pub mod rules {
     pub use crate::planner::{
         GuardFilters, IndexScans, KeepEveryRow, PermissiveColumns, ProbeJoins, RefuseBlowUps, SmallLookups,
+        TimeLiterals,
     };
 }

@@ -86,6 +86,8 @@ pub struct IndexStatus {
     pub files_in_memory: u64,
     /// Why this runtime's background maintenance of the index is failing, if it is.
     pub maintenance_error: Option<String>,
+    /// The bytes of the index's replaced files that older commits and savepoints keep. `None` if they cannot be listed.
+    pub retained_bytes: Option<u64>,
 }
 
 impl IndexStatus {
@@ -95,6 +97,7 @@ impl IndexStatus {
         snapshot: &Snapshot,
         is_at_the_head: bool,
         memory: Option<&TableMemory>,
+        retained_bytes: Option<u64>,
     ) -> Self {
         let usage = snapshot.usage.of(&slot.name);
         Self {
@@ -107,6 +110,7 @@ impl IndexStatus {
                 .zip(slot.open.as_ref().ok())
                 .map_or(0, |(memory, index)| memory.files_for(index, snapshot)),
             maintenance_error: usage.maintenance_error(),
+            retained_bytes,
         }
     }
 }

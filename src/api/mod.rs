@@ -3,6 +3,7 @@
 mod background;
 mod info;
 mod table_indexes;
+mod unavailable;
 
 pub use background::{Maintenance, MaintenanceTask};
 pub(crate) use background::{Round, without_staleness};
@@ -10,3 +11,4 @@ pub use info::{CommitInfo, FileInfo, IndexInfo, IndexStatus};
 pub(crate) use info::{commits, files};
 pub use table_indexes::TableIndexes;
 pub(crate) use table_indexes::{all_or_first_failure, indexable, provider_of};
+pub(crate) use unavailable::{OpensTablesLazily, UnavailableTable};

@@ -11,6 +11,7 @@ use datafusion::execution::SessionState;
 
 use super::background::MaintenanceTask;
 use super::info::{CommitInfo, FileInfo, IndexInfo, IndexStatus, commits, files};
+use super::unavailable::UnavailableTable;
 use crate::definition::{IndexOptions, IndexSpec};
 use crate::error::{cause, failure};
 use crate::maintain::{Adoption, CleanReport, IndexChange, Maintainer, Progress, PurgeReport, Verification};
@@ -27,9 +28,9 @@ pub struct TableIndexes(pub(crate) Maintainer);
 
 pub(crate) async fn provider_of(session: &SessionState, table: &TableReference) -> Result<Arc<dyn TableProvider>> {
     let provider = session.schema_for_ref(table.clone())?.table(table.table()).await?;
-    provider.ok_or_else(|| {
-        failure!(NotFound, "there is no table named {table}: register it first, as with CREATE EXTERNAL TABLE")
-    })
+    let missing =
+        || failure!(NotFound, "there is no table named {table}: register it first, as with CREATE EXTERNAL TABLE");
+    UnavailableTable::check(provider.ok_or_else(missing)?)
 }
 
 pub(crate) fn indexable(name: &TableReference, provider: &Arc<dyn TableProvider>) -> Result<Indexable> {
@@ -109,8 +110,10 @@ impl TableIndexes {
     pub async fn status(&self) -> Result<Vec<IndexStatus>> {
         let is_at_the_head = self.0.is_at_the_head().await?;
         let memory = self.0.runtime.memory_of(&self.0.table, self.0.session.as_ref());
+        let retained = Box::pin(self.0.retained_bytes()).await.ok();
         self.describe_each(|slot, snapshot| {
-            IndexStatus::of(&self.0.table_name, slot, snapshot, is_at_the_head, memory.as_ref())
+            let retained = retained.as_ref().map(|by_index| by_index.get(&slot.name).copied().unwrap_or(0));
+            IndexStatus::of(&self.0.table_name, slot, snapshot, is_at_the_head, memory.as_ref(), retained)
         })
         .await
     }

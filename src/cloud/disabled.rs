@@ -28,3 +28,8 @@ pub(crate) async fn with_store<T, F: Future<Output = Result<T>>>(
     }
     work(context.state(), None).await
 }
+
+/// No store has any option here.
+pub fn takes_option(_url: &str, _name: &str) -> bool {
+    false
+}

@@ -19,5 +19,9 @@ pub(crate) use buckets::{install, with_store};
 #[cfg(feature = "cloud")]
 pub use connect::from_environment;
 #[cfg(not(feature = "cloud"))]
+pub use disabled::takes_option;
+#[cfg(not(feature = "cloud"))]
 pub(crate) use disabled::{install, with_store};
 pub(crate) use location::{StoreAlias, StorePurpose, is_store_option};
+#[cfg(feature = "cloud")]
+pub use settings::takes_option;

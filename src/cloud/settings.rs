@@ -73,6 +73,11 @@ impl Service {
     }
 }
 
+/// Whether `url` is in a bucket whose store has the option `name`, without its prefix.
+pub fn takes_option(url: &str, name: &str) -> bool {
+    Url::parse(url).ok().and_then(|url| Service::of(&url)?.option_named(name)).is_some()
+}
+
 /// A store's settings, by the names that `object_store` has for them, without the service's prefix.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Settings {

@@ -23,6 +23,8 @@ use crate::predicate::UsedFields;
 #[derive(Debug)]
 pub(crate) struct BoundIndex {
     pub definition: Definition,
+    /// Its name, for the query history.
+    pub shared_name: Arc<str>,
     /// The keys, and then the included columns that are not keys, as expressions on the table.
     stored: Vec<Expr>,
     pub key_types: Vec<KeyType>,
@@ -91,6 +93,7 @@ impl BoundIndex {
         check_functions(&definition, &schema, session)?;
         let names = definition.clauses().flat_map(Node::calls).map(|call| call.name).unique();
         Ok(Self {
+            shared_name: definition.name().into(),
             functions: names.filter_map(|name| session.scalar_functions().get(name).cloned()).collect(),
             predicate: definition.predicate.as_ref().map(|predicate| bind(&predicate.expr)).transpose()?,
             row_schema,

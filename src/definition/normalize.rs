@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::spec::Clause;
-use crate::dialect::with_function_rewrites;
+use crate::dialect::{rewrite_time_literals, with_function_rewrites};
 use crate::error::bail;
 use crate::predicate::{find_mutable_part, unqualified};
 
@@ -36,7 +36,8 @@ pub(crate) fn normalize(expr: Expr, schema: &DFSchemaRef, session: &dyn Session)
     let options = session.config().options();
     let context = SimplifyContext::builder().with_schema(Arc::clone(schema)).with_config_options(Arc::clone(options));
     let simplifier = ExprSimplifier::new(context.build());
-    let expr = unqualified(simplifier.simplify(simplifier.coerce(unqualified(expr)?, schema)?)?)?;
+    let coerced = rewrite_time_literals(simplifier.coerce(unqualified(expr)?, schema)?)?.data;
+    let expr = unqualified(simplifier.simplify(coerced)?)?;
 
     // Checked last, since such a function of constants has become a constant.
     expr.apply(|part| match part {

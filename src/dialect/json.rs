@@ -2,14 +2,18 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::common::DFSchema;
+use datafusion::arrow::array::{Array, AsArray, StringArray};
+use datafusion::common::{DFSchema, internal_datafusion_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::functions_nested::array_has::array_has_udf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion_functions_json::{JsonUnionEncoder, JsonUnionValue};
+use serde_json::Value;
 
+use super::json_path::parse_path;
 use crate::error::bail;
 
 /// An otherwise empty session, from which the JSON functions, rewrites and planners are copied.
@@ -64,11 +68,37 @@ impl JsonPrecedence {
             // The text would be taken for a single key, and find nothing.
             bail!(Invalid, "{op} takes a list as its path, and not the text '{path}': write it as ['a', 'b']");
         }
-        match self.0.plan_binary_op(RawBinaryExpr { op, left, right }, schema)? {
-            PlannerResult::Planned(call) => Ok(call),
-            PlannerResult::Original(expr) => datafusion::common::not_impl_err!("the operator {}", expr.op),
+        let key = right.as_literal().and_then(|literal| literal.try_as_str()?);
+        let path = key.filter(|_| matches!(op, BinaryOperator::Arrow | BinaryOperator::LongArrow)).map(parse_path);
+        let path = path.transpose()?.flatten();
+        let mut planned = match self.0.plan_binary_op(RawBinaryExpr { op, left, right }, schema)? {
+            PlannerResult::Planned(call) => call,
+            PlannerResult::Original(expr) => return not_impl_err!("the operator {}", expr.op),
+        };
+        // This is the call that a chain of `->` becomes, so one index serves both spellings.
+        if let (Some(steps), Expr::Alias(alias)) = (path, &mut planned)
+            && let Expr::ScalarFunction(call) = alias.expr.as_mut()
+        {
+            call.args.splice(1.., steps);
         }
+        Ok(planned)
     }
+}
+
+/// The JSON text of each value that `->` has given. JSON's `null` is NULL.
+pub(super) fn value_texts(values: &dyn Array) -> Result<StringArray> {
+    let values = JsonUnionEncoder::from_union(values.as_union().clone());
+    let values = values.ok_or_else(|| internal_datafusion_err!("no JSON values"))?;
+    let text = |row| match values.get_value(row) {
+        JsonUnionValue::JsonNull => None,
+        JsonUnionValue::Bool(truth) => Some(truth.to_string()),
+        JsonUnionValue::Int(number) => Some(number.to_string()),
+        JsonUnionValue::Float(number) => Some(Value::from(number).to_string()),
+        JsonUnionValue::Str(text) => Some(Value::from(text).to_string()),
+        // Valid JSON has line breaks only between its tokens, where they would split a line of the output.
+        JsonUnionValue::Array(json) | JsonUnionValue::Object(json) => Some(json.replace(['\n', '\r'], "")),
+    };
+    Ok((0..values.len()).map(text).collect())
 }
 
 fn first_operand(test: &mut Expr) -> Option<&mut Expr> {

@@ -1,10 +1,16 @@
-//! SQL extensions that a session with indexes gets, so that UUIDs, maps and JSON fields can be searched.
+//! SQL extensions that a session with indexes gets, so that UUIDs, times, maps and JSON can be searched and printed.
 
 #[cfg(feature = "json")]
 mod json;
+#[cfg(feature = "json")]
+mod json_path;
 mod map_keys;
+mod printing;
+mod times;
 mod to_uuid;
+mod types;
 mod uuid_text;
+mod uuid_type;
 
 use std::sync::Arc;
 
@@ -16,11 +22,19 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
 use map_keys::TypedMapKeys;
+pub use printing::{TextFormat, json_writer};
+pub(crate) use printing::{has_special_values, is_json_value};
+pub(crate) use times::{cast_constant, in_microseconds, is_refused_time, rewrite_time_literals};
 use to_uuid::{TO_UUID, TRY_TO_UUID};
+use types::ExtraTypes;
+pub(crate) use types::type_in_sql;
 use uuid_text::UuidText;
+use uuid_type::UUID_TO_TEXT;
+pub use uuid_type::is_uuid;
+pub(crate) use uuid_type::{UUID, marked_as_uuid};
 
 pub(crate) fn add_to(builder: &mut SessionStateBuilder) {
-    for function in [&*TO_UUID, &TRY_TO_UUID] {
+    for function in [&*TO_UUID, &TRY_TO_UUID, &UUID_TO_TEXT] {
         if !has_function(builder, function.name()) {
             builder.scalar_functions().get_or_insert_default().push(function.clone());
         }
@@ -29,7 +43,7 @@ pub(crate) fn add_to(builder: &mut SessionStateBuilder) {
     analyzer.add_function_rewrite(Arc::new(UuidText));
     analyzer.add_function_rewrite(Arc::new(TypedMapKeys));
     builder.expr_planners().get_or_insert_default().push(Arc::new(UuidText));
-    builder.type_planner().get_or_insert_with(|| Arc::new(UuidText));
+    builder.type_planner().get_or_insert_with(|| Arc::new(ExtraTypes));
     #[cfg(feature = "json")]
     json::add_to(builder);
 }

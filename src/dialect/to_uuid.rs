@@ -4,15 +4,16 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, ListArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use itertools::Itertools;
 use uuid::Uuid;
 
+use super::uuid_type::{UUID, marked_as_uuid};
 use crate::error::failure;
-
-pub(crate) const UUID: DataType = DataType::FixedSizeBinary(16);
 
 pub(super) static TO_UUID: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| ToUuid::function(true));
 pub(super) static TRY_TO_UUID: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| ToUuid::function(false));
@@ -67,6 +68,12 @@ impl ScalarUDFImpl for ToUuid {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(arguments.first().and_then(element_type).map_or(UUID, |_| DataType::new_list(UUID, true)))
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let arguments = call.arg_fields.iter().map(|argument| argument.data_type().clone()).collect_vec();
+        let field = Field::new(self.name(), self.return_type(&arguments)?, true);
+        Ok(Arc::new(if *field.data_type() == UUID { marked_as_uuid(field) } else { field }))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -1,20 +1,19 @@
-//! Lets a UUID column be compared with text. DataFusion reads a UUID as 16 bytes, and rejects that comparison.
+//! Lets a UUID column be compared with text, and cast to it. DataFusion reads a UUID as 16 bytes, and rejects both.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::functions_nested::array_has::{array_has_all_udf, array_has_any_udf, array_has_udf};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, cast};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, TryCast, cast};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
 use itertools::Itertools;
 
-use super::to_uuid::{TO_UUID, TRY_TO_UUID, UUID, element_type};
+use super::to_uuid::{TO_UUID, TRY_TO_UUID, element_type};
+use super::uuid_type::{UUID, UUID_TO_TEXT};
 
 #[derive(Debug)]
 pub(super) struct UuidText;
@@ -29,6 +28,15 @@ fn parse_text_operands(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
         *text = TO_UUID.call(vec![std::mem::take(text)]);
     }
     is_mixed
+}
+
+/// Wraps `operand` in `uuid_to_text`, if it is a UUID. Returns whether it is.
+fn uuid_to_text(operand: &mut Expr, schema: &DFSchema) -> bool {
+    let is_a_uuid = operand.get_type(schema).is_ok_and(|data_type| data_type == UUID);
+    if is_a_uuid {
+        *operand = UUID_TO_TEXT.call(vec![std::mem::take(operand)]);
+    }
+    is_a_uuid
 }
 
 /// Casts binary arguments to UUID if another argument is one. Python passes a UUID as bytes, which `=` compares with a
@@ -90,6 +98,12 @@ impl FunctionRewrite for UuidText {
             Expr::TryCast(cast) if parses(&cast.expr, &cast.field) => {
                 return Ok(Transformed::yes(TRY_TO_UUID.call(vec![std::mem::take(&mut cast.expr)])));
             }
+            Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field })
+                if field.data_type().is_string() =>
+            {
+                has_changed = uuid_to_text(operand, schema);
+                Vec::new()
+            }
             _ => return Ok(Transformed::no(expr)),
         };
         has_changed |= parse_text_operands(operands, schema);
@@ -103,13 +117,11 @@ impl ExprPlanner for UuidText {
         use BinaryOperator::*;
         if matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
             parse_text_operands(vec![&mut expr.left, &mut expr.right], schema);
+        } else if expr.op == StringConcat {
+            let is_text = |operand: &Expr| operand.get_type(schema).is_ok_and(|data_type| data_type.is_string());
+            let _has_changed = (is_text(&expr.right) && uuid_to_text(&mut expr.left, schema))
+                || (is_text(&expr.left) && uuid_to_text(&mut expr.right, schema));
         }
         Ok(PlannerResult::Original(expr))
-    }
-}
-
-impl TypePlanner for UuidText {
-    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
-        Ok((*sql_type == ast::DataType::Uuid).then(|| Arc::new(Field::new("", UUID, true))))
     }
 }

@@ -33,7 +33,8 @@ use crate::batch::{compact, row_widths};
 use crate::config::{IndexConfig, IndexMode};
 use crate::key::KeyType;
 use crate::planner::{
-    IndexedTable, Side, absorb_filters, plan_scans, push_down_hints, push_down_to_scans, scan_plans_in, scans_in,
+    Capabilities, IndexedTable, Side, absorb_filters, plan_scans, push_down_hints, push_down_to_scans, scan_plans_in,
+    scans_in,
 };
 use crate::predicate::{Premise, cannot_fail, is_row_local, unqualified};
 
@@ -190,7 +191,7 @@ fn is_cheap_to_try(plan: &LogicalPlan) -> Result<bool> {
 
 /// Whether a scan under `side` has an index that holds its rows, with a key that the join compares.
 fn has_index_on_join_keys(side: Side, join: &Join, session: &dyn Session) -> Result<bool> {
-    let hinted = push_down_hints(absorb_filters(LogicalPlan::Join(join.clone()), None)?, true)?;
+    let hinted = push_down_hints(absorb_filters(LogicalPlan::Join(join.clone()), None)?, Capabilities::LOCAL_PROVIDER)?;
     let [left, right] = hinted.inputs()[..] else {
         return Ok(false);
     };

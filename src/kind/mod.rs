@@ -40,7 +40,7 @@ pub(crate) use postings::Granules;
 pub(crate) use row_span::{Postings, RowSpan};
 
 /// Every kind that `USING` can name, besides the layouts of ordered keys.
-const TOKENIZERS: &[&dyn Tokenizer] = &[
+pub(crate) const TOKENIZERS: &[&dyn Tokenizer] = &[
     &ngram::Ngram,
     &inverted::Inverted,
     #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
@@ -26,6 +27,7 @@ pub(crate) struct Matches {
     pub rows: u64,
     pub file_groups_read: usize,
     pub blocks_read: usize,
+    pub search_time: Duration,
 }
 
 impl Matches {
@@ -38,6 +40,7 @@ impl Matches {
             granules,
             rows,
             file_groups_read: 0,
+            search_time: Duration::ZERO,
             blocks_read: 0,
         }
     }

@@ -6,6 +6,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::error::Result;
@@ -55,6 +56,7 @@ impl Lookup {
     /// Finds the rows that match `token_query`, or a superset unless `wants_exact`. Drops tokens if needed to read at
     /// most `budget` blocks, and returns `None` if that leaves no token.
     pub async fn search(&self, token_query: TokenQuery, wants_exact: bool, budget: usize) -> Result<Option<Matches>> {
+        let started = Instant::now();
         let locate = |token: &Token| {
             let token = token.clone();
             async move { self.locate(&token).await.map(|located| (token, located)) }
@@ -89,6 +91,7 @@ impl Lookup {
             rows: found.values().map(Granules::most_rows).sum(),
             file_groups_read: groups.dedup().count(),
             blocks_read: blocks_read.len(),
+            search_time: started.elapsed(),
             found,
         }))
     }

@@ -1,6 +1,6 @@
 //! The cleaner: it deletes index files and commits, and never a data file.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -74,6 +74,28 @@ impl Maintainer {
             CleanMode::Background => drop(tokio::spawn(clean)),
             CleanMode::Off => {}
         }
+    }
+
+    /// For each index, the bytes of the segments that only earlier commits name, and that have not been deleted.
+    pub async fn retained_bytes(&self) -> Result<HashMap<String, u64>> {
+        let log = self.log().await?;
+        let history = history(&log, &log.head().await?).await?;
+        let Some((head, earlier)) = history.split_first() else {
+            return Ok(HashMap::new());
+        };
+        let listed = log.folder.list(FileKind::Segment).await?;
+        let name_and_size =
+            |file: &ObjectMeta| Some((log.folder.name_of(FileKind::Segment, &file.location)?, file.size));
+        let mut uncounted: HashMap<_, _> = listed.iter().filter_map(name_and_size).collect();
+        for current in head.files() {
+            uncounted.remove(&current);
+        }
+        let mut retained = HashMap::new();
+        for (index, manifest) in earlier.iter().flat_map(|state| &state.manifests) {
+            let bytes = manifest.segments.iter().filter_map(|segment| uncounted.remove(&segment.name));
+            *retained.entry(index.clone()).or_default() += bytes.sum::<u64>();
+        }
+        Ok(retained)
     }
 
     pub async fn clean_policy(&self) -> Result<(CleanPolicy, CleanMode)> {

@@ -10,6 +10,7 @@ use super::attempts::Attempts;
 use super::build::Builder;
 use super::change::{Change, Step};
 use super::{IndexChange, Maintainer, Status};
+use crate::config::IndexConfig;
 use crate::definition::{BoundIndex, Definition, IfExists, IndexSpec};
 use crate::error::{ErrorKind, bail};
 use crate::kind::{bind, find_kind};
@@ -58,11 +59,26 @@ impl Maintainer {
         let index = self.bind(definition).map_err(|error| self.cannot("create", name, error))?;
         let mut create = Create { maintainer: self, index, if_exists };
         // Check before adopting, so that a refusal writes nothing.
-        if create.is_skipped_for_its_name(&self.log().await?.head().await?.commit)? {
+        let log = self.log().await?;
+        let before = log.head().await?.commit;
+        if create.is_skipped_for_its_name(&before)? {
+            create.warn_of_another_definition().await;
             return Ok(IndexChange::new(name, Status::Skipped));
         }
         let change = self.apply_to_one(&mut create, name).await?;
         self.clean_after(change.commit_id).await;
+        let is_among_the_data = IndexConfig::of(self.session.config_options()).root.is_none()
+            && self.table.versioned().is_none()
+            && self.table.url().is_collection()
+            && self.table.url().get_glob().is_none();
+        if before.id == 0 && change.commit_id.is_some() && is_among_the_data {
+            log::warn!(
+                "made the folder {} for the indexes of {}. A reader that takes every file of a folder, as Polars does, \
+                 now needs a glob such as *.parquet or **/*.parquet. To keep indexes elsewhere, set index.root.",
+                log.folder,
+                self.table_name
+            );
+        }
         Ok(change)
     }
 
@@ -95,6 +111,19 @@ impl Create<'_> {
             );
         }
         Ok(exists && self.if_exists == IfExists::Skip)
+    }
+
+    /// `IF NOT EXISTS` goes by the name alone, so a script whose definition has changed would seem to have worked.
+    async fn warn_of_another_definition(&self) {
+        let (name, table) = (self.index.name(), &self.maintainer.table_name);
+        let Ok(snapshot) = self.maintainer.snapshot().await else { return };
+        let existing = snapshot.slot(name).and_then(|slot| slot.record.as_ref());
+        if let Some(existing) = existing.filter(|_| !self.has_same_index(&snapshot)) {
+            log::warn!(
+                "the index {name} exists with another definition, which is kept: {}. To change it, use CREATE OR REPLACE INDEX.",
+                existing.definition.to_sql(table)
+            );
+        }
     }
 
     fn has_same_index(&self, snapshot: &Snapshot) -> bool {

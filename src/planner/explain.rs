@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -14,7 +15,7 @@ use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
 use super::query_planner::{IndexPlanner, optimize_afresh};
 use super::query_tables::{QueryTables, ReplaceScope};
 use super::table_scans::scans_in;
-use crate::scan::{ExplainLog, IndexVerdict, verdicts};
+use crate::scan::{ExplainLog, IndexVerdict, ScanPlan, verdicts};
 
 impl IndexPlanner {
     /// Explains why each index on the tables of `plan`, which is not yet optimized, is used or not.
@@ -26,7 +27,7 @@ impl IndexPlanner {
 
         // Resolved before optimizing, which drops a table whose filter is a contradiction.
         let tables = QueryTables::resolve(plan, &[], &self.runtime_in(session), session).await?;
-        warn_of_unindexed_tables(plan, &tables)?;
+        let written = plan;
         let mut plan = tables.replace_providers(&optimize_afresh(plan, session)?, ReplaceScope::Scans)?;
         let cluster = Distribution::of(session);
         if let Some(cluster) = &cluster {
@@ -38,6 +39,7 @@ impl IndexPlanner {
             // Only the physical rules decide which probes are used.
             None => drop(self.inner.create_physical_plan(&plan, session).await?),
         }
+        warn_of_unindexed_tables(written, &tables, &scan_plans_in(&plan)?, session)?;
         let table_verdicts =
             |table: &Arc<ResolvedTable>| verdicts(&table.name, table.table.as_ref(), &table.snapshot, &log, session);
         Ok(tables.all.iter().flat_map(table_verdicts).collect())
@@ -46,13 +48,25 @@ impl IndexPlanner {
 
 /// Warns of tables with no index, which have no row in the result. A table that cannot be indexed is mentioned only if
 /// no table has an index.
-fn warn_of_unindexed_tables(plan: &LogicalPlan, tables: &QueryTables) -> Result<()> {
+fn warn_of_unindexed_tables(
+    plan: &LogicalPlan,
+    tables: &QueryTables,
+    scans: &[Arc<ScanPlan>],
+    session: &dyn Session,
+) -> Result<()> {
     let indexed = tables.all.iter().filter(|table| !table.snapshot.indexes.is_empty()).collect_vec();
     let notices = scans_in(plan, |scan| {
         let name = &scan.table_name;
         match Indexable::try_new(&source_as_provider(&scan.source).ok()?) {
             Ok(scanned) if indexed.iter().any(|table| table.table.is(scanned.table.as_ref())) => None,
-            Ok(_) => Some(format!("{name} has no index, so it is scanned: add one with CREATE INDEX")),
+            Ok(scanned) => {
+                let mut own = scans.iter().filter(|scan| scan.table.is(scanned.table.as_ref()));
+                let advice = own.find_map(|scan| scan.missing_index(session)).map(|advice| format!("; {advice}"));
+                Some(format!(
+                    "{name} has no index, so it is scanned: add one with CREATE INDEX{}",
+                    advice.unwrap_or_default()
+                ))
+            }
             Err(reason) => indexed.is_empty().then(|| format!("{name} can have no index: {reason}")),
         }
     })?;

@@ -12,9 +12,9 @@ use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use itertools::Itertools;
 
 use super::hooks::Distribution;
-use super::indexed_table::{IndexedTable, PlannedScan};
+use super::indexed_table::{InFileOrder, IndexedTable, PlannedScan};
 use super::rules::absorb_filters::absorb_filters;
-use super::rules::index_scans::{IndexScans, push_down_hints};
+use super::rules::index_scans::{Capabilities, IndexScans, push_down_hints};
 use super::rules::struct_fields::with_struct_fields_as_columns;
 use super::table_scans::{plain_table_of, scans_in, with_providers};
 use crate::predicate::unqualified;
@@ -26,7 +26,8 @@ pub(crate) fn push_down_to_scans(plan: LogicalPlan, session: &dyn Session) -> Re
     let cluster = Distribution::of(session);
     let context = OptimizerContext::new_with_config_options(session.config().options().clone());
     let plan = absorb_filters(plan, cluster.as_deref())?;
-    let plan = push_down_hints(plan, cluster.is_none())?;
+    let can_name_files = cluster.is_none() && session.config().get_extension::<InFileOrder>().is_none();
+    let plan = push_down_hints(plan, Capabilities { can_probe: cluster.is_none(), can_name_files })?;
     with_struct_fields_as_columns(OptimizeProjections::new().rewrite(plan, &context)?.data)
 }
 

@@ -8,6 +8,7 @@
 //! 3. The wrapped planner makes the physical plan, and asks each [`IndexedTable`] for its operators.
 
 use std::any::{Any, TypeId};
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use async_trait::async_trait;
@@ -21,20 +22,26 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::exec::after_write::after_write;
+use super::exec::text_sink::with_text_sink;
 use super::hooks::{Distribution, Distributor, with_refresh_hook};
 use super::memory_indexing::note_scan;
+use super::monitor::frames::monitored_frame;
+use super::monitor::statement::{check_timeout, note_new_plan};
 use super::partial_listing::tables_to_list_partially;
 use super::pushdown::{plan_scans, push_down_to_scans, scan_plans_in};
 use super::query_tables::{QueryTables, ReplaceScope, with_fresh_listings};
+use super::read_only::ReadOnly;
 use super::rerun::{can_rerun, until_files_settle, with_reruns};
 use super::rules::index_scans::scan_only_function;
 use super::rules::keep_every_row::uses_an_index;
+use super::scan_reasons::scan_reasons;
 use super::workload::record_query;
 use crate::batch::Plan;
 use crate::config::{IndexConfig, IndexMode};
 use crate::error::failure;
 use crate::runtime::IndexRuntime;
 use crate::table::{name_files_in_scan_errors, prune_scan_files, reject_null_partitions};
+use crate::trace::{in_span, timed_span};
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 
@@ -111,7 +118,8 @@ impl IndexPlanner {
     /// Plans the optimized `plan` for its own values.
     pub async fn plan_afresh(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         record_query(plan, &self.runtime_in(session), session);
-        let physical = self.plan_on_settled_files(plan, session).await?;
+        let span = timed_span!("planning", step = "physical");
+        let physical = in_span(span, pin!(self.plan_on_settled_files(plan, session))).await?;
         let is_one_stream = physical.properties().partitioning.partition_count() == 1;
         let state = session.as_any().downcast_ref::<SessionState>();
         // Another planner may read the operators, or rely on their root.
@@ -138,6 +146,8 @@ impl IndexPlanner {
     }
 
     async fn plan_once(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        check_timeout()?;
+        ReadOnly::check_plan(plan, session)?;
         let runtime = self.runtime_in(session);
         let fresh = with_fresh_listings(plan)?;
         let plan = fresh.as_ref().unwrap_or(plan);
@@ -159,7 +169,7 @@ impl IndexPlanner {
                     runtime.note_write();
                     std::future::ready(())
                 };
-                Ok(after_write(reject_null_partitions(physical)?, note_write))
+                Ok(after_write(with_text_sink(reject_null_partitions(physical)?)?, note_write))
             }
             LogicalPlan::Dml(_) => reject_null_partitions(physical),
             _ => Ok(physical),
@@ -168,12 +178,13 @@ impl IndexPlanner {
 
     async fn plan_locally(&self, plan: &LogicalPlan, tables: &QueryTables, session: &dyn Session) -> Result<Plan> {
         let plan = tables.replace_providers(plan, ReplaceScope::ScansAndTargets)?;
-        let listings = tables.all.iter().map(|table| table.snapshot.listing.clone()).collect_vec();
+        let is_explained = matches!(plan, LogicalPlan::Explain(_));
         let is_enabled = IndexConfig::of(session.config_options()).mode != IndexMode::Off;
+        let (mut scans, mut indexed) = (Vec::new(), None);
         if is_enabled && tables.all.iter().any(|table| !table.snapshot.indexes.is_empty()) {
             let planned = plan_scans(push_down_to_scans(plan.clone(), session)?, session).await?;
-            let scans = scan_plans_in(&planned)?;
-            if !matches!(plan, LogicalPlan::Explain(_)) {
+            scans = scan_plans_in(&planned)?;
+            if !is_explained {
                 for scan in &scans {
                     note_scan(scan, &self.runtime_in(session), session).await;
                 }
@@ -181,14 +192,21 @@ impl IndexPlanner {
             if scans.iter().any(|scan| scan.may_use_an_index()) {
                 let physical = self.inner.create_physical_plan(&planned, session).await?;
                 // A probe may have found no join to drive it. An `EXPLAIN` keeps its plan only as text.
-                if uses_an_index(&physical)? || matches!(plan, LogicalPlan::Explain(_)) {
-                    return name_files_in_scan_errors(physical, &listings);
-                }
+                indexed = (uses_an_index(&physical)? || is_explained).then_some(physical);
             }
         }
-        // With no index taking part, the plan is DataFusion's own, over our listings.
-        let physical = self.inner.create_physical_plan(&plan, session).await?;
-        name_files_in_scan_errors(if is_enabled { prune_scan_files(physical)? } else { physical }, &listings)
+        let physical = match indexed {
+            Some(physical) => physical,
+            // With no index taking part, the plan is DataFusion's own, over our listings.
+            None if is_enabled => prune_scan_files(self.inner.create_physical_plan(&plan, session).await?)?,
+            None => self.inner.create_physical_plan(&plan, session).await?,
+        };
+        let listings = tables.all.iter().map(|table| table.snapshot.listing.clone()).collect_vec();
+        let physical = name_files_in_scan_errors(physical, &listings)?;
+        if !is_explained {
+            note_new_plan(&physical, || scan_reasons(&plan, tables, &scans, session));
+        }
+        Ok(physical)
     }
 
     async fn plan_on_cluster(
@@ -200,7 +218,7 @@ impl IndexPlanner {
     ) -> Result<Plan> {
         let mut rewritten = tables.replace_providers(plan, ReplaceScope::Scans)?;
         // Cluster tasks cannot report a row's file, so a query that needs it is read locally.
-        if scan_only_function(plan)?.is_none() {
+        if scan_only_function(plan, false)?.is_none() {
             rewritten = cluster.read_small_sides(rewritten, self.inner.as_ref(), session).await?;
             rewritten =
                 cluster.distribute(plan_scans(push_down_to_scans(rewritten, session)?, session).await?, session)?;
@@ -221,9 +239,14 @@ impl QueryPlanner for IndexPlanner {
         if let Some(detector) = session.config().get_extension::<PlannerDetector>() {
             detector.0.get_or_init(|| self.clone());
         }
-        match session.config().get_extension::<FrameCache>().zip(session.as_any().downcast_ref()) {
-            Some((cache, session)) => (cache.plan)(plan, session, self).await,
-            None => self.plan_afresh(plan, session).await,
-        }
+        let state = session.as_any().downcast_ref::<SessionState>();
+        let planning = match session.config().get_extension::<FrameCache>().zip(state) {
+            Some((cache, session)) => (cache.plan)(plan, session, self),
+            None => self.plan_afresh(plan, session).boxed(),
+        };
+        // Another planner may rely on the plan's root, or run it elsewhere.
+        let is_alone = self.wraps_the_default_planner()
+            && state.is_some_and(|state| Self::downcast(state.query_planner().as_ref()).is_some());
+        if is_alone { monitored_frame(session, planning).await } else { planning.await }
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ident};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExecBuilder;
@@ -30,11 +30,14 @@ use super::exec::index_read::read_operators;
 use super::exec::probe::{IndexProbeExec, PhysicalBranch, ProbeOption};
 use super::exec::table_order::{TableOrder, TableOrderExec};
 use super::exec::trial::IndexTrialExec;
+use super::file_names::{FILE_NAME, name_files_by_id, name_scanned_files};
 use super::rules::guard_filters::with_guarded_filters;
 use crate::batch::Plan;
 use crate::lookup::Trial;
 use crate::predicate::{compile, conjoin};
-use crate::scan::{Access, ExplainLog, Probe, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, positions_in};
+use crate::scan::{
+    Access, ExplainLog, Probe, ReadBuilder, ReadOptions, ScanPlan, TrialPlan, is_file_name, positions_in,
+};
 use crate::table::{FileScan, disable_float_pruning, name_files_in_scan_errors};
 
 /// Builds the operators of `plan`. `schema` is the provider's: the table's columns, and then the struct fields.
@@ -106,6 +109,7 @@ impl<'a> OperatorBuilder<'a> {
             return Ok(rows);
         }
         let output = |(expr, &position): (&Expr, &usize)| {
+            let expr = if is_file_name(expr) { &ident(FILE_NAME) } else { expr };
             let expr = compile(expr, &rows.schema(), self.session.execution_props())?;
             Result::<_>::Ok((expr, schema.field(position).name().clone()))
         };
@@ -198,7 +202,12 @@ impl<'a> OperatorBuilder<'a> {
     fn index_read(&self, access: &Access, options: &ReadOptions) -> Result<Plan> {
         let reversed = access.reverse_direction();
         let reads = [access].into_iter().chain(&reversed).map(|access| self.reads.build(access, options));
-        UnionExec::try_new(reads.map_ok(read_operators).try_collect()?)
+        let rows = UnionExec::try_new(reads.map_ok(read_operators).try_collect()?)?;
+        if self.plan.request.hints.names_files() {
+            name_files_by_id(rows, self.plan.snapshot.clone())
+        } else {
+            Ok(rows)
+        }
     }
 
     /// Plans a filtered scan of `files`. Without `wants_statistics`, planning reads no footer.
@@ -231,7 +240,12 @@ impl<'a> OperatorBuilder<'a> {
             wants_statistics,
             ..FileScan::of(&snapshot.listing, files)
         };
-        let scan = disable_float_pruning(table.scan(scan, self.session).await?, options).data;
+        let mut scan = disable_float_pruning(table.scan(scan, self.session).await?, options).data;
+        let mut returned = positions_in(&columns, &request.columns);
+        if request.hints.names_files() {
+            scan = name_scanned_files(scan, self.session.execution_props())?;
+            returned.push(columns.len());
+        }
         let Some(filter) = conjoin(filters) else {
             return Ok(scan);
         };
@@ -239,7 +253,7 @@ impl<'a> OperatorBuilder<'a> {
         let is_narrow = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() == Some(1));
         let has_narrow_dictionary = scan.schema().flattened_fields().iter().any(is_narrow);
         let filter = FilterExecBuilder::new(compile(&filter, &scan.schema(), self.session.execution_props())?, scan)
-            .apply_projection(Some(positions_in(&columns, &request.columns)))?
+            .apply_projection(Some(returned))?
             .with_batch_size(if has_narrow_dictionary { 1 } else { self.session.config().batch_size() })
             .with_default_selectivity(options.optimizer.default_filter_selectivity);
         Ok(Arc::new(filter.build()?))

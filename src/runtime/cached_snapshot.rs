@@ -6,7 +6,7 @@ use object_store::path::Path;
 
 use super::snapshot::Snapshot;
 use super::view::View;
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::config::IndexConfig;
 use crate::table::{Store, Table, Watch};
 
@@ -94,6 +94,8 @@ async fn renew_watch(earlier: &Option<Watch>, is_unchanged: bool, store: &Store,
 }
 
 impl Cached for CachedSnapshot {
+    const CACHE_KIND: CacheKind = CacheKind::Snapshots;
+
     fn bytes(&self) -> usize {
         self.view.bytes()
     }

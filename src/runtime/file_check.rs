@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use crate::cache::{Cache, Cached};
+use crate::cache::{Cache, CacheKind, Cached};
 use crate::error::{ErrorKind, join_error};
 use crate::store::{Lineage, Manifest};
 use crate::table::{ContentHash, ContentHasher, DataFile, FileId, Listing, read_footer};
@@ -42,6 +42,8 @@ enum FileCheck {
 struct CachedValue<T>(T);
 
 impl<T: Send + Sync + 'static> Cached for CachedValue<T> {
+    const CACHE_KIND: CacheKind = CacheKind::Other;
+
     fn bytes(&self) -> usize {
         size_of::<T>()
     }

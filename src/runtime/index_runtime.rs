@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::table_key::TableKey;
 use super::usage::{AllUsage, TableUsage};
 use super::workload::Workload;
-use crate::cache::{Cache, Scope, SharedCache, StoreId};
+use crate::cache::{Cache, CacheUsage, Scope, SharedCache, StoreId};
 use crate::config::IndexConfig;
 use crate::store::{IndexFolder, IndexRoot, Writers};
 use crate::table::{Store, Table};
@@ -68,6 +68,10 @@ impl IndexRuntime {
     /// About how many bytes the cache holds.
     pub fn cached_bytes(&self) -> u64 {
         self.cache.bytes()
+    }
+
+    pub(crate) fn cache_usage(&self) -> Vec<CacheUsage> {
+        self.cache.usage()
     }
 
     /// How many queries have run a cached plan, and so needed no planning.

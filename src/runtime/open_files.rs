@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::file_check::file_version;
 use super::snapshot::Snapshot;
-use crate::cache::{Cached, Identity, Name};
+use crate::cache::{CacheKind, Cached, Identity, Name};
 use crate::error::{ErrorKind, cause};
 use crate::store::{is_worth_mapping, read_seek_map};
 use crate::table::{DataReader, FileColumns, Footer, OpenFile, SeekMap, Table};
@@ -17,6 +17,8 @@ use crate::table::{DataReader, FileColumns, Footer, OpenFile, SeekMap, Table};
 struct NoSeekMap;
 
 impl Cached for NoSeekMap {
+    const CACHE_KIND: CacheKind = CacheKind::Other;
+
     fn bytes(&self) -> usize {
         0
     }

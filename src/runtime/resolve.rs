@@ -1,6 +1,7 @@
 //! Resolving a table to its snapshot, which is reused for as long as it is fresh.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -20,6 +21,7 @@ use crate::cache::Name;
 use crate::config::IndexConfig;
 use crate::store::{Commit, Head, IndexFolder, Log};
 use crate::table::{Listing, Location, Store, Table};
+use crate::trace::{in_span, timed_span};
 
 /// A table's most recently loaded snapshot.
 pub(crate) struct LastSnapshot {
@@ -169,10 +171,13 @@ impl IndexRuntime {
         let (location, log) = self.open(table, session).await?;
         let usage = self.usage_of(&log.folder);
         let loader = SnapshotLoader { table, location, log, usage, round_trip: loaded_at.elapsed(), session };
-        let stored = match &cached {
-            Some(cached) => Box::pin(loader.reload(&cached.view.stored, unchanged)).await?,
-            None => Box::pin(loader.load()).await?,
+        let load = async {
+            match &cached {
+                Some(cached) => Box::pin(loader.reload(&cached.view.stored, unchanged)).await,
+                None => Box::pin(loader.load()).await,
+            }
         };
+        let stored = in_span(timed_span!("listing", table = %table.url()), pin!(load)).await?;
         self.has_seen_an_index.fetch_or(!stored.indexes.is_empty(), Ordering::Relaxed);
         // Another registration of the table may share this snapshot, and must list it to learn of the columns.
         watches.files.take_if(|_| table.has_new_columns());

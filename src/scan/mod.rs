@@ -38,5 +38,5 @@ pub(crate) use plan::{FileSplit, ScanPlan, TrialPlan};
 pub(crate) use probe::{AcceptedProbe, Probe, ProbeBranch, ProbeValues};
 pub(crate) use read::{EntrySource, FetchStep, IndexRead, LookupStep, ProbeSlot, SetOperation};
 pub(crate) use read_builder::{ReadBuilder, ReadOptions, positions_in};
-pub(crate) use request::{LimitKind, Obstacle, RuntimeBranch, RuntimeFilter, ScanHints, ScanRequest};
+pub(crate) use request::{LimitKind, Obstacle, RuntimeBranch, RuntimeFilter, ScanHints, ScanRequest, is_file_name};
 pub(crate) use what_if::{SampledLookup, WhatIf, WhatIfEstimate};

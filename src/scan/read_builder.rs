@@ -52,11 +52,11 @@ impl<'a> ReadBuilder<'a> {
         (!Arc::ptr_eq(&self.data, &self.recovery.data)).then(|| self.data.adapter.clone())
     }
 
-    /// The read of the request's columns through `access`. If the plan is in file order, each row is followed by its
-    /// file id and row number.
+    /// The read of the request's columns through `access`. If the plan is in file order or names files, each row is
+    /// followed by its file id and row number.
     pub fn build(&self, access: &Access, options: &ReadOptions) -> Result<IndexRead> {
         let request = &self.plan.request;
-        let address = &ADDRESS[..if self.plan.in_file_order { 2 } else { 0 }];
+        let address = &ADDRESS[..if self.plan.in_file_order || request.hints.names_files() { 2 } else { 0 }];
         let returned = [&request.columns[..], address].concat();
         let returned_schema = self.schema_of(&returned);
         let (columns, schema, residual) = match conjoin(access.residual.iter().cloned()) {

@@ -30,7 +30,7 @@ pub(crate) struct ScanHints {
     pub runtime_filters: Vec<RuntimeFilter>,
     /// A function of the query that only a scan can evaluate.
     pub scan_only: Option<&'static str>,
-    /// Struct fields that the scan exposes as extra columns, after the table's.
+    /// Struct fields, and calls of `input_file_name()`, that the scan exposes as extra columns, after the table's.
     pub struct_fields: Vec<Expr>,
     /// Whether a filter above repeats each condition that can fail, together with conditions that may guard it. The
     /// scan then uses such conditions in proofs, but does not evaluate them.
@@ -79,9 +79,17 @@ pub(crate) enum Obstacle {
     Cluster,
 }
 
+pub(crate) fn is_file_name(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.name() == "input_file_name")
+}
+
 impl ScanHints {
     pub fn name_of_field(position: usize) -> String {
         format!("__datafusion_index_field_{position}")
+    }
+
+    pub fn names_files(&self) -> bool {
+        self.struct_fields.iter().any(is_file_name)
     }
 
     /// The fewest rows after which a scan or a fetch could end early.

@@ -126,7 +126,7 @@ impl Running {
 async fn current_tables(session: &Arc<SessionState>) -> Result<Vec<TableIndexes>> {
     let Some(runtime) = session.config().get_extension::<IndexRuntime>() else { return Ok(Vec::new()) };
     let mut tables = Vec::new();
-    for RegisteredTable { name, table } in tables_that_use_indexes(session).await? {
+    for RegisteredTable { name, table } in tables_that_use_indexes(session, log::Level::Debug).await? {
         let maintainer = Maintainer::new(session.clone(), runtime.clone(), table.table, name.to_quoted_string());
         if maintainer.is_at_the_head().await.unwrap_or(true) {
             tables.push(TableIndexes(maintainer));

@@ -3,15 +3,20 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{exec_datafusion_err, plan_datafusion_err};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::{DFSchema, TableReference, exec_datafusion_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
 
+use super::catalog::changes::Catalog;
+use super::paths::literal_location;
 use crate::cloud::{StoreAlias, StorePurpose, is_store_option, with_store};
-use crate::planner::replace_table;
+use crate::planner::{ReadOnly, replace_table};
 use crate::table::format_at;
 
 /// Marks the config of a standalone session.
@@ -31,6 +36,7 @@ pub(super) async fn create_external_table(
 }
 
 pub(super) async fn copy_to(context: &SessionContext, mut copy: CopyTo) -> Result<DataFrame> {
+    ReadOnly::check_write(&context.state())?;
     let alias =
         with_store(context, &copy.output_url, &copy.options, StorePurpose::Statement, async |_, alias| Ok(alias));
     if let Some(alias) = alias.await? {
@@ -42,6 +48,34 @@ pub(super) async fn copy_to(context: &SessionContext, mut copy: CopyTo) -> Resul
 
 /// Opens the table, and only then replaces any table of its name. An empty `file_type` is detected from the location.
 pub async fn register_table(context: &SessionContext, statement: &CreateExternalTable) -> Result<()> {
+    let session = context.state();
+    let schema = session.schema_for_ref(statement.name.clone())?;
+    let (table, file_type) = open_table(context, statement).await?;
+    if let Some(catalog) = Catalog::of(&session) {
+        catalog.apply(&catalog.table_change(&CreateExternalTable { file_type, ..statement.clone() }, &session)?)?;
+    }
+    replace_table(schema.as_ref(), statement.name.table(), table)
+}
+
+/// Makes `rows` a table in memory, in place of any table of that name. The catalog file is left as it is.
+pub fn register_rows(
+    context: &SessionContext,
+    name: TableReference,
+    schema: SchemaRef,
+    rows: Vec<RecordBatch>,
+) -> Result<()> {
+    DFSchema::try_from(schema.clone())?.check_names()?;
+    let tables = context.state_ref().read().schema_for_ref(name.clone())?;
+    replace_table(tables.as_ref(), name.table(), Arc::new(MemTable::try_new(schema, vec![rows])?))
+}
+
+/// Opens the table, and gives its format.
+pub(super) async fn open_table(
+    context: &SessionContext,
+    statement: &CreateExternalTable,
+) -> Result<(Arc<dyn TableProvider>, String)> {
+    let locations = statement.locations.iter().map(|location| literal_location(location.as_ref())).collect();
+    let statement = &CreateExternalTable { locations, ..statement.clone() };
     let open = |session: SessionState, alias: Option<StoreAlias>| async move {
         let mut statement = statement.clone();
         statement.options.retain(|name, _| !is_store_option(name));
@@ -65,7 +99,8 @@ pub async fn register_table(context: &SessionContext, statement: &CreateExternal
         if let Some(listings) = session.runtime_env().cache_manager.get_list_files_cache() {
             listings.drop_table_entries(&statement.name)?;
         }
-        Arc::clone(session.table_factories().get(&format).ok_or_else(unknown)?).create(&session, &statement).await
+        let factory = session.table_factories().get(&format).ok_or_else(unknown)?.clone();
+        Ok((factory.create(&session, &statement).await?, format))
     };
     let [location, others @ ..] = &statement.locations[..] else {
         return Err(plan_datafusion_err!("a table needs a location"));
@@ -74,9 +109,7 @@ pub async fn register_table(context: &SessionContext, statement: &CreateExternal
     if others.iter().any(|other| bucket_of(other) != bucket_of(location)) {
         return Err(plan_datafusion_err!("a table's locations must be in one object store: register a table for each"));
     }
-    let schema = context.state_ref().read().schema_for_ref(statement.name.clone())?;
-    let table = with_store(context, location, &statement.options, StorePurpose::Table(&statement.name), open).await?;
-    replace_table(schema.as_ref(), statement.name.table(), table)
+    with_store(context, location, &statement.options, StorePurpose::Table(&statement.name), open).await
 }
 
 async fn detect_format(statement: &CreateExternalTable, session: &SessionState) -> Result<&'static str> {

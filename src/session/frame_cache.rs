@@ -35,11 +35,11 @@ use super::auto_refresh::follow_settings;
 use super::builtin_rules::has_only_builtin_optimization;
 use super::fingerprint::{Fingerprint, functions_in, has_no_extra_hooks};
 use crate::batch::Plan;
-use crate::cache::{Cache, Cached, Identity, Name, are};
+use crate::cache::{Cache, CacheKind, Cached, Identity, Name, are};
 use crate::error::cause;
 use crate::planner::{
-    FrameCache, IndexPlanner, ParameterizedPlan, Shape, WeakPlan, pinned_parameters, plan_bytes, scans_in,
-    uses_an_index,
+    FrameCache, IndexPlanner, ParameterizedPlan, Shape, WeakPlan, check_timeout, pinned_parameters, plan_bytes,
+    scans_in, uses_an_index,
 };
 use crate::runtime::IndexRuntime;
 
@@ -106,12 +106,16 @@ impl SeenOnce {
 }
 
 impl Cached for SeenOnce {
+    const CACHE_KIND: CacheKind = CacheKind::Other;
+
     fn bytes(&self) -> usize {
         0
     }
 }
 
 impl Cached for Entry {
+    const CACHE_KIND: CacheKind = CacheKind::Plans;
+
     fn bytes(&self) -> usize {
         4096 + plan_bytes(self.shape.without_tables())
     }
@@ -144,7 +148,9 @@ impl OptimizerRule for CachedPlans {
         let Self::First(runtime) = self else {
             return restore(plan);
         };
-        let progress = match PROGRESS.take() {
+        let progress = PROGRESS.take();
+        check_timeout()?;
+        let progress = match progress {
             Progress::Hit(hit) if hit.has_given(&plan, &config.options()) => Progress::Hit(hit),
             Progress::Idle | Progress::Hit(_) => look_up(&plan, config, runtime).unwrap_or(Progress::Skipped),
             earlier_pass => earlier_pass,

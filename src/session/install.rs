@@ -22,7 +22,7 @@ use crate::error::cause;
 use crate::maintain::Maintainer;
 use crate::planner::{
     AfterInsert, GuardFilters, IndexPlanner, IndexScans, Inserted, KeepEveryRow, PermissiveColumns, ProbeJoins,
-    RefuseBlowUps, SmallLookups,
+    QueryHistory, RefuseBlowUps, SmallLookups, TimeLiterals,
 };
 use crate::runtime::IndexRuntime;
 use crate::sql::table_functions;
@@ -37,6 +37,7 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         return builder;
     }
     builder.config().get_or_insert_default().set_extension(Arc::<AutoRefresh>::default());
+    builder.config().get_or_insert_default().set_extension(Arc::<QueryHistory>::default());
     dialect::add_to(&mut builder);
     add_formats(builder.table_factories().get_or_insert_default(), &runtime);
     builder.table_functions().get_or_insert_default().extend(table_functions(&runtime));
@@ -63,6 +64,9 @@ fn add_logical_rules(builder: &mut SessionStateBuilder, runtime: &Arc<IndexRunti
         if !analyzers.iter().any(|rule| rule.name() == ours.name()) {
             analyzers.insert(0, ours);
         }
+    }
+    if !analyzers.iter().any(|rule| rule.name() == TimeLiterals.name()) {
+        analyzers.push(Arc::new(TimeLiterals));
     }
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     if !rules.iter().any(|rule| rule.name() == IndexScans.name()) {

@@ -1,6 +1,7 @@
 //! Tables that a statement names by path, as in `FROM 'events/'`. They open as `CREATE EXTERNAL TABLE` would open them.
 
 use std::any::Any;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -11,14 +12,33 @@ use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::CreateExternalTable;
+use datafusion::logical_expr::{CreateExternalTable, TableType};
 use datafusion::prelude::SessionContext;
 use parking_lot::RwLock;
+use url::Url;
 
 use crate::error::{ErrorKind, bail, cause};
 use crate::table::format_at;
 
 type Table = Arc<dyn TableProvider>;
+
+pub(super) const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
+
+/// `location` as DataFusion must be given it. A path that exists is never taken for a glob or a URL.
+pub(super) fn literal_location(location: &Path) -> String {
+    let is_plain = location.to_str().is_some_and(|text| !text.contains(GLOB_CHARACTERS) && !text.contains(':'));
+    let as_url =
+        |path: PathBuf| if path.is_dir() { Url::from_directory_path(path) } else { Url::from_file_path(path) }.ok();
+    let url = (!is_plain && location.exists()).then(|| as_url(std::path::absolute(location).ok()?)).flatten();
+    url.map_or_else(|| location.to_string_lossy().into(), String::from)
+}
+
+pub(super) fn expand_home(path: &str) -> String {
+    match (path.strip_prefix('~'), std::env::home_dir()) {
+        (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
+        _ => path.into(),
+    }
+}
 
 /// Opens the Parquet, Delta or Iceberg table at `path`. `None` if there is none, as in a folder of CSV files.
 pub(super) async fn open_path(path: &str, session: &SessionState) -> Result<Option<Table>> {
@@ -75,6 +95,11 @@ impl<T: ?Sized> PathCatalog<T> {
     }
 }
 
+/// The schema inside any [`PathCatalog`].
+pub(super) fn without_paths(schema: Arc<dyn SchemaProvider>) -> Arc<dyn SchemaProvider> {
+    schema.downcast_ref::<PathCatalog<dyn SchemaProvider>>().map_or_else(|| schema.clone(), |paths| paths.inner.clone())
+}
+
 impl CatalogProviderList for PathCatalog<dyn CatalogProviderList> {
     fn register_catalog(&self, name: String, catalog: Arc<dyn CatalogProvider>) -> Option<Arc<dyn CatalogProvider>> {
         self.inner.register_catalog(name, catalog)
@@ -126,6 +151,13 @@ impl SchemaProvider for PathCatalog<dyn SchemaProvider> {
         }
         let table = self.paths.try_new(name).await;
         Ok(table.inspect_err(|error| log::debug!("{name} is no table: {}", cause(error))).unwrap_or(None))
+    }
+
+    async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
+        match self.inner.table_exist(name) {
+            true => self.inner.table_type(name).await,
+            false => Ok(self.table(name).await?.map(|table| table.table_type())),
+        }
     }
 
     fn table_names(&self) -> Vec<String> {

@@ -1,23 +1,30 @@
 //! A result that can be read many times.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
+use super::bound_query::BoundQuery;
 use super::rows::Rows;
 use super::statement_cache::CachedQuery;
-use crate::batch::Plan;
-use crate::planner::{can_rerun, execute_with_reruns};
+use crate::planner::Monitor;
 
 /// A query with its values, tables and settings fixed. It runs each time that it is read, on the files of that time.
 #[derive(Debug)]
-pub struct QueryResult(Source);
+pub struct QueryResult {
+    source: Source,
+    /// The time that it took to make, which counts toward its first run.
+    planning: Mutex<Duration>,
+    rows_written: Option<u64>,
+}
 
 #[derive(Debug)]
 enum Source {
@@ -25,54 +32,34 @@ enum Source {
     Cached(CachedQuery),
 }
 
-/// A logical plan, and the session that it was made in.
-#[derive(Debug, Clone)]
-pub(super) struct BoundQuery {
-    pub session: SessionState,
-    pub plan: LogicalPlan,
-    pub is_report: bool,
-}
-
-impl BoundQuery {
-    pub fn new(frame: DataFrame, is_report: bool) -> Arc<Self> {
-        let (session, plan) = frame.into_parts();
-        Arc::new(Self { session, plan, is_report })
+impl QueryResult {
+    pub(super) fn planned(query: Arc<BoundQuery>, planning: Duration) -> Self {
+        Self { source: Source::Planned(query), planning: planning.into(), rows_written: None }
     }
 
-    pub fn into_frame(self: Arc<Self>) -> DataFrame {
-        let Self { session, plan, .. } = Arc::unwrap_or_clone(self);
-        DataFrame::new(session, plan)
+    pub(super) fn cached(query: CachedQuery, planning: Duration) -> Self {
+        Self { source: Source::Cached(query), planning: planning.into(), rows_written: None }
     }
 
-    fn physical_plan(self: Arc<Self>) -> BoxFuture<'static, Result<Plan>> {
-        Box::pin(async move { self.session.create_physical_plan(&self.plan).await })
-    }
-
-    pub fn start(self: Arc<Self>) -> BoxFuture<'static, Result<Rows>> {
-        Box::pin(async move {
-            let plan = self.clone().physical_plan().await?;
-            let (properties, context, this) = (plan.properties().clone(), self.session.task_ctx(), self.clone());
-            let rest = Some(match can_rerun(&self.plan) {
-                true => execute_with_reruns(plan, Arc::new(move || this.clone().physical_plan()), context),
-                false => execute_stream(plan, context)?,
-            });
-            Ok(Rows { ready: Vec::new(), rest, properties, is_report: self.is_report })
+    /// The result of a statement that has run, and has given `rows`.
+    pub(super) fn outcome(plan: &LogicalPlan, rows: Vec<RecordBatch>, context: &SessionContext) -> Result<Self> {
+        let count =
+            rows.first().and_then(|rows| rows.columns().first()?.as_primitive_opt::<UInt64Type>()?.iter().next()?);
+        let rows_written = count.filter(|_| matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)));
+        Ok(Self {
+            rows_written,
+            ..Self::planned(BoundQuery::new(context.read_batches(rows)?, true, None), Duration::ZERO)
         })
     }
-}
 
-impl QueryResult {
-    pub(super) fn planned(query: Arc<BoundQuery>) -> Self {
-        Self(Source::Planned(query))
-    }
-
-    pub(super) fn cached(query: CachedQuery) -> Self {
-        Self(Source::Cached(query))
+    /// The count of an `INSERT` or `COPY`.
+    pub fn rows_written(&self) -> Option<u64> {
+        self.rows_written
     }
 
     /// The columns.
     pub fn schema(&self) -> &SchemaRef {
-        match &self.0 {
+        match &self.source {
             Source::Planned(query) => query.plan.schema().inner(),
             Source::Cached(query) => query.schema(),
         }
@@ -80,30 +67,41 @@ impl QueryResult {
 
     /// See [`Rows::is_report`].
     pub fn is_report(&self) -> bool {
-        matches!(&self.0, Source::Planned(query) if query.is_report)
+        matches!(&self.source, Source::Planned(query) if query.is_report)
     }
 
     /// The query as a frame.
     pub fn frame(&self, context: &SessionContext) -> Result<DataFrame> {
-        match &self.0 {
+        match &self.source {
             Source::Planned(query) => Ok(query.clone().into_frame()),
-            Source::Cached(query) => query.frame(context),
+            Source::Cached(query) => Ok(query.unplanned(context)?.into_frame()),
         }
     }
 
     /// Runs the query.
     pub fn stream<'a>(&'a self, context: &'a SessionContext) -> BoxFuture<'a, Result<Rows>> {
-        match &self.0 {
-            Source::Planned(query) => query.clone().start(),
-            Source::Cached(query) => Box::pin(async move {
-                if query.is_still_valid(context)
-                    && let Some(rows) = query.start(context).await
-                {
-                    return Ok(rows);
+        Box::pin(async move {
+            let (monitor, text) = match &self.source {
+                Source::Planned(query) if let Some(text) = &query.text => (Monitor::start(&query.session), text),
+                Source::Planned(outcome) => return outcome.clone().start().await,
+                Source::Cached(query) => (Monitor::start(&*context.state_ref().read()), query.text()),
+            };
+            let monitor = Arc::new(monitor.after(std::mem::take(&mut self.planning.lock())));
+            monitor.set_statement(text.clone(), !self.is_report());
+            let start = pin!(async {
+                match &self.source {
+                    Source::Planned(query) => query.clone().start().await,
+                    Source::Cached(query) => {
+                        if query.is_still_valid(context)
+                            && let Some(rows) = query.start(context).await
+                        {
+                            return Ok(rows);
+                        }
+                        query.unplanned(context)?.start().await
+                    }
                 }
-                let planned = BoundQuery::new(query.frame(context)?, false);
-                planned.start().await
-            }),
-        }
+            });
+            Ok(monitor.run(start).await?.monitored_by(monitor))
+        })
     }
 }

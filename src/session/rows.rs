@@ -11,6 +11,8 @@ use datafusion::physical_plan::PlanProperties;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::planner::Monitor;
+
 /// A running statement's rows: those that are ready, and then a stream.
 pub struct Rows {
     /// The batches that have been read already. A cached lookup has usually read them all.
@@ -27,6 +29,12 @@ impl Rows {
     /// The columns.
     pub fn schema(&self) -> &SchemaRef {
         self.properties.eq_properties.schema()
+    }
+
+    pub(super) fn monitored_by(mut self, monitor: Arc<Monitor>) -> Self {
+        monitor.note_first_rows(self.ready.iter().map(RecordBatch::num_rows).sum());
+        self.rest = self.rest.map(|rest| monitor.watch(rest));
+        self
     }
 
     /// Reads them all.

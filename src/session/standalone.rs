@@ -5,16 +5,20 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider, UrlTableFactory};
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::dynamic_file::DynamicListTableFactory;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::CreateExternalTable;
 use datafusion::prelude::SessionContext;
 use parking_lot::RwLock;
 
 use super::extension::SessionContextIndexExt;
 use super::external::Standalone;
-use super::paths::{PathCatalog, open_path};
+use super::paths::{PathCatalog, expand_home, literal_location, open_path};
+use super::tables::Tables;
 use crate::cloud::{self, StorePurpose, with_store};
+use crate::sql::text_format_of;
 
 type Table = Arc<dyn TableProvider>;
 
@@ -29,11 +33,11 @@ pub async fn standalone_context(mut state: SessionState) -> Result<SessionContex
     state.config_mut().set_extension(Arc::new(Standalone));
     let context = SessionContext::from(cloud::install(state)).with_indexes();
     context.refresh_catalogs().await?;
-    install_catalog(&context)?;
+    install_paths(&context)?;
     Ok(context)
 }
 
-fn install_catalog(context: &SessionContext) -> Result<()> {
+fn install_paths(context: &SessionContext) -> Result<()> {
     let state = context.state();
     let defaults = &state.config_options().catalog;
     // A schema in which the app has put tables of its own stays.
@@ -42,40 +46,13 @@ fn install_catalog(context: &SessionContext) -> Result<()> {
     if let Some(catalog) = context.catalog(&defaults.default_catalog)
         && catalog.schema(&defaults.default_schema).is_some_and(is_unused)
     {
-        catalog.register_schema(&defaults.default_schema, Arc::new(AtomicSchema::default()))?;
+        catalog.register_schema(&defaults.default_schema, Arc::new(Tables::default()))?;
     }
     let paths =
         StandalonePaths { session: context.state_weak_ref(), other_formats: DynamicListTableFactory::default() };
     paths.other_formats.session_store().with_state(context.state_weak_ref());
     context.register_catalog_list(Arc::new(PathCatalog::new(state.catalog_list().clone(), Arc::new(paths))));
     Ok(())
-}
-
-/// A schema that, unlike DataFusion's, replaces a table atomically, so that a concurrent query always finds one.
-#[derive(Debug, Default)]
-struct AtomicSchema(RwLock<HashMap<String, Table>>);
-
-#[async_trait]
-impl SchemaProvider for AtomicSchema {
-    fn table_names(&self) -> Vec<String> {
-        self.0.read().keys().cloned().collect()
-    }
-
-    async fn table(&self, name: &str) -> Result<Option<Table>> {
-        Ok(self.0.read().get(name).cloned())
-    }
-
-    fn register_table(&self, name: String, table: Table) -> Result<Option<Table>> {
-        Ok(self.0.write().insert(name, table))
-    }
-
-    fn deregister_table(&self, name: &str) -> Result<Option<Table>> {
-        Ok(self.0.write().remove(name))
-    }
-
-    fn table_exist(&self, name: &str) -> bool {
-        self.0.read().contains_key(name)
-    }
 }
 
 #[derive(Debug)]
@@ -90,18 +67,25 @@ impl UrlTableFactory for StandalonePaths {
         let Some(session) = self.session.upgrade().map(|session| session.read().clone()) else {
             return Ok(None);
         };
-        let path = &match (path.strip_prefix('~'), std::env::home_dir()) {
-            (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
-            _ => path.into(),
-        };
+        let path = &literal_location(expand_home(path).as_ref());
         let open = |session: SessionState, _| async move { open_path(path, &session).await };
         let ours = match path.contains("://") {
-            true => with_store(&session.into(), path, &HashMap::new(), StorePurpose::Statement, open).await?,
-            false => open(session, None).await?,
+            true => with_store(&session.clone().into(), path, &HashMap::new(), StorePurpose::Statement, open).await?,
+            false => open(session.clone(), None).await?,
         };
         match ours {
-            None => self.other_formats.try_new(path).await,
+            None if let Some(table) = self.other_formats.try_new(path).await? => Ok(Some(table)),
+            None => Ok(open_by_name(path, &session).await),
             table => Ok(table),
         }
     }
+}
+
+/// Opens the text files whose extensions `COPY` knows and DataFusion does not, such as `.jsonl`.
+async fn open_by_name(path: &str, session: &SessionState) -> Option<Table> {
+    let format = text_format_of(path)?;
+    let options = format.options.iter().map(|(name, value)| (format!("format.{name}"), value.to_string())).collect();
+    let table =
+        CreateExternalTable::builder(TableReference::bare(path), path, format.stored_as, DFSchema::empty().into());
+    session.table_factories().get(format.stored_as)?.create(session, &table.with_options(options).build()).await.ok()
 }

@@ -2,38 +2,48 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{ScalarValue, plan_err};
+use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SQLOptions, SessionContext};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::auto_refresh;
+use super::bound_query::BoundQuery;
+use super::catalog::changes::Change;
+use super::ddl::{remember, run_ddl};
 use super::external::{Standalone, copy_to, create_external_table};
+use super::hints::{with_hint, with_placeholder_hint};
 use super::paths::intercept_url_tables;
-use super::query_result::{BoundQuery, QueryResult};
+use super::query_result::QueryResult;
 use super::rows::Rows;
 use super::statement_cache::CachedQuery;
-use crate::error::IndexError;
+use crate::error::{IndexError, cause};
 use crate::maintain::{Listener, Progress};
 use crate::parameter::bind_plan;
-use crate::planner::{can_rerun, has_outdated_columns};
+use crate::planner::{Monitor, can_rerun, has_outdated_columns, plan_interruptibly};
 use crate::sql::{
     IndexStatement, Normalized, Parameters, StatementKind, check_write, classify, may_be_a_query, normalize,
-    parse_statement, plan_with_current_columns, replace_placeholders, tokenize, without_bom,
+    parse_statement, plan_with_current_columns, redact, replace_placeholders, starts_with_any, tokenize, without_bom,
 };
+use crate::trace::{in_span, timed_span};
 
 /// One SQL statement of any kind. It can be run many times, and each run sees the session as it then is.
 #[derive(Debug, Clone)]
 pub struct Statement {
     /// With a function call in place of each parameter.
     sql: String,
+    /// Its text with its own placeholders, if it has any and is not normalized.
+    as_written: Option<String>,
     parameters: Parameters,
     /// What the plan cache knows it by, if it may be cached.
     normalized: Option<Normalized>,
@@ -60,7 +70,7 @@ impl Statement {
 
     /// As [`Self::new`], for a statement that only becomes a `DataFrame`. That is cached by its plan.
     pub(super) fn uncached(sql: &str) -> Self {
-        Self { sql: without_bom(sql).into(), parameters: Parameters::Numbered(0), normalized: None }
+        Self { sql: without_bom(sql).into(), as_written: None, parameters: Parameters::Numbered(0), normalized: None }
     }
 
     /// A statement that is given a value for each `$1`, `?` or `$name` when it runs.
@@ -68,7 +78,8 @@ impl Statement {
         let sql = without_bom(sql);
         let tokens = tokenize(sql, &options_of(context).sql_parser)?;
         let (with_calls, parameters) = replace_placeholders(sql, &tokens)?;
-        Ok(Self { sql: with_calls, parameters, normalized: Normalized::with_placeholders(sql) })
+        let normalized = Normalized::with_placeholders(sql);
+        Ok(Self { sql: with_calls, as_written: normalized.is_none().then(|| sql.into()), parameters, normalized })
     }
 
     /// The parameters that each run needs values for, in their order.
@@ -84,22 +95,27 @@ impl Statement {
         options: RunOptions,
     ) -> BoxFuture<'a, Result<Rows>> {
         Box::pin(async move {
-            if let Some(cached) = self.cached(context, values).await?
-                && let Some(rows) = cached.start(context).await
-            {
-                return Ok(rows);
-            }
-            let planned = async {
-                let query = self.dispatch_bound(context, values, options.clone()).await?;
-                let had_current_columns = !has_outdated_columns(&query.plan);
-                let rows = query.clone().start().await;
-                // A remote folder is first listed now, and may prove to have new columns.
-                if had_current_columns && has_outdated_columns(&query.plan) && can_rerun(&query.plan) {
-                    return self.dispatch_bound(context, values, options).await?.start().await;
+            let monitor = self.monitor(context);
+            let start = pin!(async {
+                if let Some(cached) = self.cached(context, values).await? {
+                    monitor.set_statement(cached.text().clone(), true);
+                    if let Some(rows) = cached.start(context).await {
+                        return Ok(rows);
+                    }
                 }
-                rows
-            };
-            Box::pin(planned).await
+                let planned = async {
+                    let query = self.dispatch_bound(context, values, options.clone(), &monitor).await?;
+                    let had_current_columns = !has_outdated_columns(&query.plan);
+                    let rows = query.clone().start().await;
+                    // A remote folder is first listed now, and may prove to have new columns.
+                    if had_current_columns && has_outdated_columns(&query.plan) && can_rerun(&query.plan) {
+                        return self.dispatch_bound(context, values, options, &monitor).await?.start().await;
+                    }
+                    rows
+                };
+                Box::pin(planned).await
+            });
+            Ok(self.run(&monitor, context, start).await?.monitored_by(monitor.clone()))
         })
     }
 
@@ -111,19 +127,26 @@ impl Statement {
         options: RunOptions,
     ) -> BoxFuture<'a, Result<QueryResult>> {
         Box::pin(async move {
-            if let Some(cached) = self.cached(context, values).await?
-                && cached.has_current_columns(context).await
-            {
-                return Ok(QueryResult::cached(cached));
-            }
-            let planned = async {
-                let mut query = self.dispatch_bound(context, values, options).await?;
-                if has_effects(&query.plan)? {
-                    query = BoundQuery::new(context.read_batches(query.into_frame().collect().await?)?, true);
+            let monitor = self.monitor(context);
+            let execute = pin!(async {
+                if let Some(cached) = self.cached(context, values).await?
+                    && cached.has_current_columns(context).await
+                {
+                    return Ok(QueryResult::cached(cached, monitor.postpone()));
                 }
-                Ok(QueryResult::planned(query))
-            };
-            Box::pin(planned).await
+                let planned = async {
+                    let query = self.dispatch_bound(context, values, options, &monitor).await?;
+                    if has_effects(&query.plan)? {
+                        let outcome = query.clone().start().await?.collect().await?;
+                        monitor.note_first_rows(outcome.iter().map(RecordBatch::num_rows).sum());
+                        return QueryResult::outcome(&query.plan, outcome, context);
+                    }
+                    let planning = query.text.as_ref().map(|_| monitor.postpone());
+                    Ok(QueryResult::planned(query, planning.unwrap_or_default()))
+                };
+                Box::pin(planned).await
+            });
+            self.run(&monitor, context, execute).await
         })
     }
 
@@ -131,7 +154,7 @@ impl Statement {
     pub fn execute_if_cached(&self, context: &SessionContext, values: &[ScalarValue]) -> Option<QueryResult> {
         self.parameters.check_count(values.len()).ok()?;
         let cached = CachedQuery::find(context, self.normalized.as_ref()?, values).now_or_never()??;
-        cached.is_known_to_have_current_columns(context).then(|| QueryResult::cached(cached))
+        cached.is_known_to_have_current_columns(context).then(|| QueryResult::cached(cached, Duration::ZERO))
     }
 
     /// As `SessionContext::sql`: DDL and index statements run now, and anything else when the frame is collected.
@@ -140,7 +163,14 @@ impl Statement {
         context: &'a SessionContext,
         options: RunOptions,
     ) -> BoxFuture<'a, Result<DataFrame>> {
-        Box::pin(async move { Ok(self.dispatch(context, &[], options).await?.into_frame()) })
+        Box::pin(async move {
+            let monitor = self.monitor(context);
+            let query = self.run(&monitor, context, pin!(self.dispatch(context, &[], options, &monitor))).await?;
+            if query.text.is_some() {
+                monitor.postpone();
+            }
+            Ok(query.into_frame())
+        })
     }
 
     /// Fails if no values could make the statement run. An error that their types might cause has to wait for them.
@@ -153,8 +183,10 @@ impl Statement {
             if let StatementKind::Index(statement) = classify(&self.sql, session.config_options())? {
                 return self.check_parameters_of(&statement).map(|()| false);
             }
-            let error = match plan_with_current_columns(&self.sql, &session).await {
-                Ok(plan) => return Ok(!matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_))),
+            let monitor = self.monitor(context);
+            monitor.postpone();
+            let error = match monitor.run(pin!(self.logical_plan(session.clone()))).await {
+                Ok((plan, _)) => return Ok(!matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_))),
                 Err(error) => error,
             };
             let is_certain = nulls.is_empty()
@@ -165,8 +197,40 @@ impl Statement {
         })
     }
 
+    fn monitor(&self, context: &SessionContext) -> Arc<Monitor> {
+        let monitor = Monitor::start(&*context.state_ref().read());
+        // A timeout that is too short must not stop the statement that would lift it.
+        let is_a_setting = self.normalized.is_none() && starts_with_any(&self.sql, &["SET", "RESET"]);
+        Arc::new(if is_a_setting { monitor.without_timeout() } else { monitor })
+    }
+
+    /// Runs `work` under `monitor`, which gets the statement's text if that fails before it is known.
+    async fn run<T>(
+        &self,
+        monitor: &Arc<Monitor>,
+        context: &SessionContext,
+        work: impl Future<Output = Result<T>> + Unpin,
+    ) -> Result<T> {
+        let outcome = monitor.run(work).await;
+        if outcome.is_err() && !monitor.has_statement() {
+            self.describe_to(monitor, &options_of(context));
+        }
+        outcome
+    }
+
+    /// Gives `monitor` the text without its values, and returns that too.
+    fn describe_to(&self, monitor: &Monitor, options: &ConfigOptions) -> Arc<str> {
+        let text = match &self.normalized {
+            Some(normalized) => normalized.redacted(&options.sql_parser),
+            None => redact(self.as_written.as_ref().unwrap_or(&self.sql), true, &options.sql_parser),
+        };
+        monitor.set_statement(text.clone(), may_be_a_query(&text));
+        text
+    }
+
     async fn cached(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<Option<CachedQuery>> {
-        self.parameters.check_count(values.len())?;
+        let counted = self.parameters.check_count(values.len());
+        counted.map_err(|error| with_placeholder_hint(error, &self.sql, &context.state()))?;
         Ok(match &self.normalized {
             Some(normalized) => CachedQuery::find_or_plan(context, normalized, values).await,
             None => None,
@@ -179,14 +243,17 @@ impl Statement {
         context: &SessionContext,
         values: &[ScalarValue],
         options: RunOptions,
+        monitor: &Monitor,
     ) -> Result<Arc<BoundQuery>> {
-        let dispatched = self.dispatch(context, values, options).await?;
+        let dispatched = self.dispatch(context, values, options, monitor).await?;
         if self.sql.contains(['$', '?', ':'])
             && let Some(name) = dispatched.plan.get_parameter_names()?.into_iter().min()
         {
-            return plan_err!(
-                "the parameter {name} has no value: write the value in the statement, or write $1, ? or $name and pass it"
-            );
+            let error = plan_datafusion_err!("the parameter {name} has no value");
+            return Err(match name.starts_with(':') {
+                true => with_placeholder_hint(error, &self.sql, &dispatched.session),
+                false => plan_datafusion_err!("{}: write the value in the statement, or pass it", cause(&error)),
+            });
         }
         Ok(dispatched)
     }
@@ -197,35 +264,52 @@ impl Statement {
         context: &SessionContext,
         values: &[ScalarValue],
         options: RunOptions,
+        monitor: &Monitor,
     ) -> Result<Arc<BoundQuery>> {
         let session = self.session(context, values)?;
-        let is_report = match classify(&self.sql, session.config_options())? {
+        let kind = classify(&self.sql, session.config_options())?;
+        let text = self.describe_to(monitor, session.config_options());
+        let is_report = match kind {
             StatementKind::Other { is_report } => is_report,
             StatementKind::Index(statement) => {
                 self.check_parameters_of(&statement)?;
                 let context = if values.is_empty() { Cow::Borrowed(context) } else { Cow::Owned(session.into()) };
+                let reset = statement.reset_setting();
                 let frame = statement.with_listener(options.listener).start(&context, options.permissions).await?;
                 auto_refresh::follow_settings(&context.state());
-                return Ok(BoundQuery::new(frame, true));
+                reset.map_or(Ok(()), |setting| remember(&context, &Change::forget_setting(setting)))?;
+                return Ok(BoundQuery::new(frame, true, None));
             }
         };
-        let plan = plan_with_current_columns(&self.sql, &session).await?;
+        let (plan, session) = self.logical_plan(session).await?;
         let plan = if values.is_empty() { plan } else { bind_plan(plan, &|position| values.get(position))? };
         options.permissions.verify_plan(&plan)?;
         if auto_refresh::is_turned_on_by(&plan) {
             check_write(&options.permissions)?;
         }
         let is_standalone = session.config().get_extension::<Standalone>().is_some();
+        let runs_now = matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_))
+            && !matches!(plan, LogicalPlan::Statement(logical_expr::Statement::Execute(_)));
         let frame = match plan {
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) if is_standalone => {
                 create_external_table(context, table).await?
             }
             LogicalPlan::Copy(copy) if is_standalone => copy_to(context, copy).await?,
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => execute_plan(context, plan).await?,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => run_ddl(context, plan, &self.sql).await?,
             // The context would copy its state again, which takes a thirtieth of a planned lookup.
             query => DataFrame::new(session, query),
         };
-        Ok(BoundQuery::new(frame, is_report))
+        Ok(BoundQuery::new(frame, is_report, (!runs_now).then_some(text)))
+    }
+
+    /// Gives `session` back with the plan, since planning may move to another thread.
+    async fn logical_plan(&self, session: SessionState) -> Result<(LogicalPlan, SessionState)> {
+        let sql = self.sql.clone();
+        let planning = plan_interruptibly(async move {
+            let plan = plan_with_current_columns(&sql, &session).await;
+            Ok((plan.map_err(|error| with_hint(error, &sql, &session))?, session))
+        });
+        in_span(timed_span!("planning", step = "sql"), Box::pin(planning)).await
     }
 
     fn session(&self, context: &SessionContext, values: &[ScalarValue]) -> Result<SessionState> {
@@ -262,13 +346,6 @@ impl fmt::Debug for RunOptions {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("RunOptions").field("permissions", &self.permissions).finish_non_exhaustive()
     }
-}
-
-/// Runs DDL or a `SET`, and starts or stops what the session's settings then ask for.
-pub async fn execute_plan(context: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
-    let frame = context.execute_logical_plan(plan).await?;
-    auto_refresh::follow_settings(&context.state());
-    Ok(frame)
 }
 
 fn options_of(context: &SessionContext) -> Arc<ConfigOptions> {

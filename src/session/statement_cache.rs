@@ -9,6 +9,7 @@
 //! New files, refreshes and dropped indexes do not invalidate it, since each run takes the current snapshots.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -18,22 +19,26 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use futures::future::OptionFuture;
 use parking_lot::RwLock;
 
+use super::bound_query::BoundQuery;
 use super::builtin_rules::{has_only_builtin_analysis, has_only_builtin_optimization};
 use super::fingerprint::{Fingerprint, functions_in, has_no_extra_hooks};
 use super::frame_cache::{SeenOnce, run_optimizer};
 use super::rows::Rows;
-use crate::cache::{Cache, Cached, Identity, Name};
+use crate::cache::{Cache, CacheKind, Cached, Identity, Name};
 use crate::error::cause;
 use crate::parameter::{self, bind_plan, items_of};
 use crate::planner::{
-    ParameterizedPlan, RunSession, StartedRun, WeakPlan, pinned_parameters, plan_bytes, refresh_scanned_schemas,
+    ParameterizedPlan, RunSession, StartedRun, WeakPlan, pinned_parameters, plan_bytes, plan_interruptibly,
+    refresh_scanned_schemas,
 };
 use crate::runtime::IndexRuntime;
 use crate::sql::{Normalized, called_names, classify, parse_statement, plan_statement, replace_placeholders, tokenize};
+use crate::trace::{in_span, timed_span};
 
 /// A cached plan, and the values of one run.
 #[derive(Debug)]
@@ -50,6 +55,8 @@ pub(super) struct CachedQuery {
 /// Uses weak references to avoid a cycle: session → cache → this entry.
 #[derive(Debug)]
 struct Entry {
+    /// Without any value, for the query history.
+    text: Arc<str>,
     has_literals: bool,
     /// Each value's type, and whether it is NULL.
     types: Vec<(DataType, bool)>,
@@ -102,7 +109,7 @@ impl CachedQuery {
         let found = match key.find(&session).await {
             Found::Nothing if !SeenOnce::has_seen(key.name, &key.cache) => return None,
             Found::Nothing | Found::Invalid => {
-                let entry = key.cache.insert(key.name, Box::pin(Entry::new(&key, context)).await);
+                let entry = key.cache.insert(key.name, Box::pin(Entry::in_time(&key, context)).await?);
                 entry.validate(&key, &session).await
             }
             valid => valid,
@@ -143,14 +150,19 @@ impl CachedQuery {
         Some(Rows { ready: first, rest, properties, is_report: false })
     }
 
-    /// The query as a frame, with the tables and the settings that it was given in.
-    pub fn frame(&self, context: &SessionContext) -> Result<DataFrame> {
+    pub fn text(&self) -> &Arc<str> {
+        &self.entry.text
+    }
+
+    /// The query for the planner, with the tables and the settings that it was given in.
+    pub fn unplanned(&self, context: &SessionContext) -> Result<Arc<BoundQuery>> {
         let mut state = context.state();
         if !Arc::ptr_eq(state.config_options(), &self.options) {
             *state.config_mut().options_mut() = ConfigOptions::clone(&self.options);
             state.mark_start_execution();
         }
-        Ok(DataFrame::new(state, bind_plan(self.plan.logical.upgrade()?, &|position| self.values.get(position))?))
+        let plan = bind_plan(self.plan.logical.upgrade()?, &|position| self.values.get(position))?;
+        Ok(Arc::new(BoundQuery { session: state, plan, is_report: false, text: Some(self.text().clone()) }))
     }
 }
 
@@ -198,10 +210,21 @@ impl Found {
 }
 
 impl Entry {
+    /// `None` if the statement times out first.
+    async fn in_time(key: &Key<'_>, context: &SessionContext) -> Option<Self> {
+        let (normalized, values, context) = (key.normalized.clone(), key.values.to_vec(), context.clone());
+        let planning = plan_interruptibly(async move {
+            let key = Key::new(&normalized, &values, &context.state_ref().read());
+            Ok(OptionFuture::from(key.as_ref().map(|key| Self::new(key, &context))).await)
+        });
+        in_span(timed_span!("planning", step = "to cache"), pin!(planning)).await.ok()?
+    }
+
     async fn new(key: &Key<'_>, context: &SessionContext) -> Self {
         let state = context.state();
         let tokens = tokenize(&key.normalized.text, &state.config_options().sql_parser).unwrap_or_default();
         let mut entry = Self {
+            text: key.normalized.redacted(&state.config_options().sql_parser),
             has_literals: key.has_literals(),
             types: key.values.iter().map(type_of).collect(),
             pinned: Vec::new(),
@@ -281,6 +304,8 @@ impl Entry {
 }
 
 impl Cached for Entry {
+    const CACHE_KIND: CacheKind = CacheKind::Plans;
+
     fn bytes(&self) -> usize {
         let values: usize = self.pinned.iter().map(|(_, value)| 8 * value.size()).sum();
         let plan = self.plan.as_ref().map_or(0, |plan| plan_bytes(plan.logical.without_tables()));

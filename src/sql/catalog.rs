@@ -1,5 +1,6 @@
 //! Finding tables and indexes in the session's catalog.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -7,9 +8,12 @@ use datafusion::common::TableReference;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, Query};
 use itertools::Itertools;
+use log::Level;
 
-use crate::api::TableIndexes;
+use crate::api::{OpensTablesLazily, TableIndexes, UnavailableTable, provider_of};
 use crate::error::{bail, cause, failure};
 use crate::planner::{IndexPlanner, Indexable};
 use crate::spelling::did_you_mean;
@@ -22,6 +26,37 @@ pub(super) struct TableWithIndexes {
 /// Parses a table name that was given as a string, folding its case as the session's SQL parser would.
 pub(super) fn parse_table_name(name: &str, options: &ConfigOptions) -> TableReference {
     TableReference::parse_str_normalized(name, !options.sql_parser.enable_ident_normalization)
+}
+
+/// The names of the tables that `statement` reads or writes, without one that it creates or drops.
+pub(crate) fn tables_read_by(statement: &Statement, session: &SessionState) -> Vec<TableReference> {
+    let of_query =
+        |query: &Query| Cow::Owned(Statement::Statement(Box::new(ast::Statement::Query(query.clone().into()))));
+    let reader = match statement {
+        Statement::CreateExternalTable(_) => None,
+        Statement::Statement(inner) => match inner.as_ref() {
+            ast::Statement::Drop { .. } => None,
+            ast::Statement::CreateView(view) => Some(of_query(&view.query)),
+            ast::Statement::CreateTable(table) => table.query.as_deref().map(of_query),
+            _ => Some(Cow::Borrowed(statement)),
+        },
+        _ => Some(Cow::Borrowed(statement)),
+    };
+    reader.and_then(|reader| session.resolve_table_references(&reader).ok()).unwrap_or_default()
+}
+
+/// Fails if `statement` names a remembered table that cannot be opened. DataFusion would plan with its placeholder.
+pub(super) async fn check_tables_open(statement: &Statement, session: &SessionState) -> Result<()> {
+    if session.config().get_extension::<OpensTablesLazily>().is_some() {
+        for name in tables_read_by(statement, session) {
+            let is_registered =
+                session.schema_for_ref(name.clone()).is_ok_and(|tables| tables.table_exist(name.table()));
+            if is_registered {
+                provider_of(session, &name).await?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Lists the registered tables that have indexes. A table that cannot be reached is skipped.
@@ -56,14 +91,15 @@ pub(super) async fn distinct_tables(session: &Arc<SessionState>) -> Result<Vec<T
 
 async fn indexable_tables(session: &Arc<SessionState>) -> Result<Vec<TableIndexes>> {
     let mut tables = Vec::new();
-    for RegisteredTable { name, table } in tables_that_use_indexes(session).await? {
+    for RegisteredTable { name, table } in tables_that_use_indexes(session, Level::Warn).await? {
         tables.push(TableIndexes::try_new(session.clone(), &name, table).await?);
     }
     Ok(tables)
 }
 
-pub(crate) async fn tables_that_use_indexes(session: &SessionState) -> Result<Vec<RegisteredTable>> {
-    let mut registered = registered_tables(session).await?;
+/// A remembered table that cannot be opened is skipped, and logged at `level`.
+pub(crate) async fn tables_that_use_indexes(session: &SessionState, level: Level) -> Result<Vec<RegisteredTable>> {
+    let mut registered = registered_tables(session, level).await?;
     // Without our planner, only an `IndexedTable` uses its indexes.
     if let Err(refusal) = IndexPlanner::of(session).await {
         registered.retain(|registered| registered.table.runtime.is_some());
@@ -80,7 +116,7 @@ pub(crate) struct RegisteredTable {
     pub table: Indexable,
 }
 
-pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<RegisteredTable>> {
+pub(super) async fn registered_tables(session: &SessionState, level: Level) -> Result<Vec<RegisteredTable>> {
     let catalogs = session.catalog_list();
     let defaults = &session.config_options().catalog;
     let mut tables = Vec::new();
@@ -94,8 +130,12 @@ pub(super) async fn registered_tables(session: &SessionState) -> Result<Vec<Regi
                     (true, false) => TableReference::partial(schema_name.as_str(), table_name),
                     (false, _) => TableReference::full(catalog_name.as_str(), schema_name.as_str(), table_name),
                 };
-                if let Some(Ok(table)) = schema.table(name.table()).await?.as_ref().map(Indexable::try_new) {
-                    tables.push(RegisteredTable { name, table });
+                match schema.table(name.table()).await?.map(UnavailableTable::check).transpose() {
+                    Ok(Some(provider)) if let Ok(table) = Indexable::try_new(&provider) => {
+                        tables.push(RegisteredTable { name, table });
+                    }
+                    Ok(_) => {}
+                    Err(error) => log::log!(level, "{}", cause(&error)),
                 }
             }
         }

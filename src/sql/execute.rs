@@ -31,7 +31,7 @@ use crate::config::IndexConfig;
 use crate::definition::{Clause, KeySpec};
 use crate::error::{ErrorKind, bail};
 use crate::maintain::{Listener, Status};
-use crate::planner::{IndexPlanner, Indexable, register_successor};
+use crate::planner::{IndexPlanner, Indexable, ReadOnly, register_successor};
 
 pub(super) struct Runner<'a> {
     context: &'a SessionContext,
@@ -48,6 +48,7 @@ impl<'a> Runner<'a> {
     pub async fn run(&self, command: Command) -> Result<RecordBatch> {
         if command.writes()? {
             check_write(&self.options)?;
+            ReadOnly::check_write(self.session.as_ref())?;
         }
         match command {
             Command::Create(create) => self.create(*create).await,

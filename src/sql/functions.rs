@@ -1,4 +1,5 @@
-//! The table functions `index_status`, `index_commits`, `index_lineage` and `table_snapshot`.
+//! The table functions `index_status`, `index_commits`, `index_lineage`, `index_queries`, `index_cache` and
+//! `table_snapshot`.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use futures::FutureExt;
+use strum::VariantArray;
 
 use super::catalog::parse_table_name;
 use super::report_table::Report;
@@ -18,17 +20,19 @@ use crate::error::{bail, failure};
 use crate::planner::{Indexable, TableAtCommit};
 use crate::runtime::IndexRuntime;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 enum Kind {
     IndexStatus,
     IndexCommits,
     IndexLineage,
+    IndexQueries,
+    IndexCache,
     TableSnapshot,
 }
 
-pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> [(String, Arc<TableFunction>); 4] {
-    [Kind::IndexStatus, Kind::IndexCommits, Kind::IndexLineage, Kind::TableSnapshot].map(|kind| {
+pub(crate) fn table_functions(runtime: &Arc<IndexRuntime>) -> impl Iterator<Item = (String, Arc<TableFunction>)> {
+    Kind::VARIANTS.iter().map(|&kind| {
         let function = Function { kind, runtime: runtime.clone() };
         (kind.to_string(), Arc::new(TableFunction::new(kind.to_string(), Arc::new(function))))
     })
@@ -45,10 +49,18 @@ impl TableFunctionImpl for Function {
         let function = self.kind;
         let optional = if self.kind == Kind::TableSnapshot { " [, commit_id]" } else { "" };
         let usage = || failure!(Invalid, "{function} takes constants: write {function}('table'{optional})");
+        let runtime = self.runtime.for_session(arguments.session());
+        let of_the_session = match self.kind {
+            Kind::IndexStatus if arguments.exprs().is_empty() => Some(Report::Status(None)),
+            Kind::IndexQueries => Some(Report::Queries),
+            Kind::IndexCache => Some(Report::Cache(runtime.clone())),
+            _ => None,
+        };
         let (name, commit_id) = match arguments.exprs() {
-            [] if self.kind == Kind::IndexStatus => {
-                return named_scan(format!("{function}()"), Report::Status(None).into_table()?);
+            [] if let Some(report) = of_the_session => {
+                return named_scan(format!("{function}()"), report.into_table()?);
             }
+            _ if of_the_session.is_some() => bail!(Invalid, "{function} takes no argument: write {function}()"),
             [Expr::Literal(name, _)] => (name, None),
             [Expr::Literal(name, _), Expr::Literal(id, _)] if self.kind == Kind::TableSnapshot => {
                 (name, Some(commit_id(id)?))
@@ -67,12 +79,11 @@ impl TableFunctionImpl for Function {
             );
         };
         let Indexable { table, .. } = indexable(&name, &provider?)?;
-        let runtime = self.runtime.for_session(arguments.session());
         let provider: Arc<dyn TableProvider> = match self.kind {
-            Kind::IndexStatus => Report::Status(Some(name.clone())).into_table()?,
             Kind::TableSnapshot => Arc::new(TableAtCommit::try_new(name.to_string(), table, runtime, commit_id)?),
             Kind::IndexCommits => Report::Commits(table, runtime).into_table()?,
             Kind::IndexLineage => Report::Lineage(table, runtime).into_table()?,
+            _ => Report::Status(Some(name.clone())).into_table()?,
         };
         let commit = commit_id.map(|id| format!(", {id}")).unwrap_or_default();
         named_scan(format!("{function}({}{commit})", name.to_quoted_string()), provider)

@@ -55,6 +55,11 @@ impl IndexStatement {
         matches!(self.command, Command::Explain(_) | Command::Suggest(Some(_)))
     }
 
+    /// The setting's full name, if this is its `RESET`.
+    pub(crate) fn reset_setting(&self) -> Option<String> {
+        if let Command::Reset(setting) = &self.command { Some(format!("index.{setting}")) } else { None }
+    }
+
     pub(crate) fn with_listener(self, listener: Option<Listener>) -> Self {
         Self { listener, ..self }
     }

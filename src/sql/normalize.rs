@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use itertools::Itertools;
 
-use super::tokens::{keyword_of, replace_spans};
+use super::tokens::{keyword_of, replace_spans, starts_with_any};
 use crate::parameter::SEARCH_FUNCTIONS;
 
 /// A longer text is not cached. An `IN` list of any length counts as one parameter.
@@ -26,9 +26,7 @@ pub(crate) struct Normalized {
 
 /// Whether `sql` may be a query, by its first word or a comment before that. Any other is not worth tokenizing.
 pub(crate) fn may_be_a_query(sql: &str) -> bool {
-    let start = sql.trim_start().as_bytes();
-    let starts_with = |word: &str| start.get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes()));
-    ["SELECT", "WITH", "FROM", "(", "--", "/*"].into_iter().any(starts_with)
+    starts_with_any(sql, &["SELECT", "WITH", "FROM", "(", "--", "/*"])
 }
 
 impl Normalized {

@@ -7,13 +7,17 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Select, SetExpr, VisitMut, VisitorMut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Select, SelectFlavor, SelectItem, SetExpr,
+    VisitMut, VisitorMut,
 };
 
+use super::catalog::check_tables_open;
+use super::file_names::infer_format;
 use super::limits::{balance, with_large_stack};
 use super::nesting::MAX_NESTING;
 use crate::error::failure;
 use crate::planner::check_growth;
+use crate::spelling::bracket_depth;
 
 /// A shorter statement has no chain that is worth rearranging, or too deep for an ordinary stack.
 const LONG_STATEMENT: usize = 2_000;
@@ -42,6 +46,9 @@ pub(crate) fn parse_statement(sql: &str, session: &SessionState) -> Result<State
 
 /// Plans `statement`. One that is past a limit is refused before any work is spent on it.
 pub(crate) async fn plan_statement(mut statement: Statement, session: &SessionState) -> Result<LogicalPlan> {
+    if let Statement::CopyTo(copy) = inside_explain(&mut statement) {
+        infer_format(copy);
+    }
     let mut checker = LimitChecker::default();
     let checked = match inside_explain(&mut statement) {
         Statement::Statement(inner) => inner.as_mut().visit(&mut checker),
@@ -51,6 +58,7 @@ pub(crate) async fn plan_statement(mut statement: Statement, session: &SessionSt
     if let ControlFlow::Break(refusal) = checked {
         return Err(refusal);
     }
+    check_tables_open(&statement, session).await?;
     let plan = session.statement_to_plan(statement).await?;
     check_growth(&plan).map(|()| plan)
 }
@@ -97,6 +105,10 @@ impl VisitorMut for LimitChecker {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        // DataFusion would give `FROM t` alone no columns.
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            (select.projection, select.flavor) = (vec![SelectItem::Wildcard(<_>::default())], SelectFlavor::Standard);
+        }
         if select.from.iter().map(|table| 1 + table.joins.len()).sum::<usize>() > MAX_JOINED_TABLES {
             return refuse(format!(
                 "joins more than the limit of {MAX_JOINED_TABLES} tables: save some joins with CREATE TABLE … AS"
@@ -157,9 +169,5 @@ fn type_nesting(call: &Function) -> usize {
     let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(data_type))) = list.args.get(1) else {
         return 0;
     };
-    let step = |depth: &mut usize, letter| {
-        *depth = (*depth + usize::from(letter == '(')).saturating_sub(usize::from(letter == ')'));
-        Some(*depth)
-    };
-    data_type.to_string().chars().scan(0, step).max().unwrap_or(0)
+    bracket_depth(&data_type.to_string())
 }

@@ -1,4 +1,4 @@
-//! The rows of `index_status`, `index_commits` and `index_lineage`.
+//! The rows of the table functions that describe indexes, queries and the cache.
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use super::catalog::indexed_tables;
 use super::results;
 use crate::api::{TableIndexes, commits, files};
 use crate::error::bail;
+use crate::planner::{QueryHistory, leave_no_record};
 use crate::runtime::IndexRuntime;
 use crate::table::Table;
 
@@ -26,6 +27,8 @@ pub(super) enum Report {
     Status(Option<TableReference>),
     Commits(Arc<dyn Table>, Arc<IndexRuntime>),
     Lineage(Arc<dyn Table>, Arc<IndexRuntime>),
+    Queries,
+    Cache(Arc<IndexRuntime>),
 }
 
 /// A table that computes its report when it is scanned.
@@ -41,6 +44,8 @@ impl Report {
             Self::Status(_) => results::statuses(&[]),
             Self::Commits(..) => results::commits(&[]),
             Self::Lineage(..) => results::lineage(&[]),
+            Self::Queries => results::queries(&[]),
+            Self::Cache(_) => results::cache_usage(&[]),
         };
         Ok(Arc::new(ReportTable { report: self, schema: no_rows?.schema() }))
     }
@@ -50,6 +55,11 @@ impl Report {
             Self::Status(name) => statuses(name.as_ref(), session).await,
             Self::Commits(table, runtime) => results::commits(&commits(&runtime.log(table, session).await?).await?),
             Self::Lineage(table, runtime) => results::lineage(&files(&*runtime.current(table, session).await?)?),
+            Self::Queries => {
+                leave_no_record();
+                results::queries(&QueryHistory::of(session))
+            }
+            Self::Cache(runtime) => results::cache_usage(&runtime.cache_usage()),
         }
     }
 }

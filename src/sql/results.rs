@@ -11,9 +11,12 @@ use itertools::Itertools;
 
 use crate::advisor::Suggestion;
 use crate::api::{CommitInfo, FileInfo, IndexInfo, IndexStatus};
+use crate::cache::CacheUsage;
 use crate::maintain::{Adoption, CleanReport, IndexChange, PurgeReport, Status, Verification};
+use crate::planner::QueryRecord;
 use crate::scan::IndexVerdict;
 use crate::store::{CleanMode, CleanPolicy};
+use crate::trace::milliseconds;
 
 /// Builds a batch a column at a time, from one item for each row.
 struct Rows<'a, T> {
@@ -135,6 +138,7 @@ pub(super) fn statuses(statuses: &[IndexStatus]) -> Result<RecordBatch> {
         .maybe_text("advice", |status| (!status.advice.is_empty()).then(|| status.advice.iter().join("; ")))
         .count("files_in_memory", |status| status.files_in_memory)
         .maybe_text("maintenance_error", |status| status.maintenance_error.as_ref())
+        .count("retained_bytes", |status| status.retained_bytes)
         .finish()
 }
 
@@ -249,5 +253,30 @@ pub(super) fn lineage(files: &[FileInfo]) -> Result<RecordBatch> {
         .count("first_row_id", |file| file.first_row_id)
         .count("rows", |file| file.rows)
         .flag("present", |file| file.is_present)
+        .finish()
+}
+
+pub(super) fn queries(queries: &[QueryRecord]) -> Result<RecordBatch> {
+    Rows::of(queries)
+        .maybe_text("statement", |query| query.statement.as_ref())
+        .time("started", |query| DateTime::<Utc>::from(query.started))
+        .number("elapsed_ms", |query| milliseconds(query.elapsed))
+        .number("planning_ms", |query| milliseconds(query.planning))
+        .flag("plan_reused", |query| query.plan_reused)
+        .count("rows", |query| query.rows)
+        .text("indexes", |query| query.indexes.join(", "))
+        .count("files_scanned", |query| query.files_scanned)
+        .count("bytes_read", |query| query.bytes_read)
+        .maybe_text("reason", |query| query.reason.as_ref())
+        .finish()
+}
+
+pub(super) fn cache_usage(kinds: &[CacheUsage]) -> Result<RecordBatch> {
+    Rows::of(kinds)
+        .text("kind", |usage| usage.kind)
+        .count("entries", |usage| usage.entries)
+        .count("bytes", |usage| usage.bytes)
+        .count("hits", |usage| usage.hits)
+        .count("misses", |usage| usage.misses)
         .finish()
 }

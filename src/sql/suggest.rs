@@ -27,7 +27,9 @@ pub(crate) fn suggest(
     async move {
         let runtime = IndexPlanner::of(&session).await?.runtime_in(session.as_ref());
         let (patterns, tables) = match &query {
-            None => (runtime.workload.patterns(session.session_id()), registered_tables(&session).await?),
+            None => {
+                (runtime.workload.patterns(session.session_id()), registered_tables(&session, log::Level::Debug).await?)
+            }
             Some(query) => {
                 let query = &with_typed_parameters(query.clone())?;
                 let example = scans_wanted_by(&optimize_afresh(query, &session)?, &runtime, session.as_ref())?;

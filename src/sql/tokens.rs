@@ -19,6 +19,12 @@ pub fn without_bom(sql: &str) -> &str {
     sql.trim_start_matches('\u{feff}')
 }
 
+/// Whether `sql` begins with one of `words`, in upper or lower case.
+pub(crate) fn starts_with_any(sql: &str, words: &[&str]) -> bool {
+    let start = sql.trim_start().as_bytes();
+    words.iter().any(|word| start.get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes())))
+}
+
 /// The tokens of `sql`, without whitespace and comments.
 pub(crate) fn tokenize(sql: &str, options: &SqlParserOptions) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Vec::with_capacity(64);
@@ -28,12 +34,12 @@ pub(crate) fn tokenize(sql: &str, options: &SqlParserOptions) -> Result<Vec<Toke
     Ok(tokens)
 }
 
-pub(super) fn keyword_of(token: &Token) -> Keyword {
+pub(crate) fn keyword_of(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
 /// Replaces each of the ascending `spans` of `sql` with what `write` appends, given the span's position among them.
-pub(super) fn replace_spans(sql: &str, spans: &[Span], write: impl Fn(&mut String, usize)) -> String {
+pub(crate) fn replace_spans(sql: &str, spans: &[Span], write: impl Fn(&mut String, usize)) -> String {
     let mut offsets = Offsets::new(sql);
     let mut text = String::with_capacity(sql.len() + 8 * spans.len());
     let mut copied = 0;

@@ -9,7 +9,7 @@ use roaring::RoaringTreemap;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::store::{Changes, Document, FileKind, RandomName};
 use crate::table::{ChangeStamp, ContentHash, DataFile, FileId, FileIdentity, Listing};
 
@@ -168,6 +168,8 @@ impl Lineage {
 }
 
 impl Cached for Lineage {
+    const CACHE_KIND: CacheKind = CacheKind::Metadata;
+
     fn bytes(&self) -> usize {
         let erased = |file: &SourceFile| file.erased_rows.as_ref().map_or(0, |rows| rows.0.serialized_size());
         self.files.iter().map(|file| size_of::<SourceFile>() + file.identity.path.len() + 40 + erased(file)).sum()

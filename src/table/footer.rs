@@ -23,7 +23,7 @@ use object_store::ObjectStoreExt;
 use super::data_file::DataFile;
 use super::listing::Listing;
 use super::pinned::PinnedStore;
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 
 /// Enough for most footers to take one request. On disk a second read costs less than that many bytes.
 const FIRST_READ: u64 = 64 << 10;
@@ -98,6 +98,8 @@ pub(crate) struct Footer {
 }
 
 impl Cached for Footer {
+    const CACHE_KIND: CacheKind = CacheKind::Footers;
+
     fn bytes(&self) -> usize {
         self.metadata.memory_size() + self.schema.fields().size()
     }

@@ -65,3 +65,20 @@ async fn a_key_of_no_one_type_and_a_path_as_text_are_refused() {
     assert_mentions(&t.error("SELECT id FROM t WHERE j #>> '{a,b}' = 'x'").await, &["takes a list"]);
     assert_eq!(t.run("SELECT count(j #>> ['a', 'b']) FROM t").await, ["1880"]);
 }
+
+#[tokio::test]
+async fn a_path_means_its_chain_of_keys_and_takes_the_same_index() {
+    let t = table().await;
+    for (index, path, chain) in [
+        ("users", "j->>'$.user' = 'u7'", "j->>'user' = 'u7'"),
+        ("numbers", "(j->'$[\"n\"]')::int = 77", "(j->'n')::int = 77"),
+        ("texts", "j->>'$.a.b' LIKE '%81dc9bdb%'", "j->'a'->>'b' LIKE '%81dc9bdb%'"),
+    ] {
+        let outcome = t.query(&format!("SELECT id FROM t WHERE {path}")).await;
+        t.compare(&outcome.rows, &format!("SELECT id FROM t WHERE {chain}")).await.unwrap();
+        assert!(!outcome.rows.is_empty() && outcome.indexes.contains(index), "{}", outcome.plan);
+    }
+    let json = r#"FROM (VALUES ('{"$ref": 1, "a.b": [2, {"c": 3}]}')) AS v (j)"#;
+    assert_eq!(t.run(&format!(r#"SELECT j->>'$ref', j->>'$."a.b"[1].c', j->>'$.a.b' {json}"#)).await, ["1|3|NULL"]);
+    assert_mentions(&t.error(&format!("SELECT j->>'$.a[*]' {json}")).await, &["no JSON path", "no wildcard"]);
+}

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only from the rows above its own.
 const LAYERS: &[&[&str]] = &[
-    &["error", "random", "spelling"],
-    &["config", "batch", "cache", "cloud", "dialect", "key", "parameter"],
+    &["error", "random", "spelling", "trace"],
+    &["config", "batch", "cache", "cloud", "key", "parameter"],
+    &["dialect"],
     &["predicate"],
     &["definition"],
     &["table"],

@@ -36,7 +36,8 @@ async fn it_has_the_columns_of_show_indexes_and_some_more() {
             "last_refreshed",
             "advice",
             "files_in_memory",
-            "maintenance_error"
+            "maintenance_error",
+            "retained_bytes"
         ]));
     }
     assert_mentions(&t.error("SELECT * FROM index_status('u')").await, &["no table named u"]);

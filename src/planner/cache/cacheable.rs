@@ -21,7 +21,7 @@ const TYPED_BY_TYPES: [&str; 8] = ["coalesce", "greatest", "least", "make_array"
 /// Each value of these gets its own plan. `None` if `plan` cannot be cached at all.
 pub(crate) fn pinned_parameters(plan: &LogicalPlan, values: &[ScalarValue]) -> Result<Option<Vec<usize>>> {
     let nulls = (0..values.len()).filter(|&at| values[at].is_null());
-    let mut finder = PinFinder { pinned: nulls.collect(), is_cacheable: scan_only_function(plan)?.is_none() };
+    let mut finder = PinFinder { pinned: nulls.collect(), is_cacheable: scan_only_function(plan, false)?.is_none() };
     plan.apply_with_subqueries(|node| {
         use LogicalPlan::*;
         let may_vary = match node {

@@ -13,6 +13,7 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr_common::casts::try_cast_literal_to_type;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
+use crate::dialect::{cast_constant, in_microseconds};
 use crate::parameter::{bind_expr, position_of, spread_list};
 use crate::scan::MAX_ROWS;
 
@@ -53,7 +54,10 @@ impl DerivedParameter {
     /// that a cast cannot take.
     pub fn evaluate(&self, evaluator: &Evaluator) -> Option<ScalarValue> {
         let items = match &self.source {
-            Source::Value(expr) => return self.finish(evaluator.value_of(expr)?),
+            Source::Value(expr) => {
+                // The casts must then lead to a column's own unit, or `finish` refuses it.
+                return self.finish(evaluator.value_of(expr).or_else(|| evaluator.value_of(&in_microseconds(expr)))?);
+            }
             Source::List(items) => evaluator.list_of(items)?,
             Source::Items(list) => scalars_in(&match evaluator.value_of(list)? {
                 ScalarValue::List(list) => list.value(0),
@@ -81,7 +85,7 @@ impl Evaluator<'_> {
     fn value_of(&self, expr: &Expr) -> Option<ScalarValue> {
         match expr {
             Expr::Literal(value, _) => Some(value.clone()),
-            Expr::Cast(cast) => self.value_of(&cast.expr)?.cast_to(cast.field.data_type()).ok(),
+            Expr::Cast(cast) => cast_constant(&self.value_of(&cast.expr)?, cast.field.data_type()),
             _ if let Some(position) = position_of(expr) => self.given.get(position).cloned(),
             _ => {
                 let context = SimplifyContext::builder()

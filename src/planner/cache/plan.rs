@@ -1,6 +1,7 @@
 //! A query that is optimized once, and bound to values and snapshots for each run.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -25,10 +26,12 @@ use super::weak_tables::WeakPlan;
 use crate::batch::Plan;
 use crate::config::{IndexConfig, IndexMode};
 use crate::parameter::bind_plan;
+use crate::planner::monitor::statement::note_cached_plan;
 use crate::planner::pushdown::push_down_to_all_tables;
 use crate::planner::table_scans::scans_in;
 use crate::runtime::{IndexRuntime, Snapshot};
 use crate::table::Table;
+use crate::trace::{in_span, timed_span};
 
 /// The most pairs of rows that a nested-loop join may compare on one core.
 const MAX_PAIRS: f64 = 1e6;
@@ -127,7 +130,11 @@ impl ParameterizedPlan {
         runtime: &IndexRuntime,
     ) -> Result<Option<StartedRun>> {
         let run = Run { limit: None, values, session, has_metrics: false };
-        let started = self.on_current_snapshots(run, runtime, |bound, _| bound.start(session.task_context())).await?;
+        let start = |bound: BoundPlan, _: &[_]| {
+            note_cached_plan(&bound.root);
+            bound.start(session.task_context())
+        };
+        let started = self.on_current_snapshots(run, runtime, start).await?;
         Ok(started.inspect(|_| self.misses.note_hit()))
     }
 
@@ -147,6 +154,7 @@ impl ParameterizedPlan {
         let Some((bound, snapshots)) = self.on_current_snapshots(run, runtime, keep).await? else {
             return Ok(None);
         };
+        note_cached_plan(&bound.root);
         if !bound.can_give_up() {
             self.misses.note_hit();
             return Ok(Some(bound.root));
@@ -178,7 +186,7 @@ impl ParameterizedPlan {
             snapshots.push(last.snapshot);
         }
         let bind = async |snapshots: &[Arc<Snapshot>]| {
-            let mut bound = self.bind(&run, snapshots).await?;
+            let mut bound = in_span(timed_span!("planning", step = "cached"), pin!(self.bind(&run, snapshots))).await?;
             if let Some(BoundPlan { root, .. }) = bound.as_mut().filter(|_| self.limit.is_some()) {
                 *root = Arc::new(GlobalLimitExec::new(root.clone(), skip, fetch));
             }

@@ -1,4 +1,4 @@
-//! `AfterWriteExec`: runs a step once a statement has written its files.
+//! `AfterWriteExec`: makes a statement's files appear if it succeeds, and then runs a step.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,9 +9,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 
+use super::staged_writes::StagedWrites;
 use crate::batch::{Hook, PassThroughExec, Plan};
 
-/// Runs `step` after `write`, even if that fails, since some of its files may be there.
+/// Runs `step` after `write`, even if that fails: a store that writes in another way may have some of its files.
 pub(crate) fn after_write<F: Future<Output = ()> + Send + 'static>(
     write: Plan,
     step: impl Fn() -> F + Send + Sync + 'static,
@@ -35,10 +36,16 @@ impl Hook for Step {
     }
 
     fn execute(&self, write: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (counts, step) = (write.execute(partition, context)?, self.0.clone());
+        let (staged, step) = (StagedWrites::default(), self.0.clone());
+        let counts = write.execute(partition, staged.context(&context))?;
         // The row count is held back, so that a caller who has it knows that the step has run.
         let outcome = async move {
-            let counts: Vec<_> = counts.collect().await;
+            let mut counts: Vec<_> = counts.collect().await;
+            if counts.iter().any(Result::is_err) {
+                staged.abort().await;
+            } else if let Err(error) = staged.commit().await {
+                counts = vec![Err(error)];
+            }
             step().await;
             stream::iter(counts)
         };

@@ -1,6 +1,7 @@
 //! The operators of an [`IndexRead`], one for each of its steps.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
@@ -16,6 +17,7 @@ use crate::batch::{Batches, Plan};
 use crate::definition::IndexLayout;
 use crate::lookup::{KeyOrder, Stop};
 use crate::scan::{EntrySource, FetchStep, IndexRead, LookupStep};
+use crate::trace::{TimedSpan, timed_span};
 
 /// Returns the entries of one index that match a query.
 pub(crate) type IndexLookupExec = OperatorExec<LookupStep>;
@@ -48,6 +50,14 @@ impl Operator for LookupStep {
 
     fn stream(&self, exec: &IndexLookupExec, _: usize, context: Arc<TaskContext>) -> Result<Batches> {
         self.read(context, &exec.metrics)
+    }
+
+    fn span(&self) -> Option<TimedSpan> {
+        timed_span!("lookup", index = self.lookup.index.bound.name())
+    }
+
+    fn time_spent_ahead(&self) -> Duration {
+        self.lookup.matches.as_ref().map_or(Duration::ZERO, |matches| matches.search_time)
     }
 
     fn attributes(&self) -> Vec<(&'static str, String)> {
@@ -118,6 +128,10 @@ impl Operator for FetchStep {
     fn stream(&self, exec: &LineageJoinExec, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
         let entries = exec.inputs[0].execute(partition, context.clone())?.boxed();
         Ok(self.read(entries, context, &exec.metrics, partition))
+    }
+
+    fn span(&self) -> Option<TimedSpan> {
+        timed_span!("fetch", table = %self.fetcher.data.table.url(), columns = self.fetcher.fetched.len())
     }
 
     fn attributes(&self) -> Vec<(&'static str, String)> {

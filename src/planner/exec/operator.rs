@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
@@ -9,7 +10,10 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, Metric, MetricCategory, MetricType, MetricValue, MetricsSet,
+    RecordOutput, Time,
+};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -19,7 +23,9 @@ use datafusion::physical_plan::{
 use futures::TryStreamExt;
 
 use super::common::{display_operator, estimated_statistics, unordered_properties};
+use super::timing::{timed, total_time};
 use crate::batch::{Batches, Plan};
+use crate::trace::TimedSpan;
 
 /// What one operator does. [`OperatorExec`] holds its inputs and metrics.
 pub(crate) trait Operator: Clone + fmt::Debug + Send + Sync + 'static {
@@ -36,6 +42,15 @@ pub(crate) trait Operator: Clone + fmt::Debug + Send + Sync + 'static {
 
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         Vec::new()
+    }
+
+    fn span(&self) -> Option<TimedSpan> {
+        None
+    }
+
+    /// The time of any work that was done for it during planning.
+    fn time_spent_ahead(&self) -> Duration {
+        Duration::ZERO
     }
 
     fn partitions(&self, _inputs: &[Plan]) -> usize {
@@ -60,18 +75,21 @@ pub(crate) struct OperatorExec<O> {
     properties: Arc<PlanProperties>,
     /// False where nobody can see its times and row counts, which would take a tenth of a warm lookup.
     times_itself: bool,
+    /// How long its consumer has waited for it, and so for its inputs too.
+    waited: Time,
 }
 
 impl<O: Operator> OperatorExec<O> {
     pub fn plan(operator: O, inputs: Vec<Plan>) -> Plan {
         let properties = unordered_properties(operator.schema(), operator.partitions(&inputs));
-        Arc::new(Self { operator, inputs, metrics: ExecutionPlanMetricsSet::new(), properties, times_itself: true })
+        let metrics = ExecutionPlanMetricsSet::new();
+        Arc::new(Self { operator, inputs, metrics, properties, times_itself: true, waited: Time::new() })
     }
 
     /// An operator in this one's place, with the same columns and partitions.
     pub fn replaced(&self, operator: O, inputs: Vec<Plan>, times_itself: bool) -> Plan {
         let (metrics, properties) = (ExecutionPlanMetricsSet::new(), self.properties.clone());
-        Arc::new(Self { operator, inputs, metrics, properties, times_itself })
+        Arc::new(Self { operator, inputs, metrics, properties, times_itself, waited: Time::new() })
     }
 }
 
@@ -123,12 +141,25 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
+        let mut metrics = self.metrics.clone_inner();
+        if self.waited.value() > 0 {
+            let own = Duration::from_nanos(self.waited.value().saturating_sub(total_time(&self.inputs)) as u64);
+            let time = Time::new();
+            time.add_duration(own + self.operator.time_spent_ahead());
+            let metric = Metric::new(MetricValue::ElapsedCompute(time), None).with_type(MetricType::Summary);
+            metrics.push(Arc::new(metric.with_category(MetricCategory::Timing)));
+        }
+        Some(metrics)
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let baseline = self.times_itself.then(|| BaselineMetrics::new(&self.metrics, partition));
-        let rows = self.operator.stream(self, partition, context)?.inspect_ok(move |rows| {
+        let span = self.operator.span();
+        let mut rows = self.operator.stream(self, partition, context)?;
+        if self.times_itself || span.is_some() {
+            rows = timed(rows, self.waited.clone(), span);
+        }
+        let rows = rows.inspect_ok(move |rows| {
             if let Some(baseline) = &baseline {
                 rows.record_output(baseline);
             }

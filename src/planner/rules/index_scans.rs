@@ -20,7 +20,7 @@ use super::requirements::Requirements;
 use crate::planner::indexed_table::IndexedTable;
 use crate::planner::table_scans::scans_in;
 use crate::predicate::{has_float_zero_in_list, is_row_local};
-use crate::scan::{Obstacle, ScanHints};
+use crate::scan::{Obstacle, ScanHints, is_file_name};
 
 /// The logical rule. It tells each scan of an [`IndexedTable`] the order, limit and join keys of the plan
 /// above it, which `TableProvider::scan` is not given.
@@ -38,27 +38,48 @@ impl OptimizerRule for IndexScans {
 
     fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         let has_indexed_scan = !scans_in(&plan, |scan| IndexedTable::unplanned(scan).map(drop))?.is_empty();
-        if has_indexed_scan { push_down_hints(plan, true).map(Transformed::yes) } else { Ok(Transformed::no(plan)) }
+        if has_indexed_scan {
+            push_down_hints(plan, Capabilities::LOCAL_PROVIDER).map(Transformed::yes)
+        } else {
+            Ok(Transformed::no(plan))
+        }
     }
 }
 
-/// Sets the hints of each indexed scan. `can_probe` is false on a cluster, where join keys cannot reach a lookup.
-pub(crate) fn push_down_hints(plan: LogicalPlan, can_probe: bool) -> Result<LogicalPlan> {
-    let scan_only = scan_only_function(&plan)?;
+/// What the scans of a plan can do, besides filtering.
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    /// False on a cluster, where join keys cannot reach a lookup.
+    pub can_probe: bool,
+    /// Whether `input_file_name()` will become [a column of the scan](super::struct_fields).
+    pub can_name_files: bool,
+}
+
+impl Capabilities {
+    /// Those of a scan in this process that our query planner may never see.
+    pub const LOCAL_PROVIDER: Self = Self { can_probe: true, can_name_files: false };
+}
+
+/// Sets the hints of each indexed scan.
+pub(crate) fn push_down_hints(plan: LogicalPlan, capabilities: Capabilities) -> Result<LogicalPlan> {
+    let scan_only = scan_only_function(&plan, capabilities.can_name_files)?;
     let keeps_filters_above = scan_only.is_some() || has_unpushable_condition(&plan)?;
-    let pushdown = HintPushdown { scan_only, keeps_filters_above, obstacle: (!can_probe).then_some(Obstacle::Cluster) };
-    pushdown.visit(plan, Requirements::default()).data()
+    let obstacle = (!capabilities.can_probe).then_some(Obstacle::Cluster);
+    HintPushdown { scan_only, keeps_filters_above, obstacle }.visit(plan, Requirements::default()).data()
 }
 
 /// A function in `plan` that only DataFusion's file reader can evaluate, with no filter of ours between them.
-pub(crate) fn scan_only_function(plan: &LogicalPlan) -> Result<Option<&'static str>> {
+pub(crate) fn scan_only_function(plan: &LogicalPlan, can_name_files: bool) -> Result<Option<&'static str>> {
     let mut found = None;
     plan.apply_with_subqueries(|node| {
+        let is_on_a_scan =
+            matches!(node, LogicalPlan::Projection(above) if matches!(*above.input, LogicalPlan::TableScan(_)));
         node.apply_expressions(|expr| {
             expr.apply(|part| {
-                if let Expr::ScalarFunction(call) = part {
-                    found =
-                        found.or(["file_row_index", "input_file_name"].into_iter().find(|name| *name == call.name()));
+                if is_file_name(part) && !(can_name_files && is_on_a_scan) {
+                    found = found.or(Some("input_file_name"));
+                } else if matches!(part, Expr::ScalarFunction(call) if call.name() == "file_row_index") {
+                    found = found.or(Some("file_row_index"));
                 }
                 Ok(TreeNodeRecursion::Continue)
             })

@@ -18,3 +18,4 @@ pub(super) mod side;
 pub(super) mod side_size;
 pub(super) mod small_lookups;
 pub(super) mod struct_fields;
+pub(super) mod time_literals;

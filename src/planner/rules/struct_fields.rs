@@ -5,7 +5,8 @@
 //!   TableScan: projection=[k, st]          TableScan: projection=[k, __field_0]
 //! ```
 //!
-//! DataFusion has already moved each such field down to a projection just above the scan.
+//! DataFusion has already moved each such field down to a projection just above the scan. It does the same with
+//! `input_file_name()`, which becomes a column in the same way.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use itertools::Itertools;
 
 use crate::planner::indexed_table::IndexedTable;
 use crate::predicate::{UsedFields, field_path, unqualified};
-use crate::scan::ScanHints;
+use crate::scan::{ScanHints, is_file_name};
 
 pub(crate) fn with_struct_fields_as_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|node| {
@@ -35,19 +36,21 @@ fn rewrite(projection: &Projection) -> Result<Option<LogicalPlan>> {
     };
     let has_struct =
         scan.projected_schema.fields().iter().any(|field| matches!(field.data_type(), DataType::Struct(_)));
-    let Some(table) = IndexedTable::unplanned(scan).filter(|_| has_struct) else {
+    let names_files = projection.expr.iter().any(|expr| expr.exists(|part| Ok(is_file_name(part))).unwrap_or(false));
+    let is_needed = |table: &&IndexedTable| if names_files { table.hints().scan_only.is_none() } else { has_struct };
+    let Some(table) = IndexedTable::unplanned(scan).filter(is_needed) else {
         return Ok(None);
     };
     let schema = table.table().columns().schema;
     let used = UsedFields::of(&projection.expr, &schema);
-    if !used.has_partial_column() {
+    if !used.has_partial_column() && !names_files {
         return Ok(None);
     }
 
     let mut struct_fields = Vec::new();
     let mut as_column = |expr: Expr| {
         let is_in_partial_struct = |path: Vec<&str>| matches!(used.field(path[0]), Some(UsedFields::Only(_)));
-        if !field_path(&expr, &schema).is_some_and(is_in_partial_struct) {
+        if !is_file_name(&expr) && !field_path(&expr, &schema).is_some_and(is_in_partial_struct) {
             return Ok(Transformed::no(expr));
         }
         let column = Column::new(Some(scan.table_name.clone()), ScanHints::name_of_field(struct_fields.len()));

@@ -6,7 +6,7 @@ use datafusion::sql::unparser::expr_to_sql;
 use itertools::Itertools;
 
 use crate::key::KeyType;
-use crate::kind::Tokenizer;
+use crate::kind::{TOKENIZERS, Tokenizer};
 use crate::predicate::{Implication, contains, operands};
 use crate::runtime::OpenIndex;
 use crate::scan::bound_request::BoundRequest;
@@ -120,9 +120,29 @@ pub(crate) fn missing_index(indexes: &[&OpenIndex], request: &BoundRequest, sess
         .filter(|expr| expr.try_as_col().is_some());
     let full_indexes = indexes.iter().filter(|index| index.kind.is_ordered() && index.bound.predicate.is_none());
     let is_indexed = |key: &&Expr| full_indexes.clone().any(|index| index.bound.keys()[0] == **key);
-    let keys = filtered.chain(joined).filter(|key| !is_indexed(key)).unique();
-    let keys = keys.map(|key| format!("({})", sql_of(key))).join(" or ");
-    (!keys.is_empty()).then(|| format!("an index on {keys} could serve the query"))
+    let ordered = filtered.chain(joined).unique().collect_vec();
+    let keys = ordered.iter().filter(|key| !is_indexed(key)).map(|key| format!("({})", sql_of(key))).join(" or ");
+    let searched = searched_columns(request).filter(|(kind, key)| {
+        let is_the_same = |index: &&OpenIndex| index.bound.definition.kind() == *kind && index.bound.keys()[0] == **key;
+        !ordered.contains(key) && !indexes.iter().any(is_the_same)
+    });
+    let searched = searched.map(|(kind, key)| format!("USING {} ({})", kind.to_uppercase(), sql_of(key)));
+    let wanted = (!keys.is_empty()).then(|| format!("on {keys}")).into_iter().chain(searched).join(" or ");
+    (!wanted.is_empty()).then(|| format!("an index {wanted} could serve the query"))
+}
+
+/// Each column that a filter searches, as with `LIKE`, and the kind of index that would serve the search.
+fn searched_columns(request: &BoundRequest) -> impl Iterator<Item = (&'static str, &Expr)> {
+    let is_served = |column: usize, tokenizer: &dyn Tokenizer| {
+        let read = |test| tokenizer.read(&request.column_exprs[column], test, &request.schema);
+        let mut tests = request.row_filters.iter().flat_map(|filter| operands(filter, Operator::Or));
+        tokenizer.check_type(request.schema.field(column).data_type()).is_ok()
+            && tests.any(|test| read(test).is_some_and(|filter| !filter.token_query.matches_all()))
+    };
+    request.columns_in(&request.row_filters).into_iter().filter_map(move |column| {
+        let tokenizer = TOKENIZERS.iter().find(|tokenizer| is_served(column, **tokenizer))?;
+        Some((tokenizer.name(), &request.column_exprs[column]))
+    })
 }
 
 fn sql_of(expr: &Expr) -> String {

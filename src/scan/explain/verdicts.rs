@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::advice::{missing_index, not_implied, not_narrowed, obstructed, unindexed_branch};
 use super::log::{ExplainLog, ProbeOutcome};
-use crate::runtime::{OpenIndex, Snapshot};
+use crate::runtime::{IndexSlot, OpenIndex, Snapshot};
 use crate::scan::access::{Access, RowSource};
 use crate::scan::bound_request::BoundRequest;
 use crate::scan::plan::{Choice, DisabledBy, Estimate, IndexOutcome, ScanPlan};
@@ -40,7 +40,6 @@ pub(crate) fn verdicts(
     session: &dyn Session,
 ) -> Vec<IndexVerdict> {
     let scans = log.scans_of(table);
-    let open = snapshot.indexes.iter().filter_map(|slot| slot.open.as_deref().ok()).collect_vec();
     let mut verdicts = Vec::new();
     for slot in &snapshot.indexes {
         let Assessment { status, reason } = match &slot.open {
@@ -48,9 +47,10 @@ pub(crate) fn verdicts(
             Ok(index) => {
                 let assess = |plan: &Arc<ScanPlan>| {
                     let ScanPlan { request, choice, .. } = plan.as_ref();
-                    let mut assessment = Explainer { index, snapshot, request, choice, log, session }.assess();
+                    let mut assessment =
+                        Explainer { index, snapshot, request, choice, log: Some(log), session }.assess();
                     if assessment.status == Status::Unusable && !plan.may_use_an_index() {
-                        let advice = missing_index(&open, request, session);
+                        let advice = plan.missing_index(session);
                         assessment.reason.extend(advice.map(|advice| format!("; {advice}")));
                     }
                     assessment
@@ -71,6 +71,30 @@ pub(crate) fn verdicts(
         });
     }
     verdicts
+}
+
+impl ScanPlan {
+    /// Why some or all of the table's files are scanned, in words that hold none of the query's values.
+    pub fn why_scanned(&self, session: &dyn Session) -> Option<String> {
+        let Self { snapshot, request, choice, .. } = self;
+        if let Some(access) = &choice.access {
+            return uncovered_files(access, request);
+        }
+        let reason_of = |slot: &IndexSlot| match &slot.open {
+            Err(problem) => format!("index {}: {problem}", slot.name),
+            Ok(index) => {
+                let explainer = Explainer { index, snapshot, request, choice, log: None, session };
+                format!("index {}: {}", slot.name, explainer.assess().reason)
+            }
+        };
+        let mut reasons = snapshot.indexes.iter().map(reason_of).chain(self.missing_index(session));
+        Some(reasons.join("; ")).filter(|reasons| !reasons.is_empty())
+    }
+
+    /// The indexes that the table lacks, and that could serve the request.
+    pub fn missing_index(&self, session: &dyn Session) -> Option<String> {
+        missing_index(&self.snapshot.open_indexes().map(Arc::as_ref).collect_vec(), &self.request, session)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,7 +121,8 @@ struct Explainer<'a> {
     snapshot: &'a Snapshot,
     request: &'a BoundRequest,
     choice: &'a Choice,
-    log: &'a ExplainLog,
+    /// `None` outside `EXPLAIN INDEXES`. The reason must then quote no value, and needs no counterexample.
+    log: Option<&'a ExplainLog>,
     session: &'a dyn Session,
 }
 
@@ -109,7 +134,11 @@ impl Explainer<'_> {
             return Status::Unusable.because(problem);
         }
         let probes = choice.probes.iter().filter(|probe| probe.access.uses(name)).collect_vec();
-        let probe_with = |outcome| probes.iter().find(|probe| self.log.outcome_of(probe) == Some(outcome));
+        if self.log.is_none() && !probes.is_empty() {
+            return Status::Usable.because("the keys of the join or subquery were too many, or could not reach it");
+        }
+        let outcome_of = |probe| self.log?.outcome_of(probe);
+        let probe_with = |outcome| probes.iter().find(|probe| outcome_of(probe) == Some(outcome));
         if let Some(probe) = probe_with(ProbeOutcome::Taken) {
             return Status::Chosen.because(self.describe_probe(probe));
         }
@@ -128,7 +157,7 @@ impl Explainer<'_> {
         }
         if !probes.is_empty() {
             return Status::Usable.because(
-                match choice.probes.iter().find(|probe| self.log.outcome_of(probe) == Some(ProbeOutcome::Taken)) {
+                match choice.probes.iter().find(|probe| outcome_of(probe) == Some(ProbeOutcome::Taken)) {
                     Some(taken) => format!("the keys of the join or subquery go to index {}", names(&taken.access)),
                     None => {
                         "the keys of the join or subquery cannot pass the operators above this table: join it first"
@@ -178,6 +207,10 @@ impl Explainer<'_> {
         let outcome = choice.diagnostics.outcomes.get(name);
         let unindexed_branch = choice.diagnostics.unindexed_branches.get(name).map(|branch| unindexed_branch(branch));
         Status::Usable.because(match (outcome, choice.disabled_by) {
+            (None, _) if self.log.is_none() => "the filter is not proved to imply its predicate".into(),
+            (Some(IndexOutcome::NotNarrowed), _) if self.log.is_none() => {
+                format!("the query does not narrow down its leading key, {}", index.bound.definition.key_sql(0))
+            }
             (None, _) => {
                 let not_implied = not_implied(index, request, self.session);
                 return Status::Unusable.because([not_implied].into_iter().chain(unindexed_branch).join("; "));
@@ -252,14 +285,15 @@ impl Explainer<'_> {
             }
             _ => String::new(),
         };
-        let files = &self.request.files;
-        let uncovered = files.positions.len() - files.ids.intersection_len(&access.files) as usize;
-        if uncovered > 0 {
-            let newer = counted(uncovered, "newer file has", "newer files have");
-            text += &format!("; {newer} to be scanned: run REFRESH INDEX");
-        }
+        text.extend(uncovered_files(access, self.request).map(|uncovered| format!("; {uncovered}")));
         text
     }
+}
+
+fn uncovered_files(access: &Access, BoundRequest { files, .. }: &BoundRequest) -> Option<String> {
+    let uncovered = files.positions.len() - files.ids.intersection_len(&access.files) as usize;
+    let newer = (uncovered > 0).then(|| counted(uncovered, "newer file has", "newer files have"))?;
+    Some(format!("{newer} to be scanned: run REFRESH INDEX"))
 }
 
 fn describe_plan(access: Option<&Access>) -> String {

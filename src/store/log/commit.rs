@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::policy::{CleanMode, CleanPolicy};
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::definition::{Definition, IndexVersion};
 use crate::error::{BoxedError, bail, external, failure};
 use crate::store::{DocumentRef, RandomName};
@@ -265,6 +265,8 @@ fn parse_record(stored: &serde_json::Value) -> Result<IndexRecord> {
 }
 
 impl Cached for Commit {
+    const CACHE_KIND: CacheKind = CacheKind::Metadata;
+
     fn bytes(&self) -> usize {
         // Parsed JSON takes several times the room of its text.
         let text: usize = self.index_definitions.values().map(|stored| stored.to_string().len()).sum();

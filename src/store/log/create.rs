@@ -9,7 +9,7 @@ use object_store::{Error, ObjectStoreExt, PutMode};
 
 use super::commit::Commit;
 use super::files::{COMMIT, COPY, CommitFile, Head, Log};
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::error::{ErrorKind, IndexError, bail, cause, external};
 use crate::store::{FileKind, RandomName};
 
@@ -22,6 +22,8 @@ const OVERWRITES_AS_PROOF: u32 = MAX_PUT_ATTEMPTS;
 struct HasConditionalPut;
 
 impl Cached for HasConditionalPut {
+    const CACHE_KIND: CacheKind = CacheKind::Other;
+
     fn bytes(&self) -> usize {
         0
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::store::{Changes, Document, FileKind, Grouping, RandomName, Segment};
 use crate::table::{ContentHash, FileId};
 
@@ -63,6 +63,8 @@ impl Manifest {
 }
 
 impl Cached for Manifest {
+    const CACHE_KIND: CacheKind = CacheKind::Metadata;
+
     fn bytes(&self) -> usize {
         size_of_val(self.files.as_slice()) + self.segments.iter().map(Segment::memory_bytes).sum::<usize>()
     }

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 
 use super::decode::BlockDecoder;
 use super::{Block, Key, key_bytes};
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::error::{BoxedError, external};
 use crate::key::{Bounds, KeyRange, Value};
 
@@ -57,6 +57,8 @@ pub(crate) struct BlockRead {
 }
 
 impl Cached for Directory {
+    const CACHE_KIND: CacheKind = CacheKind::IndexDirectories;
+
     fn bytes(&self) -> usize {
         let block_bytes = |block: &Block| {
             size_of::<Block>() + key_bytes(&block.first) + key_bytes(&block.last) + 4 * block.chunks.len() + 64

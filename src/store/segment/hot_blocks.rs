@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Segment;
 use super::directory::{BlockRead, Directory};
 use super::reader::{SegmentReader, cast_to_schema, select};
-use crate::cache::{Cached, with_fragmentation};
+use crate::cache::{CacheKind, Cached, with_fragmentation};
 use crate::key::KeyRange;
 
 /// A projection of the entry columns, in their stored order. It includes every key column.
@@ -24,6 +24,8 @@ pub(crate) struct EntryColumns {
 struct CachedBlock(Vec<Option<ArrayRef>>);
 
 impl Cached for CachedBlock {
+    const CACHE_KIND: CacheKind = CacheKind::IndexBlocks;
+
     fn bytes(&self) -> usize {
         size_of_val(self.0.as_slice())
             + with_fragmentation(self.0.iter().flatten().map(Array::get_array_memory_size).sum())
@@ -42,7 +44,7 @@ impl SegmentReader {
     ) -> Result<RecordBatch> {
         let has_all =
             |block: &CachedBlock| wanted.positions.iter().all(|&at| block.0.get(at).is_some_and(Option::is_some));
-        let block = match self.cache.get::<CachedBlock>(segment.cache_name(read.block)) {
+        let block = match self.cache.get_counting(segment.cache_name(read.block), has_all) {
             Some(block) if has_all(&block) => block,
             known => Box::pin(self.load(segment, directory, read.block, known, wanted)).await?,
         };

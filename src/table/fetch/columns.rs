@@ -19,7 +19,7 @@ use datafusion::physical_expr::utils::reassign_expr_columns;
 use itertools::Itertools;
 
 use crate::batch::batch_of;
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 use crate::key::without_dictionaries;
 use crate::table::lossless::field_access;
 use crate::table::{DataFile, DataReader, Limits, row_group_limits};
@@ -44,6 +44,8 @@ pub(crate) struct FileColumns {
 }
 
 impl Cached for FileColumns {
+    const CACHE_KIND: CacheKind = CacheKind::Footers;
+
     /// Includes the footer, which this value can keep alive after its own cache entry is evicted.
     fn bytes(&self) -> usize {
         self.file.metadata().memory_size() + 3 * self.file.schema().fields().size() + 384 * self.exprs.len()

@@ -9,6 +9,7 @@ use datafusion::datasource::physical_plan::parquet::transform_schema_to_view;
 use itertools::Itertools;
 
 use crate::definition::{ColumnIds, FieldId, TableColumns};
+use crate::dialect::marked_as_uuid;
 
 /// The zone of every timestamp that has one.
 pub(super) const UTC: &str = "UTC";
@@ -29,6 +30,7 @@ pub(super) struct Column {
     /// The names that find the column in files without ids.
     pub names_in_files: Vec<String>,
     pub is_nullable: bool,
+    pub is_uuid: bool,
     pub when_absent: Absent,
     pub kind: ColumnKind,
 }
@@ -60,6 +62,7 @@ impl Column {
             field_id: None,
             names_in_files: Vec::new(),
             is_nullable: name != KEY,
+            is_uuid: false,
             when_absent: Absent::Refused,
             kind,
         }
@@ -133,7 +136,10 @@ pub(super) struct Columns {
 impl Columns {
     /// `has_views` gives strings and binary values their view types, as DataFusion does for Parquet.
     pub fn new(table_id: String, all: Vec<Column>, partitions: Vec<usize>, has_views: bool) -> Self {
-        let field = |column: &Column| Field::new(&column.name, column.data_type(), column.is_nullable);
+        let field = |column: &Column| {
+            let field = Field::new(&column.name, column.data_type(), column.is_nullable);
+            if column.is_uuid { marked_as_uuid(field) } else { field }
+        };
         let schema = Schema::new(all.iter().map(field).collect_vec());
         let mut fingerprint = DefaultHasher::new();
         (&table_id, &all, &partitions, has_views).hash(&mut fingerprint);

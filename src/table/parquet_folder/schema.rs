@@ -9,14 +9,17 @@ use datafusion::catalog::Session;
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::basic::LogicalType;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::session::pinned_session;
+use crate::dialect::{UUID, is_uuid, marked_as_uuid};
 use crate::error::{ErrorKind, bail, cause, failure, find_source};
 use crate::key::{common_type, logical_type};
-use crate::table::{DataFile, Listing, permissive_schema};
+use crate::table::{DataFile, Listing, permissive_schema, read_footer};
 
 /// A column's type as merged so far, and the first file that had the column.
 struct MergedColumn<'a> {
@@ -60,8 +63,28 @@ pub(super) async fn infer(
             metadata.extend(schema.metadata().clone());
         }
     }
-    let fields = columns.into_values().sorted_by_key(|known| known.position).map(|known| known.field);
-    Ok(Schema::new_with_metadata(fields.collect_vec(), metadata))
+    let (mut fields, mut uuids) = (Vec::new(), HashMap::new());
+    for MergedColumn { field, file, .. } in columns.into_values().sorted_by_key(|known| known.position) {
+        if *field.data_type() == UUID && !uuids.contains_key(&file.meta.location) {
+            // An encrypted footer cannot be read here. Its columns stay bytes.
+            uuids.insert(&file.meta.location, uuid_columns(listing, file).await.unwrap_or_default());
+        }
+        let is_marked = *field.data_type() == UUID && uuids[&file.meta.location].contains(field.name());
+        fields.push(if is_marked { marked_as_uuid(field) } else { field });
+    }
+    Ok(Schema::new_with_metadata(fields, metadata))
+}
+
+/// The columns that `file` marks as UUIDs, in Parquet's way or in Arrow's. DataFusion drops both marks.
+async fn uuid_columns(listing: &Arc<Listing>, file: &DataFile) -> Result<Vec<String>> {
+    let footer = read_footer(listing, file).await?.metadata;
+    let (parquet, key_values) = (footer.file_metadata().schema_descr(), footer.file_metadata().key_value_metadata());
+    let arrow = parquet_to_arrow_schema(parquet, key_values)?;
+    let columns = arrow.fields().iter().zip(parquet.root_schema().get_fields());
+    let marked = columns.filter(|(field, stored)| {
+        is_uuid(field) || stored.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+    });
+    Ok(marked.map(|(field, _)| field.name().clone()).collect())
 }
 
 /// Adds the columns of a new file to a table's `columns`, and widens their types. Returns `columns` itself if it holds

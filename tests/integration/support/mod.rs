@@ -10,7 +10,7 @@ mod warnings;
 pub use fixture::{Fixture, Outcome, Session, parquet_bytes, rows_of, select};
 pub use sales::Sales;
 pub use store::{Fault, Kind, Request, TestStore};
-pub use warnings::take_warnings;
+pub use warnings::{take_warnings, take_warnings_and_notices};
 
 /// `count` seeds, or the number that the environment variable `name` asks for.
 pub fn seeds(name: &str, count: u64) -> std::ops::Range<u64> {

@@ -24,8 +24,13 @@ impl Log for Collector {
     fn flush(&self) {}
 }
 
-/// The warnings since the last call, one on each line.
+/// The warnings since the last call, one on each line, less the notice that every table's first index brings.
 pub fn take_warnings() -> String {
+    let all = take_warnings_and_notices();
+    all.lines().filter(|line| !line.starts_with("made the folder")).collect::<Vec<_>>().join("\n")
+}
+
+pub fn take_warnings_and_notices() -> String {
     if log::set_logger(&Collector).is_ok() {
         log::set_max_level(LevelFilter::Warn);
     }

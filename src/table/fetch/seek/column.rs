@@ -12,7 +12,7 @@ use super::page_read::{PageBytes, PageRead};
 use super::plain::{CachePolicy, PlainBytes, WindowReader};
 use super::selection::Selection;
 use super::window::windows;
-use crate::cache::{Cached, Name, with_fragmentation};
+use crate::cache::{CacheKind, Cached, Name, with_fragmentation};
 use crate::table::fetch::{OpenFile, WantedRows};
 
 /// A dictionary of up to this many plain bytes is read whole, and cached.
@@ -24,6 +24,8 @@ const REMOTE_DICTIONARIES: usize = 32 << 20;
 struct SeenBefore;
 
 impl Cached for SeenBefore {
+    const CACHE_KIND: CacheKind = CacheKind::Other;
+
     fn bytes(&self) -> usize {
         0
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::Records;
 use super::map::{ChunkMap, Coding, PageMap, Storage};
-use crate::cache::Cached;
+use crate::cache::{CacheKind, Cached};
 
 /// The microseconds of decompressing a page of the usual size.
 const WHOLE_PAGE_COST: usize = 200;
@@ -159,6 +159,8 @@ impl SeekMap {
 }
 
 impl Cached for SeekMap {
+    const CACHE_KIND: CacheKind = CacheKind::SeekMaps;
+
     /// As if every chunk had been parsed, since a cached value's size is taken only once.
     fn bytes(&self) -> usize {
         const GROWTH_WHEN_PARSED: usize = 5;

@@ -9,7 +9,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use super::cuts;
 use super::map::{PageMap, Storage};
 use super::window::Window;
-use crate::cache::{Cached, Name, with_fragmentation};
+use crate::cache::{CacheKind, Cached, Name, with_fragmentation};
 use crate::table::fetch::OpenFile;
 use crate::table::{decompress_zstd, read_pages};
 
@@ -35,6 +35,8 @@ pub(super) enum CachePolicy {
 struct Decoded(Bytes);
 
 impl Cached for Decoded {
+    const CACHE_KIND: CacheKind = CacheKind::DataPages;
+
     fn bytes(&self) -> usize {
         with_fragmentation(self.0.len())
     }
@@ -85,10 +87,9 @@ impl<'a> WindowReader<'a> {
                 return Part { window, is_cacheable: false, cached: None };
             }
             let name = cache_name(&window, file);
-            match file.cache.get::<Decoded>(name) {
-                Some(known) if known.0.len() >= window.plain.len() => {
-                    Part { window, is_cacheable: true, cached: Some(known.0.clone()) }
-                }
+            let is_enough = |known: &Decoded| known.0.len() >= window.plain.len();
+            match file.cache.get_counting(name, is_enough) {
+                Some(known) if is_enough(&known) => Part { window, is_cacheable: true, cached: Some(known.0.clone()) },
                 None if policy == CachePolicy::OnSecondRead => {
                     file.cache.insert(name, Decoded(Bytes::new()));
                     Part { window, is_cacheable: false, cached: None }

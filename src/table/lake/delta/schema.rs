@@ -46,6 +46,7 @@ fn convert_field(field: &StructField, mode: ColumnMappingMode) -> Result<Column,
         field_id: field.column_mapping_id().filter(|_| is_by_id).and_then(|id| id.try_into().ok()),
         names_in_files: if is_by_id { Vec::new() } else { vec![physical_name.into()] },
         is_nullable: field.is_nullable(),
+        is_uuid: false,
         when_absent: if field.is_nullable() { Absent::Null } else { Absent::Refused },
         kind: convert_type(field.data_type(), mode)?,
     })

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
-use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, Schema, TableMetadata, TableProperties, Type};
+use iceberg::spec::{
+    Literal, MappedField, NameMapping, NestedField, PrimitiveType, Schema, TableMetadata, TableProperties, Type,
+};
 use itertools::Itertools;
 
 use super::values::{arrow_type, to_scalar};
@@ -79,6 +81,7 @@ impl<'a> SchemaConverter<'a> {
             field_id: Some(field.id),
             names_in_files: self.name_mapping.get(&field.id).cloned().unwrap_or_default(),
             is_nullable: !field.required,
+            is_uuid: *field.field_type == Type::Primitive(PrimitiveType::Uuid),
             when_absent,
             kind,
         })
