@@ -33,6 +33,10 @@ pub struct Args {
     #[arg(short = 'p', long, global = true, value_parser = existing_folder)]
     pub(crate) data_path: Option<PathBuf>,
 
+    /// A file of SQL in which tables, views and index.* settings are remembered [default: $DFINDEX_CATALOG]
+    #[arg(long, global = true, value_name = "FILE")]
+    catalog: Option<PathBuf>,
+
     /// Rows in each batch [default: DataFusion's]
     #[arg(short, long)]
     pub(crate) batch_size: Option<NonZeroUsize>,
@@ -95,6 +99,12 @@ pub(crate) enum Job {
 impl Args {
     pub(crate) fn reads_statements_from_stdin(&self) -> bool {
         self.command.is_empty() && self.file.is_empty()
+    }
+
+    /// Its absolute path, since `--data-path` changes the current folder.
+    pub(crate) fn catalog(&self) -> std::io::Result<Option<PathBuf>> {
+        let variable = || std::env::var_os("DFINDEX_CATALOG").filter(|path| !path.is_empty()).map(PathBuf::from);
+        self.catalog.clone().or_else(variable).map(std::path::absolute).transpose()
     }
 
     pub(crate) fn startup_files(&self) -> Vec<PathBuf> {

@@ -3,11 +3,10 @@
 
 use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
-use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::{csv, json};
 use datafusion::common::plan_err;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
@@ -19,7 +18,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_cli::object_storage::instrumented::{InstrumentedObjectStoreMode, RequestSummaries};
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_index::bindings::Rows;
+use datafusion_index::bindings::{Rows, TextFormat, json_writer};
 use futures::TryStreamExt;
 
 /// The rows that a table shows unless `--maxrows` is given.
@@ -96,10 +95,15 @@ impl Output {
     }
 }
 
+/// `batch` with the metadata of the result's columns, which marks UUIDs. An operator's batches can lack it.
+fn with_schema(batch: &RecordBatch, schema: &SchemaRef) -> RecordBatch {
+    batch.clone().with_schema(schema.clone()).unwrap_or_else(|_| batch.clone())
+}
+
 /// Draws up to `cap` rows as a table, and returns how many rows there were.
 async fn draw_table(mut batches: SendableRecordBatchStream, cap: usize, context: &TaskContext) -> Result<usize> {
     let memory = MemoryConsumer::new("dfindex").register(context.memory_pool());
-    let mut shown = Vec::new();
+    let (schema, mut shown) = (batches.schema(), Vec::new());
     let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
         // One row past the cap makes the table show that it is cut.
@@ -109,13 +113,13 @@ async fn draw_table(mut batches: SendableRecordBatchStream, cap: usize, context:
                 let advice = "a table holds all of its rows in memory: use --format csv, which streams them";
                 memory.try_grow(get_record_batch_memory_size(&batch)).map_err(|error| error.context(advice))?;
             }
-            shown.push(batch.clone());
+            shown.push(TextFormat::Table.convert(&with_schema(&batch, &schema))?);
         }
         rows += batch.num_rows();
     }
     let cap = if cap == usize::MAX { MaxRows::Unlimited } else { MaxRows::Limited(cap) };
     let style = &context.session_config().options().format;
-    PrintFormat::Table.print_batches(&mut stdout().lock(), batches.schema(), &shown, cap, true, style)?;
+    PrintFormat::Table.print_batches(&mut stdout().lock(), schema, &shown, cap, true, style)?;
     Ok(rows)
 }
 
@@ -124,6 +128,7 @@ async fn export(mut batches: SendableRecordBatchStream, format: PrintFormat, cap
     let mut encoder = Encoder::new(format);
     let mut rows = 0_usize;
     while let Some(batch) = batches.try_next().await? {
+        let batch = with_schema(&batch, &batches.schema());
         let wanted = batch.num_rows().min(cap.saturating_sub(rows));
         rows += batch.num_rows();
         // A batch of wide rows makes a great deal of text.
@@ -135,7 +140,7 @@ async fn export(mut batches: SendableRecordBatchStream, format: PrintFormat, cap
     }
     // A statement such as `CREATE TABLE` has no columns, and prints nothing.
     if !batches.schema().fields().is_empty() {
-        stdout().write_all(&encoder.finish(&batches.schema())?)?;
+        stdout().write_all(&encoder.finish(batches.schema())?)?;
     }
     stdout().flush()?;
     Ok(rows)
@@ -151,8 +156,8 @@ enum Encoder {
 impl Encoder {
     fn new(format: PrintFormat) -> Self {
         match format {
-            PrintFormat::Json => Self::Array(json::ArrayWriter::new(Vec::new())),
-            PrintFormat::NdJson => Self::Lines(json::LineDelimitedWriter::new(Vec::new())),
+            PrintFormat::Json => Self::Array(json_writer(Vec::new())),
+            PrintFormat::NdJson => Self::Lines(json_writer(Vec::new())),
             PrintFormat::Tsv => Self::Separated { delimiter: b'\t', needs_header: true },
             _ => Self::Separated { delimiter: b',', needs_header: true },
         }
@@ -163,7 +168,7 @@ impl Encoder {
             Self::Separated { delimiter, needs_header } => {
                 let builder = csv::WriterBuilder::new().with_delimiter(*delimiter);
                 let mut writer = builder.with_header(std::mem::take(needs_header)).build(Vec::new());
-                writer.write(batch)?;
+                writer.write(&TextFormat::Separated.convert(batch)?)?;
                 writer.into_inner()
             }
             Self::Array(writer) => writer.write(batch).map(|()| std::mem::take(writer.get_mut()))?,
@@ -171,13 +176,9 @@ impl Encoder {
         })
     }
 
-    fn finish(mut self, schema: &Schema) -> Result<Vec<u8>> {
+    fn finish(mut self, schema: SchemaRef) -> Result<Vec<u8>> {
         match self {
-            Self::Separated { needs_header: true, .. } => {
-                // As text, since the writer refuses a nested column even with no rows.
-                let names = schema.fields().iter().map(|field| Field::new(field.name(), DataType::Utf8, true));
-                self.encode(&RecordBatch::new_empty(Arc::new(Schema::new(names.collect::<Vec<_>>()))))
-            }
+            Self::Separated { needs_header: true, .. } => self.encode(&RecordBatch::new_empty(schema)),
             Self::Array(mut writer) => {
                 writer.finish()?;
                 Ok([writer.into_inner(), b"\n".to_vec()].concat())

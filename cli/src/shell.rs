@@ -16,8 +16,10 @@ use datafusion::prelude::SessionContext;
 use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::print_options::PrintOptions;
-use datafusion_index::bindings::{Rows, RunOptions, Statement, dialect_of};
-use datafusion_index::{IndexError, SessionContextIndexExt};
+use datafusion_index::SessionContextIndexExt;
+use datafusion_index::bindings::{
+    CatalogAccess, Rows, RunOptions, Statement, attach_catalog, dialect_of, error_message,
+};
 use futures::FutureExt;
 
 use crate::args::Args;
@@ -49,12 +51,8 @@ pub struct Shell {
     includes: usize,
 }
 
-/// Prints an error, without DataFusion's "External error" around one of ours.
 pub fn report(error: &DataFusionError) {
-    match IndexError::find(error) {
-        Some(ours) => eprintln!("Error: {ours}"),
-        None => eprintln!("Error: {error}"),
-    }
+    eprintln!("Error: {}", error_message(error));
 }
 
 /// Whether the reader of standard output has gone, as `head` does.
@@ -64,12 +62,19 @@ pub fn is_broken_pipe(error: &DataFusionError) -> bool {
 
 impl Shell {
     pub async fn start(args: &Args, prepare: impl AsyncFnOnce(SessionState) -> Result<SessionState>) -> Result<Self> {
+        let catalog = args.catalog()?;
         if let Some(folder) = &args.data_path {
             std::env::set_current_dir(folder)?;
         }
         let stores = Arc::new(InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling));
+        let context = session::create(args, stores.clone(), prepare).await?;
+        if let Some(catalog) = catalog {
+            // A job's own tables and settings are not the user's to remember.
+            let access = if args.job.is_some() { CatalogAccess::Read } else { CatalogAccess::ReadWrite };
+            attach_catalog(&context, &catalog, access)?;
+        }
         Ok(Self {
-            context: session::create(args, stores.clone(), prepare).await?,
+            context,
             output: Output {
                 options: PrintOptions {
                     format: args.format,
@@ -219,7 +224,7 @@ impl Shell {
         let indexes = match self.context.sql_with_indexes(&format!("SHOW INDEXES FROM {table}")).await {
             Ok(indexes) => indexes.select_columns(&["index_name", "definition", "status"])?,
             Err(error) => {
-                log::warn!("cannot list the indexes of {table}: {error}");
+                log::warn!("cannot list the indexes of {table}: {}", error_message(&error));
                 return Ok(());
             }
         };

@@ -103,7 +103,8 @@ pub fn finished(child: Child) -> (bool, String, String) {
 #[track_caller]
 pub fn succeeded(child: Child) -> String {
     let (success, output, errors) = finished(child);
-    assert!(success && errors.is_empty(), "{output}{errors}");
+    // A table's first index has this notice.
+    assert!(success && errors.lines().all(|line| line.contains("made the folder")), "{output}{errors}");
     output
 }
 

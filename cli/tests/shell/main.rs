@@ -10,6 +10,7 @@ mod basics;
 mod conformance;
 #[cfg(unix)]
 mod crashes;
+mod daily;
 mod exports;
 mod http;
 mod maintain;
