@@ -1,12 +1,15 @@
 """The rows of a statement."""
 
 import html
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from . import _native
+from ._async import in_thread
 from .errors import ClosedError
 
 if TYPE_CHECKING:
@@ -21,7 +24,34 @@ def batches_of(stream: _native.Stream, wait_for_more: bool = False) -> Iterator[
         yield from batches
 
 
-class Result:
+def table_of(stream: _native.Stream) -> pa.Table:
+    batches = list(batches_of(stream, wait_for_more=True))
+    return pa.Table.from_batches(batches, None if batches else stream.schema)
+
+
+class Frames(ABC):
+    """The frames that can be made of a pyarrow table."""
+
+    @abstractmethod
+    def to_arrow(self) -> pa.Table: ...
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The rows as a pandas frame, as pyarrow converts them. A UUID is a `uuid.UUID`."""
+        table = self.to_arrow()
+        frame = table.to_pandas()
+        for position, column in enumerate(table.columns):
+            if column.type == pa.uuid():
+                frame.isetitem(position, column.to_pylist())
+        return frame
+
+    def to_polars(self) -> "polars.DataFrame":
+        """The rows as a Polars frame."""
+        import polars
+
+        return polars.DataFrame(polars.from_arrow(self.to_arrow(), rechunk=False))
+
+
+class Result(Frames):
     """The rows of a statement.
 
     A query runs each time that its result is read, on the files as they then are, and holds no rows in between.
@@ -48,8 +78,13 @@ class Result:
         self._cursor = self._cursor or iter(self)
         return next(self._cursor, None)
 
+    def fetchmany(self, size: int = 1) -> list[Row]:
+        """As `fetchone`, for up to `size` rows."""
+        self._cursor = self._cursor or iter(self)
+        return list(islice(self._cursor, size))
+
     def fetchall(self) -> list[Row]:
-        """All rows as tuples, less any that `fetchone` has returned."""
+        """All rows as tuples, less any that `fetchone` or `fetchmany` has returned."""
         if self._cursor:
             return list(self._cursor)
         stream, rows = self._query.start(), []
@@ -68,19 +103,15 @@ class Result:
 
     def to_arrow(self) -> pa.Table:
         """All rows as a pyarrow table, with no copy."""
-        stream = self._query.start()
-        batches = list(batches_of(stream, wait_for_more=True))
-        return pa.Table.from_batches(batches, None if batches else stream.schema)
+        return table_of(self._query.start())
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """All rows as a pandas frame, as pyarrow converts them."""
-        return self.to_arrow().to_pandas()
+    async def fetchall_async(self) -> list[Row]:
+        """As `fetchall`, without blocking the event loop. Cancelling the task cancels the query."""
+        return await in_thread(self.fetchall)
 
-    def to_polars(self) -> "polars.DataFrame":
-        """All rows as a Polars frame."""
-        import polars
-
-        return polars.DataFrame(polars.from_arrow(self.to_arrow(), rechunk=False))
+    async def to_arrow_async(self) -> pa.Table:
+        """As `to_arrow`, without blocking the event loop. Cancelling the task cancels the query."""
+        return await in_thread(self.to_arrow)
 
     def __repr__(self) -> str:
         try:

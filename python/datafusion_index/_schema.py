@@ -7,19 +7,17 @@ from . import _native
 
 
 def engine_schema(table: _native.Table) -> pa.Schema:
-    """The table's schema, with the UUID type and the Polars enum metadata that DataFusion drops put back."""
+    """The table's schema, with the Polars enum metadata that DataFusion drops put back."""
     schema = table.schema
-    may_lack_metadata = any(type == pa.binary(16) or pa.types.is_dictionary(type) for type in schema.types)
+    may_lack_metadata = any(pa.types.is_dictionary(type) for type in schema.types)
     footer = table.footer() if may_lack_metadata else None
     if footer is None:
         return schema
-    file = pq.ParquetFile(pa.BufferReader(footer), arrow_extensions_enabled=True)
+    file = pq.ParquetFile(pa.BufferReader(footer))
     in_file = {field.name: field for field in file.schema_arrow}
 
     def restore(field: pa.Field) -> pa.Field:
         file_field = in_file.get(field.name, field)
-        if field.type == pa.binary(16) and file_field.type == pa.uuid():
-            return field.with_type(pa.uuid())
         if pa.types.is_dictionary(field.type) and file_field.metadata:
             return field.with_metadata(file_field.metadata)
         return field

@@ -1,44 +1,85 @@
-"""What the package raises, and warns with."""
+"""What the package raises, and warns with. PEP 249's classes come first, and ours derive from them."""
 
+import builtins
 import os
 import sys
 import traceback
 import warnings
 
 
+class Warning(builtins.UserWarning):
+    """PEP 249's name for the base of our warnings."""
+
+
 class Error(Exception):
-    """The base of the family. It is itself raised when a query fails as it runs, as on a division by zero."""
+    """The base of the family."""
 
 
-class InvalidError(Error, ValueError):
+class InterfaceError(Error):
+    """The package itself has been used wrongly."""
+
+
+class DatabaseError(Error):
+    """A statement has failed."""
+
+
+class DataError(DatabaseError):
+    """A value has made a query fail as it ran, as in a division by zero or a cast."""
+
+
+class OperationalError(DatabaseError):
+    """A file, a store or a limit has made a statement fail."""
+
+
+class IntegrityError(DatabaseError):
+    """Never raised, since no constraint is enforced."""
+
+
+class InternalError(DatabaseError):
+    """A fault of this package, or of DataFusion."""
+
+
+class ProgrammingError(DatabaseError):
+    """The statement or one of its names is wrong."""
+
+
+class InvalidError(ProgrammingError, ValueError):
     """The statement, parameter, option or setting is not valid, or the table cannot be indexed."""
 
 
-class AlreadyExistsError(Error):
+class NotSupportedError(InvalidError):
+    """DataFusion lacks this part of SQL."""
+
+
+class AlreadyExistsError(ProgrammingError):
     """The name is taken."""
 
 
-class NotFoundError(Error, LookupError):
+class NotFoundError(ProgrammingError, LookupError):
     """The file, table, index, savepoint or commit does not exist."""
 
 
-class RetryError(Error):
+class RetryError(OperationalError):
     """A data file changed, or another writer got in the way. Running the statement again can succeed."""
 
 
-class UnwritableError(Error):
-    """The index folder cannot be written."""
+class UnwritableError(OperationalError):
+    """The index folder or the catalog cannot be written, or the connection is read-only."""
 
 
-class DamagedError(Error):
+class DamagedError(OperationalError):
     """A stored file is corrupt, missing or in an unknown format."""
 
 
-class ClosedError(Error):
-    """The connection has been closed, or was opened before the process forked."""
+class StatementTimeoutError(OperationalError, TimeoutError):
+    """The statement ran past `index.statement_timeout`, and was cancelled."""
 
 
-class IndexWarning(UserWarning):
+class ClosedError(InterfaceError):
+    """The connection or cursor has been closed, or was opened before the process forked."""
+
+
+class IndexWarning(Warning):
     """The statement went on, but something needs attention, such as a damaged index."""
 
 

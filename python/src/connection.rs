@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_pyarrow::PyArrowType;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, TableReference};
-use datafusion::logical_expr::{self, CreateExternalTable, LogicalPlan, SetVariable};
+use datafusion::logical_expr::CreateExternalTable;
 use datafusion_index::bindings::{
-    RunOptions, Statement, current_provider, execute_plan, parse_size, register_table, stop_auto_refresh,
+    RunOptions, Statement, current_provider, parse_size, register_rows, register_table, set_setting, stop_auto_refresh,
 };
 use datafusion_index::{IndexRuntime, Progress, SessionContextIndexExt, Stage};
 use parking_lot::Mutex;
@@ -20,7 +23,7 @@ use crate::errors::{InvalidError, NotFoundError, exception};
 use crate::parameters::convert_parameters;
 use crate::query::Query;
 use crate::table::Table;
-use crate::{session, warnings};
+use crate::{logging, session};
 
 const MAX_THREADS: usize = 4_096;
 /// How long a cancelled build may take to delete its files. The rest are left to the cleaner.
@@ -29,6 +32,17 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 #[pyclass(frozen, module = "datafusion_index._native")]
 pub struct Connection {
     engine: Arc<Engine>,
+}
+
+/// A table of files, as the dict that `register` has made of its arguments.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Files {
+    locations: Vec<String>,
+    format: Option<String>,
+    options: HashMap<String, String>,
+    schema: Option<PyArrowType<Schema>>,
+    partitioned_by: Vec<String>,
 }
 
 /// A statement's latest progress on one index.
@@ -48,7 +62,13 @@ pub struct Prepared {
 #[pymethods]
 impl Connection {
     #[new]
-    fn new(py: Python<'_>, memory_limit: Option<&str>, threads: Option<i64>) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        memory_limit: Option<&str>,
+        threads: Option<i64>,
+        catalog: Option<PathBuf>,
+        is_read_only: bool,
+    ) -> PyResult<Self> {
         let unreadable = |advice| InvalidError::new_err(format!("memory_limit is not a size: {advice}"));
         let memory_limit = memory_limit.map(parse_size).transpose().map_err(unreadable)?;
         let threads = match threads {
@@ -58,18 +78,17 @@ impl Connection {
                 return Err(InvalidError::new_err(format!("threads is {count}: give from 1 to {MAX_THREADS}")));
             }
         };
-        warnings::collect();
+        logging::collect();
         let start = || {
-            let context = session::create(memory_limit, threads);
+            let context = session::create(session::Options { memory_limit, threads, catalog, is_read_only });
             let threads = Threads::start(threads)?;
             Ok(Session { context: threads.handle.block_on(context)?, threads })
         };
         Ok(Self { engine: Engine::new(py.detach(|| Stack::DEFAULT.run(start)).map_err(exception)?) })
     }
 
-    fn set(&self, py: Python<'_>, variable: String, value: String) -> PyResult<()> {
-        let plan = LogicalPlan::Statement(logical_expr::Statement::SetVariable(SetVariable { variable, value }));
-        self.engine.wait(py, Stack::DEFAULT, async |session| execute_plan(&session.context, plan).await.map(drop))
+    fn set(&self, py: Python<'_>, name: &str, value: &str) -> PyResult<()> {
+        self.engine.wait(py, Stack::DEFAULT, async |session| set_setting(&session.context, name, value).await)
     }
 
     /// Finds the placeholders of `sql`. With `check`, a statement that could never run is refused.
@@ -128,19 +147,22 @@ impl Connection {
         cleared.map(|_| query)
     }
 
-    fn register(
-        &self,
-        py: Python<'_>,
-        name: &str,
-        location: String,
-        format: Option<String>,
-        options: HashMap<String, String>,
-    ) -> PyResult<()> {
+    fn register(&self, py: Python<'_>, name: &str, files: Files) -> PyResult<()> {
+        let Files { locations, format, options, schema, partitioned_by } = files;
         self.engine.wait(py, Stack::DEFAULT, async |session| {
             let name = TableReference::bare(normalize_table_name(name, session));
-            let table =
-                CreateExternalTable::builder(name, location, format.unwrap_or_default(), Arc::new(DFSchema::empty()));
-            register_table(&session.context, &table.with_options(options).build()).await
+            let columns = DFSchema::try_from(schema.map_or_else(Schema::empty, |schema| schema.0))?;
+            columns.check_names()?;
+            let table = CreateExternalTable::builder(name, "", format.unwrap_or_default(), Arc::new(columns));
+            let table = table.with_locations(locations).with_partition_cols(partitioned_by).with_options(options);
+            register_table(&session.context, &table.with_or_replace(true).build()).await
+        })
+    }
+
+    fn register_rows(&self, py: Python<'_>, name: &str, rows: PyArrowType<arrow_pyarrow::Table>) -> PyResult<()> {
+        let (rows, schema) = rows.0.into_inner();
+        self.engine.wait(py, Stack::DEFAULT, async |session| {
+            register_rows(&session.context, TableReference::bare(normalize_table_name(name, session)), schema, rows)
         })
     }
 

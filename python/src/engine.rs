@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::errors::{ClosedError, exception, panicked};
 use crate::gil::without_gil;
-use crate::warnings;
+use crate::{cancellation, logging};
 
 /// How often a waiting thread looks for a signal, and shows progress.
 const TICK: Duration = Duration::from_millis(50);
@@ -152,6 +152,8 @@ impl Engine {
         mut tick: impl FnMut(Python<'_>) -> PyResult<()> + Send,
     ) -> PyResult<T> {
         let session = self.session()?;
+        cancellation::check()?;
+        logging::follow_level(py)?;
         let outcome = without_gil(py, move || {
             let _runtime_guard = session.threads.handle.enter();
             let mut work = stack.run(|| Box::pin(AssertUnwindSafe(work(&session)).catch_unwind()));
@@ -161,14 +163,16 @@ impl Engine {
                 }
                 // While Python exits, a daemon thread can no longer attach to it.
                 let checked = Python::try_attach(|py| py.check_signals().and_then(|()| tick(py))).unwrap_or(Ok(()));
-                if let Err(interruption) = checked.and_then(|()| Ok(self.session().map(drop)?)) {
+                if let Err(interruption) =
+                    checked.and_then(|()| cancellation::check()).and_then(|()| Ok(self.session().map(drop)?))
+                {
                     break interruption;
                 }
             };
             stack.run(|| drop(work));
             Err(interruption)
         });
-        let warned = warnings::emit(py);
+        let warned = logging::emit(py);
         outcome.and_then(|value| warned.map(|()| value))
     }
 }

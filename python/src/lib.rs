@@ -3,18 +3,19 @@
 //! Python is called only from a thread that has called us, and never from the runtime's workers. So no query
 //! waits for the GIL.
 
+mod cancellation;
 mod connection;
 mod engine;
 mod errors;
 mod gil;
 mod host;
+mod logging;
 mod parameters;
 mod query;
 mod session;
 mod stream;
 mod table;
 mod tuples;
-mod warnings;
 
 use std::ffi::OsString;
 
@@ -41,6 +42,12 @@ fn shell(_arguments: Vec<OsString>) -> u8 {
     1
 }
 
+/// Whether the store of `url` has an option of this name.
+#[pyfunction]
+fn is_store_option(url: &str, name: &str) -> bool {
+    datafusion_index::bindings::takes_option(url, name)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
@@ -51,6 +58,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("DATAFUSION_MAJOR", datafusion_ffi::version())?;
+    module.add_class::<cancellation::Cancellation>()?;
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Prepared>()?;
     module.add_class::<query::Preview>()?;
@@ -58,6 +66,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<stream::Stream>()?;
     module.add_class::<table::Condition>()?;
     module.add_class::<table::Table>()?;
+    module.add_function(wrap_pyfunction!(is_store_option, module)?)?;
     module.add_function(wrap_pyfunction!(table::schema_metadata, module)?)?;
     module.add_function(wrap_pyfunction!(shell, module)?)
 }

@@ -7,12 +7,12 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 use datafusion::error::Result;
-use datafusion_index::bindings::QueryResult;
+use datafusion_index::bindings::{QueryResult, TextFormat};
 use itertools::Itertools;
 use pyo3::prelude::*;
 
 use crate::engine::{Engine, Stack};
-use crate::stream::Stream;
+use crate::stream::{Stream, conform_to_schema};
 
 /// How much a preview shows of anything but a report.
 const PREVIEW_ROWS: usize = 20;
@@ -59,12 +59,26 @@ impl Query {
         })
     }
 
+    /// As [`Self::start`], and waits for the first rows, so that most errors come now.
+    fn start_and_wait(&self, py: Python<'_>) -> PyResult<Stream> {
+        let stream = self.start(py)?;
+        stream.read_ahead(py).map(|()| stream)
+    }
+
+    /// The count of an `INSERT` or `COPY`, or else -1.
+    #[getter]
+    fn rows_written(&self) -> i128 {
+        self.result().rows_written().map_or(-1, i128::from)
+    }
+
     fn preview(&self, py: Python<'_>) -> PyResult<Preview> {
         let is_whole = self.result().is_report();
         self.engine.wait(py, self.stack, async |session| {
             let frame = self.result().frame(&session.context)?;
             let frame = if is_whole { frame } else { frame.limit(0, Some(PREVIEW_ROWS + 1))? };
-            Preview::try_new(self.columns(), &frame.collect().await?, is_whole)
+            let schema = frame.schema().inner().clone();
+            let batches = frame.collect().await?.into_iter().map(|batch| conform_to_schema(batch, &schema));
+            Preview::try_new(self.columns(), &batches.collect::<Result<Vec<_>>>()?, is_whole)
         })
     }
 }
@@ -85,6 +99,7 @@ impl Preview {
         };
         let mut rows: Vec<Vec<String>> = Vec::new();
         for batch in batches {
+            let batch = TextFormat::Table.convert(batch)?;
             let columns: Vec<_> =
                 batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).try_collect()?;
             for row in 0..batch.num_rows() {

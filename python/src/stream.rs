@@ -77,6 +77,12 @@ impl Stream {
         })
     }
 
+    pub fn read_ahead(&self, py: Python<'_>) -> PyResult<()> {
+        let first = self.next(py, false)?;
+        *self.ready.lock() = first;
+        Ok(())
+    }
+
     /// Concatenates small batches, unless their values would overflow a narrow dictionary.
     fn coalesce(&self, batches: Vec<RecordBatch>, rows: usize) -> Vec<RecordBatch> {
         let is_worth_a_copy = batches.len() > 1 && rows < 2 * MIN_BATCH_ROWS;

@@ -8,9 +8,11 @@ use datafusion::arrow::datatypes::{
     ArrowTemporalType, DataType, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType,
     TimestampMillisecondType,
 };
+use datafusion_index::bindings::is_uuid;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyTuple, PyType};
 
 type Values<'py> = Vec<Bound<'py, PyAny>>;
 
@@ -23,6 +25,7 @@ fn values<'py>(py: Python<'py>, batch: &RecordBatch, position: usize) -> PyResul
     let column = batch.column(position);
     let is_plain = batch.schema_ref().field(position).extension_type_name().is_none();
     let converted = match column.data_type() {
+        _ if is_uuid(batch.schema_ref().field(position)) => Some(uuids(py, column)?),
         _ if !is_plain => None,
         DataType::Boolean => Some(each(py, column.as_boolean())?),
         DataType::Int32 => Some(each(py, column.as_primitive::<Int32Type>())?),
@@ -46,6 +49,15 @@ fn values<'py>(py: Python<'py>, batch: &RecordBatch, position: usize) -> PyResul
 
 fn each<'py>(py: Python<'py>, values: impl IntoIterator<Item: IntoPyObject<'py>>) -> PyResult<Values<'py>> {
     values.into_iter().map(|value| value.into_bound_py_any(py)).collect()
+}
+
+fn uuids<'py>(py: Python<'py>, column: &dyn Array) -> PyResult<Values<'py>> {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let class = CLASS.import(py, "uuid", "UUID")?;
+    // Its first argument is text, and its second bytes.
+    let uuid =
+        |bytes: Option<&[u8]>| bytes.map_or(Ok(py.None().into_bound(py)), |bytes| class.call1((py.None(), bytes)));
+    column.as_fixed_size_binary().iter().map(uuid).collect()
 }
 
 /// Converts timestamps. `None` if one lies outside the years that Python has.

@@ -130,3 +130,21 @@ def test_a_folder_needs_no_final_slash_where_a_missing_key_is_forbidden(db, serv
     db.register("t", "s3://lake/t", storage_options=one.options())
     db.sql(external("u", "s3://lake/t", one.options()))
     assert db.sql("SELECT t.k, u.k AS other FROM t, u").fetchall() == [(1, 1)]
+
+
+def test_a_catalog_holds_no_secret_and_a_later_session_signs_with_the_environment(servers, tmp_path):
+    one, _ = servers
+    catalog = tmp_path / "c.sql"
+    with dfi.connect(catalog=catalog) as db, pytest.warns(dfi.IndexWarning) as warned:
+        secrets = {"secret_access_key": "private-1", "session_token": "private-2"}
+        db.register("a", "s3://lake/t", storage_options=one.options(**secrets))
+        db.sql(external("b", "s3://lake/t", one.options(**secrets)) + " -- private-3")
+        db.sql("SET index.root = 's3://user:private-4@lake/roots?token=private-5'")
+        assert "private" not in catalog.read_text()
+        db.sql("RESET index.root")
+        assert "private" not in repr(db.sql("FROM index_queries()"))
+    assert "private" not in catalog.read_text() + "".join(str(warning.message) for warning in warned)
+    assert "key" not in catalog.read_text() and "aws.secret_access_key" in str(warned[0].message)
+    one.requests.clear()
+    assert dfi.connect(catalog=catalog).sql("FROM a UNION ALL FROM b").fetchall() == [(1,), (1,)]
+    assert signers(one) == {"ambient"}

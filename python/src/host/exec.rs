@@ -20,9 +20,9 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, stream};
 
 use crate::errors::panicked;
+use crate::logging;
 use crate::stream::conform_to_schema;
 use crate::table::Source;
-use crate::warnings;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -115,7 +115,7 @@ impl ExecutionPlan for HostedExec {
             let _runtime_guard = session.threads.handle.enter();
             let next = batches.poll_next_unpin(waker);
             if matches!(next, Poll::Ready(None)) {
-                warnings::emit_soon();
+                logging::emit_soon();
             }
             next
         });

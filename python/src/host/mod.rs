@@ -23,8 +23,8 @@ use datafusion_ffi::table_provider::FFI_TableProvider;
 use itertools::Itertools;
 
 use crate::errors::panicked;
+use crate::logging;
 use crate::table::{Scan, Source};
-use crate::warnings;
 use codec::AnyFunction;
 use exec::HostedExec;
 
@@ -83,7 +83,7 @@ impl TableProvider for HostedTable {
             })
         };
         let planned = planning.join().await;
-        warnings::emit_soon();
+        logging::emit_soon();
         Ok(Arc::new(planned.unwrap_or_else(|_| Err(panicked()))?))
     }
 }
