@@ -6,6 +6,7 @@ from pathlib import Path
 
 from application import application, python_threads
 from changing import many_indexes, stale, stream
+from daily import daily
 from formats import formats
 from hard_plans import hard_plans
 from memory import long_reader, many_statements, memory
@@ -29,7 +30,7 @@ SCENARIOS = {
         *(application, python_threads, one_partition, hard_plans, many_statements, engines, unserved, streaming),
         *(clients, no_index, refresh, commit_size, lineage, memory, long_reader, formats),
         *(whole_rows, whole_rows_by_writer, whole_rows_past_the_cache, seek_maps),
-        *(stale, stream, many_indexes),
+        *(stale, stream, many_indexes, daily),
     ]
 }
 
