@@ -17,7 +17,7 @@ use crate::api::provider_of;
 pub use crate::cloud::from_environment;
 pub use crate::cloud::takes_option;
 pub use crate::config::{parse_duration, parse_size};
-pub use crate::dialect::{TextFormat, functions, is_uuid, json_writer};
+pub use crate::dialect::{TextFormat, functions, is_uuid, json_writer, with_distinct_names};
 pub use crate::error::error_message;
 pub use crate::maintain::MaintenanceAction;
 pub use crate::planner::SLOW_LOG;

@@ -18,7 +18,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_cli::object_storage::instrumented::{InstrumentedObjectStoreMode, RequestSummaries};
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_index::bindings::{Rows, TextFormat, json_writer};
+use datafusion_index::bindings::{Rows, TextFormat, json_writer, with_distinct_names};
 use futures::TryStreamExt;
 
 /// The rows that a table shows unless `--maxrows` is given.
@@ -171,8 +171,12 @@ impl Encoder {
                 writer.write(&TextFormat::Separated.convert(batch)?)?;
                 writer.into_inner()
             }
-            Self::Array(writer) => writer.write(batch).map(|()| std::mem::take(writer.get_mut()))?,
-            Self::Lines(writer) => writer.write(batch).map(|()| std::mem::take(writer.get_mut()))?,
+            Self::Array(writer) => {
+                writer.write(&with_distinct_names(batch)?).map(|()| std::mem::take(writer.get_mut()))?
+            }
+            Self::Lines(writer) => {
+                writer.write(&with_distinct_names(batch)?).map(|()| std::mem::take(writer.get_mut()))?
+            }
         })
     }
 

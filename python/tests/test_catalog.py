@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import datafusion_index
+import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -254,3 +255,31 @@ def test_the_golden_catalog_opens_and_is_what_its_statements_write():
         assert Path("new.sql").read_text() == GOLDEN.read_text()
         db.sql("DROP SCHEMA archive CASCADE")
     assert tables(datafusion_index.connect(catalog="new.sql")) == ["events", "named", "names"]
+
+
+def test_a_table_with_declared_columns_is_empty_until_its_folder_is_gone():
+    with connect(catalog="c.sql") as db:
+        db.sql("CREATE EXTERNAL TABLE t (k BIGINT) STORED AS PARQUET LOCATION 'new/'")
+        with pytest.raises(NotFoundError):
+            db.sql("CREATE EXTERNAL TABLE u (k BIGINT) STORED AS PARQUET LOCATION 'mistyped.parquet'")
+    with connect(catalog="c.sql") as db:
+        assert db.sql("FROM t").fetchall() == []
+    os.rmdir("new")
+    with connect(catalog="c.sql") as db, pytest.raises(NotFoundError, match="no such file or folder"):
+        db.sql("FROM t")
+
+
+def test_a_delta_table_moves_with_its_catalog():
+    deltalake.write_deltalake("project/my lake", pa.table({"k": [1]}))
+    with connect(catalog="project/c.sql") as db:
+        db.register("t", deltalake.DeltaTable("project/my lake"))
+    os.rename("project", "moved")
+    with connect(catalog="moved/c.sql") as db:
+        assert db.sql("FROM t").fetchall() == [(1,)]
+
+
+def test_a_view_of_a_frame_is_remembered_with_a_warning():
+    with connect(catalog="c.sql") as db:
+        db.register("frame", pa.table({"k": [1]}))
+        with pytest.warns(IndexWarning, match="v reads frame, which is in memory"):
+            db.sql("CREATE VIEW v AS FROM frame")

@@ -49,7 +49,7 @@ def test_a_frame_is_taken_as_it_is_now_and_a_bad_one_is_refused(db):
     frame.loc[5, "k"] = 100
     assert db.sql("FROM t").to_pandas().to_dict("list")["k"] == [1, 2]
     assert db.sql('SELECT "3" FROM t').fetchall() == [(None,), (1.5,)]
-    with pytest.raises(InvalidError, match="one type in each column"):
+    with pytest.raises(InvalidError, match="the column \\w+ has no one type"):
         db.register("t", pd.DataFrame({"k": [1, "a"]}))
     with pytest.raises(InvalidError, match="duplicate"):
         db.register("t", pa.table([[1], [2]], names=["k", "k"]))
@@ -59,6 +59,25 @@ def test_a_frame_is_taken_as_it_is_now_and_a_bad_one_is_refused(db):
         db.register("t", {"k": [1]})
     db.register("t", frame[:0])
     assert db.sql("FROM t").fetchall() == []
+
+
+def test_a_polars_column_of_objects_gives_their_values_or_is_refused(db):
+    key = uuid.uuid4()
+    db.register("keys", pl.DataFrame({"key": pl.Series([None, key], dtype=pl.Object), "n": [1, 2]}))
+    assert db.sql("FROM keys").fetchall() == [(None, 1), (key, 2)]
+    with pytest.raises(InvalidError, match="the column odd"):
+        db.register("keys", pl.DataFrame({"odd": pl.Series([object()], dtype=pl.Object)}))
+
+
+def test_files_are_found_by_names_that_look_like_globs_and_read_as_their_names_say(db, tmp_path):
+    paths = [tmp_path / "a.parquet", tmp_path / "b[1].parquet"]
+    for number, path in enumerate(paths):
+        pq.write_table(pa.table({"k": [number]}), path)
+    db.register("both", paths)
+    assert sorted(db.sql('SELECT k FROM "both"')) == [(0,), (1,)]
+    (tmp_path / "c.tsv").write_text("k\tv\n1\tx\n")
+    db.register("c", tmp_path / "c.tsv")
+    assert db.sql("FROM c").fetchall() == [(1, "x")]
 
 
 def test_a_list_of_files(db, folder):

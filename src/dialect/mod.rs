@@ -22,7 +22,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
 use map_keys::TypedMapKeys;
-pub use printing::{TextFormat, json_writer};
+pub use printing::{TextFormat, json_writer, with_distinct_names};
 pub(crate) use printing::{has_special_values, is_json_value};
 pub(crate) use times::{cast_constant, in_microseconds, is_refused_time, rewrite_time_literals};
 use to_uuid::{TO_UUID, TRY_TO_UUID};

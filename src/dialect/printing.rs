@@ -1,6 +1,7 @@
 //! Values that Arrow's writers refuse, or print in a form that nobody can use: UUIDs, JSON values and nested types.
 //! The shell, `COPY` and Python's previews all print through this.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -78,6 +79,21 @@ pub(crate) fn is_json_value(data_type: &DataType) -> bool {
 /// Arrow's JSON writer, which also writes UUIDs, JSON values, and maps whose keys are not text.
 pub fn json_writer<W: Write, F: JsonFormat>(output: W) -> Writer<W, F> {
     WriterBuilder::new().with_encoder_factory(Arc::new(SpecialValues)).build(output)
+}
+
+/// `batch` with a number after each name that an earlier column has, since a JSON reader would keep only one of them.
+pub fn with_distinct_names(batch: &RecordBatch) -> Result<RecordBatch> {
+    let fields = batch.schema_ref().fields();
+    let mut taken: HashSet<String> = fields.iter().map(|field| field.name().clone()).collect();
+    let mut seen = HashSet::new();
+    let renamed = fields.iter().map(|field| {
+        if seen.insert(field.name()) {
+            return field.clone();
+        }
+        let name = (1..).map(|number| format!("{}_{number}", field.name())).find(|name| taken.insert(name.clone()));
+        Arc::new(field.as_ref().clone().with_name(name.unwrap_or_default()))
+    });
+    batch_of(Arc::new(Schema::new(renamed.collect::<Vec<_>>())), batch.columns().to_vec(), batch.num_rows())
 }
 
 /// Each of `values` as JSON text. A NULL stays NULL.

@@ -1,6 +1,7 @@
 //! The statements that name a location, in a [standalone](super::standalone_context) session, which sets up its
 //! own stores.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -14,9 +15,10 @@ use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use super::catalog::changes::Catalog;
-use super::paths::literal_location;
+use super::paths::{literal_location, literal_target};
 use crate::cloud::{StoreAlias, StorePurpose, is_store_option, with_store};
 use crate::planner::{ReadOnly, replace_table};
+use crate::sql::text_format_of;
 use crate::table::format_at;
 
 /// Marks the config of a standalone session.
@@ -37,6 +39,7 @@ pub(super) async fn create_external_table(
 
 pub(super) async fn copy_to(context: &SessionContext, mut copy: CopyTo) -> Result<DataFrame> {
     ReadOnly::check_write(&context.state())?;
+    copy.output_url = literal_target(copy.output_url);
     let alias =
         with_store(context, &copy.output_url, &copy.options, StorePurpose::Statement, async |_, alias| Ok(alias));
     if let Some(alias) = alias.await? {
@@ -86,6 +89,10 @@ pub(super) async fn open_table(
             statement.file_type = detect_format(&statement, &session).await?.into();
         }
         let format = statement.file_type.to_uppercase();
+        let named = text_format_of(&statement.locations[0]).filter(|named| named.stored_as == format);
+        for (name, value) in named.into_iter().flat_map(|named| named.options) {
+            statement.options.entry(format!("format.{name}")).or_insert_with(|| value.into());
+        }
         let unknown = || match format.as_str() {
             "DELTA" | "ICEBERG" => {
                 exec_datafusion_err!(
@@ -105,7 +112,9 @@ pub(super) async fn open_table(
     let [location, others @ ..] = &statement.locations[..] else {
         return Err(plan_datafusion_err!("a table needs a location"));
     };
-    let bucket_of = |location: &str| location.contains("://").then(|| location.split('/').nth(2).map(String::from));
+    let bucket_of = |location: &str| {
+        Some(location.split_once("://")?.1.split('/').next()?.to_owned()).filter(|bucket| !bucket.is_empty())
+    };
     if others.iter().any(|other| bucket_of(other) != bucket_of(location)) {
         return Err(plan_datafusion_err!("a table's locations must be in one object store: register a table for each"));
     }
@@ -115,6 +124,11 @@ pub(super) async fn open_table(
 async fn detect_format(statement: &CreateExternalTable, session: &SessionState) -> Result<&'static str> {
     if statement.options.contains_key("catalog.uri") {
         return Ok("ICEBERG");
+    }
+    if let Some(named) =
+        text_format_of(&statement.locations[0]).filter(|_| !Path::new(&statement.locations[0]).is_dir())
+    {
+        return Ok(named.stored_as);
     }
     // Opening it as Parquet then says that it has no such files.
     Ok(format_at(&statement.locations[0], session).await?.unwrap_or("PARQUET"))

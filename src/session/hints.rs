@@ -18,6 +18,9 @@ use crate::sql::{keyword_of, parse_statement, tables_read_by, tokenize};
 pub(super) fn with_hint(error: DataFusionError, sql: &str, session: &SessionState) -> DataFusionError {
     match error.find_root() {
         DataFusionError::SQL(..) => with_placeholder_hint(error, sql, session),
+        DataFusionError::Plan(message) if message.starts_with("table function 'read_") => {
+            DataFusionError::Plan(format!("{message}: write the path alone, as in FROM 'events/'"))
+        }
         DataFusionError::Plan(message) if message.ends_with("' not found") => {
             missing_table(message, sql, session).unwrap_or(error)
         }
@@ -59,6 +62,9 @@ fn missing_table(message: &str, sql: &str, session: &SessionState) -> Option<Dat
     let names = tables_read_by(&parse_statement(sql, session).ok()?, session);
     let missing = names.iter().find(|name| message.ends_with(&format!(".{}' not found", name.table())))?;
     let name = missing.table();
+    if session.table_functions().contains_key(name) {
+        return Some(DataFusionError::Plan(format!("{name} is a function, and not a table: write {name}(…)")));
+    }
     if session.config().get_extension::<Standalone>().is_none() || !name.contains(['/', '.', '*', '\\']) {
         let hint = did_you_mean(name, session.schema_for_ref(missing.clone()).ok()?.table_names());
         return Some(DataFusionError::Plan(format!("{message}{hint}: SHOW TABLES lists those that are registered")));

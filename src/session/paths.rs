@@ -1,7 +1,7 @@
 //! Tables that a statement names by path, as in `FROM 'events/'`. They open as `CREATE EXTERNAL TABLE` would open them.
 
 use std::any::Any;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -26,11 +26,23 @@ pub(super) const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
 
 /// `location` as DataFusion must be given it. A path that exists is never taken for a glob or a URL.
 pub(super) fn literal_location(location: &Path) -> String {
-    let is_plain = location.to_str().is_some_and(|text| !text.contains(GLOB_CHARACTERS) && !text.contains(':'));
-    let as_url =
-        |path: PathBuf| if path.is_dir() { Url::from_directory_path(path) } else { Url::from_file_path(path) }.ok();
-    let url = (!is_plain && location.exists()).then(|| as_url(std::path::absolute(location).ok()?)).flatten();
-    url.map_or_else(|| location.to_string_lossy().into(), String::from)
+    let url = location.exists().then(|| url_if_needed(location, location.is_dir())).flatten();
+    url.unwrap_or_else(|| location.to_string_lossy().into())
+}
+
+/// The target of a `COPY` as DataFusion must be given it. It is never a glob.
+pub(super) fn literal_target(target: String) -> String {
+    let is_a_folder = target.ends_with('/') || Path::new(&target).is_dir();
+    (!target.contains("://")).then(|| url_if_needed(target.as_ref(), is_a_folder)).flatten().unwrap_or(target)
+}
+
+/// The `file:` URL of a path that DataFusion would misread.
+fn url_if_needed(path: &Path, is_a_folder: bool) -> Option<String> {
+    let is_plain = path.to_str().is_some_and(|text| !text.contains(GLOB_CHARACTERS) && !text.contains(':'));
+    let path = std::path::absolute(path).ok().filter(|_| !is_plain)?;
+    let url = if is_a_folder { Url::from_directory_path(path) } else { Url::from_file_path(path) };
+    // Parsing takes out any `..`, which an object store refuses.
+    Url::parse(url.ok()?.as_str()).ok().map(String::from)
 }
 
 pub(super) fn expand_home(path: &str) -> String {

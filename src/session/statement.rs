@@ -33,7 +33,8 @@ use crate::parameter::bind_plan;
 use crate::planner::{Monitor, can_rerun, has_outdated_columns, plan_interruptibly};
 use crate::sql::{
     IndexStatement, Normalized, Parameters, StatementKind, check_write, classify, may_be_a_query, normalize,
-    parse_statement, plan_with_current_columns, redact, replace_placeholders, starts_with_any, tokenize, without_bom,
+    parse_statement, plan_with_current_columns, redact, redact_with_quoted_names, replace_placeholders,
+    starts_with_any, tokenize, without_bom,
 };
 use crate::trace::{in_span, timed_span};
 
@@ -212,8 +213,14 @@ impl Statement {
         work: impl Future<Output = Result<T>> + Unpin,
     ) -> Result<T> {
         let outcome = monitor.run(work).await;
-        if outcome.is_err() && !monitor.has_statement() {
-            self.describe_to(monitor, &options_of(context));
+        match outcome.as_ref().map_err(DataFusionError::find_root) {
+            Err(DataFusionError::SchemaError(..) | DataFusionError::SQL(..)) => {
+                let options = options_of(context);
+                let text = self.describe_to(monitor, &options);
+                monitor.set_statement(redact_with_quoted_names(&text, &options.sql_parser), false);
+            }
+            Err(_) if !monitor.has_statement() => drop(self.describe_to(monitor, &options_of(context))),
+            _ => {}
         }
         outcome
     }

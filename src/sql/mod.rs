@@ -33,7 +33,7 @@ pub(crate) use permission::check_write;
 pub use placeholders::Parameters;
 pub(crate) use placeholders::replace_placeholders;
 pub(crate) use planning::{parse_statement, plan_statement};
-pub(crate) use redact::redact;
+pub(crate) use redact::{redact, redact_with_quoted_names};
 pub(crate) use suggest::suggest;
 pub use tokens::{Offsets, dialect_of, without_bom};
 pub(crate) use tokens::{keyword_of, replace_spans, starts_with_any, tokenize};

@@ -92,6 +92,15 @@ async fn the_reason_says_why_a_table_was_scanned_and_quotes_no_value() {
 }
 
 #[tokio::test]
+async fn a_value_that_is_read_as_a_name_is_not_recorded() {
+    let t = table().await;
+    t.run("SELECT 4111_2222 FROM t WHERE k = 7").await;
+    assert_eq!(latest(&t, "statement").await, "SELECT ? FROM t WHERE k = ?");
+    t.error("SELECT id FROM t WHERE k = \"secret\"").await;
+    assert_eq!(latest(&t, "statement").await, "SELECT id FROM t WHERE k = ?");
+}
+
+#[tokio::test]
 async fn the_history_keeps_the_latest_thousand() {
     let t = table().await;
     let lookup = t.context.prepare_query("SELECT k FROM t WHERE k = $1").await.unwrap();

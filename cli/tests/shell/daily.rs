@@ -87,6 +87,32 @@ fn copy_takes_its_format_and_compression_from_the_name() {
 }
 
 #[test]
+fn a_declared_table_takes_its_compression_from_the_name() {
+    let sql = "COPY (SELECT 7 AS k) TO 'a.csv.gz'; CREATE EXTERNAL TABLE a STORED AS CSV LOCATION 'a.csv.gz'; FROM a";
+    assert_eq!(output_of(&shell(), sql), "count\n1\nk\n7\n");
+}
+
+#[test]
+fn the_target_of_a_copy_is_never_a_glob_or_a_url() {
+    let shell = shell();
+    for name in ["r[1].csv", "d [2]/x.csv", "what?.csv", "*.csv", "log-12:00.csv", "t/../50%25 #[.csv"] {
+        output_of(&shell, &format!("COPY (SELECT 7 AS k) TO '{name}'"));
+        assert_eq!(fs::read_to_string(shell.path(name.trim_start_matches("t/../"))).unwrap(), "k\n7\n", "{name}");
+    }
+    output_of(&shell, "COPY (SELECT 7 AS k) TO 'parts[1]/' STORED AS CSV");
+    assert_eq!(fs::read_dir(shell.path("parts[1]")).unwrap().count(), 1);
+}
+
+#[test]
+fn json_keeps_each_of_two_columns_of_one_name() {
+    let (shell, query) = (shell(), "SELECT a.value, b.value, 9 AS value_1 FROM range(1) a, range(5, 6) b");
+    let json = "{\"value\":0,\"value_2\":5,\"value_1\":9}\n";
+    assert_eq!(output_of(&shell, &format!("\\pset format nd-json\n{query}")), json);
+    output_of(&shell, &format!("COPY ({query}) TO 'both.jsonl'"));
+    assert_eq!(fs::read_to_string(shell.path("both.jsonl")).unwrap(), json);
+}
+
+#[test]
 fn a_copy_or_insert_that_fails_leaves_no_file_and_keeps_the_old_one() {
     fn files_in(folder: &std::path::Path) -> Vec<String> {
         let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -132,6 +158,8 @@ fn errors_read_as_sentences_and_have_hints() {
         ("FROM 't/O.parquet'", "there is no such file or folder as 't/O.parquet': relative paths start from /"),
         ("FROM 'missing.csv.gz'", "there is no such file"),
         ("FROM 'tt/*.parquet'", "there is no such file"),
+        ("FROM read_parquet('t/0.parquet')", "write the path alone"),
+        ("FROM index_queries", "write index_queries(…)"),
         ("FROM 'notes.txt'", "give its format"),
         ("CREATE VIEW events AS FROM t; FROM evnts", "not found (did you mean events?)"),
     ] {

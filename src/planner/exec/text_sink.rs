@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::arrow::json::writer::LineDelimited;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::file_format::csv::{CsvSerializer, CsvSink};
@@ -21,10 +21,11 @@ use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use itertools::Itertools;
 use object_store::ObjectStore;
 
 use crate::batch::Plan;
-use crate::dialect::{TextFormat, has_special_values, is_json_value, json_writer};
+use crate::dialect::{TextFormat, has_special_values, is_json_value, json_writer, with_distinct_names};
 use crate::error::bail;
 
 /// Gives the plan of a `COPY` our sink, if its format is text and its columns need that.
@@ -38,7 +39,8 @@ pub(crate) fn with_text_sink(copy: Plan) -> Result<Plan> {
     {
         bail!(Invalid, "Parquet has no type for the JSON value {}: take it as text, with ->>", json.name());
     }
-    if !fields.iter().any(|field| DataType::is_nested(field.data_type()) || has_special_values(field)) {
+    let needs_text = |field: &FieldRef| field.data_type().is_nested() || has_special_values(field);
+    if !fields.iter().any(needs_text) && fields.iter().map(|field| field.name()).all_unique() {
         return Ok(copy);
     }
     let (config, serializer, compression, level): (_, Arc<dyn BatchSerializer>, _, _) =
@@ -69,7 +71,7 @@ struct JsonLines;
 impl BatchSerializer for JsonLines {
     fn serialize(&self, batch: RecordBatch, _: bool) -> Result<Bytes> {
         let mut writer = json_writer::<_, LineDelimited>(Vec::new());
-        writer.write(&batch)?;
+        writer.write(&with_distinct_names(&batch)?)?;
         Ok(writer.into_inner().into())
     }
 }

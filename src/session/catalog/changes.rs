@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
+use datafusion::catalog::{MemTable, Session};
 use datafusion::common::{ResolvedTableReference, SchemaReference, TableReference};
 use datafusion::config::SqlParserOptions;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{CreateExternalTable, CreateView, DdlStatement, LogicalPlan, Statement, TableType};
+use datafusion::logical_expr::{
+    CreateExternalTable, CreateView, DdlStatement, LogicalPlan, Statement, TableScan, TableType,
+};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::file::CatalogFile;
-use super::locations::{change_paths, to_stored};
+use super::locations::{change_paths, check_exists, to_stored};
 use super::table_sql::table_sql;
 use super::text::{self, Content, Entry};
 use crate::error::{bail, failure};
 use crate::parameter::FUNCTION_PREFIX;
+use crate::planner::scans_in;
 use crate::spelling::quote_text;
 use crate::sql::{Offsets, parse_statement, tables_read_by, tokenize};
 
@@ -92,6 +96,15 @@ impl Catalog {
         if table.locations.iter().any(|location| location.starts_with("/dev/")) {
             return Ok(Change::forget_table(&table.name, session));
         }
+        for location in &table.locations {
+            // A later session must be able to tell a table that is still empty from one that is gone.
+            if location.ends_with('/') && !location.starts_with('~') && check_exists(location).is_err() {
+                std::fs::create_dir_all(location).map_err(
+                    |error| failure!(Unwritable, source: error, "cannot make the folder '{location}': {error}"),
+                )?;
+            }
+            check_exists(location)?;
+        }
         let name = full_name(&table.name, session);
         let if_present = match (table.or_replace, table.if_not_exists) {
             (true, _) => IfPresent::Replace,
@@ -108,7 +121,7 @@ impl Catalog {
             LogicalPlan::Statement(Statement::SetVariable(set)) if set.variable.starts_with("index.") => {
                 Some(self.setting_change(&set.variable, set.value.trim())?)
             }
-            LogicalPlan::Ddl(CreateView(view)) => Some(self.view_change(view, sql, session)?),
+            LogicalPlan::Ddl(CreateView(view)) if !view.temporary => Some(self.view_change(view, sql, session)?),
             LogicalPlan::Ddl(CreateMemoryTable(table)) if table.or_replace || !exists(&table.name, session) => {
                 log::warn!("{} is in memory, so the catalog does not remember it: COPY its rows to a file", table.name);
                 exists(&table.name, session).then(|| Change::forget_table(&table.name, session))
@@ -162,6 +175,11 @@ impl Catalog {
             return Err(refusal(
                 "since a session with default settings would not read it so: write its full name, in quotes",
             ));
+        }
+        let in_memory =
+            |scan: &TableScan| source_as_provider(&scan.source).ok()?.is::<MemTable>().then(|| scan.table_name.clone());
+        if let Some(table) = scans_in(&view.input, in_memory)?.first() {
+            log::warn!("{} reads {table}, which is in memory: a later session must make that table again", view.name);
         }
         let if_present = if view.or_replace { IfPresent::Replace } else { IfPresent::Fail };
         Ok(Change { target: Target::Table(name), sql: Some(sql), if_present })

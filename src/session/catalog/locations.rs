@@ -11,7 +11,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 use url::Url;
 
-use crate::session::paths::{GLOB_CHARACTERS, literal_location};
+use crate::error::bail;
+use crate::session::paths::{GLOB_CHARACTERS, expand_home, literal_location};
 use crate::spelling::quote_text;
 use crate::sql::{keyword_of, parse_statement, replace_spans, tokenize};
 
@@ -88,4 +89,12 @@ pub(super) fn change_paths(
         }
     }
     Ok(replace_spans(view, &spans, |text, at| *text += &changed[at]))
+}
+
+/// Fails if `location` is a local path that does not exist. A table that declares its columns would open, and be empty.
+pub(super) fn check_exists(location: &str) -> Result<()> {
+    if !location.contains("://") && !location.contains(GLOB_CHARACTERS) && !Path::new(&expand_home(location)).exists() {
+        bail!(NotFound, "there is no such file or folder as '{location}': create it, or correct the location");
+    }
+    Ok(())
 }

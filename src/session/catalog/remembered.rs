@@ -16,7 +16,7 @@ use futures::{FutureExt, TryFutureExt};
 use parking_lot::RwLock;
 
 use super::changes::Catalog;
-use super::locations::{change_paths, resolve};
+use super::locations::{change_paths, check_exists, resolve};
 use crate::error::{bail, failure, in_context};
 use crate::session::external::open_table;
 use crate::session::hints::with_hint;
@@ -78,6 +78,7 @@ impl RememberedTable {
         match plan.map_err(|error| with_hint(error, &sql, &session))? {
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(mut table)) => {
                 table.locations.iter_mut().for_each(|location| *location = resolve(location, folder));
+                table.locations.iter().try_for_each(|location| check_exists(location))?;
                 Ok(open_table(&session.into(), &table).await?.0)
             }
             LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
