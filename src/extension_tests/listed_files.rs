@@ -110,7 +110,9 @@ impl Table for ListedFiles {
         &self.inner.options
     }
 
-    fn hash_selection(&self, _: &dyn Session, _: &mut DefaultHasher) {}
+    fn hash_selection(&self, _: &dyn Session, state: &mut DefaultHasher) {
+        std::hash::Hash::hash(&self.columns(), state);
+    }
 
     async fn locate(&self, session: &dyn Session) -> Result<Location> {
         let store = Store::of(self.url(), session)?;

@@ -209,7 +209,6 @@ impl IndexRuntime {
 /// Hashes everything that decides which files a table has, and how their columns are typed.
 fn cache_key<'a>(table: &'a Arc<dyn Table>, session: &dyn Session) -> Name<'a> {
     let mut hasher = DefaultHasher::new();
-    table.columns().hash(&mut hasher);
     table.hash_selection(session, &mut hasher);
     table.trusts_page_index(session).hash(&mut hasher);
     IndexConfig::of(session.config_options()).root.hash(&mut hasher);

@@ -85,8 +85,8 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// The options for reading the table's files.
     fn parquet_options(&self) -> &TableParquetOptions;
 
-    /// Hashes whatever selects the table's files, besides its URL and columns. Tables that agree in all of these share
-    /// one cached snapshot.
+    /// Hashes the table's columns, and whatever selects its files besides its URL. Tables that agree in all of these
+    /// share one cached snapshot. Every lookup calls this, so it must not take longer for a wide table.
     fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher);
 
     /// Finds where the table's indexes belong. The location must not change as the table does.

@@ -104,6 +104,7 @@ impl Table for ParquetFolder {
     }
 
     fn hash_selection(&self, session: &dyn Session, state: &mut DefaultHasher) {
+        self.registration.columns_hash.hash(state);
         self.registration.selectors[0].hash(state);
         (session.config_options().execution.listing_table_ignore_subdirectory, self.follows_columns()).hash(state);
     }

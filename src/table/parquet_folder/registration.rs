@@ -1,6 +1,7 @@
 //! The state that is derived once from a `ListingTable`, however it was registered.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -34,6 +35,7 @@ pub(super) struct Registration {
     /// One selector for each location.
     pub selectors: Vec<FileSelector>,
     pub columns: TableColumns,
+    pub columns_hash: u64,
     pub format: ParquetFormat,
     pub last_scan: LastScan,
     adapter: OnceLock<Arc<dyn PhysicalExprAdapterFactory>>,
@@ -125,16 +127,18 @@ impl Registration {
         let schema = unfiltered.schema();
         let count = schema.fields().len();
         let zone = parquet.global.coerce_int96_tz.as_ref().map(|zone| format!(" {zone}")).unwrap_or_default();
+        let columns = TableColumns {
+            coerce_int96: parquet.global.coerce_int96.as_ref().map(|unit| unit.to_lowercase() + &zone),
+            partitions: (count - options.table_partition_cols.len()..count).collect(),
+            ids: None,
+            schema,
+        };
         Some(Self {
             registered: table.clone().with_cache(None),
             unfiltered,
             selectors: table.table_paths().iter().map(|url| FileSelector::new(url, &options.file_extension)).collect(),
-            columns: TableColumns {
-                coerce_int96: parquet.global.coerce_int96.as_ref().map(|unit| unit.to_lowercase() + &zone),
-                partitions: (count - options.table_partition_cols.len()..count).collect(),
-                ids: None,
-                schema,
-            },
+            columns_hash: BuildHasherDefault::<DefaultHasher>::default().hash_one(&columns),
+            columns,
             format: ParquetFormat::new().with_options(parquet.clone()),
             last_scan: LastScan::default(),
             adapter: OnceLock::new(),
