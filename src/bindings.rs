@@ -20,7 +20,6 @@ pub use crate::config::{parse_duration, parse_size};
 pub use crate::dialect::{TextFormat, functions, is_uuid, json_writer, with_distinct_names};
 pub use crate::error::error_message;
 pub use crate::maintain::MaintenanceAction;
-pub use crate::planner::SLOW_LOG;
 use crate::planner::{InFileOrder, ReadOnly, read_in_order, refresh_schema, split_into_chunks};
 use crate::runtime::ListFolder;
 pub use crate::session::{
@@ -29,6 +28,7 @@ pub use crate::session::{
 };
 pub use crate::sql::{Offsets, Parameters, dialect_of, without_bom};
 use crate::table::open_table;
+pub use crate::trace::{NOTICE_LOG, SLOW_LOG};
 
 /// The provider of the table `name`, with the columns that the table has now.
 pub async fn current_provider(context: &SessionContext, name: &TableReference) -> Result<Arc<dyn TableProvider>> {

@@ -142,6 +142,7 @@ fn root_message(root: &DataFusionError) -> String {
             other => other.to_string(),
         },
         DataFusionError::NotImplemented(text) => format!("not supported: {text}"),
+        DataFusionError::ResourcesExhausted(_) => root.to_string(),
         other => other.message().into_owned(),
     };
     message.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default().into()

@@ -1,4 +1,4 @@
-//! `tracing` spans that report their duration.
+//! The log targets that are not faults, and `tracing` spans that report their duration.
 //!
 //! With no subscriber, `tracing` hands its events to the `log` crate, which is how the shell and Python get them. That
 //! has no spans, so each ends with an event that gives its time.
@@ -6,6 +6,11 @@
 use std::time::{Duration, Instant};
 
 use tracing::{Instrument, Span};
+
+/// The `log` target of slow statements.
+pub const SLOW_LOG: &str = "datafusion_index::slow";
+/// The `log` target of what a user should know of a statement that has gone well.
+pub const NOTICE_LOG: &str = "datafusion_index::notice";
 
 /// A span at the debug level that logs its duration when it is dropped.
 pub(crate) struct TimedSpan {

@@ -1,8 +1,8 @@
-//! Carrying the library's log from any thread to Python: warnings to `warnings`, and slow statements and spans to `logging`.
+//! Carrying the library's log from any thread to Python: warnings to `warnings`, and the rest to `logging`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use datafusion_index::bindings::SLOW_LOG;
+use datafusion_index::bindings::{NOTICE_LOG, SLOW_LOG};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
 use pyo3::intern;
@@ -42,7 +42,7 @@ impl Log for Collector {
         }
         let (message, is_a_warning) = (record.args().to_string(), record.level() <= Level::Warn);
         let Pending { warnings, records } = &mut *PENDING.lock();
-        if is_a_warning && record.target() != SLOW_LOG {
+        if is_a_warning && ![SLOW_LOG, NOTICE_LOG].contains(&record.target()) {
             warnings.extend((warnings.len() < MAX_PENDING).then_some(message));
         } else {
             records

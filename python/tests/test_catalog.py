@@ -89,7 +89,7 @@ def test_a_table_that_is_gone_stops_no_other_and_can_return_be_replaced_or_be_dr
         with pytest.warns(IndexWarning, match="cannot open"):
             assert db.sql("SHOW INDEXES").fetchall() == []
         for statement in ["SELECT k FROM back", "FROM v", "DESCRIBE back", "CREATE INDEX ON back (k)"]:
-            with pytest.raises(NotFoundError, match=r"cannot open \w+, from line \d of .*c.sql.*no Parquet file"):
+            with pytest.raises(NotFoundError, match=r"cannot open \w+, from line \d of .*c.sql.*no such file"):
                 db.sql(statement)
         write("back")
         assert db.sql("SELECT count(k) FROM back").fetchall() == [(2,)]

@@ -164,6 +164,12 @@ def test_python_exits_cleanly_while_a_daemon_thread_runs_a_query(python):
     assert (*process.communicate(), process.returncode) == ("", "", 0)
 
 
+def assert_prints_only(process, expected):
+    """With no handler set up, `logging` prints the notice of a first index."""
+    output, errors = process.communicate()
+    assert output == expected and errors.startswith("made the folder") and errors.count("\n") == 1
+
+
 def test_a_forked_child_is_refused_and_can_connect_again(python, folder):
     process = python(
         script=f"""
@@ -192,7 +198,7 @@ def test_a_forked_child_is_refused_and_can_connect_again(python, folder):
         print(os.wait()[1], len(rows.fetchall()))
         """
     )
-    assert process.communicate() == ("True\nTrue\nTrue\n10\n0 40000\n", "")
+    assert_prints_only(process, "True\nTrue\nTrue\n10\n0 40000\n")
     assert process.returncode == 0
 
 
@@ -213,7 +219,7 @@ def test_only_pyarrow_is_needed(python, folder):
         print(db.table("t").to_pyarrow_dataset().count_rows())
         """
     )
-    assert process.communicate() == ("10\n40000\n", "")
+    assert_prints_only(process, "10\n40000\n")
 
 
 def test_the_shell_has_its_exit_statuses(python):

@@ -165,8 +165,8 @@ def test_a_bad_source_leaves_the_table_as_it_was(db, folder, events, tmp_path):
     pq.write_table(events, tmp_path / "hudi/0.parquet")
     (tmp_path / "text.csv").write_text("a,b\n1,2\n")
     for source, keywords, error, words in [
-        (tmp_path / "nope", {}, dfi.NotFoundError, "no file or folder"),
-        ("", {}, dfi.NotFoundError, "no file or folder"),
+        (tmp_path / "nope", {}, dfi.NotFoundError, "no such file or folder"),
+        ("", {}, dfi.NotFoundError, "no such file or folder"),
         (tmp_path / "empty", {}, dfi.Error, "no Parquet file"),
         (tmp_path / "nope*.parquet", {}, dfi.Error, "no Parquet file"),
         (tmp_path / "hudi", {}, dfi.InvalidError, "Hudi"),
@@ -190,7 +190,7 @@ def test_the_shell_and_python_share_indexes(db, folder, python):
     def shell(*statements):
         process = python("-m", "datafusion_index", "--quiet", "--format", "csv", "-c", register, *statements)
         output, errors = process.communicate()
-        assert (process.returncode, errors) == (0, "")
+        assert process.returncode == 0 and all("made the folder" in line for line in errors.splitlines())
         return output
 
     shell(f"CREATE INDEX i ON t {keys}")

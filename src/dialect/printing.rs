@@ -40,6 +40,9 @@ impl TextFormat {
 
     /// `batch`, with text in place of the columns that need it.
     pub fn convert(self, batch: &RecordBatch) -> Result<RecordBatch> {
+        if !batch.schema_ref().fields().iter().any(|field| self.needs_text(field)) {
+            return Ok(batch.clone());
+        }
         let convert = |(field, values): (&FieldRef, &ArrayRef)| -> Result<ArrayRef> {
             Ok(match self.needs_text(field) {
                 true if is_uuid(field) => Arc::new(hyphenated(values)?),

@@ -16,6 +16,7 @@ use crate::error::{ErrorKind, bail};
 use crate::kind::{bind, find_kind};
 use crate::runtime::Snapshot;
 use crate::store::{Commit, NewFiles, Operation};
+use crate::trace::NOTICE_LOG;
 
 struct Create<'a> {
     maintainer: &'a Maintainer,
@@ -73,6 +74,7 @@ impl Maintainer {
             && self.table.url().get_glob().is_none();
         if before.id == 0 && change.commit_id.is_some() && is_among_the_data {
             log::warn!(
+                target: NOTICE_LOG,
                 "made the folder {} for the indexes of {}. A reader that takes every file of a folder, as Polars does, \
                  now needs a glob such as *.parquet or **/*.parquet. To keep indexes elsewhere, set index.root.",
                 log.folder,

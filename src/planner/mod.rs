@@ -32,7 +32,6 @@ pub(crate) use hooks::{AfterInsert, Distribution, Distributor, Inserted};
 pub use indexed_table::IndexedTable;
 pub(crate) use indexed_table::{InFileOrder, Indexable, ResolvedTable};
 pub(crate) use monitor::frames::StatementText;
-pub use monitor::history::SLOW_LOG;
 pub(crate) use monitor::history::{QueryHistory, QueryRecord};
 pub(crate) use monitor::planning::plan_interruptibly;
 pub(crate) use monitor::statement::{Monitor, check_timeout, leave_no_record};

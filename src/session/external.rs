@@ -125,11 +125,11 @@ async fn detect_format(statement: &CreateExternalTable, session: &SessionState) 
     if statement.options.contains_key("catalog.uri") {
         return Ok("ICEBERG");
     }
-    if let Some(named) =
-        text_format_of(&statement.locations[0]).filter(|_| !Path::new(&statement.locations[0]).is_dir())
-    {
-        return Ok(named.stored_as);
-    }
-    // Opening it as Parquet then says that it has no such files.
-    Ok(format_at(&statement.locations[0], session).await?.unwrap_or("PARQUET"))
+    let location = &statement.locations[0];
+    let named = text_format_of(location).filter(|_| !Path::new(location).is_dir());
+    Ok(match format_at(location, session).await? {
+        // Opening it as Parquet says so if it has no such files.
+        Some("PARQUET") | None => named.map_or("PARQUET", |named| named.stored_as),
+        Some(format) => format,
+    })
 }

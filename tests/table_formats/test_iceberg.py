@@ -295,7 +295,7 @@ def test_a_table_may_be_partitioned_by_a_uuid(shell, tmp_path):
     data = pa.table({"id": [1, 2], "tenant": pa.array([b"\x01" * 16, b"\xf0" * 16], pa.binary(16))})
     table.append(data)
     shell.open("ICEBERG", table.location(), guess_version=True)
-    shell.expect(data)
+    shell.expect(data.cast(pa.schema({"id": pa.int64(), "tenant": pa.uuid()})))
     assert shell.files_scanned(f"tenant = arrow_cast(X'{'f0' * 16}', 'FixedSizeBinary(16)')") == 1
 
 

@@ -10,11 +10,11 @@ use twox_hash::XxHash64;
 
 use super::clock::Clock;
 use super::reads::IndexNames;
-use crate::trace::milliseconds;
+use crate::trace::{SLOW_LOG, milliseconds};
 
 const MAX_RECORDS: usize = 1_000;
-/// The `log` target of slow statements.
-pub const SLOW_LOG: &str = "datafusion_index::slow";
+/// The oldest records have left the CPU's cache, and several load about as fast as one.
+const EVICTED_AT_ONCE: usize = 24;
 
 /// One run of a query. It holds none of the query's values.
 #[derive(Debug, Clone)]
@@ -47,17 +47,18 @@ pub(super) fn session_key(session: &dyn Session) -> u64 {
 impl QueryHistory {
     pub(super) fn push(&self, session: u64, record: QueryRecord) {
         let mut records = self.records.lock();
-        let oldest = (records.len() == MAX_RECORDS).then(|| records.pop_front());
+        if records.len() == MAX_RECORDS + EVICTED_AT_ONCE {
+            records.drain(..EVICTED_AT_ONCE);
+        }
         records.push_back((session, record));
-        // Freed outside the lock, which every query takes.
-        drop(records);
-        drop(oldest);
     }
 
     /// The records of `session`, in the order in which they ended.
     pub fn of(session: &dyn Session) -> Vec<QueryRecord> {
         let (history, key) = (session.config().get_extension::<Self>().unwrap_or_default(), session_key(session));
-        history.records.lock().iter().filter(|(owner, _)| *owner == key).map(|(_, record)| record.clone()).collect()
+        let records = history.records.lock();
+        let latest = records.iter().skip(records.len().saturating_sub(MAX_RECORDS));
+        latest.filter(|(owner, _)| *owner == key).map(|(_, record)| record.clone()).collect()
     }
 }
 
