@@ -82,7 +82,8 @@ fn a_kill_at_any_moment_leaves_a_table_that_answers_and_nothing_to_unlock() {
             });
             assert!(has_landed, "{statement} ended before each kill at moment {moment}");
             shell.uses("i", LOOKUP);
-            let verified = shell.run("CREATE INDEX IF NOT EXISTS j ON t (v); VERIFY INDEX i; VERIFY INDEX j");
+            let verified = shell
+                .run("CREATE INDEX IF NOT EXISTS j ON t (v) WITH (file_groups = 16); VERIFY INDEX i; VERIFY INDEX j");
             assert_eq!(verified.matches(",ok,").count(), 2, "{statement}: {verified}");
         }
     }
