@@ -163,14 +163,14 @@ def test_a_bad_source_leaves_the_table_as_it_was(db, folder, events, tmp_path):
     (tmp_path / "hudi/.hoodie").mkdir(parents=True)
     (tmp_path / "hudi/.hoodie/hoodie.properties").write_text("hoodie.table.name=t")
     pq.write_table(events, tmp_path / "hudi/0.parquet")
-    (tmp_path / "text.csv").write_text("a,b\n1,2\n")
+    (tmp_path / "text.txt").write_text("a,b\n1,2\n")
     for source, keywords, error, words in [
         (tmp_path / "nope", {}, dfi.NotFoundError, "no such file or folder"),
         ("", {}, dfi.NotFoundError, "no such file or folder"),
         (tmp_path / "empty", {}, dfi.Error, "no Parquet file"),
         (tmp_path / "nope*.parquet", {}, dfi.Error, "no Parquet file"),
         (tmp_path / "hudi", {}, dfi.InvalidError, "Hudi"),
-        (tmp_path / "text.csv", {}, dfi.Error, "text.csv"),
+        (tmp_path / "text.txt", {}, dfi.Error, "text.txt"),
         (folder, {"format": "delta"}, dfi.Error, "Delta"),
         (folder, {"format": "csv"}, dfi.InvalidError, "not a format"),
         (folder, {"options": {"version": 1}}, dfi.InvalidError, "version"),
